@@ -1,0 +1,1 @@
+"""Amazon SQS that you run yourself."""

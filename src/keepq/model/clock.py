@@ -1,0 +1,82 @@
+"""Time as the server sees it, which tests can move."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+
+class Clock:
+    """The wall clock plus a shift. A frozen clock moves only when it is advanced."""
+
+    def __init__(self, *, frozen: bool = False) -> None:
+        self.shift_ms = 0
+        self.frozen_at_ms = time.time_ns() // 1_000_000 if frozen else None
+        self._timers: set[Timer] = set()
+
+    def now_ms(self) -> int:
+        """Milliseconds since the epoch."""
+        if self.frozen_at_ms is not None:
+            return self.frozen_at_ms + self.shift_ms
+        return time.time_ns() // 1_000_000 + self.shift_ms
+
+    def steady_ms(self) -> float:
+        """For measuring intervals: unlike `now_ms`, it ignores steps of the wall clock."""
+        if self.frozen_at_ms is not None:
+            return self.shift_ms
+        return time.monotonic() * 1000 + self.shift_ms
+
+    def advance(self, ms: int) -> None:
+        """Jump ahead. Call it on the event loop, because timers that fall due will fire."""
+        self.shift_ms += ms
+        for timer in sorted(self._timers, key=lambda timer: timer.due_ms):
+            timer.arm()
+
+    def call_later(self, delay_ms: float, callback: Callable[[], object]) -> "Timer":
+        return Timer(self, self._timers, self.steady_ms() + delay_ms, callback)
+
+    async def wait(self, event: asyncio.Event, timeout_ms: float | None) -> None:
+        """Return when the event is set or the time is up, and leave the event clear."""
+        timer = None if timeout_ms is None else self.call_later(timeout_ms, event.set)
+        try:
+            await event.wait()
+            event.clear()
+        finally:
+            if timer is not None:
+                timer.cancel()
+
+    async def sleep(self, ms: float) -> None:
+        await self.wait(asyncio.Event(), ms)
+
+
+class Timer:
+    """A callback that runs once, when its clock's `steady_ms` reaches `due_ms`."""
+
+    def __init__(
+        self, clock: Clock, pending: set["Timer"], due_ms: float, callback: Callable[[], object]
+    ) -> None:
+        self.due_ms = due_ms
+        self._clock = clock
+        self._pending = pending
+        self._callback = callback
+        self._handle: asyncio.Handle | None = None
+        pending.add(self)
+        self.arm()
+
+    def arm(self) -> None:
+        if self._handle is not None:
+            self._handle.cancel()
+        remaining_ms = self.due_ms - self._clock.steady_ms()
+        loop = asyncio.get_running_loop()
+        if remaining_ms <= 0:
+            self._handle = loop.call_soon(self._fire)
+        elif self._clock.frozen_at_ms is None:
+            self._handle = loop.call_later(remaining_ms / 1000, self._fire)
+
+    def cancel(self) -> None:
+        self._pending.discard(self)
+        if self._handle is not None:
+            self._handle.cancel()
+
+    def _fire(self) -> None:
+        self._pending.discard(self)
+        self._callback()

@@ -1,0 +1,38 @@
+"""The one table of quotas and traps. Its fields are the keys of `[limits]` in keepq.toml."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+
+
+class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The defaults are keepq's own. For a count or a time, 0 means that there is no limit."""
+
+    max_message_bytes: Annotated[int, Meta(ge=1024, le=1_048_576)] = 1_048_576
+    """Also bounds the sum of a batch, and a queue's MaximumMessageSize."""
+    queue_reuse_seconds: Count = 0
+    purge_interval_seconds: Count = 0
+    max_in_flight: Count = 0
+    fifo_calls_per_second: Count = 0
+    fifo_high_throughput_calls_per_second: Count = 0
+    fifo_lookahead: Count = 0
+    max_active_move_tasks: Count = 0
+    move_task_seconds: Count = 0
+    dead_letter_retention_from_send: bool = False
+    old_handles_shorten_visibility: bool = False
+
+
+LIKE_AWS = Limits(
+    queue_reuse_seconds=60,
+    purge_interval_seconds=60,
+    max_in_flight=120_000,
+    fifo_calls_per_second=300,
+    fifo_high_throughput_calls_per_second=3_000,
+    fifo_lookahead=120_000,
+    max_active_move_tasks=100,
+    move_task_seconds=36 * 3600,
+    dead_letter_retention_from_send=True,
+    old_handles_shorten_visibility=True,
+)

@@ -1,0 +1,77 @@
+"""The errors of SQS, with the codes that its JSON and Query protocols give them."""
+
+from keepq.model.errors import AwsError
+
+_PREFIX = "AWS.SimpleQueueService."
+
+
+class QueueDoesNotExist(AwsError):
+    query_code = _PREFIX + "NonExistentQueue"
+
+    def __init__(self) -> None:
+        super().__init__("The specified queue does not exist.")
+
+
+class QueueNameExists(AwsError):
+    query_code = "QueueAlreadyExists"
+
+
+class QueueDeletedRecently(AwsError):
+    query_code = _PREFIX + "QueueDeletedRecently"
+
+
+class PurgeQueueInProgress(AwsError):
+    status = 403
+    query_code = _PREFIX + "PurgeQueueInProgress"
+
+
+class EmptyBatchRequest(AwsError):
+    query_code = _PREFIX + "EmptyBatchRequest"
+
+
+class TooManyEntriesInBatchRequest(AwsError):
+    query_code = _PREFIX + "TooManyEntriesInBatchRequest"
+
+
+class BatchEntryIdsNotDistinct(AwsError):
+    query_code = _PREFIX + "BatchEntryIdsNotDistinct"
+
+
+class InvalidBatchEntryId(AwsError):
+    query_code = _PREFIX + "InvalidBatchEntryId"
+
+
+class BatchRequestTooLong(AwsError):
+    query_code = _PREFIX + "BatchRequestTooLong"
+
+
+class EmptyValue(AwsError):
+    pass
+
+
+class InvalidAttributeName(AwsError):
+    pass
+
+
+class InvalidAttributeValue(AwsError):
+    pass
+
+
+class InvalidMessageContents(AwsError):
+    pass
+
+
+class ReceiptHandleIsInvalid(AwsError):
+    status = 404
+
+
+class InvalidAddress(AwsError):
+    status = 404
+
+
+class RequestThrottled(AwsError):
+    status = 403
+
+
+class OverLimit(AwsError):
+    status = 403

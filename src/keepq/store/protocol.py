@@ -1,0 +1,114 @@
+"""The promises that every store keeps. One contract suite holds each store to them."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from keepq.model.queues import MessageCounts
+from keepq.store.records import (
+    Accepted,
+    Backlog,
+    CatalogUpdate,
+    Claim,
+    ClaimRequest,
+    Group,
+    Move,
+    NewMessage,
+    Outcome,
+    Page,
+    Put,
+    Receipt,
+    Release,
+    Remove,
+    StoredMessage,
+)
+
+
+class Store(Protocol):
+    """A catalog of small documents, some of which own a backlog of messages.
+
+    - Each call is one transaction, and returns only when its changes are on stable storage.
+    - A call that takes a `Backlog` raises `Conflict` if the owning document has changed or gone.
+    - A database that cannot do the work now raises `ServiceUnavailable`.
+    - A message as old as its backlog's retention is gone for every call, removed yet or not.
+    - A message that is hidden until a time is visible at that time.
+    - Sequences rise in the order of arrival, across all backlogs, and are never reused.
+    """
+
+    secret: bytes
+    """Random bytes made with the store and the same on every node, to sign receipt handles."""
+
+    async def catalog_read(self, since_revision: int) -> CatalogUpdate:
+        """What changed after a revision. Revision 0, or one long past, gets the whole catalog."""
+
+    async def catalog_write(self, changes: Sequence[Put | Remove]) -> None:
+        """Apply every change, or raise `Conflict` if any document is not at its version."""
+
+    async def send(self, messages: Sequence[tuple[Backlog, NewMessage]]) -> list[Accepted]:
+        """Append messages, in order, to any number of backlogs."""
+
+    async def claim(self, backlog: Backlog, request: ClaimRequest) -> Claim:
+        """Hide visible messages and return them.
+
+        A standard backlog gives those that have been visible for longest. A FIFO backlog walks
+        a group from its oldest message to the first one that is hidden, then tries the next
+        group. A message that has used up its receives goes to the dead-letter route instead.
+
+        Repeating an attempt id returns the same receipts and hides the messages anew without
+        counting a receive, unless any was since deleted, claimed, hidden or released.
+        """
+
+    async def delete(self, backlog: Backlog, receipts: Sequence[Receipt]) -> list[Outcome]:
+        """Remove messages. On a standard backlog a receipt from any claim will do."""
+
+    async def hide(
+        self, backlog: Backlog, changes: Sequence[tuple[Receipt, int]], *, old_may_shorten: bool
+    ) -> list[Outcome]:
+        """Hide each message for that many milliseconds from now.
+
+        On a standard backlog a receipt from an earlier claim is `DONE` too, but brings the
+        deadline forward only with `old_may_shorten`.
+        """
+
+    async def release(self, backlog: Backlog, releases: Sequence[Release]) -> None:
+        """Give claims back. A receipt that is not its message's latest is ignored."""
+
+    async def peek_ready(
+        self, backlog: Backlog, *, limit: int, max_bytes: int, last_sequence: int
+    ) -> list[StoredMessage]:
+        """What a claim would find among messages up to a sequence, without claiming it."""
+
+    async def move(
+        self, source: Backlog, moves: Sequence[Move], changes: Sequence[Put | Remove] = ()
+    ) -> None:
+        """Replace messages by new ones in other backlogs, and write to the catalog with that.
+
+        Raises `Conflict` if any message has gone, or was claimed after its receipt was made.
+        A replacement's deduplication key is ignored, since a move must not drop a message.
+        """
+
+    async def browse(self, backlog: Backlog, *, after: int, limit: int, max_bytes: int) -> Page:
+        """Messages in every state with a sequence above `after`, in order, changing nothing."""
+
+    async def groups(self, backlog: Backlog, *, after: str, limit: int) -> list[Group]:
+        """A FIFO backlog's groups whose ids sort above `after`, in order."""
+
+    async def count(self, backlog: Backlog) -> MessageCounts:
+        """Exact counts. The cost may grow with hidden and expired messages, but no others."""
+
+    async def last_sequence(self, backlog: Backlog) -> int:
+        """The sequence of the newest message, or 0 if there is none."""
+
+    async def oldest_ages_ms(self) -> dict[int, int]:
+        """The age of the oldest message, expired or not, by the id of each backlog in use."""
+
+    async def expire(self, backlog: Backlog) -> int:
+        """Remove a slice of the expired messages and count them. Repeat until it returns 0."""
+
+    async def sweep(self) -> bool:
+        """Clear a slice of abandoned backlogs, old keys and free space. True if more is left."""
+
+    async def healthy(self) -> bool:
+        """Whether the database is taking writes."""
+
+    async def close(self) -> None:
+        """Finish the writes that are waiting, then let go of the database."""

@@ -1,0 +1,198 @@
+"""What goes into a Store and what comes back."""
+
+from enum import Enum, auto
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from keepq.model.address import Address
+
+DEDUPLICATION_MS = 300_000
+"""How long a deduplication key or a receive attempt is remembered."""
+
+
+class Conflict(Exception):
+    """The caller's view was out of date. Nothing changed: read again and retry."""
+
+
+class DocumentKey(NamedTuple):
+    kind: str
+    address: Address
+
+
+class Document(Struct, frozen=True):
+    key: DocumentKey
+    id: int
+    """Fixed for the document's life and never reused."""
+    version: int
+    """The catalog's revision at its last change."""
+    body: bytes
+    backlog_id: int | None
+
+
+class Put(Struct, frozen=True):
+    key: DocumentKey
+    expected_version: int | None
+    """None to create the document."""
+    body: bytes
+    new_backlog: bool = False
+    """Give the document an empty backlog, and abandon the one that it had."""
+
+
+class Remove(Struct, frozen=True):
+    """Remove a document, and abandon its backlog."""
+
+    key: DocumentKey
+    expected_version: int
+
+
+class CatalogUpdate(Struct, frozen=True):
+    revision: int
+    removed: list[DocumentKey]
+    """Apply these first: a key that was used again is also in `changed`."""
+    changed: list[Document]
+    complete: bool
+    """`changed` is the whole catalog, so whatever it lacks is gone."""
+
+
+class Backlog(Struct, frozen=True, kw_only=True):
+    """The messages of one queue since its last purge, with the settings that govern them."""
+
+    id: int
+    version: int
+    """Of the owning document, as the caller knows it."""
+    fifo: bool
+    retention_ms: int
+    fifo_delay_ms: int = 0
+    """Applied when reading, since a change also affects FIFO messages already queued."""
+
+
+class Payload(NamedTuple):
+    """Bytes that mean nothing to the store."""
+
+    key_id: int
+    data: bytes
+
+
+class NewMessage(Struct, frozen=True, kw_only=True):
+    message_id: str
+    """A UUID in its usual text form."""
+    payload: Payload
+    delay_ms: int = 0
+    """Standard backlogs only."""
+    group_id: str | None = None
+    """Required on a FIFO backlog. On a standard one it is only a label."""
+    deduplication_id: str | None = None
+    """Shown to receivers, and nothing more."""
+    deduplication_key: str | None = None
+    """The message is dropped if the backlog accepted this key in the last five minutes."""
+
+
+class Accepted(NamedTuple):
+    """For a duplicate, the id and sequence are those of the first message."""
+
+    message_id: str
+    sequence: int
+    duplicate: bool
+
+
+class Receipt(NamedTuple):
+    """Names one claim of one message. With claim number 0, a message not yet claimed."""
+
+    sequence: int
+    message_id: str
+    claim_number: int
+
+
+class StoredMessage(Struct, frozen=True, kw_only=True):
+    receipt: Receipt
+    state: Literal["ready", "in-flight", "delayed"]
+    payload: Payload
+    sent_at_ms: int
+    first_received_at_ms: int | None
+    receive_count: int
+    """Includes receives in the queues that it was dead-lettered from."""
+    group_id: str | None
+    deduplication_id: str | None
+    dead_letter_source_arn: str | None
+    failure: Payload | None = None
+    """The latest note from `release`. A claim does not read it."""
+
+
+class DeadLetterRoute(Struct, frozen=True, kw_only=True):
+    target: Backlog
+    max_receives: int
+    """Compared with the receives in the source alone, so a chain of queues tries each link."""
+    source_arn: str
+    restart_retention: bool
+    """On a FIFO backlog retention restarts whatever this says."""
+
+
+class ClaimRequest(Struct, frozen=True, kw_only=True):
+    limit: int
+    hide_ms: int
+    max_bytes: int | None = None
+    """Of payloads together. The first message is taken even if it is larger."""
+    max_groups: int | None = None
+    """FIFO only."""
+    attempt_id: str | None = None
+    """FIFO only: SQS's ReceiveRequestAttemptId."""
+    dead_letter: DeadLetterRoute | None = None
+    max_in_flight: int | None = None
+    lookahead: int | None = None
+    """FIFO only: see just this many of the oldest messages."""
+    find_next: bool = False
+    """Fill in `Claim.next_in_ms`."""
+
+
+class Claim(Struct, kw_only=True):
+    messages: list[StoredMessage]
+    dead_lettered: int = 0
+    expired: int = 0
+    unfinished: bool = False
+    """It stopped to bound its work on dead or expired messages, so another claim may find more."""
+    over_limit: bool = False
+    """`max_in_flight` was already reached."""
+    next_in_ms: int | None = None
+    """When to claim again if nothing else happens: 0 for now, None for never."""
+
+
+class Outcome(Enum):
+    """What became of a receipt."""
+
+    DONE = auto()
+    GONE = auto()
+    """The message is no longer in this backlog."""
+    LAPSED = auto()
+    """FIFO only: the claim's time ran out, or there was a later claim."""
+    TOO_LONG = auto()
+    """The message would stay hidden for 12 hours or more after its latest claim."""
+
+
+class Release(Struct, frozen=True, kw_only=True):
+    receipt: Receipt
+    hide_ms: int = 0
+    """Counted from the claim. Ignored if `hide` changed the message since, unless unclaiming."""
+    unclaim: bool = False
+    """Nobody saw the message, so the receive does not count."""
+    failure: Payload | None = None
+
+
+class Move(Struct, frozen=True):
+    receipt: Receipt
+    target: Backlog
+    replacement: NewMessage
+
+
+class Page(Struct, frozen=True):
+    messages: list[StoredMessage]
+    next_after: int | None
+    """Where the next page starts, or None at the end. A page before the end may be empty."""
+
+
+class Group(Struct, frozen=True):
+    group_id: str
+    message_count: int
+    head_sequence: int
+    blocked_for_ms: int
+    """How much longer its oldest message is in flight or delayed."""
