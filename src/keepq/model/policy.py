@@ -1,0 +1,228 @@
+"""A queue's access policy: its parsed form, and the edits of AddPermission and RemovePermission."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from keepq.model.errors import MissingParameter, invalid_value
+from keepq.model.json_text import compact_json, parse_object
+from keepq.model.policy_conditions import Condition, Scalar, parse_conditions
+from keepq.model.sqs_errors import InvalidAttributeValue, OverLimit
+from keepq.model.text import excerpt
+
+_BYTES_MAX = 8192
+_STATEMENTS_MAX = 20
+_PRINCIPALS_MAX = 50
+_CONDITIONS_MAX = 10
+_ACTIONS_MAX = 7
+
+_LABEL = re.compile(r"[A-Za-z0-9_-]{1,80}")
+_ACCOUNT_ID = re.compile(r"[0-9]{12}")
+_ACTION = re.compile(r"\*|[A-Za-z0-9*?-]+:[A-Za-z0-9*?]+")
+_SHAREABLE_ACTIONS = (
+    "*",
+    "ChangeMessageVisibility",
+    "DeleteMessage",
+    "GetQueueAttributes",
+    "GetQueueUrl",
+    "ListDeadLetterSourceQueues",
+    "PurgeQueue",
+    "ReceiveMessage",
+    "SendMessage",
+)
+
+PrincipalKind = Literal["AWS", "Service", "Federated", "CanonicalUser"]
+
+
+class Principal(NamedTuple):
+    kind: PrincipalKind
+    name: str
+    """For the kind `AWS`: an account id, an ARN, or `*` for everyone."""
+
+
+class Statement(Struct, frozen=True, kw_only=True):
+    """A `not_` flag turns its set into the exceptions. Otherwise an empty set matches nothing."""
+
+    sid: str | None
+    effect: Literal["Allow", "Deny"]
+    principals: frozenset[Principal]
+    not_principals: bool
+    actions: frozenset[str]
+    """Patterns in lower case, since actions ignore case."""
+    not_actions: bool
+    resources: frozenset[str]
+    """Patterns. A statement that names no resource is about the queue that holds it: `*`."""
+    not_resources: bool
+    conditions: frozenset[Condition]
+
+
+class Policy(Struct, frozen=True):
+    """Two policies are equal when they differ only in layout, order or Id."""
+
+    version: str
+    statements: frozenset[Statement]
+
+
+_Names = str | list[str]
+_Principals = Literal["*"] | dict[PrincipalKind, _Names]
+
+
+class _WrittenStatement(Struct, rename="pascal", forbid_unknown_fields=True):
+    effect: Literal["Allow", "Deny"]
+    sid: str | None = None
+    principal: _Principals | None = None
+    not_principal: _Principals | None = None
+    action: _Names | None = None
+    not_action: _Names | None = None
+    resource: _Names | None = None
+    not_resource: _Names | None = None
+    condition: dict[str, dict[str, Scalar | list[Scalar]]] = {}
+
+
+class _WrittenPolicy(Struct, rename="pascal", forbid_unknown_fields=True):
+    version: Literal["2008-10-17", "2012-10-17"] = "2008-10-17"
+    id: str | None = None
+    statement: _WrittenStatement | list[_WrittenStatement] = []
+
+
+def parse_policy(text: str) -> Policy:
+    try:
+        return _parse(parse_object(text))
+    except ValueError as fault:
+        raise InvalidAttributeValue(
+            f"Invalid value for the parameter Policy. Reason: {excerpt(str(fault))}."
+        ) from None
+
+
+def add_permission(
+    policy: str | None,
+    queue_arn: str,
+    label: str,
+    account_ids: Sequence[str],
+    actions: Sequence[str],
+) -> str:
+    """The policy with one more statement, which lets the accounts call the actions."""
+    _check_permission(label, account_ids, actions)
+    document = (
+        parse_object(policy)
+        if policy
+        else {"Version": "2008-10-17", "Id": f"{queue_arn}/SQSDefaultPolicy"}
+    )
+    statements = _as_list(document.get("Statement"))
+    if any(statement.get("Sid") == label for statement in statements):
+        raise invalid_value("Label", label, "Already exists.")
+    partition = queue_arn.split(":")[1]
+    roots = [f"arn:{partition}:iam::{account_id}:root" for account_id in account_ids]
+    added = {
+        "Sid": label,
+        "Effect": "Allow",
+        "Principal": {"AWS": _one_or_list(roots)},
+        "Action": _one_or_list([f"SQS:{action}" for action in actions]),
+        "Resource": queue_arn,
+    }
+    document["Statement"] = [*statements, added]
+    try:
+        _parse(document)
+    except ValueError as fault:
+        # Both the old policy and the new statement are well formed, so only a quota is left.
+        raise OverLimit(f"{fault}.") from None
+    return compact_json(document)
+
+
+def remove_permission(policy: str | None, label: str) -> str | None:
+    """The policy without the labelled statement, or None if that was its last."""
+    document = parse_object(policy) if policy else {}
+    statements = _as_list(document.get("Statement"))
+    kept = [statement for statement in statements if statement.get("Sid") != label]
+    if len(kept) == len(statements):
+        raise invalid_value("Label", excerpt(label), "can't find label.")
+    return compact_json(document | {"Statement": kept}) if kept else None
+
+
+def _check_permission(label: str, account_ids: Sequence[str], actions: Sequence[str]) -> None:
+    if not _LABEL.fullmatch(label):
+        raise invalid_value(
+            "Label",
+            excerpt(label),
+            "Can only include alphanumeric characters, hyphens, or underscores. 1 to 80 in length.",
+        )
+    if not account_ids:
+        raise MissingParameter("AWSAccountIds")
+    if not actions:
+        raise MissingParameter("Actions")
+    for account_id in account_ids:
+        if not _ACCOUNT_ID.fullmatch(account_id):
+            raise invalid_value("AWSAccountIds", excerpt(account_id), "Must be 12 digits.")
+    for action in actions:
+        if action not in _SHAREABLE_ACTIONS:
+            raise invalid_value(
+                "ActionName",
+                f"SQS:{excerpt(action)}",
+                f"Only these actions can be shared: {', '.join(_SHAREABLE_ACTIONS)}.",
+            )
+
+
+def _parse(document: dict[str, Any]) -> Policy:
+    _check_quota("Bytes", len(msgspec.json.encode(document)), _BYTES_MAX)
+    written = msgspec.convert(document, _WrittenPolicy)
+    statements = [_statement(statement) for statement in _as_list(written.statement)]
+    _check_quota("Statements", len(statements), _STATEMENTS_MAX)
+    principals = {principal for statement in statements for principal in statement.principals}
+    _check_quota("Principals", len(principals), _PRINCIPALS_MAX)
+    conditions = {condition for statement in statements for condition in statement.conditions}
+    _check_quota("Conditions", len(conditions), _CONDITIONS_MAX)
+    return Policy(written.version, frozenset(statements))
+
+
+def _statement(written: _WrittenStatement) -> Statement:
+    principals = _either("Principal", written.principal, written.not_principal)
+    if principals == "*":
+        principals = {"AWS": "*"}
+    actions = _as_list(_either("Action", written.action, written.not_action))
+    if not actions:
+        raise ValueError("A statement needs an Action or a NotAction")
+    _check_quota("Actions", len(actions), _ACTIONS_MAX)
+    for action in actions:
+        if not _ACTION.fullmatch(action):
+            raise ValueError(f"The action {action} is not of the form sqs:SendMessage")
+    resources = _either("Resource", written.resource, written.not_resource)
+    return Statement(
+        sid=written.sid or None,
+        effect=written.effect,
+        principals=frozenset(
+            Principal(kind, name)
+            for kind, names in (principals or {}).items()
+            for name in _as_list(names)
+        ),
+        not_principals=written.not_principal is not None,
+        actions=frozenset(action.lower() for action in actions),
+        not_actions=written.not_action is not None,
+        resources=frozenset(["*"] if resources is None else _as_list(resources)),
+        not_resources=written.not_resource is not None,
+        conditions=parse_conditions(written.condition),
+    )
+
+
+def _either(element: str, positive: Any, negative: Any) -> Any:
+    if positive is not None and negative is not None:
+        raise ValueError(f"A statement cannot have both {element} and Not{element}")
+    return negative if positive is None else positive
+
+
+def _check_quota(what: str, count: int, maximum: int) -> None:
+    if count > maximum:
+        raise ValueError(f"{count} {what} were found, maximum allowed is {maximum}")
+
+
+def _as_list(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
+
+
+def _one_or_list(values: list[str]) -> str | list[str]:
+    distinct = list(dict.fromkeys(values))
+    return distinct[0] if len(distinct) == 1 else distinct
