@@ -22,6 +22,8 @@ def parse_object(text: str) -> dict[str, Any]:
         # msgspec refuses NaN and escaped lone surrogates, and json can see repeated keys.
         msgspec.json.decode(text)
         document = json.loads(text, object_pairs_hook=_without_repeats)
+    except msgspec.DecodeError as fault:
+        raise ValueError(str(fault)) from None
     except RecursionError:
         raise ValueError("The JSON is nested too deeply") from None
     if not isinstance(document, dict):

@@ -91,7 +91,7 @@ class _WrittenPolicy(Struct, rename="pascal", forbid_unknown_fields=True):
 def parse_policy(text: str) -> Policy:
     try:
         return _parse(parse_object(text))
-    except ValueError as fault:
+    except (ValueError, msgspec.ValidationError) as fault:
         raise InvalidAttributeValue(
             f"Invalid value for the parameter Policy. Reason: {excerpt(str(fault))}."
         ) from None
@@ -106,7 +106,7 @@ def add_permission(
 ) -> str:
     """The policy with one more statement, which lets the accounts call the actions."""
     _check_permission(label, account_ids, actions)
-    document = (
+    document: dict[str, Any] = (
         parse_object(policy)
         if policy
         else {"Version": "2008-10-17", "Id": f"{queue_arn}/SQSDefaultPolicy"}
@@ -172,8 +172,6 @@ def _parse(document: dict[str, Any]) -> Policy:
     _check_quota("Statements", len(statements), _STATEMENTS_MAX)
     principals = {principal for statement in statements for principal in statement.principals}
     _check_quota("Principals", len(principals), _PRINCIPALS_MAX)
-    conditions = {condition for statement in statements for condition in statement.conditions}
-    _check_quota("Conditions", len(conditions), _CONDITIONS_MAX)
     return Policy(written.version, frozenset(statements))
 
 
@@ -189,6 +187,8 @@ def _statement(written: _WrittenStatement) -> Statement:
         if not _ACTION.fullmatch(action):
             raise ValueError(f"The action {action} is not of the form sqs:SendMessage")
     resources = _either("Resource", written.resource, written.not_resource)
+    conditions = parse_conditions(written.condition)
+    _check_quota("Conditions", len(conditions), _CONDITIONS_MAX)
     return Statement(
         sid=written.sid or None,
         effect=written.effect,
@@ -202,7 +202,7 @@ def _statement(written: _WrittenStatement) -> Statement:
         not_actions=written.not_action is not None,
         resources=frozenset(["*"] if resources is None else _as_list(resources)),
         not_resources=written.not_resource is not None,
-        conditions=parse_conditions(written.condition),
+        conditions=conditions,
     )
 
 
