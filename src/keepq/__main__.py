@@ -1,0 +1,3 @@
+from keepq.cli import main
+
+main()

@@ -1,0 +1,38 @@
+"""The `keepq` command."""
+
+from typing import Annotated
+
+import typer
+
+from keepq.cli.serve import serve
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(serve)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"keepq {version('keepq')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _keepq(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Amazon SQS that you run yourself."""
+
+
+def main() -> None:
+    app(prog_name="keepq")

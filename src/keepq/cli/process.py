@@ -1,0 +1,72 @@
+"""The server as a process of its own: signals, limits of the system, and what it says."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from contextlib import suppress
+
+from keepq.config import Config
+from keepq.config.mistakes import nearest
+from keepq.config.settings import SETTINGS
+from keepq.model.clock import Clock
+from keepq.server import run_on_new_loop, running
+from keepq.telemetry.logs import log_to_stderr
+
+log = logging.getLogger(__name__)
+
+# macOS reports no hard limit, yet refuses a soft one above a figure of its own.
+_OPEN_FILES_WANTED = (1_048_576, 65_536, 10_240)
+
+
+def run_until_signalled(config: Config) -> None:
+    log_to_stderr()
+    _allow_many_connections()
+    # Where the loop cannot take signals, as on Windows, Ctrl-C stops the server by cancelling it.
+    with suppress(KeyboardInterrupt):
+        run_on_new_loop(_serve(config))
+
+
+async def _serve(config: Config) -> None:
+    signalled = asyncio.Event()
+    with suppress(NotImplementedError):
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+    async with running(config, Clock()) as url:
+        _log_start(config)
+        print(f"keepq ready on {url}", flush=True)
+        await signalled.wait()
+    log.info("stopped")
+
+
+def _log_start(config: Config) -> None:
+    settings = config.server
+    if settings.ephemeral:
+        log.info("data is in memory, and is lost on exit")
+    else:
+        log.info("data is in %s", settings.data.absolute())
+    if settings.no_auth:
+        log.warning("--no-auth: anyone who can reach the port can read and delete messages")
+    elif settings.allow_host:
+        log.warning("--allow-host has no effect without --no-auth")
+    known = {setting.variable.lower() for setting in SETTINGS.values()}
+    for variable in os.environ:
+        # Not an error, since Kubernetes sets such variables for a service that is named keepq.
+        if variable.startswith("KEEPQ_") and variable.lower() not in known:
+            guess = nearest(variable, known).upper()
+            log.warning("%s is not a setting, and is ignored. The nearest is %s", variable, guess)
+
+
+def _allow_many_connections() -> None:
+    """Each waiting poll holds a file descriptor, and the usual soft limit is 1,024 or less."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _OPEN_FILES_WANTED:
+        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, allowed), hard))
+            return

@@ -1,0 +1,61 @@
+"""`keepq serve`: its flags, and how it reports a failed start."""
+
+import os
+import sys
+from inspect import Parameter, Signature
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from keepq.config import load_config
+from keepq.config.settings import SETTINGS, Setting
+from keepq.model.errors import StartupError
+from keepq.telemetry.logs import printable
+
+_DEFAULT_FILE = Path("keepq.toml")
+_KEY_VARIABLES = ("KEEPQ_ADMIN_ACCESS_KEY_ID", "KEEPQ_ADMIN_SECRET_ACCESS_KEY")
+
+
+def serve(**flags: object) -> None:
+    """Run the server.
+
+    Each flag is also a variable (--like-aws is KEEPQ_LIKE_AWS) and a key under [server] in
+    keepq.toml (like_aws). A flag beats a variable, which beats the file.
+    """
+    try:
+        _refuse_access_keys()
+        # A broken link counts as present: starting without the file would hide the mistake.
+        default_file = _DEFAULT_FILE if os.path.lexists(_DEFAULT_FILE) else None
+        config = load_config(flags, os.environ, default_file)
+
+        from keepq.cli.process import run_until_signalled
+
+        run_until_signalled(config)
+    except StartupError as error:
+        sys.exit(f"keepq: {printable(str(error))}")
+
+
+def _refuse_access_keys() -> None:
+    for variable in _KEY_VARIABLES:
+        if os.environ.get(variable):
+            raise StartupError(
+                f"{variable} is set, but this version does not check access keys. "
+                "Unset it to run without them."
+            )
+
+
+def _parameter(setting: Setting) -> Parameter:
+    """A flag that gives its text as it is: the config checks it, like that of a variable."""
+    kind: Any = bool if setting.help.metavar is None else list[str] if setting.repeats else str
+    default = f" [default: {setting.default}]" if setting.default else ""
+    option = typer.Option(
+        setting.flag, help=setting.help.text + default, metavar=setting.help.metavar
+    )
+    return Parameter(
+        setting.key, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+    )
+
+
+# Typer reads a command's flags from its signature.
+serve.__signature__ = Signature([*map(_parameter, SETTINGS.values())])  # type: ignore[attr-defined]

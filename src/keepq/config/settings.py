@@ -1,0 +1,175 @@
+"""The server's settings. Each field is a flag, a `KEEPQ_*` variable and a key under `[server]`."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+
+from keepq.config.mistakes import Mistake, check_table, dotted, wrong_value
+
+
+class Help(NamedTuple):
+    text: str
+    metavar: str | None = None
+    """None for a switch, which takes no value."""
+    expected: str = "true or false"
+
+
+_PUBLIC_URL = (
+    r"\Ahttps?://(\[[0-9A-Fa-f:.]+\]|([\w.-]|\{region\})+)(:\d{1,5})?(/([\w./~%-]|\{region\})*)?\Z"
+)
+_HostName = Annotated[str, Meta(pattern=r"(?a)\A[\w.-]+\Z")]
+
+
+class ServerSettings(Struct, frozen=True, kw_only=True):
+    host: Annotated[
+        str,
+        Meta(pattern=r"\A[\w.:%\[\]-]+\Z"),
+        Help("Address to listen on.", "ADDRESS", "an IP address or a host name"),
+    ] = "127.0.0.1"
+    port: Annotated[
+        int,
+        Meta(ge=0, le=65535),
+        Help("Port to listen on; 0 picks a free one.", "PORT", "a number from 0 to 65535"),
+    ] = 9324
+    config: Annotated[
+        Path | None,
+        Help("Configuration file; by default ./keepq.toml, if it exists.", "FILE", "a path"),
+    ] = None
+    data: Annotated[
+        Path,
+        Help("Directory that holds queues and messages.", "DIR", "a path"),
+    ] = Path("keepq-data")
+    ephemeral: Annotated[
+        bool,
+        Help("Keep everything in memory, and lose it on exit."),
+    ] = False
+    account_id: Annotated[
+        str,
+        Meta(pattern=r"\A[0-9]{12}\Z"),
+        Help("Account in queue URLs and ARNs.", "ID", '12 digits as text, such as "000000000000"'),
+    ] = "000000000000"
+    region: Annotated[
+        str,
+        Meta(pattern=r"\A[a-z0-9][a-z0-9-]{0,62}\Z"),
+        Help("Region of requests that name none.", "REGION", "a name such as us-east-1"),
+    ] = "us-east-1"
+    public_url: Annotated[
+        Annotated[str, Meta(pattern="(?a)" + _PUBLIC_URL)] | None,
+        Help(
+            "Base of queue URLs, which may hold {region}; by default the request's own.",
+            "URL",
+            "a URL such as https://sqs.{region}.example.com",
+        ),
+    ] = None
+    like_aws: Annotated[
+        bool,
+        Help("Turn on AWS's quotas and traps."),
+    ] = False
+    no_auth: Annotated[
+        bool,
+        Help("Let in anyone who can reach the port. For private networks only."),
+    ] = False
+    allow_host: Annotated[
+        tuple[_HostName, ...],
+        Help(
+            "With --no-auth, a dotted host name that clients use. May be repeated.",
+            "NAME",
+            "host names without scheme or port, such as queue.example.com",
+        ),
+    ] = ()
+
+
+class Setting(NamedTuple):
+    """One field of ServerSettings, under its three names."""
+
+    key: str
+    type: Any
+    default: Any
+    help: Help
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.key.replace("_", "-")
+
+    @property
+    def variable(self) -> str:
+        return "KEEPQ_" + self.key.upper()
+
+    @property
+    def repeats(self) -> bool:
+        return isinstance(self.default, tuple)
+
+    def parse(self, value: object, where: str, *, base: Path, strict: bool) -> object:
+        def to_path(_: object, text: Any) -> Path:
+            if not text or "\0" in str(text):
+                raise ValueError
+            return base / Path(text).expanduser()
+
+        given = value
+        if self.repeats and isinstance(value, str | list):
+            names = value.split(",") if isinstance(value, str) else value
+            given = [name.strip() if isinstance(name, str) else name for name in names]
+        try:
+            return msgspec.convert(given, self.type, strict=strict, dec_hook=to_path)
+        except (msgspec.ValidationError, RuntimeError):  # pathlib raises the second for ~nobody.
+            raise wrong_value(where, value, self.help.expected) from None
+
+
+SETTINGS = {
+    field.name: Setting(field.name, field.type, field.default, get_args(field.type)[-1])
+    for field in msgspec.structs.fields(ServerSettings)
+}
+_STORES = ("data", "ephemeral")
+
+Level = dict[str, Any]
+"""The checked settings that one source gives."""
+
+
+def from_flags(flags: Mapping[str, object]) -> Level:
+    given = {key: value for key, value in flags.items() if value is not None}
+    return _level(given, lambda setting: setting.flag, base=Path(), strict=False)
+
+
+def from_environment(environment: Mapping[str, str]) -> Level:
+    # Compose files and systemd units leave a variable empty to mean that it is not set.
+    given = {key: environment.get(setting.variable) for key, setting in SETTINGS.items()}
+    given = {key: value for key, value in given.items() if value}
+    return _level(given, lambda setting: setting.variable, base=Path(), strict=False)
+
+
+def from_table(table: object, directory: Path) -> Level:
+    given: dict[str, object] = {}
+    for spelling, value in check_table("server", table).items():
+        key = spelling.replace("-", "_")
+        if key in given:
+            raise Mistake(dotted("server", spelling), f"{key} is set twice. Remove one.")
+        given[key] = value
+    if "config" in given:
+        raise Mistake("server.config", "one file cannot name another. Use --config instead.")
+    check_table("server", given, SETTINGS.keys() - {"config"})
+    return _level(given, lambda setting: f"server.{setting.key}", base=directory, strict=True)
+
+
+def _level(
+    given: Mapping[str, object], name: Callable[[Setting], str], *, base: Path, strict: bool
+) -> Level:
+    level = {
+        key: SETTINGS[key].parse(value, name(SETTINGS[key]), base=base, strict=strict)
+        for key, value in given.items()
+    }
+    stores = [name(SETTINGS[key]) for key in _STORES if level.get(key)]
+    if len(stores) > 1:
+        raise Mistake(" and ".join(stores), "each chooses a store. Keep only one.")
+    return level
+
+
+def merge(*lowest_first: Level) -> ServerSettings:
+    merged: Level = {}
+    for level in lowest_first:
+        if any(level.get(key) for key in _STORES):
+            merged = {key: value for key, value in merged.items() if key not in _STORES}
+        merged |= level
+    return ServerSettings(**merged)

@@ -1,0 +1,52 @@
+"""The server's socket, and the rule on where it may listen."""
+
+import errno
+import ipaddress
+import socket
+
+from keepq.config.settings import ServerSettings
+from keepq.model.errors import StartupError
+
+_BACKLOG = 4096
+_FIXES = {
+    errno.EADDRINUSE: "Stop the program that holds the port, or choose another with --port.",
+    errno.EACCES: "Choose a port above 1023 with --port.",
+}
+_HOST_FIX = "Give --host an address of this machine, such as 127.0.0.1."
+
+
+def listen(settings: ServerSettings) -> socket.socket:
+    host = settings.host.removeprefix("[").removesuffix("]")
+    try:
+        found = socket.getaddrinfo(host, settings.port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise StartupError(f"cannot find the host {settings.host}. {_HOST_FIX}") from None
+    # Of a name's addresses IPv4 comes first, because every client of `localhost` tries it.
+    family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+    ip = ipaddress.ip_address(address[0])
+    if not ip.is_loopback and not settings.no_auth:
+        raise StartupError(
+            f"listening on {settings.host} would let in anyone who can reach it, and this version "
+            "has no access keys (KEEPQ_ADMIN_ACCESS_KEY_ID). Use --host 127.0.0.1, or add "
+            "--no-auth if the network is private."
+        )
+    both_families = ip.version == 6 and ip.is_unspecified and socket.has_dualstack_ipv6()
+    try:
+        # This sets SO_REUSEADDR, so a killed server's connections do not hold the port.
+        listener = socket.create_server(
+            address, family=family, backlog=_BACKLOG, dualstack_ipv6=both_families
+        )
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        fix = _FIXES.get(error.errno or 0, _HOST_FIX)
+        raise StartupError(
+            f"cannot listen on {host} port {settings.port}: {cause}. {fix}"
+        ) from None
+    # Connections inherit this. Plain asyncio sets it only on sockets that it made itself.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,0 +1,146 @@
+"""The server in a thread of the calling process."""
+
+import asyncio
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from os import PathLike
+from typing import Any, NamedTuple, Self
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from keepq.config import load_config
+from keepq.config.limits import override_limits
+from keepq.model.clock import Clock
+from keepq.server import run_on_new_loop, running
+from keepq.testing.clients import make_client
+
+
+class _Run(NamedTuple):
+    url: str
+    loop: asyncio.AbstractEventLoop
+    stopping: asyncio.Event
+    thread: threading.Thread
+
+
+class Server:
+    """A keepq server on a free loopback port, in memory unless `data` names a directory.
+
+    The options are those of `keepq serve`, and `limits` holds keys of `[limits]`. `KEEPQ_*`
+    variables are not read, nor are the address and store in `config`, so that a test cannot reach
+    real data. With `frozen`, time moves only by `advance`.
+    """
+
+    def __init__(
+        self,
+        *,
+        config: str | PathLike[str] | None = None,
+        data: str | PathLike[str] | None = None,
+        port: int = 0,
+        account_id: str | None = None,
+        region: str | None = None,
+        public_url: str | None = None,
+        like_aws: bool | None = None,
+        no_auth: bool | None = None,
+        allow_host: Sequence[str] | None = None,
+        limits: Mapping[str, int | bool] | None = None,
+        frozen: bool = False,
+    ) -> None:
+        flags = {
+            "host": "127.0.0.1",
+            "port": port,
+            "config": config,
+            "data": data,
+            "ephemeral": data is None,
+            "account_id": account_id,
+            "region": region,
+            "public_url": public_url,
+            "like_aws": like_aws,
+            "no_auth": no_auth,
+            "allow_host": allow_host,
+        }
+        loaded = load_config(flags, environment={})
+        self._config = replace(loaded, limits=override_limits(loaded.limits, limits or {}))
+        self._clock = Clock(frozen=frozen)
+        self._clients: list[Any] = []
+        self._current: _Run | None = None
+        self._stop_error: BaseException | None = None
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    @property
+    def url(self) -> str:
+        return self._run.url
+
+    @property
+    def port(self) -> int:
+        return urlsplit(self.url).port or 80
+
+    def start(self) -> Self:
+        """Return once the server accepts requests. Raises StartupError if it cannot."""
+        if self._current is not None:
+            raise RuntimeError("The server is already running.")
+        started: Future[_Run] = Future()
+        thread = threading.Thread(target=self._main, args=[started], name="keepq", daemon=True)
+        thread.start()
+        if started.exception() is not None:
+            thread.join()
+        self._current = started.result()
+        return self
+
+    def stop(self) -> None:
+        """Answer waiting polls, finish commits and end the thread. A second call does nothing."""
+        run, self._current = self._current, None
+        if run is None:
+            return
+        run.loop.call_soon_threadsafe(run.stopping.set)
+        run.thread.join()
+        while self._clients:
+            self._clients.pop().close()
+        error, self._stop_error = self._stop_error, None
+        if error is not None:
+            raise error
+
+    def client(self, service: str, **options: Any) -> Any:
+        """A boto3 client of this server, with retries off. `options` go to `boto3.client`."""
+        client = make_client(service, self.url, self._config.server.region, **options)
+        self._clients.append(client)
+        return client
+
+    def advance(self, seconds: float) -> None:
+        """Move the server's clock ahead, so that timeouts, delays and waits run out at once."""
+        if seconds < 0:
+            raise ValueError("The clock only moves forwards.")
+
+        async def advance() -> None:
+            self._clock.advance(round(seconds * 1000))
+
+        loop = self._run.loop
+        asyncio.run_coroutine_threadsafe(advance(), loop).result()
+
+    @property
+    def _run(self) -> _Run:
+        if self._current is None:
+            raise RuntimeError("The server is not running. Use `with Server() as server:`.")
+        return self._current
+
+    def _main(self, started: Future[_Run]) -> None:
+        try:
+            run_on_new_loop(self._serve(started))
+        except BaseException as error:
+            if started.done():
+                self._stop_error = error
+            else:
+                started.set_exception(error)
+
+    async def _serve(self, started: Future[_Run]) -> None:
+        stopping = asyncio.Event()
+        async with running(self._config, self._clock) as url:
+            loop = asyncio.get_running_loop()
+            started.set_result(_Run(url, loop, stopping, threading.current_thread()))
+            await stopping.wait()

@@ -1,0 +1,67 @@
+"""Real `keepq` processes."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from urllib.parse import urlsplit
+
+from keepq.testing.clients import make_client
+
+KEEPQ = [sys.executable, "-m", "keepq"]
+READY = "keepq ready on "
+
+
+def run_keepq(*arguments, cwd, env=None):
+    """Run a command that is expected to end by itself."""
+    return subprocess.run(
+        [*KEEPQ, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=30,
+    )
+
+
+class ServerProcess:
+    """`keepq serve`, on a free port unless a flag or `env` gives one."""
+
+    def __init__(self, *flags, cwd, env=None):
+        self._stderr = tempfile.TemporaryFile("a+")  # noqa: SIM115 (closed by close)
+        self.process = subprocess.Popen(
+            [*KEEPQ, "serve", *map(str, flags)],
+            cwd=cwd,
+            env=os.environ | {"KEEPQ_PORT": "0"} | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=self._stderr,
+            text=True,
+        )
+
+    def wait_until_ready(self):
+        line = self.process.stdout.readline()
+        assert line.startswith(READY), f"keepq did not start: {line}{self.log()}"
+        self.url = line.removeprefix(READY).strip()
+        self.port = urlsplit(self.url).port
+
+    def client(self, service="sqs", **options):
+        return make_client(service, self.url, "us-east-1", **options)
+
+    def log(self):
+        self._stderr.seek(0)
+        return self._stderr.read()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def terminate(self, number=signal.SIGTERM):
+        """Send the signal and return the exit status."""
+        self.process.send_signal(number)
+        return self.process.wait(timeout=15)
+
+    def close(self):
+        self.kill()
+        self.process.stdout.close()
+        self._stderr.close()
