@@ -7,8 +7,6 @@ import sys
 import tempfile
 from urllib.parse import urlsplit
 
-from keepq.testing.clients import make_client
-
 KEEPQ = [sys.executable, "-m", "keepq"]
 READY = "keepq ready on "
 
@@ -46,6 +44,8 @@ class ServerProcess:
         self.port = urlsplit(self.url).port
 
     def client(self, service="sqs", **options):
+        from keepq.testing.clients import make_client
+
         return make_client(service, self.url, "us-east-1", **options)
 
     def log(self):

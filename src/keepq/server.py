@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
-from keepq.api.front import Front, FrontSettings
+from keepq.api.front import Front
+from keepq.api.settings import FrontSettings
 from keepq.config import Config
 from keepq.listener import listen, url_of
 from keepq.model.clock import Clock
@@ -30,10 +31,10 @@ async def running(config: Config, clock: Clock) -> AsyncIterator[str]:
         stack.push_async_callback(broker.stop)
 
         front_settings = FrontSettings(
-            account=settings.account_id,
+            account_id=settings.account_id,
             region=settings.region,
             public_url=settings.public_url and settings.public_url.rstrip("/"),
-            open=settings.no_auth,
+            mode="open" if settings.no_auth else "local",
             allowed_hosts=settings.allow_host,
         )
         front = Front(front_settings, broker=broker, store=store, clock=clock, limits=limits)

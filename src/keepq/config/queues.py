@@ -57,6 +57,9 @@ class _QueueTable:
         self._address = address
         self._limits = limits
         self._where = dotted("queues", address.name)
+        if isinstance(check_table(self._where, table).get("fifo"), dict):
+            quoted = dotted("queues", f"{address.name}.fifo")
+            raise Mistake(f"{self._where}.fifo", f"a dotted name needs quotes. Write [{quoted}].")
         self._table = check_table(self._where, table, _KEYS)
         texts = {key: self._text(key) for key in self._table if key in _EXPECTED}
         if "dead_letter" in self._table:
@@ -109,15 +112,18 @@ class _QueueTable:
         where = f"{self._where}.dead_letter"
         if "redrive_policy" in self._table:
             raise Mistake(where, "redrive_policy sets the same thing. Keep only one.")
-        match check_table(where, self._table["dead_letter"], ("queue", "max_receives")):
+        dead_letter = self._table["dead_letter"]
+        if isinstance(dead_letter, dict):
+            check_table(where, dead_letter, ("queue", "max_receives"))
+        match dead_letter:
             case {"queue": str(name), "max_receives": count} if name:
                 if type(count) is not int or not 1 <= count <= _MAX_RECEIVES_MAX:
                     expected = f"a whole number from 1 to {_MAX_RECEIVES_MAX}"
                     raise wrong_value(f"{where}.max_receives", count, expected)
                 target_arn = self._address._replace(name=name).arn("sqs")
                 return json.dumps({"deadLetterTargetArn": target_arn, "maxReceiveCount": count})
-            case incomplete:
-                raise wrong_value(where, incomplete, '{ queue = "NAME", max_receives = 3 }')
+            case _:
+                raise wrong_value(where, dead_letter, '{ queue = "NAME", max_receives = 3 }')
 
     def _tags(self) -> dict[str, str]:
         where = f"{self._where}.tags"
