@@ -1,6 +1,6 @@
 """The errors of SQS, with the codes that its JSON and Query protocols give them."""
 
-from keepq.model.errors import AwsError
+from keepq.model.errors import AwsError, InvalidParameterValue, invalid_value
 
 _PREFIX = "AWS.SimpleQueueService."
 
@@ -63,6 +63,14 @@ class InvalidMessageContents(AwsError):
 
 class ReceiptHandleIsInvalid(AwsError):
     status = 404
+
+
+class ReceiptHandleExpired(InvalidParameterValue):
+    """Its own class, because an entry of a batch words it differently."""
+
+    def __init__(self, handle: str) -> None:
+        reason = "The receipt handle has expired."
+        super().__init__(invalid_value("ReceiptHandle", handle, reason).message)
 
 
 class InvalidAddress(AwsError):

@@ -147,6 +147,8 @@ class ClaimRequest(Struct, frozen=True, kw_only=True):
 
 class Claim(Struct, kw_only=True):
     messages: list[StoredMessage]
+    replayed: bool = False
+    """These messages were first given to an earlier claim with the same attempt id."""
     dead_lettered: int = 0
     expired: int = 0
     unfinished: bool = False

@@ -1,0 +1,56 @@
+"""Puts the parts of the broker together."""
+
+from collections.abc import Sequence
+
+from keepq.model.clock import Clock
+from keepq.model.limits import Limits
+from keepq.model.queues import QueueDeclaration
+from keepq.queues.admin import QueueAdmin
+from keepq.queues.background import Background
+from keepq.queues.declarations import Declarations
+from keepq.queues.directory import Directory
+from keepq.queues.janitor import Janitor
+from keepq.queues.messages import Messages
+from keepq.queues.move_tasks import MoveTasks
+from keepq.queues.mover import Mover
+from keepq.queues.polls import Polls
+from keepq.queues.throttle import Throttle
+from keepq.queues.waiters import Waiters
+from keepq.store.catalog import Catalog
+from keepq.store.protocol import Store
+
+
+class Broker:
+    """`account` and `region` say where declared queues live."""
+
+    def __init__(
+        self, store: Store, clock: Clock, limits: Limits, *, account: str, region: str
+    ) -> None:
+        self._account = account
+        self._region = region
+        self.catalog = catalog = Catalog(store)
+        directory = Directory(catalog)
+        waiters = Waiters(clock)
+        throttle = Throttle(directory, clock, limits)
+        self._background = Background(clock)
+        self._polls = Polls(store, catalog, directory, waiters, clock, limits)
+        self._declarations = Declarations(catalog, directory, clock, limits)
+        self._janitor = Janitor(store, catalog, directory, waiters, clock)
+        self._mover = Mover(store, catalog, directory, waiters, self._background, clock, limits)
+
+        self.queues = QueueAdmin(store, catalog, directory, clock, limits)
+        self.messages = Messages(store, catalog, directory, waiters, self._polls, throttle, limits)
+        self.move_tasks = MoveTasks(store, catalog, directory, clock, limits)
+
+    async def start(self, declarations: Sequence[QueueDeclaration] = ()) -> None:
+        await self.catalog.refresh()
+        await self._declarations.apply(declarations, account=self._account, region=self._region)
+        self._background.start("Removing old messages", self._janitor.run)
+        self._mover.start()
+
+    def end_polls(self) -> None:
+        """Answer the polls that are waiting, and let no later one wait."""
+        self._polls.end()
+
+    async def stop(self) -> None:
+        await self._background.stop()

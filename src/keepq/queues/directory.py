@@ -1,0 +1,119 @@
+"""Finds queues by address."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+
+from keepq.model.address import Address, Caller, parse_arn
+from keepq.model.queues import Queue
+from keepq.model.sqs_errors import InvalidAddress, QueueDoesNotExist
+from keepq.store.catalog import Catalog, Entry
+from keepq.store.records import Backlog
+
+QueueEntry = Entry[Queue]
+
+_HINTS_REMEMBERED = 1_000
+
+logger = logging.getLogger(__name__)
+
+
+def backlog_of(queue: QueueEntry) -> Backlog:
+    if queue.backlog_id is None:
+        raise LookupError(f"the queue {queue.address.name} has no backlog")
+    settings = queue.value.settings
+    return Backlog(
+        id=queue.backlog_id,
+        version=queue.version,
+        fifo=settings.fifo,
+        retention_ms=settings.retention_s * 1000,
+        fifo_delay_ms=settings.delay_s * 1000 if settings.fifo else 0,
+    )
+
+
+def arn_of(queue: QueueEntry) -> str:
+    return queue.address.arn("sqs")
+
+
+class Directory:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self.queues = catalog.collection("queue", Queue)
+        self._by_name: dict[str, dict[Address, QueueEntry]] = defaultdict(dict)
+        self._hinted: set[Address] = set()
+        self.queues.watch(self._index)
+
+    async def find(self, caller: Caller, address: Address) -> QueueEntry:
+        queue = await self.look_up(address)
+        if queue is not None:
+            return queue
+        if address.account != caller.account and not self._has_account(address.account):
+            raise InvalidAddress(
+                f"The address /{address.account}/{address.name} is not valid for this endpoint."
+            )
+        self._hint_at_other_regions(address)
+        raise QueueDoesNotExist
+
+    async def look_up(self, address: Address) -> QueueEntry | None:
+        """Like `get`, but also sees a queue that another node made a moment ago."""
+        queue = self.get(address)
+        if queue is None:
+            await self._catalog.refresh()
+            queue = self.get(address)
+        return queue
+
+    async def look_up_arn(self, arn: str) -> QueueEntry | None:
+        address = parse_arn(arn, "sqs")
+        return None if address is None else await self.look_up(address)
+
+    def get(self, address: Address) -> QueueEntry | None:
+        return self.queues.get(address) or self.declared(address.account, address.name)
+
+    def declared(self, account: str, name: str) -> QueueEntry | None:
+        for queue in self._namesakes(account, name):
+            if queue.value.declaration is not None:
+                return queue
+        return None
+
+    def seen_from(self, account: str, region: str) -> Iterator[QueueEntry]:
+        for name in self._by_name:
+            if queue := self.get(Address(account, region, name)):
+                yield queue
+
+    def dead_letter_sources(self, target: QueueEntry) -> Iterator[QueueEntry]:
+        for queue in self.queues:
+            redrive = queue.value.settings.redrive
+            address = parse_arn(redrive.target_arn, "sqs") if redrive else None
+            found = self.get(address) if address else None
+            if found is not None and found.id == target.id:
+                yield queue
+
+    def _namesakes(self, account: str, name: str) -> list[QueueEntry]:
+        queues = self._by_name.get(name, {}).values()
+        return [queue for queue in queues if queue.address.account == account]
+
+    def _has_account(self, account: str) -> bool:
+        return any(queue.address.account == account for queue in self.queues)
+
+    def _hint_at_other_regions(self, address: Address) -> None:
+        elsewhere = self._namesakes(address.account, address.name)
+        # Once for each address, because a consumer in the wrong region asks in a loop.
+        if not elsewhere or address in self._hinted:
+            return
+        if len(self._hinted) >= _HINTS_REMEMBERED:
+            self._hinted.clear()
+        self._hinted.add(address)
+        logger.warning(
+            "A client asked for queue %s in region %s, but it exists only in %s",
+            address.name,
+            address.region,
+            ", ".join(sorted(queue.address.region for queue in elsewhere)),
+        )
+
+    def _index(self, before: QueueEntry | None, after: QueueEntry | None) -> None:
+        if after is not None:
+            self._by_name[after.address.name][after.address] = after
+        elif before is not None:
+            namesakes = self._by_name[before.address.name]
+            del namesakes[before.address]
+            if not namesakes:
+                del self._by_name[before.address.name]

@@ -1,0 +1,31 @@
+"""Receipt handles: a claim's receipt, signed so that it can be neither forged nor misapplied."""
+
+import hashlib
+import hmac
+
+from keepq.store.records import Receipt
+
+_HANDLE_LENGTH_MAX = 128
+
+
+class Handles:
+    def __init__(self, secret: bytes) -> None:
+        self._secret = secret
+
+    def write(self, queue_id: int, receipt: Receipt) -> str:
+        claim = f"{receipt.message_id}.{receipt.sequence}.{receipt.claim_number}"
+        return f"{claim}.{self._sign(queue_id, claim)}"
+
+    def read(self, queue_id: int, handle: str) -> Receipt | None:
+        """None unless this very queue gave the handle out."""
+        if len(handle) > _HANDLE_LENGTH_MAX or not handle.isascii():
+            return None
+        claim, _, signature = handle.rpartition(".")
+        if not hmac.compare_digest(signature, self._sign(queue_id, claim)):
+            return None
+        message_id, sequence, claim_number = claim.split(".")
+        return Receipt(int(sequence), message_id, int(claim_number))
+
+    def _sign(self, queue_id: int, claim: str) -> str:
+        signed = f"{queue_id}.{claim}".encode()
+        return hashlib.blake2b(signed, key=self._secret, digest_size=16).hexdigest()

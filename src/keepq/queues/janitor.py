@@ -1,0 +1,78 @@
+"""Removes expired, purged and deleted messages in slices.
+
+No answer depends on this work, because the store already treats such messages as gone. It only
+gets the space back.
+"""
+
+import asyncio
+
+from keepq.model.clock import Clock
+from keepq.queues.directory import Directory, QueueEntry, backlog_of
+from keepq.queues.waiters import Waiters
+from keepq.store.catalog import Catalog, retried
+from keepq.store.protocol import Store
+
+_PAUSE_SHORTEST_MS = 1_000
+_PAUSE_LONGEST_MS = 30_000
+"""Below the shortest retention, so that a message is noticed before it expires."""
+_BUSY_ROUND_MS = 1_000
+"""How long one kind of work goes on before the other gets its turn."""
+
+
+class Janitor:
+    def __init__(
+        self, store: Store, catalog: Catalog, directory: Directory, waiters: Waiters, clock: Clock
+    ) -> None:
+        self.catalog = catalog
+        self._store = store
+        self._directory = directory
+        self._waiters = waiters
+        self._clock = clock
+        self._called = asyncio.Event()
+        directory.queues.watch(self._call_if_needed)
+
+    @retried
+    async def run(self) -> None:
+        while True:
+            pause_ms = await self._expire()
+            if not await self._sweep() and pause_ms > 0:
+                await self._clock.wait(self._called, max(pause_ms, _PAUSE_SHORTEST_MS))
+
+    async def _expire(self) -> int:
+        """Returns the time until more messages expire, or 0 if some are still there."""
+        ages_ms = await self._store.oldest_ages_ms()
+        pause_ms = _PAUSE_LONGEST_MS
+        for queue in [queue for queue in self._directory.queues if queue.backlog_id in ages_ms]:
+            backlog = backlog_of(queue)
+            left_ms = backlog.retention_ms - ages_ms[backlog.id]
+            if left_ms <= 0:
+                left_ms = 0 if await self._expire_queue(queue) else _PAUSE_SHORTEST_MS
+            pause_ms = min(pause_ms, left_ms)
+        return pause_ms
+
+    async def _expire_queue(self, queue: QueueEntry) -> bool:
+        """True if the round ended before the work did."""
+        backlog = backlog_of(queue)
+        until_ms = self._clock.steady_ms() + _BUSY_ROUND_MS
+        while await self._store.expire(backlog):
+            if backlog.fifo:
+                self._waiters.wake(backlog.id)  # The head of a blocked group may have gone.
+            if self._clock.steady_ms() >= until_ms:
+                return True
+        return False
+
+    async def _sweep(self) -> bool:
+        """True if the round ended before the work did."""
+        until_ms = self._clock.steady_ms() + _BUSY_ROUND_MS
+        while await self._store.sweep():
+            if self._clock.steady_ms() >= until_ms:
+                return True
+        return False
+
+    def _call_if_needed(self, before: QueueEntry | None, after: QueueEntry | None) -> None:
+        if before is not None and (
+            after is None
+            or after.backlog_id != before.backlog_id
+            or after.value.settings.retention_s < before.value.settings.retention_s
+        ):
+            self._called.set()

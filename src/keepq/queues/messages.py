@@ -1,0 +1,195 @@
+"""Sends, receives, deletes and hides messages. A list of results matches its list of entries."""
+
+import asyncio
+from collections.abc import Sequence
+
+from keepq.model.address import Address, Caller
+from keepq.model.errors import AwsError, invalid_value
+from keepq.model.limits import Limits
+from keepq.model.message_rules import (
+    check_batch_identifiers,
+    check_draft,
+    check_receive,
+    check_visibility,
+)
+from keepq.model.messages import Delivery, Draft, Sent
+from keepq.model.queues import VISIBILITY_S_MAX
+from keepq.model.sqs_errors import ReceiptHandleExpired, ReceiptHandleIsInvalid
+from keepq.queues.directory import Directory, QueueEntry, backlog_of
+from keepq.queues.handles import Handles
+from keepq.queues.outgoing import new_message, sequence_number
+from keepq.queues.payloads import unseal
+from keepq.queues.polls import Poll, Polls
+from keepq.queues.throttle import Throttle
+from keepq.queues.waiters import Waiters
+from keepq.store.catalog import Catalog, retried
+from keepq.store.protocol import Store
+from keepq.store.records import Outcome, Receipt, StoredMessage
+
+
+class Messages:
+    def __init__(
+        self,
+        store: Store,
+        catalog: Catalog,
+        directory: Directory,
+        waiters: Waiters,
+        polls: Polls,
+        throttle: Throttle,
+        limits: Limits,
+    ) -> None:
+        self.catalog = catalog
+        self._store = store
+        self._directory = directory
+        self._waiters = waiters
+        self._polls = polls
+        self._throttle = throttle
+        self._limits = limits
+        self._handles = Handles(store.secret)
+
+    @retried
+    async def send(self, caller: Caller, address: Address, draft: Draft) -> Sent:
+        queue = await self._directory.find(caller, address)
+        checked = check_draft(draft, queue.value.settings, self._limits)
+        [sent] = await self._append(caller, queue, [checked])
+        return sent
+
+    @retried
+    async def send_batch(
+        self, caller: Caller, address: Address, drafts: Sequence[Draft]
+    ) -> list[Sent | AwsError]:
+        queue = await self._directory.find(caller, address)
+        checked: list[Draft | AwsError] = []
+        for draft in drafts:
+            check_batch_identifiers(draft, queue.value.settings)
+            try:
+                checked.append(check_draft(draft, queue.value.settings, self._limits))
+            except AwsError as error:
+                checked.append(error)
+        valid = [each for each in checked if isinstance(each, Draft)]
+        sent = iter(await self._append(caller, queue, valid))
+        return [each if isinstance(each, AwsError) else next(sent) for each in checked]
+
+    async def receive(
+        self,
+        caller: Caller,
+        address: Address,
+        *,
+        limit: int = 1,
+        wait_s: int | None = None,
+        visibility_s: int | None = None,
+        attempt_id: str | None = None,
+        abandoned: asyncio.Future[None] | None = None,
+    ) -> list[Delivery]:
+        """`abandoned` is done once the client has gone. From then on the poll takes nothing."""
+        queue = await self._directory.find(caller, address)
+        check_receive(limit=limit, wait_s=wait_s, visibility_s=visibility_s, attempt_id=attempt_id)
+        self._throttle.admit(queue, "receive")
+        poll = Poll(
+            limit=limit,
+            visibility_s=visibility_s,
+            attempt_id=attempt_id,
+            wait_ms=1000 * (queue.value.settings.receive_wait_s if wait_s is None else wait_s),
+            abandoned=abandoned,
+        )
+        queue, messages = await self._polls.run(caller, address, poll)
+        return [self._delivery(queue, message) for message in messages]
+
+    @retried
+    async def delete(
+        self, caller: Caller, address: Address, handles: Sequence[str]
+    ) -> list[AwsError | None]:
+        queue = await self._directory.find(caller, address)
+        self._throttle.admit(queue, "delete")
+        backlog = backlog_of(queue)
+        errors: list[AwsError | None] = [None] * len(handles)
+        receipts: dict[int, Receipt] = {}
+        for index, handle in enumerate(handles):
+            try:
+                receipts[index] = self._receipt(queue, handle)
+            except AwsError as error:
+                errors[index] = error
+        outcomes = await self._store.delete(backlog, list(receipts.values()))
+        for index, outcome in zip(receipts, outcomes, strict=True):
+            if outcome is Outcome.LAPSED:
+                errors[index] = ReceiptHandleExpired(handles[index])
+        if backlog.fifo or self._limits.max_in_flight:
+            self._waiters.wake(backlog.id)  # A group, or room in flight, may be free now.
+        return errors
+
+    @retried
+    async def change_visibility(
+        self, caller: Caller, address: Address, changes: Sequence[tuple[str, int]]
+    ) -> list[AwsError | None]:
+        """Each change is a receipt handle and a timeout in seconds."""
+        queue = await self._directory.find(caller, address)
+        backlog = backlog_of(queue)
+        errors: list[AwsError | None] = [None] * len(changes)
+        hides: dict[int, tuple[Receipt, int]] = {}
+        for index, (handle, visibility_s) in enumerate(changes):
+            try:
+                check_visibility(visibility_s)
+                hides[index] = self._receipt(queue, handle), visibility_s * 1000
+            except AwsError as error:
+                errors[index] = error
+        outcomes = await self._store.hide(
+            backlog,
+            list(hides.values()),
+            old_may_shorten=self._limits.old_handles_shorten_visibility,
+        )
+        for index, outcome in zip(hides, outcomes, strict=True):
+            handle, visibility_s = changes[index]
+            errors[index] = _visibility_error(outcome, handle, visibility_s)
+            if outcome is Outcome.DONE:
+                self._waiters.wake(backlog.id, in_ms=visibility_s * 1000)
+        return errors
+
+    async def _append(self, caller: Caller, queue: QueueEntry, drafts: list[Draft]) -> list[Sent]:
+        self._throttle.admit(queue, "send")
+        settings = queue.value.settings
+        backlog = backlog_of(queue)
+        messages = [new_message(draft, settings, caller.principal_id) for draft in drafts]
+        accepted = await self._store.send([(backlog, message) for message in messages])
+        delays_ms = [message.delay_ms + backlog.fifo_delay_ms for message in messages]
+        for delay_ms in set(delays_ms):
+            self._waiters.wake(backlog.id, messages=delays_ms.count(delay_ms), in_ms=delay_ms)
+        return [Sent(each.message_id, sequence_number(each.sequence, settings)) for each in accepted]
+
+    def _receipt(self, queue: QueueEntry, handle: str) -> Receipt:
+        receipt = self._handles.read(queue.id, handle)
+        if receipt is None:
+            raise ReceiptHandleIsInvalid(
+                f'The input receipt handle "{handle}" is not a valid receipt handle.'
+            )
+        return receipt
+
+    def _delivery(self, queue: QueueEntry, message: StoredMessage) -> Delivery:
+        receipt = message.receipt
+        return Delivery(
+            message_id=receipt.message_id,
+            receipt_handle=self._handles.write(queue.id, receipt),
+            content=unseal(receipt.message_id, message.payload),
+            sent_at_ms=message.sent_at_ms,
+            first_received_at_ms=message.first_received_at_ms or 0,
+            receive_count=message.receive_count,
+            group_id=message.group_id,
+            deduplication_id=message.deduplication_id,
+            sequence_number=sequence_number(receipt.sequence, queue.value.settings),
+            dead_letter_source_arn=message.dead_letter_source_arn,
+        )
+
+
+def _visibility_error(outcome: Outcome, handle: str, visibility_s: int) -> AwsError | None:
+    match outcome:
+        case Outcome.GONE:
+            reason = "Message does not exist or is not available for visibility timeout change."
+            return invalid_value("ReceiptHandle", handle, reason)
+        case Outcome.LAPSED:
+            return ReceiptHandleExpired(handle)
+        case Outcome.TOO_LONG:
+            reason = (
+                "Total VisibilityTimeout for the message is beyond the limit"
+                f" [{VISIBILITY_S_MAX} seconds]."
+            )
+            return invalid_value("VisibilityTimeout", visibility_s, reason)
+    return None

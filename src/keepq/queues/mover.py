@@ -1,0 +1,136 @@
+"""Does the work of running move tasks.
+
+Each step moves a slice of messages and records that in the task's document, in one transaction.
+So the count is exact after a crash, and any node may take any step: of two that try, one meets
+a conflict.
+"""
+
+import asyncio
+import uuid
+
+from keepq.model.address import Address
+from keepq.model.clock import Clock
+from keepq.model.limits import Limits
+from keepq.model.move_tasks import MoveTask
+from keepq.model.sqs_errors import QueueDoesNotExist
+from keepq.queues.background import Background
+from keepq.queues.directory import Directory, QueueEntry, backlog_of
+from keepq.queues.payloads import seal, unseal
+from keepq.queues.waiters import Waiters
+from keepq.store.catalog import Catalog, Entry, retried
+from keepq.store.protocol import Store
+from keepq.store.records import Backlog, Move, NewMessage, StoredMessage
+
+_STEP_MESSAGES_MAX = 100
+_STEP_BYTES_MAX = 4 * 1024 * 1024
+_STEPS_PER_SECOND = 10
+"""Under a rate limit, so that the flow is even."""
+_BLOCKED_RETRY_MS = 1_000
+
+
+class Mover:
+    def __init__(
+        self,
+        store: Store,
+        catalog: Catalog,
+        directory: Directory,
+        waiters: Waiters,
+        background: Background,
+        clock: Clock,
+        limits: Limits,
+    ) -> None:
+        self.catalog = catalog
+        self._store = store
+        self._directory = directory
+        self._waiters = waiters
+        self._background = background
+        self._clock = clock
+        self._limits = limits
+        self._tasks = catalog.collection("move-task", MoveTask)
+
+    def start(self) -> None:
+        self._tasks.watch(self._run_if_new)
+
+    def _run_if_new(self, before: Entry[MoveTask] | None, after: Entry[MoveTask] | None) -> None:
+        if before is None and after is not None and after.value.status == "RUNNING":
+            name = f"Moving messages from {after.value.source_arn}"
+            self._background.start(name, lambda: self._run(after.address))
+
+    @retried
+    async def _run(self, address: Address) -> None:
+        while (task := self._tasks.get(address)) and task.value.status == "RUNNING":
+            early_ms = task.value.next_step_at_ms - self._clock.now_ms()
+            if early_ms > 0:
+                await self._clock.sleep(early_ms)
+            else:
+                await self._step(task)
+                await asyncio.sleep(0)
+
+    async def _step(self, task: Entry[MoveTask]) -> None:
+        now_ms = self._clock.now_ms()
+        source = await self._directory.look_up_arn(task.value.source_arn)
+        allowed_ms = self._limits.move_task_seconds * 1000
+        if source is None or source.id != task.value.source_queue_id:
+            return await self.catalog.write(task.removed())
+        if allowed_ms and now_ms >= task.value.started_at_ms + allowed_ms:
+            return await self._fail(task, "TaskTimedOut")
+
+        backlog = backlog_of(source)
+        rate = task.value.messages_per_second
+        messages = await self._store.peek_ready(
+            backlog,
+            limit=_STEP_MESSAGES_MAX if rate is None else max(1, rate // _STEPS_PER_SECOND),
+            max_bytes=_STEP_BYTES_MAX,
+            last_sequence=task.value.last_sequence,
+        )
+        if not messages:
+            return await self._finish_or_wait(task, backlog)
+
+        moves = []
+        for message in messages:
+            arn = task.value.destination_arn or message.dead_letter_source_arn
+            target = await self._directory.look_up_arn(arn) if arn else None
+            if target is None and not moves:
+                reason = QueueDoesNotExist.query_code if arn else "CouldNotDetermineMessageSource"
+                return await self._fail(task, reason)
+            if target is None:
+                break  # The next step meets it first, and fails.
+            moves.append(_move(message, target))
+
+        moved = task.value.moved + len(moves)
+        progress = task.replaced(
+            moved=moved,
+            next_step_at_ms=0 if rate is None else now_ms + len(moves) * 1000 // rate,
+        )
+        await self._store.move(backlog, moves, [progress])
+        for move in moves:
+            delay_ms = move.replacement.delay_ms + move.target.fifo_delay_ms
+            self._waiters.wake(move.target.id, in_ms=delay_ms)
+        await self.catalog.refresh()
+        return None
+
+    async def _finish_or_wait(self, task: Entry[MoveTask], backlog: Backlog) -> None:
+        """Wait only for messages that were counted at the start and that someone now holds back."""
+        if task.value.moved < task.value.to_move:
+            page = await self._store.browse(backlog, after=0, limit=1, max_bytes=0)
+            oldest = page.messages[0].receipt.sequence if page.messages else page.next_after
+            if oldest is not None and oldest <= task.value.last_sequence:
+                return await self._clock.sleep(_BLOCKED_RETRY_MS)
+        return await self.catalog.write(task.replaced(status="COMPLETED"))
+
+    async def _fail(self, task: Entry[MoveTask], reason: str) -> None:
+        await self.catalog.write(task.replaced(status="FAILED", failure_reason=reason))
+
+
+def _move(message: StoredMessage, target: QueueEntry) -> Move:
+    """As on AWS, the message arrives as a new one, with a new id and no receives."""
+    settings = target.value.settings
+    message_id = str(uuid.uuid4())
+    replacement = NewMessage(
+        message_id=message_id,
+        payload=seal(message_id, unseal(message.receipt.message_id, message.payload)),
+        delay_ms=0 if settings.fifo else settings.delay_s * 1000,
+        group_id=message.group_id,
+        deduplication_id=message.deduplication_id,
+    )
+    return Move(message.receipt, backlog_of(target), replacement)

@@ -1,0 +1,32 @@
+"""Turns a checked draft into the message that a queue stores."""
+
+import uuid
+
+from keepq.model.messages import Content, Draft
+from keepq.model.queues import QueueSettings
+from keepq.queues.payloads import seal
+from keepq.store.records import NewMessage
+
+_SEQUENCE_NUMBER_BASE = 10**19
+"""Gives AWS's 20 digits, so that sequence numbers also sort as text."""
+
+
+def new_message(draft: Draft, settings: QueueSettings, sender_id: str) -> NewMessage:
+    message_id = str(uuid.uuid4())
+    content = Content(draft.body, draft.attributes, sender_id, draft.trace_header)
+    delay_s = settings.delay_s if draft.delay_s is None else draft.delay_s
+    key = draft.deduplication_id
+    if settings.deduplication_scope == "messageGroup":
+        key = f"{draft.group_id} {key}"  # Neither id can hold a space.
+    return NewMessage(
+        message_id=message_id,
+        payload=seal(message_id, content),
+        delay_ms=0 if settings.fifo else delay_s * 1000,
+        group_id=draft.group_id,
+        deduplication_id=draft.deduplication_id,
+        deduplication_key=key if settings.fifo else None,
+    )
+
+
+def sequence_number(sequence: int, settings: QueueSettings) -> str | None:
+    return str(_SEQUENCE_NUMBER_BASE + sequence) if settings.fifo else None

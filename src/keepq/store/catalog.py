@@ -1,0 +1,151 @@
+"""A typed copy of the store's catalog in memory, so that finding a resource costs no query."""
+
+import asyncio
+import functools
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
+
+import msgspec
+
+from keepq.model.address import Address
+from keepq.store.protocol import Store
+from keepq.store.records import Conflict, Document, DocumentKey, Put, Remove
+
+T = TypeVar("T")
+
+
+class Entry(msgspec.Struct, Generic[T], frozen=True):
+    """A document with its body decoded."""
+
+    key: DocumentKey
+    id: int
+    version: int
+    backlog_id: int | None
+    value: T
+
+    @property
+    def address(self) -> Address:
+        return self.key.address
+
+    def replaced(self, *, new_backlog: bool = False, **fields: object) -> Put:
+        value = msgspec.structs.replace(self.value, **fields)  # type: ignore[type-var]
+        return Put(self.key, self.version, msgspec.json.encode(value), new_backlog)
+
+    def removed(self) -> Remove:
+        return Remove(self.key, self.version)
+
+
+class Collection(Generic[T]):
+    """The documents of one kind."""
+
+    def __init__(self, kind: str, value_type: type[T]) -> None:
+        self._kind = kind
+        self._decoder = msgspec.json.Decoder(value_type)
+        self._entries: dict[Address, Entry[T]] = {}
+        self._watchers: list[Callable[[Entry[T] | None, Entry[T] | None], None]] = []
+
+    def __iter__(self) -> Iterator[Entry[T]]:
+        return iter(self._entries.values())
+
+    def get(self, address: Address) -> Entry[T] | None:
+        return self._entries.get(address)
+
+    def put(self, address: Address, value: T, *, new_backlog: bool = False) -> Put:
+        """A change that creates the document, or replaces the one that this copy holds."""
+        present = self._entries.get(address)
+        version = None if present is None else present.version
+        key = DocumentKey(self._kind, address)
+        return Put(key, version, msgspec.json.encode(value), new_backlog)
+
+    def watch(self, watcher: Callable[[Entry[T] | None, Entry[T] | None], None]) -> None:
+        """Call `watcher(before, after)` for the documents there are, then for every change."""
+        self._watchers.append(watcher)
+        for entry in self:
+            watcher(None, entry)
+
+    def apply(self, address: Address, document: Document | None) -> None:
+        before = self._entries.pop(address, None)
+        after = None
+        if document is not None:
+            value = self._decoder.decode(document.body)
+            after = Entry(document.key, document.id, document.version, document.backlog_id, value)
+            self._entries[address] = after
+        for watcher in self._watchers:
+            watcher(before, after)
+
+
+class Catalog:
+    """The copy may lag. Writes carry versions, so acting on an old one raises `Conflict`."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._revision = 0
+        self._documents: dict[str, dict[Address, Document]] = defaultdict(dict)
+        self._collections: dict[str, Collection[Any]] = {}
+        self._refreshing = asyncio.Lock()
+
+    def collection(self, kind: str, value_type: type[T]) -> Collection[T]:
+        if kind not in self._collections:
+            collection = self._collections[kind] = Collection(kind, value_type)
+            for address, document in self._documents[kind].items():
+                collection.apply(address, document)
+        return self._collections[kind]
+
+    async def write(self, *changes: Put | Remove) -> None:
+        await self._store.catalog_write(changes)
+        await self.refresh()
+
+    async def refresh(self) -> None:
+        """Catch up with everything that was committed before this call."""
+        async with self._refreshing:
+            update = await self._store.catalog_read(self._revision)
+            removed = self._keys_except(update.changed) if update.complete else update.removed
+            for key in removed:
+                self._apply(key, None)
+            for document in update.changed:
+                self._apply(document.key, document)
+            self._revision = update.revision
+
+    def _keys_except(self, documents: Sequence[Document]) -> list[DocumentKey]:
+        kept = {document.key for document in documents}
+        known = (each.key for kind in self._documents.values() for each in kind.values())
+        return [key for key in known if key not in kept]
+
+    def _apply(self, key: DocumentKey, document: Document | None) -> None:
+        documents = self._documents[key.kind]
+        if documents.get(key.address) == document:
+            return
+        if document is None:
+            del documents[key.address]
+        else:
+            documents[key.address] = document
+        if key.kind in self._collections:
+            self._collections[key.kind].apply(key.address, document)
+
+
+class _HasCatalog(Protocol):
+    catalog: Catalog
+
+
+Owner = TypeVar("Owner", bound=_HasCatalog)
+Arguments = ParamSpec("Arguments")
+
+
+def retried(
+    method: Callable[Concatenate[Owner, Arguments], Awaitable[T]],
+) -> Callable[Concatenate[Owner, Arguments], Coroutine[Any, Any, T]]:
+    """Run a method again from the top, on a fresh catalog, whenever it meets a `Conflict`.
+
+    There is no bound on the tries, because each conflict means that another write succeeded.
+    """
+
+    @functools.wraps(method)
+    async def run(owner: Owner, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> T:
+        while True:
+            try:
+                return await method(owner, *args, **kwargs)
+            except Conflict:
+                await owner.catalog.refresh()
+
+    return run
