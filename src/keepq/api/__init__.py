@@ -1,0 +1,1 @@
+"""The HTTP front, and the shapes and handlers of each AWS service."""

@@ -1,0 +1,54 @@
+"""The ASGI app: reads a request, applies the guards, and routes it."""
+
+from uvicorn._types import ASGIReceiveCallable, ASGISendCallable, HTTPScope
+
+from keepq.api.dispatch import Dispatcher
+from keepq.api.guards import check_route_in
+from keepq.api.http import Request, Response
+from keepq.api.settings import FrontSettings
+from keepq.model.errors import AccessDenied
+from keepq.store.protocol import Store
+
+
+class App:
+    def __init__(self, settings: FrontSettings, dispatcher: Dispatcher, store: Store) -> None:
+        self._settings = settings
+        self._dispatcher = dispatcher
+        self._store = store
+
+    async def __call__(
+        self, scope: HTTPScope, receive: ASGIReceiveCallable, send: ASGISendCallable
+    ) -> None:
+        body = await _read_body(receive)
+        if body is None:
+            return
+        response = await self._route(Request(scope, body))
+        headers = response.headers()
+        await send({"type": "http.response.start", "status": response.status, "headers": headers})
+        await send({"type": "http.response.body", "body": response.body})
+
+    async def _route(self, request: Request) -> Response:
+        try:
+            check_route_in(request, self._settings)
+        except AccessDenied as error:
+            return self._dispatcher.refusal(request, error)
+        path = request.scope["path"]
+        if not path.startswith("/_keepq/"):
+            return await self._dispatcher.answer(request)
+        if path != "/_keepq/health":
+            return Response(404, b"application/json", b'{"message":"Not found."}')
+        if await self._store.healthy():
+            return Response(200, b"application/json", b'{"status":"up"}')
+        return Response(503, b"application/json", b'{"status":"down"}')
+
+
+async def _read_body(receive: ASGIReceiveCallable) -> bytes | None:
+    """None if the client left or was refused part way. The connection bounds size and time."""
+    chunks = []
+    while True:
+        event = await receive()
+        if event["type"] != "http.request":
+            return None
+        chunks.append(event["body"])
+        if not event["more_body"]:
+            return b"".join(chunks)

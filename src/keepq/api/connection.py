@@ -1,0 +1,220 @@
+"""uvicorn's HTTP connection, with limits on the size of a request and the time that it takes."""
+
+import asyncio
+import math
+from collections.abc import Callable
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+from uvicorn import Config
+from uvicorn._types import ASGI3Application
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+    RequestResponseCycle,
+)
+from uvicorn.server import ServerState
+
+from keepq.api.http import Request, Response
+from keepq.api.settings import FrontSettings
+from keepq.model.errors import AwsError
+from keepq.wire.errors import (
+    MalformedHttpRequest,
+    RequestEntityTooLarge,
+    RequestHeaderSectionTooLarge,
+)
+
+# httptools can parse no longer URL than this.
+HEAD_BYTES_MAX = 64 * 1024
+# The worst case is 8 MiB: 1 MiB of binary attributes as base64, each character written \u00XX.
+BODY_BYTES_MAX = 9 * 1024 * 1024
+BODY_BYTES_PER_SECOND_MIN = 1024
+PIPELINED_REQUESTS_MAX = 128
+
+
+class Connection(HttpToolsProtocol):
+    """The app finds `disconnected` in its scope's state."""
+
+    def __init__(
+        self,
+        config: Config,
+        server_state: ServerState,
+        settings: FrontSettings,
+        refusal: Callable[[Request, AwsError], Response],
+    ) -> None:
+        self.disconnected: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        super().__init__(config, server_state, {"disconnected": self.disconnected})
+        self._settings = settings
+        self._refusal = refusal
+        self._refused = False
+        self._running: RequestResponseCycle | None = None
+        self._in_body = False
+        self._body_bytes = 0
+        # Read since the parser last finished a head or gave some body. It buffers them unseen.
+        self._unparsed_bytes = 0
+        # When the client must have sent more. Infinite while it owes us nothing.
+        self._due_s = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due_s = math.inf
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._expect_head()
+        self._arm_timer()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._unset_keepalive_if_required()
+        if self._running is not None:
+            self._running.disconnected = True  # uvicorn tells only the last of a pipeline.
+        if self._timer is not None:
+            self._timer.cancel()
+        if not self.disconnected.done():
+            self.disconnected.set_result(None)
+
+    def data_received(self, data: bytes) -> None:
+        if self._refused:
+            return
+        self._expect_head()
+        self._unparsed_bytes += len(data)
+        self._unset_keepalive_if_required()
+        try:
+            self.parser.feed_data(data)
+        except HttpParserUpgrade as upgrade:
+            self._ignore_upgrade(data[upgrade.args[0] :])
+        except HttpParserError:
+            self._refuse(MalformedHttpRequest("The request is not valid HTTP/1.1."))
+        if self._unparsed_bytes > HEAD_BYTES_MAX:
+            self._refuse(_head_too_large())
+        self._arm_timer()
+
+    def shutdown(self) -> None:
+        if self._refused:
+            self.transport.close()
+        else:
+            super().shutdown()
+
+    def on_message_begin(self) -> None:
+        self._expect_head()
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        if self._refused or self.parser.should_upgrade():
+            return
+        if self._unparsed_bytes > HEAD_BYTES_MAX and self._head_bytes() > HEAD_BYTES_MAX:
+            self._refuse(_head_too_large())
+        elif int(dict(self.headers).get(b"content-length", 0)) > BODY_BYTES_MAX:
+            self._refuse(_body_too_large())
+        elif len(self.pipeline) >= PIPELINED_REQUESTS_MAX:
+            self._drop()
+        else:
+            super().on_headers_complete()
+            self._in_body = True
+            self._body_bytes = self._unparsed_bytes = 0
+            self._due_s = self.loop.time() + self._settings.body_timeout_s
+
+    def on_body(self, body: bytes) -> None:
+        if self._refused:
+            return
+        self._unparsed_bytes = 0
+        self._body_bytes += len(body)
+        if self._body_bytes > BODY_BYTES_MAX:
+            self._refuse(_body_too_large())
+            return
+        # Bytes earn time, so a trickle cannot hold the connection for ever.
+        self._due_s = min(
+            self._due_s + len(body) / BODY_BYTES_PER_SECOND_MIN,
+            self.loop.time() + self._settings.body_timeout_s,
+        )
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if self._refused or not self._in_body:
+            return
+        self._in_body = False
+        self._unparsed_bytes = 0
+        self._due_s = math.inf
+        super().on_message_complete()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: ASGI3Application) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
+
+    def _ignore_upgrade(self, rest: bytes) -> None:
+        """Parse the request again without the offer, which makes httptools skip its body.
+
+        Java's HttpClient offers HTTP/2 in this way by default.
+        """
+        method = self.parser.get_method()
+        if method == b"CONNECT":
+            self._drop()
+            return
+        version = self.parser.get_http_version().encode()
+        lines = [b"%s %s HTTP/%s" % (method, self.url, version)]
+        lines += [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
+        self.parser = HttpRequestParser(self)
+        self._unparsed_bytes = 0
+        self.data_received(b"\r\n".join([*lines, b"", rest]))
+
+    def _head_bytes(self) -> int:
+        return len(self.url) + sum(len(name + b": \r\n" + value) for name, value in self.headers)
+
+    def _expect_head(self) -> None:
+        if self._due_s == math.inf:
+            self._due_s = self.loop.time() + self._settings.head_timeout_s
+
+    def _arm_timer(self) -> None:
+        """The timer is left alone when the deadline moves back, which it does on every request."""
+        if self._due_s < self._timer_due_s:
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer_due_s = self._due_s
+            self._timer = self.loop.call_at(self._due_s, self._check_deadline)
+
+    def _check_deadline(self) -> None:
+        self._timer_due_s = math.inf
+        if self._due_s <= self.loop.time():
+            if not self._owes_earlier_reply():
+                self._drop()
+                return
+            self._due_s = self.loop.time() + self._settings.body_timeout_s
+        self._arm_timer()
+
+    def _owes_earlier_reply(self) -> bool:
+        """Whether a request before the one being read is still unanswered."""
+        if self._in_body:
+            return bool(self.pipeline)
+        return self.cycle is not None and not self.cycle.response_complete
+
+    def _drop(self) -> None:
+        self._refused = True
+        self.transport.abort()
+
+    def _refuse(self, error: AwsError) -> None:
+        if self._refused:
+            return
+        if self.scope is None or self.transport.is_closing() or self._owes_earlier_reply():
+            self._drop()
+            return
+        self._refused = True
+        if self._in_body:
+            self.cycle.disconnected = True
+            self.cycle.message_event.set()
+        response = self._refusal(Request(self.scope, b""), error)
+        headers = b"".join(b"%s: %s\r\n" % header for header in response.headers())
+        status_line = STATUS_LINE[response.status]
+        self.transport.write(status_line + headers + b"connection: close\r\n\r\n" + response.body)
+        # Closing with input unread would reset the connection and lose the reply. So what still
+        # comes is thrown away, until the client hangs up or its time runs out.
+        if self.transport.can_write_eof():
+            self.transport.write_eof()
+        self.flow.resume_reading()
+
+
+def _head_too_large() -> AwsError:
+    return RequestHeaderSectionTooLarge(
+        f"The request's URL and headers are longer than {HEAD_BYTES_MAX} bytes."
+    )
+
+
+def _body_too_large() -> AwsError:
+    return RequestEntityTooLarge(f"The request's body is longer than {BODY_BYTES_MAX} bytes.")

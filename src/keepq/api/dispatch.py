@@ -1,0 +1,135 @@
+"""Takes a request to an AWS service through codec, caller and handler, and back."""
+
+import logging
+import os
+import traceback
+from collections.abc import Sequence
+
+from keepq.api.callers import identify
+from keepq.api.http import Request, Response
+from keepq.api.service import Call, JsonDialect, QueryDialect, Service
+from keepq.api.settings import FrontSettings
+from keepq.model.errors import AwsError, InternalFailure
+from keepq.wire import json_protocol, query_replies, query_requests
+from keepq.wire.errors import InvalidAction, MethodNotAllowed, fault
+from keepq.wire.query_requests import Form
+
+logger = logging.getLogger(__name__)
+
+_XML = b"text/xml"
+_JSON = b"application/json"
+_REQUEST_ID = b"x-amzn-requestid"
+
+
+class Dispatcher:
+    """The first service answers for requests that name no known one."""
+
+    def __init__(self, settings: FrontSettings, services: Sequence[Service]) -> None:
+        self._settings = settings
+        self._json = {s.json.target_prefix: (s.json, s.actions) for s in services if s.json}
+        self._query = [(s.query, s.actions) for s in services if s.query]
+        self._default_json, _ = next(iter(self._json.values()))
+        self._default_query, _ = self._query[0]
+
+    async def answer(self, request: Request) -> Response:
+        if _speaks_json(request):
+            return await self._answer_json(request)
+        return await self._answer_query(request)
+
+    def refusal(self, request: Request, error: AwsError) -> Response:
+        """The error in the protocol of a request of which only the head is known."""
+        if _speaks_json(request):
+            return _json_error(error, self._default_json)
+        return _query_error(error, self._default_query, request)
+
+    async def _answer_json(self, request: Request) -> Response:
+        prefix, _, name = request.header(b"x-amz-target").rpartition(".")
+        dialect, actions = self._json.get(prefix) or (self._default_json, {})
+        try:
+            query_string = request.scope["query_string"]
+            call = self._call(request, query_requests.parse_form(query_string))
+            action = actions.get(name)
+            if action is None:
+                raise InvalidAction(name)
+            reply = await action.handler(call, json_protocol.decode(request.body, action.shape))
+            body = json_protocol.encode(reply)
+        except Exception as error:
+            return _json_error(_as_aws_error(error), dialect)
+        return Response(200, dialect.content_type, body, [(_REQUEST_ID, _request_id().encode())])
+
+    async def _answer_query(self, request: Request) -> Response:
+        dialect = self._default_query
+        try:
+            form = query_requests.parse_form(request.scope["query_string"])
+            form |= query_requests.parse_form(request.body)
+            call = self._call(request, form)
+            name = form.get("Action")
+            if not name:
+                return Response(404, _XML, b"<UnknownOperationException/>")
+            offers = [(each, actions[name]) for each, actions in self._query if name in actions]
+            if not offers:
+                raise InvalidAction(name)
+            # Services may share the name of an action. Then the version tells them apart.
+            dialect, action = min(offers, key=lambda offer: offer[0].version != form.get("Version"))
+            form = dialect.parameters_in_path(name, request.scope["path"]) | form
+            reply = await action.handler(call, query_requests.decode(form, action.shape))
+            request_id, as_json = _request_id(), _accepts_json(request)
+            body = query_replies.encode(
+                name, reply, namespace=dialect.xml_namespace, request_id=request_id, as_json=as_json
+            )
+        except Exception as error:
+            return _query_error(_as_aws_error(error), dialect, request)
+        return Response(200, _JSON if as_json else _XML, body, [(_REQUEST_ID, request_id.encode())])
+
+    def _call(self, request: Request, form: Form) -> Call:
+        caller = identify(request, form, self._settings)
+        if request.scope["method"] not in ("POST", "GET"):
+            # A HEAD, for one, would take messages and throw them away.
+            raise MethodNotAllowed("Send the request as a POST or a GET.")
+        return Call(caller, request, self._settings.public_url)
+
+
+def _speaks_json(request: Request) -> bool:
+    headers = request.headers
+    if b"x-amz-target" in headers:
+        return True
+    return headers.get(b"content-type", b"").startswith(b"application/x-amz-json")
+
+
+def _accepts_json(request: Request) -> bool:
+    """Only as the sole type: some HTTP libraries list JSON by default, and expect XML."""
+    return request.headers.get(b"accept", b"").partition(b";")[0].strip().lower() == _JSON
+
+
+def _json_error(error: AwsError, dialect: JsonDialect) -> Response:
+    headers = [
+        (_REQUEST_ID, _request_id().encode()),
+        (b"x-amzn-query-error", f"{error.query_code};{fault(error)}".encode()),
+    ]
+    body = json_protocol.encode_error(error, dialect.error_namespace)
+    return Response(error.status, dialect.content_type, body, headers)
+
+
+def _query_error(error: AwsError, dialect: QueryDialect, request: Request) -> Response:
+    error.message = dialect.error_texts.get(type(error), error.message)
+    request_id, as_json = _request_id(), _accepts_json(request)
+    body = query_replies.encode_error(
+        error, namespace=dialect.xml_namespace, request_id=request_id, as_json=as_json
+    )
+    headers = [(_REQUEST_ID, request_id.encode())]
+    return Response(error.status, _JSON if as_json else _XML, body, headers)
+
+
+def _as_aws_error(error: Exception) -> AwsError:
+    if isinstance(error, AwsError):
+        return error
+    # The exception's own text is left out, because it may quote a message.
+    where = "".join(traceback.format_tb(error.__traceback__))
+    logger.error("A request failed with %s:\n%s", type(error).__name__, where)
+    return InternalFailure("The request failed because of an internal error.")
+
+
+def _request_id() -> str:
+    """It looks like a UUID, at a third of the cost."""
+    digits = os.urandom(16).hex()
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"

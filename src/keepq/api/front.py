@@ -1,0 +1,79 @@
+"""Starts and stops the HTTP server.
+
+uvicorn's own Server is left out: it takes over signals, and wakes ten times a second.
+"""
+
+import asyncio
+import socket
+
+from uvicorn import Config
+from uvicorn.server import ServerState
+
+from keepq.api import sqs, sts
+from keepq.api.app import App
+from keepq.api.connection import Connection
+from keepq.api.dispatch import Dispatcher
+from keepq.api.settings import FrontSettings
+from keepq.model.clock import Clock
+from keepq.model.limits import Limits
+from keepq.queues.broker import Broker
+from keepq.store.protocol import Store
+
+__all__ = ["Front", "FrontSettings"]
+
+# Longer than a long poll, and than the 60 s for which load balancers keep a connection.
+KEEP_ALIVE_S = 75
+
+
+class Front:
+    _listener: asyncio.Server
+
+    def __init__(
+        self, settings: FrontSettings, *, broker: Broker, store: Store, clock: Clock, limits: Limits
+    ) -> None:
+        self._settings = settings
+        self._dispatcher = Dispatcher(settings, [sqs.service(broker, limits), sts.service()])
+        self._state = ServerState()
+        self._config = Config(
+            App(settings, self._dispatcher, store),
+            http=Connection,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,  # The URL of a GET carries the message.
+            proxy_headers=False,
+            timeout_keep_alive=KEEP_ALIVE_S,
+        )
+
+    async def start(self, sock: socket.socket) -> None:
+        """Serve on a bound socket, which `stop` will close. Returns once it is accepting."""
+        self._config.load()
+        self._listener = await asyncio.get_running_loop().create_server(
+            self._connection, sock=sock, backlog=self._config.backlog
+        )
+
+    async def stop(self) -> None:
+        """Stop accepting, close idle connections, and give requests a bounded time to finish."""
+        self._listener.close()
+        # A connection that was just accepted joins the set on the loop's next turn.
+        await asyncio.sleep(0)
+        for connection in self._connections():
+            connection.shutdown()
+        await self._settled(self._settings.stop_timeout_s)
+        for connection in self._connections():
+            connection.transport.abort()
+        for task in self._state.tasks:
+            task.cancel()
+        await self._settled(self._settings.stop_timeout_s)
+
+    def _connection(self) -> Connection:
+        return Connection(self._config, self._state, self._settings, self._dispatcher.refusal)
+
+    def _connections(self) -> list[Connection]:
+        return [each for each in self._state.connections if isinstance(each, Connection)]
+
+    async def _settled(self, timeout_s: float) -> None:
+        pending = [*self._state.tasks, *(each.disconnected for each in self._connections())]
+        if pending:
+            await asyncio.wait(pending, timeout=timeout_s)

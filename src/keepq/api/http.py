@@ -1,0 +1,53 @@
+"""A request and a response, each held whole."""
+
+import time
+from email.utils import formatdate
+from functools import lru_cache
+
+from msgspec import Struct
+from uvicorn._types import HTTPScope
+
+Headers = list[tuple[bytes, bytes]]
+
+
+class Request:
+    __slots__ = ("body", "headers", "scope")
+
+    def __init__(self, scope: HTTPScope, body: bytes) -> None:
+        self.scope = scope
+        self.headers = dict(scope["headers"])
+        self.body = body
+
+    def header(self, name: bytes) -> str:
+        """By its name in lower case. Empty if it was not sent."""
+        return self.headers.get(name, b"").decode("latin-1")
+
+    @property
+    def host(self) -> str:
+        """With its port. HTTP/1.0 may leave it out, and then it is the address that was called."""
+        if host := self.header(b"host"):
+            return host
+        address, port = self.scope["server"] or ("localhost", 80)
+        return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+
+
+class Response(Struct):
+    status: int
+    content_type: bytes
+    body: bytes
+    extra_headers: Headers = []
+
+    def headers(self) -> Headers:
+        return [
+            (b"content-type", self.content_type),
+            (b"content-length", b"%d" % len(self.body)),
+            (b"date", _http_date(int(time.time()))),
+            # Replies hold users' text, which a browser must not take for a page.
+            (b"x-content-type-options", b"nosniff"),
+            *self.extra_headers,
+        ]
+
+
+@lru_cache(maxsize=1)
+def _http_date(epoch_s: int) -> bytes:
+    return formatdate(epoch_s, usegmt=True).encode()

@@ -1,0 +1,21 @@
+"""What the HTTP front needs to know about its server."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class FrontSettings(Struct, frozen=True, kw_only=True):
+    """Timeouts run on real time, so that moving a test's clock drops no connection."""
+
+    account_id: str = "000000000000"
+    region: str = "us-east-1"
+    public_url: str | None = None
+    """The base of queue URLs. It may hold `{region}`."""
+    mode: Literal["local", "open"] = "local"
+    allowed_hosts: tuple[str, ...] = ()
+    """Further names by which an open server may be reached."""
+    head_timeout_s: float = 10
+    body_timeout_s: float = 20
+    """The longest pause in the middle of a body."""
+    stop_timeout_s: float = 5

@@ -1,0 +1,54 @@
+"""What the three batch actions share: the rules for the whole, and how one entry fails."""
+
+import re
+from collections.abc import Sequence
+
+from keepq.api.sqs.shapes import Failure, Success
+from keepq.model.errors import AwsError
+from keepq.model.sqs_errors import (
+    BatchEntryIdsNotDistinct,
+    EmptyBatchRequest,
+    InvalidBatchEntryId,
+    ReceiptHandleExpired,
+    ReceiptHandleIsInvalid,
+    TooManyEntriesInBatchRequest,
+)
+from keepq.wire.errors import error_text
+
+_ENTRIES_MAX = 10
+_ENTRY_ID = re.compile(r"[A-Za-z0-9_-]{1,80}")
+
+
+def check_ids(action: str, ids: Sequence[str]) -> None:
+    if not ids:
+        raise EmptyBatchRequest(
+            f"There should be at least one {action}RequestEntry in the request."
+        )
+    if len(ids) > _ENTRIES_MAX:
+        raise TooManyEntriesInBatchRequest(
+            f"Maximum number of entries per request are {_ENTRIES_MAX}. You have sent {len(ids)}."
+        )
+    for entry_id in ids:
+        if not _ENTRY_ID.fullmatch(entry_id):
+            raise InvalidBatchEntryId(
+                "A batch entry id can only contain alphanumeric characters, hyphens and "
+                "underscores. It can be at most 80 letters long."
+            )
+        if ids.count(entry_id) > 1:
+            raise BatchEntryIdsNotDistinct(f"Id {entry_id} repeated.")
+
+
+def failure(entry_id: str, error: AwsError) -> Failure:
+    if isinstance(error, ReceiptHandleExpired):
+        error = ReceiptHandleIsInvalid("The receipt handle has expired")
+    text = error.message.replace(
+        "One or more parameters are invalid.", "One or more parameters cannot be validated.", 1
+    )
+    return Failure(entry_id, error.status < 500, error.query_code, error_text(text))
+
+
+def outcomes(errors: dict[str, AwsError | None]) -> tuple[list[Success], list[Failure]]:
+    return (
+        [Success(entry_id) for entry_id, error in errors.items() if error is None],
+        [failure(entry_id, error) for entry_id, error in errors.items() if error is not None],
+    )

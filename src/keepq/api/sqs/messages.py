@@ -1,0 +1,200 @@
+"""The actions on messages."""
+
+from keepq.api.service import Call
+from keepq.api.sqs import batches, shapes
+from keepq.api.sqs.urls import address_of
+from keepq.model.checksums import attributes_md5, body_md5
+from keepq.model.errors import AwsError, InvalidParameterValue, MissingParameter
+from keepq.model.limits import Limits
+from keepq.model.message_rules import message_size_bytes, select_attributes
+from keepq.model.messages import Delivery, Draft, MessageAttribute, Sent
+from keepq.model.sqs_errors import BatchRequestTooLong, EmptyValue, ReceiptHandleIsInvalid
+from keepq.queues.broker import Broker
+
+
+class MessageHandlers:
+    def __init__(self, broker: Broker, limits: Limits) -> None:
+        self._broker = broker
+        self._limits = limits
+
+    async def send(self, call: Call, request: shapes.SendMessage) -> shapes.SendMessageResult:
+        draft = _draft(call, request)
+        sent = await self._broker.messages.send(call.caller, address_of(call, request), draft)
+        return _send_result(None, request, draft, sent)
+
+    async def send_batch(
+        self, call: Call, request: shapes.SendMessageBatch
+    ) -> shapes.SendMessageBatchResult:
+        batches.check_ids("SendMessageBatch", [entry.id for entry in request.entries])
+        drafts: dict[str, Draft] = {}
+        outcomes: dict[str, Sent | AwsError] = {}
+        for entry in request.entries:
+            try:
+                drafts[entry.id] = _draft(call, entry)
+            except AwsError as error:
+                outcomes[entry.id] = error
+        self._check_total_size(sum(map(message_size_bytes, drafts.values())))
+        sent = await self._broker.messages.send_batch(
+            call.caller, address_of(call, request), list(drafts.values())
+        )
+        outcomes.update(zip(drafts, sent, strict=True))
+
+        result = shapes.SendMessageBatchResult()
+        for number, entry in enumerate(request.entries, 1):
+            outcome = outcomes[entry.id]
+            if isinstance(outcome, Sent):
+                result.successful.append(_send_result(entry.id, entry, drafts[entry.id], outcome))
+            else:
+                cause = outcome if entry.message_body else _empty_body(number)
+                result.failed.append(batches.failure(entry.id, cause))
+        return result
+
+    async def receive(
+        self, call: Call, request: shapes.ReceiveMessage
+    ) -> shapes.ReceiveMessageResult:
+        deliveries = await self._broker.messages.receive(
+            call.caller,
+            address_of(call, request),
+            limit=request.max_number_of_messages,
+            wait_s=request.wait_time_seconds,
+            visibility_s=request.visibility_timeout,
+            attempt_id=request.receive_request_attempt_id,
+            abandoned=call.disconnected,
+        )
+        system_names = {*request.attribute_names, *request.message_system_attribute_names}
+        return shapes.ReceiveMessageResult(
+            [_message(each, system_names, request.message_attribute_names) for each in deliveries]
+        )
+
+    async def delete(self, call: Call, request: shapes.DeleteMessage) -> None:
+        [error] = await self._broker.messages.delete(
+            call.caller, address_of(call, request), [_handle(request.receipt_handle)]
+        )
+        _raise_if_failed(error)
+
+    async def delete_batch(
+        self, call: Call, request: shapes.DeleteMessageBatch
+    ) -> shapes.DeleteMessageBatchResult:
+        ids = [entry.id for entry in request.entries]
+        batches.check_ids("DeleteMessageBatch", ids)
+        handles = [entry.receipt_handle for entry in request.entries]
+        errors = await self._broker.messages.delete(call.caller, address_of(call, request), handles)
+        outcomes = batches.outcomes(dict(zip(ids, errors, strict=True)))
+        return shapes.DeleteMessageBatchResult(*outcomes)
+
+    async def change_visibility(self, call: Call, request: shapes.ChangeMessageVisibility) -> None:
+        change = (_handle(request.receipt_handle), request.visibility_timeout)
+        [error] = await self._broker.messages.change_visibility(
+            call.caller, address_of(call, request), [change]
+        )
+        _raise_if_failed(error)
+
+    async def change_visibility_batch(
+        self, call: Call, request: shapes.ChangeMessageVisibilityBatch
+    ) -> shapes.ChangeMessageVisibilityBatchResult:
+        batches.check_ids("ChangeMessageVisibilityBatch", [entry.id for entry in request.entries])
+        changes = {
+            entry.id: (entry.receipt_handle, entry.visibility_timeout)
+            for entry in request.entries
+            if entry.visibility_timeout is not None
+        }
+        results = await self._broker.messages.change_visibility(
+            call.caller, address_of(call, request), list(changes.values())
+        )
+        errors = dict(zip(changes, results, strict=True))
+        for entry in request.entries:
+            if entry.visibility_timeout is None:
+                errors[entry.id] = MissingParameter("VisibilityTimeout")
+        return shapes.ChangeMessageVisibilityBatchResult(*batches.outcomes(errors))
+
+    def _check_total_size(self, size_bytes: int) -> None:
+        if size_bytes > self._limits.max_message_bytes:
+            raise BatchRequestTooLong(
+                f"Batch requests cannot be longer than {self._limits.max_message_bytes} bytes. "
+                f"You have sent {size_bytes} bytes."
+            )
+
+
+def _draft(call: Call, message: shapes.OutgoingMessage) -> Draft:
+    return Draft(
+        body=message.message_body,
+        attributes=_attributes(message.message_attributes),
+        delay_s=message.delay_seconds,
+        group_id=message.message_group_id,
+        deduplication_id=message.message_deduplication_id,
+        trace_header=_trace_header(message) or call.request.header(b"x-amzn-trace-id") or None,
+    )
+
+
+def _attributes(values: dict[str, shapes.AttributeValue]) -> dict[str, MessageAttribute]:
+    return {
+        name: MessageAttribute(value.data_type, value.string_value, value.binary_value)
+        for name, value in values.items()
+    }
+
+
+def _trace_header(message: shapes.OutgoingMessage) -> str | None:
+    """The only system attribute that a sender may set."""
+    header = None
+    for name, value in message.message_system_attributes.items():
+        if name != "AWSTraceHeader":
+            raise InvalidParameterValue(f"Message system attribute name '{name}' is invalid.")
+        if value.data_type != "String" or not value.string_value:
+            raise InvalidParameterValue(
+                f"Message system attribute '{name}' must contain a non-empty value "
+                "of type 'String'."
+            )
+        header = value.string_value
+    return header
+
+
+def _send_result(
+    entry_id: str | None, message: shapes.OutgoingMessage, draft: Draft, sent: Sent
+) -> shapes.SendMessageResult:
+    system = message.message_system_attributes
+    return shapes.SendMessageResult(
+        id=entry_id,
+        message_id=sent.message_id,
+        body_md5=body_md5(draft.body),
+        attributes_md5=attributes_md5(draft.attributes) if draft.attributes else None,
+        system_attributes_md5=attributes_md5(_attributes(system)) if system else None,
+        sequence_number=sent.sequence_number,
+    )
+
+
+def _empty_body(number: int) -> EmptyValue:
+    return EmptyValue(f"No Value Found for SendMessageBatchRequestEntry.{number}.MessageBody.")
+
+
+def _message(delivery: Delivery, system_names: set[str], names: list[str]) -> shapes.Message:
+    content = delivery.content
+    message = shapes.Message(
+        delivery.message_id, delivery.receipt_handle, body_md5(content.body), content.body
+    )
+    if system_names:
+        message.attributes = {
+            name: value
+            for name, value in delivery.system_attributes().items()
+            if "All" in system_names or name in system_names
+        }
+    if selected := select_attributes(content.attributes, names):
+        message.attributes_md5 = attributes_md5(selected)
+        message.message_attributes = {
+            name: shapes.AttributeValue(value.data_type, value.string_value, value.binary_value)
+            for name, value in selected.items()
+        }
+    return message
+
+
+def _handle(receipt_handle: str) -> str:
+    if not receipt_handle:
+        raise MissingParameter("ReceiptHandle")
+    return receipt_handle
+
+
+def _raise_if_failed(error: AwsError | None) -> None:
+    if isinstance(error, ReceiptHandleIsInvalid):
+        # Only an entry of a batch quotes the handle.
+        raise ReceiptHandleIsInvalid("The input receipt handle is invalid.")
+    if error is not None:
+        raise error

@@ -1,0 +1,95 @@
+"""Requests in AWS's Query protocol: a form whose dotted names spell out lists and maps."""
+
+import binascii
+import re
+from collections import defaultdict
+
+from keepq.model.errors import MissingParameter, invalid_value
+from keepq.wire.errors import MalformedQueryString
+from keepq.wire.shapes import VALUES_MAX, Member, Shape, ShapeT, build, members
+
+Form = dict[str, str]
+
+_BROKEN_ESCAPE = re.compile(rb"%(?![0-9A-Fa-f]{2})")
+_INTEGER = re.compile(r"[+-]?[0-9]{1,10}")
+_INDEX_DIGITS_MAX = 9
+
+
+def parse_form(encoded: bytes) -> Form:
+    """Bytes that are not UTF-8 become lone surrogates, and are refused as those are."""
+    if encoded.count(b"&") >= VALUES_MAX:
+        raise MalformedQueryString(f"The request holds more than {VALUES_MAX} parameters.")
+    if _BROKEN_ESCAPE.search(encoded):
+        raise MalformedQueryString("A % must be followed by two hex digits. Send % itself as %25.")
+    pairs = (field.partition(b"=") for field in encoded.split(b"&") if field)
+    return {_unquote(name): _unquote(value) for name, _, value in pairs}
+
+
+def _unquote(text: bytes) -> str:
+    # Quoted-printable is the same code with = for %. urllib makes an object of every escape,
+    # which for one 1 MiB message takes over 100 MiB.
+    quoted = text.replace(b"+", b" ").replace(b"=", b"=3D").replace(b"%", b"=")
+    return binascii.a2b_qp(quoted).decode(errors="surrogateescape")
+
+
+def decode(form: Form, shape: type[ShapeT]) -> ShapeT:
+    return build(_structure(form, shape), shape)
+
+
+def _structure(form: Form, shape: type[Shape]) -> dict[str, object]:
+    groups = _group(form)
+    document = {}
+    for member in members(shape):
+        if fields := groups.get(member.query.name):
+            document[member.name] = _member(fields, member)
+    return document
+
+
+def _group(form: Form) -> dict[str, Form]:
+    """By the first part of each name. A name that ends there goes on as the empty name."""
+    groups: dict[str, Form] = defaultdict(dict)
+    for name, value in form.items():
+        first, _, rest = name.partition(".")
+        groups[first][rest] = value
+    return groups
+
+
+def _member(fields: Form, member: Member) -> object:
+    if member.kind == "single":
+        return _value(fields, member)
+    items = _items(fields, member)
+    if member.kind == "list":
+        return [_value(item, member) for item in items]
+    entries = {}
+    for item in items:
+        if member.query.key not in item:
+            raise MissingParameter(f"{member.query.name}.{member.query.key}")
+        entries[item[member.query.key]] = _value(_group(item)["Value"], member)
+    return entries
+
+
+def _items(fields: Form, member: Member) -> list[Form]:
+    """In the order of their numbers, which may have gaps. A lone item needs no number."""
+    if fields == {"": ""}:  # How SDKs send an empty list.
+        return []
+    items: dict[int, Form] = defaultdict(dict)
+    for name, value in fields.items():
+        index, _, rest = name.partition(".")
+        if not (index.isascii() and index.isdigit()):
+            items[0][name] = value
+        elif len(index) <= _INDEX_DIGITS_MAX:
+            items[int(index)][rest] = value
+        else:
+            raise MalformedQueryString(f"An index of {member.query.name} is too large.")
+    return [items[index] for index in sorted(items)]
+
+
+def _value(fields: Form, member: Member) -> object:
+    if issubclass(member.value_type, Shape):
+        return _structure(fields, member.value_type)
+    text = fields.get("", "")
+    if member.value_type is not int:
+        return text
+    if not _INTEGER.fullmatch(text):
+        raise invalid_value(member.name, text, "Must be an integer.")
+    return int(text)

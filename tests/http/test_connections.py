@@ -1,0 +1,132 @@
+"""Timeouts, stopping and health, on a front whose settings and store the test can reach."""
+
+import asyncio
+import socket
+
+import pytest
+
+from keepq.api.front import Front, FrontSettings
+from keepq.model.clock import Clock
+from keepq.model.limits import Limits
+
+HEALTH = b"GET /_keepq/health HTTP/1.1\r\nHost: localhost\r\n\r\n"
+POST = b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100000\r\n\r\n"
+SHORT_S = 0.2
+
+
+class SlowStore:
+    """Answers a health check with whatever the test puts in `answers`, once it is there."""
+
+    def __init__(self):
+        self.asked = asyncio.Event()
+        self.answers = asyncio.Queue()
+
+    async def healthy(self):
+        self.asked.set()
+        return await self.answers.get()
+
+
+@pytest.fixture
+def store():
+    return SlowStore()
+
+
+@pytest.fixture
+def listener():
+    return socket.create_server(("127.0.0.1", 0))
+
+
+@pytest.fixture
+async def front(store, listener):
+    settings = FrontSettings(head_timeout_s=SHORT_S, body_timeout_s=SHORT_S, stop_timeout_s=0.5)
+    front = Front(settings, broker=None, store=store, clock=Clock(), limits=Limits())
+    await front.start(listener)
+    yield front
+    await front.stop()
+
+
+@pytest.fixture
+async def client(front, listener):
+    reader, writer = await asyncio.open_connection(*listener.getsockname())
+    yield reader, writer
+    writer.close()
+
+
+async def status(reader):
+    return int((await reader.readuntil(b'"}')).split()[1])
+
+
+async def dropped(reader):
+    try:
+        return await asyncio.wait_for(reader.read(), 5) == b""
+    except ConnectionError:
+        return True
+
+
+async def test_health_follows_the_store(client, store):
+    reader, writer = client
+    for healthy, expected in [(True, 200), (False, 503)]:
+        store.answers.put_nowait(healthy)
+        writer.write(HEALTH)
+        assert await status(reader) == expected
+
+
+@pytest.mark.parametrize("sent", [b"", POST[:20], POST, POST + b"Action="])
+async def test_client_that_stalls_is_dropped(client, sent):
+    reader, writer = client
+    writer.write(sent)
+    assert await dropped(reader)
+
+
+@pytest.mark.parametrize("start", [b"", b"GET /", POST], ids=["blank lines", "head", "body"])
+async def test_trickle_does_not_keep_a_connection(client, start):
+    reader, writer = client
+    writer.write(start)
+    ending = asyncio.create_task(dropped(reader))
+    while not ending.done():
+        writer.write(b"a" if start else b"\r\n")
+        await asyncio.wait([ending], timeout=SHORT_S / 10)
+    assert ending.result()
+
+
+async def test_slow_reply_and_idle_time_are_not_stalls(client, store):
+    reader, writer = client
+    writer.write(HEALTH)
+    await asyncio.sleep(SHORT_S * 1.5)
+    store.answers.put_nowait(True)
+    assert await status(reader) == 200
+    await asyncio.sleep(SHORT_S * 1.5)
+    store.answers.put_nowait(True)
+    writer.write(HEALTH)
+    assert await status(reader) == 200
+    writer.write(HEALTH[:10])
+    assert await dropped(reader)
+
+
+async def test_endless_pipeline_is_dropped(client):
+    reader, writer = client
+    writer.write(HEALTH * 1000)
+    assert await dropped(reader)
+
+
+async def test_stop_refuses_newcomers_and_finishes_the_request(front, client, store, listener):
+    reader, writer = client
+    address = listener.getsockname()
+    writer.write(HEALTH)
+    await store.asked.wait()
+    stopping = asyncio.create_task(front.stop())
+    await asyncio.sleep(0)
+    with pytest.raises(ConnectionRefusedError):
+        await asyncio.open_connection(*address)
+    store.answers.put_nowait(True)
+    assert await status(reader) == 200
+    await stopping
+    assert await dropped(reader)
+
+
+async def test_stop_gives_up_on_a_request_that_never_finishes(front, client, store):
+    reader, writer = client
+    writer.write(HEALTH)
+    await store.asked.wait()
+    await front.stop()
+    assert await dropped(reader)

@@ -1,0 +1,17 @@
+import pytest
+
+from keepq.wire.sigv4 import parse_credential
+
+SCOPE = "AKID/20260101/eu-west-1/sqs/aws4_request"
+
+
+def test_scope_comes_from_the_header_or_a_presigned_url():
+    header = f"AWS4-HMAC-SHA256 Credential={SCOPE}, SignedHeaders=host, Signature=00"
+    assert parse_credential(header, {}) == ("AKID", "eu-west-1", "sqs")
+    assert parse_credential("", {"X-Amz-Credential": SCOPE}) == ("AKID", "eu-west-1", "sqs")
+
+
+@pytest.mark.parametrize("scope", ["", "AKID", SCOPE.replace("eu-west-1", "evil.example:1#")])
+def test_malformed_scope_is_no_credential(scope):
+    header = f"AWS4-HMAC-SHA256 Credential={scope}"
+    assert parse_credential(header, {"X-Amz-Credential": scope}) is None
