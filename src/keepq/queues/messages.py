@@ -153,7 +153,9 @@ class Messages:
         delays_ms = [message.delay_ms + backlog.fifo_delay_ms for message in messages]
         for delay_ms in set(delays_ms):
             self._waiters.wake(backlog.id, messages=delays_ms.count(delay_ms), in_ms=delay_ms)
-        return [Sent(each.message_id, sequence_number(each.sequence, settings)) for each in accepted]
+        return [
+            Sent(each.message_id, sequence_number(each.sequence, settings)) for each in accepted
+        ]
 
     def _receipt(self, queue: QueueEntry, handle: str) -> Receipt:
         receipt = self._handles.read(queue.id, handle)

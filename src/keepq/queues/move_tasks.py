@@ -97,7 +97,9 @@ class MoveTasks:
         except (ValueError, RecursionError):
             raise InvalidParameterValue("Value for parameter TaskHandle is invalid.") from None
         source = await self._find(caller, named.source_arn, "SourceArn")
-        task = self._tasks.get(Address(source.address.account, source.address.region, named.task_id))
+        task = self._tasks.get(
+            Address(source.address.account, source.address.region, named.task_id)
+        )
         if task is None or task.value.status != "RUNNING":
             raise ResourceNotFoundException("Task does not exist.")
         await self.catalog.write(task.replaced(status="CANCELLED"))

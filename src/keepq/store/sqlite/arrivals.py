@@ -1,0 +1,131 @@
+"""The ways in which messages enter a backlog: sent, dead-lettered or moved."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from keepq.store.records import (
+    DEDUPLICATION_MS,
+    Accepted,
+    Backlog,
+    Conflict,
+    DeadLetterRoute,
+    Move,
+    NewMessage,
+    Put,
+    Remove,
+)
+from keepq.store.sqlite import documents
+from keepq.store.sqlite.rows import Row
+from keepq.store.sqlite.tables import Tables
+
+
+def send(
+    tables: Tables,
+    messages: Sequence[tuple[Backlog, NewMessage]],
+    now_ms: int,
+    *,
+    deduplicate: bool = True,
+) -> list[Accepted]:
+    for backlog in {backlog for backlog, _ in messages}:
+        tables.check(backlog)
+    accepted = []
+    rows: dict[Backlog, list[Row]] = defaultdict(list)
+    for backlog, message in messages:
+        result = Accepted(message.message_id, tables.next_sequence(), duplicate=False)
+        if deduplicate and message.deduplication_key is not None:
+            result = _first_with_key(tables, backlog, message.deduplication_key, result, now_ms)
+        if not result.duplicate:
+            tables.insert_payload(result.sequence, message.payload)
+            rows[backlog].append(_new_row(backlog, message, result.sequence, now_ms))
+        accepted.append(result)
+    for backlog, new_rows in rows.items():
+        tables.insert(backlog, new_rows)
+    return accepted
+
+
+def move(
+    tables: Tables,
+    source: Backlog,
+    moves: Sequence[Move],
+    changes: Sequence[Put | Remove],
+    now_ms: int,
+) -> None:
+    tables.check(source)
+    rows: dict[int, Row] = {}
+    for each in moves:
+        row = tables.find(source, each.receipt, now_ms)
+        if row is None or row.claim_number != each.receipt.claim_number or row.sequence in rows:
+            raise Conflict
+        rows[row.sequence] = row
+    send(tables, [(each.target, each.replacement) for each in moves], now_ms, deduplicate=False)
+    tables.remove(source, list(rows.values()))
+    documents.write(tables.connection, changes)
+
+
+def dead_letter(
+    tables: Tables, source: Backlog, rows: Sequence[Row], route: DeadLetterRoute, now_ms: int
+) -> None:
+    tables.check(route.target)
+    tables.remove(source, rows, keep_payloads=True)
+    fifo = route.target.fifo
+    moved = [
+        Row(
+            backlog_id=route.target.id,
+            sequence=tables.next_sequence(),
+            message_id=row.message_id,
+            payload_id=row.payload_id,
+            payload_bytes=row.payload_bytes,
+            sent_at=now_ms if fifo else row.sent_at,
+            enqueued_at=now_ms if fifo or route.restart_retention else row.enqueued_at,
+            visible_at=now_ms,
+            group_id=row.group_id,
+            deduplication_id=row.message_id if fifo else None,
+            earlier_receives=row.earlier_receives + row.receives,
+            first_received_at=row.first_received_at,
+            dead_letter_source_arn=route.source_arn,
+            failure_id=row.failure_id,
+        )
+        for row in rows
+    ]
+    tables.insert(route.target, moved)
+
+
+def _first_with_key(
+    tables: Tables, backlog: Backlog, key: str, candidate: Accepted, now_ms: int
+) -> Accepted:
+    tables.execute(
+        """INSERT INTO deduplication VALUES (?, ?, ?, ?, ?)
+           ON CONFLICT DO UPDATE SET expires_at = excluded.expires_at,
+               message_id = excluded.message_id, sequence = excluded.sequence
+           WHERE expires_at <= ?""",
+        (
+            backlog.id,
+            key,
+            now_ms + DEDUPLICATION_MS,
+            candidate.message_id,
+            candidate.sequence,
+            now_ms,
+        ),
+    )
+    if tables.connection.changes():
+        return candidate
+    message_id, sequence = tables.execute(
+        "SELECT message_id, sequence FROM deduplication WHERE backlog_id = ? AND key = ?",
+        (backlog.id, key),
+    ).get
+    return Accepted(message_id, sequence, duplicate=True)
+
+
+def _new_row(backlog: Backlog, message: NewMessage, sequence: int, now_ms: int) -> Row:
+    return Row(
+        backlog_id=backlog.id,
+        sequence=sequence,
+        message_id=message.message_id,
+        payload_id=sequence,
+        payload_bytes=len(message.payload.data),
+        sent_at=now_ms,
+        enqueued_at=now_ms,
+        visible_at=None if backlog.fifo else now_ms + message.delay_ms,
+        group_id=message.group_id,
+        deduplication_id=message.deduplication_id,
+    )

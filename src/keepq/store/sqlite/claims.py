@@ -1,0 +1,133 @@
+"""The claim: hides ready messages, after clearing dead and expired ones out of the way."""
+
+import msgspec
+
+from keepq.store.records import DEDUPLICATION_MS, Backlog, Claim, ClaimRequest, Receipt
+from keepq.store.sqlite import arrivals, cleaning, ready, views
+from keepq.store.sqlite.rows import Row
+from keepq.store.sqlite.tables import Tables
+
+_CLEARED_MAX = 100
+"""How many dead messages one claim moves, and how many expired ones it removes."""
+
+
+def claim(tables: Tables, backlog: Backlog, request: ClaimRequest, now_ms: int) -> Claim:
+    message_count = tables.check(backlog)
+    result = Claim(messages=[])
+    if backlog.fifo:
+        # An expired head stands between a consumer and the rest of its group.
+        result.expired = cleaning.expire(tables, backlog, now_ms, _CLEARED_MAX)
+        result.unfinished = result.expired > 0 and cleaning.has_expired(tables, backlog, now_ms)
+    horizon = _horizon(tables, backlog, request, message_count)
+
+    if rows := _earlier_attempt(tables, backlog, request, now_ms):
+        result.replayed = True
+    elif room := _room_in_flight(tables, backlog, request, message_count, now_ms):
+        rows = _deliverable(tables, backlog, request, room, horizon, now_ms, result)
+        for row in rows:
+            row.claim_number += 1
+            row.receives += 1
+            row.first_received_at = row.first_received_at or now_ms
+        _remember_attempt(tables, backlog, request, rows, now_ms)
+    else:
+        result.over_limit = True
+
+    for row in rows:
+        row.visible_at = now_ms + request.hide_ms
+        row.claimed_at = now_ms
+        row.visibility_changed = False
+    tables.update(backlog, rows)
+    result.messages = [tables.stored(backlog, row, now_ms) for row in rows]
+    if request.find_next:
+        result.next_in_ms = _next_in_ms(tables, backlog, horizon, now_ms, result)
+    return result
+
+
+def _deliverable(
+    tables: Tables,
+    backlog: Backlog,
+    request: ClaimRequest,
+    limit: int,
+    horizon: int,
+    now_ms: int,
+    result: Claim,
+) -> list[Row]:
+    route = request.dead_letter
+    while True:
+        rows = ready.rows(
+            tables,
+            backlog,
+            now_ms,
+            limit=limit,
+            max_bytes=request.max_bytes,
+            max_groups=request.max_groups,
+            last_sequence=horizon,
+        )
+        if route is None or all(row.receives < route.max_receives for row in rows):
+            return rows
+        dead = [row for row in rows if row.receives >= route.max_receives]
+        arrivals.dead_letter(tables, backlog, dead, route, now_ms)
+        result.dead_lettered += len(dead)
+        if result.dead_lettered >= _CLEARED_MAX or horizon != ready.ANY_SEQUENCE:
+            result.unfinished = True  # A horizon has to be found again, too.
+            return [row for row in rows if row.receives < route.max_receives]
+
+
+def _horizon(tables: Tables, backlog: Backlog, request: ClaimRequest, message_count: int) -> int:
+    """The last sequence that the claim may see."""
+    if not backlog.fifo or request.lookahead is None or message_count <= request.lookahead:
+        return ready.ANY_SEQUENCE
+    sequence: int | None = tables.execute(
+        "SELECT sequence FROM message WHERE backlog_id = ? ORDER BY sequence LIMIT 1 OFFSET ?",
+        (backlog.id, request.lookahead - 1),
+    ).get
+    return sequence or ready.ANY_SEQUENCE
+
+
+def _room_in_flight(
+    tables: Tables, backlog: Backlog, request: ClaimRequest, message_count: int, now_ms: int
+) -> int:
+    if request.max_in_flight is None or message_count < request.max_in_flight:
+        return request.limit
+    in_flight, _ = views.count_hidden(tables, backlog, now_ms)
+    return max(0, min(request.limit, request.max_in_flight - in_flight))
+
+
+def _next_in_ms(
+    tables: Tables, backlog: Backlog, horizon: int, now_ms: int, result: Claim
+) -> int | None:
+    if result.unfinished:
+        return 0
+    if result.over_limit:
+        visible_at = ready.first_visible_after(tables, backlog, now_ms, now_ms)
+        return None if visible_at is None else visible_at - now_ms
+    return ready.next_in_ms(tables, backlog, now_ms, horizon)
+
+
+def _earlier_attempt(
+    tables: Tables, backlog: Backlog, request: ClaimRequest, now_ms: int
+) -> list[Row]:
+    if request.attempt_id is None or not backlog.fifo:
+        return []
+    receipts = tables.execute(
+        "SELECT receipts FROM attempt WHERE backlog_id = ? AND key = ? AND expires_at > ?",
+        (backlog.id, request.attempt_id, now_ms),
+    ).get
+    rows = []
+    for receipt in msgspec.json.decode(receipts or b"[]", type=list[Receipt]):
+        row = tables.find(backlog, receipt, now_ms)
+        if row is None or row.claim_number != receipt.claim_number or row.visibility_changed:
+            return []
+        rows.append(row)
+    return rows
+
+
+def _remember_attempt(
+    tables: Tables, backlog: Backlog, request: ClaimRequest, rows: list[Row], now_ms: int
+) -> None:
+    if request.attempt_id is not None and backlog.fifo and rows:
+        receipts = msgspec.json.encode([row.receipt() for row in rows])
+        tables.execute(
+            "INSERT OR REPLACE INTO attempt VALUES (?, ?, ?, ?)",
+            (backlog.id, request.attempt_id, now_ms + DEDUPLICATION_MS, receipts),
+        )

@@ -1,0 +1,82 @@
+"""Removes what nobody can see any more, in slices of a few milliseconds."""
+
+import time
+
+from keepq.store.records import Backlog
+from keepq.store.sqlite.disk import free_page_bytes
+from keepq.store.sqlite.rows import within_bytes
+from keepq.store.sqlite.tables import Tables
+
+SLICE_ROWS = 250
+
+_SLICE_BYTES = 4 * 1024 * 1024
+"""Freeing a large payload reads all of its pages."""
+_FREE_BYTES_KEPT = 32 * 1024 * 1024
+"""A backlog that comes and goes reuses this much, without the file shrinking and growing."""
+_SHRINK_STEP_PAGES = 16
+_SHRINK_SLICE_S = 0.003
+
+
+def expire(tables: Tables, backlog: Backlog, now_ms: int, limit: int) -> int:
+    rows = tables.select(
+        """INDEXED BY message_by_age
+           WHERE backlog_id = ? AND enqueued_at <= ? ORDER BY enqueued_at LIMIT ?""",
+        (backlog.id, now_ms - backlog.retention_ms, limit),
+    )
+    rows = within_bytes(rows, _SLICE_BYTES)
+    if rows:
+        tables.remove(backlog, rows)
+    return len(rows)
+
+
+def has_expired(tables: Tables, backlog: Backlog, now_ms: int) -> bool:
+    found = tables.execute(
+        """SELECT 1 FROM message INDEXED BY message_by_age
+           WHERE backlog_id = ? AND enqueued_at <= ? LIMIT 1""",
+        (backlog.id, now_ms - backlog.retention_ms),
+    )
+    return found.get is not None
+
+
+def sweep(tables: Tables, now_ms: int) -> bool:
+    more_keys = [_forget_keys(tables, table, now_ms) for table in ("deduplication", "attempt")]
+    return _clear_abandoned(tables) or any(more_keys) or _shrink_file(tables)
+
+
+def _forget_keys(tables: Tables, table: str, now_ms: int) -> bool:
+    tables.execute(
+        f"""DELETE FROM {table} WHERE (backlog_id, key) IN
+            (SELECT backlog_id, key FROM {table} WHERE expires_at <= ? LIMIT ?)""",
+        (now_ms, SLICE_ROWS),
+    )
+    return tables.connection.changes() == SLICE_ROWS
+
+
+def _clear_abandoned(tables: Tables) -> bool:
+    backlog_id = tables.execute("SELECT id FROM backlog WHERE version IS NULL LIMIT 1").get
+    if backlog_id is None:
+        return False
+    rows = tables.select("WHERE backlog_id = ? ORDER BY sequence LIMIT ?", (backlog_id, SLICE_ROWS))
+    if rows:
+        # As if it were standard, because its groups are dropped below and need no upkeep.
+        backlog = Backlog(id=backlog_id, version=0, fifo=False, retention_ms=0)
+        tables.remove(backlog, within_bytes(rows, _SLICE_BYTES))
+        return True
+    tables.execute(
+        """DELETE FROM message_group WHERE backlog_id = ?1 AND group_id IN
+           (SELECT group_id FROM message_group WHERE backlog_id = ?1 LIMIT ?2)""",
+        (backlog_id, SLICE_ROWS),
+    )
+    if tables.connection.changes() < SLICE_ROWS:
+        tables.execute("DELETE FROM backlog WHERE id = ?", (backlog_id,))
+    return True
+
+
+def _shrink_file(tables: Tables) -> bool:
+    # Bounded by time, because the cost of a step grows with the list of free pages.
+    until_s = time.monotonic() + _SHRINK_SLICE_S
+    while free_page_bytes(tables.connection) > _FREE_BYTES_KEPT:
+        if time.monotonic() >= until_s:
+            return True
+        tables.execute(f"PRAGMA incremental_vacuum({_SHRINK_STEP_PAGES})").fetchall()
+    return False

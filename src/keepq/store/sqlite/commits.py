@@ -1,0 +1,142 @@
+"""The shared commit: writes that are waiting run in one transaction, and share one sync.
+
+It all happens on the event loop, and a transaction never spans a turn of it. So reads between
+commits see only what is durable, and every piece of work has to be short.
+"""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import apsw
+
+from keepq.model.errors import ServiceUnavailable
+from keepq.store.sqlite.disk import Disk
+from keepq.store.sqlite.tables import Tables
+
+T = TypeVar("T")
+
+# A request crosses several turns of the loop on its way here. Waiting until none has joined for
+# a few turns gathers those under way, and costs a lone request only microseconds.
+_QUIET_TURNS = 3
+_TURNS_MAX = 12
+_TRANSACTION_S_MAX = 0.02
+"""Work that has not started by then goes into the next transaction."""
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Write:
+    work: Callable[[], Any]
+    answer: asyncio.Future[Any]
+    result: Any = None
+    error: Exception | None = None
+
+    def finish(self) -> None:
+        if self.answer.done():
+            return
+        if self.error is None:
+            self.answer.set_result(self.result)
+        else:
+            self.answer.set_exception(self.error)
+
+
+def unavailable(error: apsw.Error) -> ServiceUnavailable:
+    logger.error("The database failed: %s", error)
+    return ServiceUnavailable(f"The server's database failed: {error}.")
+
+
+class SharedCommit:
+    def __init__(self, tables: Tables, disk: Disk | None) -> None:
+        self.failing = False
+        """Whether the latest commit that had something to write failed."""
+        self._tables = tables
+        self._connection = tables.connection
+        self._disk = disk
+        self._waiting: deque[_Write] = deque()
+        self._scheduled: asyncio.Handle | None = None
+
+    def submit(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        """The work may be rolled back and run again, so it must touch only the database."""
+        answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Write(work, answer))
+        if self._scheduled is None:
+            self._gather(turns=0, quiet_turns=0, waiting_before=0)
+        return answer
+
+    def flush(self) -> None:
+        if self._scheduled is not None:
+            self._scheduled.cancel()
+            self._scheduled = None
+        while self._waiting:
+            self._commit()
+
+    def _gather(self, turns: int, quiet_turns: int, waiting_before: int) -> None:
+        waiting = len(self._waiting)
+        quiet_turns = quiet_turns + 1 if waiting == waiting_before else 0
+        if quiet_turns >= _QUIET_TURNS or turns >= _TURNS_MAX:
+            self._scheduled = None
+            self._commit()
+            turns = quiet_turns = 0
+        if self._waiting:
+            loop = asyncio.get_running_loop()
+            self._scheduled = loop.call_soon(self._gather, turns + 1, quiet_turns, waiting)
+
+    def _commit(self) -> None:
+        taken = [self._waiting.popleft()]
+        changes_before = self._connection.total_changes()
+        try:
+            self._connection.execute("BEGIN")
+            until_s = time.monotonic() + _TRANSACTION_S_MAX
+            self._run(taken[-1])
+            while self._waiting and time.monotonic() < until_s:
+                taken.append(self._waiting.popleft())
+                self._run(taken[-1])
+        except Exception as error:
+            return self._recover(error, blamed=taken[-1:], innocent=taken[:-1])
+        try:
+            self._tables.save_last_sequence()
+            self._connection.execute("COMMIT")
+        except apsw.Error as error:
+            self.failing = True
+            return self._recover(error, blamed=taken, innocent=[])
+        if self._connection.total_changes() != changes_before:
+            self.failing = False
+        for write in taken:
+            write.finish()
+        return None
+
+    def _run(self, write: _Write) -> None:
+        """Raises if the write failed halfway, which spoils the transaction.
+
+        Savepoints would spare the others a second run, but would slow every write. A refusal
+        normally comes before any change.
+        """
+        changes_before = self._connection.total_changes()
+        write.error = None
+        try:
+            write.result = write.work()
+        except Exception as error:
+            if isinstance(error, apsw.Error) or self._connection.total_changes() != changes_before:
+                raise
+            write.error = error
+
+    def _recover(self, error: Exception, *, blamed: list[_Write], innocent: list[_Write]) -> None:
+        self._tables.forget_saved_sequence()
+        if self._connection.in_transaction:
+            with suppress(apsw.Error):  # Then the next BEGIN fails, and we come here again.
+                self._connection.execute("ROLLBACK")
+        if isinstance(error, apsw.FullError) and self._disk and self._disk.release_reserve():
+            blamed, innocent = [], innocent + blamed
+        elif isinstance(error, apsw.Error):
+            error = unavailable(error)
+        for write in blamed:
+            write.error = error
+            write.finish()
+        self._waiting.extendleft(reversed(innocent))

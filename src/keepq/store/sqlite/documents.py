@@ -1,0 +1,80 @@
+"""The catalog's SQL."""
+
+from collections.abc import Sequence
+
+import apsw
+
+from keepq.model.address import Address
+from keepq.store.records import CatalogUpdate, Conflict, Document, DocumentKey, Put, Remove
+
+_REMOVALS_KEPT_REVISIONS = 10_000
+
+
+def read(connection: apsw.Connection, since_revision: int) -> CatalogUpdate:
+    revision = connection.execute("SELECT revision FROM store").get
+    complete = since_revision == 0 or since_revision < revision - _REMOVALS_KEPT_REVISIONS
+    if since_revision == revision:
+        return CatalogUpdate(revision, [], [], complete)
+    removals = connection.execute(
+        "SELECT kind, account, region, name FROM removal WHERE revision > ?",
+        (revision if complete else since_revision,),
+    )
+    removed = [DocumentKey(kind, Address(*address)) for kind, *address in removals]
+    documents = connection.execute(
+        """SELECT id, version, body, backlog_id, kind, account, region, name
+           FROM document WHERE version > ? ORDER BY version""",
+        (0 if complete else since_revision,),
+    )
+    changed = [
+        Document(DocumentKey(kind, Address(*address)), document_id, version, body, backlog_id)
+        for document_id, version, body, backlog_id, kind, *address in documents
+    ]
+    return CatalogUpdate(revision, removed, changed, complete)
+
+
+def write(connection: apsw.Connection, changes: Sequence[Put | Remove]) -> None:
+    for change in changes:
+        present = connection.execute(
+            """SELECT id, version, backlog_id FROM document
+               WHERE kind = ? AND account = ? AND region = ? AND name = ?""",
+            (change.key.kind, *change.key.address),
+        ).get
+        document_id, version, backlog_id = present or (None, None, None)
+        if version != change.expected_version:
+            raise Conflict
+        revision = connection.execute(
+            "UPDATE store SET revision = revision + 1 RETURNING revision"
+        ).get
+        keeps_backlog = isinstance(change, Put) and not change.new_backlog
+        connection.execute(
+            "UPDATE backlog SET version = ? WHERE id = ?",
+            (revision if keeps_backlog else None, backlog_id),
+        )
+        if isinstance(change, Put):
+            _put(connection, change, document_id or revision, revision, backlog_id)
+        else:
+            _remove(connection, change.key, document_id, revision)
+
+
+def _put(
+    connection: apsw.Connection, put: Put, document_id: int, revision: int, backlog_id: int | None
+) -> None:
+    if put.new_backlog:
+        backlog_id = revision
+        connection.execute("INSERT INTO backlog VALUES (?, ?, 0)", (backlog_id, revision))
+    connection.execute(
+        "INSERT OR REPLACE INTO document VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        (document_id, put.key.kind, *put.key.address, revision, backlog_id, put.body),
+    )
+
+
+def _remove(
+    connection: apsw.Connection, key: DocumentKey, document_id: int | None, revision: int
+) -> None:
+    connection.execute("DELETE FROM document WHERE id = ?", (document_id,))
+    connection.execute(
+        "INSERT INTO removal VALUES (?, ?, ?, ?, ?)", (revision, key.kind, *key.address)
+    )
+    connection.execute(
+        "DELETE FROM removal WHERE revision <= ?", (revision - _REMOVALS_KEPT_REVISIONS,)
+    )

@@ -1,0 +1,82 @@
+"""What the holder of a receipt can do: delete, hide and release."""
+
+from collections.abc import Sequence
+
+from keepq.model.queues import VISIBILITY_S_MAX
+from keepq.store.records import Backlog, Outcome, Receipt, Release
+from keepq.store.sqlite.rows import Row
+from keepq.store.sqlite.tables import Tables
+
+
+def delete(
+    tables: Tables, backlog: Backlog, receipts: Sequence[Receipt], now_ms: int
+) -> list[Outcome]:
+    tables.check(backlog)
+    outcomes = []
+    deleted: dict[int, Row] = {}
+    for receipt in receipts:
+        row = tables.find(backlog, receipt, now_ms)
+        if row is None or row.sequence in deleted:
+            outcomes.append(Outcome.GONE)
+        elif _has_lapsed(backlog, row, receipt, now_ms):
+            outcomes.append(Outcome.LAPSED)
+        else:
+            outcomes.append(Outcome.DONE)
+            deleted[row.sequence] = row
+    tables.remove(backlog, list(deleted.values()))
+    return outcomes
+
+
+def hide(
+    tables: Tables,
+    backlog: Backlog,
+    changes: Sequence[tuple[Receipt, int]],
+    old_may_shorten: bool,
+    now_ms: int,
+) -> list[Outcome]:
+    tables.check(backlog)
+    outcomes = []
+    for receipt, hide_ms in changes:
+        row = tables.find(backlog, receipt, now_ms)
+        visible_at = now_ms + hide_ms
+        if row is None:
+            outcomes.append(Outcome.GONE)
+        elif _has_lapsed(backlog, row, receipt, now_ms):
+            outcomes.append(Outcome.LAPSED)
+        elif hide_ms and visible_at - (row.claimed_at or now_ms) >= VISIBILITY_S_MAX * 1000:
+            outcomes.append(Outcome.TOO_LONG)
+        else:
+            outcomes.append(Outcome.DONE)
+            may_shorten = old_may_shorten or row.claim_number == receipt.claim_number
+            if may_shorten or visible_at > row.hidden_until(backlog):
+                row.visible_at = visible_at
+                row.visibility_changed = True
+                tables.update(backlog, [row])
+    return outcomes
+
+
+def release(tables: Tables, backlog: Backlog, releases: Sequence[Release], now_ms: int) -> None:
+    tables.check(backlog)
+    for each in releases:
+        row = tables.find(backlog, each.receipt, now_ms)
+        if row is None or row.claimed_at is None or row.claim_number != each.receipt.claim_number:
+            continue
+        if each.unclaim or not row.visibility_changed:
+            row.visible_at = row.claimed_at + each.hide_ms
+        row.visibility_changed = True
+        if each.unclaim:
+            row.claim_number += 1  # Spends the receipt, so the receive is given back only once.
+            row.receives -= 1
+            if row.receives + row.earlier_receives == 0:
+                row.first_received_at = None
+        if each.failure is not None:
+            tables.delete_payloads([row.failure_id])
+            row.failure_id = tables.next_sequence()
+            tables.insert_payload(row.failure_id, each.failure)
+        tables.update(backlog, [row])
+
+
+def _has_lapsed(backlog: Backlog, row: Row, receipt: Receipt, now_ms: int) -> bool:
+    return backlog.fifo and (
+        row.claim_number != receipt.claim_number or row.hidden_until(backlog) <= now_ms
+    )

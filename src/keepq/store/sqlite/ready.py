@@ -1,0 +1,99 @@
+"""Finds the messages that can be handed out, at a cost that does not grow with the backlog.
+
+A message is never visible before it arrives, so one that became visible before the retention
+cutoff has expired. Starting each scan at the cutoff skips a mass of those without reading them.
+"""
+
+from keepq.store.records import Backlog
+from keepq.store.sqlite.rows import Row, within_bytes
+from keepq.store.sqlite.tables import Tables
+
+ANY_SEQUENCE = 2**63 - 1
+
+
+def rows(
+    tables: Tables,
+    backlog: Backlog,
+    now_ms: int,
+    *,
+    limit: int,
+    max_bytes: int | None,
+    max_groups: int | None = None,
+    last_sequence: int = ANY_SEQUENCE,
+) -> list[Row]:
+    if backlog.fifo:
+        found = _fifo_rows(tables, backlog, now_ms, limit, max_groups or limit, last_sequence)
+    else:
+        found = tables.select(
+            """INDEXED BY message_by_visibility
+               WHERE backlog_id = ?1 AND visible_at > ?2 AND visible_at <= ?3
+                   AND enqueued_at > ?2 AND sequence <= ?4
+               ORDER BY visible_at, sequence LIMIT ?5""",
+            (backlog.id, now_ms - backlog.retention_ms, now_ms, last_sequence, limit),
+        )
+    return within_bytes(found, max_bytes)
+
+
+def next_in_ms(tables: Tables, backlog: Backlog, now_ms: int, last_sequence: int) -> int | None:
+    """How long until `rows` finds something, if nothing else happens."""
+    if backlog.fifo:
+        groups = _groups_due(tables, backlog, now_ms, ANY_SEQUENCE // 2, 1, last_sequence)
+        due_at = groups[0][0] if groups else None
+    else:
+        due_at = first_visible_after(tables, backlog, now_ms - backlog.retention_ms, now_ms)
+    return None if due_at is None else max(0, due_at - now_ms)
+
+
+def first_visible_after(tables: Tables, backlog: Backlog, after_ms: int, now_ms: int) -> int | None:
+    visible_at: int | None = tables.execute(
+        """SELECT visible_at FROM message INDEXED BY message_by_visibility
+           WHERE backlog_id = ? AND visible_at > ? AND enqueued_at > ?
+           ORDER BY visible_at LIMIT 1""",
+        (backlog.id, after_ms, now_ms - backlog.retention_ms),
+    ).get
+    return visible_at
+
+
+def _fifo_rows(
+    tables: Tables, backlog: Backlog, now_ms: int, limit: int, max_groups: int, last_sequence: int
+) -> list[Row]:
+    found: list[Row] = []
+    groups = _groups_due(tables, backlog, now_ms, now_ms, min(limit, max_groups), last_sequence)
+    for _, _, group_id in groups:
+        oldest = tables.select(
+            """INDEXED BY message_by_group
+               WHERE backlog_id = ? AND group_id = ? AND sequence <= ? ORDER BY sequence LIMIT ?""",
+            (backlog.id, group_id, last_sequence, limit - len(found)),
+        )
+        for row in oldest:
+            if row.hidden_until(backlog) > now_ms or row.is_expired(backlog, now_ms):
+                break
+            found.append(row)
+        if len(found) == limit:
+            break
+    return found
+
+
+def _groups_due(
+    tables: Tables, backlog: Backlog, now_ms: int, by_ms: int, limit: int, last_sequence: int
+) -> list[tuple[int, int, str]]:
+    """The due time, head sequence and id of the groups that are first due by a time."""
+    groups = []
+    for follows_delay, delay_ms in ((False, 0), (True, backlog.fifo_delay_ms)):
+        groups += tables.execute(
+            """SELECT due_at + ?3, head_sequence, group_id
+               FROM message_group INDEXED BY group_by_due
+               WHERE backlog_id = ?1 AND follows_delay = ?2
+                   AND due_at > ?4 AND due_at <= ?5 - ?3 AND head_sequence <= ?6
+               ORDER BY due_at, head_sequence LIMIT ?7""",
+            (
+                backlog.id,
+                follows_delay,
+                delay_ms,
+                now_ms - backlog.retention_ms,
+                by_ms,
+                last_sequence,
+                limit,
+            ),
+        ).fetchall()
+    return sorted(groups)[:limit]

@@ -1,0 +1,144 @@
+"""The Store protocol on SQLite. Its promises are stated in `keepq.store.protocol`."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import apsw
+
+from keepq.model.clock import Clock
+from keepq.model.errors import ServiceUnavailable
+from keepq.model.queues import MessageCounts
+from keepq.store.records import (
+    Accepted,
+    Backlog,
+    CatalogUpdate,
+    Claim,
+    ClaimRequest,
+    Group,
+    Move,
+    NewMessage,
+    Outcome,
+    Page,
+    Put,
+    Receipt,
+    Release,
+    Remove,
+    StoredMessage,
+)
+from keepq.store.sqlite import arrivals, claims, cleaning, documents, holders, views
+from keepq.store.sqlite.commits import SharedCommit, unavailable
+from keepq.store.sqlite.database import open_database
+from keepq.store.sqlite.disk import Disk
+from keepq.store.sqlite.tables import Tables
+
+T = TypeVar("T")
+
+
+class SqliteStore:
+    """Without a directory, it lives in memory. Raises `StartupError` if it cannot be opened."""
+
+    def __init__(self, directory: Path | None, clock: Clock) -> None:
+        self._connection = open_database(directory)
+        self._now_ms = clock.now_ms
+        self._tables = Tables(self._connection)
+        self._disk = None if directory is None else Disk(directory, self._connection)
+        self._commits = SharedCommit(self._tables, self._disk)
+        self._write = self._commits.submit
+        self.secret: bytes = self._connection.execute("SELECT secret FROM store").get
+
+    async def catalog_read(self, since_revision: int) -> CatalogUpdate:
+        return _read(lambda: documents.read(self._connection, since_revision))
+
+    async def catalog_write(self, changes: Sequence[Put | Remove]) -> None:
+        await self._write(lambda: documents.write(self._connection, changes))
+
+    async def send(self, messages: Sequence[tuple[Backlog, NewMessage]]) -> list[Accepted]:
+        if self._disk is not None:
+            self._disk.require_room(sum(len(message.payload.data) for _, message in messages))
+        return await self._write(lambda: arrivals.send(self._tables, messages, self._now_ms()))
+
+    async def claim(self, backlog: Backlog, request: ClaimRequest) -> Claim:
+        return await self._write(
+            lambda: claims.claim(self._tables, backlog, request, self._now_ms())
+        )
+
+    async def delete(self, backlog: Backlog, receipts: Sequence[Receipt]) -> list[Outcome]:
+        return await self._write(
+            lambda: holders.delete(self._tables, backlog, receipts, self._now_ms())
+        )
+
+    async def hide(
+        self, backlog: Backlog, changes: Sequence[tuple[Receipt, int]], *, old_may_shorten: bool
+    ) -> list[Outcome]:
+        return await self._write(
+            lambda: holders.hide(self._tables, backlog, changes, old_may_shorten, self._now_ms())
+        )
+
+    async def release(self, backlog: Backlog, releases: Sequence[Release]) -> None:
+        await self._write(lambda: holders.release(self._tables, backlog, releases, self._now_ms()))
+
+    async def peek_ready(
+        self, backlog: Backlog, *, limit: int, max_bytes: int, last_sequence: int
+    ) -> list[StoredMessage]:
+        return _read(
+            lambda: views.peek_ready(
+                self._tables, backlog, limit, max_bytes, last_sequence, self._now_ms()
+            )
+        )
+
+    async def move(
+        self, source: Backlog, moves: Sequence[Move], changes: Sequence[Put | Remove] = ()
+    ) -> None:
+        await self._write(
+            lambda: arrivals.move(self._tables, source, moves, changes, self._now_ms())
+        )
+
+    async def browse(self, backlog: Backlog, *, after: int, limit: int, max_bytes: int) -> Page:
+        return _read(
+            lambda: views.browse(self._tables, backlog, after, limit, max_bytes, self._now_ms())
+        )
+
+    async def groups(self, backlog: Backlog, *, after: str, limit: int) -> list[Group]:
+        return _read(lambda: views.groups(self._tables, backlog, after, limit, self._now_ms()))
+
+    async def count(self, backlog: Backlog) -> MessageCounts:
+        return _read(lambda: views.count(self._tables, backlog, self._now_ms()))
+
+    async def last_sequence(self, backlog: Backlog) -> int:
+        return _read(lambda: views.last_sequence(self._tables, backlog))
+
+    async def oldest_ages_ms(self) -> dict[int, int]:
+        return _read(lambda: views.oldest_ages_ms(self._tables, self._now_ms()))
+
+    async def expire(self, backlog: Backlog) -> int:
+        def expire_slice() -> int:
+            self._tables.check(backlog)
+            return cleaning.expire(self._tables, backlog, self._now_ms(), cleaning.SLICE_ROWS)
+
+        return await self._write(expire_slice)
+
+    async def sweep(self) -> bool:
+        if self._disk is not None:
+            self._disk.keep_reserve()
+        return await self._write(lambda: cleaning.sweep(self._tables, self._now_ms()))
+
+    async def healthy(self) -> bool:
+        if not self._commits.failing:
+            return True
+        try:
+            await self._write(self._tables.next_sequence)  # The smallest write there is.
+        except ServiceUnavailable:
+            return False
+        return True
+
+    async def close(self) -> None:
+        self._commits.flush()
+        self._connection.close()
+
+
+def _read(query: Callable[[], T]) -> T:
+    try:
+        return query()
+    except apsw.Error as error:
+        raise unavailable(error) from error

@@ -1,0 +1,154 @@
+"""Reads and writes message rows, and keeps the counters and group rows in step with them."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import apsw
+from msgspec import structs
+
+from keepq.store.records import Backlog, Conflict, Payload, Receipt, StoredMessage
+from keepq.store.sqlite.rows import Row
+
+_INSERT = f"INSERT INTO message VALUES ({', '.join('?' * len(Row.__struct_fields__))})"
+
+
+class Tables:
+    def __init__(self, connection: apsw.Connection) -> None:
+        self.connection = connection
+        self.execute = connection.execute
+        self._last_sequence: int = self.execute("SELECT last_sequence FROM store").get
+        self._saved_sequence: int | None = self._last_sequence
+
+    def next_sequence(self) -> int:
+        """Payload ids come from here too."""
+        self._last_sequence += 1
+        return self._last_sequence
+
+    def save_last_sequence(self) -> None:
+        """Call before each commit, so that a restart reuses no sequence."""
+        if self._saved_sequence != self._last_sequence:
+            self.execute("UPDATE store SET last_sequence = ?", (self._last_sequence,))
+            self._saved_sequence = self._last_sequence
+
+    def forget_saved_sequence(self) -> None:
+        """Call after a rollback."""
+        self._saved_sequence = None
+
+    def check(self, backlog: Backlog) -> int:
+        """Raise `Conflict` unless the backlog is current. Returns its number of rows."""
+        message_count: int | None = self.execute(
+            "SELECT message_count FROM backlog WHERE id = ? AND version = ?",
+            (backlog.id, backlog.version),
+        ).get
+        if message_count is None:
+            raise Conflict
+        return message_count
+
+    def select(self, clauses: str, bindings: apsw.Bindings) -> list[Row]:
+        """Rows by `SELECT * FROM message <clauses>`."""
+        found = self.execute("SELECT * FROM message " + clauses, bindings)
+        return [Row(*columns) for columns in found]
+
+    def find(self, backlog: Backlog, receipt: Receipt, now_ms: int) -> Row | None:
+        """The live message that a receipt names, whichever claim it is from."""
+        columns = self.execute(
+            """SELECT * FROM message
+               WHERE backlog_id = ? AND sequence = ? AND message_id = ? AND enqueued_at > ?""",
+            (backlog.id, receipt.sequence, receipt.message_id, now_ms - backlog.retention_ms),
+        ).get
+        return None if columns is None else Row(*columns)
+
+    def stored(
+        self, backlog: Backlog, row: Row, now_ms: int, *, with_failure: bool = False
+    ) -> StoredMessage:
+        return StoredMessage(
+            receipt=row.receipt(),
+            state=row.state(backlog, now_ms),
+            payload=self._payload(row.payload_id),
+            sent_at_ms=row.sent_at,
+            first_received_at_ms=row.first_received_at,
+            receive_count=row.earlier_receives + row.receives,
+            group_id=row.group_id,
+            deduplication_id=row.deduplication_id,
+            dead_letter_source_arn=row.dead_letter_source_arn,
+            failure=self._payload(row.failure_id) if with_failure and row.failure_id else None,
+        )
+
+    def insert_payload(self, payload_id: int, payload: Payload) -> None:
+        self.execute("INSERT INTO payload VALUES (?, ?, ?)", (payload_id, *payload))
+
+    def delete_payloads(self, payload_ids: Sequence[int | None]) -> None:
+        bindings = [(each,) for each in payload_ids if each is not None]
+        self.connection.executemany("DELETE FROM payload WHERE id = ?", bindings)
+
+    def insert(self, backlog: Backlog, rows: Sequence[Row]) -> None:
+        self.connection.executemany(_INSERT, [structs.astuple(row) for row in rows])
+        self._account(backlog, rows, each=1)
+
+    def update(self, backlog: Backlog, rows: Sequence[Row]) -> None:
+        """Save the columns that claiming, hiding and releasing change."""
+        self.connection.executemany(
+            """UPDATE message SET visible_at = ?, claim_number = ?, claimed_at = ?,
+                   visibility_changed = ?, receives = ?, first_received_at = ?, failure_id = ?
+               WHERE backlog_id = ? AND sequence = ?""",
+            [
+                (
+                    row.visible_at,
+                    row.claim_number,
+                    row.claimed_at,
+                    row.visibility_changed,
+                    row.receives,
+                    row.first_received_at,
+                    row.failure_id,
+                    row.backlog_id,
+                    row.sequence,
+                )
+                for row in rows
+            ],
+        )
+        self._account(backlog, rows, each=0)
+
+    def remove(self, backlog: Backlog, rows: Sequence[Row], *, keep_payloads: bool = False) -> None:
+        self.connection.executemany(
+            "DELETE FROM message WHERE backlog_id = ? AND sequence = ?",
+            [(row.backlog_id, row.sequence) for row in rows],
+        )
+        if not keep_payloads:
+            self.delete_payloads(
+                [each for row in rows for each in (row.payload_id, row.failure_id)]
+            )
+        self._account(backlog, rows, each=-1)
+
+    def _payload(self, payload_id: int) -> Payload:
+        columns = self.execute("SELECT key_id, data FROM payload WHERE id = ?", (payload_id,)).get
+        return Payload(*columns)
+
+    def _account(self, backlog: Backlog, rows: Sequence[Row], *, each: int) -> None:
+        """Record that each of the rows was added (1), changed (0) or removed (-1)."""
+        if each and rows:
+            self.execute(
+                "UPDATE backlog SET message_count = message_count + ? WHERE id = ?",
+                (each * len(rows), backlog.id),
+            )
+        if backlog.fifo:
+            for group_id, messages in Counter(row.group_id for row in rows).items():
+                self._follow_head(backlog.id, group_id, added=each * messages)
+
+    def _follow_head(self, backlog_id: int, group_id: str | None, *, added: int) -> None:
+        self.execute(
+            """INSERT INTO message_group
+               SELECT ?1, ?2, ?3, sequence, visible_at IS NULL, coalesce(visible_at, enqueued_at)
+               FROM message INDEXED BY message_by_group
+               WHERE backlog_id = ?1 AND group_id = ?2 ORDER BY sequence LIMIT 1
+               ON CONFLICT DO UPDATE SET
+                   message_count = message_count + excluded.message_count,
+                   head_sequence = excluded.head_sequence,
+                   follows_delay = excluded.follows_delay,
+                   due_at = excluded.due_at""",
+            (backlog_id, group_id, added),
+        )
+        if self.connection.changes() == 0:
+            self.execute(
+                "DELETE FROM message_group WHERE backlog_id = ? AND group_id = ?",
+                (backlog_id, group_id),
+            )
