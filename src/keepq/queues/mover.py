@@ -86,7 +86,7 @@ class Mover:
         if not messages:
             return await self._finish_or_wait(task, backlog)
 
-        moves = []
+        moves: list[Move] = []
         for message in messages:
             arn = task.value.destination_arn or message.dead_letter_source_arn
             target = await self._directory.look_up_arn(arn) if arn else None

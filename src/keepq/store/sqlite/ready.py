@@ -4,6 +4,8 @@ A message is never visible before it arrives, so one that became visible before 
 cutoff has expired. Starting each scan at the cutoff skips a mass of those without reading them.
 """
 
+from typing import Any
+
 from keepq.store.records import Backlog
 from keepq.store.sqlite.rows import Row, within_bytes
 from keepq.store.sqlite.tables import Tables
@@ -78,7 +80,7 @@ def _groups_due(
     tables: Tables, backlog: Backlog, now_ms: int, by_ms: int, limit: int, last_sequence: int
 ) -> list[tuple[int, int, str]]:
     """The due time, head sequence and id of the groups that are first due by a time."""
-    groups = []
+    groups: list[Any] = []
     for follows_delay, delay_ms in ((False, 0), (True, backlog.fifo_delay_ms)):
         groups += tables.execute(
             """SELECT due_at + ?3, head_sequence, group_id

@@ -44,7 +44,7 @@ class Tables:
             raise Conflict
         return message_count
 
-    def select(self, clauses: str, bindings: apsw.Bindings) -> list[Row]:
+    def select(self, clauses: str, bindings: Sequence[int | str]) -> list[Row]:
         """Rows by `SELECT * FROM message <clauses>`."""
         found = self.execute("SELECT * FROM message " + clauses, bindings)
         return [Row(*columns) for columns in found]
