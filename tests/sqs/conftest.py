@@ -1,0 +1,41 @@
+"""Every test in this folder runs once on each protocol, against a server whose clock is frozen."""
+
+from contextlib import ExitStack, closing
+
+import pytest
+
+from tests.sqs.helpers import Queue
+from tests.sqs.query_client import query_client
+
+
+@pytest.fixture
+def server(request, start_server):
+    """Takes its options from the test's `with_server` decorator."""
+    return start_server(frozen=True, **getattr(request, "param", {}))
+
+
+@pytest.fixture(params=["json", "query"])
+def connect(request):
+    with ExitStack() as clients:
+
+        def connect(server, region="us-east-1"):
+            if request.param == "json":
+                return server.client("sqs", region_name=region)
+            return clients.enter_context(closing(query_client(server.url, region)))
+
+        yield connect
+
+
+@pytest.fixture
+def sqs(server, connect):
+    return connect(server)
+
+
+@pytest.fixture
+def queue(sqs):
+    return Queue.create(sqs, "orders")
+
+
+@pytest.fixture
+def fifo(sqs):
+    return Queue.create(sqs, "orders.fifo", ContentBasedDeduplication="true")
