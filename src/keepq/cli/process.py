@@ -23,16 +23,17 @@ _OPEN_FILES_WANTED = (1_048_576, 65_536, 10_240)
 def run_until_signalled(config: Config) -> None:
     log_to_stderr()
     _allow_many_connections()
-    # Where the loop cannot take signals, as on Windows, Ctrl-C stops the server by cancelling it.
-    with suppress(KeyboardInterrupt):
-        run_on_new_loop(_serve(config))
+    run_on_new_loop(_serve(config))
 
 
 async def _serve(config: Config) -> None:
     signalled = asyncio.Event()
-    with suppress(NotImplementedError):
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        if sys.platform == "win32":
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(signalled.set))
+        else:
+            loop.add_signal_handler(number, signalled.set)
     async with running(config, Clock()) as url:
         _log_start(config)
         print(f"keepq ready on {url}", flush=True)

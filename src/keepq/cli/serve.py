@@ -1,6 +1,7 @@
 """`keepq serve`: its flags, and how it reports a failed start."""
 
 import os
+import signal
 import sys
 from inspect import Parameter, Signature
 from pathlib import Path
@@ -23,6 +24,9 @@ def serve(**flags: object) -> None:
     Each flag is also a variable (--like-aws is KEEPQ_LIKE_AWS) and a key under [server] in
     keepq.toml (like_aws). A flag beats a variable, which beats the file.
     """
+    # Until the server takes these over, nothing is open that needs closing.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit(0))
     try:
         _refuse_access_keys()
         # A broken link counts as present: starting without the file would hide the mistake.
