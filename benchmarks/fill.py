@@ -1,0 +1,80 @@
+"""Builds large backlogs straight in a store, many times faster than a client could send them."""
+
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.support import ACCOUNT, REGION
+from keepq.model.address import Caller
+from keepq.model.clock import Clock
+from keepq.model.limits import Limits
+from keepq.model.messages import Content
+from keepq.queues.broker import Broker
+from keepq.queues.directory import backlog_of
+from keepq.queues.payloads import seal
+from keepq.store.records import NewMessage
+from keepq.store.sqlite import SqliteStore
+
+AGE_MS = 3_600_000
+"""Old enough for the shortest retention to expire the whole backlog at once."""
+MESSAGES_PER_GROUP = 10
+_MESSAGES_PER_COMMIT = 20_000
+_CALLER = Caller(account=ACCOUNT, region=REGION, principal_id=ACCOUNT, arn="")
+
+
+@dataclass(frozen=True)
+class Shape:
+    title: str
+    queue_name: str
+    blocked: bool = False
+
+    @property
+    def fifo(self) -> bool:
+        return self.queue_name.endswith(".fifo")
+
+    def group_id(self, number: int, messages: int) -> str | None:
+        if not self.fifo:
+            return None
+        return "0" if self.blocked else str(number % max(1, messages // MESSAGES_PER_GROUP))
+
+
+SHAPES = {
+    "standard": Shape("Standard queue", "standard"),
+    "blocked": Shape("FIFO queue with one blocked group", "blocked.fifo", blocked=True),
+    "groups": Shape(f"FIFO queue with {MESSAGES_PER_GROUP} messages a group", "groups.fifo"),
+}
+
+
+async def fill(data: Path, shape: Shape, messages: int, body_bytes: int) -> None:
+    clock = Clock()
+    clock.shift_ms = -AGE_MS
+    store = SqliteStore(data, clock)
+    try:
+        broker = Broker(store, clock, Limits(), account=ACCOUNT, region=REGION)
+        await broker.catalog.refresh()
+        attributes = {"FifoQueue": "true"} if shape.fifo else {}
+        address = await broker.queues.create(_CALLER, shape.queue_name, attributes, {})
+        backlog = backlog_of(await broker.queues.find(_CALLER, address))
+        content = Content("x" * body_bytes, {}, ACCOUNT)
+        for first in range(0, messages, _MESSAGES_PER_COMMIT):
+            numbers = range(first, min(messages, first + _MESSAGES_PER_COMMIT))
+            await store.send(
+                [(backlog, _message(content, shape.group_id(n, messages))) for n in numbers]
+            )
+    finally:
+        await store.close()
+
+
+async def has_leftovers(data: Path) -> bool:
+    """Whether a stopped server had yet to remove some of what `fill` put there."""
+    store = SqliteStore(data, Clock())
+    try:
+        ages_ms = await store.oldest_ages_ms()
+        return await store.sweep() or any(age_ms >= AGE_MS for age_ms in ages_ms.values())
+    finally:
+        await store.close()
+
+
+def _message(content: Content, group_id: str | None) -> NewMessage:
+    message_id = str(uuid.uuid4())
+    return NewMessage(message_id=message_id, payload=seal(message_id, content), group_id=group_id)

@@ -1,0 +1,79 @@
+"""Every test that takes `store` runs on every backend, and may use only the Store protocol."""
+
+import pytest
+
+from keepq.model.clock import Clock
+from keepq.store.sqlite import SqliteStore
+from tests.store.support import Queue
+
+DURABLE_BACKENDS = ["sqlite"]
+BACKENDS = [*DURABLE_BACKENDS, "memory"]
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        durable = "reopen" in metafunc.fixturenames
+        metafunc.parametrize("backend", DURABLE_BACKENDS if durable else BACKENDS)
+
+
+@pytest.fixture
+def clock():
+    return Clock(frozen=True)
+
+
+@pytest.fixture
+def open_store(backend, tmp_path, clock):
+    """Opens this test's database, which is empty the first time."""
+
+    async def open_sqlite():
+        return SqliteStore(tmp_path / "data" if backend == "sqlite" else None, clock)
+
+    return open_sqlite
+
+
+@pytest.fixture
+async def open_stores(open_store):
+    stores = [await open_store()]
+    yield stores
+    await stores.pop().close()
+
+
+@pytest.fixture
+def store(open_stores):
+    return open_stores[0]
+
+
+@pytest.fixture
+def reopen(open_stores, open_store):
+    """Closes the store, opens its database again, and points the given queues at the result."""
+
+    async def reopen(*queues):
+        await open_stores.pop().close()
+        open_stores.append(await open_store())
+        for queue in queues:
+            queue.store = open_stores[0]
+        return open_stores[0]
+
+    return reopen
+
+
+@pytest.fixture
+async def standard(store):
+    return await Queue.create(store, "standard")
+
+
+@pytest.fixture
+async def fifo(store):
+    return await Queue.create(store, "ordered", fifo=True)
+
+
+@pytest.fixture(params=["standard", "fifo"])
+async def queue(request, store):
+    """For promises that both kinds of queue keep."""
+    return await Queue.create(store, "either", fifo=request.param == "fifo")
+
+
+@pytest.fixture
+async def other(store, queue):
+    """A second queue of the same kind."""
+    return await Queue.create(store, "other", fifo=queue.backlog.fifo)

@@ -1,0 +1,144 @@
+"""Short ways to say things to a store, through its protocol alone."""
+
+import uuid
+
+from msgspec.structs import replace
+
+from keepq.model.address import Address
+from keepq.store.records import (
+    Backlog,
+    ClaimRequest,
+    DeadLetterRoute,
+    DocumentKey,
+    NewMessage,
+    Payload,
+    Put,
+    Release,
+    Remove,
+)
+
+HIDE_MS = 30_000
+TWELVE_HOURS_MS = 12 * 3_600_000
+RETENTION_MS = 4 * 24 * 3_600_000
+SOURCE_ARN = "arn:aws:sqs:us-east-1:000000000000:source"
+
+
+def key(name, kind="queue"):
+    return DocumentKey(kind, Address("000000000000", "us-east-1", name))
+
+
+def bodies(messages):
+    return [message.payload.data.decode() for message in messages]
+
+
+def receipts(messages):
+    return [message.receipt for message in messages]
+
+
+async def documents(store):
+    return {document.key: document for document in (await store.catalog_read(0)).changed}
+
+
+async def sweep(store):
+    while await store.sweep():
+        pass
+
+
+class Queue:
+    """A document with a backlog, and the settings that a broker would keep in it."""
+
+    def __init__(self, store, name, backlog):
+        self.store = store
+        self.key = key(name)
+        self.backlog = backlog
+
+    @classmethod
+    async def create(cls, store, name, *, fifo=False):
+        await store.catalog_write([Put(key(name), None, b"", new_backlog=True)])
+        found = (await documents(store))[key(name)]
+        backlog = Backlog(
+            id=found.backlog_id, version=found.version, fifo=fifo, retention_ms=RETENTION_MS
+        )
+        return cls(store, name, backlog)
+
+    async def configure(self, *, new_backlog=False, **settings):
+        await self.store.catalog_write([Put(self.key, self.backlog.version, b"", new_backlog)])
+        found = (await documents(self.store))[self.key]
+        self.backlog = replace(self.backlog, id=found.backlog_id, version=found.version, **settings)
+
+    async def purge(self):
+        await self.configure(new_backlog=True)
+
+    async def remove(self):
+        await self.store.catalog_write([Remove(self.key, self.backlog.version)])
+
+    def message(self, body, **fields):
+        if self.backlog.fifo:
+            fields.setdefault("group_id", "group")
+        fields.setdefault("payload", Payload(0, body.encode()))
+        return NewMessage(message_id=str(uuid.uuid4()), **fields)
+
+    def route(self, max_receives=1, *, restart_retention=True):
+        """A route that brings dead letters to this queue."""
+        return DeadLetterRoute(
+            target=self.backlog,
+            max_receives=max_receives,
+            source_arn=SOURCE_ARN,
+            restart_retention=restart_retention,
+        )
+
+    async def send(self, *texts, **fields):
+        return await self.store.send([(self.backlog, self.message(t, **fields)) for t in texts])
+
+    async def claim(self, limit=10, hide_ms=HIDE_MS, **options):
+        request = ClaimRequest(limit=limit, hide_ms=hide_ms, **options)
+        return await self.store.claim(self.backlog, request)
+
+    async def take(self, limit=10, **options):
+        return (await self.claim(limit, **options)).messages
+
+    async def delete(self, *messages):
+        return await self.store.delete(self.backlog, receipts(messages))
+
+    async def hide(self, message, hide_ms, *, old_may_shorten=False):
+        [outcome] = await self.store.hide(
+            self.backlog, [(message.receipt, hide_ms)], old_may_shorten=old_may_shorten
+        )
+        return outcome
+
+    async def release(self, *messages, **fields):
+        releases = [Release(receipt=message.receipt, **fields) for message in messages]
+        await self.store.release(self.backlog, releases)
+
+    async def peek(self, limit=10, max_bytes=2**20, last_sequence=2**62):
+        return await self.store.peek_ready(
+            self.backlog, limit=limit, max_bytes=max_bytes, last_sequence=last_sequence
+        )
+
+    async def pages(self, limit=100, max_bytes=2**20):
+        pages, after = [], 0
+        while after is not None:
+            page = await self.store.browse(
+                self.backlog, after=after, limit=limit, max_bytes=max_bytes
+            )
+            pages.append(page.messages)
+            after = page.next_after
+        return pages
+
+    async def contents(self):
+        return [message for page in await self.pages() for message in page]
+
+    async def groups(self, after="", limit=100):
+        return await self.store.groups(self.backlog, after=after, limit=limit)
+
+    async def counts(self):
+        """Ready, in flight and delayed."""
+        counts = await self.store.count(self.backlog)
+        return counts.ready, counts.in_flight, counts.delayed
+
+    async def expire(self):
+        """The size of each slice that it took to remove the expired messages."""
+        slices = []
+        while removed := await self.store.expire(self.backlog):
+            slices.append(removed)
+        return slices

@@ -1,0 +1,157 @@
+"""What is particular to the embedded store: its commits, its lock and its file."""
+
+import asyncio
+from contextlib import closing
+
+import apsw
+import pytest
+
+from keepq.model.errors import ServiceUnavailable, StartupError
+from keepq.store.records import Conflict, Payload, Put
+from keepq.store.sqlite import SqliteStore
+from keepq.store.sqlite.database import FILE_NAME
+from tests.store.support import RETENTION_MS, Queue, bodies, documents, key, sweep
+
+MIB = 2**20
+
+
+@pytest.fixture
+def connections():
+    """Each connection that is opened, through apsw's own hook."""
+    opened = []
+    apsw.connection_hooks.append(opened.append)
+    yield opened
+    apsw.connection_hooks.remove(opened.append)
+
+
+@pytest.fixture
+async def store(tmp_path, clock, connections):
+    store = SqliteStore(tmp_path, clock)
+    yield store
+    await store.close()
+
+
+async def test_commits_are_synced_to_a_log(store, connections):
+    [connection] = connections
+    settings = [connection.pragma(name) for name in ("journal_mode", "synchronous", "fullfsync")]
+    assert settings == ["wal", 2, 1]
+
+
+async def test_waiting_requests_share_a_commit_and_are_answered_after_it(standard, connections):
+    events = []
+
+    def note_commit():
+        events.append("commit")
+        return False
+
+    async def send():
+        await standard.send("a")
+        events.append("answer")
+
+    connections[0].set_commit_hook(note_commit)
+    await asyncio.gather(*(send() for _ in range(50)))
+    assert events[0] == "commit"
+    assert events.count("commit") <= 10  # One, unless a slow machine cuts a transaction short.
+    assert await standard.counts() == (50, 0, 0)
+
+
+async def test_failing_requests_do_not_fail_their_neighbours(store, standard, fifo):
+    stale = Queue(store, "ordered", fifo.backlog)
+    await fifo.configure()
+    results = await asyncio.gather(
+        fifo.send("1", deduplication_key="k"),
+        stale.send("refused before it writes"),
+        fifo.take(),
+        store.catalog_write([Put(key("half"), None, b""), Put(standard.key, None, b"")]),
+        fifo.send("2"),
+        standard.send("breaks the schema", payload=Payload(None, b"")),
+        standard.send("3"),
+        return_exceptions=True,
+    )
+    failures = [type(result) for result in results if isinstance(result, Exception)]
+    assert failures == [Conflict, Conflict, ServiceUnavailable]
+    assert not results[0][0].duplicate
+    assert [message.receive_count for message in results[2]] == [1]
+    assert bodies(await fifo.contents() + await standard.contents()) == ["1", "2", "3"]
+    assert key("half") not in await documents(store)
+
+
+async def test_caller_that_gives_up_does_not_disturb_its_neighbours(standard):
+    impatient = asyncio.create_task(standard.send("maybe"))
+    patient = asyncio.create_task(standard.send("certain"))
+    await asyncio.sleep(0)
+    impatient.cancel()
+    await patient
+    assert "certain" in bodies(await standard.contents())
+
+
+async def test_failed_commit_acknowledges_nothing_and_the_store_recovers(
+    store, standard, connections
+):
+    connections[0].set_commit_hook(lambda: True)  # Turns each commit into a rollback.
+    results = await asyncio.gather(standard.send("a"), standard.send("b"), return_exceptions=True)
+    assert [type(result) for result in results] == [ServiceUnavailable] * 2
+    assert not await store.healthy()
+    connections[0].set_commit_hook(None)
+    assert await store.healthy()
+    await standard.send("c")
+    assert bodies(await standard.take()) == ["c"]
+
+
+async def test_directory_is_locked_until_its_store_closes(tmp_path, clock):
+    for _ in ("new", "reopened"):
+        first = SqliteStore(tmp_path, clock)
+        with pytest.raises(StartupError, match="locked by another keepq"):
+            SqliteStore(tmp_path, clock)
+        assert await first.healthy()
+        await first.close()
+
+
+async def test_newer_format_is_refused_and_left_alone(tmp_path, clock):
+    await SqliteStore(tmp_path, clock).close()
+    with closing(apsw.Connection(str(tmp_path / FILE_NAME))) as connection:
+        connection.pragma("user_version", 999)
+    before = (tmp_path / FILE_NAME).read_bytes()
+    with pytest.raises(StartupError, match="format 999, which is newer"):
+        SqliteStore(tmp_path, clock)
+    assert (tmp_path / FILE_NAME).read_bytes() == before
+
+
+async def test_file_that_is_no_database_is_refused(tmp_path, clock):
+    (tmp_path / FILE_NAME).write_text("not a database\n" * 100)
+    with pytest.raises(StartupError, match="not a keepq database"):
+        SqliteStore(tmp_path, clock)
+
+
+async def test_stores_have_their_own_secrets(store, clock):
+    other = SqliteStore(None, clock)
+    assert other.secret != store.secret
+    await other.close()
+
+
+@pytest.mark.parametrize("ending", ["delete", "purge", "expiry"])
+async def test_space_is_reused(store, queue, clock, connections, ending):
+    pages = []
+    for generation in range(3):
+        for group in range(20):
+            await queue.send(*["x" * 2000] * 20, group_id=f"{generation}-{group}")
+        await queue.release(*await queue.take(100), failure=Payload(0, bytes(4000)))
+        match ending:
+            case "delete":
+                await queue.delete(*await queue.take(400))
+            case "purge":
+                await queue.purge()
+            case "expiry":
+                clock.advance(RETENTION_MS)
+                await queue.expire()
+        await sweep(store)
+        pages.append(connections[0].pragma("page_count"))
+    assert pages[-1] <= pages[0] * 1.1
+
+
+async def test_file_shrinks_after_a_large_purge(store, standard, connections):
+    await standard.send(*["x" * MIB] * 60)
+    full_pages = connections[0].pragma("page_count")
+    await standard.purge()
+    await sweep(store)
+    assert connections[0].pragma("page_count") < full_pages * 0.6

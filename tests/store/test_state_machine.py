@@ -1,0 +1,208 @@
+"""Random histories of a queue and its dead-letter queue, checked against the model at each step."""
+
+import asyncio
+import math
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from keepq.store.records import DEDUPLICATION_MS, Release
+from tests.store.model import QueueModel
+from tests.store.support import TWELVE_HOURS_MS, Queue, bodies, receipts, sweep
+
+SEED = 9324
+PHASES = [Phase.generate, Phase.shrink]
+RETENTION_MS = 2 * DEDUPLICATION_MS
+
+# Few values, so that keys collide and the clock often lands on a deadline or just before it.
+durations_ms = st.sampled_from([1000, 0, 2000, DEDUPLICATION_MS])
+steps_ms = st.sampled_from([1000, 1, 999, 1000, 2000, DEDUPLICATION_MS - 1000, DEDUPLICATION_MS])
+drafts = st.tuples(st.sampled_from("abc"), st.sampled_from([None, None, "x", "y"]), durations_ms)
+recent = st.integers(0, 6)
+
+
+class QueueMachine(RuleBasedStateMachine):
+    def __init__(self, run, store, clock, fifo):
+        super().__init__()
+        self.run, self.store, self.clock, self.fifo = run, store, clock, fifo
+        self.queue, self.model = self.new_queue()
+        self.dead_queue, self.dead_model = self.new_queue()
+        self.receipts = []
+        self.last_sequence = 0
+
+    def new_queue(self):
+        queue = self.run(Queue.create(self.store, uuid.uuid4().hex, fifo=self.fifo))
+        self.run(queue.configure(retention_ms=RETENTION_MS))
+        return queue, QueueModel(self.clock, fifo=self.fifo, retention_ms=RETENTION_MS)
+
+    def teardown(self):
+        self.run(self.queue.remove())
+        self.run(self.dead_queue.remove())
+
+    def receipt(self, age):
+        """One of the latest receipts, whatever has become of its message."""
+        return self.receipts[-1 - age % len(self.receipts)]
+
+    def saw_sequence(self, sequence):
+        assert sequence > self.last_sequence
+        self.last_sequence = sequence
+
+    @rule(batch=st.lists(drafts, min_size=1, max_size=5))
+    def send(self, batch):
+        messages = [
+            self.queue.message(
+                f"{self.last_sequence}+{index}",
+                group_id=group_id,
+                deduplication_key=key if self.fifo else None,
+                delay_ms=0 if self.fifo or key is None else delay_ms,
+            )
+            for index, (group_id, key, delay_ms) in enumerate(batch)
+        ]
+        results = self.run(self.store.send([(self.queue.backlog, each) for each in messages]))
+        for message, accepted in zip(messages, results, strict=True):
+            assert accepted == self.model.send(message, accepted.sequence)
+            if not accepted.duplicate:
+                self.saw_sequence(accepted.sequence)
+
+    @precondition(lambda self: self.last_sequence)
+    @rule(
+        limit=st.sampled_from([2, 1, 3, 10]),
+        hide_ms=durations_ms,
+        attempt_id=st.sampled_from([None, "p", "q"]),
+        max_receives=st.sampled_from([None, 1, 2]),
+    )
+    def claim(self, limit, hide_ms, attempt_id, max_receives):
+        attempt_id = attempt_id if self.fifo else None
+        route = self.dead_queue.route(max_receives) if max_receives else None
+        claim = self.run(
+            self.queue.claim(
+                limit, hide_ms, attempt_id=attempt_id, dead_letter=route, find_next=True
+            )
+        )
+        given = receipts(claim.messages)
+        if replayed := self.model.replay(attempt_id, hide_ms):
+            assert given == replayed
+            return
+        arrivals = [
+            each.receipt
+            for each in self.run(self.dead_queue.contents())
+            if not self.dead_model.find(each.receipt)
+        ]
+        by_id = {each.receipt.message_id: each for each in self.model.messages}
+        taken = [by_id[each.message_id] for each in given]
+        dead = [by_id[each.message_id] for each in arrivals]
+        self.model.check_claim(taken, dead, limit=limit, max_receives=max_receives or math.inf)
+        assert bodies(claim.messages) == [each.body for each in taken]
+        assert claim.dead_lettered == len(dead)
+        self.model.record_claim(given, hide_ms, attempt_id)
+        for message, receipt in zip(dead, arrivals, strict=True):
+            self.saw_sequence(receipt.sequence)
+            self.model.dead_letter(message, self.dead_model, receipt)
+        self.receipts += given
+        self.check_wake_up(claim.next_in_ms)
+
+    def check_wake_up(self, next_in_ms):
+        """A waiter that follows the claim's advice is never late."""
+        model = self.model
+        heads = [m for m in model.messages if not self.fifo or m is model.group(m.group_id)[0]]
+        if heads:
+            due_in_ms = min(model.visible_at_ms(head) for head in heads) - model.now_ms
+            assert 0 <= next_in_ms <= max(due_in_ms, 0)
+
+    @precondition(lambda self: self.receipts)
+    @rule(ages=st.lists(recent, min_size=1, max_size=2))
+    def delete(self, ages):
+        chosen = [self.receipt(age) for age in ages]
+        outcomes = self.run(self.store.delete(self.queue.backlog, chosen))
+        assert outcomes == [self.model.delete(receipt) for receipt in chosen]
+
+    @precondition(lambda self: self.receipts)
+    @rule(
+        age=recent,
+        hide_ms=durations_ms | st.just(TWELVE_HOURS_MS - 1),
+        old_may_shorten=st.booleans(),
+    )
+    def hide(self, age, hide_ms, old_may_shorten):
+        change = (self.receipt(age), hide_ms)
+        outcomes = self.run(
+            self.store.hide(self.queue.backlog, [change], old_may_shorten=old_may_shorten)
+        )
+        assert outcomes == [self.model.hide(*change, old_may_shorten)]
+
+    @precondition(lambda self: self.receipts)
+    @rule(age=recent, hide_ms=durations_ms, unclaim=st.booleans())
+    def release(self, age, hide_ms, unclaim):
+        receipt = self.receipt(age)
+        if unclaim:
+            # Nobody saw this receipt, so nobody can use it again.
+            self.receipts.remove(receipt)
+            hide_ms = 0
+        release = Release(receipt=receipt, hide_ms=hide_ms, unclaim=unclaim)
+        self.run(self.store.release(self.queue.backlog, [release]))
+        self.model.release(receipt, hide_ms, unclaim)
+
+    @rule(step_ms=steps_ms)
+    def advance(self, step_ms):
+        self.clock.advance(step_ms)
+
+    @precondition(lambda self: self.fifo and self.model.messages)
+    @rule(delay_ms=st.sampled_from([0, 1000, 2000]))
+    def change_delay(self, delay_ms):
+        self.run(self.queue.configure(fifo_delay_ms=delay_ms))
+        self.model.delay_ms = delay_ms
+
+    @precondition(lambda self: len(self.receipts) > 3)
+    @rule(purge=st.sampled_from([False, False, True]))
+    def tidy(self, purge):
+        if purge:
+            self.run(self.queue.purge())
+            self.model.purge()
+        self.run(self.queue.expire())
+        self.run(sweep(self.store))
+
+    @invariant()
+    def store_matches_model(self):
+        self.run(compare(self.queue, self.model))
+        self.run(compare(self.dead_queue, self.dead_model))
+
+
+async def compare(queue, model):
+    assert [(m.receipt[:2], m.state, m.receive_count) for m in await queue.contents()] == [
+        (m.receipt[:2], model.state(m), m.earlier_receives + m.receives) for m in model.messages
+    ]
+    states = [model.state(message) for message in model.messages]
+    assert await queue.counts() == tuple(map(states.count, ["ready", "in-flight", "delayed"]))
+    # Peeking past an expired FIFO head has a test of its own.
+    oldest_age_ms = (await queue.store.oldest_ages_ms()).get(queue.backlog.id, 0)
+    if not model.fifo or oldest_age_ms < RETENTION_MS:
+        assert sorted(bodies(await queue.peek(1000))) == sorted(m.body for m in model.available())
+
+
+@pytest.mark.parametrize("is_fifo", [False, True], ids=["standard", "fifo"])
+def test_store_follows_the_model(open_store, clock, is_fifo):
+    with asyncio.Runner() as runner:
+        store = runner.run(open_store())
+        try:
+            run_state_machine_as_test(
+                seed(SEED)(lambda: QueueMachine(runner.run, store, clock, is_fifo)),
+                settings=settings(
+                    max_examples=40,
+                    stateful_step_count=50,
+                    database=None,
+                    deadline=None,
+                    report_multiple_bugs=False,
+                    phases=PHASES,
+                    suppress_health_check=list(HealthCheck),
+                ),
+            )
+        finally:
+            runner.run(store.close())
