@@ -37,7 +37,7 @@ async def running(config: Config, clock: Clock) -> AsyncIterator[str]:
             mode="open" if settings.no_auth else "local",
             allowed_hosts=settings.allow_host,
         )
-        front = Front(front_settings, broker=broker, store=store, clock=clock, limits=limits)
+        front = Front(front_settings, broker=broker, store=store, limits=limits)
         await front.start(listener)
         stack.push_async_callback(front.stop)
 

@@ -6,7 +6,6 @@ import socket
 import pytest
 
 from keepq.api.front import Front, FrontSettings
-from keepq.model.clock import Clock
 from keepq.model.limits import Limits
 
 HEALTH = b"GET /_keepq/health HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -39,7 +38,7 @@ def listener():
 @pytest.fixture
 async def front(store, listener):
     settings = FrontSettings(head_timeout_s=SHORT_S, body_timeout_s=SHORT_S, stop_timeout_s=0.5)
-    front = Front(settings, broker=None, store=store, clock=Clock(), limits=Limits())
+    front = Front(settings, broker=None, store=store, limits=Limits())
     await front.start(listener)
     yield front
     await front.stop()

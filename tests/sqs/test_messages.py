@@ -171,3 +171,13 @@ def test_shortening_retention_expires_older_messages(server, queue):
     queue.send("new")
     queue.set(MessageRetentionPeriod=60)
     assert bodies(queue.receive()) == ["new"]
+
+
+def test_raising_retention_brings_back_nothing_that_has_expired(server, queue):
+    queue.set(MessageRetentionPeriod=60)
+    queue.send("old")
+    server.advance(59.9)
+    assert queue.counts() == (1, 0, 0)
+    server.advance(0.1)
+    queue.set(MessageRetentionPeriod=600)
+    assert queue.counts() == (0, 0, 0)

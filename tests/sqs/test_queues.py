@@ -147,3 +147,8 @@ def test_one_bad_tag_refuses_the_call(sqs, queue):
         sqs.create_queue(QueueName="other", tags=tags)
     assert "Tags" not in sqs.list_queue_tags(QueueUrl=queue.url)
     assert names(sqs.list_queues()) == ["orders"]
+
+
+def test_an_unknown_owner_has_no_such_queue(sqs, queue):
+    with refused(NO_SUCH_QUEUE):
+        sqs.get_queue_url(QueueName="orders", QueueOwnerAWSAccountId="111111111111")

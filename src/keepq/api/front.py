@@ -14,7 +14,6 @@ from keepq.api.app import App
 from keepq.api.connection import Connection
 from keepq.api.dispatch import Dispatcher
 from keepq.api.settings import FrontSettings
-from keepq.model.clock import Clock
 from keepq.model.limits import Limits
 from keepq.queues.broker import Broker
 from keepq.store.protocol import Store
@@ -29,7 +28,7 @@ class Front:
     _listener: asyncio.Server
 
     def __init__(
-        self, settings: FrontSettings, *, broker: Broker, store: Store, clock: Clock, limits: Limits
+        self, settings: FrontSettings, *, broker: Broker, store: Store, limits: Limits
     ) -> None:
         self._settings = settings
         self._dispatcher = Dispatcher(settings, [sqs.service(broker, limits), sts.service()])

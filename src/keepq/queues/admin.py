@@ -145,6 +145,10 @@ class QueueAdmin:
         settings = changed_settings(queue.value.settings, attributes, self._limits)
         if "RedrivePolicy" in attributes:
             self._check_redrive(Address(address.account, caller.region, address.name), settings)
+        if settings.retention_s > queue.value.settings.retention_s:
+            # Otherwise messages that have expired, but are not yet removed, would come back.
+            while await self._store.expire(backlog_of(queue)):
+                pass
         await self._save_settings(queue, settings)
 
     @retried

@@ -105,6 +105,7 @@ class Polls:
             lookahead=self._limits.fifo_lookahead or None,
             find_next=poll.wait_ms > 0,
         )
+        asked_at_ms = self._clock.steady_ms()
         claim = await self._store.claim(backlog, request)
         if claim.over_limit and not settings.fifo and poll.wait_ms == 0:
             raise OverLimit(
@@ -112,10 +113,11 @@ class Polls:
             )
         if route is not None and claim.dead_lettered:
             self._waiters.wake(route.target.id, messages=claim.dead_lettered)
-        if claim.next_in_ms is not None:
-            self._waiters.wake(backlog.id, in_ms=claim.next_in_ms)
-        elif claim.messages:
-            self._waiters.wake(backlog.id, in_ms=request.hide_ms)
+        if claim.next_in_ms is not None or claim.messages:
+            next_in_ms = request.hide_ms if claim.next_in_ms is None else claim.next_in_ms
+            # The store counted from some moment during the call. Too early only costs a look.
+            elapsed_ms = int(self._clock.steady_ms() - asked_at_ms)
+            self._waiters.wake(backlog.id, in_ms=next_in_ms - elapsed_ms)
         return claim
 
     async def _dead_letter_route(self, queue: QueueEntry) -> DeadLetterRoute | None:

@@ -5,6 +5,7 @@ from keepq.api.sqs import shapes
 from keepq.api.sqs.paging import page
 from keepq.api.sqs.urls import address_of, url_of
 from keepq.model.address import Address
+from keepq.model.sqs_errors import InvalidAddress, QueueDoesNotExist
 from keepq.queues.broker import Broker
 
 
@@ -21,7 +22,10 @@ class QueueHandlers:
     async def get_url(self, call: Call, request: shapes.GetQueueUrl) -> shapes.QueueUrlResult:
         account = request.owner or call.caller.account
         address = Address(account, call.caller.region, request.queue_name)
-        await self._broker.queues.find(call.caller, address)
+        try:
+            await self._broker.queues.find(call.caller, address)
+        except InvalidAddress:
+            raise QueueDoesNotExist from None  # The caller gave an owner, not an address.
         return shapes.QueueUrlResult(url_of(call, account, address.name))
 
     async def delete(self, call: Call, request: shapes.DeleteQueue) -> None:

@@ -81,6 +81,7 @@ class SqliteStore:
     async def peek_ready(
         self, backlog: Backlog, *, limit: int, max_bytes: int, last_sequence: int
     ) -> list[StoredMessage]:
+        await self._uncover_group_heads(backlog)
         return _read(
             lambda: views.peek_ready(
                 self._tables, backlog, limit, max_bytes, last_sequence, self._now_ms()
@@ -100,6 +101,7 @@ class SqliteStore:
         )
 
     async def groups(self, backlog: Backlog, *, after: str, limit: int) -> list[Group]:
+        await self._uncover_group_heads(backlog)
         return _read(lambda: views.groups(self._tables, backlog, after, limit, self._now_ms()))
 
     async def count(self, backlog: Backlog) -> MessageCounts:
@@ -135,6 +137,13 @@ class SqliteStore:
     async def close(self) -> None:
         self._commits.flush()
         self._connection.close()
+
+    async def _uncover_group_heads(self, backlog: Backlog) -> None:
+        """Group rows count expired messages, and may point at them, until those are removed."""
+        while backlog.fifo and _read(
+            lambda: cleaning.has_expired(self._tables, backlog, self._now_ms())
+        ):
+            await self.expire(backlog)
 
 
 def _read(query: Callable[[], T]) -> T:
