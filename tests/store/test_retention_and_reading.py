@@ -49,7 +49,6 @@ async def test_expired_head_in_flight_stops_blocking_its_group(fifo, clock):
     assert bodies(await fifo.take()) == ["young"]
 
 
-@pytest.mark.xfail(strict=True, reason="peek_ready waits for an expired head to be removed")
 async def test_peek_passes_an_expired_head(fifo, clock):
     await fifo.send("old")
     clock.advance(RETENTION_MS)
@@ -57,7 +56,6 @@ async def test_peek_passes_an_expired_head(fifo, clock):
     assert bodies(await fifo.peek()) == ["young"]
 
 
-@pytest.mark.xfail(strict=True, reason="groups counts expired messages until they are removed")
 async def test_group_of_expired_messages_is_not_listed(fifo, clock):
     await fifo.send("old")
     clock.advance(RETENTION_MS)

@@ -20,7 +20,8 @@ from tests.store.model import QueueModel
 from tests.store.support import TWELVE_HOURS_MS, Queue, bodies, receipts, sweep
 
 SEED = 9324
-PHASES = [Phase.generate, Phase.shrink]
+PHASES = [Phase.generate]
+"""Add `Phase.shrink` to get the shortest failing history. That can take minutes."""
 RETENTION_MS = 2 * DEDUPLICATION_MS
 
 # Few values, so that keys collide and the clock often lands on a deadline or just before it.
@@ -150,6 +151,24 @@ class QueueMachine(RuleBasedStateMachine):
         self.run(self.store.release(self.queue.backlog, [release]))
         self.model.release(receipt, hide_ms, unclaim)
 
+    @rule(
+        batch=st.lists(drafts, min_size=3, max_size=5),
+        age=st.integers(0, 2),
+        hide_ms=durations_ms,
+        step_ms=st.sampled_from([0, 999, 1000]),
+        attempt_id=st.sampled_from([None, "p"]),
+    )
+    def contend(self, batch, age, hide_ms, step_ms, attempt_id):
+        """Consumers overlap. Single steps seldom line up this way by chance."""
+        self.send(batch=batch)
+        for claim_ms in (1000, 2000):
+            self.claim(limit=10, hide_ms=claim_ms, attempt_id=attempt_id, max_receives=None)
+            if self.receipts:
+                self.hide(age=age, hide_ms=hide_ms, old_may_shorten=False)
+            self.advance(step_ms=step_ms)
+            age += 2
+        self.claim(limit=10, hide_ms=1000, attempt_id=attempt_id, max_receives=None)
+
     @rule(step_ms=steps_ms)
     def advance(self, step_ms):
         self.clock.advance(step_ms)
@@ -169,6 +188,13 @@ class QueueMachine(RuleBasedStateMachine):
         self.run(self.queue.expire())
         self.run(sweep(self.store))
 
+    @precondition(lambda self: self.receipts)
+    @rule()
+    def peek(self):
+        """Not an invariant, because it may remove expired messages that a claim should meet."""
+        found = bodies(self.run(self.queue.peek(1000)))
+        assert sorted(found) == sorted(message.body for message in self.model.available())
+
     @invariant()
     def store_matches_model(self):
         self.run(compare(self.queue, self.model))
@@ -181,10 +207,6 @@ async def compare(queue, model):
     ]
     states = [model.state(message) for message in model.messages]
     assert await queue.counts() == tuple(map(states.count, ["ready", "in-flight", "delayed"]))
-    # Peeking past an expired FIFO head has a test of its own.
-    oldest_age_ms = (await queue.store.oldest_ages_ms()).get(queue.backlog.id, 0)
-    if not model.fifo or oldest_age_ms < RETENTION_MS:
-        assert sorted(bodies(await queue.peek(1000))) == sorted(m.body for m in model.available())
 
 
 @pytest.mark.parametrize("is_fifo", [False, True], ids=["standard", "fifo"])
@@ -195,7 +217,7 @@ def test_store_follows_the_model(open_store, clock, is_fifo):
             run_state_machine_as_test(
                 seed(SEED)(lambda: QueueMachine(runner.run, store, clock, is_fifo)),
                 settings=settings(
-                    max_examples=40,
+                    max_examples=35,
                     stateful_step_count=50,
                     database=None,
                     deadline=None,
