@@ -103,7 +103,7 @@ class SharedCommit:
         try:
             self._tables.save_last_sequence()
             self._connection.execute("COMMIT")
-        except apsw.Error as error:
+        except Exception as error:
             self.failing = True
             return self._recover(error, blamed=taken, innocent=[])
         if self._connection.total_changes() != changes_before:
