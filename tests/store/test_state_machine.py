@@ -161,13 +161,14 @@ class QueueMachine(RuleBasedStateMachine):
     def contend(self, batch, age, hide_ms, step_ms, attempt_id):
         """Consumers overlap. Single steps seldom line up this way by chance."""
         self.send(batch=batch)
-        for claim_ms in (1000, 2000):
-            self.claim(limit=10, hide_ms=claim_ms, attempt_id=attempt_id, max_receives=None)
-            if self.receipts:
-                self.hide(age=age, hide_ms=hide_ms, old_may_shorten=False)
-            self.advance(step_ms=step_ms)
-            age += 2
         self.claim(limit=10, hide_ms=1000, attempt_id=attempt_id, max_receives=None)
+        first_receipts = len(self.receipts)
+        for _ in range(2):
+            if self.receipts:
+                newer_receipts = len(self.receipts) - first_receipts
+                self.hide(age=newer_receipts + age, hide_ms=hide_ms, old_may_shorten=False)
+            self.advance(step_ms=step_ms)
+            self.claim(limit=10, hide_ms=2000, attempt_id=attempt_id, max_receives=None)
 
     @rule(step_ms=steps_ms)
     def advance(self, step_ms):
