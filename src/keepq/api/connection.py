@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-from collections.abc import Callable
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn import Config
@@ -14,9 +13,10 @@ from uvicorn.protocols.http.httptools_impl import (
 )
 from uvicorn.server import ServerState
 
-from keepq.api.http import Request, Response
+from keepq.api.dispatch import Dispatcher
+from keepq.api.http import Request
 from keepq.api.settings import FrontSettings
-from keepq.model.errors import AwsError
+from keepq.model.errors import AccessDenied, AwsError
 from keepq.wire.errors import (
     MalformedHttpRequest,
     RequestEntityTooLarge,
@@ -27,6 +27,8 @@ from keepq.wire.errors import (
 HEAD_BYTES_MAX = 64 * 1024
 # The worst case is 8 MiB: 1 MiB of binary attributes as base64, each character written \u00XX.
 BODY_BYTES_MAX = 9 * 1024 * 1024
+# Lambda's figure: a zip of 50 MiB as base64, and the settings beside it.
+ZIP_BODY_BYTES_MAX = 70_167_211
 BODY_BYTES_PER_SECOND_MIN = 1024
 PIPELINED_REQUESTS_MAX = 128
 
@@ -39,12 +41,12 @@ class Connection(HttpToolsProtocol):
         config: Config,
         server_state: ServerState,
         settings: FrontSettings,
-        refusal: Callable[[Request, AwsError], Response],
+        dispatcher: Dispatcher,
     ) -> None:
         self.disconnected: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         super().__init__(config, server_state, {"disconnected": self.disconnected})
         self._settings = settings
-        self._refusal = refusal
+        self._dispatcher = dispatcher
         self._refused = False
         self._running: RequestResponseCycle | None = None
         self._in_body = False
@@ -102,8 +104,8 @@ class Connection(HttpToolsProtocol):
             return
         if self._unparsed_bytes > HEAD_BYTES_MAX and self._head_bytes() > HEAD_BYTES_MAX:
             self._refuse(_head_too_large())
-        elif int(dict(self.headers).get(b"content-length", 0)) > BODY_BYTES_MAX:
-            self._refuse(_body_too_large())
+        elif error := self._size_error(int(dict(self.headers).get(b"content-length", 0))):
+            self._refuse(error)
         elif len(self.pipeline) >= PIPELINED_REQUESTS_MAX:
             self._drop()
         else:
@@ -117,8 +119,8 @@ class Connection(HttpToolsProtocol):
             return
         self._unparsed_bytes = 0
         self._body_bytes += len(body)
-        if self._body_bytes > BODY_BYTES_MAX:
-            self._refuse(_body_too_large())
+        if error := self._size_error(self._body_bytes):
+            self._refuse(error)
             return
         # Bytes earn time, so a trickle cannot hold the connection for ever.
         self._due_s = min(
@@ -154,6 +156,26 @@ class Connection(HttpToolsProtocol):
         self.parser = HttpRequestParser(self)
         self._unparsed_bytes = 0
         self.data_received(b"\r\n".join([*lines, b"", rest]))
+
+    def _size_error(self, body_bytes: int) -> AwsError | None:
+        if body_bytes <= BODY_BYTES_MAX:
+            return None
+        try:
+            limit = (
+                ZIP_BODY_BYTES_MAX if self._dispatcher.admits_zip(self._head()) else BODY_BYTES_MAX
+            )
+        except AccessDenied as error:
+            return error
+        if body_bytes <= limit:
+            return None
+        return RequestEntityTooLarge(f"The request's body is longer than {limit} bytes.")
+
+    def _head(self) -> Request:
+        """The request so far. uvicorn fills in the method and path only once it has let it in."""
+        scope = self.scope.copy()
+        scope["method"] = self.parser.get_method().decode("latin-1")
+        scope["raw_path"] = self.url.partition(b"?")[0]
+        return Request(scope, b"")
 
     def _head_bytes(self) -> int:
         return len(self.url) + sum(len(name + b": \r\n" + value) for name, value in self.headers)
@@ -199,7 +221,7 @@ class Connection(HttpToolsProtocol):
         if self._in_body:
             self.cycle.disconnected = True
             self.cycle.message_event.set()
-        response = self._refusal(Request(self.scope, b""), error)
+        response = self._dispatcher.refusal(self._head(), error)
         headers = b"".join(b"%s: %s\r\n" % header for header in response.headers())
         status_line = STATUS_LINE[response.status]
         self.transport.write(status_line + headers + b"connection: close\r\n\r\n" + response.body)
@@ -214,7 +236,3 @@ def _head_too_large() -> AwsError:
     return RequestHeaderSectionTooLarge(
         f"The request's URL and headers are longer than {HEAD_BYTES_MAX} bytes."
     )
-
-
-def _body_too_large() -> AwsError:
-    return RequestEntityTooLarge(f"The request's body is longer than {BODY_BYTES_MAX} bytes.")

@@ -2,15 +2,19 @@
 
 import logging
 import os
+import re
 import traceback
 from collections.abc import Sequence
 
 from keepq.api.callers import identify
+from keepq.api.guards import check_code_upload, check_route_in
 from keepq.api.http import Request, Response
+from keepq.api.rest import Route, find_route
 from keepq.api.service import Call, JsonDialect, QueryDialect, Service
 from keepq.api.settings import FrontSettings
 from keepq.model.errors import AwsError, InternalFailure
-from keepq.wire import json_protocol, query_replies, query_requests
+from keepq.model.lambda_errors import UnsupportedOperationException
+from keepq.wire import json_protocol, query_replies, query_requests, rest_json
 from keepq.wire.errors import InvalidAction, MethodNotAllowed, fault
 from keepq.wire.query_requests import Form
 
@@ -19,28 +23,69 @@ logger = logging.getLogger(__name__)
 _XML = b"text/xml"
 _JSON = b"application/json"
 _REQUEST_ID = b"x-amzn-requestid"
+_REST_PATH = re.compile(rb"/20[0-9]{2}-[0-9]{2}-[0-9]{2}/")
 
 
 class Dispatcher:
     """The first service answers for requests that name no known one."""
 
-    def __init__(self, settings: FrontSettings, services: Sequence[Service]) -> None:
+    def __init__(
+        self, settings: FrontSettings, services: Sequence[Service], routes: Sequence[Route]
+    ) -> None:
         self._settings = settings
+        self._routes = routes
         self._json = {s.json.target_prefix: (s.json, s.actions) for s in services if s.json}
         self._query = [(s.query, s.actions) for s in services if s.query]
         self._default_json, _ = next(iter(self._json.values()))
         self._default_query, _ = self._query[0]
 
     async def answer(self, request: Request) -> Response:
+        if _speaks_rest(request):
+            return await self._answer_rest(request)
         if _speaks_json(request):
             return await self._answer_json(request)
         return await self._answer_query(request)
 
     def refusal(self, request: Request, error: AwsError) -> Response:
         """The error in the protocol of a request of which only the head is known."""
+        if _speaks_rest(request):
+            return _rest_error(error)
         if _speaks_json(request):
             return _json_error(error, self._default_json)
         return _query_error(error, self._default_query, request)
+
+    def admits_zip(self, head: Request) -> bool:
+        """Whether the request's route takes a zip. Raises AccessDenied if it may not send one."""
+        found = find_route(self._routes, head.scope["method"], head.raw_path)
+        if found is None or found[0].body != "zip":
+            return False
+        check_route_in(head, self._settings)
+        check_code_upload(self._settings)
+        return True
+
+    async def _answer_rest(self, request: Request) -> Response:
+        method, query = request.scope["method"], request.scope["query_string"]
+        try:
+            caller = identify(request, query_requests.parse_form(query), self._settings)
+            found = find_route(self._routes, method, request.raw_path)
+            if found is None:
+                raise UnsupportedOperationException(
+                    f"keepq does not support {method} {request.scope['path']}. Of Lambda it has"
+                    " functions, versions, tags, permissions, reserved concurrency, Invoke and"
+                    " event source mappings."
+                )
+            route, labels = found
+            body = b"" if route.body == "raw" else request.body
+            call = Call(caller, request, self._settings.public_url)
+            reply = await route.handler(call, rest_json.decode(labels, query, body, route.shape))
+            if not isinstance(reply, Response):
+                encoded = b"" if route.status == 204 else json_protocol.encode(reply)
+                reply = Response(route.status, _JSON, encoded)
+        except Exception as error:
+            return _rest_error(_as_aws_error(error))
+        if _REQUEST_ID not in dict(reply.extra_headers):
+            reply.extra_headers.append((_REQUEST_ID, _request_id().encode()))
+        return reply
 
     async def _answer_json(self, request: Request) -> Response:
         prefix, _, name = request.header(b"x-amz-target").rpartition(".")
@@ -89,6 +134,11 @@ class Dispatcher:
         return Call(caller, request, self._settings.public_url)
 
 
+def _speaks_rest(request: Request) -> bool:
+    """Its paths begin with the date of an API version, as no queue's URL does."""
+    return _REST_PATH.match(request.scope["raw_path"]) is not None
+
+
 def _speaks_json(request: Request) -> bool:
     headers = request.headers
     if b"x-amz-target" in headers:
@@ -99,6 +149,14 @@ def _speaks_json(request: Request) -> bool:
 def _accepts_json(request: Request) -> bool:
     """Only as the sole type: some HTTP libraries list JSON by default, and expect XML."""
     return request.headers.get(b"accept", b"").partition(b";")[0].strip().lower() == _JSON
+
+
+def _rest_error(error: AwsError) -> Response:
+    headers = [
+        (_REQUEST_ID, _request_id().encode()),
+        (b"x-amzn-errortype", rest_json.error_code(error).encode()),
+    ]
+    return Response(error.status, _JSON, rest_json.encode_error(error), headers)
 
 
 def _json_error(error: AwsError, dialect: JsonDialect) -> Response:

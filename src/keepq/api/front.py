@@ -31,7 +31,7 @@ class Front:
         self, settings: FrontSettings, *, broker: Broker, store: Store, limits: Limits
     ) -> None:
         self._settings = settings
-        self._dispatcher = Dispatcher(settings, [sqs.service(broker, limits), sts.service()])
+        self._dispatcher = Dispatcher(settings, [sqs.service(broker, limits), sts.service()], [])
         self._state = ServerState()
         self._config = Config(
             App(settings, self._dispatcher, store),
@@ -67,7 +67,7 @@ class Front:
         await self._settled(self._settings.stop_timeout_s)
 
     def _connection(self) -> Connection:
-        return Connection(self._config, self._state, self._settings, self._dispatcher.refusal)
+        return Connection(self._config, self._state, self._settings, self._dispatcher)
 
     def _connections(self) -> list[Connection]:
         return [each for each in self._state.connections if isinstance(each, Connection)]

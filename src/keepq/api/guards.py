@@ -47,6 +47,14 @@ def check_browser_signed(request: Request, *, signed: bool) -> None:
         raise AccessDenied("Requests from a web browser must be signed.")
 
 
+def check_code_upload(settings: FrontSettings) -> None:
+    if not settings.allow_code_upload:
+        raise AccessDenied(
+            "Creating or changing a function over the API runs the caller's code on this server. "
+            "To allow it, start the server with --allow-code-upload."
+        )
+
+
 @lru_cache(maxsize=64)
 def _check_host(host: str, mode: str, allowed_hosts: tuple[str, ...]) -> None:
     """A stranger can point a public name at this server, and then count as the same site."""

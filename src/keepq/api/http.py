@@ -23,6 +23,11 @@ class Request:
         return self.headers.get(name, b"").decode("latin-1")
 
     @property
+    def raw_path(self) -> str:
+        """Still percent-encoded, so that a slash in a value is not taken for a separator."""
+        return self.scope["raw_path"].decode("latin-1")
+
+    @property
     def host(self) -> str:
         """With its port. HTTP/1.0 may leave it out, and then it is the address that was called."""
         if host := self.header(b"host"):

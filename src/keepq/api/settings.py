@@ -15,6 +15,7 @@ class FrontSettings(Struct, frozen=True, kw_only=True):
     mode: Literal["local", "open"] = "local"
     allowed_hosts: tuple[str, ...] = ()
     """Further names by which an open server may be reached."""
+    allow_code_upload: bool = False
     head_timeout_s: float = 10
     body_timeout_s: float = 20
     """The longest pause in the middle of a body."""

@@ -41,6 +41,7 @@ class MissingParameter(AwsError):
 
     def __init__(self, parameter: str) -> None:
         super().__init__(f"The request must contain the parameter {parameter}.")
+        self.parameter = parameter
 
 
 class ResourceNotFoundException(AwsError):

@@ -12,13 +12,18 @@ _encode = msgspec.json.Encoder().encode
 
 
 def decode(body: bytes, shape: type[ShapeT]) -> ShapeT:
-    if len(body) > VALUES_MAX and _has_too_many_values(body):
-        raise SerializationException(f"The request holds more than {VALUES_MAX} values.")
+    _check_value_count(body)
     try:
         return msgspec.json.decode(body, type=shape)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         # msgspec refuses nulls and lone surrogates outright. AWS reads them, so look again.
         return build(_parse_without_nulls(body), shape)
+
+
+def parse(body: bytes) -> object:
+    """Plain values, for a shape that the body alone does not fill."""
+    _check_value_count(body)
+    return _parse_without_nulls(body)
 
 
 def encode(reply: Shape | None) -> bytes:
@@ -29,6 +34,11 @@ def encode_error(error: AwsError, namespace: str) -> bytes:
     return _encode(
         {"__type": f"{namespace}#{error.json_type}", "message": error_text(error.message)}
     )
+
+
+def _check_value_count(body: bytes) -> None:
+    if len(body) > VALUES_MAX and _has_too_many_values(body):
+        raise SerializationException(f"The request holds more than {VALUES_MAX} values.")
 
 
 def _has_too_many_values(body: bytes) -> bool:

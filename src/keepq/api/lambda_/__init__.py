@@ -1,0 +1,1 @@
+"""AWS Lambda, over its REST protocol."""
