@@ -164,8 +164,10 @@ class QueueModel:
         message = self.find(receipt)
         if message is None or message.receipt != receipt:
             return
-        if unclaim or not message.rehidden:
-            message.hidden_until_ms = message.claimed_at_ms + hide_ms
+        if unclaim and hide_ms == 0:
+            message.hidden_until_ms = message.arrived_at_ms
+        elif unclaim or not message.rehidden:
+            message.hidden_until_ms = self.now_ms + hide_ms
         if unclaim:
             message.receives -= 1
         message.rehidden = True

@@ -180,3 +180,24 @@ async def test_groups_are_listed_in_pages_with_what_blocks_them(fifo, clock):
     assert await fifo.groups(after="b") == [Group("c", 1, c1.sequence, 0)]
     await fifo.delete(*await fifo.take())
     assert [group.group_id for group in await fifo.groups()] == ["b"]
+
+
+async def test_a_change_of_deduplication_scope_lets_no_duplicate_in(fifo):
+    async def is_dropped(key, group_id, in_group):
+        [accepted] = await fifo.send(
+            "body", deduplication_key=key, group_id=group_id, deduplicate_in_group=in_group
+        )
+        return accepted.duplicate
+
+    assert not await is_dropped("first", "a", False)
+    assert await is_dropped("first", "a", True)
+    assert not await is_dropped("first", "b", True)
+    assert not await is_dropped("second", "a", True)
+    assert await is_dropped("second", "b", False)
+
+
+async def test_a_claim_counts_the_groups_that_are_still_ready(fifo):
+    for group_id in "abcde":
+        await fifo.send("1", "2", group_id=group_id)
+    assert (await fifo.claim(3, groups_counted_max=10)).ready_groups == 3
+    assert (await fifo.claim(0, groups_counted_max=2)).ready_groups == 2

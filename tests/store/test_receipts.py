@@ -86,12 +86,12 @@ async def test_old_standard_receipt_shortens_when_allowed(standard):
     assert bodies(await standard.take()) == ["a"]
 
 
-async def test_release_counts_from_the_claim(queue, clock):
+async def test_release_counts_from_now(queue, clock):
     await queue.send("a")
     [message] = await queue.take()
     clock.advance(400)
     await queue.release(message, hide_ms=1000)
-    clock.advance(599)
+    clock.advance(999)
     assert await queue.take() == []
     clock.advance(1)
     [again] = await queue.take()

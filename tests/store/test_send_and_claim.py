@@ -160,3 +160,20 @@ async def test_deduplication_goes_by_key_and_backlog_alone(queue, other):
     await other.send("d", deduplication_key="k")
     assert bodies(await queue.take()) == ["a", "b", "c"]
     assert bodies(await other.take()) == ["d"]
+
+
+async def test_a_claim_of_nothing_says_what_is_ready_and_takes_none(queue):
+    assert (await queue.claim(0, find_next=True)).next_in_ms is None
+    await queue.send("a")
+    claim = await queue.claim(0, find_next=True)
+    assert (claim.messages, claim.next_in_ms, claim.over_limit) == ([], 0, False)
+    assert await queue.counts() == (1, 0, 0)
+
+
+async def test_an_unclaimed_message_keeps_its_turn(standard, clock):
+    await standard.send("first")
+    clock.advance(1)
+    await standard.send("second")
+    clock.advance(1)
+    await standard.release(*await standard.take(1), unclaim=True)
+    assert bodies(await standard.take()) == ["first", "second"]
