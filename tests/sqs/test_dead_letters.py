@@ -114,3 +114,9 @@ def test_an_allow_policy_decides_who_may_name_the_queue(sqs):
     source.send("from a source that was admitted earlier")
     fail_all(source)
     assert dead.counts() == (1, 0, 0)
+
+
+def test_a_fifo_queue_that_is_its_own_dead_letter_queue_keeps_its_order(fifo):
+    fifo.set(RedrivePolicy=redrive_to(fifo.arn, max_receives=1))
+    fifo.fill("a", "b", group="g")
+    assert [bodies(fifo.receive(1, VisibilityTimeout=0)) for _ in range(3)] == [["a"]] * 3

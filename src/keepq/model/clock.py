@@ -44,6 +44,29 @@ class Clock:
             if timer is not None:
                 timer.cancel()
 
+    async def answer(
+        self,
+        answer: asyncio.Future[bool],
+        timeout_ms: float | None,
+        abandoned: asyncio.Future[None] | None,
+    ) -> bool:
+        """Await the answer, which becomes False if time runs out or `abandoned` is done first."""
+
+        def give_up(_: object = None) -> None:
+            if not answer.done():
+                answer.set_result(False)
+
+        timer = None if timeout_ms is None else self.call_later(timeout_ms, give_up)
+        if abandoned is not None:
+            abandoned.add_done_callback(give_up)
+        try:
+            return await answer
+        finally:
+            if timer is not None:
+                timer.cancel()
+            if abandoned is not None:
+                abandoned.remove_done_callback(give_up)
+
     async def sleep(self, ms: float) -> None:
         await self.wait(asyncio.Event(), ms)
 

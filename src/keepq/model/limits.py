@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 
 
 class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -23,6 +24,19 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     dead_letter_retention_from_send: bool = False
     old_handles_shorten_visibility: bool = False
 
+    fifo_failure_holds_group: bool = True
+    """When a handler reports a FIFO message as failed, its group's later ones are kept too."""
+    differing_filters_on_a_queue: bool = False
+    """Each of two such mappings would delete the other's messages."""
+    scaling_start: Positive = 5
+    scaling_per_minute: Count = 300
+    """Here 0 means no growth."""
+    scaling_ceiling: Positive = 1_250
+    max_workers: Positive = 64
+    worker_idle_seconds: Positive = 300
+    shutdown_seconds: Count = 25
+    """How long running invocations get after SIGTERM. Here 0 means no time at all."""
+
 
 LIKE_AWS = Limits(
     queue_reuse_seconds=60,
@@ -35,4 +49,6 @@ LIKE_AWS = Limits(
     move_task_seconds=36 * 3600,
     dead_letter_retention_from_send=True,
     old_handles_shorten_visibility=True,
+    fifo_failure_holds_group=False,
+    differing_filters_on_a_queue=True,
 )

@@ -24,6 +24,11 @@ class Background:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
+    async def finish(self, timeout_s: float) -> None:
+        """Wait, in real time, for jobs that have been asked to end."""
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=timeout_s)
+
     async def stop(self) -> None:
         while self._tasks:
             for task in self._tasks:

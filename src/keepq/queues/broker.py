@@ -7,8 +7,10 @@ from keepq.model.limits import Limits
 from keepq.model.queues import QueueDeclaration
 from keepq.queues.admin import QueueAdmin
 from keepq.queues.background import Background
+from keepq.queues.consumers import Consumers
 from keepq.queues.declarations import Declarations
 from keepq.queues.directory import Directory
+from keepq.queues.inspection import Inspection
 from keepq.queues.janitor import Janitor
 from keepq.queues.messages import Messages
 from keepq.queues.move_tasks import MoveTasks
@@ -29,8 +31,8 @@ class Broker:
         self._account = account
         self._region = region
         self.catalog = catalog = Catalog(store)
-        directory = Directory(catalog)
-        waiters = Waiters(clock)
+        self.directory = directory = Directory(catalog)
+        self.waiters = waiters = Waiters(clock)
         throttle = Throttle(directory, clock, limits)
         self._background = Background(clock)
         self._polls = Polls(store, catalog, directory, waiters, clock, limits)
@@ -40,6 +42,8 @@ class Broker:
 
         self.queues = QueueAdmin(store, catalog, directory, clock, limits)
         self.messages = Messages(store, catalog, directory, waiters, self._polls, throttle, limits)
+        self.consumers = Consumers(store, catalog, directory, waiters, self._polls)
+        self.inspection = Inspection(store, catalog, directory)
         self.move_tasks = MoveTasks(store, catalog, directory, clock, limits)
 
     async def start(self, declarations: Sequence[QueueDeclaration] = ()) -> None:

@@ -14,17 +14,17 @@ from keepq.model.message_rules import (
 )
 from keepq.model.messages import Delivery, Draft, Sent
 from keepq.model.queues import VISIBILITY_S_MAX
-from keepq.model.sqs_errors import ReceiptHandleExpired, ReceiptHandleIsInvalid
+from keepq.model.sqs_errors import OverLimit, ReceiptHandleExpired, ReceiptHandleIsInvalid
+from keepq.queues.deliveries import delivery_of
 from keepq.queues.directory import Directory, QueueEntry, backlog_of
 from keepq.queues.handles import Handles
 from keepq.queues.outgoing import new_message, sequence_number
-from keepq.queues.payloads import unseal
 from keepq.queues.polls import Poll, Polls
 from keepq.queues.throttle import Throttle
 from keepq.queues.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
-from keepq.store.records import Outcome, Receipt, StoredMessage
+from keepq.store.records import Outcome, Receipt
 
 
 class Messages:
@@ -87,13 +87,18 @@ class Messages:
         self._throttle.admit(queue, "receive")
         poll = Poll(
             limit=limit,
-            visibility_s=visibility_s,
+            hide_ms=None if visibility_s is None else visibility_s * 1000,
             attempt_id=attempt_id,
             wait_ms=1000 * (queue.value.settings.receive_wait_s if wait_s is None else wait_s),
             abandoned=abandoned,
         )
-        queue, messages = await self._polls.run(caller, address, poll)
-        return [self._delivery(queue, message) for message in messages]
+        polled = await self._polls.run(caller, address, poll)
+        if polled.claim.over_limit and not queue.value.settings.fifo and poll.wait_ms == 0:
+            raise OverLimit(
+                f"The queue has reached its limit of {self._limits.max_in_flight}"
+                " messages in flight."
+            )
+        return [delivery_of(polled.queue, each, self._handles) for each in polled.claim.messages]
 
     @retried
     async def delete(
@@ -113,8 +118,7 @@ class Messages:
         for index, outcome in zip(receipts, outcomes, strict=True):
             if outcome is Outcome.LAPSED:
                 errors[index] = ReceiptHandleExpired(handles[index])
-        if backlog.fifo or self._limits.max_in_flight:
-            self._waiters.wake(backlog.id)  # A group, or room in flight, may be free now.
+        self._polls.wake_after_delete(backlog)
         return errors
 
     @retried
@@ -164,21 +168,6 @@ class Messages:
                 f'The input receipt handle "{handle}" is not a valid receipt handle.'
             )
         return receipt
-
-    def _delivery(self, queue: QueueEntry, message: StoredMessage) -> Delivery:
-        receipt = message.receipt
-        return Delivery(
-            message_id=receipt.message_id,
-            receipt_handle=self._handles.write(queue.id, receipt),
-            content=unseal(receipt.message_id, message.payload),
-            sent_at_ms=message.sent_at_ms,
-            first_received_at_ms=message.first_received_at_ms or 0,
-            receive_count=message.receive_count,
-            group_id=message.group_id,
-            deduplication_id=message.deduplication_id,
-            sequence_number=sequence_number(receipt.sequence, queue.value.settings),
-            dead_letter_source_arn=message.dead_letter_source_arn,
-        )
 
 
 def _visibility_error(outcome: Outcome, handle: str, visibility_s: int) -> AwsError | None:

@@ -15,16 +15,14 @@ def new_message(draft: Draft, settings: QueueSettings, sender_id: str) -> NewMes
     message_id = str(uuid.uuid4())
     content = Content(draft.body, draft.attributes, sender_id, draft.trace_header)
     delay_s = settings.delay_s if draft.delay_s is None else draft.delay_s
-    key = draft.deduplication_id
-    if settings.deduplication_scope == "messageGroup":
-        key = f"{draft.group_id} {key}"  # Neither id can hold a space.
     return NewMessage(
         message_id=message_id,
         payload=seal(message_id, content),
         delay_ms=0 if settings.fifo else delay_s * 1000,
         group_id=draft.group_id,
         deduplication_id=draft.deduplication_id,
-        deduplication_key=key if settings.fifo else None,
+        deduplication_key=draft.deduplication_id,
+        deduplicate_in_group=settings.deduplication_scope == "messageGroup",
     )
 
 

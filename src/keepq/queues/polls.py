@@ -8,27 +8,48 @@ from msgspec import Struct
 from keepq.model.address import Address, Caller
 from keepq.model.clock import Clock
 from keepq.model.limits import Limits
-from keepq.model.sqs_errors import OverLimit
 from keepq.queues.directory import Directory, QueueEntry, arn_of, backlog_of
 from keepq.queues.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
-from keepq.store.records import Claim, ClaimRequest, DeadLetterRoute, Release, StoredMessage
+from keepq.store.records import (
+    Backlog,
+    Claim,
+    ClaimRequest,
+    DeadLetterRoute,
+    Release,
+    StoredMessage,
+)
 
 _UNFINISHED_CLAIMS_MAX = 8
 """How many slices of dead or expired messages a poll clears after its time is up."""
 
 
 class Poll(Struct, kw_only=True):
+    """Most fields are those of a `ClaimRequest`."""
+
     limit: int
-    visibility_s: int | None
-    attempt_id: str | None
+    """With 0, the poll ends when something is ready, and takes nothing."""
     wait_ms: int
     abandoned: asyncio.Future[None] | None
     """Done once nobody is left to take the messages."""
+    hide_ms: int | None = None
+    """None for the queue's visibility timeout."""
+    attempt_id: str | None = None
+    max_bytes: int | None = None
+    max_groups: int | None = None
+    groups_counted_max: int = 0
+    find_next: bool = False
 
     def is_abandoned(self) -> bool:
         return self.abandoned is not None and self.abandoned.done()
+
+
+class Polled(Struct, frozen=True):
+    queue: QueueEntry
+    claim: Claim
+    asked_at_ms: float
+    """On the steady clock, and no later than the claim."""
 
 
 class Polls:
@@ -55,62 +76,64 @@ class Polls:
         self._ending = True
         self._waiters.wake_everyone()
 
-    async def run(
-        self, caller: Caller, address: Address, poll: Poll
-    ) -> tuple[QueueEntry, list[StoredMessage]]:
+    def wake_after_delete(self, backlog: Backlog) -> None:
+        if backlog.fifo or self._limits.max_in_flight:
+            self._waiters.wake(backlog.id)  # A group, or room in flight, may be free now.
+
+    async def run(self, caller: Caller, address: Address, poll: Poll) -> Polled:
         deadline_ms = self._clock.steady_ms() + poll.wait_ms
         return await self._run_until(deadline_ms, caller, address, poll)
 
     @retried
     async def _run_until(
         self, deadline_ms: float, caller: Caller, address: Address, poll: Poll
-    ) -> tuple[QueueEntry, list[StoredMessage]]:
+    ) -> Polled:
         overtime_claims = 0
         while True:
             queue = await self._directory.find(caller, address)
             backlog_id = backlog_of(queue).id
+            asked_at_ms = self._clock.steady_ms()
             if poll.is_abandoned():
                 self._waiters.wake(backlog_id)  # In case this poll was the one woken for work.
-                return queue, []
+                return Polled(queue, Claim(messages=[]), asked_at_ms)
             with self._waiters.watch(backlog_id) as watch:
-                claim = await self._claim(queue, poll)
+                claim = await self._claim(queue, poll, asked_at_ms)
                 if claim.messages and poll.is_abandoned():
                     # The answer to the first try of a repeated attempt may have arrived.
                     if not claim.replayed:
                         await self._unclaim(caller, address, claim.messages)
-                    return queue, []
-                if claim.messages or self._ending:
-                    return queue, claim.messages
+                    claim.messages = []
+                    break
+                if claim.messages or self._ending or (poll.limit == 0 and claim.next_in_ms == 0):
+                    break
                 remaining_ms = deadline_ms - self._clock.steady_ms()
                 if remaining_ms <= 0:
                     overtime_claims += 1
                     if not claim.unfinished or overtime_claims > _UNFINISHED_CLAIMS_MAX:
-                        return queue, []
+                        break
                 elif not claim.unfinished:
                     woken = await watch.sleep(poll.limit, remaining_ms, poll.abandoned)
                     if not woken or self._ending:
-                        return queue, []
+                        break
+        return Polled(queue, claim, asked_at_ms)
 
-    async def _claim(self, queue: QueueEntry, poll: Poll) -> Claim:
+    async def _claim(self, queue: QueueEntry, poll: Poll, asked_at_ms: float) -> Claim:
         settings = queue.value.settings
         backlog = backlog_of(queue)
         route = await self._dead_letter_route(queue)
-        visibility_s = settings.visibility_s if poll.visibility_s is None else poll.visibility_s
         request = ClaimRequest(
             limit=poll.limit,
-            hide_ms=visibility_s * 1000,
+            hide_ms=settings.visibility_s * 1000 if poll.hide_ms is None else poll.hide_ms,
+            max_bytes=poll.max_bytes,
+            max_groups=poll.max_groups,
             attempt_id=poll.attempt_id if settings.fifo else None,
             dead_letter=route,
             max_in_flight=self._limits.max_in_flight or None,
             lookahead=self._limits.fifo_lookahead or None,
-            find_next=poll.wait_ms > 0,
+            find_next=poll.find_next or poll.wait_ms > 0,
+            groups_counted_max=poll.groups_counted_max,
         )
-        asked_at_ms = self._clock.steady_ms()
         claim = await self._store.claim(backlog, request)
-        if claim.over_limit and not settings.fifo and poll.wait_ms == 0:
-            raise OverLimit(
-                f"The queue has reached its limit of {request.max_in_flight} messages in flight."
-            )
         if route is not None and claim.dead_lettered:
             self._waiters.wake(route.target.id, messages=claim.dead_lettered)
         if claim.next_in_ms is not None or claim.messages:
@@ -125,8 +148,8 @@ class Polls:
         if redrive is None:
             return None
         target = await self._directory.look_up_arn(redrive.target_arn)
-        if target is None:
-            return None  # With nowhere to go, messages stay and are delivered again.
+        if target is None or target.id == queue.id:
+            return None  # With nowhere else to go, messages stay and are delivered again.
         return DeadLetterRoute(
             target=backlog_of(target),
             max_receives=redrive.max_receives,

@@ -108,19 +108,8 @@ class Watch:
         if self._room.unanswered_wakes != self._wakes_seen:
             return True
         woken: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-
-        def give_up(_: object = None) -> None:
-            if not woken.done():
-                woken.set_result(False)
-
         self._room.sleepers[woken] = capacity
-        timer = self._clock.call_later(timeout_ms, give_up)
-        if abandoned is not None:
-            abandoned.add_done_callback(give_up)
         try:
-            return await woken
+            return await self._clock.answer(woken, timeout_ms, abandoned)
         finally:
             self._room.sleepers.pop(woken, None)
-            timer.cancel()
-            if abandoned is not None:
-                abandoned.remove_done_callback(give_up)

@@ -43,6 +43,15 @@ class Store(Protocol):
     async def catalog_write(self, changes: Sequence[Put | Remove]) -> None:
         """Apply every change, or raise `Conflict` if any document is not at its version."""
 
+    async def blob_write(self, key: str, data: bytes) -> None:
+        """Keep large bytes, in as many transactions as it takes. A key always has the same data.
+
+        `sweep` removes a blob an hour after it was last written or needed by a document.
+        """
+
+    async def blob_read(self, key: str) -> bytes | None:
+        """None unless the whole blob is there."""
+
     async def send(self, messages: Sequence[tuple[Backlog, NewMessage]]) -> list[Accepted]:
         """Append messages, in order, to any number of backlogs."""
 
@@ -105,7 +114,7 @@ class Store(Protocol):
         """Remove a slice of the expired messages and count them. Repeat until it returns 0."""
 
     async def sweep(self) -> bool:
-        """Clear a slice of abandoned backlogs, old keys and free space. True if more is left."""
+        """Clear a slice of abandoned backlogs, old keys and blobs, and free space. True if more."""
 
     async def healthy(self) -> bool:
         """Whether the database is taking writes."""

@@ -9,6 +9,8 @@ from keepq.model.address import Address
 
 DEDUPLICATION_MS = 300_000
 """How long a deduplication key or a receive attempt is remembered."""
+BLOB_KEPT_MS = 3_600_000
+BLOB_CHUNK_BYTES = 1024 * 1024
 
 
 class Conflict(Exception):
@@ -37,6 +39,8 @@ class Put(Struct, frozen=True):
     body: bytes
     new_backlog: bool = False
     """Give the document an empty backlog, and abandon the one that it had."""
+    blobs: tuple[str, ...] | None = None
+    """The keys of all the blobs that it needs, or None if those have not changed."""
 
 
 class Remove(Struct, frozen=True):
@@ -86,6 +90,8 @@ class NewMessage(Struct, frozen=True, kw_only=True):
     """Shown to receivers, and nothing more."""
     deduplication_key: str | None = None
     """The message is dropped if the backlog accepted this key in the last five minutes."""
+    deduplicate_in_group: bool = False
+    """Only if that was for the same group, whichever way the earlier message was sent."""
 
 
 class Accepted(NamedTuple):
@@ -130,6 +136,7 @@ class DeadLetterRoute(Struct, frozen=True, kw_only=True):
 
 class ClaimRequest(Struct, frozen=True, kw_only=True):
     limit: int
+    """With 0, it only reports what there is to claim."""
     hide_ms: int
     max_bytes: int | None = None
     """Of payloads together. The first message is taken even if it is larger."""
@@ -143,6 +150,8 @@ class ClaimRequest(Struct, frozen=True, kw_only=True):
     """FIFO only: see just this many of the oldest messages."""
     find_next: bool = False
     """Fill in `Claim.next_in_ms`."""
+    groups_counted_max: int = 0
+    """FIFO only: count `Claim.ready_groups` this far."""
 
 
 class Claim(Struct, kw_only=True):
@@ -157,6 +166,8 @@ class Claim(Struct, kw_only=True):
     """`max_in_flight` was already reached."""
     next_in_ms: int | None = None
     """When to claim again if nothing else happens: 0 for now, None for never."""
+    ready_groups: int = 0
+    """The groups that the next claim could take from."""
 
 
 class Outcome(Enum):
@@ -174,9 +185,9 @@ class Outcome(Enum):
 class Release(Struct, frozen=True, kw_only=True):
     receipt: Receipt
     hide_ms: int = 0
-    """Counted from the claim. Ignored if `hide` changed the message since, unless unclaiming."""
+    """From now. Ignored if `hide` changed the message since its claim, unless unclaiming."""
     unclaim: bool = False
-    """Nobody saw the message, so the receive does not count."""
+    """Nobody saw the message, so the receive does not count. If not hidden, it keeps its turn."""
     failure: Payload | None = None
 
 

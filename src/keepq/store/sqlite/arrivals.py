@@ -33,7 +33,7 @@ def send(
     for backlog, message in messages:
         result = Accepted(message.message_id, tables.next_sequence(), duplicate=False)
         if deduplicate and message.deduplication_key is not None:
-            result = _first_with_key(tables, backlog, message.deduplication_key, result, now_ms)
+            result = _first_with_key(tables, backlog, message, result, now_ms)
         if not result.duplicate:
             tables.insert_payload(result.sequence, message.payload)
             rows[backlog].append(_new_row(backlog, message, result.sequence, now_ms))
@@ -59,7 +59,7 @@ def move(
         rows[row.sequence] = row
     send(tables, [(each.target, each.replacement) for each in moves], now_ms, deduplicate=False)
     tables.remove(source, list(rows.values()))
-    documents.write(tables.connection, changes)
+    documents.write(tables.connection, changes, now_ms)
 
 
 def dead_letter(
@@ -91,29 +91,23 @@ def dead_letter(
 
 
 def _first_with_key(
-    tables: Tables, backlog: Backlog, key: str, candidate: Accepted, now_ms: int
+    tables: Tables, backlog: Backlog, message: NewMessage, candidate: Accepted, now_ms: int
 ) -> Accepted:
-    tables.execute(
-        """INSERT INTO deduplication VALUES (?, ?, ?, ?, ?)
-           ON CONFLICT DO UPDATE SET expires_at = excluded.expires_at,
-               message_id = excluded.message_id, sequence = excluded.sequence
-           WHERE expires_at <= ?""",
-        (
-            backlog.id,
-            key,
-            now_ms + DEDUPLICATION_MS,
-            candidate.message_id,
-            candidate.sequence,
-            now_ms,
-        ),
-    )
-    if tables.connection.changes():
-        return candidate
-    message_id, sequence = tables.execute(
-        "SELECT message_id, sequence FROM deduplication WHERE backlog_id = ? AND key = ?",
-        (backlog.id, key),
+    key = (backlog.id, message.deduplication_key, message.group_id or "")
+    same_group = "AND group_id = ?3" if message.deduplicate_in_group else ""
+    first = tables.execute(
+        f"""SELECT message_id, sequence FROM deduplication
+            WHERE backlog_id = ?1 AND key = ?2 {same_group} AND expires_at > ?4 LIMIT 1""",
+        (*key, now_ms),
     ).get
-    return Accepted(message_id, sequence, duplicate=True)
+    if first is not None:
+        message_id, sequence = first
+        return Accepted(message_id, sequence, duplicate=True)
+    tables.execute(
+        "INSERT OR REPLACE INTO deduplication VALUES (?, ?, ?, ?, ?, ?)",
+        (*key, now_ms + DEDUPLICATION_MS, candidate.message_id, candidate.sequence),
+    )
+    return candidate
 
 
 def _new_row(backlog: Backlog, message: NewMessage, sequence: int, now_ms: int) -> Row:

@@ -1,5 +1,7 @@
 """The claim: hides ready messages, after clearing dead and expired ones out of the way."""
 
+import sys
+
 import msgspec
 
 from keepq.store.records import DEDUPLICATION_MS, Backlog, Claim, ClaimRequest, Receipt
@@ -23,7 +25,8 @@ def claim(tables: Tables, backlog: Backlog, request: ClaimRequest, now_ms: int) 
     if rows := _earlier_attempt(tables, backlog, request, now_ms):
         result.replayed = True
     elif room := _room_in_flight(tables, backlog, request, message_count, now_ms):
-        rows = _deliverable(tables, backlog, request, room, horizon, now_ms, result)
+        limit = min(room, request.limit)
+        rows = _deliverable(tables, backlog, request, limit, horizon, now_ms, result)
         for row in rows:
             row.claim_number += 1
             row.receives += 1
@@ -40,6 +43,9 @@ def claim(tables: Tables, backlog: Backlog, request: ClaimRequest, now_ms: int) 
     result.messages = [tables.stored(backlog, row, now_ms) for row in rows]
     if request.find_next:
         result.next_in_ms = _next_in_ms(tables, backlog, horizon, now_ms, result)
+    if backlog.fifo and request.groups_counted_max:
+        counted_max = request.groups_counted_max
+        result.ready_groups = ready.count_groups(tables, backlog, now_ms, counted_max, horizon)
     return result
 
 
@@ -88,9 +94,9 @@ def _room_in_flight(
     tables: Tables, backlog: Backlog, request: ClaimRequest, message_count: int, now_ms: int
 ) -> int:
     if request.max_in_flight is None or message_count < request.max_in_flight:
-        return request.limit
+        return sys.maxsize
     in_flight, _ = views.count_hidden(tables, backlog, now_ms)
-    return max(0, min(request.limit, request.max_in_flight - in_flight))
+    return max(0, request.max_in_flight - in_flight)
 
 
 def _next_in_ms(

@@ -3,6 +3,7 @@
 import time
 
 from keepq.store.records import Backlog
+from keepq.store.sqlite import blobs
 from keepq.store.sqlite.disk import free_page_bytes
 from keepq.store.sqlite.rows import within_bytes
 from keepq.store.sqlite.tables import Tables
@@ -39,14 +40,18 @@ def has_expired(tables: Tables, backlog: Backlog, now_ms: int) -> bool:
 
 
 def sweep(tables: Tables, now_ms: int) -> bool:
-    more_keys = [_forget_keys(tables, table, now_ms) for table in ("deduplication", "attempt")]
-    return _clear_abandoned(tables) or any(more_keys) or _shrink_file(tables)
+    more_keys = [
+        _forget_keys(tables, "deduplication", "backlog_id, key, group_id", now_ms),
+        _forget_keys(tables, "attempt", "backlog_id, key", now_ms),
+    ]
+    more_blobs = blobs.sweep(tables.connection, now_ms)
+    return _clear_abandoned(tables) or any(more_keys) or more_blobs or _shrink_file(tables)
 
 
-def _forget_keys(tables: Tables, table: str, now_ms: int) -> bool:
+def _forget_keys(tables: Tables, table: str, primary_key: str, now_ms: int) -> bool:
     tables.execute(
-        f"""DELETE FROM {table} WHERE (backlog_id, key) IN
-            (SELECT backlog_id, key FROM {table} WHERE expires_at <= ? LIMIT ?)""",
+        f"""DELETE FROM {table} WHERE ({primary_key}) IN
+            (SELECT {primary_key} FROM {table} WHERE expires_at <= ? LIMIT ?)""",
         (now_ms, SLICE_ROWS),
     )
     return tables.connection.changes() == SLICE_ROWS

@@ -6,6 +6,7 @@ import apsw
 
 from keepq.model.address import Address
 from keepq.store.records import CatalogUpdate, Conflict, Document, DocumentKey, Put, Remove
+from keepq.store.sqlite import blobs
 
 _REMOVALS_KEPT_REVISIONS = 10_000
 
@@ -32,7 +33,7 @@ def read(connection: apsw.Connection, since_revision: int) -> CatalogUpdate:
     return CatalogUpdate(revision, removed, changed, complete)
 
 
-def write(connection: apsw.Connection, changes: Sequence[Put | Remove]) -> None:
+def write(connection: apsw.Connection, changes: Sequence[Put | Remove], now_ms: int) -> None:
     for change in changes:
         present = connection.execute(
             """SELECT id, version, backlog_id FROM document
@@ -50,6 +51,9 @@ def write(connection: apsw.Connection, changes: Sequence[Put | Remove]) -> None:
             "UPDATE backlog SET version = ? WHERE id = ?",
             (revision if keeps_backlog else None, backlog_id),
         )
+        needed = change.blobs if isinstance(change, Put) else ()
+        if needed is not None:
+            blobs.set_needs(connection, document_id or revision, needed, now_ms)
         if isinstance(change, Put):
             _put(connection, change, document_id or revision, revision, backlog_id)
         else:

@@ -61,8 +61,10 @@ def release(tables: Tables, backlog: Backlog, releases: Sequence[Release], now_m
         row = tables.find(backlog, each.receipt, now_ms)
         if row is None or row.claimed_at is None or row.claim_number != each.receipt.claim_number:
             continue
-        if each.unclaim or not row.visibility_changed:
-            row.visible_at = row.claimed_at + each.hide_ms
+        if each.unclaim and each.hide_ms == 0:
+            row.visible_at = min(row.enqueued_at, now_ms)  # Ahead of those that came after it.
+        elif each.unclaim or not row.visibility_changed:
+            row.visible_at = now_ms + each.hide_ms
         row.visibility_changed = True
         if each.unclaim:
             row.claim_number += 1  # Spends the receipt, so the receive is given back only once.

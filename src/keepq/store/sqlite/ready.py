@@ -46,6 +46,12 @@ def next_in_ms(tables: Tables, backlog: Backlog, now_ms: int, last_sequence: int
     return None if due_at is None else max(0, due_at - now_ms)
 
 
+def count_groups(
+    tables: Tables, backlog: Backlog, now_ms: int, counted_max: int, last_sequence: int
+) -> int:
+    return len(_groups_due(tables, backlog, now_ms, now_ms, counted_max, last_sequence))
+
+
 def first_visible_after(tables: Tables, backlog: Backlog, after_ms: int, now_ms: int) -> int | None:
     visible_at: int | None = tables.execute(
         """SELECT visible_at FROM message INDEXED BY message_by_visibility

@@ -1,6 +1,8 @@
 """The Store protocol on SQLite. Its promises are stated in `keepq.store.protocol`."""
 
+import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,6 +12,7 @@ from keepq.model.clock import Clock
 from keepq.model.errors import ServiceUnavailable
 from keepq.model.queues import MessageCounts
 from keepq.store.records import (
+    BLOB_CHUNK_BYTES,
     Accepted,
     Backlog,
     CatalogUpdate,
@@ -26,7 +29,7 @@ from keepq.store.records import (
     Remove,
     StoredMessage,
 )
-from keepq.store.sqlite import arrivals, claims, cleaning, documents, holders, views
+from keepq.store.sqlite import arrivals, blobs, claims, cleaning, documents, holders, views
 from keepq.store.sqlite.commits import SharedCommit, unavailable
 from keepq.store.sqlite.database import open_database
 from keepq.store.sqlite.disk import Disk
@@ -51,7 +54,26 @@ class SqliteStore:
         return _read(lambda: documents.read(self._connection, since_revision))
 
     async def catalog_write(self, changes: Sequence[Put | Remove]) -> None:
-        await self._write(lambda: documents.write(self._connection, changes))
+        await self._write(lambda: documents.write(self._connection, changes, self._now_ms()))
+
+    async def blob_write(self, key: str, data: bytes) -> None:
+        if self._disk is not None:
+            self._disk.require_room(len(data))
+        for offset in range(0, max(1, len(data)), BLOB_CHUNK_BYTES):
+            await self._write(
+                partial(blobs.write_chunk, self._connection, key, data, offset, self._now_ms())
+            )
+
+    async def blob_read(self, key: str) -> bytes | None:
+        size_bytes = _read(lambda: blobs.size_bytes(self._connection, key))
+        if size_bytes is None:
+            return None
+        chunks = []
+        for offset in range(0, size_bytes, BLOB_CHUNK_BYTES):
+            chunks.append(_read(partial(blobs.read_chunk, self._connection, key, offset)))
+            await asyncio.sleep(0)
+        data = b"".join(chunks)
+        return data if len(data) == size_bytes else None
 
     async def send(self, messages: Sequence[tuple[Backlog, NewMessage]]) -> list[Accepted]:
         if self._disk is not None:
@@ -123,7 +145,12 @@ class SqliteStore:
     async def sweep(self) -> bool:
         if self._disk is not None:
             self._disk.keep_reserve()
-        return await self._write(lambda: cleaning.sweep(self._tables, self._now_ms()))
+        pages_before = self._connection.pragma("page_count")
+        more = await self._write(lambda: cleaning.sweep(self._tables, self._now_ms()))
+        if self._connection.pragma("page_count") < pages_before:
+            # The file shrinks at a checkpoint, which is slow if it has to cut off much at once.
+            _read(self._connection.wal_checkpoint)
+        return more
 
     async def healthy(self) -> bool:
         if not self._commits.failing:

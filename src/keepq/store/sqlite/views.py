@@ -6,15 +6,12 @@ from keepq.store.sqlite import ready
 from keepq.store.sqlite.rows import within_bytes
 from keepq.store.sqlite.tables import Tables
 
+_FIRST_COUNT_LIMIT = 20_000
+
 
 def count(tables: Tables, backlog: Backlog, now_ms: int) -> MessageCounts:
     message_count = tables.check(backlog)
     cutoff_ms = now_ms - backlog.retention_ms
-    expired = tables.execute(
-        """SELECT count(*) FROM message INDEXED BY message_by_age
-           WHERE backlog_id = ? AND enqueued_at <= ?""",
-        (backlog.id, cutoff_ms),
-    ).get
     oldest_ms = tables.execute(
         """SELECT min(enqueued_at) FROM message INDEXED BY message_by_age
            WHERE backlog_id = ? AND enqueued_at > ?""",
@@ -28,11 +25,26 @@ def count(tables: Tables, backlog: Backlog, now_ms: int) -> MessageCounts:
             (backlog.id, max(cutoff_ms, now_ms - backlog.fifo_delay_ms)),
         ).get
     return MessageCounts(
-        ready=message_count - expired - in_flight - delayed,
+        ready=_count_live(tables, backlog, message_count, cutoff_ms) - in_flight - delayed,
         in_flight=in_flight,
         delayed=delayed,
         oldest_age_ms=None if oldest_ms is None else max(0, now_ms - oldest_ms),
     )
+
+
+def _count_live(tables: Tables, backlog: Backlog, message_count: int, cutoff_ms: int) -> int:
+    """From the smaller side of the cutoff, since a whole backlog may expire at once."""
+    limit = _FIRST_COUNT_LIMIT
+    while True:
+        for comparison in ("<=", ">"):
+            counted: int = tables.execute(
+                f"""SELECT count(*) FROM (SELECT 1 FROM message INDEXED BY message_by_age
+                    WHERE backlog_id = ? AND enqueued_at {comparison} ? LIMIT ?)""",
+                (backlog.id, cutoff_ms, limit),
+            ).get
+            if counted < limit:
+                return counted if comparison == ">" else message_count - counted
+        limit *= 100
 
 
 def count_hidden(tables: Tables, backlog: Backlog, now_ms: int) -> tuple[int, int]:

@@ -31,6 +31,26 @@ CREATE TABLE removal (
     name TEXT NOT NULL
 ) STRICT;
 
+-- Large bytes that documents refer to, in chunks so that no commit is long.
+CREATE TABLE blob (
+    key TEXT PRIMARY KEY,
+    size_bytes INTEGER NOT NULL,
+    needed_at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE blob_chunk (
+    key TEXT NOT NULL,
+    offset_bytes INTEGER NOT NULL,
+    data BLOB NOT NULL,
+    PRIMARY KEY (key, offset_bytes)
+) STRICT;
+
+CREATE TABLE blob_need (
+    document_id INTEGER NOT NULL,
+    key TEXT NOT NULL,
+    PRIMARY KEY (document_id, key)
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE backlog (
     id INTEGER PRIMARY KEY,
     version INTEGER,  -- The owning document's. NULL once abandoned, until it is swept.
@@ -97,10 +117,11 @@ CREATE INDEX group_by_due ON message_group (backlog_id, follows_delay, due_at, h
 CREATE TABLE deduplication (
     backlog_id INTEGER NOT NULL,
     key TEXT NOT NULL,
+    group_id TEXT NOT NULL,  -- In either scope, so that a change of scope lets no duplicate in.
     expires_at INTEGER NOT NULL,
     message_id TEXT NOT NULL,
     sequence INTEGER NOT NULL,
-    PRIMARY KEY (backlog_id, key)
+    PRIMARY KEY (backlog_id, key, group_id)
 ) STRICT, WITHOUT ROWID;
 
 CREATE INDEX deduplication_by_expiry ON deduplication (expires_at);

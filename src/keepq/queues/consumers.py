@@ -1,0 +1,157 @@
+"""What a consumer inside the server can do beyond SQS's own calls.
+
+It can wait without claiming, give a receive back, say why a message failed, and move a message
+that it holds. Long lists are worked through in slices, so that other requests get their turn.
+"""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from msgspec import Struct
+
+from keepq.model.address import Address, Caller
+from keepq.model.functions import Failure
+from keepq.model.messages import Delivery
+from keepq.queues.deliveries import delivery_of
+from keepq.queues.directory import Directory, backlog_of
+from keepq.queues.handles import Handles
+from keepq.queues.payloads import seal
+from keepq.queues.polls import Poll, Polls
+from keepq.queues.waiters import Waiters
+from keepq.store.catalog import Catalog, retried
+from keepq.store.protocol import Store
+from keepq.store.records import Conflict, Move, NewMessage, Receipt, Release
+
+_SLICE_MESSAGES = 250
+_IDLE_WAIT_MS = 3_600_000
+
+T = TypeVar("T")
+
+
+class Held(Struct, frozen=True):
+    delivery: Delivery
+    receipt: Receipt
+    claimed_at_ms: float
+    """On the steady clock."""
+
+
+class Taken(Struct, frozen=True):
+    messages: list[Held]
+    more_ready: bool
+    ready_groups: int
+
+
+class Return(Struct, frozen=True):
+    held: Held
+    wait_ms: int
+    """From now. If its handler changed the message's visibility, that stands instead."""
+    unclaim: bool = False
+    failure: Failure | None = None
+
+
+class Consumers:
+    def __init__(
+        self,
+        store: Store,
+        catalog: Catalog,
+        directory: Directory,
+        waiters: Waiters,
+        polls: Polls,
+    ) -> None:
+        self.catalog = catalog
+        self._store = store
+        self._directory = directory
+        self._waiters = waiters
+        self._polls = polls
+        self._handles = Handles(store.secret)
+
+    async def wait_until_ready(
+        self,
+        caller: Caller,
+        address: Address,
+        abandoned: asyncio.Future[None],
+        groups_counted_max: int,
+    ) -> Taken:
+        """Takes nothing. It may also return when nothing is ready."""
+        poll = Poll(
+            limit=0,
+            wait_ms=_IDLE_WAIT_MS,
+            abandoned=abandoned,
+            groups_counted_max=groups_counted_max,
+        )
+        return await self.take(caller, address, poll)
+
+    async def take(self, caller: Caller, address: Address, poll: Poll) -> Taken:
+        polled = await self._polls.run(caller, address, poll)
+        queue, claim = polled.queue, polled.claim
+        messages = [
+            Held(delivery_of(queue, message, self._handles), message.receipt, polled.asked_at_ms)
+            for message in claim.messages
+        ]
+        return Taken(messages, claim.next_in_ms == 0, claim.ready_groups)
+
+    async def delete(self, caller: Caller, address: Address, messages: Sequence[Held]) -> None:
+        for some in _slices(messages):
+            await self._delete(caller, address, some)
+
+    async def release(self, caller: Caller, address: Address, returns: Sequence[Return]) -> None:
+        for some in _slices(returns):
+            await self._release(caller, address, some)
+
+    @retried
+    async def divert(
+        self, caller: Caller, address: Address, messages: Sequence[Held], target_address: Address
+    ) -> None:
+        """Move messages to another queue. They keep their ids, and start with no receives."""
+        source = await self._directory.find(caller, address)
+        target = await self._directory.find(caller, target_address)
+        moves = [Move(held.receipt, backlog_of(target), _copy(held.delivery)) for held in messages]
+        try:
+            await self._store.move(backlog_of(source), moves)
+        except Conflict:
+            await self.catalog.refresh()
+            if any(self._directory.get(queue.address) != queue for queue in (source, target)):
+                raise
+            # One of them has gone in the meantime. The next claim brings the others again.
+            returns = [Return(held, wait_ms=0, unclaim=True) for held in messages]
+            return await self.release(caller, address, returns)
+        self._waiters.wake(backlog_of(target).id, messages=len(moves))
+        self._waiters.wake(backlog_of(source).id)
+        return None
+
+    @retried
+    async def _delete(self, caller: Caller, address: Address, messages: Sequence[Held]) -> None:
+        backlog = backlog_of(await self._directory.find(caller, address))
+        await self._store.delete(backlog, [held.receipt for held in messages])
+        self._polls.wake_after_delete(backlog)
+
+    @retried
+    async def _release(self, caller: Caller, address: Address, returns: Sequence[Return]) -> None:
+        backlog = backlog_of(await self._directory.find(caller, address))
+        releases = [
+            Release(
+                receipt=each.held.receipt,
+                hide_ms=each.wait_ms,
+                unclaim=each.unclaim,
+                failure=seal(each.held.receipt.message_id, each.failure) if each.failure else None,
+            )
+            for each in returns
+        ]
+        await self._store.release(backlog, releases)
+        # Now, not after the wait: the claim that this causes finds out when they are due.
+        self._waiters.wake(backlog.id, messages=len(returns))
+
+
+def _copy(delivery: Delivery) -> NewMessage:
+    return NewMessage(
+        message_id=delivery.message_id,
+        payload=seal(delivery.message_id, delivery.content),
+        group_id=delivery.group_id,
+        deduplication_id=delivery.deduplication_id,
+    )
+
+
+def _slices(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    for start in range(0, len(items), _SLICE_MESSAGES):
+        yield items[start : start + _SLICE_MESSAGES]
