@@ -80,6 +80,10 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
             "host names without scheme or port, such as queue.example.com",
         ),
     ] = ()
+    allow_code_upload: Annotated[
+        bool,
+        Help("Let callers create and change functions, which run as the server's user."),
+    ] = False
 
 
 class Setting(NamedTuple):

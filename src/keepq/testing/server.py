@@ -8,10 +8,7 @@ from os import PathLike
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from msgspec.structs import replace
-
 from keepq.config import load_config
-from keepq.config.limits import override_limits
 from keepq.model.clock import Clock
 from keepq.server import run_on_new_loop, running
 from keepq.testing.clients import make_client
@@ -44,6 +41,7 @@ class Server:
         like_aws: bool | None = None,
         no_auth: bool | None = None,
         allow_host: Sequence[str] | None = None,
+        allow_code_upload: bool | None = None,
         limits: Mapping[str, int | bool] | None = None,
         frozen: bool = False,
     ) -> None:
@@ -59,9 +57,9 @@ class Server:
             "like_aws": like_aws,
             "no_auth": no_auth,
             "allow_host": allow_host,
+            "allow_code_upload": allow_code_upload,
         }
-        loaded = load_config(flags, environment={})
-        self._config = replace(loaded, limits=override_limits(loaded.limits, limits or {}))
+        self._config = load_config(flags, environment={}, limits=limits)
         self._clock = Clock(frozen=frozen)
         self._clients: list[Any] = []
         self._current: _Run | None = None

@@ -1,0 +1,62 @@
+"""Typed reading of one table's keys."""
+
+from collections.abc import Collection
+from typing import Any
+
+from keepq.config.mistakes import Mistake, check_table, dotted, nearest, shown, wrong_value
+
+
+class Table:
+    """Each reader gives None for a key that is absent, and raises `Mistake` for a wrong value."""
+
+    def __init__(self, where: str, value: object, keys: Collection[str] = ()) -> None:
+        self.where = where
+        self.values = check_table(where, value, keys)
+
+    def mistake(self, key: str, problem: str) -> Mistake:
+        return Mistake(dotted(self.where, key), problem)
+
+    def wrong(self, key: str, expected: str) -> Mistake:
+        return wrong_value(dotted(self.where, key), self.values[key], expected)
+
+    def whole_number(self, key: str, allowed: range) -> int | None:
+        value = self.values.get(key)
+        if value is None or (type(value) is int and value in allowed):
+            return value
+        raise self.wrong(key, f"a whole number from {allowed[0]} to {allowed[-1]}")
+
+    def number(self, key: str, least: float, most: float) -> float | None:
+        value = self.values.get(key)
+        if value is None or (type(value) in (int, float) and least <= value <= most):
+            return value
+        raise self.wrong(key, f"a number from {least} to {most}")
+
+    def switch(self, key: str) -> bool | None:
+        value = self.values.get(key)
+        if value is None or isinstance(value, bool):
+            return value
+        raise self.wrong(key, "true or false")
+
+    def text(self, key: str, expected: str) -> str | None:
+        value = self.values.get(key)
+        if value is None or (isinstance(value, str) and value and "\0" not in value):
+            return value
+        raise self.wrong(key, expected)
+
+    def reference(self, key: str, kind: str, names: Collection[str]) -> str:
+        """The name of a queue or function that the file declares. The key is required."""
+        name = self.text(key, f"the name of a {kind} in this file")
+        if name is None:
+            raise self.mistake(key, f"this key is missing. Name a {kind} in this file.")
+        if name not in names:
+            guess = f", or did you mean {nearest(name, names)}?" if names else "."
+            table = dotted(f"{kind}s", name)
+            raise self.mistake(
+                key, f"no {kind} {shown(name)} is in this file. Add [{table}]{guess}"
+            )
+        return name
+
+
+def given(**values: object) -> dict[str, Any]:
+    """The arguments that are not None, so that a struct's own defaults fill in the rest."""
+    return {name: value for name, value in values.items() if value is not None}
