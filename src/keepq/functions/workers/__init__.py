@@ -1,0 +1,1 @@
+"""Runs one invocation, in a worker process or at an HTTP endpoint."""

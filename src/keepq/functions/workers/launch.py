@@ -1,0 +1,83 @@
+"""The command and the environment that a worker starts with."""
+
+import os
+import shutil
+import sys
+import time
+import uuid
+from pathlib import Path
+from typing import NamedTuple
+
+from keepq.model.functions import Command, Handler, Runnable, Upload
+
+PROGRAMS = Path(__file__).parent / "programs"
+
+
+class Launch(NamedTuple):
+    arguments: list[str]
+    directory: Path
+    environment: dict[str, str]
+
+
+def launch_of(
+    function: Runnable, directory: Path, *, runtime_api: str, endpoint_url: str
+) -> Launch:
+    code = function.program.code
+    assert isinstance(code, Handler | Command | Upload)
+    name, region = function.address.name, function.address.region
+    today = time.strftime("%Y/%m/%d", time.gmtime())
+    defaults = {
+        "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)]),
+        "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
+        "TZ": ":UTC",
+        "PYTHONUNBUFFERED": "1",
+        "AWS_REGION": region,
+        "AWS_DEFAULT_REGION": region,
+        "AWS_ENDPOINT_URL": endpoint_url,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        # Otherwise an SDK would find the profiles, and so the endpoints, of the server's user.
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        **_credentials(),
+    }
+    reserved = {
+        "AWS_LAMBDA_RUNTIME_API": runtime_api,
+        "AWS_LAMBDA_FUNCTION_NAME": name,
+        "AWS_LAMBDA_FUNCTION_VERSION": function.version,
+        "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": str(function.program.memory_mb),
+        "AWS_LAMBDA_INITIALIZATION_TYPE": "on-demand",
+        "AWS_LAMBDA_LOG_GROUP_NAME": f"/aws/lambda/{name}",
+        "AWS_LAMBDA_LOG_STREAM_NAME": f"{today}/[{function.version}]{uuid.uuid4().hex}",
+        "LAMBDA_TASK_ROOT": str(directory),
+        "LAMBDA_RUNTIME_DIR": str(PROGRAMS),
+    }
+    if isinstance(code, Command):
+        arguments = list(code.arguments)
+    else:
+        arguments = _runtime_command(code.runtime, directory)
+        reserved["_HANDLER"] = code.handler
+        if not code.runtime.startswith("provided"):
+            reserved["AWS_EXECUTION_ENV"] = f"AWS_Lambda_{_lambda_name(code.runtime)}"
+    return Launch(arguments, directory, defaults | function.program.environment | reserved)
+
+
+def _credentials() -> dict[str, str]:
+    """The server checks no signatures, but an SDK needs something to sign with."""
+    return {
+        "AWS_ACCESS_KEY_ID": "keepq",
+        "AWS_SECRET_ACCESS_KEY": "keepq",
+        "AWS_SESSION_TOKEN": "keepq",
+    }
+
+
+def _runtime_command(runtime: str, directory: Path) -> list[str]:
+    if runtime.startswith("python"):
+        # -P keeps the loop's own folder off sys.path.
+        return [sys.executable, "-P", "-X", "utf8", str(PROGRAMS / "python_loop.py")]
+    if runtime.startswith("node"):
+        return [shutil.which("node") or "node", str(PROGRAMS / "node_loop.cjs")]
+    return [str(directory / "bootstrap")]
+
+
+def _lambda_name(runtime: str) -> str:
+    return {"python": f"python3.{sys.version_info.minor}", "node": "nodejs"}.get(runtime, runtime)

@@ -1,0 +1,76 @@
+"""Keeps workers warm between invocations, and their number under the cap."""
+
+import asyncio
+
+from keepq.functions.workers.output import Output
+from keepq.functions.workers.worker import Worker
+from keepq.model.address import Address
+from keepq.model.clock import Clock, Timer
+from keepq.model.functions import Runnable
+from keepq.model.limits import Limits
+
+
+class Pool:
+    def __init__(self, clock: Clock, limits: Limits, output: Output) -> None:
+        self._clock = clock
+        self._limits = limits
+        self._output = output
+        self._workers: set[Worker] = set()
+        """A worker counts from before its process starts until after it has ended."""
+        self._idle: dict[Worker, Timer] = {}
+        """Longest idle first."""
+        self._changed = asyncio.Event()
+        self._stopping = False
+
+    async def take(self, function: Runnable) -> Worker:
+        """A warm worker, or else one that has yet to be started. Give it back afterwards."""
+        while not self._stopping:
+            # The most recent one, so that those that are not needed reach their idle time.
+            for worker in reversed(self._idle):
+                if worker.can_run(function):
+                    self._idle.pop(worker).cancel()
+                    return worker
+            if len(self._workers) < self._limits.max_workers:
+                return self._add(Worker(function, self._output))
+            if self._idle and not any(worker.killed for worker in self._workers):
+                self._kill(next(iter(self._idle)))
+            self._changed.clear()
+            await self._changed.wait()
+        raise ChildProcessError("The server is stopping")
+
+    def give_back(self, worker: Worker) -> None:
+        if worker.reusable:
+            idle_ms = self._limits.worker_idle_seconds * 1000
+            self._idle[worker] = self._clock.call_later(idle_ms, lambda: self._kill(worker))
+            self._changed.set()
+        else:
+            worker.kill()
+
+    def retire(self, function: Address) -> None:
+        for worker in self._workers:
+            if worker.function.address == function:
+                worker.reusable = False
+                if worker in self._idle:
+                    self._kill(worker)
+
+    async def stop(self) -> None:
+        self._stopping = True
+        for worker in self._workers:
+            self._kill(worker)
+        if self._workers:
+            await asyncio.wait([worker.gone for worker in self._workers])
+
+    def _add(self, worker: Worker) -> Worker:
+        self._workers.add(worker)
+        worker.gone.add_done_callback(lambda _: self._remove(worker))
+        return worker
+
+    def _kill(self, worker: Worker) -> None:
+        if timer := self._idle.pop(worker, None):
+            timer.cancel()
+        worker.kill()
+
+    def _remove(self, worker: Worker) -> None:
+        self._kill(worker)
+        self._workers.discard(worker)
+        self._changed.set()

@@ -1,0 +1,130 @@
+"""Runs one invocation of any kind of function."""
+
+import asyncio
+import errno
+import importlib
+import logging
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from keepq.functions.workers import failures
+from keepq.functions.workers.output import Line, Output
+from keepq.functions.workers.pool import Pool
+from keepq.functions.workers.reaper import Reaper
+from keepq.functions.workers.runtime_api import Invocation
+from keepq.functions.workers.uploads import Uploads
+from keepq.functions.workers.worker import START_UP_S_MAX, Worker
+from keepq.model.address import Address
+from keepq.model.clock import Clock
+from keepq.model.functions import Endpoint, Result, Runnable, Upload
+from keepq.model.limits import Limits
+
+if TYPE_CHECKING:
+    from keepq.functions.workers.endpoints import Endpoints
+
+__all__ = ["START_UP_S_MAX", "Runner"]
+
+logger = logging.getLogger(__name__)
+
+
+class Runner:
+    """It starts and creates nothing until a function first runs."""
+
+    def __init__(
+        self, clock: Clock, limits: Limits, *, read_zip: Callable[[str], Awaitable[bytes]]
+    ) -> None:
+        self._output = Output(clock)
+        self._reaper = Reaper()
+        self._pool = Pool(clock, limits, self._output)
+        self._uploads = Uploads(clock, self._reaper, read_zip)
+        self._endpoints: asyncio.Task[Endpoints] | None = None
+        self._endpoint_url = ""
+
+    def start(self, endpoint_url: str) -> None:
+        """The URL is this server's, for the SDKs in its functions."""
+        self._endpoint_url = endpoint_url
+
+    async def invoke(
+        self,
+        function: Runnable,
+        payload: bytes,
+        *,
+        request_id: str,
+        client_context: str | None = None,
+    ) -> Result:
+        """Return within START_UP_S_MAX and the function's timeout. The caller holds a slot.
+
+        `client_context` is JSON text. Only cancellation raises, and it kills the worker.
+        """
+        invocation = Invocation(function, payload, request_id, client_context)
+        try:
+            if isinstance(function.program.code, Endpoint):
+                self._endpoints = self._endpoints or asyncio.create_task(_load_endpoints())
+                endpoints = await asyncio.shield(self._endpoints)
+                return await endpoints.post(function.program.code.url, invocation)
+            return await self._invoke_in_worker(invocation)
+        except TimeoutError:
+            return failures.timed_out(request_id, START_UP_S_MAX, phase="Init")
+        except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
+            cause = f"Couldn't start {error.filename}: {error.strerror}"
+            return failures.aborted("Runtime.InvalidEntrypoint", request_id, cause)
+        except OSError as error:
+            kind = "InvalidEntrypoint" if error.errno == errno.ENOEXEC else "Unknown"
+            return failures.aborted(f"Runtime.{kind}", request_id, str(error))
+        except Exception:
+            logger.exception("The function %s could not be run", function.address.name)
+            cause = "The function could not be run. The server's log has the cause."
+            return failures.aborted("Runtime.Unknown", request_id, cause)
+
+    def retire(self, function: Address) -> None:
+        """Use none of its present workers again. Those that are busy may finish."""
+        self._pool.retire(function)
+
+    def output(self, function: Address) -> list[Line]:
+        """What it has printed lately, oldest first."""
+        return self._output.lines(function)
+
+    async def stop(self) -> None:
+        await self._pool.stop()
+        await self._uploads.stop()
+        await self._reaper.stop()
+        if self._endpoints is not None:
+            await (await self._endpoints).close()
+
+    async def _invoke_in_worker(self, invocation: Invocation) -> Result:
+        loop = asyncio.get_running_loop()
+        ready_by = loop.time() + START_UP_S_MAX
+        async with asyncio.timeout_at(ready_by + invocation.function.program.timeout_s):
+            while True:
+                async with asyncio.timeout_at(ready_by):
+                    worker = await self._pool.take(invocation.function)
+                try:
+                    result = await self._run(worker, invocation, ready_by)
+                except BaseException:
+                    worker.kill()
+                    raise
+                self._pool.give_back(worker)
+                if result is not None:
+                    return result
+                if loop.time() >= ready_by:
+                    raise TimeoutError
+
+    async def _run(self, worker: Worker, invocation: Invocation, ready_by: float) -> Result | None:
+        if worker.started:
+            return await worker.run_again(invocation)
+        code = invocation.function.program.code
+        assert not isinstance(code, Endpoint)
+        async with asyncio.timeout_at(ready_by):
+            if isinstance(code, Upload):
+                directory = await self._uploads.folder(code.sha256, until=worker.gone)
+            else:
+                directory = Path(code.directory)
+        await worker.start(directory, self._reaper, self._endpoint_url)
+        return await worker.run_first(invocation, ready_by=ready_by)
+
+
+async def _load_endpoints() -> "Endpoints":
+    module = await asyncio.to_thread(importlib.import_module, "keepq.functions.workers.endpoints")
+    endpoints: Endpoints = module.Endpoints()
+    return endpoints
