@@ -1,8 +1,8 @@
 """The `[functions.NAME]` tables."""
 
-import os
 import re
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -69,13 +69,13 @@ def _code(table: Table, directory: Path) -> Code:
 
 def _folder(table: Table, directory: Path) -> str:
     text = table.text("code", "the path of a folder") or "."
-    # Unlike pathlib's, these two do not raise for an unknown user or an overlong name.
-    folder = os.path.realpath(directory / os.path.expanduser(text))
-    if not os.path.isdir(folder):
-        raise table.mistake(
-            "code", f"there is no folder {folder}. Name one, relative to this file."
-        )
-    return folder
+    with suppress(OSError, RuntimeError):  # pathlib raises the second for ~nobody.
+        folder = (directory / Path(text).expanduser()).absolute()
+        if folder.is_dir():
+            return str(folder)
+    raise table.mistake(
+        "code", f"there is no folder {shown(text)}. Name one, relative to this file."
+    )
 
 
 def _arguments(table: Table) -> tuple[str, ...]:

@@ -123,7 +123,7 @@ class _Reader:
                 raise table.mistake(
                     "filters",
                     f"{where} reads the same queue with other filters, so one would delete the"
-                    " other's messages. Give it a queue of its own, and fill that with filtered_to.",
+                    " other's messages. Give it its own queue, and fill that with filtered_to.",
                 )
 
     def _check_circle(self, table: Table, mapping: Mapping) -> None:
