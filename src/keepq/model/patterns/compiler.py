@@ -9,7 +9,7 @@ from typing import Any
 
 from keepq.model.patterns.documents import parse_json
 from keepq.model.patterns.matchers import InvalidPattern, Matchers
-from keepq.model.patterns.matching import Condition, Field, Pattern
+from keepq.model.patterns.matching import Condition, Field, Path, Pattern
 from keepq.model.text import excerpt
 
 LENGTH_MAX = 262_144
@@ -20,7 +20,6 @@ OPERATORS_MAX = 512
 """Exact values are looked up in a set, and do not count."""
 COMBINATIONS_MAX = 1_000
 
-Path = tuple[str, ...]
 Key = tuple[int, Path]
 """A field's path, after the number of the `$or` branch that names it (0 for none)."""
 Combination = list[Key]
@@ -103,8 +102,10 @@ def _tree(matchers: dict[Key, Matchers], combinations: list[Combination]) -> Fie
             needed_by[key] |= 1 << number
     root = Field()
     for (branch, path), accepted in matchers.items():
-        field = root
+        field, users = root, needed_by[branch, path]
         for name in path:
+            if not accepted.accept([]):
+                field.needed_children[name] = field.needed_children.get(name, 0) | users
             field = field.children.setdefault(name, Field())
-        field.conditions.append(Condition(accepted, needed_by[branch, path]))
+        field.conditions.append(Condition(accepted, users))
     return root
