@@ -2,7 +2,7 @@
 
 from uvicorn._types import ASGIReceiveCallable, ASGISendCallable, HTTPScope
 
-from keepq.api.dispatch import Dispatcher
+from keepq.api.dispatch import OWN_API, Dispatcher
 from keepq.api.guards import check_route_in
 from keepq.api.http import Request, Response
 from keepq.api.settings import FrontSettings
@@ -33,7 +33,7 @@ class App:
         except AccessDenied as error:
             return self._dispatcher.refusal(request, error)
         path = request.scope["path"]
-        if not path.startswith("/_keepq/"):
+        if not path.startswith("/_keepq/") or path.startswith(OWN_API):
             return await self._dispatcher.answer(request)
         if path != "/_keepq/health":
             return Response(404, b"application/json", b'{"message":"Not found."}')

@@ -12,7 +12,7 @@ from keepq.api.http import Request, Response
 from keepq.api.rest import Route, find_route
 from keepq.api.service import Call, JsonDialect, QueryDialect, Service
 from keepq.api.settings import FrontSettings
-from keepq.model.errors import AwsError, InternalFailure
+from keepq.model.errors import AwsError, InternalFailure, ResourceNotFoundException
 from keepq.model.lambda_errors import UnsupportedOperationException
 from keepq.wire import json_protocol, query_replies, query_requests, rest_json
 from keepq.wire.errors import InvalidAction, MethodNotAllowed, fault
@@ -20,10 +20,12 @@ from keepq.wire.query_requests import Form
 
 logger = logging.getLogger(__name__)
 
+OWN_API = "/_keepq/api/"
+
 _XML = b"text/xml"
 _JSON = b"application/json"
 _REQUEST_ID = b"x-amzn-requestid"
-_REST_PATH = re.compile(rb"/20[0-9]{2}-[0-9]{2}-[0-9]{2}/")
+_REST_PATH = re.compile(rb"/20[0-9]{2}-[0-9]{2}-[0-9]{2}/|" + OWN_API.encode())
 
 
 class Dispatcher:
@@ -69,11 +71,7 @@ class Dispatcher:
             caller = identify(request, query_requests.parse_form(query), self._settings)
             found = find_route(self._routes, method, request.raw_path)
             if found is None:
-                raise UnsupportedOperationException(
-                    f"keepq does not support {method} {request.scope['path']}. Of Lambda it has"
-                    " functions, versions, tags, permissions, reserved concurrency, Invoke and"
-                    " event source mappings."
-                )
+                raise _no_route(method, request.scope["path"])
             route, labels = found
             body = b"" if route.body == "raw" else request.body
             call = Call(caller, request, self._settings.public_url)
@@ -135,7 +133,7 @@ class Dispatcher:
 
 
 def _speaks_rest(request: Request) -> bool:
-    """Its paths begin with the date of an API version, as no queue's URL does."""
+    """Lambda's paths begin with the date of an API version, as no queue's URL does."""
     return _REST_PATH.match(request.scope["raw_path"]) is not None
 
 
@@ -149,6 +147,15 @@ def _speaks_json(request: Request) -> bool:
 def _accepts_json(request: Request) -> bool:
     """Only as the sole type: some HTTP libraries list JSON by default, and expect XML."""
     return request.headers.get(b"accept", b"").partition(b";")[0].strip().lower() == _JSON
+
+
+def _no_route(method: str, path: str) -> AwsError:
+    if path.startswith(OWN_API):
+        return ResourceNotFoundException("Not found.")
+    return UnsupportedOperationException(
+        f"keepq does not support {method} {path}. Of Lambda it has functions, versions, tags,"
+        " permissions, reserved concurrency, Invoke and event source mappings."
+    )
 
 
 def _rest_error(error: AwsError) -> Response:

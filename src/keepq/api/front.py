@@ -5,15 +5,18 @@ uvicorn's own Server is left out: it takes over signals, and wakes ten times a s
 
 import asyncio
 import socket
+from collections.abc import Sequence
 
 from uvicorn import Config
 from uvicorn.server import ServerState
 
-from keepq.api import sqs, sts
+from keepq.api import lambda_, sqs, sts
 from keepq.api.app import App
 from keepq.api.connection import Connection
 from keepq.api.dispatch import Dispatcher
+from keepq.api.rest import Route
 from keepq.api.settings import FrontSettings
+from keepq.functions.service import Functions
 from keepq.model.limits import Limits
 from keepq.queues.broker import Broker
 from keepq.store.protocol import Store
@@ -28,10 +31,21 @@ class Front:
     _listener: asyncio.Server
 
     def __init__(
-        self, settings: FrontSettings, *, broker: Broker, store: Store, limits: Limits
+        self,
+        settings: FrontSettings,
+        *,
+        broker: Broker,
+        functions: Functions,
+        store: Store,
+        limits: Limits,
+        own_routes: Sequence[Route] = (),
     ) -> None:
         self._settings = settings
-        self._dispatcher = Dispatcher(settings, [sqs.service(broker, limits), sts.service()], [])
+        self._dispatcher = Dispatcher(
+            settings,
+            [sqs.service(broker, limits), sts.service()],
+            [*lambda_.routes(functions, settings), *own_routes],
+        )
         self._state = ServerState()
         self._config = Config(
             App(settings, self._dispatcher, store),

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
+from uuid import uuid4
 
-from msgspec import Struct
+from msgspec import Struct, field, structs
 
 from keepq.functions.names import Reference, parse_function_arn, parse_reference, unreachable
 from keepq.model.address import Address, Caller
 from keepq.model.functions import LATEST, FunctionDeclaration, Program, Runnable
-from keepq.model.lambda_errors import FunctionNotFound
+from keepq.model.lambda_errors import FunctionNotFound, PreconditionFailedException
 from keepq.store.catalog import Catalog, Entry
 
 
@@ -18,15 +19,20 @@ class Version(Struct, frozen=True, kw_only=True):
     description: str = ""
     inert_settings: dict[str, Any] = {}
     """By their API names. They have no effect here, but tools expect to read them back."""
-    modified_at_ms: int
-    revision_id: str
-    published_from: str | None = None
-    """The revision of $LATEST that was published."""
+    modified_at_ms: int = 0
+    revision_id: str = field(default_factory=lambda: str(uuid4()))
+    permissions: list[dict[str, Any]] = []
+    """The statements of its resource policy."""
 
+    def revised(self, **fields: object) -> "Version":
+        return structs.replace(self, revision_id=str(uuid4()), **fields)
 
-class Policy(Struct, frozen=True):
-    statements: list[dict[str, Any]]
-    revision_id: str
+    def check_revision(self, revision_id: str | None) -> None:
+        if revision_id not in (None, self.revision_id):
+            raise PreconditionFailedException(
+                "The Revision Id provided does not match the latest Revision Id. Call the"
+                " GetFunction/GetAlias API to retrieve the latest Revision Id"
+            )
 
 
 class Function(Struct, frozen=True, kw_only=True):
@@ -35,8 +41,7 @@ class Function(Struct, frozen=True, kw_only=True):
     versions: dict[str, Version]
     """$LATEST, then the published ones from the oldest."""
     last_published: int = 0
-    policies: dict[str, Policy] = {}
-    """By qualifier. The function's own is under the empty one."""
+    changed_since_published: bool = True
     tags: dict[str, str] = {}
     reserved_concurrency: int | None = None
     declaration: FunctionDeclaration | None = None

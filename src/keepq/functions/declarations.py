@@ -1,0 +1,61 @@
+"""Brings the catalog's declared functions into line with keepq.toml."""
+
+from collections.abc import Sequence
+
+from keepq.functions.registry import Function, FunctionEntry, Registry, Version
+from keepq.model.address import Address, partition
+from keepq.model.errors import StartupError
+from keepq.model.functions import LATEST, FunctionDeclaration
+from keepq.store.records import Put, Remove
+
+
+def declared_changes(
+    registry: Registry,
+    declarations: Sequence[FunctionDeclaration],
+    account: str,
+    region: str,
+    now_ms: int,
+) -> list[Put | Remove]:
+    wanted = {(account, each.name) for each in declarations}
+    changes: list[Put | Remove] = [
+        entry.removed()
+        for entry in registry.functions
+        if entry.value.declaration and (entry.address.account, entry.address.name) not in wanted
+    ]
+    for declaration in declarations:
+        address = Address(account, region, declaration.name)
+        present = registry.get(address)
+        if present is None:
+            function = _new(declaration, address, now_ms)
+            changes.append(registry.functions.put(address, function, new_backlog=True))
+        elif present.value.declaration is None:
+            raise StartupError(
+                f"keepq.toml declares the function {declaration.name}, but one of that name was"
+                " created over the API. Rename it in the file, or start without it and delete"
+                " the other."
+            )
+        elif present.value.declaration != declaration:
+            changes.append(_updated(present, present.value.declaration, declaration, now_ms))
+    return changes
+
+
+def _new(declaration: FunctionDeclaration, address: Address, now_ms: int) -> Function:
+    role = f"arn:{partition(address.region)}:iam::{address.account}:role/keepq"
+    return Function(
+        versions={LATEST: Version(program=declaration.program, role=role, modified_at_ms=now_ms)},
+        reserved_concurrency=declaration.reserved_concurrency,
+        declaration=declaration,
+    )
+
+
+def _updated(
+    entry: FunctionEntry, before: FunctionDeclaration, after: FunctionDeclaration, now_ms: int
+) -> Put:
+    # Concurrency that was set over the API stays until the file says something new about it.
+    reserved = entry.value.reserved_concurrency
+    if after.reserved_concurrency != before.reserved_concurrency:
+        reserved = after.reserved_concurrency
+    version = entry.value.versions[LATEST].revised(program=after.program, modified_at_ms=now_ms)
+    return entry.replaced(
+        versions={LATEST: version}, reserved_concurrency=reserved, declaration=after
+    )

@@ -1,0 +1,206 @@
+"""Asynchronous invocations, which wait in their function's backlog until they are done."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any
+
+from keepq.functions.registry import FunctionEntry, Registry, Target
+from keepq.functions.slots import Quota, Slot, Slots, function_quotas
+from keepq.functions.workers.runner import Runner
+from keepq.model.address import Caller
+from keepq.model.clock import Clock
+from keepq.model.errors import AwsError
+from keepq.model.functions import LATEST
+from keepq.model.limits import Limits
+from keepq.model.messages import Content, MessageAttribute
+from keepq.queues.background import Background
+from keepq.queues.broker import Broker
+from keepq.queues.payloads import seal, unseal
+from keepq.store.catalog import retried
+from keepq.store.protocol import Store
+from keepq.store.records import Backlog, ClaimRequest, NewMessage, Release, StoredMessage
+
+_AGE_MAX_MS = 6 * 3600 * 1000
+_RETRY_WAITS_MS = (60_000, 120_000)
+_THROTTLED_WAIT_SHORTEST_MS = 1_000
+_THROTTLED_WAIT_LONGEST_MS = 300_000
+_START_MARGIN_MS = 30_000
+"""An event stays hidden for this beyond the timeout, to cover the start of a worker."""
+_EXPIRY_CHECK_MS = 60_000
+_QUALIFIER = "qualifier"
+
+logger = logging.getLogger(__name__)
+
+
+def backlog_of(function: FunctionEntry) -> Backlog:
+    if function.backlog_id is None:
+        raise LookupError(f"the function {function.address.name} has no backlog")
+    return Backlog(
+        id=function.backlog_id, version=function.version, fifo=False, retention_ms=_AGE_MAX_MS
+    )
+
+
+class Events:
+    """One job for each function sleeps until an event is due. `spawn` runs an attempt."""
+
+    def __init__(
+        self,
+        broker: Broker,
+        store: Store,
+        registry: Registry,
+        runner: Runner,
+        slots: Slots,
+        clock: Clock,
+        limits: Limits,
+        spawn: Callable[[Coroutine[Any, Any, None]], object],
+    ) -> None:
+        self.catalog = broker.catalog
+        self._waiters = broker.waiters
+        self._store = store
+        self._registry = registry
+        self._runner = runner
+        self._slots = slots
+        self._clock = clock
+        self._limits = limits
+        self._spawn = spawn
+        self._background = Background(clock)
+        self._outdated: dict[int, asyncio.Future[None]] = {}
+        """By function id. Done when that function changes, which ends its job's wait."""
+        self._stopping = False
+
+    def start(self) -> None:
+        self._registry.functions.watch(self._function_changed)
+
+    async def stop(self) -> None:
+        """Start no more attempts."""
+        self._stopping = True
+        while self._outdated:
+            self._outdated.popitem()[1].set_result(None)
+        await self._background.finish(1)
+        await self._background.stop()
+
+    @retried
+    async def accept(
+        self, caller: Caller, name: str, qualifier: str | None, payload: str, request_id: str
+    ) -> None:
+        target = await self._registry.locate(caller, name, qualifier)
+        attributes = {_QUALIFIER: MessageAttribute("String", target.qualifier)}
+        content = Content(payload, attributes, caller.principal_id)
+        message = NewMessage(message_id=request_id, payload=seal(request_id, content))
+        backlog = backlog_of(target.entry)
+        await self._store.send([(backlog, message)])
+        self._waiters.wake(backlog.id)
+
+    def _function_changed(self, before: FunctionEntry | None, after: FunctionEntry | None) -> None:
+        if before is not None and before.id in self._outdated:
+            self._outdated.pop(before.id).set_result(None)
+        if after is not None and (before is None or before.id != after.id):
+            name = f"Running the events of {after.address.name}"
+            self._background.start(name, partial(self._drain, after))
+
+    def _current(self, function: FunctionEntry) -> FunctionEntry | None:
+        found = self._registry.functions.get(function.address)
+        return found if found is not None and found.id == function.id else None
+
+    @retried
+    async def _drain(self, first_seen: FunctionEntry) -> None:
+        loop = asyncio.get_running_loop()
+        while not self._stopping and (function := self._current(first_seen)):
+            outdated = self._outdated.setdefault(function.id, loop.create_future())
+            with self._waiters.watch(backlog_of(function).id) as watch:
+                pause_ms = await self._start_next(function, outdated)
+                if pause_ms > 0:
+                    await watch.sleep(1, pause_ms, outdated)
+
+    async def _start_next(self, function: FunctionEntry, outdated: asyncio.Future[None]) -> int:
+        """Returns how long there will be nothing to do, unless an event arrives."""
+        backlog = backlog_of(function)
+        if not await self._store.last_sequence(backlog):
+            return _AGE_MAX_MS
+        quotas = (
+            Quota(f"events/{function.id}", self._limits.scaling_ceiling),
+            *function_quotas(Target(function).runnable(), self._limits),
+        )
+        slot = await self._slots.acquire(quotas, timeout_ms=_EXPIRY_CHECK_MS, abandoned=outdated)
+        if slot is None:
+            _log_expired(function, await self._store.expire(backlog))
+            return 0
+        timeout_s = max(each.program.timeout_s for each in function.value.versions.values())
+        hide_ms = timeout_s * 1000 + _START_MARGIN_MS
+        asked_at_ms = self._clock.steady_ms()
+        try:
+            request = ClaimRequest(limit=1, hide_ms=hide_ms, find_next=True)
+            claim = await self._store.claim(backlog, request)
+        except BaseException:
+            self._slots.release(slot)
+            raise
+        _log_expired(function, claim.expired)
+        if claim.messages:
+            self._spawn(self._attempt(function, claim.messages[0], slot))
+        else:
+            self._slots.release(slot)
+            _log_expired(function, await self._store.expire(backlog))
+        next_in_ms = hide_ms if claim.next_in_ms is None else claim.next_in_ms
+        return 0 if claim.unfinished else next_in_ms - int(self._clock.steady_ms() - asked_at_ms)
+
+    async def _attempt(self, function: FunctionEntry, event: StoredMessage, slot: Slot) -> None:
+        try:
+            try:
+                release = await self._run(function, event)
+            except asyncio.CancelledError:
+                await self._settle(function, event, Release(receipt=event.receipt, unclaim=True))
+                raise
+            finally:
+                self._slots.release(slot)
+            await self._settle(function, event, release)
+        except AwsError as error:
+            logger.warning("Event %s will run again: %s", event.receipt.message_id, error.message)
+
+    async def _run(self, function: FunctionEntry, event: StoredMessage) -> Release | None:
+        """Returns how to put the event back, or None if it is done with."""
+        request_id, name = event.receipt.message_id, function.address.name
+        content = unseal(request_id, event.payload)
+        qualifier = content.attributes[_QUALIFIER].string_value
+        if (qualifier or LATEST) not in function.value.versions:
+            logger.warning("Dropped event %s: %s:%s was deleted", request_id, name, qualifier)
+            return None
+        started_ms = self._clock.steady_ms()
+        result = await self._runner.invoke(
+            Target(function, qualifier).runnable(), content.body.encode(), request_id=request_id
+        )
+        ran_ms = int(self._clock.steady_ms() - started_ms)
+        if result.status == "throttled":
+            # Waiting for as long as the event is old doubles the wait each time.
+            age_ms = self._clock.now_ms() - event.sent_at_ms
+            wait_ms = min(max(age_ms, _THROTTLED_WAIT_SHORTEST_MS), _THROTTLED_WAIT_LONGEST_MS)
+            return Release(receipt=event.receipt, hide_ms=ran_ms + wait_ms, unclaim=True)
+        if result.status == "succeeded":
+            return None
+        attempts = event.receive_count
+        if attempts <= len(_RETRY_WAITS_MS):
+            return Release(receipt=event.receipt, hide_ms=ran_ms + _RETRY_WAITS_MS[attempts - 1])
+        logger.warning("Dropped event %s: %s failed %d times", request_id, name, attempts)
+        return None
+
+    @retried
+    async def _settle(
+        self, function: FunctionEntry, event: StoredMessage, release: Release | None
+    ) -> None:
+        current = self._current(function)
+        if current is None:
+            return
+        backlog = backlog_of(current)
+        if release is None:
+            await self._store.delete(backlog, [event.receipt])
+        else:
+            await self._store.release(backlog, [release])
+            self._waiters.wake(backlog.id)
+
+
+def _log_expired(function: FunctionEntry, events: int) -> None:
+    if events:
+        logger.warning(
+            "Dropped %d events of %s, which waited for 6 hours", events, function.address.name
+        )

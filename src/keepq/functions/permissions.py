@@ -1,0 +1,87 @@
+"""The statements of a function's resource policy. Each version has its own."""
+
+from typing import Any
+
+from keepq.functions.registry import Registry, Target
+from keepq.model.address import Caller
+from keepq.model.errors import InvalidParameterValue, ResourceNotFoundException
+from keepq.model.functions import LATEST
+from keepq.model.json_text import compact_json
+from keepq.model.lambda_errors import PolicyLengthExceededException, ResourceConflictException
+from keepq.store.catalog import Catalog, retried
+
+Statement = dict[str, Any]
+
+_POLICY_BYTES_MAX = 20_480
+
+
+def policy_text(statements: list[Statement]) -> str:
+    return compact_json({"Version": "2012-10-17", "Id": "default", "Statement": statements})
+
+
+class Permissions:
+    def __init__(self, catalog: Catalog, registry: Registry) -> None:
+        self.catalog = catalog
+        self._registry = registry
+
+    @retried
+    async def add(
+        self,
+        caller: Caller,
+        name: str,
+        qualifier: str | None,
+        statement: Statement,
+        revision_id: str | None,
+    ) -> Statement:
+        """Returns the statement with its Resource filled in."""
+        target = await self._find(caller, name, qualifier, revision_id)
+        if target.qualifier == LATEST:
+            raise InvalidParameterValue("We currently do not support adding policies for $LATEST.")
+        if any(each["Sid"] == statement["Sid"] for each in target.version.permissions):
+            raise ResourceConflictException(
+                f"The statement id ({statement['Sid']}) provided already exists. Please provide a"
+                " new statement id, or remove the existing statement."
+            )
+        statement = {**statement, "Resource": target.arn}
+        statements = [*target.version.permissions, statement]
+        size_bytes = len(policy_text(statements))
+        if size_bytes > _POLICY_BYTES_MAX:
+            raise PolicyLengthExceededException(
+                f"The final policy size ({size_bytes}) is bigger than the limit"
+                f" ({_POLICY_BYTES_MAX})."
+            )
+        await self._save(target, statements)
+        return statement
+
+    @retried
+    async def remove(
+        self,
+        caller: Caller,
+        name: str,
+        qualifier: str | None,
+        statement_id: str,
+        revision_id: str | None,
+    ) -> None:
+        target = await self._find(caller, name, qualifier, revision_id)
+        statements = target.version.permissions
+        if not statements:
+            raise ResourceNotFoundException("No policy is associated with the given resource.")
+        kept = [each for each in statements if each["Sid"] != statement_id]
+        if len(kept) == len(statements):
+            raise ResourceNotFoundException(
+                f"Statement {statement_id} is not found in resource policy."
+            )
+        await self._save(target, kept)
+
+    async def _find(
+        self, caller: Caller, name: str, qualifier: str | None, revision_id: str | None
+    ) -> Target:
+        await self.catalog.refresh()
+        target = await self._registry.locate(caller, name, qualifier)
+        target.version.check_revision(revision_id)
+        return target
+
+    async def _save(self, target: Target, statements: list[Statement]) -> None:
+        version = target.version.revised(permissions=statements)
+        versions = {**target.entry.value.versions, target.version_name: version}
+        await self.catalog.write(target.entry.replaced(versions=versions))
