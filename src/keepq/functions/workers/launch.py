@@ -17,6 +17,8 @@ class Launch(NamedTuple):
     arguments: list[str]
     directory: Path
     environment: dict[str, str]
+    gives_receipts: bool
+    """Our loops take a pipe as their last argument, and write to it before each handler call."""
 
 
 def launch_of(
@@ -51,14 +53,17 @@ def launch_of(
         "LAMBDA_TASK_ROOT": str(directory),
         "LAMBDA_RUNTIME_DIR": str(PROGRAMS),
     }
+    is_our_loop = False
     if isinstance(code, Command):
         arguments = list(code.arguments)
     else:
         arguments = _runtime_command(code.runtime, directory)
         reserved["_HANDLER"] = code.handler
         if not code.runtime.startswith("provided"):
+            is_our_loop = True
             reserved["AWS_EXECUTION_ENV"] = f"AWS_Lambda_{_lambda_name(code.runtime)}"
-    return Launch(arguments, directory, defaults | function.program.environment | reserved)
+    environment = defaults | function.program.environment | reserved
+    return Launch(arguments, directory, environment, gives_receipts=is_our_loop)
 
 
 def _credentials() -> dict[str, str]:

@@ -11,6 +11,7 @@ import subprocess
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from io import FileIO
 
 from keepq.functions.workers.launch import Launch
 from keepq.functions.workers.reaper import Reaper
@@ -33,15 +34,10 @@ class ProcessGroup:
         self._on_exit = on_exit
         self._killed = False
         reaper.ensure_running()
-        self._process = subprocess.Popen(
-            launch.arguments,
-            cwd=launch.directory,
-            env=launch.environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            bufsize=0,
-            start_new_session=True,
+        self._receipts: FileIO | None = None
+        self._has_receipt = False
+        self._process = (
+            self._spawn_with_receipts(launch) if launch.gives_receipts else _spawn(launch)
         )
         reaper.watch(self._process.pid)
         assert self._process.stdout is not None
@@ -59,6 +55,14 @@ class ProcessGroup:
         elif printed is not None:
             self._close_pipe()
 
+    def take_receipt(self) -> bool | None:
+        """Whether the handler was called since this was last asked. None if there is no telling."""
+        if self._receipts is None:
+            return None
+        self._read_receipts()
+        had_receipt, self._has_receipt = self._has_receipt, False
+        return had_receipt
+
     def kill(self) -> None:
         if not self._killed:
             self._killed = True
@@ -66,6 +70,23 @@ class ProcessGroup:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._reaper.forget(self._process.pid)
+
+    def _spawn_with_receipts(self, launch: Launch) -> subprocess.Popen[bytes]:
+        ours, theirs = os.pipe()
+        try:
+            process = _spawn(launch, theirs)
+        except BaseException:
+            os.close(ours)
+            raise
+        finally:
+            os.close(theirs)
+        os.set_blocking(ours, False)
+        self._receipts = FileIO(ours)
+        return process
+
+    def _read_receipts(self) -> None:
+        if self._receipts and not self._receipts.closed and self._receipts.read(16):
+            self._has_receipt = True
 
     def _wait(self) -> None:
         status = self._process.wait()
@@ -76,9 +97,26 @@ class ProcessGroup:
         self.kill()
         self.read_output()
         self._close_pipe()
+        if self._receipts is not None:
+            self._read_receipts()
+            self._receipts.close()
         self._on_exit(status)
 
     def _close_pipe(self) -> None:
         if not self._pipe.closed:
             self._loop.remove_reader(self._pipe.fileno())
             self._pipe.close()
+
+
+def _spawn(launch: Launch, *pipes: int) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [*launch.arguments, *map(str, pipes)],
+        cwd=launch.directory,
+        env=launch.environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        bufsize=0,
+        pass_fds=pipes,
+        start_new_session=True,
+    )

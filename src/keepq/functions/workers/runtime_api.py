@@ -80,7 +80,7 @@ class RuntimeApi:
         """Ask after `close`."""
         assert self._sent_on is not None
         await asyncio.shield(self._sent_on.closed)
-        return self._sent_on.left_data_unread
+        return self._running_id is not None and self._sent_on.left_data_unread
 
     def _handle(self, connection: Connection, request: Request) -> None:
         if _is_from_browser(request):

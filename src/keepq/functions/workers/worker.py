@@ -67,15 +67,21 @@ class Worker:
         return await self._run(invocation)
 
     async def run_again(self, invocation: Invocation) -> Result | None:
-        """None if the worker turned out to be dead or stuck before it had read the event."""
+        """None if the worker turned out to be dead or stuck before it began on the event."""
         ready_by = asyncio.get_running_loop().time() + _RETURN_S_MAX
         if not await self._wait(self._api.is_waiting, ready_by):
             self.kill()
             return None
         self._capture.begin(invocation.request_id)
+        assert self._process is not None
+        self._process.take_receipt()  # The one for the last event.
         result = await self._run(invocation)
-        died = self.gone.done() and result.status == "failed"
-        return None if died and await self._api.event_went_unread() else result
+        if not self.gone.done():
+            return result
+        began = self._process.take_receipt()
+        if began is None:
+            began = not await self._api.event_went_unread()
+        return result if began else None
 
     def kill(self) -> None:
         self.reusable = False

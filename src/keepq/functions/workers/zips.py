@@ -30,7 +30,7 @@ def check_zip(data: bytes) -> None:
     """Raise ValueError, with Lambda's text, unless the zip is safe to unpack."""
     try:
         with ZipFile(io.BytesIO(data)) as archive:
-            _check_contents(archive)
+            _check_contents(archive, len(data))
             _check_paths(archive)
     except _TooLarge:
         raise ValueError(_TOO_LARGE) from None
@@ -71,12 +71,13 @@ def unpack(data: bytes, folder: Path) -> None:
         raise ValueError(_BROKEN)
 
 
-def _check_contents(archive: ZipFile) -> None:
+def _check_contents(archive: ZipFile, zip_bytes: int) -> None:
     """zipfile reads no more than an entry claims, and one that holds more fails its checksum."""
     entries = archive.infolist()
     if sum(entry.file_size for entry in entries) >= UNZIPPED_BYTES_MAX:
         raise _TooLarge
-    if not 0 < len(entries) <= _PATHS_MAX:
+    entries_overlap = sum(entry.compress_size for entry in entries) > zip_bytes
+    if entries_overlap or not 0 < len(entries) <= _PATHS_MAX:
         raise BadZipFile
     for entry in entries:
         # zipfile inflates the other methods without a bound on memory.

@@ -12,7 +12,11 @@ const [host, port] = env.AWS_LAMBDA_RUNTIME_API.split(":");
 const agent = new http.Agent({ keepAlive: true, maxSockets: 1 });
 // Taken now, because a handler's libraries may patch them.
 const { request } = http;
+const { writeSync } = fs;
 const { stringify, parse } = JSON;
+
+// A byte here tells the server that a crash is the handler's, so that it must not try again.
+const receipts = Number(process.argv.pop());
 
 // Where an uncaught error is reported. Between invocations there is no such place.
 let errorPath = "init/error";
@@ -150,6 +154,7 @@ async function main() {
   for (;;) {
     errorPath = null;
     const { headers, body } = await callApi("GET", "invocation/next");
+    writeSync(receipts, ".");
     const context = contextOf(headers);
     const route = `invocation/${context.awsRequestId}`;
     errorPath = `${route}/error`;

@@ -132,6 +132,9 @@ def report(error: Exception, request_id: str) -> bytes:
 
 
 def main() -> int:
+    # A byte here tells the server that a crash is the handler's, so that it must not try again.
+    receipts = int(sys.argv.pop())
+    os.set_inheritable(receipts, False)
     api = HTTPConnection(os.environ["AWS_LAMBDA_RUNTIME_API"], timeout=None)
 
     def post(path: str, body: bytes) -> None:
@@ -153,6 +156,7 @@ def main() -> int:
         api.request("GET", "/2018-06-01/runtime/invocation/next")
         invocation = api.getresponse()
         payload = invocation.read()
+        os.write(receipts, b".")
         context = LambdaContext(invocation.headers)
         request_id = log_format.request_id = context.aws_request_id
         os.environ["_X_AMZN_TRACE_ID"] = invocation.headers["Lambda-Runtime-Trace-Id"]
