@@ -8,7 +8,9 @@ from typing import Any
 from keepq.api.front import Front
 from keepq.api.settings import FrontSettings
 from keepq.config import Config
-from keepq.listener import listen, url_of
+from keepq.console import api as console_api
+from keepq.functions.service import Functions
+from keepq.listener import listen, local_url_of, url_of
 from keepq.model.clock import Clock
 from keepq.queues.broker import Broker
 from keepq.store.sqlite import SqliteStore
@@ -30,19 +32,36 @@ async def running(config: Config, clock: Clock) -> AsyncIterator[str]:
         await broker.start(config.queues)
         stack.push_async_callback(broker.stop)
 
+        functions = Functions(store, broker, clock, limits)
+        await functions.declare(
+            config.functions, config.mappings, account=settings.account_id, region=settings.region
+        )
+
         front_settings = FrontSettings(
             account_id=settings.account_id,
             region=settings.region,
             public_url=settings.public_url and settings.public_url.rstrip("/"),
             mode="open" if settings.no_auth else "local",
             allowed_hosts=settings.allow_host,
+            allow_code_upload=settings.allow_code_upload,
         )
-        front = Front(front_settings, broker=broker, store=store, limits=limits)
+        front = Front(
+            front_settings,
+            broker=broker,
+            functions=functions,
+            store=store,
+            limits=limits,
+            own_routes=console_api.routes(broker),
+        )
         await front.start(listener)
         stack.push_async_callback(front.stop)
 
         # The front waits for requests under way, so waiting polls are answered before it stops.
         stack.callback(broker.end_polls)
+
+        # These stop first, since a handler that is finishing may still call the server.
+        functions.start(local_url_of(listener))
+        stack.push_async_callback(functions.stop)
         yield url
 
 

@@ -17,6 +17,8 @@ _PAUSE_LONGEST_MS = 30_000
 """Below the shortest retention, so that a message is noticed before it expires."""
 _BUSY_ROUND_MS = 1_000
 """How long one kind of work goes on before the other gets its turn."""
+_BREATHER_S = 0.001
+"""Between slices, so that a request gets through all its steps behind just one of them."""
 
 
 class Janitor:
@@ -57,6 +59,7 @@ class Janitor:
         while await self._store.expire(backlog):
             if backlog.fifo:
                 self._waiters.wake(backlog.id)  # The head of a blocked group may have gone.
+            await asyncio.sleep(_BREATHER_S)
             if self._clock.steady_ms() >= until_ms:
                 return True
         return False
@@ -65,6 +68,7 @@ class Janitor:
         """True if the round ended before the work did."""
         until_ms = self._clock.steady_ms() + _BUSY_ROUND_MS
         while await self._store.sweep():
+            await asyncio.sleep(_BREATHER_S)
             if self._clock.steady_ms() >= until_ms:
                 return True
         return False

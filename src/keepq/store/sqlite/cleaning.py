@@ -9,6 +9,8 @@ from keepq.store.sqlite.rows import within_bytes
 from keepq.store.sqlite.tables import Tables
 
 SLICE_ROWS = 250
+FIFO_SLICE_ROWS = 100
+"""Each row may be in another group, and so on other pages."""
 
 _SLICE_BYTES = 4 * 1024 * 1024
 """Freeing a large payload reads all of its pages."""

@@ -138,7 +138,8 @@ class SqliteStore:
     async def expire(self, backlog: Backlog) -> int:
         def expire_slice() -> int:
             self._tables.check(backlog)
-            return cleaning.expire(self._tables, backlog, self._now_ms(), cleaning.SLICE_ROWS)
+            limit = cleaning.FIFO_SLICE_ROWS if backlog.fifo else cleaning.SLICE_ROWS
+            return cleaning.expire(self._tables, backlog, self._now_ms(), limit)
 
         return await self._write(expire_slice)
 

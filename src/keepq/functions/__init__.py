@@ -1,0 +1,1 @@
+"""Lambda's functions, and the mappings that feed them from queues."""

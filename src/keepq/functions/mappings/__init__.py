@@ -1,0 +1,1 @@
+"""Event source mappings: they poll queues, batch messages, invoke functions and settle."""

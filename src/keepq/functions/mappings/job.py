@@ -1,0 +1,170 @@
+"""One batch of one mapping, from its first claim until each message is deleted or given back."""
+
+import asyncio
+import uuid
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct, structs
+
+from keepq.functions.mappings.batches import Batch
+from keepq.functions.mappings.events import passes, record_of
+from keepq.functions.mappings.verdicts import backoff_ms, judge
+from keepq.functions.workers.runner import START_UP_S_MAX, Runner
+from keepq.model.address import Address, Caller
+from keepq.model.clock import Clock
+from keepq.model.functions import Failure, Result, Runnable
+from keepq.model.limits import Limits
+from keepq.model.mappings import Mapping
+from keepq.model.patterns import Pattern
+from keepq.model.queues import QueueSettings
+from keepq.queues.consumers import Consumers, Held, Return
+from keepq.queues.polls import Poll
+
+_CLAIM_MESSAGES_MAX = 500
+"""A larger batch takes several claims, so that none holds other requests up."""
+_MARGIN_MS = 2_000
+"""For settling a batch after its time has run out."""
+_GATHERING_MS = 2_000
+"""For the claims themselves, on top of the window."""
+_THROTTLED_WAIT_MS = 1_000
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """A mapping with everything that it refers to, as of one moment."""
+
+    mapping: Mapping
+    filters: Sequence[Pattern]
+    caller: Caller
+    queue: Address
+    settings: QueueSettings
+    filtered_to: Address | None
+    function: Runnable
+    outdated: asyncio.Future[None]
+    """Done once any of this has changed, or the server is stopping."""
+
+
+class Job:
+    def __init__(
+        self, plan: Plan, consumers: Consumers, clock: Clock, limits: Limits, *, window_ms: int
+    ) -> None:
+        self._plan = plan
+        self._consumers = consumers
+        self._clock = clock
+        self._limits = limits
+        self._batch = Batch(plan.mapping, fifo=plan.settings.fifo, window_ms=window_ms)
+        self._run_ms = (START_UP_S_MAX + plan.function.program.timeout_s) * 1000 + _MARGIN_MS
+        self._hide_ms = window_ms + _GATHERING_MS + self._run_ms
+        self._request_id = str(uuid.uuid4())
+        self.filtered = 0
+        self.more_ready = False
+        self.ready_groups = 0
+
+    @property
+    def messages(self) -> list[Held]:
+        return self._batch.messages
+
+    async def gather(self, *, max_groups: int | None, groups_counted_max: int) -> None:
+        """Fill the batch until it closes. It may be empty, if others took the messages."""
+        plan, batch = self._plan, self._batch
+        while batch.free_places and not plan.outdated.done():
+            poll = Poll(
+                limit=min(batch.free_places, _CLAIM_MESSAGES_MAX),
+                hide_ms=self._hide_ms,
+                wait_ms=batch.window_left_ms(self._clock.steady_ms()),
+                abandoned=plan.outdated,
+                max_bytes=batch.free_bytes,
+                max_groups=max_groups,
+                groups_counted_max=groups_counted_max,
+                find_next=True,
+            )
+            taken = await self._consumers.take(plan.caller, plan.queue, poll)
+            self.more_ready, self.ready_groups = taken.more_ready, taken.ready_groups
+            await self._sort(taken.messages)
+            # Without a window, a claim that was cut into slices still counts as one.
+            sliced = len(taken.messages) == _CLAIM_MESSAGES_MAX and self.has_time_to_run(
+                _GATHERING_MS // 2
+            )
+            in_window = taken.messages and batch.window_left_ms(self._clock.steady_ms())
+            if not (in_window or sliced):
+                return
+
+    def has_time_to_run(self, spare_ms: int = 0) -> bool:
+        """False after a long pause or a jump of the clock: the batch could reappear midway."""
+        claimed_at_ms = self.messages[0].claimed_at_ms if self.messages else self._clock.steady_ms()
+        return self._clock.steady_ms() + self._run_ms + spare_ms <= claimed_at_ms + self._hide_ms
+
+    async def give_back(self, *, wait_ms: int = 0) -> None:
+        """As if the batch had never been claimed."""
+        await self._release([Return(held, wait_ms=wait_ms, unclaim=True) for held in self.messages])
+
+    async def run(self, runner: Runner) -> Result:
+        event = self._batch.event()
+        try:
+            return await runner.invoke(self._plan.function, event, request_id=self._request_id)
+        except asyncio.CancelledError:
+            text = "The server stopped before the function had finished."
+            failure = self._noted(Failure(error_type="ServerStopped", message=text))
+            await self._release(
+                [Return(held, wait_ms=0, failure=failure) for held in self.messages]
+            )
+            raise
+
+    async def settle(self, result: Result) -> None:
+        plan = self._plan
+        verdict = judge(
+            [held.delivery for held in self.messages],
+            result,
+            reports_items=plan.mapping.report_batch_item_failures,
+            keeps_order=plan.settings.fifo and self._limits.fifo_failure_holds_group,
+        )
+        noted = {failure: self._noted(failure) for failure in set(verdict.failed.values())}
+        done, returns = [], []
+        for held in self.messages:
+            if failure := verdict.failed.get(held.delivery.message_id):
+                wait_ms = self._retry_wait_ms(held)
+                returns.append(Return(held, wait_ms=wait_ms, failure=noted[failure]))
+            elif held.delivery.message_id in verdict.held_back:
+                # Behind a failed message of its group, it waits anyway.
+                wait_ms = _THROTTLED_WAIT_MS if result.status == "throttled" else 0
+                returns.append(Return(held, wait_ms=wait_ms, unclaim=True))
+            else:
+                done.append(held)
+        await self._consumers.delete(plan.caller, plan.queue, done)
+        await self._release(returns)
+
+    async def _sort(self, claimed: Sequence[Held]) -> None:
+        """Each message joins the batch, is filtered out, or waits for the next batch."""
+        plan = self._plan
+        unmatched, overflow = [], []
+        now_ms = self._clock.steady_ms()
+        for held in claimed:
+            record = record_of(held.delivery, plan.queue)
+            if not passes(plan.filters, record):
+                unmatched.append(held)
+            elif not self._batch.add(held, msgspec.json.encode(record), now_ms):
+                overflow.append(held)
+        if overflow:
+            await self._release([Return(held, wait_ms=0, unclaim=True) for held in overflow])
+        if unmatched and plan.filtered_to is not None:
+            await self._consumers.divert(plan.caller, plan.queue, unmatched, plan.filtered_to)
+        elif unmatched:
+            await self._consumers.delete(plan.caller, plan.queue, unmatched)
+        self.filtered += len(unmatched)
+
+    def _retry_wait_ms(self, held: Held) -> int:
+        if backoff := self._plan.mapping.retry_backoff:
+            return backoff_ms(backoff, held.delivery.receive_count)
+        since_claim_ms = self._clock.steady_ms() - held.claimed_at_ms
+        return max(0, int(self._plan.settings.visibility_s * 1000 - since_claim_ms))
+
+    def _noted(self, failure: Failure) -> Failure:
+        return structs.replace(
+            failure,
+            function_arn=self._plan.function.arn,
+            request_id=self._request_id,
+            failed_at_ms=self._clock.now_ms(),
+        )
+
+    async def _release(self, returns: Sequence[Return]) -> None:
+        await self._consumers.release(self._plan.caller, self._plan.queue, returns)

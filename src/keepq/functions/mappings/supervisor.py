@@ -1,0 +1,134 @@
+"""Keeps a poller running for each mapping in the catalog, and tells it what has changed."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from functools import partial
+
+from keepq.functions.mappings.job import Plan
+from keepq.functions.mappings.poller import Poller
+from keepq.functions.registry import Registry
+from keepq.functions.slots import Slots
+from keepq.functions.workers.runner import Runner
+from keepq.model.address import Address, Caller, parse_arn
+from keepq.model.clock import Clock
+from keepq.model.limits import Limits
+from keepq.model.mappings import Mapping
+from keepq.model.patterns import compile_pattern
+from keepq.queues.background import Background
+from keepq.queues.broker import Broker
+from keepq.queues.directory import QueueEntry
+from keepq.store.catalog import Entry
+
+logger = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(
+        self,
+        broker: Broker,
+        registry: Registry,
+        runner: Runner,
+        slots: Slots,
+        clock: Clock,
+        limits: Limits,
+    ) -> None:
+        self.pollers: dict[Address, Poller] = {}
+        self._broker = broker
+        self._registry = registry
+        self._mappings = broker.catalog.collection("mapping", Mapping)
+        self._background = Background(clock)
+        self._new_poller: Callable[..., Poller] = partial(
+            Poller,
+            consumers=broker.consumers,
+            runner=runner,
+            slots=slots,
+            clock=clock,
+            limits=limits,
+        )
+        self._unfinished: set[Poller] = set()
+        self._stopping = False
+
+    def start(self) -> None:
+        self._broker.directory.queues.watch(self._queue_changed)
+        self._registry.watch(self._function_changed)
+        self._mappings.watch(self._mapping_changed)
+
+    async def stop(self, grace_s: float) -> None:
+        """Start no more batches, and give those that are running this long to finish."""
+        self._stopping = True
+        for poller in self._unfinished:
+            poller.retire()
+        await self._background.finish(grace_s)
+        if overdue := [task for poller in self._unfinished for task in poller.invocations]:
+            logger.warning("Stopping %d invocations; their messages will come back", len(overdue))
+            for task in overdue:
+                task.cancel()
+            await asyncio.wait(overdue)
+        await self._background.stop()
+
+    def _mapping_changed(self, before: Entry[Mapping] | None, after: Entry[Mapping] | None) -> None:
+        if before is not None and after is None and before.address in self.pollers:
+            self.pollers.pop(before.address).retire()
+        elif after is not None and after.address in self.pollers:
+            self.pollers[after.address].replan()
+        elif after is not None and not self._stopping:
+            address = after.address
+            poller = self._new_poller(address.name, partial(self._plan, address))
+            self.pollers[address] = poller
+            self._unfinished.add(poller)
+            self._background.start(f"The mapping {address.name}", partial(self._run, poller))
+
+    async def _run(self, poller: Poller) -> None:
+        await poller.run()
+        self._unfinished.discard(poller)
+
+    def _queue_changed(self, before: QueueEntry | None, after: QueueEntry | None) -> None:
+        if queue := after or before:
+            name = f":{queue.address.name} "
+            self._replan(lambda each: name in f"{each.queue_arn} {each.filtered_to_arn} ")
+
+    def _function_changed(self, function: Address) -> None:
+        self._replan(lambda each: f":function:{function.name}:" in f"{each.function_arn}:")
+
+    def _replan(self, is_affected: Callable[[Mapping], bool]) -> None:
+        for mapping in self._mappings:
+            if mapping.address in self.pollers and is_affected(mapping.value):
+                self.pollers[mapping.address].replan()
+
+    def _plan(self, address: Address, outdated: asyncio.Future[None]) -> Plan | None:
+        entry = self._mappings.get(address)
+        if entry is None or not entry.value.enabled:
+            return None
+        mapping = entry.value
+        function = self._registry.resolve(mapping.function_arn)
+        queue = self._queue(mapping.queue_arn)
+        filtered_to = self._queue(mapping.filtered_to_arn) if mapping.filtered_to_arn else None
+        if function is None:
+            missing = mapping.function_arn
+        elif queue is None:
+            missing = mapping.queue_arn
+        elif mapping.filtered_to_arn and filtered_to is None:
+            missing = mapping.filtered_to_arn
+        else:
+            return Plan(
+                mapping=mapping,
+                filters=[compile_pattern(text) for text in mapping.filters],
+                caller=Caller(
+                    account=address.account,
+                    region=address.region,
+                    principal_id=address.account,
+                    arn=function.arn,
+                ),
+                queue=queue.address,
+                settings=queue.value.settings,
+                filtered_to=filtered_to.address if filtered_to else None,
+                function=function,
+                outdated=outdated,
+            )
+        logger.warning("The mapping %s waits, because %s does not exist", address.name, missing)
+        return None
+
+    def _queue(self, arn: str) -> QueueEntry | None:
+        address = parse_arn(arn, "sqs")
+        return self._broker.directory.get(address) if address else None

@@ -1,0 +1,61 @@
+"""Puts the parts of functions and mappings together."""
+
+import asyncio
+from collections.abc import Sequence
+
+from keepq.functions.admin import FunctionAdmin
+from keepq.functions.invocations import Invocations
+from keepq.functions.mappings.admin import MappingAdmin
+from keepq.functions.mappings.supervisor import Supervisor
+from keepq.functions.registry import Registry
+from keepq.functions.slots import LocalSlots
+from keepq.functions.workers.runner import Runner
+from keepq.model.clock import Clock
+from keepq.model.functions import FunctionDeclaration
+from keepq.model.limits import Limits
+from keepq.model.mappings import Mapping
+from keepq.queues.broker import Broker
+from keepq.store.protocol import Store
+
+
+class Functions:
+    def __init__(self, store: Store, broker: Broker, clock: Clock, limits: Limits) -> None:
+        self._store = store
+        self._limits = limits
+        slots = LocalSlots(clock)
+        self.registry = registry = Registry(broker.catalog)
+        self.runner = runner = Runner(clock, limits, read_zip=self._read_zip)
+        self.admin = FunctionAdmin(store, broker.catalog, registry, clock)
+        self.mappings = MappingAdmin(broker, registry, clock, limits)
+        self.invocations = Invocations(broker, store, registry, runner, slots, clock, limits)
+        self.supervisor = Supervisor(broker, registry, runner, slots, clock, limits)
+        registry.watch(runner.retire)
+
+    async def declare(
+        self,
+        functions: Sequence[FunctionDeclaration],
+        mappings: Sequence[Mapping],
+        *,
+        account: str,
+        region: str,
+    ) -> None:
+        """Bring the catalog into line with keepq.toml. Raises `StartupError`."""
+        await self.admin.apply_declared(functions, account=account, region=region)
+        await self.mappings.apply_declared(mappings, account=account, region=region)
+
+    def start(self, endpoint_url: str) -> None:
+        """`endpoint_url` is where handlers reach this server."""
+        self.runner.start(endpoint_url)
+        self.invocations.start()
+        self.supervisor.start()
+
+    async def stop(self) -> None:
+        grace_s = self._limits.shutdown_seconds
+        await asyncio.gather(self.supervisor.stop(grace_s), self.invocations.stop(grace_s))
+        await self.runner.stop()
+
+    async def _read_zip(self, sha256: str) -> bytes:
+        data = await self._store.blob_read(sha256)
+        if data is None:
+            raise FileNotFoundError("the function's zip is no longer in the store")
+        return data

@@ -1,0 +1,88 @@
+"""Concurrency slots. Whoever runs a function holds one, which counts against several quotas."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from keepq.model.clock import Clock
+from keepq.model.functions import Endpoint, Runnable
+from keepq.model.limits import Limits
+
+
+class Quota(NamedTuple):
+    key: str
+    limit: int | None
+    """None counts without limiting, so that a limit that is set later starts from the truth."""
+    per_node: bool = False
+
+
+Slot = tuple[Quota, ...]
+
+
+def function_quotas(function: Runnable, limits: Limits) -> Slot:
+    reserved = Quota(f"function/{function.function_id}", function.reserved_concurrency)
+    if isinstance(function.program.code, Endpoint):
+        return (reserved,)
+    return reserved, Quota("workers", limits.max_workers, per_node=True)
+
+
+class Slots(Protocol):
+    async def acquire(
+        self,
+        quotas: Sequence[Quota],
+        *,
+        timeout_ms: float | None = None,
+        abandoned: asyncio.Future[None] | None = None,
+    ) -> Slot | None:
+        """Wait for room in every quota. None if time runs out or `abandoned` is done first.
+
+        Among those who wait, the one that holds least of its first quota goes first, so a busy
+        mapping cannot keep all the workers.
+        """
+
+    def release(self, slot: Slot) -> None:
+        """Give back what `acquire` returned, once."""
+
+
+class LocalSlots:
+    """The slots of a server that is alone."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._held: Counter[str] = Counter()
+        self._waiting: dict[asyncio.Future[bool], Slot] = {}
+
+    async def acquire(
+        self,
+        quotas: Sequence[Quota],
+        *,
+        timeout_ms: float | None = None,
+        abandoned: asyncio.Future[None] | None = None,
+    ) -> Slot | None:
+        slot = tuple(quotas)
+        if self._take(slot):
+            return slot
+        granted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._waiting[granted] = slot
+        try:
+            return slot if await self._clock.answer(granted, timeout_ms, abandoned) else None
+        except asyncio.CancelledError:
+            if not granted.cancelled() and granted.result():
+                self.release(slot)
+            raise
+        finally:
+            del self._waiting[granted]
+
+    def release(self, slot: Slot) -> None:
+        self._held -= Counter(quota.key for quota in slot)
+        by_share = sorted(self._waiting.items(), key=lambda item: self._held[item[1][0].key])
+        for granted, wanted in by_share:
+            if not granted.done() and self._take(wanted):
+                granted.set_result(True)
+
+    def _take(self, slot: Slot) -> bool:
+        if any(each.limit is not None and self._held[each.key] >= each.limit for each in slot):
+            return False
+        self._held.update(quota.key for quota in slot)
+        return True
