@@ -19,7 +19,12 @@ _COMMON_KEYS = ("timeout", "reserved_concurrency")
 _KEYS = (*_KEYS_OF_KIND, *_KEYS_OF_KIND["handler"], *_COMMON_KEYS)
 _TIMEOUT_S = range(1, 1_801)
 _MEMORY_MB = range(128, 32_769)
-_RESERVED_CONCURRENCY = range(100_001)
+_RESERVED_CONCURRENCY = range(2**31)
+# Unlike the API, the file may set a region and credentials: nothing else can give a handler any.
+_SET_BY_KEEPQ = re.compile(
+    r"AWS_LAMBDA_(RUNTIME_API|INITIALIZATION_TYPE|FUNCTION_\w+|LOG_(GROUP|STREAM)_NAME)"
+    r"|LAMBDA_(TASK_ROOT|RUNTIME_DIR)"
+)
 
 
 def declare_functions(tables: object, directory: Path) -> tuple[FunctionDeclaration, ...]:
@@ -120,6 +125,8 @@ def _environment(table: Table) -> dict[str, str]:
     for name, value in variables.items():
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise Mistake(where, f"{shown(name)} is not valid. Use letters, digits and _ in names.")
+        if _SET_BY_KEEPQ.fullmatch(name):
+            raise Mistake(dotted(where, name), "keepq sets this variable. Remove it.")
         if not isinstance(value, str) or "\0" in value:
             raise Mistake(dotted(where, name), "its value is not valid. Use text in quotes.")
     return variables

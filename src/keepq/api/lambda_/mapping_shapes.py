@@ -22,7 +22,7 @@ class Filter(Shape):
 
 
 class FilterCriteria(Shape):
-    filters: list[Filter] = []
+    filters: list[Filter] = field(default_factory=list)
 
 
 class ScalingConfig(Shape):

@@ -62,7 +62,11 @@ class _Calls:
             call.caller, queue_arn=request.event_source_arn, function_name=request.function_name
         )
         shown, next_marker = page(
-            entries, lambda each: each.address.name, request.marker, request.max_items, _PAGE_MAX
+            entries,
+            lambda each: each.address.name,
+            request.marker,
+            request.max_items,
+            most=_PAGE_MAX,
         )
         return shapes.MappingList(
             [_describe(each.address, each.value) for each in shown], next_marker

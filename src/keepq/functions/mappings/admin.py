@@ -12,6 +12,7 @@ from keepq.functions.mappings.neighbours import Neighbours
 from keepq.functions.mappings.rules import filters_differ, first_fault
 from keepq.functions.names import parse_reference
 from keepq.functions.registry import Registry
+from keepq.functions.rules import check_function_tags
 from keepq.model.address import Address, Caller, parse_arn
 from keepq.model.clock import Clock
 from keepq.model.errors import InvalidParameterValue, ResourceNotFoundException
@@ -20,14 +21,12 @@ from keepq.model.lambda_errors import FunctionNotFound
 from keepq.model.limits import Limits
 from keepq.model.mappings import Mapping
 from keepq.model.queues import QueueSettings
-from keepq.model.tags import check_tags
 from keepq.queues.broker import Broker
 from keepq.store.catalog import Entry, retried
 
 MappingEntry = Entry[Mapping]
 
 _RESOURCE = "event-source-mapping:"
-_TAGS_MAX = 50
 
 
 def arn_of(address: Address) -> str:
@@ -63,7 +62,7 @@ class MappingAdmin:
             modified_at_ms=self._clock.now_ms(),
             **fields,
         )
-        _check_tags(mapping.tags)
+        check_function_tags(mapping.tags)
         _check(mapping, self._queue(caller.region, queue_arn), function)
         address = caller.address(str(uuid.uuid4()))
         self._check_neighbours(address, mapping)
@@ -80,7 +79,6 @@ class MappingAdmin:
     async def list(
         self, caller: Caller, *, queue_arn: str | None = None, function_name: str | None = None
     ) -> Sequence[MappingEntry]:
-        """Sorted by UUID."""
         await self.catalog.refresh()
         entries = self._seen_by(caller)
         pair = self._neighbours.pair
@@ -90,7 +88,7 @@ class MappingAdmin:
         if function_name is not None:
             function = self._neighbours.function(parse_reference(caller, function_name))
             entries = [each for each in entries if pair(each.value).function == function]
-        return sorted(entries, key=lambda entry: entry.address.name)
+        return entries
 
     @retried
     async def update(
@@ -124,7 +122,7 @@ class MappingAdmin:
     async def tag(self, caller: Caller, arn: str, tags: dict[str, str]) -> None:
         entry = await self._get_by_arn(caller, arn)
         merged = entry.value.tags | tags
-        _check_tags(merged)
+        check_function_tags(merged)
         await self.catalog.write(entry.replaced(tags=merged))
 
     @retried
@@ -180,12 +178,6 @@ class MappingAdmin:
 def _check(mapping: Mapping, queue: QueueSettings, function: Runnable) -> None:
     if fault := first_fault(mapping, queue, function.program.timeout_s):
         raise InvalidParameterValue(fault.refusal)
-
-
-def _check_tags(tags: dict[str, str]) -> None:
-    if len(tags) > _TAGS_MAX:
-        raise InvalidParameterValue("Number of tags exceeds resource tag limit.")
-    check_tags(tags)
 
 
 def _not_found() -> ResourceNotFoundException:

@@ -2,11 +2,11 @@
 
 import logging
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec import structs
 
-from keepq.functions.mappings.neighbours import Neighbours
+from keepq.functions.mappings.neighbours import Neighbours, Pair
 from keepq.model.address import Address
 from keepq.model.clock import Clock
 from keepq.model.errors import AwsError, StartupError
@@ -36,8 +36,11 @@ class Declarations:
     @retried
     async def apply(self, declarations: Sequence[Mapping], *, account: str, region: str) -> None:
         """Create, update and remove mappings in one transaction, or raise `StartupError`."""
-        addresses = self._addresses(account, region)
-        declared = {addresses(declaration): declaration for declaration in declarations}
+        known = self._known_addresses()
+        declared = {
+            known.get(self._neighbours.pair(each), Address(account, region, _uuid(each))): each
+            for each in declarations
+        }
         planned = {each.address: each.value for each in self._mappings if not each.value.declared}
         planned |= {address: self._plan(address, each) for address, each in declared.items()}
 
@@ -55,20 +58,13 @@ class Declarations:
         if changes:
             await self.catalog.write(self._neighbours.guard(), *changes)
 
-    def _addresses(self, account: str, region: str) -> Callable[[Mapping], Address]:
+    def _known_addresses(self) -> dict[Pair, Address]:
         """A declaration keeps its UUID, or takes over the API's mapping of the same pair."""
-        known = {self._neighbours.pair(each.value): each.address for each in self._mappings}
-        known = {pair: each for pair, each in known.items() if not self._earlier.get(each)}
-        known |= {self._neighbours.pair(each.value): each.address for each in self._earlier}
-
-        def address_of(declaration: Mapping) -> Address:
-            name = uuid.uuid5(
-                _UUID_NAMESPACE, f"{declaration.queue_arn} {declaration.function_arn}"
-            )
-            pair = self._neighbours.pair(declaration)
-            return known.get(pair, Address(account, region, str(name)))
-
-        return address_of
+        deleted = [each for each in self._earlier if self._mappings.get(each.address) is None]
+        from_api = [each for each in self._mappings if not each.value.declared]
+        standing = [each for each in self._earlier if self._mappings.get(each.address)]
+        weakest_first = [*deleted, *from_api, *standing]
+        return {self._neighbours.pair(each.value): each.address for each in weakest_first}
 
     def _plan(self, address: Address, declaration: Mapping) -> Mapping:
         present, earlier = self._mappings.get(address), self._earlier.get(address)
@@ -113,6 +109,11 @@ class Declarations:
                 f" {error.message.rstrip('.')}. Change the config file, or start without this"
                 " mapping and delete the other one."
             ) from error
+
+
+def _uuid(declaration: Mapping) -> str:
+    """The same on a server that keeps no data between starts."""
+    return str(uuid.uuid5(_UUID_NAMESPACE, f"{declaration.queue_arn} {declaration.function_arn}"))
 
 
 def _described(mapping: Mapping) -> str:
