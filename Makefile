@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: serve test lint
+.PHONY: serve test lint example-fifo-concurrency example-thumbnails
 
 serve: .venv/.installed
 	@exec $(BIN)/keepq serve $(ARGS)
@@ -16,6 +16,12 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+example-fifo-concurrency: .venv/.installed
+	@$(BIN)/python examples/fifo_concurrency/run.py $(ARGS)
+
+example-thumbnails: .venv/.installed-dev
+	@$(BIN)/python examples/thumbnails/run.py $(ARGS)
 
 # pip is the last thing that venv makes, so an attempt that failed half-way is made again.
 $(BIN)/pip:

@@ -1,0 +1,50 @@
+"""Each example, run as its make target runs it."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+from PIL import Image
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def run_example(name, output, *flags):
+    finished = subprocess.run(
+        [sys.executable, EXAMPLES / name / "run.py", "--output", output, *flags],
+        env=os.environ | {"AWS_EC2_METADATA_DISABLED": "true"},
+        capture_output=True,
+        text=True,
+        timeout=110,
+    )
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return finished.stdout
+
+
+def test_fifo_concurrency_follows_the_groups_that_can_be_seen(tmp_path):
+    printed = run_example("fifo_concurrency", tmp_path, "--quick")
+
+    three, thirty, _ = re.findall(r"peak concurrency (\d+), every group in order", printed)
+    assert (three, thirty) == ("3", "30")
+    # The look-ahead is 1,000 and the first group has 2,000: a hundred batches of ten go first.
+    assert int(re.search(r"group 2 waited .* for (\d+) batches", printed)[1]) >= 100
+    chart = ElementTree.parse(tmp_path / "concurrency.svg")
+    assert len(chart.findall(".//*[@class='level']")) == 3
+
+
+def test_a_corrupt_image_is_dead_lettered_with_its_exception_and_redriven(tmp_path):
+    before, after = run_example("thumbnails", tmp_path).split("Repairing")
+
+    assert re.findall(r"(\S+): no thumbnail", before) == ["branches.jpg"]
+    assert re.findall(r"(\S+) is in the dead-letter queue", before) == ["branches.jpg"]
+    assert "OSError: image file is truncated" in before
+    assert "app.py" in before
+    assert "no thumbnail" not in after
+    sizes = []
+    for path in (tmp_path / "thumbnails").iterdir():
+        with Image.open(path) as thumbnail:
+            sizes.append(thumbnail.size)
+    assert sizes == [(256, 192)] * 4
