@@ -100,3 +100,29 @@ def test_an_acknowledged_event_and_its_code_survive_kill_9(serve, tmp_path):
 
     serve().client("lambda").delete_function_concurrency(FunctionName="f")
     eventually(lambda: calls(tmp_path / "log") == [reply["ResponseMetadata"]["RequestId"]])
+
+
+def test_an_event_that_a_stop_cuts_short_runs_again_at_once(start_server, tmp_path):
+    options = {"data": tmp_path / "data", "limits": {"shutdown_seconds": 0}}
+    server = start_server(**options, allow_code_upload=True)
+    client, log = server.client("lambda"), tmp_path / "log"
+    create(client)
+    invoke(client, {"log": str(log), "until": str(tmp_path / "never")}, InvocationType="Event")
+    eventually(lambda: calls(log))
+    server.stop()
+
+    start_server(**options)
+    eventually(lambda: len(calls(log)) == 2)
+
+
+def test_an_event_that_was_running_at_kill_9_runs_again(serve, start_server, tmp_path):
+    process = serve("--allow-code-upload", "--data", tmp_path / "data")
+    client, log, gate = process.client("lambda"), tmp_path / "log", tmp_path / "gate"
+    create(client, Timeout=30)
+    invoke(client, {"log": str(log), "until": str(gate)}, InvocationType="Event")
+    eventually(lambda: calls(log))
+    process.kill()
+    gate.touch()
+
+    start_server(data=tmp_path / "data").advance(61)
+    eventually(lambda: len(calls(log)) == 2)
