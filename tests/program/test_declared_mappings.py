@@ -183,3 +183,18 @@ def test_a_filter_that_would_delete_another_mappings_messages_stops_the_start(re
     restart("").create_event_source_mapping(EventSourceArn=SQS + "a", FunctionName="g")
     with pytest.raises(StartupError, match=r"from a to f cannot be set up: .* other filters"):
         restart(A_TO_F + FILTER)
+
+
+def test_enabling_a_declared_mapping_handles_and_filters_the_backlog(start_server, config):
+    (config.parent / "app.py").write_text("def handler(event, context): raise ValueError('no')")
+    dead_letter = "[queues.a]\ndead_letter = { queue = 'dead', max_receives = 1 }\n[queues.dead]"
+    options = "enabled = false\nfiltered_to = 'b'\nretry_backoff = { initial = 0.01 }"
+    config.write_text(RESOURCES.replace("[queues.a]", dead_letter) + A_TO_F + FILTER + options)
+    server = start_server(config=config)
+    sqs, api = server.client("sqs"), server.client("lambda")
+    for body in ("x", "y"):
+        sqs.send_message(QueueUrl=f"{server.url}/000000000000/a", MessageBody=body)
+    api.update_event_source_mapping(UUID=only(api)["UUID"], Enabled=True)
+    for queue, body in [("b", "y"), ("dead", "x")]:
+        url = f"{server.url}/000000000000/{queue}"
+        assert sqs.receive_message(QueueUrl=url, WaitTimeSeconds=20)["Messages"][0]["Body"] == body
