@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from unittest.mock import Mock
 
 import pytest
 
@@ -38,7 +39,7 @@ def listener():
 @pytest.fixture
 async def front(store, listener):
     settings = FrontSettings(head_timeout_s=SHORT_S, body_timeout_s=SHORT_S, stop_timeout_s=0.5)
-    front = Front(settings, broker=None, store=store, limits=Limits())
+    front = Front(settings, broker=None, functions=Mock(), store=store, limits=Limits())
     await front.start(listener)
     yield front
     await front.stop()

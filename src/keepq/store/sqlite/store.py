@@ -81,6 +81,8 @@ class SqliteStore:
         return await self._write(lambda: arrivals.send(self._tables, messages, self._now_ms()))
 
     async def claim(self, backlog: Backlog, request: ClaimRequest) -> Claim:
+        if _read(lambda: self._tables.check(backlog)) == 0:
+            return Claim(messages=[])  # Most polls are of empty queues, and need no commit.
         return await self._write(
             lambda: claims.claim(self._tables, backlog, request, self._now_ms())
         )
