@@ -58,6 +58,7 @@ async def test_waiting_requests_share_a_commit_and_are_answered_after_it(standar
 async def test_failing_requests_do_not_fail_their_neighbours(store, standard, fifo):
     stale = Queue(store, "ordered", fifo.backlog)
     await fifo.configure()
+    await fifo.send("0")
     results = await asyncio.gather(
         fifo.send("1", deduplication_key="k"),
         stale.send("refused before it writes"),
@@ -71,8 +72,8 @@ async def test_failing_requests_do_not_fail_their_neighbours(store, standard, fi
     failures = [type(result) for result in results if isinstance(result, Exception)]
     assert failures == [Conflict, Conflict, ServiceUnavailable]
     assert not results[0][0].duplicate
-    assert [message.receive_count for message in results[2]] == [1]
-    assert bodies(await fifo.contents() + await standard.contents()) == ["1", "2", "3"]
+    assert [message.receive_count for message in results[2]] == [1, 1]
+    assert bodies(await fifo.contents() + await standard.contents()) == ["0", "1", "2", "3"]
     assert key("half") not in await documents(store)
 
 
