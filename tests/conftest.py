@@ -1,9 +1,32 @@
 import os
+from collections import Counter
 from contextlib import ExitStack
 
 import pytest
 
+from tests.postgres import NOT_DURABLE, PgBouncer, Postgres, find_program
 from tests.processes import ServerProcess
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail if any test is skipped")
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    for reason, count in reasons.items():
+        terminalreporter.line(f"{count} tests: {reason}", yellow=True)
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--no-skips") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+
+def _skip_without(program, package):
+    if find_program(program) is None:
+        pytest.skip(f"{package} is not installed (on Debian: apt install {package.lower()})")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -11,7 +34,7 @@ def _harmless_environment():
     """No test can reach AWS, or pick up the settings of whoever runs it."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("AWS_", "KEEPQ_")):
+            if name.startswith(("AWS_", "KEEPQ_", "PG")):
                 patch.delenv(name)
         patch.setenv("AWS_ACCESS_KEY_ID", "testing")
         patch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
@@ -23,13 +46,66 @@ def _harmless_environment():
         yield
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    """One server for all the tests of a process. Those that stop one use `start_postgres`."""
+    _skip_without("initdb", "PostgreSQL")
+    with Postgres(NOT_DURABLE) as postgres:
+        yield postgres
+
+
 @pytest.fixture
-def start_server():
+def cleanup():
+    """Closes a test's servers, last first, so that nodes stop before their databases."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def new_database(postgres, cleanup):
+    """Make empty databases on the shared server, and return their URLs."""
+
+    def create():
+        url = postgres.create_database()
+        cleanup.callback(postgres.drop_database, url)
+        return url
+
+    return create
+
+
+@pytest.fixture
+def database_url(new_database):
+    return new_database()
+
+
+@pytest.fixture
+def start_postgres(cleanup):
+    """Start servers for this test alone, with PostgreSQL's settings as keywords."""
+    _skip_without("initdb", "PostgreSQL")
+    return lambda **settings: cleanup.enter_context(Postgres(settings))
+
+
+@pytest.fixture
+def pgbouncer(postgres, cleanup):
+    _skip_without("pgbouncer", "PgBouncer")
+    return cleanup.enter_context(PgBouncer(postgres))
+
+
+@pytest.fixture
+def store_options():
+    """Turns a test's `data` directory, or None, into the options that choose a server's store."""
+    return lambda data: {"data": data}
+
+
+@pytest.fixture
+def start_server(store_options, cleanup):
     """Start servers in threads, with the options of `keepq.testing.Server`."""
     from keepq.testing import Server
 
-    with ExitStack() as servers:
-        yield lambda **options: servers.enter_context(Server(**options))
+    def start(data=None, **options):
+        return cleanup.enter_context(Server(**store_options(data), **options))
+
+    return start
 
 
 @pytest.fixture
@@ -43,14 +119,13 @@ def sqs(server):
 
 
 @pytest.fixture
-def serve(tmp_path):
+def serve(tmp_path, cleanup):
     """Start `keepq serve` processes, which have `tmp_path` as their working directory."""
-    with ExitStack() as processes:
 
-        def start(*flags, env=None):
-            process = ServerProcess(*flags, cwd=tmp_path, env=env)
-            processes.callback(process.close)
-            process.wait_until_ready()
-            return process
+    def start(*flags, env=None):
+        process = ServerProcess(*flags, cwd=tmp_path, env=env)
+        cleanup.callback(process.close)
+        process.wait_until_ready()
+        return process
 
-        yield start
+    return start
