@@ -1,6 +1,7 @@
 """One batch of one mapping, from its first claim until each message is deleted or given back."""
 
 import asyncio
+import logging
 import uuid
 from collections.abc import Sequence
 
@@ -9,10 +10,11 @@ from msgspec import Struct, structs
 
 from keepq.functions.mappings.batches import Batch
 from keepq.functions.mappings.events import passes, record_of
-from keepq.functions.mappings.verdicts import backoff_ms, judge
+from keepq.functions.mappings.verdicts import Verdict, backoff_ms, judge
 from keepq.functions.workers.runner import START_UP_S_MAX, Runner
 from keepq.model.address import Address, Caller
 from keepq.model.clock import Clock
+from keepq.model.errors import ServiceUnavailable
 from keepq.model.functions import Failure, Result, Runnable
 from keepq.model.limits import Limits
 from keepq.model.mappings import Mapping
@@ -28,6 +30,10 @@ _MARGIN_MS = 2_000
 _GATHERING_MS = 2_000
 """For the claims themselves, on top of the window."""
 _THROTTLED_WAIT_MS = 1_000
+_SETTLE_RETRY_FIRST_MS = 100
+_SETTLE_RETRY_LONGEST_MS = 1_000
+
+logger = logging.getLogger(__name__)
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -111,6 +117,7 @@ class Job:
             raise
 
     async def settle(self, result: Result) -> None:
+        """Outlast a store that is unavailable, or work that is done would be done again."""
         plan = self._plan
         verdict = judge(
             [held.delivery for held in self.messages],
@@ -118,6 +125,24 @@ class Job:
             reports_items=plan.mapping.report_batch_item_failures,
             keeps_order=plan.settings.fifo and self._limits.fifo_failure_holds_group,
         )
+        hidden_until_ms = self.messages[-1].claimed_at_ms + self._hide_ms
+        retry_ms = _SETTLE_RETRY_FIRST_MS
+        while True:
+            try:
+                return await self._carry_out(verdict, throttled=result.status == "throttled")
+            except ServiceUnavailable as error:
+                if self._clock.steady_ms() + retry_ms >= hidden_until_ms:
+                    raise
+                if retry_ms == _SETTLE_RETRY_FIRST_MS:
+                    logger.warning(
+                        "A batch from %s waits to be settled: %s", plan.queue.name, error.message
+                    )
+            await self._clock.sleep(retry_ms)
+            retry_ms = min(retry_ms * 2, _SETTLE_RETRY_LONGEST_MS)
+
+    async def _carry_out(self, verdict: Verdict, *, throttled: bool) -> None:
+        """Safe to repeat: a receipt deletes, or gives its receive back, only once."""
+        plan = self._plan
         noted = {failure: self._noted(failure) for failure in set(verdict.failed.values())}
         done, returns = [], []
         for held in self.messages:
@@ -126,7 +151,7 @@ class Job:
                 returns.append(Return(held, wait_ms=wait_ms, failure=noted[failure]))
             elif held.delivery.message_id in verdict.held_back:
                 # Behind a failed message of its group, it waits anyway.
-                wait_ms = _THROTTLED_WAIT_MS if result.status == "throttled" else 0
+                wait_ms = _THROTTLED_WAIT_MS if throttled else 0
                 returns.append(Return(held, wait_ms=wait_ms, unclaim=True))
             else:
                 done.append(held)

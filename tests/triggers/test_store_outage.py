@@ -1,0 +1,64 @@
+import pytest
+
+from keepq.model.errors import ServiceUnavailable
+from keepq.store.sqlite.store import SqliteStore
+from tests.sqs.helpers import eventually
+
+
+class Outage:
+    """Makes one call of the store fail until it is over."""
+
+    def __init__(self, monkeypatch, call):
+        self.refusals = 0
+        self.over = False
+        real = getattr(SqliteStore, call)
+
+        async def refuse(*arguments):
+            if self.over:
+                return await real(*arguments)
+            self.refusals += 1
+            raise ServiceUnavailable("The database is away.")
+
+        monkeypatch.setattr(SqliteStore, call, refuse)
+
+    def refused(self, count):
+        eventually(lambda: self.refusals == count)
+
+
+@pytest.mark.parametrize("name", ["jobs", "jobs.fifo"])
+def test_a_handled_batch_is_deleted_once_the_store_is_back(rig, endpoint, monkeypatch, name):
+    jobs = rig(name=name)
+    jobs.queue.send("a", MessageGroupId="g")
+    outage = Outage(monkeypatch, "delete")
+    endpoint.next().reply()
+    outage.refused(1)
+    jobs.server.advance(40)
+    outage.refused(2)
+    outage.over = True
+    jobs.server.advance(1)
+    jobs.settled()
+    jobs.server.advance(60)
+    assert endpoint.is_quiet()
+
+
+def test_a_throttle_during_an_outage_still_costs_no_receive(rig, endpoint, monkeypatch):
+    jobs = rig()
+    jobs.queue.send("a")
+    outage = Outage(monkeypatch, "release")
+    endpoint.next().reply(status=429)
+    outage.refused(1)
+    outage.over = True
+    jobs.server.advance(1)
+    eventually(lambda: jobs.peek()[0]["ReceiveCount"] == 0)
+    jobs.server.advance(1)
+    assert endpoint.next().receive_counts == [1]
+
+
+def test_an_outage_that_outlasts_the_batch_frees_its_slot(rig, endpoint, monkeypatch):
+    jobs = rig("max_concurrency = 1")
+    jobs.queue.send("a")
+    outage = Outage(monkeypatch, "delete")
+    endpoint.next().reply()
+    outage.refused(1)
+    jobs.server.advance(60)
+    assert endpoint.next().receive_counts == [2]
