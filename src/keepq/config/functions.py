@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from keepq.config.mistakes import Mistake, check_table, dotted, shown, wrong_value
 from keepq.config.tables import Table, given
+from keepq.functions.rules import MEMORY_MB, TIMEOUT_S
 from keepq.model.functions import Code, Command, Endpoint, FunctionDeclaration, Handler, Program
 
 _KEYS_OF_KIND = {
@@ -17,8 +18,6 @@ _KEYS_OF_KIND = {
 }
 _COMMON_KEYS = ("timeout", "reserved_concurrency")
 _KEYS = (*_KEYS_OF_KIND, *_KEYS_OF_KIND["handler"], *_COMMON_KEYS)
-_TIMEOUT_S = range(1, 1_801)
-_MEMORY_MB = range(128, 32_769)
 _RESERVED_CONCURRENCY = range(2**31)
 # Unlike the API, the file may set a region and credentials: nothing else can give a handler any.
 _SET_BY_KEEPQ = re.compile(
@@ -42,8 +41,8 @@ def _declare(name: str, table: Table, directory: Path) -> FunctionDeclaration:
         code=_code(table, directory),
         environment=_environment(table),
         **given(
-            timeout_s=table.whole_number("timeout", _TIMEOUT_S),
-            memory_mb=table.whole_number("memory", _MEMORY_MB),
+            timeout_s=table.whole_number("timeout", TIMEOUT_S),
+            memory_mb=table.whole_number("memory", MEMORY_MB),
         ),
     )
     reserved = table.whole_number("reserved_concurrency", _RESERVED_CONCURRENCY)

@@ -1,4 +1,4 @@
-"""What a function that is made over the API may be."""
+"""What a function may be. The ranges also bind keepq.toml; the checks are the API's."""
 
 import re
 
@@ -9,6 +9,9 @@ from keepq.model.functions import Program, Upload
 from keepq.model.lambda_errors import ValidationException
 from keepq.model.tags import check_tags
 from keepq.model.text import excerpt
+
+TIMEOUT_S = range(1, 1_801)
+MEMORY_MB = range(128, 32_769)
 
 _TAGS_MAX = 50
 _ENVIRONMENT_BYTES_MAX = 4096

@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 from msgspec import field
 
+from keepq.api.lambda_.ranges import within
+from keepq.functions.rules import MEMORY_MB, TIMEOUT_S
 from keepq.wire.constraints import Rule
 from keepq.wire.shapes import Shape
 
@@ -48,8 +50,8 @@ class Settings(Shape):
     runtime: str | None = None
     handler: Annotated[str | None, Rule(most=128, pattern=r"[^\s\x00]+")] = None
     description: Description = None
-    timeout: Annotated[int | None, Rule(least=1, most=1_800)] = None
-    memory_size: Annotated[int | None, Rule(least=128, most=32_768)] = None
+    timeout: Annotated[int | None, within(TIMEOUT_S)] = None
+    memory_size: Annotated[int | None, within(MEMORY_MB)] = None
     environment: Environment | None = None
 
     tracing_config: TracingConfig | None = None

@@ -4,21 +4,17 @@ from typing import Annotated, Any
 
 from msgspec import field
 
+from keepq.api.lambda_.ranges import within
 from keepq.functions.mappings import rules
 from keepq.wire.constraints import Rule
 from keepq.wire.shapes import Shape
-
-
-def _within(allowed: range) -> Rule:
-    return Rule(least=allowed[0], most=allowed[-1])
-
 
 _KMS_KEY_ARN = Rule(most=10_000, pattern=r"(arn:(aws[a-zA-Z-]*)?:[a-z0-9-.]+:.*)|()")
 _SOURCE_ARN = Rule(most=10_000)
 
 
 class Filter(Shape):
-    pattern: Annotated[str | None, _within(rules.PATTERN_CHARACTERS)] = None
+    pattern: Annotated[str | None, within(rules.PATTERN_CHARACTERS)] = None
 
 
 class FilterCriteria(Shape):
@@ -26,12 +22,12 @@ class FilterCriteria(Shape):
 
 
 class ScalingConfig(Shape):
-    maximum_concurrency: Annotated[int | None, _within(rules.MAX_CONCURRENCY)] = None
+    maximum_concurrency: Annotated[int | None, within(rules.MAX_CONCURRENCY)] = None
 
 
 class ProvisionedPollerConfig(Shape):
-    minimum_pollers: Annotated[int | None, _within(rules.MINIMUM_POLLERS)] = None
-    maximum_pollers: Annotated[int | None, _within(rules.MAXIMUM_POLLERS)] = None
+    minimum_pollers: Annotated[int | None, within(rules.MINIMUM_POLLERS)] = None
+    maximum_pollers: Annotated[int | None, within(rules.MAXIMUM_POLLERS)] = None
 
 
 class MetricsConfig(Shape):
@@ -41,8 +37,8 @@ class MetricsConfig(Shape):
 class Options(Shape, kw_only=True):
     """What a mapping is created with, updated with and described by."""
 
-    batch_size: Annotated[int | None, _within(rules.BATCH_SIZE)] = None
-    maximum_batching_window_in_seconds: Annotated[int | None, _within(rules.BATCH_WINDOW_S)] = None
+    batch_size: Annotated[int | None, within(rules.BATCH_SIZE)] = None
+    maximum_batching_window_in_seconds: Annotated[int | None, within(rules.BATCH_WINDOW_S)] = None
     function_response_types: Annotated[
         list[str] | None, Rule(most=1, one_of=("ReportBatchItemFailures",))
     ] = None
