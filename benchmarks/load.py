@@ -43,6 +43,8 @@ class Run:
         self.sent = 0
         self.deleted = 0
         self.empty_receives = 0
+        self.elapsed_s = 0.0
+        self.cpu_s = 0.0
         self.last_progress = time.perf_counter()
         self.awaited: dict[str, str] = {}  # Sent but not yet received: key -> group.
         self.order: dict[str, deque[str]] = defaultdict(deque)  # FIFO: awaited keys by group.
@@ -133,20 +135,20 @@ class Run:
         )
         self.faults = +self.faults  # Drops the zero counts.
 
-    def report(self, elapsed: float, cpu: float) -> None:
+    def report(self) -> None:
         for action, samples in self.latencies.items():
             samples.sort()
             p50, p99 = (samples[int(len(samples) * share)] * 1000 for share in (0.5, 0.99))
             print(f"{action:<20}{len(samples):>8} calls  p50 {p50:8.2f} ms  p99 {p99:8.2f} ms")
         print(f"sent {self.sent}, deleted {self.deleted}, empty receives {self.empty_receives}")
-        print(f"{elapsed:.2f} s; the generator used {cpu / elapsed:.0%} of a core")
+        busy = self.cpu_s / self.elapsed_s
+        print(f"{self.elapsed_s:.2f} s; the generator used {busy:.0%} of a core")
         for fault, count in self.faults.items():
             print(f"FAILED: {count} {fault}")
-        print(0 if self.faults else round(self.deleted / elapsed, 1))
+        print(0 if self.faults else round(self.deleted / self.elapsed_s, 1))
 
 
-async def measure(options: argparse.Namespace) -> bool:
-    """Run one measurement, print it, and return whether every check passed."""
+async def measure(options: argparse.Namespace) -> Run:
     name = f"load-{uuid.uuid4().hex[:12]}"
     attributes = {"VisibilityTimeout": str(VISIBILITY_TIMEOUT)}
     if options.kind == "fifo":
@@ -161,14 +163,14 @@ async def measure(options: argparse.Namespace) -> bool:
             started, cpu_started = time.perf_counter(), time.process_time()
             deadline = started + options.seconds
             await asyncio.gather(*(run.work(c, n, deadline) for n, c in enumerate(connections)))
-            elapsed, cpu = time.perf_counter() - started, time.process_time() - cpu_started
+            run.elapsed_s = time.perf_counter() - started
+            run.cpu_s = time.process_time() - cpu_started
             await run.audit(admin)
             await admin.call("DeleteQueue", {"QueueUrl": run.queue_url})
     finally:
         for connection in connections:
             connection.close()
-    run.report(elapsed, cpu)
-    return not run.faults
+    return run
 
 
 def main() -> int:
@@ -187,10 +189,12 @@ def main() -> int:
     options = parser.parse_args()
     try:
         with asyncio.Runner(loop_factory=new_event_loop) as runner:
-            return 0 if runner.run(measure(options)) else 1
+            run = runner.run(measure(options))
     except (RequestFailed, OSError) as error:
         print(f"FAILED: {str(error) or 'timed out'}", file=sys.stderr)
         return 1
+    run.report()
+    return 1 if run.faults else 0
 
 
 if __name__ == "__main__":

@@ -24,16 +24,19 @@ TIME_LIMIT_S = 1800
 
 
 class Server:
-    """`keepq serve` with its default settings, on a free loopback port."""
+    """`keepq serve` with its default settings, on a free loopback port.
 
-    def __init__(self, data: Path, *flags: str) -> None:
+    Its log lies beside `data`, which is its store unless `database` is given.
+    """
+
+    def __init__(self, data: Path, *flags: str, database: str | None = None) -> None:
         self.data = data
-        self._flags = flags
+        self._flags = [f"--database={database}" if database else f"--data={data}", *flags]
         self._connections: list[Connection] = []
 
     def __enter__(self) -> Self:
         started = time.perf_counter()
-        command = [sys.executable, "-m", "keepq", "serve", "--port", "0", "--data", str(self.data)]
+        command = [sys.executable, "-m", "keepq", "serve", "--port", "0"]
         # Neither the caller's variables nor a keepq.toml where they stand may change the server.
         env = {key: value for key, value in os.environ.items() if not key.startswith("KEEPQ_")}
         log_path = self.data.with_suffix(".log")
@@ -125,6 +128,9 @@ class Report:
 
     def at_most(self, label: str, value: float, target: float, unit: str, note: str = "") -> None:
         self._row(label, f"{value:.2f} {unit}", f"<= {target:g} {unit}", value <= target, note)
+
+    def at_least(self, label: str, value: float, target: float, unit: str, note: str = "") -> None:
+        self._row(label, f"{value:.2f} {unit}", f">= {target:g} {unit}", value >= target, note)
 
     def exactly(self, label: str, value: object, target: object) -> None:
         self._row(label, str(value), f"= {target}", value == target, "")
