@@ -23,6 +23,18 @@ from keepq.store.records import (
 )
 
 
+class Listener(Protocol):
+    """Is told what other nodes did. Any of its news may turn out to be nothing."""
+
+    def awaited_backlogs(self) -> list[int]:
+        """The ids of the backlogs on which somebody is waiting."""
+
+    def backlog_due(self, backlog_id: int, in_ms: int) -> None:
+        """There may be something to claim after that time."""
+
+    async def catalog_changed(self) -> None: ...
+
+
 class Store(Protocol):
     """A catalog of small documents, some of which own a backlog of messages.
 
@@ -115,6 +127,9 @@ class Store(Protocol):
 
     async def sweep(self) -> bool:
         """Clear a slice of abandoned backlogs, old keys and blobs, and free space. True if more."""
+
+    def listen(self, listener: Listener) -> None:
+        """Pass on the news of other nodes until the store is closed."""
 
     async def healthy(self) -> bool:
         """Whether the database is taking writes."""

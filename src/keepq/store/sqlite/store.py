@@ -11,6 +11,7 @@ import apsw
 from keepq.model.clock import Clock
 from keepq.model.errors import ServiceUnavailable
 from keepq.model.queues import MessageCounts
+from keepq.store.protocol import Listener
 from keepq.store.records import (
     BLOB_CHUNK_BYTES,
     Accepted,
@@ -154,6 +155,9 @@ class SqliteStore:
             # The file shrinks at a checkpoint, which is slow if it has to cut off much at once.
             _read(self._connection.wal_checkpoint)
         return more
+
+    def listen(self, listener: Listener) -> None:
+        """There are no other nodes."""
 
     async def healthy(self) -> bool:
         if not self._commits.failing:
