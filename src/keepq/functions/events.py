@@ -8,6 +8,7 @@ from typing import Any
 
 from keepq.functions.registry import FunctionEntry, Registry, Target
 from keepq.functions.slots import Quota, Slot, Slots, function_quotas
+from keepq.functions.workers.folders import FOLDER_CHECK_MS, missing_folder
 from keepq.functions.workers.runner import Runner
 from keepq.model.address import Caller
 from keepq.model.clock import Clock
@@ -119,9 +120,12 @@ class Events:
         backlog = backlog_of(function)
         if not await self._store.last_sequence(backlog):
             return _AGE_MAX_MS
+        runnable = Target(function).runnable()
+        if missing_folder(runnable.program):
+            return FOLDER_CHECK_MS  # An attempt here would be wasted, and another node may have it.
         quotas = (
             Quota(f"events/{function.id}", self._limits.scaling_ceiling),
-            *function_quotas(Target(function).runnable(), self._limits),
+            *function_quotas(runnable, self._limits),
         )
         slot = await self._slots.acquire(quotas, timeout_ms=_EXPIRY_CHECK_MS, abandoned=outdated)
         if slot is None:

@@ -8,6 +8,7 @@ from keepq.functions.invocations import Invocations
 from keepq.functions.mappings.admin import MappingAdmin
 from keepq.functions.mappings.supervisor import Supervisor
 from keepq.functions.registry import Registry
+from keepq.functions.shared_slots import SharedSlots
 from keepq.functions.slots import LocalSlots
 from keepq.functions.workers.runner import Runner
 from keepq.model.clock import Clock
@@ -15,14 +16,25 @@ from keepq.model.functions import FunctionDeclaration
 from keepq.model.limits import Limits
 from keepq.model.mappings import Mapping
 from keepq.queues.broker import Broker
+from keepq.store.leases import Leases
 from keepq.store.protocol import Store
 
 
 class Functions:
-    def __init__(self, store: Store, broker: Broker, clock: Clock, limits: Limits) -> None:
+    """With `leases`, limits on concurrency hold for all the nodes on the store together."""
+
+    def __init__(
+        self,
+        store: Store,
+        broker: Broker,
+        clock: Clock,
+        limits: Limits,
+        leases: Leases | None = None,
+    ) -> None:
         self._store = store
         self._limits = limits
-        slots = LocalSlots(clock)
+        self._shared_slots = None if leases is None else SharedSlots(leases, clock)
+        slots = self._shared_slots or LocalSlots(clock)
         self.registry = registry = Registry(broker.catalog)
         self.runner = runner = Runner(clock, limits, read_zip=self._read_zip)
         self.admin = FunctionAdmin(store, broker.catalog, registry, clock)
@@ -33,18 +45,27 @@ class Functions:
 
     async def declare(
         self,
-        functions: Sequence[FunctionDeclaration],
-        mappings: Sequence[Mapping],
+        functions: Sequence[FunctionDeclaration] | None,
+        mappings: Sequence[Mapping] | None,
         *,
         account: str,
         region: str,
     ) -> None:
-        """Bring the catalog into line with keepq.toml. Raises `StartupError`."""
-        await self.admin.apply_declared(functions, account=account, region=region)
-        await self.mappings.apply_declared(mappings, account=account, region=region)
+        """Bring the catalog into line with keepq.toml. Raises `StartupError`.
+
+        None leaves what other nodes have declared as it is.
+        """
+        if functions is not None:
+            await self.admin.apply_declared(functions, account=account, region=region)
+        if mappings is not None:
+            await self.mappings.apply_declared(mappings, account=account, region=region)
+        if self._shared_slots is not None:
+            await self._shared_slots.join()
 
     def start(self, endpoint_url: str) -> None:
         """`endpoint_url` is where handlers reach this server."""
+        if self._shared_slots is not None:
+            self._shared_slots.start()
         self.runner.start(endpoint_url)
         self.invocations.start()
         self.supervisor.start()
@@ -53,6 +74,8 @@ class Functions:
         grace_s = self._limits.shutdown_seconds
         await asyncio.gather(self.supervisor.stop(grace_s), self.invocations.stop(grace_s))
         await self.runner.stop()
+        if self._shared_slots is not None:
+            await self._shared_slots.stop()
 
     async def _read_zip(self, sha256: str) -> bytes:
         data = await self._store.blob_read(sha256)

@@ -15,6 +15,8 @@ class Quota(NamedTuple):
     limit: int | None
     """None counts without limiting, so that a limit that is set later starts from the truth."""
     per_node: bool = False
+    ceiling: int | None = None
+    """For a limit that each node works out for itself: the highest applies, but at most this."""
 
 
 Slot = tuple[Quota, ...]
@@ -44,6 +46,12 @@ class Slots(Protocol):
     def release(self, slot: Slot) -> None:
         """Give back what `acquire` returned, once."""
 
+    def held_elsewhere(self, key: str) -> int:
+        """By other nodes, as last heard. It is kept up only while this one holds or wants some."""
+
+    def term(self) -> int:
+        """Changes when this node's lease lapses: the slots it held may have gone to others."""
+
 
 class LocalSlots:
     """The slots of a server that is alone."""
@@ -64,6 +72,15 @@ class LocalSlots:
         if self._take(slot):
             return slot
         granted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        return await self._wait(slot, granted, timeout_ms, abandoned)
+
+    async def _wait(
+        self,
+        slot: Slot,
+        granted: asyncio.Future[bool],
+        timeout_ms: float | None,
+        abandoned: asyncio.Future[None] | None,
+    ) -> Slot | None:
         self._waiting[granted] = slot
         try:
             return slot if await self._clock.answer(granted, timeout_ms, abandoned) else None
@@ -76,13 +93,25 @@ class LocalSlots:
 
     def release(self, slot: Slot) -> None:
         self._held -= Counter(quota.key for quota in slot)
+        self._serve_waiting()
+
+    def held_elsewhere(self, key: str) -> int:
+        return 0
+
+    def term(self) -> int:
+        return 0
+
+    def _serve_waiting(self) -> None:
         by_share = sorted(self._waiting.items(), key=lambda item: self._held[item[1][0].key])
         for granted, wanted in by_share:
             if not granted.done() and self._take(wanted):
                 granted.set_result(True)
 
     def _take(self, slot: Slot) -> bool:
-        if any(each.limit is not None and self._held[each.key] >= each.limit for each in slot):
+        if not all(map(self._has_room, slot)):
             return False
         self._held.update(quota.key for quota in slot)
         return True
+
+    def _has_room(self, quota: Quota) -> bool:
+        return quota.limit is None or self._held[quota.key] < quota.limit

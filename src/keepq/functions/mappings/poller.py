@@ -2,6 +2,9 @@
 
 The slot comes before the claim, so that a throttle never spends a message's receives. The wait
 comes before the slot, so that an idle mapping holds none.
+
+In a cluster every node runs a poller for the mapping. Each works out the limit for itself, from
+the invocations of all, and the slots see to it that together they keep to the highest.
 """
 
 import asyncio
@@ -13,6 +16,7 @@ from msgspec import Struct
 from keepq.functions.mappings.job import Job, Plan
 from keepq.functions.mappings.scaling import Demand, Ramp, Scaler, groups_per_batch, ramp_of
 from keepq.functions.slots import Quota, Slot, Slots, function_quotas
+from keepq.functions.workers.folders import FOLDER_CHECK_MS, missing_folder
 from keepq.functions.workers.runner import Runner
 from keepq.model.clock import Clock
 from keepq.model.errors import AwsError
@@ -21,6 +25,7 @@ from keepq.model.limits import Limits
 from keepq.queues.consumers import Consumers
 
 _BUSY_GROUP_WAIT_MS = 1_000
+_ELSEWHERE_CHECK_MS = 1_000
 _FIFO_BATCH_GROUPS_MAX = 10
 
 logger = logging.getLogger(__name__)
@@ -51,6 +56,7 @@ class Poller:
         self.tally = Tally()
         self.invocations: set[asyncio.Task[None]] = set()
         self._name = name
+        self._quota_key = f"mapping/{name}"
         self._plan = plan
         self._consumers = consumers
         self._runner = runner
@@ -100,6 +106,9 @@ class Poller:
                     plan.caller, plan.queue, plan.outdated, self._groups_counted_max(plan)
                 )
                 more_ready, ready_groups = seen.more_ready, seen.ready_groups
+            elif missing_folder(plan.function.program):
+                await self._wait_for_folder(plan)
+                more_ready = False
             elif slot := await self._slot(plan):
                 job = Job(plan, self._consumers, self._clock, self._limits, window_ms=window_ms)
                 started = await self._gather_and_start(plan, job, slot, ready_groups)
@@ -108,14 +117,29 @@ class Poller:
                 window_ms = 0 if waited else plan.mapping.batch_window_s * 1000
                 more_ready, ready_groups = job.more_ready, job.ready_groups
 
+    async def _wait_for_folder(self, plan: Plan) -> None:
+        """Every invocation here would fail, and spend receives that another node could use."""
+        self._observe("idle")
+        program = plan.function.program
+        logger.warning(
+            "The mapping %s waits on this server, which has no folder %s",
+            self._name,
+            missing_folder(program),
+        )
+        while missing_folder(program) and not plan.outdated.done():
+            never: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+            await self._clock.answer(never, FOLDER_CHECK_MS, plan.outdated)
+
     async def _slot(self, plan: Plan) -> Slot | None:
         """None if the limit may have grown, or the plan is outdated."""
         self._observe("starved")
-        own = Quota(f"mapping/{self._name}", self._scaler.limit)
+        ceiling = ramp_of(plan.mapping, self._limits).ceiling
+        own = Quota(self._quota_key, self._scaler.limit, ceiling=ceiling)
         step_ms = self._scaler.next_step_in_ms()
-        if self._free_slots(plan) <= 0 and len(self.invocations) < self._scaler.limit:
+        if self._free_slots(plan) <= 0 and self._running() < self._scaler.limit:
             self._observe("served")  # Reserved concurrency or the cap on workers is in the way.
-            step_ms = None
+            # Nothing tells this node when the invocations of others end.
+            step_ms = _ELSEWHERE_CHECK_MS if self._slots.held_elsewhere(own.key) else None
         slot = await self._slots.acquire(
             [own, *function_quotas(plan.function, self._limits)],
             timeout_ms=step_ms,
@@ -128,6 +152,7 @@ class Poller:
     async def _gather_and_start(self, plan: Plan, job: Job, slot: Slot, ready_groups: int) -> bool:
         started = False
         wait_ms = 0
+        term = self._slots.term()
         try:
             await job.gather(
                 max_groups=groups_per_batch(
@@ -138,7 +163,12 @@ class Poller:
             groups = {held.delivery.group_id for held in job.messages if plan.settings.fifo}
             if groups & self._busy_groups:
                 wait_ms = _BUSY_GROUP_WAIT_MS  # Its handler released a message while running.
-            elif job.messages and job.has_time_to_run() and not plan.outdated.done():
+            elif (
+                job.messages
+                and job.has_time_to_run()
+                and not plan.outdated.done()
+                and self._slots.term() == term
+            ):
                 self._busy_groups |= groups
                 self.invocations.add(asyncio.create_task(self._invoke(plan, job, slot, groups)))
                 started = True
@@ -177,9 +207,15 @@ class Poller:
 
     def _free_slots(self, plan: Plan) -> int:
         """At most this many, since other mappings share the function's quotas."""
-        quotas = function_quotas(plan.function, self._limits)
-        limits = [quota.limit for quota in quotas if quota.limit is not None]
-        return min([self._scaler.limit, *limits]) - len(self.invocations)
+        free = [
+            quota.limit - (len(self.invocations) if quota.per_node else self._running())
+            for quota in function_quotas(plan.function, self._limits)
+            if quota.limit is not None
+        ]
+        return min([self._scaler.limit - self._running(), *free])
+
+    def _running(self) -> int:
+        return len(self.invocations) + self._slots.held_elsewhere(self._quota_key)
 
     def _groups_counted_max(self, plan: Plan) -> int:
         """More groups than this fill every free slot's batch, so their number does not matter."""
@@ -187,4 +223,4 @@ class Poller:
 
     def _observe(self, demand: Demand) -> None:
         now_ms = self._clock.steady_ms()
-        self._scaler.observe(demand, running=len(self.invocations), now_ms=now_ms)
+        self._scaler.observe(demand, running=self._running(), now_ms=now_ms)
