@@ -1,0 +1,141 @@
+-- Finds the messages that can be handed out, at a cost that does not grow with the backlog.
+--
+-- A message is never visible before it arrives, so one that became visible before the retention
+-- cutoff has expired. Starting each scan at the cutoff skips a mass of those without reading them.
+
+CREATE FUNCTION keepq.unbounded() RETURNS bigint LANGUAGE sql IMMUTABLE AS
+    'SELECT 4611686018427387904';
+
+-- The groups that are first due by a time.
+CREATE FUNCTION keepq.groups_due(
+    backlog keepq.backlog_settings, now_ms bigint, by_ms bigint, most bigint, last_sequence bigint
+) RETURNS TABLE (due_at bigint, group_id text) LANGUAGE sql STABLE AS $$
+    SELECT g.due_at + kind.delay_ms, g.group_id
+    FROM (VALUES (false, 0), (true, backlog.fifo_delay_ms)) kind (follows_delay, delay_ms),
+    LATERAL (
+        SELECT * FROM keepq.message_group
+        WHERE backlog_id = backlog.id AND follows_delay = kind.follows_delay
+            AND due_at > now_ms - backlog.retention_ms AND due_at <= by_ms - kind.delay_ms
+            AND head_sequence <= last_sequence
+        ORDER BY due_at, head_sequence LIMIT most
+    ) g
+    ORDER BY 1, g.head_sequence LIMIT most
+$$;
+
+-- Live messages that are visible from some time after `after_ms`, soonest first.
+CREATE FUNCTION keepq.visible_after(backlog keepq.backlog_settings, after_ms bigint, now_ms bigint)
+RETURNS TABLE (visible_at bigint, claimed_at bigint) LANGUAGE sql STABLE AS $$
+    SELECT m.visible_at, m.claimed_at FROM keepq.message m
+    WHERE m.backlog_id = backlog.id AND m.visible_at > after_ms
+        AND m.enqueued_at + backlog.retention_ms > now_ms
+    ORDER BY m.visible_at
+$$;
+
+-- When a claim will next find something, if nothing else happens. NULL for never.
+CREATE FUNCTION keepq.next_due_at(
+    backlog keepq.backlog_settings, now_ms bigint, last_sequence bigint
+) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF backlog.fifo THEN
+        RETURN (
+            SELECT due_at FROM keepq.groups_due(backlog, now_ms, keepq.unbounded(), 1, last_sequence)
+        );
+    END IF;
+    RETURN (
+        SELECT visible_at FROM keepq.visible_after(backlog, now_ms - backlog.retention_ms, now_ms)
+        LIMIT 1
+    );
+END $$;
+
+-- Those of the backlogs that have a message ready now.
+CREATE FUNCTION keepq.due_backlogs(
+    ids bigint[], fifo boolean[], retention_ms bigint[], fifo_delay_ms bigint[],
+    now_override_ms bigint, shift_ms bigint
+) RETURNS SETOF bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    now_ms bigint := keepq.now_ms((now_override_ms, shift_ms));
+BEGIN
+    RETURN QUERY
+    SELECT b.id FROM unnest(ids, fifo, retention_ms, fifo_delay_ms) b (id, is_fifo, kept, delay)
+    WHERE keepq.next_due_at((b.id, 0, b.is_fifo, b.kept, b.delay), now_ms, keepq.unbounded())
+        <= now_ms;
+END $$;
+
+-- A group's messages, from its head to the first one that cannot be handed out.
+CREATE FUNCTION keepq.ready_in_group(
+    backlog keepq.backlog_settings, of_group text, now_ms bigint, most bigint, last_sequence bigint
+) RETURNS keepq.candidate[] LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    oldest record;
+    ready keepq.candidate[] := '{}';
+BEGIN
+    FOR oldest IN SELECT * FROM keepq.oldest_in_group(backlog.id, of_group, most) LOOP
+        EXIT WHEN oldest.sequence > last_sequence
+            OR oldest.enqueued_at <= now_ms - backlog.retention_ms
+            OR coalesce(oldest.visible_at, oldest.enqueued_at + backlog.fifo_delay_ms) > now_ms;
+        ready := array_append(ready, (
+            oldest.row_id, oldest.sequence, of_group, oldest.payload_bytes, oldest.receives
+        )::keepq.candidate);
+    END LOOP;
+    RETURN ready;
+END $$;
+
+CREATE FUNCTION keepq.try_lock_group(backlog keepq.backlog_settings, of_group text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM keepq.message_group WHERE backlog_id = backlog.id AND group_id = of_group
+    FOR UPDATE SKIP LOCKED;
+    RETURN FOUND;
+END $$;
+
+-- Groups are locked one at a time, so that none is kept from other nodes without need.
+CREATE FUNCTION keepq.lock_ready_fifo(
+    backlog keepq.backlog_settings, now_ms bigint, most bigint, max_groups bigint,
+    last_sequence bigint, OUT ready keepq.candidate[], OUT locked_any boolean
+) LANGUAGE plpgsql AS $$
+DECLARE
+    groups_tried_max CONSTANT integer := 1000;
+    wanted bigint := least(most, max_groups);
+    due text[];
+    tried text[] := '{}';
+    due_group text;
+    from_group keepq.candidate[];
+    groups_taken integer := 0;
+BEGIN
+    ready := '{}';
+    locked_any := false;
+    WHILE wanted > 0 LOOP
+        due := ARRAY(
+            SELECT group_id FROM keepq.groups_due(backlog, now_ms, now_ms, wanted, last_sequence)
+        );
+        FOREACH due_group IN ARRAY due LOOP
+            CONTINUE WHEN due_group = ANY (tried);
+            CONTINUE WHEN NOT keepq.try_lock_group(backlog, due_group);
+            locked_any := true;
+            SELECT keepq.ready_in_group(
+                backlog, due_group, now_ms, most - cardinality(ready), last_sequence
+            ) INTO from_group;
+            ready := ready || from_group;
+            groups_taken := groups_taken + least(1, cardinality(from_group));
+            IF cardinality(ready) = most OR groups_taken = max_groups THEN
+                RETURN;
+            END IF;
+        END LOOP;
+        EXIT WHEN cardinality(due) < wanted OR wanted >= groups_tried_max;
+        tried := tried || due;
+        wanted := least(wanted * 8, groups_tried_max);
+    END LOOP;
+END $$;
+
+CREATE FUNCTION keepq.lock_ready_standard(backlog keepq.backlog_settings, now_ms bigint, most bigint)
+RETURNS keepq.candidate[] LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT (ctid, sequence, group_id, payload_bytes, receives)::keepq.candidate
+        FROM keepq.message
+        WHERE backlog_id = backlog.id
+            AND visible_at > now_ms - backlog.retention_ms AND visible_at <= now_ms
+            AND enqueued_at + backlog.retention_ms > now_ms
+        ORDER BY visible_at, sequence LIMIT most FOR UPDATE SKIP LOCKED
+    );
+END $$;

@@ -1,0 +1,211 @@
+-- The ways in which messages enter a backlog: sent, dead-lettered or moved.
+
+CREATE TYPE keepq.new_message AS (
+    backlog_id bigint, message_id text, key_id bigint, data bytea, delay_ms bigint, group_id text,
+    deduplication_id text, deduplication_key text, deduplicate_in_group boolean
+);
+
+CREATE TYPE keepq.dead_letter_route AS (
+    target keepq.backlog_settings, max_receives bigint, source_arn text, restart_retention boolean
+);
+
+-- Lock or create groups. Sequences are drawn only after this, so within a group their order is
+-- commit order, and nobody drops a group as empty while a message is on its way in.
+CREATE FUNCTION keepq.open_groups(backlog keepq.backlog_settings, group_ids text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO keepq.message_group (backlog_id, group_id)
+    SELECT DISTINCT backlog.id, id COLLATE "C" FROM unnest(group_ids) id ORDER BY 2
+    -- This locks the row without writing it. DO NOTHING would take no lock.
+    ON CONFLICT (backlog_id, group_id) DO UPDATE SET message_count = 0 WHERE false;
+END $$;
+
+CREATE FUNCTION keepq.draw_sequences(wanted integer) RETURNS bigint[] LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(SELECT nextval('keepq.message_sequence') FROM generate_series(1, wanted));
+END $$;
+
+-- The backlogs come in order of id. For each message, the answer has its sequence and a NULL, or
+-- the sequence and id of the message that it repeats.
+CREATE FUNCTION keepq.send(
+    backlogs keepq.backlog_settings[], messages keepq.new_message[], clock keepq.clock,
+    OUT sequences bigint[], OUT repeated_ids text[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+    backlog keepq.backlog_settings;
+    now_ms bigint;
+    repeat record;
+    group_ids text[];
+BEGIN
+    FOREACH backlog IN ARRAY backlogs LOOP
+        PERFORM keepq.enter(backlog);
+    END LOOP;
+    FOREACH backlog IN ARRAY backlogs LOOP
+        CONTINUE WHEN NOT backlog.fifo;
+        PERFORM keepq.open_groups(
+            backlog, ARRAY(SELECT group_id FROM unnest(messages) WHERE backlog_id = backlog.id)
+        );
+    END LOOP;
+    now_ms := keepq.now_ms(clock);
+    sequences := keepq.draw_sequences(cardinality(messages));
+    repeated_ids := array_fill(NULL::text, ARRAY[cardinality(messages)]);
+
+    FOR repeat IN SELECT * FROM keepq.find_repeats(messages, sequences, now_ms) LOOP
+        sequences[repeat.place] := repeat.first_sequence;
+        repeated_ids[repeat.place] := repeat.first_id;
+        SELECT * INTO backlog FROM unnest(backlogs) b WHERE b.id = repeat.in_backlog;
+        PERFORM keepq.force_replication(backlog);
+    END LOOP;
+
+    FOREACH backlog IN ARRAY backlogs LOOP
+        WITH fresh AS (
+            SELECT m.*, sequences[m.ordinality] AS sequence FROM unnest(messages) WITH ORDINALITY m
+            WHERE m.backlog_id = backlog.id AND repeated_ids[m.ordinality] IS NULL
+        ), payloads AS (
+            INSERT INTO keepq.payload SELECT backlog_id, sequence, key_id, data FROM fresh
+        ), inserted AS (
+            INSERT INTO keepq.message (
+                backlog_id, sequence, message_id, payload_bytes, sent_at, enqueued_at, visible_at,
+                group_id, deduplication_id
+            )
+            SELECT backlog_id, sequence, message_id, length(data), now_ms, now_ms,
+                CASE WHEN NOT backlog.fifo THEN now_ms + delay_ms END, group_id, deduplication_id
+            FROM fresh
+        )
+        SELECT ARRAY(SELECT group_id FROM fresh) INTO group_ids;
+        PERFORM keepq.follow_heads(backlog, group_ids, 1);
+        PERFORM keepq.add_to_count(backlog, cardinality(group_ids));
+        IF backlog.fifo AND cardinality(group_ids) < cardinality(messages) THEN
+            -- A group may have been created for nothing but a repeat.
+            PERFORM keepq.follow_heads(backlog, ARRAY(
+                SELECT m.group_id FROM unnest(messages) WITH ORDINALITY m
+                WHERE m.backlog_id = backlog.id AND repeated_ids[m.ordinality] IS NOT NULL
+            ), 0);
+        END IF;
+    END LOOP;
+END $$;
+
+-- Record the messages' deduplication keys, and return the messages that repeat an earlier one.
+CREATE FUNCTION keepq.find_repeats(messages keepq.new_message[], sequences bigint[], now_ms bigint)
+RETURNS TABLE (place bigint, in_backlog bigint, first_sequence bigint, first_id text)
+LANGUAGE plpgsql AS $$
+DECLARE
+    until_ms bigint := now_ms + keepq.deduplication_ms();
+    first_uses bigint[];
+    reuse record;
+BEGIN
+    -- Most keys are new, and this is all that they need. The others are locked by it.
+    WITH inserted AS (
+        INSERT INTO keepq.deduplication
+        SELECT DISTINCT ON (m.backlog_id, m.deduplication_key COLLATE "C")
+            m.backlog_id, m.deduplication_key, '', coalesce(m.group_id, ''), until_ms, until_ms,
+            m.message_id, sequences[m.ordinality]
+        FROM unnest(messages) WITH ORDINALITY m WHERE m.deduplication_key IS NOT NULL
+        ORDER BY m.backlog_id, m.deduplication_key COLLATE "C", m.ordinality
+        ON CONFLICT (backlog_id, key, scope) DO UPDATE SET scope = '' WHERE false
+        RETURNING sequence
+    )
+    SELECT ARRAY(SELECT sequence FROM inserted) INTO first_uses;
+
+    FOR reuse IN
+        SELECT m.ordinality, m.backlog_id, m.message_id, m.deduplication_key AS key,
+            coalesce(m.group_id, '') AS group_id, m.deduplicate_in_group AS in_group
+        FROM unnest(messages) WITH ORDINALITY m
+        WHERE m.deduplication_key IS NOT NULL
+            AND sequences[m.ordinality] NOT IN (SELECT unnest(first_uses))
+        ORDER BY m.ordinality
+    LOOP
+        IF reuse.in_group THEN
+            SELECT d.sequence, d.message_id INTO first_sequence, first_id
+            FROM unnest(ARRAY['', reuse.group_id]) wanted_scope, LATERAL (
+                SELECT * FROM keepq.deduplication
+                WHERE (backlog_id, key, scope) = (reuse.backlog_id, reuse.key, wanted_scope) LIMIT 1
+            ) d
+            WHERE d.group_id = reuse.group_id AND d.expires_at > now_ms;
+        ELSE
+            SELECT sequence, message_id INTO first_sequence, first_id FROM keepq.deduplication
+            WHERE backlog_id = reuse.backlog_id AND key = reuse.key AND expires_at > now_ms LIMIT 1;
+        END IF;
+        IF FOUND THEN
+            place := reuse.ordinality;
+            in_backlog := reuse.backlog_id;
+            RETURN NEXT;
+            CONTINUE;
+        END IF;
+        INSERT INTO keepq.deduplication VALUES (
+            reuse.backlog_id, reuse.key, reuse.group_id, reuse.group_id, until_ms, until_ms,
+            reuse.message_id, sequences[reuse.ordinality]
+        )
+        ON CONFLICT (backlog_id, key, scope) DO UPDATE SET
+            group_id = excluded.group_id, expires_at = until_ms, kept_until = until_ms,
+            message_id = excluded.message_id, sequence = excluded.sequence;
+        UPDATE keepq.deduplication SET kept_until = greatest(kept_until, until_ms)
+        WHERE backlog_id = reuse.backlog_id AND key = reuse.key AND scope = '';
+    END LOOP;
+END $$;
+
+CREATE FUNCTION keepq.dead_letter(
+    source keepq.backlog_settings, dead keepq.candidate[], route keepq.dead_letter_route,
+    now_ms bigint
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    target keepq.backlog_settings := route.target;
+    group_ids text[] := ARRAY(SELECT group_id FROM unnest(dead));
+    letter keepq.candidate;
+    new_sequence bigint;
+BEGIN
+    PERFORM keepq.enter(target);
+    IF target.fifo THEN
+        PERFORM keepq.open_groups(target, group_ids);
+    END IF;
+    FOREACH letter IN ARRAY dead LOOP
+        new_sequence := nextval('keepq.message_sequence');
+        INSERT INTO keepq.message (
+            backlog_id, sequence, message_id, payload_bytes, sent_at, enqueued_at, visible_at,
+            group_id, deduplication_id, earlier_receives, first_received_at,
+            dead_letter_source_arn, failure_key_id, failure_data
+        )
+        SELECT target.id, new_sequence, message_id, payload_bytes,
+            CASE WHEN target.fifo THEN now_ms ELSE sent_at END,
+            CASE WHEN target.fifo OR route.restart_retention THEN now_ms ELSE enqueued_at END,
+            now_ms, group_id, CASE WHEN target.fifo THEN message_id END,
+            earlier_receives + receives, first_received_at,
+            route.source_arn, failure_key_id, failure_data
+        FROM keepq.message WHERE ctid = letter.row_id;
+        -- A large body is stored out of line, and stays where it is.
+        UPDATE keepq.payload SET backlog_id = target.id, sequence = new_sequence
+        WHERE backlog_id = source.id AND sequence = letter.sequence;
+    END LOOP;
+    PERFORM keepq.remove(source, ARRAY(SELECT row_id FROM unnest(dead)));
+    PERFORM keepq.follow_heads(target, group_ids, 1);
+    PERFORM keepq.add_to_count(target, cardinality(dead));
+END $$;
+
+CREATE FUNCTION keepq.move(
+    source keepq.backlog_settings, receipts keepq.receipt[], targets keepq.backlog_settings[],
+    replacements keepq.new_message[], changes keepq.catalog_change[], clock keepq.clock
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    now_ms bigint;
+    row_ids tid[];
+BEGIN
+    IF cardinality(changes) > 0 THEN
+        PERFORM keepq.lock_catalog();
+    END IF;
+    PERFORM keepq.enter(source);
+    PERFORM keepq.lock_messages(source, receipts);
+    now_ms := keepq.now_ms(clock);
+    row_ids := ARRAY(
+        SELECT DISTINCT m.row_id FROM unnest(receipts) r,
+        LATERAL keepq.find_message(source, r.sequence, r.message_id, now_ms) m
+        WHERE m.claim_number = r.claim_number
+    );
+    IF cardinality(row_ids) < cardinality(receipts) THEN
+        PERFORM keepq.conflict();
+    END IF;
+    PERFORM keepq.send(targets, replacements, clock);
+    PERFORM keepq.remove(source, row_ids);
+    IF cardinality(changes) > 0 THEN
+        PERFORM keepq.catalog_write(changes, clock);
+    END IF;
+END $$;
