@@ -3,6 +3,7 @@
 import errno
 import ipaddress
 import socket
+import sys
 
 from keepq.config.settings import ServerSettings
 from keepq.model.errors import StartupError
@@ -45,6 +46,38 @@ def listen(settings: ServerSettings) -> socket.socket:
     # Connections inherit this. Plain asyncio sets it only on sockets that it made itself.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+class SharedPort:
+    """One port for several processes.
+
+    On Linux each gets a socket of its own, and the kernel deals connections evenly to those that
+    listen, which a worker does only while it is ready. Elsewhere they accept from one socket.
+    """
+
+    def __init__(self, settings: ServerSettings) -> None:
+        # An ordinary socket comes first, so that another server's port is refused, not shared.
+        self._held = first = listen(settings)
+        self.url = url_of(first)
+        self._family, self._address = first.family, first.getsockname()
+        if sys.platform == "linux":
+            first.close()
+            self._held = self.share()
+
+    def share(self) -> socket.socket:
+        if sys.platform != "linux":
+            return self._held.dup()
+        shared = socket.socket(self._family)
+        shared.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        shared.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        shared.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if self._family == socket.AF_INET6:
+            shared.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        shared.bind(self._address)
+        return shared
+
+    def close(self) -> None:
+        self._held.close()
 
 
 def url_of(listener: socket.socket) -> str:

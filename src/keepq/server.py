@@ -1,6 +1,7 @@
 """Wires the parts together, starts them, and stops them in the order that loses nothing."""
 
 import asyncio
+import socket
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
@@ -8,34 +9,48 @@ from typing import Any
 from keepq.api.front import Front
 from keepq.api.settings import FrontSettings
 from keepq.config import Config
+from keepq.config.settings import ServerSettings
 from keepq.console import api as console_api
 from keepq.functions.service import Functions
 from keepq.listener import listen, local_url_of, url_of
 from keepq.model.clock import Clock
+from keepq.model.errors import ServiceUnavailable, StartupError
 from keepq.queues.broker import Broker
+from keepq.store.leases import Leases
+from keepq.store.protocol import Store
 from keepq.store.sqlite import SqliteStore
 
 
 @asynccontextmanager
-async def running(config: Config, clock: Clock) -> AsyncIterator[str]:
+async def running(
+    config: Config, clock: Clock, shared: socket.socket | None = None
+) -> AsyncIterator[str]:
     """Serve for the length of the block, which is given the URL. Raises StartupError."""
     settings, limits = config.server, config.limits
     async with AsyncExitStack() as stack:
         # The port comes first, so that a start that fails there leaves no data directory.
-        listener = stack.enter_context(listen(settings))
+        listener = stack.enter_context(shared or listen(settings))
         url = url_of(listener)
 
-        store = SqliteStore(None if settings.ephemeral else settings.data, clock)
+        store, leases = await _open_store(settings, clock)
         stack.push_async_callback(store.close)
 
         broker = Broker(store, clock, limits, account=settings.account_id, region=settings.region)
-        await broker.start(config.queues)
         stack.push_async_callback(broker.stop)
 
-        functions = Functions(store, broker, clock, limits)
-        await functions.declare(
-            config.functions, config.mappings, account=settings.account_id, region=settings.region
-        )
+        functions = Functions(store, broker, clock, limits, leases)
+        # A node that was given no file must not remove what the other nodes' file declares.
+        declares = config.has_file or settings.database is None
+        try:
+            await broker.start(config.queues)
+            await functions.declare(
+                config.functions if declares else None,
+                config.mappings if declares else None,
+                account=settings.account_id,
+                region=settings.region,
+            )
+        except ServiceUnavailable as error:
+            raise StartupError(f"the store failed during the start. {error.message}") from None
 
         front_settings = FrontSettings(
             account_id=settings.account_id,
@@ -63,6 +78,16 @@ async def running(config: Config, clock: Clock) -> AsyncIterator[str]:
         functions.start(local_url_of(listener))
         stack.push_async_callback(functions.stop)
         yield url
+
+
+async def _open_store(settings: ServerSettings, clock: Clock) -> tuple[Store, Leases | None]:
+    if settings.database is None:
+        return SqliteStore(None if settings.ephemeral else settings.data, clock), None
+    from keepq.store.postgres.leases import PostgresLeases
+    from keepq.store.postgres.store import PostgresStore
+
+    store = await PostgresStore.open(settings.database, clock)
+    return store, PostgresLeases(store.database)
 
 
 def run_on_new_loop(main: Coroutine[Any, Any, None]) -> None:

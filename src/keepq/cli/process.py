@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import signal
+import socket
 import sys
 from contextlib import suppress
 
@@ -20,13 +21,14 @@ log = logging.getLogger(__name__)
 _OPEN_FILES_WANTED = (1_048_576, 65_536, 10_240)
 
 
-def run_until_signalled(config: Config) -> None:
+def run_until_signalled(config: Config, shared: socket.socket | None = None) -> None:
+    """With `shared`, this is a worker: it serves on that socket, and its parent speaks for it."""
     log_to_stderr()
     _allow_many_connections()
-    run_on_new_loop(_serve(config))
+    run_on_new_loop(_serve(config, shared))
 
 
-async def _serve(config: Config) -> None:
+def stop_signal() -> asyncio.Event:
     signalled = asyncio.Event()
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -34,18 +36,31 @@ async def _serve(config: Config) -> None:
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(signalled.set))
         else:
             loop.add_signal_handler(number, signalled.set)
-    async with running(config, Clock()) as url:
-        _log_start(config)
-        print(f"keepq ready on {url}", flush=True)
+    return signalled
+
+
+def announce(config: Config, url: str) -> None:
+    _log_start(config)
+    print(f"keepq ready on {url}", flush=True)
+
+
+async def _serve(config: Config, shared: socket.socket | None) -> None:
+    signalled = stop_signal()
+    async with running(config, Clock(), shared) as url:
+        if shared is None:
+            announce(config, url)
+        else:
+            print(flush=True)
         await signalled.wait()
-    log.info("stopped")
+    if shared is None:
+        log.info("stopped")
 
 
 def _log_start(config: Config) -> None:
     settings = config.server
     if settings.ephemeral:
         log.info("data is in memory, and is lost on exit")
-    else:
+    elif settings.database is None:
         log.info("data is in %s", settings.data.absolute())
     if settings.no_auth:
         log.warning("--no-auth: anyone who can reach the port can read and delete messages")

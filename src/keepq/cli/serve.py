@@ -33,9 +33,14 @@ def serve(**flags: object) -> None:
         default_file = _DEFAULT_FILE if os.path.lexists(_DEFAULT_FILE) else None
         config = load_config(flags, os.environ, default_file)
 
-        from keepq.cli.process import run_until_signalled
+        if config.server.workers > 1:
+            from keepq.cli.workers import run_workers
 
-        run_until_signalled(config)
+            run_workers(config)
+        else:
+            from keepq.cli.process import run_until_signalled
+
+            run_until_signalled(config)
     except StartupError as error:
         sys.exit(f"keepq: {printable(str(error))}")
 

@@ -1,5 +1,6 @@
 """The server's settings. Each field is a flag, a `KEEPQ_*` variable and a key under `[server]`."""
 
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, get_args
@@ -20,6 +21,7 @@ class Help(NamedTuple):
 _PUBLIC_URL = (
     r"\Ahttps?://(\[[0-9A-Fa-f:.]+\]|([\w.-]|\{region\})+)(:\d{1,5})?(/([\w./~%-]|\{region\})*)?\Z"
 )
+_CONNECTION_STRING = re.compile(r"postgres(ql)?(\+\w+)?://|\bpassword\s*=")
 _HostName = Annotated[str, Meta(pattern=r"(?a)\A[\w.-]+\Z")]
 
 
@@ -42,6 +44,10 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
         Path,
         Help("Directory that holds queues and messages.", "DIR", "a path"),
     ] = Path("keepq-data")
+    database: Annotated[
+        Annotated[str, Meta(pattern=r"\S")] | None,
+        Help("PostgreSQL database that the nodes of a cluster share.", "URL", "postgresql://..."),
+    ] = None
     ephemeral: Annotated[
         bool,
         Help("Keep everything in memory, and lose it on exit."),
@@ -84,6 +90,11 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
         bool,
         Help("Let callers create and change functions, which run as the server's user."),
     ] = False
+    workers: Annotated[
+        int,
+        Meta(ge=1, le=256),
+        Help("With --database, how many nodes to run on the port.", "N", "a number from 1 to 256"),
+    ] = 1
 
 
 class Setting(NamedTuple):
@@ -112,6 +123,8 @@ class Setting(NamedTuple):
                 raise ValueError
             return base / Path(text).expanduser()
 
+        if self.key != "database" and _CONNECTION_STRING.search(str(value)):
+            raise Mistake(where, "this is a connection string. Give it to --database.")
         given = value
         if self.repeats and isinstance(value, str | list):
             names = value.split(",") if isinstance(value, str) else value
@@ -119,6 +132,8 @@ class Setting(NamedTuple):
         try:
             return msgspec.convert(given, self.type, strict=strict, dec_hook=to_path)
         except (msgspec.ValidationError, RuntimeError):  # pathlib raises the second for ~nobody.
+            if self.key == "database":  # The value may hold a password.
+                raise Mistake(where, f"use text such as {self.help.expected}") from None
             raise wrong_value(where, value, self.help.expected) from None
 
 
@@ -126,7 +141,7 @@ SETTINGS = {
     field.name: Setting(field.name, field.type, field.default, get_args(field.type)[-1])
     for field in msgspec.structs.fields(ServerSettings)
 }
-_STORES = ("data", "ephemeral")
+_STORES = ("data", "database", "ephemeral")
 
 Level = dict[str, Any]
 """The checked settings that one source gives."""

@@ -110,7 +110,7 @@ class Events:
         loop = asyncio.get_running_loop()
         while not self._stopping and (function := self._current(first_seen)):
             outdated = self._outdated.setdefault(function.id, loop.create_future())
-            with self._waiters.watch(backlog_of(function).id) as watch:
+            with self._waiters.watch(backlog_of(function)) as watch:
                 pause_ms = await self._start_next(function, outdated)
                 if pause_ms > 0:
                     await watch.sleep(1, pause_ms, outdated)

@@ -15,6 +15,7 @@ from keepq.queues.janitor import Janitor
 from keepq.queues.messages import Messages
 from keepq.queues.move_tasks import MoveTasks
 from keepq.queues.mover import Mover
+from keepq.queues.news import News
 from keepq.queues.polls import Polls
 from keepq.queues.throttle import Throttle
 from keepq.queues.waiters import Waiters
@@ -33,6 +34,7 @@ class Broker:
         self.catalog = catalog = Catalog(store)
         self.directory = directory = Directory(catalog)
         self.waiters = waiters = Waiters(clock)
+        store.listen(News(catalog, waiters))
         throttle = Throttle(directory, clock, limits)
         self._background = Background(clock)
         self._polls = Polls(store, catalog, directory, waiters, clock, limits)

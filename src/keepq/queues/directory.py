@@ -8,7 +8,7 @@ from keepq.model.address import Address, Caller, parse_arn
 from keepq.model.queues import Queue
 from keepq.model.sqs_errors import InvalidAddress, QueueDoesNotExist
 from keepq.store.catalog import Catalog, Entry
-from keepq.store.records import Backlog
+from keepq.store.records import Backlog, Conflict
 
 QueueEntry = Entry[Queue]
 
@@ -64,6 +64,13 @@ class Directory:
     async def look_up_arn(self, arn: str) -> QueueEntry | None:
         address = parse_arn(arn, "sqs")
         return None if address is None else await self.look_up(address)
+
+    async def confirm(self, queue: QueueEntry) -> None:
+        """Raise `Conflict` if the queue has changed, so that old settings refuse no request."""
+        await self._catalog.refresh()
+        present = self.queues.get(queue.address)
+        if present is None or present.version != queue.version:
+            raise Conflict
 
     def get(self, address: Address) -> QueueEntry | None:
         return self.queues.get(address) or self.declared(address.account, address.name)

@@ -50,7 +50,11 @@ class Messages:
     @retried
     async def send(self, caller: Caller, address: Address, draft: Draft) -> Sent:
         queue = await self._directory.find(caller, address)
-        checked = check_draft(draft, queue.value.settings, self._limits)
+        try:
+            checked = check_draft(draft, queue.value.settings, self._limits)
+        except AwsError:
+            await self._directory.confirm(queue)
+            raise
         [sent] = await self._append(caller, queue, [checked])
         return sent
 
@@ -61,12 +65,18 @@ class Messages:
         queue = await self._directory.find(caller, address)
         checked: list[Draft | AwsError] = []
         for draft in drafts:
-            check_batch_identifiers(draft, queue.value.settings)
+            try:
+                check_batch_identifiers(draft, queue.value.settings)
+            except AwsError:
+                await self._directory.confirm(queue)
+                raise
             try:
                 checked.append(check_draft(draft, queue.value.settings, self._limits))
             except AwsError as error:
                 checked.append(error)
         valid = [each for each in checked if isinstance(each, Draft)]
+        if len(valid) < len(drafts):
+            await self._directory.confirm(queue)
         sent = iter(await self._append(caller, queue, valid))
         return [each if isinstance(each, AwsError) else next(sent) for each in checked]
 
@@ -89,7 +99,7 @@ class Messages:
             limit=limit,
             hide_ms=None if visibility_s is None else visibility_s * 1000,
             attempt_id=attempt_id,
-            wait_ms=1000 * (queue.value.settings.receive_wait_s if wait_s is None else wait_s),
+            wait_ms=None if wait_s is None else wait_s * 1000,
             abandoned=abandoned,
         )
         polled = await self._polls.run(caller, address, poll)
@@ -114,6 +124,8 @@ class Messages:
                 receipts[index] = self._receipt(queue, handle)
             except AwsError as error:
                 errors[index] = error
+        if any(errors):
+            await self._directory.confirm(queue)
         outcomes = await self._store.delete(backlog, list(receipts.values()))
         for index, outcome in zip(receipts, outcomes, strict=True):
             if outcome is Outcome.LAPSED:
@@ -136,6 +148,8 @@ class Messages:
                 hides[index] = self._receipt(queue, handle), visibility_s * 1000
             except AwsError as error:
                 errors[index] = error
+        if any(errors):
+            await self._directory.confirm(queue)
         outcomes = await self._store.hide(
             backlog,
             list(hides.values()),

@@ -25,6 +25,8 @@ _STEP_MESSAGES_MAX = 100
 _STEP_BYTES_MAX = 4 * 1024 * 1024
 _STEPS_PER_SECOND = 10
 """Under a rate limit, so that the flow is even."""
+_STEP_LONGEST_MS = 1_000
+"""At the lowest rate. A step that seems further off was timed by a node whose clock is ahead."""
 _BLOCKED_RETRY_MS = 1_000
 
 
@@ -61,8 +63,8 @@ class Mover:
         while (task := self._tasks.get(address)) and task.value.status == "RUNNING":
             early_ms = task.value.next_step_at_ms - self._clock.now_ms()
             if early_ms > 0:
-                await self._clock.sleep(early_ms)
-            else:
+                await self._clock.sleep(min(early_ms, _STEP_LONGEST_MS))
+            if self._tasks.get(address) is task:
                 await self._step(task)
                 await asyncio.sleep(0)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from keepq.model.address import Address, Caller
+from keepq.model.address import Address, Caller, parse_arn
 from keepq.model.clock import Clock
 from keepq.model.limits import Limits
 from keepq.queues.directory import Directory, QueueEntry, arn_of, backlog_of
@@ -30,7 +30,8 @@ class Poll(Struct, kw_only=True):
 
     limit: int
     """With 0, the poll ends when something is ready, and takes nothing."""
-    wait_ms: int
+    wait_ms: int | None
+    """None for the queue's wait, which the first claim fills in."""
     abandoned: asyncio.Future[None] | None
     """Done once nobody is left to take the messages."""
     hide_ms: int | None = None
@@ -81,23 +82,26 @@ class Polls:
             self._waiters.wake(backlog.id)  # A group, or room in flight, may be free now.
 
     async def run(self, caller: Caller, address: Address, poll: Poll) -> Polled:
-        deadline_ms = self._clock.steady_ms() + poll.wait_ms
-        return await self._run_until(deadline_ms, caller, address, poll)
+        return await self._run_from(self._clock.steady_ms(), caller, address, poll)
 
     @retried
-    async def _run_until(
-        self, deadline_ms: float, caller: Caller, address: Address, poll: Poll
+    async def _run_from(
+        self, started_at_ms: float, caller: Caller, address: Address, poll: Poll
     ) -> Polled:
         overtime_claims = 0
         while True:
             queue = await self._directory.find(caller, address)
-            backlog_id = backlog_of(queue).id
+            backlog = backlog_of(queue)
             asked_at_ms = self._clock.steady_ms()
             if poll.is_abandoned():
-                self._waiters.wake(backlog_id)  # In case this poll was the one woken for work.
+                self._waiters.wake(backlog.id)  # In case this poll was the one woken for work.
                 return Polled(queue, Claim(messages=[]), asked_at_ms)
-            with self._waiters.watch(backlog_id) as watch:
-                claim = await self._claim(queue, poll, asked_at_ms)
+            with self._waiters.watch(backlog) as watch:
+                wait_ms = poll.wait_ms
+                if wait_ms is None:
+                    wait_ms = queue.value.settings.receive_wait_s * 1000
+                claim = await self._claim(queue, poll, wait_ms, asked_at_ms)
+                poll.wait_ms = wait_ms  # The claim has shown that the settings are current.
                 if claim.messages and poll.is_abandoned():
                     # The answer to the first try of a repeated attempt may have arrived.
                     if not claim.replayed:
@@ -106,7 +110,7 @@ class Polls:
                     break
                 if claim.messages or self._ending or (poll.limit == 0 and claim.next_in_ms == 0):
                     break
-                remaining_ms = deadline_ms - self._clock.steady_ms()
+                remaining_ms = started_at_ms + wait_ms - self._clock.steady_ms()
                 if remaining_ms <= 0:
                     overtime_claims += 1
                     if not claim.unfinished or overtime_claims > _UNFINISHED_CLAIMS_MAX:
@@ -117,10 +121,12 @@ class Polls:
                         break
         return Polled(queue, claim, asked_at_ms)
 
-    async def _claim(self, queue: QueueEntry, poll: Poll, asked_at_ms: float) -> Claim:
+    async def _claim(
+        self, queue: QueueEntry, poll: Poll, wait_ms: int, asked_at_ms: float
+    ) -> Claim:
         settings = queue.value.settings
         backlog = backlog_of(queue)
-        route = await self._dead_letter_route(queue)
+        route = self._dead_letter_route(queue)
         request = ClaimRequest(
             limit=poll.limit,
             hide_ms=settings.visibility_s * 1000 if poll.hide_ms is None else poll.hide_ms,
@@ -130,7 +136,7 @@ class Polls:
             dead_letter=route,
             max_in_flight=self._limits.max_in_flight or None,
             lookahead=self._limits.fifo_lookahead or None,
-            find_next=poll.find_next or poll.wait_ms > 0,
+            find_next=poll.find_next or wait_ms > 0,
             groups_counted_max=poll.groups_counted_max,
         )
         claim = await self._store.claim(backlog, request)
@@ -143,11 +149,13 @@ class Polls:
             self._waiters.wake(backlog.id, in_ms=next_in_ms - elapsed_ms)
         return claim
 
-    async def _dead_letter_route(self, queue: QueueEntry) -> DeadLetterRoute | None:
+    def _dead_letter_route(self, queue: QueueEntry) -> DeadLetterRoute | None:
         redrive = queue.value.settings.redrive
         if redrive is None:
             return None
-        target = await self._directory.look_up_arn(redrive.target_arn)
+        # The copy will do: a target is older than the policy that names it, unless it was remade.
+        address = parse_arn(redrive.target_arn, "sqs")
+        target = None if address is None else self._directory.get(address)
         if target is None or target.id == queue.id:
             return None  # With nowhere else to go, messages stay and are delivered again.
         return DeadLetterRoute(

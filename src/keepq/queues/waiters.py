@@ -9,10 +9,12 @@ import asyncio
 from types import TracebackType
 
 from keepq.model.clock import Clock, Timer
+from keepq.store.records import Backlog
 
 
 class _Room:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, backlog: Backlog, clock: Clock) -> None:
+        self.backlog = backlog
         self.watches = 0
         self.unanswered_wakes = 0
         self.sleepers: dict[asyncio.Future[bool], int] = {}
@@ -50,9 +52,9 @@ class Waiters:
         self._clock = clock
         self._rooms: dict[int, _Room] = {}
 
-    def watch(self, backlog_id: int) -> "Watch":
+    def watch(self, backlog: Backlog) -> "Watch":
         """Enter this before claiming, so that news between the claim and the sleep is heard."""
-        return Watch(self._rooms, backlog_id, self._clock)
+        return Watch(self._rooms, backlog, self._clock)
 
     def wake(self, backlog_id: int, *, messages: int = 1, in_ms: int = 0) -> None:
         room = self._rooms.get(backlog_id)
@@ -62,6 +64,9 @@ class Waiters:
             room.wake_in(in_ms)
         else:
             room.wake(messages)
+
+    def awaited_backlogs(self) -> list[Backlog]:
+        return [room.backlog for room in self._rooms.values() if room.sleepers]
 
     def wake_all(self, backlog_id: int) -> None:
         if room := self._rooms.get(backlog_id):
@@ -75,15 +80,16 @@ class Waiters:
 class Watch:
     """One poll's stay in a room: a claim, and then perhaps a sleep."""
 
-    def __init__(self, rooms: dict[int, _Room], backlog_id: int, clock: Clock) -> None:
+    def __init__(self, rooms: dict[int, _Room], backlog: Backlog, clock: Clock) -> None:
         self._rooms = rooms
-        self._backlog_id = backlog_id
+        self._backlog = backlog
         self._clock = clock
 
     def __enter__(self) -> "Watch":
-        if self._backlog_id not in self._rooms:
-            self._rooms[self._backlog_id] = _Room(self._clock)
-        self._room = self._rooms[self._backlog_id]
+        if self._backlog.id not in self._rooms:
+            self._rooms[self._backlog.id] = _Room(self._backlog, self._clock)
+        self._room = self._rooms[self._backlog.id]
+        self._room.backlog = self._backlog  # Its settings may have changed.
         self._room.watches += 1
         self._wakes_seen = self._room.unanswered_wakes
         return self
@@ -97,7 +103,7 @@ class Watch:
         self._room.watches -= 1
         if self._room.watches == 0:
             self._room.stop_timer()
-            del self._rooms[self._backlog_id]
+            del self._rooms[self._backlog.id]
         elif error is not None:
             self._room.wake(1)  # This poll may have been woken for work that it did not take.
 

@@ -93,6 +93,8 @@ class Catalog:
         self._documents: dict[str, dict[Address, Document]] = defaultdict(dict)
         self._collections: dict[str, Collection[Any]] = {}
         self._refreshing = asyncio.Lock()
+        self._reads_begun = 0
+        self._last_read_applied = 0
 
     def collection(self, kind: str, value_type: type[T]) -> Collection[T]:
         if kind not in self._collections:
@@ -107,7 +109,11 @@ class Catalog:
 
     async def refresh(self) -> None:
         """Catch up with everything that was committed before this call."""
+        begun_before = self._reads_begun
         async with self._refreshing:
+            if self._last_read_applied > begun_before:
+                return  # A read that began after this call serves all who waited for it.
+            self._reads_begun += 1
             update = await self._store.catalog_read(self._revision)
             removed = self._keys_except(update.changed) if update.complete else update.removed
             for key in removed:
@@ -115,6 +121,7 @@ class Catalog:
             for document in update.changed:
                 self._apply(document.key, document)
             self._revision = update.revision
+            self._last_read_applied = self._reads_begun
 
     def _keys_except(self, documents: Sequence[Document]) -> list[DocumentKey]:
         kept = {document.key for document in documents}

@@ -26,11 +26,11 @@ from keepq.store.records import (
 class Listener(Protocol):
     """Is told what other nodes did. Any of its news may turn out to be nothing."""
 
-    def awaited_backlogs(self) -> list[int]:
-        """The ids of the backlogs on which somebody is waiting."""
+    def awaited_backlogs(self) -> list[Backlog]:
+        """The backlogs on which somebody is waiting."""
 
-    def backlog_due(self, backlog_id: int, in_ms: int) -> None:
-        """There may be something to claim after that time."""
+    def backlog_due(self, backlog_id: int) -> None:
+        """A claim may find something, or learn of a new time to come back at."""
 
     async def catalog_changed(self) -> None: ...
 

@@ -22,7 +22,7 @@ class _Run(NamedTuple):
 
 
 class Server:
-    """A keepq server on a free loopback port, in memory unless `data` names a directory.
+    """A keepq server on a free loopback port, in memory unless given `data` or `database`.
 
     The options are those of `keepq serve`, and `limits` holds keys of `[limits]`. `KEEPQ_*`
     variables are not read, nor are the address and store in `config`, so that a test cannot reach
@@ -34,6 +34,7 @@ class Server:
         *,
         config: str | PathLike[str] | None = None,
         data: str | PathLike[str] | None = None,
+        database: str | None = None,
         port: int = 0,
         account_id: str | None = None,
         region: str | None = None,
@@ -50,7 +51,9 @@ class Server:
             "port": port,
             "config": config,
             "data": data,
-            "ephemeral": data is None,
+            "database": database,
+            "ephemeral": data is None and database is None,
+            "workers": 1,
             "account_id": account_id,
             "region": region,
             "public_url": public_url,
