@@ -1,12 +1,15 @@
 """Every test that takes `store` runs on every backend, and may use only the Store protocol."""
 
+from functools import partial
+
 import pytest
 
 from keepq.model.clock import Clock
+from keepq.store.postgres.store import PostgresStore
 from keepq.store.sqlite import SqliteStore
 from tests.store.support import Queue
 
-DURABLE_BACKENDS = ["sqlite"]
+DURABLE_BACKENDS = ["sqlite", "postgres"]
 BACKENDS = [*DURABLE_BACKENDS, "memory"]
 
 
@@ -22,8 +25,10 @@ def clock():
 
 
 @pytest.fixture
-def open_store(backend, tmp_path, clock):
+def open_store(request, backend, tmp_path, clock):
     """Opens this test's database, which is empty the first time."""
+    if backend == "postgres":
+        return partial(PostgresStore.open, request.getfixturevalue("database_url"), clock)
 
     async def open_sqlite():
         return SqliteStore(tmp_path / "data" if backend == "sqlite" else None, clock)

@@ -13,6 +13,10 @@ CREATE TYPE keepq.backlog_settings AS (
     id bigint, version bigint, fifo boolean, retention_ms bigint, fifo_delay_ms bigint
 );
 
+CREATE TYPE keepq.dead_letter_route AS (
+    target keepq.backlog_settings, max_receives bigint, source_arn text, restart_retention boolean
+);
+
 -- Enough of a message to choose it and to change it.
 CREATE TYPE keepq.candidate AS (
     row_id tid, sequence bigint, group_id text, payload_bytes integer, receives integer

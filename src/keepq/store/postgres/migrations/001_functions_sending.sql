@@ -5,10 +5,6 @@ CREATE TYPE keepq.new_message AS (
     deduplication_id text, deduplication_key text, deduplicate_in_group boolean
 );
 
-CREATE TYPE keepq.dead_letter_route AS (
-    target keepq.backlog_settings, max_receives bigint, source_arn text, restart_retention boolean
-);
-
 -- Lock or create groups. Sequences are drawn only after this, so within a group their order is
 -- commit order, and nobody drops a group as empty while a message is on its way in.
 CREATE FUNCTION keepq.open_groups(backlog keepq.backlog_settings, group_ids text[]) RETURNS void

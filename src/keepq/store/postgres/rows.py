@@ -1,0 +1,119 @@
+"""Records to and from the composite types of the same names in the migrations."""
+
+from typing import Any
+
+from keepq.model.address import Address
+from keepq.model.clock import Clock
+from keepq.store.records import (
+    Backlog,
+    CatalogUpdate,
+    Claim,
+    ClaimRequest,
+    DeadLetterRoute,
+    Document,
+    DocumentKey,
+    NewMessage,
+    Payload,
+    Put,
+    Receipt,
+    Release,
+    Remove,
+    StoredMessage,
+)
+
+Row = tuple[object, ...]
+
+
+def clock(clock: Clock) -> Row:
+    return (None if clock.frozen_at_ms is None else clock.now_ms(), clock.shift_ms)
+
+
+def backlog_settings(backlog: Backlog) -> Row:
+    return (backlog.id, backlog.version, backlog.fifo, backlog.retention_ms, backlog.fifo_delay_ms)
+
+
+def catalog_change(change: Put | Remove) -> Row:
+    named = (change.key.kind, *change.key.address, change.expected_version)
+    if isinstance(change, Remove):
+        return (*named, None, False, ())
+    return (*named, change.body, change.new_backlog, change.blobs)
+
+
+def new_message(backlog: Backlog, message: NewMessage, *, deduplicate: bool = True) -> Row:
+    return (
+        backlog.id,
+        message.message_id,
+        *message.payload,
+        message.delay_ms,
+        message.group_id,
+        message.deduplication_id,
+        message.deduplication_key if deduplicate else None,
+        message.deduplicate_in_group,
+    )
+
+
+def claim_request(request: ClaimRequest) -> Row:
+    return (
+        request.limit,
+        request.hide_ms,
+        request.max_bytes,
+        request.max_groups,
+        request.attempt_id,
+        request.max_in_flight,
+        request.lookahead,
+        request.find_next,
+        request.groups_counted_max,
+    )
+
+
+def dead_letter_route(route: DeadLetterRoute | None) -> Row | None:
+    if route is None:
+        return None
+    target = backlog_settings(route.target)
+    return (target, route.max_receives, route.source_arn, route.restart_retention)
+
+
+def giving_back(release: Release) -> Row:
+    return (release.receipt, release.hide_ms, release.unclaim, *(release.failure or (None, None)))
+
+
+def stored_message(row: Any) -> StoredMessage:
+    failure_data = row["failure_data"]
+    return StoredMessage(
+        receipt=Receipt(row["sequence"], row["message_id"], row["claim_number"]),
+        state=row["state"],
+        payload=Payload(row["key_id"], row["data"]),
+        sent_at_ms=row["sent_at"],
+        first_received_at_ms=row["first_received_at"],
+        receive_count=row["receive_count"],
+        group_id=row["group_id"],
+        deduplication_id=row["deduplication_id"],
+        dead_letter_source_arn=row["dead_letter_source_arn"],
+        failure=None if failure_data is None else Payload(row["failure_key_id"], failure_data),
+    )
+
+
+def claim_result(row: Any) -> Claim:
+    return Claim(
+        messages=[stored_message(each) for each in row["messages"]],
+        replayed=row["replayed"],
+        dead_lettered=row["dead_lettered"],
+        expired=row["expired"],
+        unfinished=row["unfinished"],
+        over_limit=row["over_limit"],
+        next_in_ms=row["next_in_ms"],
+        ready_groups=row["ready_groups"],
+    )
+
+
+def catalog_update(row: Any) -> CatalogUpdate:
+    changed = [
+        Document(_key(each), each["id"], each["version"], each["body"], each["backlog_id"])
+        for each in row["changed"]
+    ]
+    removed = [_key(each) for each in row["removed"]]
+    return CatalogUpdate(row["revision"], removed, changed, row["complete"])
+
+
+def _key(row: Any) -> DocumentKey:
+    return DocumentKey(row["kind"], Address(row["account"], row["region"], row["name"]))

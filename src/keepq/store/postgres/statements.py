@@ -1,0 +1,104 @@
+"""The statements that many calls share. Each tells the other nodes once it has committed."""
+
+from collections.abc import Iterable
+
+from keepq.model.clock import Clock
+from keepq.model.queues import VISIBILITY_S_MAX
+from keepq.store.postgres import rows
+from keepq.store.postgres.coalescer import STATEMENT_BYTES_MAX
+from keepq.store.postgres.database import Database
+from keepq.store.postgres.hints import Hints
+from keepq.store.records import (
+    Accepted,
+    Backlog,
+    Claim,
+    ClaimRequest,
+    DeadLetterRoute,
+    NewMessage,
+    Outcome,
+    Receipt,
+    Release,
+)
+
+
+def in_lock_order(backlogs: Iterable[Backlog]) -> tuple[Backlog, ...]:
+    return tuple(sorted(set(backlogs), key=lambda backlog: backlog.id))
+
+
+class SharedStatements:
+    def __init__(self, database: Database, hints: Hints, clock: Clock) -> None:
+        self._fetch = database.fetch
+        self._hints = hints
+        self._clock = clock
+
+    async def send(
+        self, backlogs: tuple[Backlog, ...], messages: list[tuple[Backlog, NewMessage]]
+    ) -> list[Accepted]:
+        [(sequences, repeated_ids)] = await self._fetch(
+            "SELECT * FROM keepq.send($1, $2, $3)",
+            [rows.backlog_settings(backlog) for backlog in backlogs],
+            [rows.new_message(backlog, message) for backlog, message in messages],
+            rows.clock(self._clock),
+        )
+        for backlog in backlogs:
+            self._hints.backlog_changed(backlog.id)
+        return [
+            Accepted(repeated_id or message.message_id, sequence, repeated_id is not None)
+            for (_, message), sequence, repeated_id in zip(
+                messages, sequences, repeated_ids, strict=True
+            )
+        ]
+
+    async def claim(
+        self, source: tuple[Backlog, DeadLetterRoute | None], requests: list[ClaimRequest]
+    ) -> list[Claim]:
+        """May serve only the first few requests."""
+        backlog, route = source
+        served = await self._fetch(
+            "SELECT * FROM keepq.claim($1, $2, $3, $4, $5)",
+            rows.backlog_settings(backlog),
+            [rows.claim_request(request) for request in requests],
+            rows.dead_letter_route(route),
+            STATEMENT_BYTES_MAX,
+            rows.clock(self._clock),
+        )
+        claims = [rows.claim_result(row) for row in served]
+        if any(claim.messages for claim in claims):
+            self._hints.backlog_changed(backlog.id)  # They have a new time to come back at.
+        if route is not None and any(claim.dead_lettered for claim in claims):
+            self._hints.backlog_changed(route.target.id)
+        return claims
+
+    async def delete(self, backlog: Backlog, receipts: list[Receipt]) -> list[Outcome]:
+        [(outcomes,)] = await self._fetch(
+            "SELECT keepq.delete($1, $2, $3)",
+            rows.backlog_settings(backlog),
+            receipts,
+            rows.clock(self._clock),
+        )
+        if backlog.fifo:
+            self._hints.backlog_changed(backlog.id)
+        return [Outcome[name] for name in outcomes]
+
+    async def hide(
+        self, backlog: Backlog, hidings: list[tuple[Receipt, int, bool]]
+    ) -> list[Outcome]:
+        [(outcomes,)] = await self._fetch(
+            "SELECT keepq.hide($1, $2, $3, $4)",
+            rows.backlog_settings(backlog),
+            hidings,
+            VISIBILITY_S_MAX * 1000,
+            rows.clock(self._clock),
+        )
+        self._hints.backlog_changed(backlog.id)
+        return [Outcome[name] for name in outcomes]
+
+    async def release(self, backlog: Backlog, releases: list[Release]) -> list[None]:
+        await self._fetch(
+            "SELECT keepq.release($1, $2, $3)",
+            rows.backlog_settings(backlog),
+            [rows.giving_back(release) for release in releases],
+            rows.clock(self._clock),
+        )
+        self._hints.backlog_changed(backlog.id)
+        return [None] * len(releases)

@@ -1,0 +1,195 @@
+"""The Store protocol on PostgreSQL. Its promises are stated in `keepq.store.protocol`.
+
+Each operation is a function in the database, so that it takes one round trip. They are in
+`migrations/`, and `001_foundations.sql` has the rules that they follow.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from keepq.model.clock import Clock
+from keepq.model.queues import MessageCounts
+from keepq.store.postgres import rows
+from keepq.store.postgres.coalescer import Coalescer
+from keepq.store.postgres.database import Database
+from keepq.store.postgres.hints import Hints
+from keepq.store.postgres.statements import SharedStatements, in_lock_order
+from keepq.store.protocol import Listener
+from keepq.store.records import (
+    BLOB_CHUNK_BYTES,
+    BLOB_KEPT_MS,
+    Accepted,
+    Backlog,
+    CatalogUpdate,
+    Claim,
+    ClaimRequest,
+    Group,
+    Move,
+    NewMessage,
+    Outcome,
+    Page,
+    Put,
+    Receipt,
+    Release,
+    Remove,
+    StoredMessage,
+)
+
+_CLAIMS_PER_STATEMENT_MAX = 32
+"""Each claim has to step over what the earlier ones in its transaction took."""
+
+
+class PostgresStore:
+    def __init__(self, database: Database, hints: Hints, clock: Clock, secret: bytes) -> None:
+        self.database = database
+        self.secret = secret
+        self._hints = hints
+        self._clock = clock
+        statements = SharedStatements(database, hints, clock)
+        self._sends = Coalescer(statements.send)
+        self._claims = Coalescer(statements.claim, _CLAIMS_PER_STATEMENT_MAX)
+        self._deletes = Coalescer(statements.delete)
+        self._hides = Coalescer(statements.hide)
+        self._releases = Coalescer(statements.release)
+
+    @classmethod
+    async def open(cls, url: str, clock: Clock) -> Self:
+        """Raises `StartupError` if the database cannot be used."""
+        database = await Database.open(url)
+        try:
+            [(secret,)] = await database.fetch("SELECT secret FROM keepq.store")
+            hints = Hints(database, clock)
+            await hints.start()
+        except BaseException:
+            await database.close()
+            raise
+        return cls(database, hints, clock, secret)
+
+    async def catalog_read(self, since_revision: int) -> CatalogUpdate:
+        [row] = await self.database.fetch("SELECT * FROM keepq.catalog_read($1)", since_revision)
+        return rows.catalog_update(row)
+
+    async def catalog_write(self, changes: Sequence[Put | Remove]) -> None:
+        await self._call("catalog_write", [rows.catalog_change(change) for change in changes])
+        self._hints.catalog_changed()
+
+    async def blob_write(self, key: str, data: bytes) -> None:
+        for offset in range(0, max(1, len(data)), BLOB_CHUNK_BYTES):
+            chunk = data[offset : offset + BLOB_CHUNK_BYTES]
+            await self._call("blob_write_chunk", key, len(data), offset, chunk)
+
+    async def blob_read(self, key: str) -> bytes | None:
+        found = await self.database.fetch("SELECT size_bytes FROM keepq.blob WHERE key = $1", key)
+        if not found:
+            return None
+        [(size_bytes,)] = found
+        chunks = []
+        for offset in range(0, size_bytes, BLOB_CHUNK_BYTES):
+            chunks += await self.database.fetch(
+                "SELECT data FROM keepq.blob_chunk WHERE key = $1 AND offset_bytes = $2",
+                key,
+                offset,
+            )
+        data = b"".join(chunk["data"] for chunk in chunks)
+        return data if len(data) == size_bytes else None
+
+    async def send(self, messages: Sequence[tuple[Backlog, NewMessage]]) -> list[Accepted]:
+        backlogs = in_lock_order(backlog for backlog, _ in messages)
+        size_bytes = sum(len(message.payload.data) for _, message in messages)
+        return await self._sends.submit(backlogs, messages, size_bytes)
+
+    async def claim(self, backlog: Backlog, request: ClaimRequest) -> Claim:
+        [claim] = await self._claims.submit((backlog, request.dead_letter), [request])
+        return claim
+
+    async def delete(self, backlog: Backlog, receipts: Sequence[Receipt]) -> list[Outcome]:
+        return await self._deletes.submit(backlog, receipts)
+
+    async def hide(
+        self, backlog: Backlog, changes: Sequence[tuple[Receipt, int]], *, old_may_shorten: bool
+    ) -> list[Outcome]:
+        return await self._hides.submit(backlog, [(*each, old_may_shorten) for each in changes])
+
+    async def release(self, backlog: Backlog, releases: Sequence[Release]) -> None:
+        size_bytes = sum(len(each.failure.data) for each in releases if each.failure is not None)
+        await self._releases.submit(backlog, releases, size_bytes)
+
+    async def peek_ready(
+        self, backlog: Backlog, *, limit: int, max_bytes: int, last_sequence: int
+    ) -> list[StoredMessage]:
+        await self._uncover_group_heads(backlog)
+        settings = rows.backlog_settings(backlog)
+        [(messages,)] = await self._call("peek_ready", settings, limit, max_bytes, last_sequence)
+        return [rows.stored_message(each) for each in messages]
+
+    async def move(
+        self, source: Backlog, moves: Sequence[Move], changes: Sequence[Put | Remove] = ()
+    ) -> None:
+        targets = in_lock_order(each.target for each in moves)
+        await self._call(
+            "move",
+            rows.backlog_settings(source),
+            [each.receipt for each in moves],
+            [rows.backlog_settings(target) for target in targets],
+            [rows.new_message(each.target, each.replacement, deduplicate=False) for each in moves],
+            [rows.catalog_change(change) for change in changes],
+        )
+        for backlog in (source, *targets):
+            self._hints.backlog_changed(backlog.id)
+        if changes:
+            self._hints.catalog_changed()
+
+    async def browse(self, backlog: Backlog, *, after: int, limit: int, max_bytes: int) -> Page:
+        settings = rows.backlog_settings(backlog)
+        [(messages, next_after)] = await self._call("browse", settings, after, limit, max_bytes)
+        return Page([rows.stored_message(each) for each in messages], next_after)
+
+    async def groups(self, backlog: Backlog, *, after: str, limit: int) -> list[Group]:
+        await self._uncover_group_heads(backlog)
+        found = await self._call("groups", rows.backlog_settings(backlog), after, limit)
+        return [Group(*row) for row in found]
+
+    async def count(self, backlog: Backlog) -> MessageCounts:
+        [row] = await self._call("count", rows.backlog_settings(backlog))
+        return MessageCounts(*row)
+
+    async def last_sequence(self, backlog: Backlog) -> int:
+        query = "SELECT keepq.last_sequence($1)"
+        [row] = await self.database.fetch(query, rows.backlog_settings(backlog))
+        return int(row[0])
+
+    async def oldest_ages_ms(self) -> dict[int, int]:
+        return dict(await self._call("oldest_ages_ms"))
+
+    async def expire(self, backlog: Backlog) -> int:
+        [(removed,)] = await self._call("expire", rows.backlog_settings(backlog))
+        if removed and backlog.fifo:
+            self._hints.backlog_changed(backlog.id)
+        return int(removed)
+
+    async def sweep(self) -> bool:
+        [(more,)] = await self._call("sweep", BLOB_KEPT_MS)
+        return bool(more)
+
+    def listen(self, listener: Listener) -> None:
+        self._hints.listen(listener)
+
+    async def healthy(self) -> bool:
+        return await self.database.healthy()
+
+    async def close(self) -> None:
+        for coalescer in (self._sends, self._claims, self._deletes, self._hides, self._releases):
+            await coalescer.finish()
+        await self._hints.close()
+        await self.database.close()
+
+    async def _call(self, function: str, *arguments: object) -> list[Any]:
+        """The rows of one of our functions whose last parameter is the clock."""
+        arguments = (*arguments, rows.clock(self._clock))
+        places = ", ".join(f"${number}" for number in range(1, len(arguments) + 1))
+        return await self.database.fetch(f"SELECT * FROM keepq.{function}({places})", *arguments)
+
+    async def _uncover_group_heads(self, backlog: Backlog) -> None:
+        """Group rows count expired messages, and may point at them, until those are removed."""
+        while backlog.fifo and await self.expire(backlog):
+            pass
