@@ -83,8 +83,8 @@ def test_without_the_database_a_node_starts_nothing_until_it_is_back(start_postg
         async with cluster(postgres.url(), 1) as [node]:
             slot, term = await node.acquire(quotas), node.term()
             postgres.stop()
-            while node.term() == term:
-                await asyncio.sleep(0.01)
+            await asyncio.sleep(0.8)
+            assert node.term() != term
             node.release(slot)
             with pytest.raises(ServiceUnavailable):
                 await node.acquire(quotas, timeout_ms=0)

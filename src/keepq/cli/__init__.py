@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from keepq.cli.migrate import migrate
 from keepq.cli.serve import serve
 
 app = typer.Typer(
@@ -14,6 +15,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(serve)
+app.command(context_settings={"allow_extra_args": True})(migrate)
 
 
 def _print_version(asked: bool) -> None:

@@ -66,7 +66,7 @@ def _connect(name: str) -> apsw.Connection:
     try:
         # The first read takes the lock, and the operating system frees it when we die.
         connection.pragma("locking_mode", "exclusive")
-        _check_format(connection, name)
+        check_format(connection, name)
         if connection.pragma("page_count") == 0:
             connection.pragma("auto_vacuum", "incremental")
         connection.pragma("journal_mode", "wal")
@@ -86,7 +86,7 @@ def _scripts() -> list[Path]:
     return sorted(_MIGRATIONS.glob("*.sql"))
 
 
-def _check_format(connection: apsw.Connection, name: str) -> None:
+def check_format(connection: apsw.Connection, name: str) -> None:
     has_tables = connection.execute("SELECT count(*) FROM sqlite_schema").get > 0
     if has_tables and connection.pragma("application_id") != _APPLICATION_ID:
         raise apsw.NotADBError("it belongs to another program")

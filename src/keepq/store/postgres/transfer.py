@@ -1,0 +1,144 @@
+"""Copies a stopped server's SQLite database into PostgreSQL, in one verified transaction."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import apsw
+import asyncpg
+import msgspec
+
+from keepq.model.errors import ServiceUnavailable, StartupError
+from keepq.store.leases import LEASE_S
+from keepq.store.postgres.database import Database
+from keepq.store.postgres.database_connections import Connection, Unusable, cause_of
+from keepq.store.postgres.transfer_source import opened_source
+from keepq.store.postgres.transfer_tables import LAST_SEQUENCE, TABLES, Table
+
+Progress = Callable[[str, int, int], None]
+"""Takes the name of a step, the rows that are done, and the rows in all."""
+
+_ROWS_AT_ONCE = 500
+_LARGE_ROWS_AT_ONCE = 32
+_LEFTOVER_KINDS = ["deleted-queue", "guard", "move-task"]
+"""Documents that stay behind in a database whose resources were all deleted."""
+_DATABASE_ERRORS = (
+    asyncpg.PostgresError,
+    asyncpg.InterfaceError,
+    OSError,
+    ServiceUnavailable,
+    Unusable,
+)
+
+_encode = msgspec.msgpack.Encoder(enc_hook=tuple).encode  # The hook is for asyncpg's records.
+
+
+@dataclass
+class _Checksum:
+    """A sum, because the two databases give rows in different orders."""
+
+    rows: int = 0
+    total: int = 0
+
+    def add(self, row: Sequence[object]) -> None:
+        self.rows += 1
+        self.total += int.from_bytes(hashlib.sha256(_encode(row)).digest())
+
+
+async def transfer(directory: Path, url: str, progress: Progress) -> int:
+    """Returns the number of messages. Raises `StartupError`."""
+    async with AsyncExitStack() as stack:
+        source = stack.enter_context(opened_source(directory))
+        database = await Database.open(url)
+        stack.push_async_callback(database.close)
+        outcome = "Nothing was migrated."
+        try:
+            # Not from the pool, whose connections are dropped when the database is slow to answer.
+            target = await database.connect()
+            stack.callback(target.terminate)
+            await _begin(target)
+            messages = await _fill(source, target, progress)
+            outcome = "Run it again: if it finds the database in use, all the data has arrived."
+            await target.execute("COMMIT")
+            target.check_replicated()
+        except _DATABASE_ERRORS as error:
+            raise StartupError(f"the migration failed: {cause_of(error)} {outcome}") from None
+    return messages
+
+
+async def _begin(target: Connection) -> None:
+    await target.execute(target.begin)
+    await target.execute(
+        "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0;"
+        "SET LOCAL lock_timeout = '10s'"
+    )
+    # First without the locks, which would stall a cluster that was named by mistake.
+    await _refuse_if_used(target)
+    names = ", ".join(f"keepq.{table.name}" for table in TABLES)
+    await target.execute(f"LOCK keepq.node, {names}")
+    await _refuse_if_used(target)
+    await target.execute(f"TRUNCATE {names}")
+
+
+async def _refuse_if_used(target: Connection) -> None:
+    if await target.fetch("SELECT FROM keepq.node WHERE expires_at > clock_timestamp()"):
+        raise StartupError(
+            "keepq nodes are running on the database. Stop them first."
+            f" One that was killed counts for {LEASE_S} seconds more."
+        )
+    query = "SELECT FROM keepq.document WHERE kind <> ALL($1::text[]) LIMIT 1"
+    if await target.fetch(query, _LEFTOVER_KINDS):
+        raise StartupError(
+            "the database already holds queues or other keepq resources. Name an empty one."
+        )
+
+
+async def _fill(source: apsw.Connection, target: Connection, progress: Progress) -> int:
+    counts = {table.name: table.count(source) for table in TABLES}
+    for table in TABLES:
+        if count := counts[table.name]:
+            copied = await _copy(source, target, table, count, progress)
+            if copied.rows != count or await _read_back(target, table, count, progress) != copied:
+                raise StartupError(
+                    f"the table {table.name} did not read back as it was written."
+                    " Nothing was migrated."
+                )
+    next_sequence = source.execute(LAST_SEQUENCE).get + 1
+    await target.execute(f"ALTER SEQUENCE keepq.message_sequence RESTART {next_sequence:d}")
+    return counts["message"]
+
+
+async def _copy(
+    source: apsw.Connection, target: Connection, table: Table, count: int, progress: Progress
+) -> _Checksum:
+    checksum = _Checksum()
+
+    async def rows() -> AsyncIterator[list[Any]]:
+        for row in table.rows(source):
+            checksum.add(row)
+            yield row
+            if checksum.rows % _LARGE_ROWS_AT_ONCE == 0 or checksum.rows == count:
+                progress(f"copying {table.name}", checksum.rows, count)
+                await asyncio.sleep(0)  # Lets an interrupt in.
+
+    await target.copy_records_to_table(
+        table.name, schema_name="keepq", columns=list(table.columns), records=rows()
+    )
+    return checksum
+
+
+async def _read_back(target: Connection, table: Table, count: int, progress: Progress) -> _Checksum:
+    checksum = _Checksum()
+    # The driver's own cursors leave a prepared statement behind in a pooler's session.
+    cursor, columns = f"all_of_{table.name}", ", ".join(table.columns)
+    await target.execute(f"DECLARE {cursor} CURSOR FOR SELECT {columns} FROM keepq.{table.name}")
+    at_once = _LARGE_ROWS_AT_ONCE if table.large_rows else _ROWS_AT_ONCE
+    while rows := await target.fetch(f"FETCH {at_once} FROM {cursor}"):
+        for row in rows:
+            checksum.add(row)
+        progress(f"verifying {table.name}", checksum.rows, count)
+    return checksum

@@ -1,0 +1,38 @@
+"""Opens a stopped server's SQLite database for a transfer, without changing it."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import apsw
+
+from keepq.model.errors import StartupError
+from keepq.store.sqlite.database import FILE_NAME, check_format
+
+
+@contextmanager
+def opened_source(directory: Path) -> Iterator[apsw.Connection]:
+    """It holds the server's lock, so that none starts meanwhile. Raises `StartupError`."""
+    path = directory / FILE_NAME
+    try:
+        if not path.is_file() or not path.stat().st_size:
+            raise StartupError(f"there is no {FILE_NAME} in {directory}. Name a data directory.")
+        has_log = path.with_name(f"{FILE_NAME}-wal").exists()
+        # Only a connection that could write can take the lock.
+        with closing(apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READWRITE)) as connection:
+            # A server that was killed leaves a log, which is read but stays as it is.
+            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, int(has_log))
+            connection.pragma("locking_mode", "exclusive")
+            connection.pragma("query_only", True)
+            check_format(connection, str(path))
+            yield connection
+    except apsw.BusyError:
+        raise StartupError(f"a keepq server is using {directory}. Stop it first.") from None
+    except (apsw.NotADBError, apsw.CorruptError) as error:
+        raise StartupError(f"{path} is damaged or is not a keepq database ({error}).") from None
+    except apsw.Error as error:
+        raise StartupError(
+            f"cannot read and lock {path} ({error}). Run as the user who owns it."
+        ) from None
+    except PermissionError:
+        raise StartupError(f"cannot read {path}. Run as the user who owns it.") from None
