@@ -1,4 +1,7 @@
-"""Every test that takes `store` runs on every backend, and may use only the Store protocol."""
+"""A test that takes `store` runs on every backend, and may use only the Store protocol.
+
+A module about one backend names it in a `BACKENDS` of its own.
+"""
 
 from functools import partial
 
@@ -16,7 +19,8 @@ BACKENDS = [*DURABLE_BACKENDS, "memory"]
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         durable = "reopen" in metafunc.fixturenames
-        metafunc.parametrize("backend", DURABLE_BACKENDS if durable else BACKENDS)
+        every = DURABLE_BACKENDS if durable else BACKENDS
+        metafunc.parametrize("backend", getattr(metafunc.module, "BACKENDS", every))
 
 
 @pytest.fixture

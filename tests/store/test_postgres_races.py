@@ -1,0 +1,147 @@
+"""Interleavings that random load does not find. The first three also run without their lock."""
+
+import pytest
+
+from keepq.store.records import Conflict, Outcome, Put
+from tests.store.postgres_support import Race
+from tests.store.support import RETENTION_MS, bodies, key
+
+BACKENDS = ["postgres"]
+GROUP_LOCK = ("keepq.open_groups", "DO UPDATE SET message_count = 0 WHERE false", "DO NOTHING")
+BACKLOG_LOCK = ("keepq.enter", "pg_advisory_xact_lock_shared", "abs")
+
+with_and_without_lock = pytest.mark.parametrize("locked", [True, False], ids=["locked", "unlocked"])
+
+
+@pytest.fixture
+async def race(store, clock):
+    async with Race(store, clock) as race:
+        yield race
+
+
+async def consume(queue):
+    messages = await queue.take()
+    await queue.delete(*messages)
+    return messages
+
+
+@with_and_without_lock
+async def test_group_lock_makes_sequence_order_commit_order(race, fifo, locked):
+    if not locked:
+        await race.rewrite(*GROUP_LOCK)
+    await fifo.send("resident")
+    await race.start(race.node(fifo).send("slow"))
+    await race.start(race.node(fifo).send("fast"))
+    early = await race.start(race.node(fifo).take())
+    await race.finish()
+    await fifo.delete(*early.result())
+    delivered = early.result() + await consume(fifo)
+    assert sorted(bodies(delivered)) == ["fast", "resident", "slow"]
+    sequences = [message.receipt.sequence for message in delivered]
+    assert (sequences == sorted(sequences)) == locked
+
+
+@with_and_without_lock
+async def test_group_lock_keeps_an_emptied_group_from_stranding_an_arrival(race, fifo, locked):
+    if not locked:
+        await race.rewrite(*GROUP_LOCK)
+    await fifo.send("last")
+    [last] = await fifo.take()
+    await race.start(race.node(fifo).send("slow"))
+    await race.start(race.node(fifo).delete(last))
+    await race.finish()
+    assert bodies(await fifo.contents()) == ["slow"]
+    assert bodies(await fifo.take()) == (["slow"] if locked else [])
+
+
+@with_and_without_lock
+async def test_backlog_lock_keeps_a_send_from_being_acknowledged_after_a_purge(race, queue, locked):
+    if not locked:
+        await race.rewrite(*BACKLOG_LOCK)
+    send = await race.start(race.node(queue).send("slow"))
+    purge = await race.start(race.node(queue).purge())
+    purged_first = purge.done()
+    await race.finish()
+    assert (len(send.result()), purge.result()) == (1, None)
+    assert purged_first != locked
+
+
+async def test_send_that_waited_for_a_removal_is_refused(race, queue):
+    async with race.uncommitted(queue) as remover:
+        await remover.remove()
+        send = await race.start(queue.send("late"))
+    with pytest.raises(Conflict):
+        await send
+
+
+async def test_catalog_revisions_follow_commit_order(race, store, standard):
+    async with race.uncommitted(standard) as first:
+        await first.store.catalog_write([Put(key("first"), None, b"")])
+        second = await race.start(store.catalog_write([Put(key("second"), None, b"")]))
+        revision = (await store.catalog_read(0)).revision
+    await second
+    changed = (await store.catalog_read(revision)).changed
+    assert [document.key for document in changed] == [key("first"), key("second")]
+
+
+async def test_key_is_deduplicated_between_groups_and_nodes(race, fifo):
+    async with race.uncommitted(fifo) as sender:
+        [first] = await sender.send("first", group_id="a", deduplication_key="k")
+        second = await race.start(fifo.send("second", group_id="b", deduplication_key="k"))
+    assert await second == [first._replace(duplicate=True)]
+    assert [group.group_id for group in await fifo.groups()] == ["a"]
+
+
+async def test_claim_waits_for_a_group_that_only_a_sender_holds(race, fifo):
+    await fifo.send("1")
+    async with race.uncommitted(fifo) as sender:
+        await sender.send("2")
+        claim = await race.start(fifo.take(1))
+    assert bodies(await claim) == ["1"]
+
+
+async def test_claim_passes_held_groups_for_a_free_one(race, fifo):
+    for group_id in "abc":
+        await fifo.send(group_id, group_id=group_id)
+    async with race.uncommitted(fifo) as claimer:
+        await claimer.take(2)
+        assert bodies(await fifo.take(1)) == ["c"]
+
+
+async def test_claim_that_skipped_work_says_to_come_back_soon_but_not_at_once(race, standard):
+    await standard.send("a")
+    async with race.uncommitted(standard) as claimer:
+        await claimer.take()
+        claim = await standard.claim(find_next=True)
+    assert claim.messages == []
+    assert 0 < claim.next_in_ms < 100
+
+
+async def test_attempt_repeated_on_another_node_gets_the_first_try(race, fifo):
+    await fifo.send("a", group_id="a")
+    await fifo.send("b", group_id="b")
+    async with race.uncommitted(fifo) as claimer:
+        first = await claimer.take(1, attempt_id="try")
+        repeat = await race.start(fifo.take(1, attempt_id="try"))
+    assert await repeat == first
+
+
+async def test_one_of_two_racing_deletes_counts(race, queue):
+    await queue.send("a", "b")
+    [message] = await queue.take(1)
+    async with race.uncommitted(queue) as deleter:
+        assert await deleter.delete(message) == [Outcome.DONE]
+        second = await race.start(queue.delete(message))
+    assert await second == [Outcome.GONE]
+    assert await queue.counts() == (1, 0, 0)
+
+
+async def test_nodes_that_clean_at_once_neither_wait_nor_count_twice(race, queue, other, clock):
+    await queue.send("a", "b")
+    await other.send("c")
+    await other.purge()
+    clock.advance(RETENTION_MS)
+    async with race.uncommitted(queue) as cleaner:
+        assert (await cleaner.expire(), await cleaner.store.sweep()) == ([2], True)
+        assert (await queue.expire(), await queue.store.sweep()) == ([], False)
+    assert await queue.counts() == (0, 0, 0)
