@@ -41,14 +41,25 @@ class Connection(asyncpg.Connection):  # type: ignore[misc]
     unreplicated = False
     """A commit was reported as done although its wait for the standby was cancelled."""
 
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._statements_met: set[str] = set()
+
     async def run(self, sql: str, *args: object) -> list[Any]:
-        rows: list[Any]
-        if self.needs_begin:
+        # asyncpg looks up a new statement's types with JIT switched off, which saves a second.
+        # Behind a pooler, only a transaction keeps the switch and the look-up in one session.
+        wrapped = self.pooled and (self.needs_begin or sql not in self._statements_met)
+        if wrapped:
             await self.execute(self.begin)
-            rows = await self.fetch(sql, *args)
+        try:
+            rows: list[Any] = await self.fetch(sql, *args)
+        except asyncpg.PostgresError:
+            if wrapped and not self.is_closed():
+                await self.execute("ROLLBACK")
+            raise
+        if wrapped:
             await self.execute("COMMIT")
-        else:
-            rows = await self.fetch(sql, *args)
+            self._statements_met.add(sql)
         self.check_replicated()
         return rows
 
