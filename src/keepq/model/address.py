@@ -1,6 +1,6 @@
 """Where a resource lives, and who is asking for it."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -28,12 +28,29 @@ def parse_arn(arn: str, service: str) -> Address | None:
     return None
 
 
+class Origin(Struct, frozen=True, kw_only=True):
+    """Where a call came from, for the conditions of policies."""
+
+    secure: bool = True
+    """A call from inside the server crosses no network."""
+    ip: str | None = None
+    user_agent: str | None = None
+    source_arn: str | None = None
+    """The resource on whose behalf a service calls, such as a topic."""
+
+
 class Caller(Struct, frozen=True, kw_only=True):
     account: str
     region: str
     principal_id: str
     """What receivers see as SenderId."""
     arn: str
+    kind: Literal["unchecked", "key", "function", "service", "anonymous"] = "unchecked"
+    """A server without keys has only unchecked callers, whom no policy binds."""
+    admin: bool = False
+    policy: str | None = None
+    """A key's identity policy. Without one it may do anything in its account but administer."""
+    origin: Origin = Origin()
 
     def address(self, name: str) -> Address:
         """The address that a bare name has for this caller."""
