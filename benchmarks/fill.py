@@ -12,13 +12,15 @@ from keepq.model.messages import Content
 from keepq.queues.broker import Broker
 from keepq.queues.directory import backlog_of
 from keepq.queues.payloads import seal
+from keepq.store.postgres.store import PostgresStore
+from keepq.store.protocol import Store
 from keepq.store.records import NewMessage
 from keepq.store.sqlite import SqliteStore
 
 AGE_MS = 3_600_000
 """Old enough for the shortest retention to expire the whole backlog at once."""
 MESSAGES_PER_GROUP = 10
-_MESSAGES_PER_COMMIT = 20_000
+_MESSAGES_PER_COMMIT = 5_000
 _CALLER = Caller(account=ACCOUNT, region=REGION, principal_id=ACCOUNT, arn="")
 
 
@@ -46,9 +48,24 @@ SHAPES = {
 
 
 async def fill(data: Path, shape: Shape, messages: int, body_bytes: int) -> None:
+    clock = _clock_in_the_past()
+    await _fill_and_close(SqliteStore(data, clock), clock, shape, messages, body_bytes)
+
+
+async def fill_database(url: str, shape: Shape, messages: int, body_bytes: int) -> None:
+    clock = _clock_in_the_past()
+    await _fill_and_close(await PostgresStore.open(url, clock), clock, shape, messages, body_bytes)
+
+
+def _clock_in_the_past() -> Clock:
     clock = Clock()
     clock.shift_ms = -AGE_MS
-    store = SqliteStore(data, clock)
+    return clock
+
+
+async def _fill_and_close(
+    store: Store, clock: Clock, shape: Shape, messages: int, body_bytes: int
+) -> None:
     try:
         broker = Broker(store, clock, Limits(), account=ACCOUNT, region=REGION)
         await broker.catalog.refresh()

@@ -1,6 +1,7 @@
 import os
 from collections import Counter
 from contextlib import ExitStack
+from functools import cache
 
 import pytest
 
@@ -92,9 +93,28 @@ def pgbouncer(postgres, cleanup):
 
 
 @pytest.fixture
-def store_options():
-    """Turns a test's `data` directory, or None, into the options that choose a server's store."""
-    return lambda data: {"data": data}
+def store_kind():
+    """Folders whose tests also run on "postgres" override this."""
+    return "sqlite"
+
+
+@pytest.fixture
+def store_options(request, store_kind):
+    """Turns a test's `data` directory, or None, into the options that choose a server's store.
+
+    On PostgreSQL each directory stands for a database, and None for a new one.
+    """
+    if store_kind == "sqlite":
+        return lambda data: {"data": data}
+    new_database = request.getfixturevalue("new_database")
+    database_for = cache(lambda data: new_database())
+    return lambda data: {"database": new_database() if data is None else database_for(data)}
+
+
+@pytest.fixture
+def store_flags(store_options):
+    """The same choice, for `serve`."""
+    return lambda data: [f"--{name}={value}" for name, value in store_options(data).items()]
 
 
 @pytest.fixture

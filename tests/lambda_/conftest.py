@@ -1,6 +1,11 @@
 import pytest
 
 
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_kind(request):
+    return request.param
+
+
 @pytest.fixture
 def server(start_server):
     return start_server(allow_code_upload=True)

@@ -90,15 +90,16 @@ def test_a_throttled_event_waits_for_up_to_six_hours(server, client, tmp_path, c
     assert calls(old) == []
 
 
-def test_an_acknowledged_event_and_its_code_survive_kill_9(serve, tmp_path):
-    process = serve("--allow-code-upload")
+def test_an_acknowledged_event_and_its_code_survive_kill_9(serve, store_flags, tmp_path):
+    flags = store_flags(tmp_path / "data")
+    process = serve("--allow-code-upload", *flags)
     client = process.client("lambda")
     create(client)
     client.put_function_concurrency(FunctionName="f", ReservedConcurrentExecutions=0)
     reply = invoke(client, {"log": str(tmp_path / "log")}, InvocationType="Event")
     process.kill()
 
-    serve().client("lambda").delete_function_concurrency(FunctionName="f")
+    serve(*flags).client("lambda").delete_function_concurrency(FunctionName="f")
     eventually(lambda: calls(tmp_path / "log") == [reply["ResponseMetadata"]["RequestId"]])
 
 
@@ -115,8 +116,8 @@ def test_an_event_that_a_stop_cuts_short_runs_again_at_once(start_server, tmp_pa
     eventually(lambda: len(calls(log)) == 2)
 
 
-def test_an_event_that_was_running_at_kill_9_runs_again(serve, start_server, tmp_path):
-    process = serve("--allow-code-upload", "--data", tmp_path / "data")
+def test_an_event_that_was_running_at_kill_9_runs_again(serve, store_flags, start_server, tmp_path):
+    process = serve("--allow-code-upload", *store_flags(tmp_path / "data"))
     client, log, gate = process.client("lambda"), tmp_path / "log", tmp_path / "gate"
     create(client, Timeout=30)
     invoke(client, {"log": str(log), "until": str(gate)}, InvocationType="Event")

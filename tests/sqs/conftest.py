@@ -1,4 +1,4 @@
-"""Every test in this folder runs once on each protocol, against a server whose clock is frozen."""
+"""Every test here runs on each protocol, and on PostgreSQL. The server's clock is frozen."""
 
 from contextlib import ExitStack, closing
 
@@ -14,12 +14,22 @@ def server(request, start_server):
     return start_server(frozen=True, **getattr(request, "param", {}))
 
 
-@pytest.fixture(params=["json", "query"])
-def connect(request):
+@pytest.fixture(params=["json", "query", "postgres"])
+def variant(request):
+    return request.param
+
+
+@pytest.fixture
+def store_kind(variant):
+    return "postgres" if variant == "postgres" else "sqlite"
+
+
+@pytest.fixture
+def connect(variant):
     with ExitStack() as clients:
 
         def connect(server, region="us-east-1"):
-            if request.param == "json":
+            if variant != "query":
                 return server.client("sqs", region_name=region)
             return clients.enter_context(closing(query_client(server.url, region)))
 

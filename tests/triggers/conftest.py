@@ -6,6 +6,11 @@ from tests.triggers.endpoint import Endpoint
 from tests.triggers.rig import Rig, write_config
 
 
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_kind(request):
+    return request.param
+
+
 @pytest.fixture
 def endpoint(start_server):
     """It closes before the servers stop, so that they wait for no invocation."""

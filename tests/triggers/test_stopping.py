@@ -33,10 +33,10 @@ def test_a_batch_that_outlasts_the_grace_comes_back(rig, endpoint, start_server,
 
 
 def test_a_batch_that_was_running_at_a_kill_is_delivered_again(
-    serve, endpoint, start_server, tmp_path
+    serve, store_flags, endpoint, start_server, tmp_path
 ):
     config = write_config(tmp_path, endpoint)
-    process = serve("--port", "0", "--data", "data")
+    process = serve(*store_flags(tmp_path / "data"))
     process.client("sqs").send_message(QueueUrl="jobs", MessageBody="a")
     endpoint.next()
     process.kill()

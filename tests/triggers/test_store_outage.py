@@ -1,6 +1,7 @@
 import pytest
 
 from keepq.model.errors import ServiceUnavailable
+from keepq.store.postgres.store import PostgresStore
 from keepq.store.sqlite.store import SqliteStore
 from tests.sqs.helpers import eventually
 
@@ -11,15 +12,17 @@ class Outage:
     def __init__(self, monkeypatch, call):
         self.refusals = 0
         self.over = False
-        real = getattr(SqliteStore, call)
+        for store in (SqliteStore, PostgresStore):
+            monkeypatch.setattr(store, call, self._refusing(getattr(store, call)))
 
+    def _refusing(self, real):
         async def refuse(*arguments):
             if self.over:
                 return await real(*arguments)
             self.refusals += 1
             raise ServiceUnavailable("The database is away.")
 
-        monkeypatch.setattr(SqliteStore, call, refuse)
+        return refuse
 
     def refused(self, count):
         eventually(lambda: self.refusals == count)
