@@ -7,6 +7,8 @@ import sys
 import tempfile
 from urllib.parse import urlsplit
 
+from keepq.testing.master_key import throwaway_master_key_file
+
 KEEPQ = [sys.executable, "-m", "keepq"]
 READY = "keepq ready on "
 
@@ -27,11 +29,14 @@ class ServerProcess:
     """`keepq serve`, on a free port unless a flag or `env` gives one."""
 
     def __init__(self, *flags, cwd, env=None):
+        env = env or {}
+        if "KEEPQ_DATABASE" in env or any(str(flag).startswith("--database") for flag in flags):
+            env = {"KEEPQ_MASTER_KEY_FILE": str(throwaway_master_key_file())} | env
         self._stderr = tempfile.TemporaryFile("a+")  # noqa: SIM115 (closed by close)
         self.process = subprocess.Popen(
             [*KEEPQ, "serve", *map(str, flags)],
             cwd=cwd,
-            env=os.environ | {"KEEPQ_PORT": "0"} | (env or {}),
+            env=os.environ | {"KEEPQ_PORT": "0"} | env,
             stdout=subprocess.PIPE,
             stderr=self._stderr,
             text=True,

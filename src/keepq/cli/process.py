@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 
 from keepq.config import Config
+from keepq.config.admin_key import ID_VARIABLE, SECRET_VARIABLE
 from keepq.config.mistakes import nearest
 from keepq.config.settings import SETTINGS
 from keepq.model.clock import Clock
@@ -67,6 +68,7 @@ def _log_start(config: Config) -> None:
     elif settings.allow_host:
         log.warning("--allow-host has no effect without --no-auth")
     known = {setting.variable.lower() for setting in SETTINGS.values()}
+    known |= {ID_VARIABLE.lower(), SECRET_VARIABLE.lower()}
     for variable in os.environ:
         # Not an error, since Kubernetes sets such variables for a service that is named keepq.
         if variable.startswith("KEEPQ_") and variable.lower() not in known:

@@ -15,7 +15,6 @@ from keepq.model.errors import StartupError
 from keepq.telemetry.logs import printable
 
 _DEFAULT_FILE = Path("keepq.toml")
-_KEY_VARIABLES = ("KEEPQ_ADMIN_ACCESS_KEY_ID", "KEEPQ_ADMIN_SECRET_ACCESS_KEY")
 
 
 def serve(**flags: object) -> None:
@@ -28,7 +27,6 @@ def serve(**flags: object) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit(0))
     try:
-        _refuse_access_keys()
         # A broken link counts as present: starting without the file would hide the mistake.
         default_file = _DEFAULT_FILE if os.path.lexists(_DEFAULT_FILE) else None
         config = load_config(flags, os.environ, default_file)
@@ -43,15 +41,6 @@ def serve(**flags: object) -> None:
             run_until_signalled(config)
     except StartupError as error:
         sys.exit(f"keepq: {printable(str(error))}")
-
-
-def _refuse_access_keys() -> None:
-    for variable in _KEY_VARIABLES:
-        if os.environ.get(variable):
-            raise StartupError(
-                f"{variable} is set, but this version does not check access keys. "
-                "Unset it to run without them."
-            )
 
 
 def _parameter(setting: Setting) -> Parameter:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from keepq.config.admin_key import ID_VARIABLE, admin_key_in
 from keepq.config.file import mistakes_in, read_tables
 from keepq.config.functions import declare_functions
 from keepq.config.limits import override_limits
@@ -25,6 +26,8 @@ class Config(Struct, frozen=True):
     functions: tuple[FunctionDeclaration, ...]
     mappings: tuple[Mapping, ...]
     has_file: bool
+    admin_key: tuple[str, str] | None
+    """An access key's id and secret."""
 
 
 def load_config(
@@ -51,9 +54,17 @@ def load_config(
             "the embedded SQLite store belongs to one process, so several cannot share it. "
             "Use --database postgresql://..., or leave out --workers.",
         )
+    if (server.tls_cert is None) != (server.tls_key is None):
+        raise Mistake("--tls-cert and --tls-key", "only one is set. Set both, or neither.")
+    admin_key = admin_key_in(environment)
+    if admin_key and server.no_auth:
+        raise Mistake(
+            f"--no-auth and {ID_VARIABLE}",
+            "one lets anyone in, and the other only those with a key. Keep only one.",
+        )
     in_force = override_limits(file_limits, limits or {})
     with mistakes_in(path):
         queues = declare_queues(tables.get("queues", {}), server, in_force)
         functions = declare_functions(tables.get("functions", {}), directory)
         mappings = declare_mappings(tables.get("mappings", []), queues, functions, server, in_force)
-    return Config(server, in_force, queues, functions, mappings, has_file=path is not None)
+    return Config(server, in_force, queues, functions, mappings, path is not None, admin_key)

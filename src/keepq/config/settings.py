@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, get_args
 
@@ -74,6 +75,30 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
         bool,
         Help("Turn on AWS's quotas and traps."),
     ] = False
+    tls_cert: Annotated[
+        Path | None,
+        Help("Serve HTTPS with this certificate chain, in PEM.", "FILE", "a path"),
+    ] = None
+    tls_key: Annotated[
+        Path | None,
+        Help("The certificate's private key, in PEM.", "FILE", "a path"),
+    ] = None
+    trusted_proxy: Annotated[
+        tuple[str, ...],
+        Help(
+            "A proxy whose forwarded headers are believed. May be repeated.",
+            "ADDRESS",
+            "IP addresses or networks, such as 10.0.0.7 or 10.0.0.0/8",
+        ),
+    ] = ()
+    master_key_file: Annotated[
+        Path | None,
+        Help(
+            "The key that encrypts stored data; by default one in the data directory.",
+            "FILE",
+            "a path",
+        ),
+    ] = None
     no_auth: Annotated[
         bool,
         Help("Let in anyone who can reach the port. For private networks only."),
@@ -130,8 +155,11 @@ class Setting(NamedTuple):
             names = value.split(",") if isinstance(value, str) else value
             given = [name.strip() if isinstance(name, str) else name for name in names]
         try:
-            return msgspec.convert(given, self.type, strict=strict, dec_hook=to_path)
-        except (msgspec.ValidationError, RuntimeError):  # pathlib raises the second for ~nobody.
+            parsed = msgspec.convert(given, self.type, strict=strict, dec_hook=to_path)
+            if self.key == "trusted_proxy":
+                return tuple(str(ip_network(each)) for each in parsed)
+            return parsed
+        except (ValueError, RuntimeError):  # pathlib raises the second for ~nobody.
             if self.key == "database":  # The value may hold a password.
                 raise Mistake(where, f"use text such as {self.help.expected}") from None
             raise wrong_value(where, value, self.help.expected) from None

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from keepq.config import load_config
+from keepq.config.admin_key import ID_VARIABLE, SECRET_VARIABLE
 from keepq.model.clock import Clock
 from keepq.server import run_on_new_loop, running
 from keepq.testing.clients import make_client
+from keepq.testing.master_key import throwaway_master_key_file
 
 
 class _Run(NamedTuple):
@@ -26,7 +28,8 @@ class Server:
 
     The options are those of `keepq serve`, and `limits` holds keys of `[limits]`. `KEEPQ_*`
     variables are not read, nor are the address and store in `config`, so that a test cannot reach
-    real data. With `frozen`, time moves only by `advance`.
+    real data. `admin_key` is an id and a secret, and turns signature checks on. With `frozen`,
+    time moves only by `advance`.
     """
 
     def __init__(
@@ -43,9 +46,16 @@ class Server:
         no_auth: bool | None = None,
         allow_host: Sequence[str] | None = None,
         allow_code_upload: bool | None = None,
+        admin_key: tuple[str, str] | None = None,
+        master_key_file: str | PathLike[str] | None = None,
+        tls_cert: str | PathLike[str] | None = None,
+        tls_key: str | PathLike[str] | None = None,
+        trusted_proxy: Sequence[str] | None = None,
         limits: Mapping[str, int | bool] | None = None,
         frozen: bool = False,
     ) -> None:
+        if database is not None and master_key_file is None:
+            master_key_file = throwaway_master_key_file()
         flags = {
             "host": "127.0.0.1",
             "port": port,
@@ -61,8 +71,13 @@ class Server:
             "no_auth": no_auth,
             "allow_host": allow_host,
             "allow_code_upload": allow_code_upload,
+            "master_key_file": master_key_file,
+            "tls_cert": tls_cert,
+            "tls_key": tls_key,
+            "trusted_proxy": trusted_proxy,
         }
-        self._config = load_config(flags, environment={}, limits=limits)
+        variables = {ID_VARIABLE: admin_key[0], SECRET_VARIABLE: admin_key[1]} if admin_key else {}
+        self._config = load_config(flags, variables, limits=limits)
         self._clock = Clock(frozen=frozen)
         self._clients: list[Any] = []
         self._current: _Run | None = None
@@ -108,7 +123,15 @@ class Server:
             raise error
 
     def client(self, service: str, **options: Any) -> Any:
-        """A boto3 client of this server, with retries off. `options` go to `boto3.client`."""
+        """A boto3 client of this server, with retries off. `options` go to `boto3.client`.
+
+        By default it signs with the admin key and trusts the certificate, if the server has them.
+        """
+        if self._config.admin_key:
+            key_id, secret = self._config.admin_key
+            options = {"aws_access_key_id": key_id, "aws_secret_access_key": secret} | options
+        if certificate := self._config.server.tls_cert:
+            options.setdefault("verify", str(certificate))
         client = make_client(service, self.url, self._config.server.region, **options)
         self._clients.append(client)
         return client
