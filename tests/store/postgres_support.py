@@ -53,7 +53,7 @@ class Race:
         self._tasks.append(asyncio.ensure_future(work))
         async with asyncio.timeout(4):
             while await self.connection.fetchval(_BLOCKED) < sum(not t.done() for t in self._tasks):
-                await asyncio.sleep(0.002)
+                await asyncio.wait(self._tasks[-1:], timeout=0.002)
         return self._tasks[-1]
 
     async def finish(self):

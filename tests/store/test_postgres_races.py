@@ -1,10 +1,13 @@
 """Interleavings that random load does not find. The first three also run without their lock."""
 
+import asyncio
+from collections import defaultdict
+
 import pytest
 
-from keepq.store.records import Conflict, Outcome, Put
+from keepq.store.records import Conflict, Move, Outcome, Put
 from tests.store.postgres_support import Race
-from tests.store.support import RETENTION_MS, bodies, key
+from tests.store.support import RETENTION_MS, Queue, bodies, key
 
 BACKENDS = ["postgres"]
 GROUP_LOCK = ("keepq.open_groups", "DO UPDATE SET message_count = 0 WHERE false", "DO NOTHING")
@@ -145,3 +148,48 @@ async def test_nodes_that_clean_at_once_neither_wait_nor_count_twice(race, queue
         assert (await cleaner.expire(), await cleaner.store.sweep()) == ([2], True)
         assert (await queue.expire(), await queue.store.sweep()) == ([], False)
     assert await queue.counts() == (0, 0, 0)
+
+
+async def test_busy_nodes_deliver_each_message_once_and_keep_exact_counts(race, queue, other):
+    rounds, workers = 15, 12
+    nodes = [race.node(queue) for _ in range(4)]
+    delivered = defaultdict(list)
+
+    async def handle(node):
+        messages = await node.take(3, dead_letter=other.route())
+        for message in messages:
+            delivered[message.group_id].append(message.receipt.sequence)
+        poison = [message for message in messages if message.payload.data == b"poison"]
+        good = [message for message in messages if message not in poison]
+        assert await node.delete(*good) == [Outcome.DONE] * len(good)
+        await node.release(*poison)
+
+    async def work(number):
+        node = nodes[number % len(nodes)]
+        for turn in range(rounds):
+            await node.send("good", "good", "poison", group_id=str((number + turn) % 5))
+            await handle(node)
+
+    await asyncio.gather(*map(work, range(workers)))
+    while await queue.contents():
+        await asyncio.gather(*map(handle, nodes))
+    sequences = [sequence for group in delivered.values() for sequence in group]
+    assert len(sequences) == len(set(sequences)) == 3 * rounds * workers
+    assert not queue.backlog.fifo or all(group == sorted(group) for group in delivered.values())
+    assert (await queue.counts(), await queue.groups()) == ((0, 0, 0), [])
+    assert await other.counts() == (rounds * workers, 0, 0)
+
+
+async def test_move_back_does_not_block_a_dead_letter_of_its_group(race, store, fifo):
+    dead = await Queue.create(store, "dead", fifo=True)
+    await dead.send("returning")
+    [returning] = await dead.peek()
+    await fifo.send("poison")
+    async with race.uncommitted(fifo) as claimer:
+        await claimer.take(hide_ms=0)
+        back = Move(returning.receipt, fifo.backlog, fifo.message("returning"))
+        move = await race.start(store.move(dead.backlog, [back]))
+        await claimer.store.database.execute("SET LOCAL lock_timeout = 100")
+        assert (await claimer.claim(dead_letter=dead.route())).dead_lettered == 1
+    await move
+    assert bodies(await fifo.contents() + await dead.contents()) == ["returning", "poison"]

@@ -163,7 +163,7 @@ BEGIN
         RETURN;
     END IF;
     DELETE FROM keepq.payload WHERE ctid = ANY (ARRAY(
-        SELECT (SELECT p.ctid FROM keepq.payload p WHERE p.backlog_id = backlog.id AND p.sequence = s)
+        SELECT (SELECT ctid FROM keepq.payload WHERE backlog_id = backlog.id AND sequence = s)
         FROM unnest(sequences) s
     ));
     PERFORM keepq.follow_heads(backlog, group_ids, -1);
@@ -209,10 +209,12 @@ BEGIN
         )::keepq.stored_message
         FROM unnest(candidates) WITH ORDINALITY c,
         LATERAL (
-            SELECT * FROM keepq.message WHERE backlog_id = backlog.id AND sequence = c.sequence LIMIT 1
+            SELECT * FROM keepq.message
+            WHERE backlog_id = backlog.id AND sequence = c.sequence LIMIT 1
         ) m,
         LATERAL (
-            SELECT * FROM keepq.payload WHERE backlog_id = backlog.id AND sequence = m.sequence LIMIT 1
+            SELECT * FROM keepq.payload
+            WHERE backlog_id = backlog.id AND sequence = m.sequence LIMIT 1
         ) p
         WHERE m.enqueued_at > now_ms - backlog.retention_ms
         ORDER BY c.ordinality

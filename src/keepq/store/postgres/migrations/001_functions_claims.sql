@@ -60,6 +60,7 @@ DECLARE
     choice record;
 BEGIN
     IF backlog.fifo AND request.attempt_id IS NOT NULL THEN
+        -- The + 0 keeps the planner from the index of expiry times.
         SELECT receipts INTO earlier FROM keepq.attempt
         WHERE backlog_id = backlog.id AND key = request.attempt_id AND expires_at + 0 > now_ms;
         IF FOUND THEN

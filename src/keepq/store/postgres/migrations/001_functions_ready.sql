@@ -2,6 +2,7 @@
 --
 -- A message is never visible before it arrives, so one that became visible before the retention
 -- cutoff has expired. Starting each scan at the cutoff skips a mass of those without reading them.
+-- `enqueued_at + retention_ms` is written that way round to rule out the index of ages.
 
 CREATE FUNCTION keepq.unbounded() RETURNS bigint LANGUAGE sql IMMUTABLE AS
     'SELECT 4611686018427387904';

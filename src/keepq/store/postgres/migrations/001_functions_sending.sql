@@ -189,6 +189,8 @@ BEGIN
         PERFORM keepq.lock_catalog();
     END IF;
     PERFORM keepq.enter(source);
+    -- A move undoes a dead-lettering, so with the target first both lock groups in the same order.
+    PERFORM keepq.send(targets, replacements, clock);
     PERFORM keepq.lock_messages(source, receipts);
     now_ms := keepq.now_ms(clock);
     row_ids := ARRAY(
@@ -199,7 +201,6 @@ BEGIN
     IF cardinality(row_ids) < cardinality(receipts) THEN
         PERFORM keepq.conflict();
     END IF;
-    PERFORM keepq.send(targets, replacements, clock);
     PERFORM keepq.remove(source, row_ids);
     IF cardinality(changes) > 0 THEN
         PERFORM keepq.catalog_write(changes, clock);
