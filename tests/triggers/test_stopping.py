@@ -5,6 +5,13 @@ from tests.triggers.rig import Rig, write_config
 WINDOWED = "batch_size = 2\nbatch_window = 300"
 
 
+def left_behind(start_server, tmp_path):
+    """The messages, as seen by a server whose file declares no mapping."""
+    config = tmp_path / "empty.toml"
+    config.touch()
+    return Rig(start_server(config=config, data=tmp_path / "data")).peek()
+
+
 def test_stopping_lets_a_running_batch_finish_and_gives_back_a_waiting_one(
     rig, endpoint, start_server, tmp_path
 ):
@@ -18,7 +25,7 @@ def test_stopping_lets_a_running_batch_finish_and_gives_back_a_waiting_one(
     running.reply()
     stopping.join()
 
-    [left] = Rig(start_server(data=tmp_path / "data")).peek()
+    [left] = left_behind(start_server, tmp_path)
     assert (left["Body"], left["State"], left["ReceiveCount"]) == ("waiting", "ready", 0)
 
 
@@ -28,7 +35,7 @@ def test_a_batch_that_outlasts_the_grace_comes_back(rig, endpoint, start_server,
     endpoint.next()
     jobs.server.stop()
 
-    [left] = Rig(start_server(data=tmp_path / "data")).peek()
+    [left] = left_behind(start_server, tmp_path)
     assert (left["State"], left["LastError"]["Type"]) == ("ready", "ServerStopped")
 
 
