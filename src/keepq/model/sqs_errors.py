@@ -83,3 +83,10 @@ class RequestThrottled(AwsError):
 
 class OverLimit(AwsError):
     status = 403
+
+
+class KmsDisabled(AwsError):
+    query_code = "KMS.DisabledException"
+
+    def __init__(self, key_name: str) -> None:
+        super().__init__(f"The encryption key {key_name} is disabled.")
