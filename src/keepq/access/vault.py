@@ -1,0 +1,154 @@
+"""Encrypts payloads with AES-256-GCM, bound to their MessageId.
+
+A payload's key id is the id of a catalog document: the root keys' for SSE-SQS, or a named key's
+for SSE-KMS. Its bytes are:
+
+    key version (4) | salt (16) | nonce (12) | ciphertext | tag (16)
+
+The data key is derived from that version of the stored key and the salt. So a node replaces its
+data key by drawing a salt: nothing is written, and no count is shared or has to survive a restart.
+"""
+
+import asyncio
+import os
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from msgspec import Struct
+
+from keepq.access.keyring import KeyEntry, Keyring, key_address
+from keepq.access.master_key import SALT_BYTES, VERSION_BYTES, MasterKey, Unreadable, derived_cipher
+from keepq.model.clock import Clock
+from keepq.model.sqs_errors import KmsDisabled
+from keepq.store.records import Payload
+
+DATA_KEY_USES_MAX = 2**20
+"""With random nonces, GCM allows 2**32."""
+
+_HEADER_BYTES = VERSION_BYTES + SALT_BYTES
+_NONCE_BYTES = 12
+_CIPHERTEXT_AT = _HEADER_BYTES + _NONCE_BYTES
+_TAG_BYTES = 16
+_CIPHERS_KEPT = 1_024
+_LOCKED_CHECK_MS = 1_000
+
+
+class _DataKey(Struct):
+    version: int
+    header: bytes
+    cipher: AESGCM
+    made_at_ms: float
+    uses: int = 0
+
+
+class Vault:
+    """Its coroutines suspend only for a key that is new, unknown or disabled."""
+
+    def __init__(self, master_key: MasterKey, keyring: Keyring, clock: Clock) -> None:
+        self._master_key = master_key
+        self._keyring = keyring
+        self._clock = clock
+        self._sealing: dict[int, _DataKey] = {}
+        self._opening: dict[tuple[int, bytes], AESGCM] = {}
+        self._waiting: set[asyncio.Future[bool]] = set()
+        keyring.keys.watch(self._wake_waiting)
+
+    @property
+    def managed_key_id(self) -> int:
+        return self._master_key.document_id
+
+    async def named_key_id(self, account: str, kms_key_id: str, reuse_s: int) -> int:
+        """Makes the key on first use, and retires a data key that is past its reuse period."""
+        address = key_address(account, kms_key_id)
+        key = self._keyring.keys.get(address) or await self._keyring.get_or_make(address)
+        await self.check_enabled(key.id)
+        data_key = self._sealing.get(key.id)
+        if data_key and self._clock.steady_ms() >= data_key.made_at_ms + reuse_s * 1000:
+            del self._sealing[key.id]
+        return key.id
+
+    def seal(self, key_id: int, message_id: str, data: bytes) -> Payload:
+        """A disabled key works too, for the note on a message that was received before."""
+        version = self._newest_version(key_id)
+        data_key = self._sealing.get(key_id)
+        if data_key is None or data_key.version != version or data_key.uses >= DATA_KEY_USES_MAX:
+            header = version.to_bytes(VERSION_BYTES) + os.urandom(SALT_BYTES)
+            data_key = _DataKey(
+                version, header, self._cipher(key_id, header), self._clock.steady_ms()
+            )
+            self._sealing[key_id] = data_key
+        data_key.uses += 1
+        nonce = os.urandom(_NONCE_BYTES)
+        ciphertext = data_key.cipher.encrypt(nonce, data, message_id.encode())
+        return Payload(key_id, data_key.header + nonce + ciphertext)
+
+    async def open(self, message_id: str, payload: Payload) -> bytes:
+        """Raises `KmsDisabled` or `Unreadable`."""
+        key_id, data = payload
+        if len(data) < _CIPHERTEXT_AT + _TAG_BYTES:
+            raise Unreadable
+        header = data[:_HEADER_BYTES]
+        cipher = self._opening.get((key_id, header)) or await self._learn(key_id, header)
+        if self.is_disabled(key_id):
+            await self.check_enabled(key_id)
+        nonce = data[_HEADER_BYTES:_CIPHERTEXT_AT]
+        try:
+            return cipher.decrypt(nonce, data[_CIPHERTEXT_AT:], message_id.encode())
+        except InvalidTag:
+            raise Unreadable from None
+
+    def has_disabled_keys(self, account: str) -> bool:
+        return account in self._keyring.accounts_with_disabled_keys
+
+    def is_disabled(self, key_id: int) -> bool:
+        key = self._keyring.by_id.get(key_id)
+        return key is not None and not key.value.enabled
+
+    async def check_enabled(self, key_id: int) -> None:
+        if self.is_disabled(key_id):
+            await self._keyring.catalog.refresh()  # Another node may just have enabled it.
+            if self.is_disabled(key_id):
+                raise KmsDisabled(self._keyring.by_id[key_id].address.name)
+
+    async def check_name_enabled(self, account: str, kms_key_id: str) -> None:
+        if key := self._keyring.keys.get(key_address(account, kms_key_id)):
+            await self.check_enabled(key.id)
+
+    async def wait_for_keys(self, abandoned: asyncio.Future[None] | None = None) -> None:
+        """Until a key changes, or for a moment, since what was locked may also go away."""
+        changed: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._waiting.add(changed)
+        try:
+            await self._clock.answer(changed, _LOCKED_CHECK_MS, abandoned)
+        finally:
+            self._waiting.discard(changed)
+
+    def _newest_version(self, key_id: int) -> int:
+        if key_id == self.managed_key_id:
+            return self._master_key.newest_version
+        return len(self._keyring.by_id[key_id].value.versions) - 1
+
+    async def _learn(self, key_id: int, header: bytes) -> AESGCM:
+        try:
+            return self._cipher(key_id, header)
+        except Unreadable:
+            await self._keyring.catalog.refresh()  # Another node may just have made the key.
+            return self._cipher(key_id, header)
+
+    def _cipher(self, key_id: int, header: bytes) -> AESGCM:
+        version = int.from_bytes(header[:VERSION_BYTES])
+        if key_id == self.managed_key_id:
+            secret = self._master_key.root(version)
+        elif key := self._keyring.by_id.get(key_id):
+            secret = self._keyring.secret(key, version)
+        else:
+            raise Unreadable
+        if len(self._opening) >= _CIPHERS_KEPT:
+            self._opening.clear()
+        cipher = self._opening[key_id, header] = derived_cipher(secret, b"data" + header)
+        return cipher
+
+    def _wake_waiting(self, before: KeyEntry | None, after: KeyEntry | None) -> None:
+        for changed in self._waiting:
+            if not changed.done():
+                changed.set_result(True)
