@@ -71,7 +71,7 @@ async def _fill_and_close(
         await broker.catalog.refresh()
         attributes = {"FifoQueue": "true"} if shape.fifo else {}
         address = await broker.queues.create(_CALLER, shape.queue_name, attributes, {})
-        backlog = backlog_of(await broker.queues.find(_CALLER, address))
+        backlog = backlog_of(await broker.queues.find(_CALLER, address, "SendMessage"))
         content = Content("x" * body_bytes, {}, ACCOUNT)
         for first in range(0, messages, _MESSAGES_PER_COMMIT):
             numbers = range(first, min(messages, first + _MESSAGES_PER_COMMIT))

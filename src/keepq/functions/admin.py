@@ -10,7 +10,7 @@ from msgspec import structs
 
 from keepq.functions.declarations import declared_changes
 from keepq.functions.events import backlog_of
-from keepq.functions.names import NAME_LENGTH_MAX, parse_reference, unreachable
+from keepq.functions.names import NAME_LENGTH_MAX, Reference, parse_reference, unreachable
 from keepq.functions.permissions import Permissions
 from keepq.functions.registry import Function, FunctionEntry, Registry, Target, Version
 from keepq.functions.rules import check_function_tags, check_program
@@ -25,6 +25,8 @@ from keepq.model.lambda_errors import (
     ResourceConflictException,
     ValidationException,
 )
+from keepq.model.policy_conditions import Facts
+from keepq.model.policy_evaluation import tagging_facts
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
 from keepq.store.records import Put, Remove
@@ -50,19 +52,31 @@ class FunctionAdmin:
         self._registry = registry
         self._clock = clock
 
-    async def find(self, caller: Caller, name: str, qualifier: str | None = None) -> Target:
+    async def find(
+        self,
+        caller: Caller,
+        action: str,
+        name: str,
+        qualifier: str | None = None,
+        facts: Facts | None = None,
+    ) -> Target:
         await self.catalog.refresh()
-        return await self._registry.locate(caller, name, qualifier)
+        return await self._registry.locate(caller, action, name, qualifier, facts)
 
     async def seen_by(self, caller: Caller) -> list[FunctionEntry]:
+        self._registry.rights.check_account(caller, "lambda:ListFunctions")
         await self.catalog.refresh()
         return list(self._registry.seen_by(caller))
 
     async def read_zip(self, caller: Caller, key: str) -> bytes | None:
-        """If it is the code of one of the account's functions, in any region."""
+        """If it is the code of one of the account's functions that the caller may get."""
         await self.catalog.refresh()
         for entry in self._registry.functions:
-            if entry.address.account == caller.account and key in _zip_keys(entry.value):
+            if (
+                entry.address.account == caller.account
+                and key in _zip_keys(entry.value)
+                and self._registry.permits(caller, "GetFunction", Reference(entry.address))
+            ):
                 return await self._store.blob_read(key)
         return None
 
@@ -88,6 +102,10 @@ class FunctionAdmin:
         publish: bool,
     ) -> Target:
         address, qualifier = parse_reference(caller, name)
+        facts = tagging_facts(tags)
+        self._registry.check(caller, "CreateFunction", Reference(address), facts)
+        if tags:
+            self._registry.check(caller, "TagResource", Reference(address), facts)
         if address.region != caller.region or address.account != caller.account:
             raise unreachable(caller, address)
         if qualifier is not None:
@@ -110,7 +128,7 @@ class FunctionAdmin:
         )
         await self._save_zip(archive)
         await self.catalog.write(put)
-        return await self._registry.locate(caller, name, _newest(function) if publish else None)
+        return self._registry.written(address, _newest(function) if publish else None)
 
     @retried
     async def update(
@@ -125,7 +143,8 @@ class FunctionAdmin:
         dry_run: bool = False,
     ) -> Target:
         """`change` is given $LATEST and its code, and returns what is to replace it."""
-        target = await self.find(caller, name)
+        action = "UpdateFunctionConfiguration" if archive is None else "UpdateFunctionCode"
+        target = await self.find(caller, action, name)
         if target.version_name != LATEST:
             raise InvalidParameterValue("A published version cannot be changed.")
         code = _uploaded_code(target, "changed")
@@ -142,7 +161,7 @@ class FunctionAdmin:
             await self._save_zip(archive, dry_run=dry_run)
         if dry_run:
             return target
-        return await self._save(caller, target, function, _newest(function) if publish else None)
+        return await self._save(target, function, _newest(function) if publish else None)
 
     @retried
     async def publish(
@@ -155,7 +174,7 @@ class FunctionAdmin:
         revision_id: str | None,
     ) -> Target:
         """As on Lambda, with no change since the last version that one is the answer."""
-        latest = Target((await self.find(caller, name)).entry)
+        latest = Target((await self.find(caller, "PublishVersion", name)).entry)
         code = _uploaded_code(latest, "published")
         latest.version.check_revision(revision_id)
         if code_sha256 not in (None, base64_digest(code)):
@@ -167,12 +186,12 @@ class FunctionAdmin:
         if not function.changed_since_published and _newest(function) in function.versions:
             return Target(latest.entry, _newest(function))
         function = _published(function, description)
-        return await self._save(caller, latest, function, _newest(function))
+        return await self._save(latest, function, _newest(function))
 
     @retried
     async def delete(self, caller: Caller, name: str, qualifier: str | None) -> None:
         """With a qualifier, only that version."""
-        target = await self.find(caller, name, qualifier)
+        target = await self.find(caller, "DeleteFunction", name, qualifier)
         _uploaded_code(target, "deleted")
         if target.qualifier == LATEST:
             raise InvalidParameterValue(
@@ -183,32 +202,35 @@ class FunctionAdmin:
             return
         function = target.entry.value
         kept = {key: each for key, each in function.versions.items() if key != target.qualifier}
-        await self._save(caller, target, structs.replace(function, versions=kept), None)
+        await self._save(target, structs.replace(function, versions=kept), None)
 
     @retried
     async def reserve(self, caller: Caller, name: str, concurrency: int | None) -> None:
-        entry = await self.find_whole(caller, name)
+        action = "DeleteFunctionConcurrency" if concurrency is None else "PutFunctionConcurrency"
+        entry = await self.find_whole(caller, action, name)
         await self.catalog.write(entry.replaced(reserved_concurrency=concurrency))
 
     async def tags(self, caller: Caller, arn: str) -> dict[str, str]:
-        return (await self.find_whole(caller, arn)).value.tags
+        return (await self.find_whole(caller, "ListTags", arn)).value.tags
 
     @retried
     async def tag(self, caller: Caller, arn: str, tags: Mapping[str, str]) -> None:
-        entry = await self.find_whole(caller, arn)
+        entry = await self.find_whole(caller, "TagResource", arn, tagging_facts(tags))
         merged = {**entry.value.tags, **tags}
         check_function_tags(merged)
         await self.catalog.write(entry.replaced(tags=merged))
 
     @retried
     async def untag(self, caller: Caller, arn: str, keys: Sequence[str]) -> None:
-        entry = await self.find_whole(caller, arn)
+        entry = await self.find_whole(caller, "UntagResource", arn, {"aws:tagkeys": keys})
         kept = {key: value for key, value in entry.value.tags.items() if key not in keys}
         await self.catalog.write(entry.replaced(tags=kept))
 
-    async def find_whole(self, caller: Caller, name: str) -> FunctionEntry:
+    async def find_whole(
+        self, caller: Caller, action: str, name: str, facts: Facts | None = None
+    ) -> FunctionEntry:
         """For what belongs to a function and not to one of its versions."""
-        target = await self.find(caller, name)
+        target = await self.find(caller, action, name, facts=facts)
         if target.qualifier is not None:
             raise InvalidParameterValue(
                 "This operation is permitted on Lambda functions only. Aliases and versions do not"
@@ -217,12 +239,10 @@ class FunctionAdmin:
             )
         return target.entry
 
-    async def _save(
-        self, caller: Caller, target: Target, function: Function, qualifier: str | None
-    ) -> Target:
+    async def _save(self, target: Target, function: Function, qualifier: str | None) -> Target:
         fields = structs.asdict(function)
         await self.catalog.write(target.entry.replaced(blobs=_zip_keys(function), **fields))
-        return await self._registry.locate(caller, target.entry.address.name, qualifier)
+        return self._registry.written(target.entry.address, qualifier)
 
     async def _save_zip(self, archive: bytes, *, dry_run: bool = False) -> None:
         if len(archive) > _ZIP_BYTES_MAX:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
-from keepq.functions.registry import FunctionEntry, Registry, Target
+from keepq.functions.registry import INVOKE, FunctionEntry, Registry, Target
 from keepq.functions.slots import Quota, Slot, Slots, function_quotas
 from keepq.functions.workers.folders import FOLDER_CHECK_MS, missing_folder
 from keepq.functions.workers.runner import Runner
@@ -86,7 +86,7 @@ class Events:
     async def accept(
         self, caller: Caller, name: str, qualifier: str | None, payload: str, request_id: str
     ) -> None:
-        target = await self._registry.locate(caller, name, qualifier)
+        target = await self._registry.locate(caller, INVOKE, name, qualifier)
         attributes = {_QUALIFIER: MessageAttribute("String", target.qualifier)}
         content = Content(payload, attributes, caller.principal_id)
         message = NewMessage(message_id=request_id, payload=seal(request_id, content))

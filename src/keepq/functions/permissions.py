@@ -2,21 +2,17 @@
 
 from typing import Any
 
-from keepq.functions.registry import Registry, Target
+from keepq.functions.registry import Registry, Target, policy_text
 from keepq.model.address import Caller
 from keepq.model.errors import InvalidParameterValue, ResourceNotFoundException
 from keepq.model.functions import LATEST
-from keepq.model.json_text import compact_json
 from keepq.model.lambda_errors import PolicyLengthExceededException, ResourceConflictException
+from keepq.model.policy import parse_function_policy
 from keepq.store.catalog import Catalog, retried
 
 Statement = dict[str, Any]
 
 _POLICY_BYTES_MAX = 20_480
-
-
-def policy_text(statements: list[Statement]) -> str:
-    return compact_json({"Version": "2012-10-17", "Id": "default", "Statement": statements})
 
 
 class Permissions:
@@ -34,7 +30,7 @@ class Permissions:
         revision_id: str | None,
     ) -> Statement:
         """Returns the statement with its Resource filled in."""
-        target = await self._find(caller, name, qualifier, revision_id)
+        target = await self._find(caller, "AddPermission", name, qualifier, revision_id)
         if target.qualifier == LATEST:
             raise InvalidParameterValue("We currently do not support adding policies for $LATEST.")
         if any(each["Sid"] == statement["Sid"] for each in target.version.permissions):
@@ -50,6 +46,7 @@ class Permissions:
                 f"The final policy size ({size_bytes}) is bigger than the limit"
                 f" ({_POLICY_BYTES_MAX})."
             )
+        parse_function_policy(policy_text(statements))
         await self._save(target, statements)
         return statement
 
@@ -62,7 +59,7 @@ class Permissions:
         statement_id: str,
         revision_id: str | None,
     ) -> None:
-        target = await self._find(caller, name, qualifier, revision_id)
+        target = await self._find(caller, "RemovePermission", name, qualifier, revision_id)
         statements = target.version.permissions
         if not statements:
             raise ResourceNotFoundException("No policy is associated with the given resource.")
@@ -74,10 +71,10 @@ class Permissions:
         await self._save(target, kept)
 
     async def _find(
-        self, caller: Caller, name: str, qualifier: str | None, revision_id: str | None
+        self, caller: Caller, action: str, name: str, qualifier: str | None, revision_id: str | None
     ) -> Target:
         await self.catalog.refresh()
-        target = await self._registry.locate(caller, name, qualifier)
+        target = await self._registry.locate(caller, action, name, qualifier)
         target.version.check_revision(revision_id)
         return target
 

@@ -1,16 +1,29 @@
 """The catalog's document for a function, and finding one. Field names are a storage format."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 from uuid import uuid4
 
 from msgspec import Struct, field, structs
 
+from keepq.access.rights import Rights
 from keepq.functions.names import Reference, parse_function_arn, parse_reference, unreachable
 from keepq.model.address import Address, Caller
+from keepq.model.errors import AccessDenied
 from keepq.model.functions import LATEST, FunctionDeclaration, Program, Runnable
+from keepq.model.json_text import compact_json
 from keepq.model.lambda_errors import FunctionNotFound, PreconditionFailedException
+from keepq.model.policy import parse_function_policy
+from keepq.model.policy_conditions import Facts
+from keepq.model.policy_evaluation import Attempt, Resource
 from keepq.store.catalog import Catalog, Entry
+
+INVOKE = "InvokeFunction"
+
+
+def policy_text(statements: list[dict[str, Any]]) -> str:
+    return compact_json({"Version": "2012-10-17", "Id": "default", "Statement": statements})
 
 
 class Version(Struct, frozen=True, kw_only=True):
@@ -80,7 +93,8 @@ class Target(NamedTuple):
 
 
 class Registry:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, rights: Rights) -> None:
+        self.rights = rights
         self._catalog = catalog
         self._declared: dict[tuple[str, str], FunctionEntry] = {}
         self.functions = catalog.collection("function", Function)
@@ -95,19 +109,65 @@ class Registry:
     async def find(
         self, caller: Caller, name_or_arn: str, qualifier: str | None = None
     ) -> Runnable:
-        return (await self.locate(caller, name_or_arn, qualifier)).runnable()
+        """For a caller who is to invoke it."""
+        return (await self.locate(caller, INVOKE, name_or_arn, qualifier)).runnable()
 
     async def locate(
-        self, caller: Caller, name_or_arn: str, qualifier: str | None = None
+        self,
+        caller: Caller,
+        action: str,
+        name_or_arn: str,
+        qualifier: str | None = None,
+        facts: Facts | None = None,
     ) -> Target:
+        """`action` is as policies name it, without `lambda:`."""
         reference = parse_reference(caller, name_or_arn, qualifier)
         target = self._target(reference)
-        if target is None:
+        if target is None or not self.permits(caller, action, reference, facts):
             await self._catalog.refresh()
+            self.check(caller, action, reference, facts)
             target = self._target(reference)
         is_declared = target is not None and target.entry.value.declaration is not None
         if reference.address.region != caller.region and not is_declared:
             raise unreachable(caller, reference.address)
+        if target is None:
+            raise FunctionNotFound(reference.arn)
+        return target
+
+    def check(
+        self, caller: Caller, action: str, reference: Reference, facts: Facts | None = None
+    ) -> None:
+        """Raises `AccessDenied`. To another account, a missing function is a forbidden one."""
+        account = reference.address.account
+        # A function's own policy can only allow, so it never binds a caller who is at home.
+        if not self.rights.binds(caller) or self.rights.is_at_home(caller, account):
+            return
+        entry, target = self.get(reference.address), self._target(reference)
+        statements = target.version.permissions if target else []
+        # Spelling out $LATEST must not get round a Deny of the function.
+        qualifier = None if reference.qualifier == LATEST else reference.qualifier
+        resource = Resource(
+            Reference(entry.address if entry else reference.address, qualifier).arn,
+            account,
+            parse_function_policy(policy_text(statements)) if statements else None,
+            entry.value.tags if entry else {},
+        )
+        shareable = action == INVOKE and caller.kind != "anonymous"
+        attempt = Attempt(caller, f"lambda:{action}", resource, shareable, facts or {})
+        self.rights.check(attempt, reference.arn)
+
+    def permits(
+        self, caller: Caller, action: str, reference: Reference, facts: Facts | None = None
+    ) -> bool:
+        with suppress(AccessDenied):
+            self.check(caller, action, reference, facts)
+            return True
+        return False
+
+    def written(self, address: Address, qualifier: str | None) -> Target:
+        """What a caller has just written, unless another was quick to delete it."""
+        reference = Reference(address, qualifier)
+        target = self._target(reference)
         if target is None:
             raise FunctionNotFound(reference.arn)
         return target

@@ -35,7 +35,7 @@ class Functions:
         self._limits = limits
         self._shared_slots = None if leases is None else SharedSlots(leases, clock)
         slots = self._shared_slots or LocalSlots(clock)
-        self.registry = registry = Registry(broker.catalog)
+        self.registry = registry = Registry(broker.catalog, broker.rights)
         self.runner = runner = Runner(clock, limits, read_zip=self._read_zip)
         self.admin = FunctionAdmin(store, broker.catalog, registry, clock)
         self.mappings = MappingAdmin(broker, registry, clock, limits)

@@ -45,6 +45,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     principal_id: str
     """What receivers see as SenderId."""
     arn: str
+    """For a service, its principal's name, such as sns.amazonaws.com."""
     kind: Literal["unchecked", "key", "function", "service", "anonymous"] = "unchecked"
     """A server without keys has only unchecked callers, whom no policy binds."""
     admin: bool = False
@@ -55,3 +56,14 @@ class Caller(Struct, frozen=True, kw_only=True):
     def address(self, name: str) -> Address:
         """The address that a bare name has for this caller."""
         return Address(self.account, self.region, name)
+
+
+def function_caller(function: Address, region: str) -> Caller:
+    """Who a function's mappings and workers act as. Policies name it by the function's ARN."""
+    return Caller(
+        account=function.account,
+        region=region,
+        principal_id=f"{function.account}:{function.name}",
+        arn=function._replace(name=f"function:{function.name}").arn("lambda"),
+        kind="function",
+    )

@@ -4,10 +4,14 @@ from typing import Literal
 
 from msgspec import Struct
 
+from keepq.model.address import Caller
+
 
 class MoveTask(Struct, frozen=True, kw_only=True):
     handle: str
     status: Literal["RUNNING", "COMPLETED", "CANCELLED", "FAILED"]
+    starter: Caller
+    """Every step is taken with the rights that this caller has by then."""
     source_arn: str
     source_queue_id: int
     """A later queue of the same name is not this task's source."""

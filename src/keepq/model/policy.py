@@ -1,28 +1,28 @@
-"""A queue's access policy: its parsed form, and the edits of AddPermission and RemovePermission."""
+"""Policies in their parsed form, and the edits of SQS's AddPermission and RemovePermission."""
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
-from keepq.model.errors import MissingParameter, invalid_value
+from keepq.model.errors import InvalidParameterValue, MissingParameter, invalid_value
 from keepq.model.json_text import compact_json, parse_object
-from keepq.model.policy_conditions import Condition, Scalar, parse_conditions
+from keepq.model.policy_conditions import Condition, Scalar, parse_conditions, refuse_variables
 from keepq.model.sqs_errors import InvalidAttributeValue, OverLimit
 from keepq.model.text import excerpt
 
-_BYTES_MAX = 8192
-_STATEMENTS_MAX = 20
-_PRINCIPALS_MAX = 50
-_CONDITIONS_MAX = 10
-_ACTIONS_MAX = 7
+_QUEUE_QUOTAS = {"Bytes": 8192, "Statements": 20, "Principals": 50, "Conditions": 10, "Actions": 7}
+_IDENTITY_QUOTAS = {"Bytes": 10_240}
+_FUNCTION_QUOTAS = {"Bytes": 20_480}
+_POLICIES_REMEMBERED = 4_096
 
 _LABEL = re.compile(r"[A-Za-z0-9_-]{1,80}")
 _ACCOUNT_ID = re.compile(r"[0-9]{12}")
 _ACTION = re.compile(r"\*|[A-Za-z0-9*?-]+:[A-Za-z0-9*?]+")
-_SHAREABLE_ACTIONS = (
+SHAREABLE_ACTIONS = (
     "*",
     "ChangeMessageVisibility",
     "DeleteMessage",
@@ -44,7 +44,7 @@ class Principal(NamedTuple):
 
 
 class Statement(Struct, frozen=True, kw_only=True):
-    """A `not_` flag turns its set into the exceptions. Otherwise an empty set matches nothing."""
+    """A `not_` flag turns its set into the exceptions."""
 
     sid: str | None
     effect: Literal["Allow", "Deny"]
@@ -88,13 +88,45 @@ class _WrittenPolicy(Struct, rename="pascal", forbid_unknown_fields=True):
     statement: _WrittenStatement | list[_WrittenStatement] = []
 
 
+@lru_cache(maxsize=_POLICIES_REMEMBERED)
 def parse_policy(text: str) -> Policy:
+    """A queue's."""
     try:
-        return _parse(parse_object(text))
+        return _parse(parse_object(text), _QUEUE_QUOTAS)
     except (ValueError, msgspec.ValidationError) as fault:
         raise InvalidAttributeValue(
             f"Invalid value for the parameter Policy. Reason: {excerpt(str(fault))}."
         ) from None
+
+
+@lru_cache(maxsize=_POLICIES_REMEMBERED)
+def parse_identity_policy(text: str) -> Policy:
+    """An access key's. It may name the actions of any service."""
+    try:
+        document = parse_object(text)
+        policy = _parse(document, _IDENTITY_QUOTAS)
+        if not policy.statements:
+            raise ValueError("A policy needs a Statement")
+        for statement in _as_list(document["Statement"]):
+            if "Principal" in statement or "NotPrincipal" in statement:
+                raise ValueError("It is about the key that has it, so it cannot have a Principal")
+            if not (statement.get("Resource") or statement.get("NotResource")):
+                raise ValueError("A statement needs a Resource or a NotResource")
+    except (ValueError, msgspec.ValidationError) as fault:
+        raise _malformed(fault) from None
+    return policy
+
+
+@lru_cache(maxsize=_POLICIES_REMEMBERED)
+def parse_function_policy(text: str) -> Policy:
+    try:
+        return _parse(parse_object(text), _FUNCTION_QUOTAS)
+    except ValueError as fault:
+        raise _malformed(fault) from None
+
+
+def _malformed(fault: Exception) -> InvalidParameterValue:
+    return InvalidParameterValue(f"The policy is not valid. Reason: {excerpt(str(fault))}.")
 
 
 def add_permission(
@@ -125,7 +157,7 @@ def add_permission(
     }
     document["Statement"] = [*statements, added]
     try:
-        _parse(document)
+        _parse(document, _QUEUE_QUOTAS)
     except ValueError as fault:
         # Both the old policy and the new statement are well formed, so only a quota is left.
         raise OverLimit(f"{fault}.") from None
@@ -157,38 +189,40 @@ def _check_permission(label: str, account_ids: Sequence[str], actions: Sequence[
         if not _ACCOUNT_ID.fullmatch(account_id):
             raise invalid_value("AWSAccountIds", excerpt(account_id), "Must be 12 digits.")
     for action in actions:
-        if action not in _SHAREABLE_ACTIONS:
+        if action not in SHAREABLE_ACTIONS:
             raise invalid_value(
                 "ActionName",
                 f"SQS:{excerpt(action)}",
-                f"Only these actions can be shared: {', '.join(_SHAREABLE_ACTIONS)}.",
+                f"Only these actions can be shared: {', '.join(SHAREABLE_ACTIONS)}.",
             )
 
 
-def _parse(document: dict[str, Any]) -> Policy:
-    _check_quota("Bytes", len(msgspec.json.encode(document)), _BYTES_MAX)
+def _parse(document: dict[str, Any], quotas: dict[str, int]) -> Policy:
+    _check_quota("Bytes", len(msgspec.json.encode(document)), quotas)
     written = msgspec.convert(document, _WrittenPolicy)
-    statements = [_statement(statement) for statement in _as_list(written.statement)]
-    _check_quota("Statements", len(statements), _STATEMENTS_MAX)
+    statements = [_statement(statement, quotas) for statement in _as_list(written.statement)]
+    _check_quota("Statements", len(statements), quotas)
     principals = {principal for statement in statements for principal in statement.principals}
-    _check_quota("Principals", len(principals), _PRINCIPALS_MAX)
+    _check_quota("Principals", len(principals), quotas)
     return Policy(written.version, frozenset(statements))
 
 
-def _statement(written: _WrittenStatement) -> Statement:
+def _statement(written: _WrittenStatement, quotas: dict[str, int]) -> Statement:
     principals = _either("Principal", written.principal, written.not_principal)
     if principals == "*":
         principals = {"AWS": "*"}
     actions = _as_list(_either("Action", written.action, written.not_action))
     if not actions:
         raise ValueError("A statement needs an Action or a NotAction")
-    _check_quota("Actions", len(actions), _ACTIONS_MAX)
+    _check_quota("Actions", len(actions), quotas)
     for action in actions:
         if not _ACTION.fullmatch(action):
             raise ValueError(f"The action {action} is not of the form sqs:SendMessage")
     resources = _either("Resource", written.resource, written.not_resource)
+    for names in (resources, *(principals or {}).values()):
+        refuse_variables(*_as_list(names))
     conditions = parse_conditions(written.condition)
-    _check_quota("Conditions", len(conditions), _CONDITIONS_MAX)
+    _check_quota("Conditions", len(conditions), quotas)
     return Statement(
         sid=written.sid or None,
         effect=written.effect,
@@ -212,9 +246,9 @@ def _either(element: str, positive: Any, negative: Any) -> Any:
     return negative if positive is None else positive
 
 
-def _check_quota(what: str, count: int, maximum: int) -> None:
-    if count > maximum:
-        raise ValueError(f"{count} {what} were found, maximum allowed is {maximum}")
+def _check_quota(what: str, count: int, quotas: dict[str, int]) -> None:
+    if count > quotas.get(what, count):
+        raise ValueError(f"{count} {what} were found, maximum allowed is {quotas[what]}")
 
 
 def _as_list(value: Any) -> list[Any]:

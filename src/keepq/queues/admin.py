@@ -1,6 +1,6 @@
 """Creates, describes, changes and deletes queues."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct, structs
 
@@ -9,6 +9,8 @@ from keepq.model.address import Address, Caller, parse_arn
 from keepq.model.clock import Clock
 from keepq.model.limits import Limits
 from keepq.model.move_tasks import MoveTask
+from keepq.model.policy_conditions import Facts
+from keepq.model.policy_evaluation import belongs_to, tagging_facts
 from keepq.model.queue_attributes import (
     changed_settings,
     check_tags,
@@ -46,20 +48,23 @@ class QueueAdmin:
         self._deleted = catalog.collection("deleted-queue", DeletedQueue)
         self._move_tasks = catalog.collection("move-task", MoveTask)
 
-    async def find(self, caller: Caller, address: Address) -> QueueEntry:
+    async def find(
+        self, caller: Caller, address: Address, action: str, facts: Facts | None = None
+    ) -> QueueEntry:
         """The queue's `address` and `value` (its settings and tags), as of now."""
         await self.catalog.refresh()
-        return await self._directory.find(caller, address)
+        return await self._directory.find(caller, address, action, facts)
 
     async def names(self, caller: Caller, prefix: str = "") -> list[str]:
         """Sorted."""
+        self._directory.rights.check_account(caller, "sqs:ListQueues")
         await self.catalog.refresh()
         queues = self._directory.seen_from(caller.account, caller.region)
         return sorted(each.address.name for each in queues if each.address.name.startswith(prefix))
 
     async def dead_letter_sources(self, caller: Caller, address: Address) -> list[Address]:
         """Sorted by name."""
-        target = await self.find(caller, address)
+        target = await self.find(caller, address, "ListDeadLetterSourceQueues")
         sources = (queue.address for queue in self._directory.dead_letter_sources(target))
         return sorted(sources, key=lambda source: source.name)
 
@@ -70,6 +75,10 @@ class QueueAdmin:
         address = caller.address(name)
         check_tags(tags)
         await self.catalog.refresh()
+        facts = tagging_facts(tags)
+        self._directory.check(caller, address, "CreateQueue", facts)
+        if tags:
+            self._directory.check(caller, address, "TagQueue", facts)
         if present := self._directory.get(address):
             if differing := first_difference(present.value.settings, attributes, self._limits):
                 raise QueueNameExists(
@@ -84,7 +93,7 @@ class QueueAdmin:
                 f"You must wait {self._limits.queue_reuse_seconds} seconds after deleting a queue"
                 " before you can create another with the same name."
             )
-        self._check_redrive(address, settings)
+        self._check_redrive(caller, address, settings)
         now_ms = self._clock.now_ms()
         queue = Queue(settings=settings, tags=tags, created_at_ms=now_ms, modified_at_ms=now_ms)
         await self.catalog.write(self._directory.queues.put(address, queue, new_backlog=True))
@@ -92,7 +101,7 @@ class QueueAdmin:
 
     @retried
     async def delete(self, caller: Caller, address: Address) -> None:
-        queue = await self.find(caller, address)
+        queue = await self.find(caller, address, "DeleteQueue")
         changes: list[Put | Remove] = [queue.removed()]
         changes += [
             task.removed() for task in self._move_tasks if task.value.source_queue_id == queue.id
@@ -108,7 +117,7 @@ class QueueAdmin:
 
     @retried
     async def purge(self, caller: Caller, address: Address) -> None:
-        queue = await self.find(caller, address)
+        queue = await self.find(caller, address, "PurgeQueue")
         now_ms = self._clock.now_ms()
         interval_s = self._limits.purge_interval_seconds
         purged_at_ms = queue.value.purged_at_ms
@@ -123,7 +132,7 @@ class QueueAdmin:
     async def attributes(
         self, caller: Caller, address: Address, names: Sequence[str]
     ) -> dict[str, str]:
-        queue = await self.find(caller, address)
+        queue = await self._find_for(caller, address, "GetQueueAttributes", names)
         attributes = {
             "QueueArn": arn_of(queue),
             "CreatedTimestamp": str(queue.value.created_at_ms // 1000),
@@ -141,10 +150,10 @@ class QueueAdmin:
     async def set_attributes(
         self, caller: Caller, address: Address, attributes: dict[str, str]
     ) -> None:
-        queue = await self.find(caller, address)
+        queue = await self._find_for(caller, address, "SetQueueAttributes", attributes)
         settings = changed_settings(queue.value.settings, attributes, self._limits)
         if "RedrivePolicy" in attributes:
-            self._check_redrive(Address(address.account, caller.region, address.name), settings)
+            self._check_redrive(caller, address._replace(region=caller.region), settings)
         if settings.retention_s > queue.value.settings.retention_s:
             # Otherwise messages that have expired, but are not yet removed, would come back.
             while await self._store.expire(backlog_of(queue)):
@@ -153,14 +162,14 @@ class QueueAdmin:
 
     @retried
     async def tag(self, caller: Caller, address: Address, tags: Mapping[str, str]) -> None:
-        queue = await self.find(caller, address)
+        queue = await self.find(caller, address, "TagQueue", tagging_facts(tags))
         merged = {**queue.value.tags, **tags}
         check_tags(merged)
         await self.catalog.write(queue.replaced(tags=merged))
 
     @retried
     async def untag(self, caller: Caller, address: Address, keys: Sequence[str]) -> None:
-        queue = await self.find(caller, address)
+        queue = await self.find(caller, address, "UntagQueue", {"aws:tagkeys": keys})
         unwanted = set(keys)
         kept = {key: value for key, value in queue.value.tags.items() if key not in unwanted}
         await self.catalog.write(queue.replaced(tags=kept))
@@ -174,24 +183,35 @@ class QueueAdmin:
         account_ids: list[str],
         actions: list[str],
     ) -> None:
-        queue = await self.find(caller, address)
+        queue = await self._find_for(caller, address, "AddPermission", ["Policy"])
         settings = queue.value.settings
         text = policy.add_permission(settings.policy, arn_of(queue), label, account_ids, actions)
         await self._save_settings(queue, structs.replace(settings, policy=text))
 
     @retried
     async def remove_permission(self, caller: Caller, address: Address, label: str) -> None:
-        queue = await self.find(caller, address)
+        queue = await self._find_for(caller, address, "RemovePermission", ["Policy"])
         settings = queue.value.settings
         text = policy.remove_permission(settings.policy, label)
         await self._save_settings(queue, structs.replace(settings, policy=text))
+
+    async def _find_for(
+        self, caller: Caller, address: Address, action: str, attributes: Iterable[str]
+    ) -> QueueEntry:
+        """No Deny keeps an account's admin from the policy, or a mistake could not be undone."""
+        if caller.admin and belongs_to(caller, address.account) and set(attributes) == {"Policy"}:
+            await self.catalog.refresh()
+            return await self._directory.find_unguarded(address)
+        return await self.find(caller, address, action)
 
     async def _save_settings(self, queue: QueueEntry, settings: QueueSettings) -> None:
         change = queue.replaced(settings=settings, modified_at_ms=self._clock.now_ms())
         await self.catalog.write(change)
 
-    def _check_redrive(self, source: Address, settings: QueueSettings) -> None:
+    def _check_redrive(self, caller: Caller, source: Address, settings: QueueSettings) -> None:
         named = parse_arn(settings.redrive.target_arn, "sqs") if settings.redrive else None
+        if named and named.account == source.account:
+            self._directory.check(caller, named, "SendMessage")
         target = self._directory.get(named) if named else None
         # A target must be the queue that its name means in the source's own region.
         if named and target is not self._directory.get(named._replace(region=source.region)):

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+from keepq.access.keyring import Keyring
+from keepq.access.master_key import MasterKey
+from keepq.access.rights import Rights
 from keepq.model.clock import Clock
 from keepq.model.limits import Limits
 from keepq.model.queues import QueueDeclaration
@@ -32,7 +35,10 @@ class Broker:
         self._account = account
         self._region = region
         self.catalog = catalog = Catalog(store)
-        self.directory = directory = Directory(catalog)
+        self.master_key = MasterKey(catalog)
+        self.keyring = Keyring(catalog, self.master_key, clock)
+        self.rights = Rights(clock)
+        self.directory = directory = Directory(catalog, self.rights)
         self.waiters = waiters = Waiters(clock)
         store.listen(News(catalog, waiters))
         throttle = Throttle(directory, clock, limits)

@@ -95,17 +95,18 @@ class Consumers:
         for some in _slices(messages):
             await self._delete(caller, address, some)
 
-    async def release(self, caller: Caller, address: Address, returns: Sequence[Return]) -> None:
+    async def release(self, address: Address, returns: Sequence[Return]) -> None:
+        """Needs no right, so that a consumer who has lost its own leaves nothing hidden."""
         for some in _slices(returns):
-            await self._release(caller, address, some)
+            await self._release(address, some)
 
     @retried
     async def divert(
         self, caller: Caller, address: Address, messages: Sequence[Held], target_address: Address
     ) -> None:
         """Move messages to another queue. They keep their ids, and start with no receives."""
-        source = await self._directory.find(caller, address)
-        target = await self._directory.find(caller, target_address)
+        source = await self._directory.find(caller, address, "DeleteMessage")
+        target = await self._directory.find(caller, target_address, "SendMessage")
         moves = [Move(held.receipt, backlog_of(target), _copy(held.delivery)) for held in messages]
         try:
             await self._store.move(backlog_of(source), moves)
@@ -115,20 +116,20 @@ class Consumers:
                 raise
             # One of them has gone in the meantime. The next claim brings the others again.
             returns = [Return(held, wait_ms=0, unclaim=True) for held in messages]
-            return await self.release(caller, address, returns)
+            return await self.release(address, returns)
         self._waiters.wake(backlog_of(target).id, messages=len(moves))
         self._waiters.wake(backlog_of(source).id)
         return None
 
     @retried
     async def _delete(self, caller: Caller, address: Address, messages: Sequence[Held]) -> None:
-        backlog = backlog_of(await self._directory.find(caller, address))
+        backlog = backlog_of(await self._directory.find(caller, address, "DeleteMessage"))
         await self._store.delete(backlog, [held.receipt for held in messages])
         self._polls.wake_after_delete(backlog)
 
     @retried
-    async def _release(self, caller: Caller, address: Address, returns: Sequence[Return]) -> None:
-        backlog = backlog_of(await self._directory.find(caller, address))
+    async def _release(self, address: Address, returns: Sequence[Return]) -> None:
+        backlog = backlog_of(await self._directory.find_unguarded(address))
         releases = [
             Release(
                 receipt=each.held.receipt,

@@ -1,10 +1,16 @@
-"""Finds queues by address."""
+"""Finds queues by address, for callers who have the right to them."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 
+from keepq.access.rights import Rights
 from keepq.model.address import Address, Caller, parse_arn
+from keepq.model.errors import AccessDenied
+from keepq.model.policy import SHAREABLE_ACTIONS, parse_policy
+from keepq.model.policy_conditions import Facts
+from keepq.model.policy_evaluation import Attempt, Resource
 from keepq.model.queues import Queue
 from keepq.model.sqs_errors import InvalidAddress, QueueDoesNotExist
 from keepq.store.catalog import Catalog, Entry
@@ -35,16 +41,25 @@ def arn_of(queue: QueueEntry) -> str:
 
 
 class Directory:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, rights: Rights) -> None:
+        self.rights = rights
         self._catalog = catalog
         self.queues = catalog.collection("queue", Queue)
         self._by_name: dict[str, dict[Address, QueueEntry]] = defaultdict(dict)
         self._hinted: set[Address] = set()
         self.queues.watch(self._index)
 
-    async def find(self, caller: Caller, address: Address) -> QueueEntry:
-        queue = await self.look_up(address)
-        if queue is not None:
+    async def find(
+        self, caller: Caller, address: Address, action: str, facts: Facts | None = None
+    ) -> QueueEntry:
+        """`action` is as policies name it, without `sqs:`. A batch goes by its single action."""
+        if queue := self.get(address):
+            with suppress(AccessDenied):
+                self.check(caller, address, action, facts)
+                return queue
+        await self._catalog.refresh()  # Another node may just have made it, or granted the right.
+        self.check(caller, address, action, facts)
+        if queue := self.get(address):
             return queue
         if address.account != caller.account and not self._has_account(address.account):
             raise InvalidAddress(
@@ -52,6 +67,31 @@ class Directory:
             )
         self._hint_at_other_regions(address)
         raise QueueDoesNotExist
+
+    def check(
+        self, caller: Caller, address: Address, action: str, facts: Facts | None = None
+    ) -> None:
+        """Raises `AccessDenied`. To another account, a missing queue is a forbidden one."""
+        if not self.rights.binds(caller):
+            return
+        queue = self.get(address)
+        text = queue.value.settings.policy if queue else None
+        if text is None and self.rights.is_at_home(caller, address.account):
+            return
+        named = address.arn("sqs")
+        resource = Resource(named, address.account)
+        if queue is not None:
+            policy = parse_policy(text) if text else None
+            resource = Resource(arn_of(queue), address.account, policy, queue.value.tags)
+        shareable = action in SHAREABLE_ACTIONS
+        self.rights.check(Attempt(caller, f"sqs:{action}", resource, shareable, facts or {}), named)
+
+    async def find_unguarded(self, address: Address) -> QueueEntry:
+        """For what needs no right, such as giving back a message that one holds."""
+        queue = await self.look_up(address)
+        if queue is None:
+            raise QueueDoesNotExist
+        return queue
 
     async def look_up(self, address: Address) -> QueueEntry | None:
         """Like `get`, but also sees a queue that another node made a moment ago."""

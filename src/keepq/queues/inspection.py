@@ -31,7 +31,7 @@ class Inspection:
         self, caller: Caller, address: Address, *, after: int, limit: int
     ) -> tuple[list[Inspected], int | None]:
         """A page of messages, oldest first, and the `after` of the next page if there is one."""
-        backlog = backlog_of(await self._directory.find(caller, address))
+        backlog = backlog_of(await self._directory.find(caller, address, "ReceiveMessage"))
         page = await self._store.browse(
             backlog, after=after, limit=limit, max_bytes=_PAGE_BYTES_MAX
         )

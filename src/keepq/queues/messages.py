@@ -49,7 +49,7 @@ class Messages:
 
     @retried
     async def send(self, caller: Caller, address: Address, draft: Draft) -> Sent:
-        queue = await self._directory.find(caller, address)
+        queue = await self._directory.find(caller, address, "SendMessage")
         try:
             checked = check_draft(draft, queue.value.settings, self._limits)
         except AwsError:
@@ -62,7 +62,7 @@ class Messages:
     async def send_batch(
         self, caller: Caller, address: Address, drafts: Sequence[Draft]
     ) -> list[Sent | AwsError]:
-        queue = await self._directory.find(caller, address)
+        queue = await self._directory.find(caller, address, "SendMessage")
         checked: list[Draft | AwsError] = []
         for draft in drafts:
             try:
@@ -92,7 +92,7 @@ class Messages:
         abandoned: asyncio.Future[None] | None = None,
     ) -> list[Delivery]:
         """`abandoned` is done once the client has gone. From then on the poll takes nothing."""
-        queue = await self._directory.find(caller, address)
+        queue = await self._directory.find(caller, address, "ReceiveMessage")
         check_receive(limit=limit, wait_s=wait_s, visibility_s=visibility_s, attempt_id=attempt_id)
         self._throttle.admit(queue, "receive")
         poll = Poll(
@@ -114,7 +114,7 @@ class Messages:
     async def delete(
         self, caller: Caller, address: Address, handles: Sequence[str]
     ) -> list[AwsError | None]:
-        queue = await self._directory.find(caller, address)
+        queue = await self._directory.find(caller, address, "DeleteMessage")
         self._throttle.admit(queue, "delete")
         backlog = backlog_of(queue)
         errors: list[AwsError | None] = [None] * len(handles)
@@ -138,7 +138,7 @@ class Messages:
         self, caller: Caller, address: Address, changes: Sequence[tuple[str, int]]
     ) -> list[AwsError | None]:
         """Each change is a receipt handle and a timeout in seconds."""
-        queue = await self._directory.find(caller, address)
+        queue = await self._directory.find(caller, address, "ChangeMessageVisibility")
         backlog = backlog_of(queue)
         errors: list[AwsError | None] = [None] * len(changes)
         hides: dict[int, tuple[Receipt, int]] = {}

@@ -18,6 +18,8 @@ from keepq.store.protocol import Store
 TASKS_KEPT = 10
 """For each source. It is the most that can be listed."""
 
+SOURCE_ACTIONS = ("StartMessageMoveTask", "ReceiveMessage", "DeleteMessage", "GetQueueAttributes")
+
 _MESSAGES_PER_SECOND_MAX = 500
 
 
@@ -50,11 +52,11 @@ class MoveTasks:
             _check_range(
                 "MaxNumberOfMessagesPerSecond", messages_per_second, _MESSAGES_PER_SECOND_MAX
             )
-        source = await self._find(caller, source_arn, "SourceArn")
+        source = await self._find(caller, source_arn, "SourceArn", *SOURCE_ACTIONS)
         if not any(self._directory.dead_letter_sources(source)):
             raise InvalidParameterValue("Source queue must be configured as a Dead Letter Queue.")
         if destination_arn:
-            destination = await self._find(caller, destination_arn, "DestinationArn")
+            destination = await self._find(caller, destination_arn, "DestinationArn", "SendMessage")
             if destination.value.settings.fifo != source.value.settings.fifo:
                 reason = "Destination queue must be the same type of queue as the source."
                 raise invalid_value("DestinationArn", destination_arn, reason)
@@ -68,6 +70,7 @@ class MoveTasks:
         task = MoveTask(
             handle=handle,
             status="RUNNING",
+            starter=caller,
             source_arn=arn_of(source),
             source_queue_id=source.id,
             destination_arn=destination_arn or None,
@@ -86,7 +89,7 @@ class MoveTasks:
     async def recent(self, caller: Caller, source_arn: str, limit: int = 1) -> list[MoveTask]:
         """Newest first."""
         _check_range("MaxResults", limit, TASKS_KEPT)
-        source = await self._find(caller, source_arn, "SourceArn")
+        source = await self._find(caller, source_arn, "SourceArn", "ListMessageMoveTasks")
         return [task.value for task in self._tasks_of(source)[:limit]]
 
     @retried
@@ -96,7 +99,7 @@ class MoveTasks:
             named = msgspec.json.decode(base64.b64decode(handle, validate=True), type=_Handle)
         except (ValueError, RecursionError):
             raise InvalidParameterValue("Value for parameter TaskHandle is invalid.") from None
-        source = await self._find(caller, named.source_arn, "SourceArn")
+        source = await self._find(caller, named.source_arn, "SourceArn", "CancelMessageMoveTask")
         task = self._tasks.get(
             Address(source.address.account, source.address.region, named.task_id)
         )
@@ -105,7 +108,7 @@ class MoveTasks:
         await self.catalog.write(task.replaced(status="CANCELLED"))
         return task.value.moved
 
-    async def _find(self, caller: Caller, arn: str, parameter: str) -> QueueEntry:
+    async def _find(self, caller: Caller, arn: str, parameter: str, *actions: str) -> QueueEntry:
         address = parse_arn(arn, "sqs")
         if address is None:
             raise InvalidParameterValue(
@@ -113,6 +116,8 @@ class MoveTasks:
                 " arn:<partition>:<service>:<region>:<account-id>:<resource-id>"
             )
         await self.catalog.refresh()
+        for action in actions:
+            self._directory.check(caller, address, action)
         queue = self._directory.get(address)
         if queue is None or address.account != caller.account:
             raise ResourceNotFoundException(

@@ -10,11 +10,13 @@ import uuid
 
 from keepq.model.address import Address
 from keepq.model.clock import Clock
+from keepq.model.errors import AccessDenied
 from keepq.model.limits import Limits
 from keepq.model.move_tasks import MoveTask
 from keepq.model.sqs_errors import QueueDoesNotExist
 from keepq.queues.background import Background
 from keepq.queues.directory import Directory, QueueEntry, backlog_of
+from keepq.queues.move_tasks import SOURCE_ACTIONS
 from keepq.queues.payloads import seal, unseal
 from keepq.queues.waiters import Waiters
 from keepq.store.catalog import Catalog, Entry, retried
@@ -76,6 +78,8 @@ class Mover:
             return await self.catalog.write(task.removed())
         if allowed_ms and now_ms >= task.value.started_at_ms + allowed_ms:
             return await self._fail(task, "TaskTimedOut")
+        if not self._starter_may(task, source, *SOURCE_ACTIONS):
+            return await self._fail(task, AccessDenied.query_code)
 
         backlog = backlog_of(source)
         rate = task.value.messages_per_second
@@ -92,12 +96,15 @@ class Mover:
         for message in messages:
             arn = task.value.destination_arn or message.dead_letter_source_arn
             target = await self._directory.look_up_arn(arn) if arn else None
-            if target is None and not moves:
+            if target is not None and self._starter_may(task, target, "SendMessage"):
+                moves.append(_move(message, target))
+            elif moves:
+                break  # The next step meets it first, and fails.
+            elif target is not None:
+                return await self._fail(task, AccessDenied.query_code)
+            else:
                 reason = QueueDoesNotExist.query_code if arn else "CouldNotDetermineMessageSource"
                 return await self._fail(task, reason)
-            if target is None:
-                break  # The next step meets it first, and fails.
-            moves.append(_move(message, target))
 
         moved = task.value.moved + len(moves)
         progress = task.replaced(
@@ -110,6 +117,14 @@ class Mover:
             self._waiters.wake(move.target.id, in_ms=delay_ms)
         await self.catalog.refresh()
         return None
+
+    def _starter_may(self, task: Entry[MoveTask], queue: QueueEntry, *actions: str) -> bool:
+        try:
+            for action in actions:
+                self._directory.check(task.value.starter, queue.address, action)
+        except AccessDenied:
+            return False
+        return True
 
     async def _finish_or_wait(self, task: Entry[MoveTask], backlog: Backlog) -> None:
         """Wait only for messages that were counted at the start and that someone now holds back."""

@@ -90,7 +90,7 @@ class Polls:
     ) -> Polled:
         overtime_claims = 0
         while True:
-            queue = await self._directory.find(caller, address)
+            queue = await self._directory.find(caller, address, "ReceiveMessage")
             backlog = backlog_of(queue)
             asked_at_ms = self._clock.steady_ms()
             if poll.is_abandoned():
@@ -105,7 +105,7 @@ class Polls:
                 if claim.messages and poll.is_abandoned():
                     # The answer to the first try of a repeated attempt may have arrived.
                     if not claim.replayed:
-                        await self._unclaim(caller, address, claim.messages)
+                        await self._unclaim(address, claim.messages)
                     claim.messages = []
                     break
                 if claim.messages or self._ending or (poll.limit == 0 and claim.next_in_ms == 0):
@@ -166,15 +166,13 @@ class Polls:
         )
 
     @retried
-    async def _unclaim(
-        self, caller: Caller, address: Address, messages: Sequence[StoredMessage]
-    ) -> None:
-        backlog = backlog_of(await self._directory.find(caller, address))
+    async def _unclaim(self, address: Address, messages: Sequence[StoredMessage]) -> None:
+        backlog = backlog_of(await self._directory.find_unguarded(address))
         releases = [Release(receipt=message.receipt, unclaim=True) for message in messages]
         await self._store.release(backlog, releases)
         self._waiters.wake(backlog.id, messages=len(messages))
 
     def _wake_on_change(self, before: QueueEntry | None, after: QueueEntry | None) -> None:
-        # The queue may be gone, or have a new backlog or a shorter delay.
+        # The queue may be gone, or have a new backlog, a shorter delay or another policy.
         if before is not None:
             self._waiters.wake_all(backlog_of(before).id)

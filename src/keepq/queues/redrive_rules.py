@@ -13,10 +13,11 @@ def check_dead_letter_target(
     if settings.redrive is None:
         return
     named = parse_arn(settings.redrive.target_arn, "sqs")
-    if named is None or target is None:
-        reason = "Dead letter target does not exist."
-    elif named.account != source.account:
+    # The account comes first, so that the answer does not show which queues another one has.
+    if named is not None and named.account != source.account:
         reason = "Dead-letter queue must be in the same account as the source."
+    elif named is None or target is None:
+        reason = "Dead letter target does not exist."
     elif target.fifo != settings.fifo:
         reason = "Dead-letter queue must be same type of queue as the source.."
     elif target.redrive_allow is not None and not target.redrive_allow.admits(source.arn("sqs")):

@@ -124,7 +124,7 @@ class FunctionHandlers:
         await self._admin.delete(call.caller, request.function_name, request.qualifier)
 
     async def get(self, call: Call, request: shapes.Named) -> shapes.FunctionReply:
-        target = await self._find(call, request)
+        target = await self._find(call, "GetFunction", request)
         function, code = target.entry.value, target.version.program.code
         if isinstance(code, Upload):
             location = shapes.CodeLocation("S3", f"{call.base_url}{_CODE}/{code.sha256}")
@@ -136,7 +136,7 @@ class FunctionHandlers:
         return reply
 
     async def get_configuration(self, call: Call, request: shapes.Named) -> shapes.Configuration:
-        return describe(await self._find(call, request))
+        return describe(await self._find(call, "GetFunctionConfiguration", request))
 
     async def download(self, call: Call, request: shapes.DownloadCode) -> Response:
         archive = await self._admin.read_zip(call.caller, request.key)
@@ -146,7 +146,7 @@ class FunctionHandlers:
 
     async def signing(self, call: Call, request: shapes.Named) -> None:
         """No function has a code signing config, but Terraform asks on every read."""
-        await self._find(call, request)
+        await self._find(call, "GetFunctionCodeSigningConfig", request)
 
     async def list_functions(
         self, call: Call, request: shapes.ListFunctions
@@ -161,7 +161,9 @@ class FunctionHandlers:
     async def list_versions(
         self, call: Call, request: shapes.ListVersionsByFunction
     ) -> shapes.VersionList:
-        entry = (await self._admin.find(call.caller, request.function_name)).entry
+        entry, _ = await self._admin.find(
+            call.caller, "ListVersionsByFunction", request.function_name
+        )
         targets = [Target(entry, name) for name in entry.value.versions]
         return shapes.VersionList(*_described_page(targets, request.marker, request.max_items))
 
@@ -176,11 +178,13 @@ class FunctionHandlers:
         await self._admin.reserve(call.caller, request.function_name, None)
 
     async def get_concurrency(self, call: Call, request: shapes.Named) -> shapes.Concurrency:
-        entry = await self._admin.find_whole(call.caller, request.function_name)
+        entry = await self._admin.find_whole(
+            call.caller, "GetFunctionConcurrency", request.function_name
+        )
         return shapes.Concurrency(entry.value.reserved_concurrency)
 
-    async def _find(self, call: Call, request: shapes.Named) -> Target:
-        return await self._admin.find(call.caller, request.function_name, request.qualifier)
+    async def _find(self, call: Call, action: str, request: shapes.Named) -> Target:
+        return await self._admin.find(call.caller, action, request.function_name, request.qualifier)
 
 
 def _described_page(

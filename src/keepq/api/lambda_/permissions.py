@@ -10,7 +10,8 @@ from keepq.api.lambda_.functions import FUNCTION
 from keepq.api.rest import Route
 from keepq.api.service import Call
 from keepq.functions.admin import FunctionAdmin
-from keepq.functions.permissions import Statement, policy_text
+from keepq.functions.permissions import Statement
+from keepq.functions.registry import policy_text
 from keepq.model.address import partition
 from keepq.model.errors import InvalidParameterValue, ResourceNotFoundException
 from keepq.model.json_text import compact_json
@@ -69,7 +70,9 @@ class PermissionHandlers:
         return Added(compact_json(statement))
 
     async def get_policy(self, call: Call, request: Named) -> Policy:
-        target = await self._admin.find(call.caller, request.function_name, request.qualifier)
+        target = await self._admin.find(
+            call.caller, "GetPolicy", request.function_name, request.qualifier
+        )
         if not target.version.permissions:
             raise ResourceNotFoundException("The resource you requested does not exist.")
         return Policy(policy_text(target.version.permissions), target.version.revision_id)

@@ -23,7 +23,7 @@ class QueueHandlers:
         account = request.owner or call.caller.account
         address = Address(account, call.caller.region, request.queue_name)
         try:
-            await self._broker.queues.find(call.caller, address)
+            await self._broker.queues.find(call.caller, address, "GetQueueUrl")
         except InvalidAddress:
             raise QueueDoesNotExist from None  # The caller gave an owner, not an address.
         return shapes.QueueUrlResult(url_of(call, account, address.name))
@@ -72,7 +72,8 @@ class QueueHandlers:
     async def list_tags(
         self, call: Call, request: shapes.ListQueueTags
     ) -> shapes.ListQueueTagsResult:
-        queue = await self._broker.queues.find(call.caller, address_of(call, request))
+        address = address_of(call, request)
+        queue = await self._broker.queues.find(call.caller, address, "ListQueueTags")
         return shapes.ListQueueTagsResult(queue.value.tags)
 
     async def add_permission(self, call: Call, request: shapes.AddPermission) -> None:

@@ -9,17 +9,20 @@ from msgspec import structs
 
 from keepq.functions.mappings.declarations import Declarations
 from keepq.functions.mappings.neighbours import Neighbours
+from keepq.functions.mappings.rights import check_queue_rights
 from keepq.functions.mappings.rules import filters_differ, first_fault
 from keepq.functions.names import parse_reference
 from keepq.functions.registry import Registry
 from keepq.functions.rules import check_function_tags
-from keepq.model.address import Address, Caller, parse_arn
+from keepq.model.address import Address, Caller, function_caller, parse_arn
 from keepq.model.clock import Clock
-from keepq.model.errors import InvalidParameterValue, ResourceNotFoundException
+from keepq.model.errors import AccessDenied, InvalidParameterValue, ResourceNotFoundException
 from keepq.model.functions import Runnable
 from keepq.model.lambda_errors import FunctionNotFound
 from keepq.model.limits import Limits
 from keepq.model.mappings import Mapping
+from keepq.model.policy_conditions import Facts
+from keepq.model.policy_evaluation import Attempt, Resource, tagging_facts
 from keepq.model.queues import QueueSettings
 from keepq.queues.broker import Broker
 from keepq.store.catalog import Entry, retried
@@ -39,6 +42,7 @@ class MappingAdmin:
     def __init__(self, broker: Broker, registry: Registry, clock: Clock, limits: Limits) -> None:
         self.catalog = broker.catalog
         self._directory = broker.directory
+        self._rights = broker.rights
         self._registry = registry
         self._clock = clock
         self._mappings = self.catalog.collection("mapping", Mapping)
@@ -55,6 +59,12 @@ class MappingAdmin:
         self, caller: Caller, queue_arn: str, function_name: str, fields: dict[str, Any]
     ) -> tuple[Address, Mapping]:
         await self.catalog.refresh()
+        address = caller.address(str(uuid.uuid4()))
+        tags = fields.get("tags", {})
+        facts = {**tagging_facts(tags), **self._function_facts(caller, function_name)}
+        resource = Resource(arn_of(caller.address("*")), caller.account)
+        for action in ["CreateEventSourceMapping", *(["TagResource"] if tags else [])]:
+            self._rights.check(Attempt(caller, f"lambda:{action}", resource, facts=facts))
         function = await self._function(caller, function_name)
         mapping = Mapping(
             queue_arn=queue_arn,
@@ -63,22 +73,19 @@ class MappingAdmin:
             **fields,
         )
         check_function_tags(mapping.tags)
+        self._check_queue_rights(caller, mapping, function)
         _check(mapping, self._queue(caller.region, queue_arn), function)
-        address = caller.address(str(uuid.uuid4()))
         self._check_neighbours(address, mapping)
         await self.catalog.write(self._neighbours.guard(), self._mappings.put(address, mapping))
         return address, mapping
 
     async def get(self, caller: Caller, mapping_uuid: str) -> MappingEntry:
-        await self.catalog.refresh()
-        for entry in self._seen_by(caller):
-            if entry.address.name == mapping_uuid:
-                return entry
-        raise _not_found()
+        return await self._find(caller, "GetEventSourceMapping", mapping_uuid)
 
     async def list(
         self, caller: Caller, *, queue_arn: str | None = None, function_name: str | None = None
     ) -> Sequence[MappingEntry]:
+        self._rights.check_account(caller, "lambda:ListEventSourceMappings")
         await self.catalog.refresh()
         entries = self._seen_by(caller)
         pair = self._neighbours.pair
@@ -95,13 +102,17 @@ class MappingAdmin:
         self, caller: Caller, mapping_uuid: str, function_name: str | None, fields: dict[str, Any]
     ) -> tuple[MappingEntry, Mapping]:
         """The mapping as it was, and as it now is."""
-        entry = await self.get(caller, mapping_uuid)
+        entry = await self._find(caller, "UpdateEventSourceMapping", mapping_uuid)
+        if function_name is not None:
+            facts = self._function_facts(caller, function_name)
+            await self._find(caller, "UpdateEventSourceMapping", mapping_uuid, facts)
         before = entry.value
         mapping = structs.replace(before, modified_at_ms=self._clock.now_ms(), **fields)
         # Stopping a mapping always works, whatever has become of its queue or function.
         if function_name is not None or fields != {"enabled": False}:
             function = await self._function(caller, function_name or before.function_arn)
             mapping = structs.replace(mapping, function_arn=function.arn)
+            self._check_queue_rights(caller, mapping, function)
             _check(mapping, self._queue(caller.region, mapping.queue_arn), function)
             if mapping.function_arn != before.function_arn or filters_differ(mapping, before):
                 self._check_neighbours(entry.address, mapping)
@@ -111,23 +122,23 @@ class MappingAdmin:
 
     @retried
     async def delete(self, caller: Caller, mapping_uuid: str) -> MappingEntry:
-        entry = await self.get(caller, mapping_uuid)
+        entry = await self._find(caller, "DeleteEventSourceMapping", mapping_uuid)
         await self.catalog.write(entry.removed())
         return entry
 
     async def tags(self, caller: Caller, arn: str) -> dict[str, str]:
-        return (await self._get_by_arn(caller, arn)).value.tags
+        return (await self._get_by_arn(caller, "ListTags", arn)).value.tags
 
     @retried
     async def tag(self, caller: Caller, arn: str, tags: dict[str, str]) -> None:
-        entry = await self._get_by_arn(caller, arn)
+        entry = await self._get_by_arn(caller, "TagResource", arn, tagging_facts(tags))
         merged = entry.value.tags | tags
         check_function_tags(merged)
         await self.catalog.write(entry.replaced(tags=merged))
 
     @retried
     async def untag(self, caller: Caller, arn: str, keys: Sequence[str]) -> None:
-        entry = await self._get_by_arn(caller, arn)
+        entry = await self._get_by_arn(caller, "UntagResource", arn, {"aws:tagkeys": keys})
         kept = {key: value for key, value in entry.value.tags.items() if key not in keys}
         await self.catalog.write(entry.replaced(tags=kept))
 
@@ -139,11 +150,43 @@ class MappingAdmin:
             and (entry.address.region == caller.region or entry.value.declared)
         ]
 
-    async def _get_by_arn(self, caller: Caller, arn: str) -> MappingEntry:
+    async def _find(
+        self, caller: Caller, action: str, mapping_uuid: str, facts: Facts | None = None
+    ) -> MappingEntry:
+        await self.catalog.refresh()
+        seen = self._seen_by(caller)
+        entry = next((each for each in seen if each.address.name == mapping_uuid), None)
+        resource = Resource(arn_of(caller.address(mapping_uuid)), caller.account)
+        if entry is not None:
+            resource = Resource(arn_of(entry.address), caller.account, tags=entry.value.tags)
+            facts = {**self._function_facts(caller, entry.value.function_arn), **(facts or {})}
+        self._rights.check(Attempt(caller, f"lambda:{action}", resource, facts=facts or {}))
+        if entry is None:
+            raise _not_found()
+        return entry
+
+    def _function_facts(self, caller: Caller, name_or_arn: str) -> Facts:
+        function = self._neighbours.function(parse_reference(caller, name_or_arn))
+        return {"lambda:functionarn": [function.arn]}
+
+    def _check_queue_rights(self, caller: Caller, mapping: Mapping, function: Runnable) -> None:
+        """The caller's too, or a mapping would read and delete for someone who may not."""
+        check_queue_rights(self._directory, caller, mapping)
+        try:
+            runs_as = function_caller(function.address, caller.region)
+            check_queue_rights(self._directory, runs_as, mapping)
+        except AccessDenied as refusal:
+            raise InvalidParameterValue(
+                f"The function does not have permissions to use the queue. {refusal.message}"
+            ) from None
+
+    async def _get_by_arn(
+        self, caller: Caller, action: str, arn: str, facts: Facts | None = None
+    ) -> MappingEntry:
         named = parse_arn(arn, "lambda")
         if named is None or named.account != caller.account:
             raise _not_found()
-        entry = await self.get(caller, named.name.removeprefix(_RESOURCE))
+        entry = await self._find(caller, action, named.name.removeprefix(_RESOURCE), facts)
         if named.region != entry.address.region and not entry.value.declared:
             raise _not_found()
         return entry

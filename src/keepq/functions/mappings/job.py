@@ -14,7 +14,7 @@ from keepq.functions.mappings.verdicts import Verdict, backoff_ms, judge
 from keepq.functions.workers.runner import START_UP_S_MAX, Runner
 from keepq.model.address import Address, Caller
 from keepq.model.clock import Clock
-from keepq.model.errors import ServiceUnavailable
+from keepq.model.errors import AccessDenied, ServiceUnavailable
 from keepq.model.functions import Failure, Result, Runnable
 from keepq.model.limits import Limits
 from keepq.model.mappings import Mapping
@@ -155,7 +155,12 @@ class Job:
                 returns.append(Return(held, wait_ms=wait_ms, unclaim=True))
             else:
                 done.append(held)
-        await self._consumers.delete(plan.caller, plan.queue, done)
+        try:
+            await self._consumers.delete(plan.caller, plan.queue, done)
+        except AccessDenied:
+            undeleted = [Return(held, wait_ms=self._retry_wait_ms(held)) for held in done]
+            await self._release(undeleted + returns)
+            raise
         await self._release(returns)
 
     async def _sort(self, claimed: Sequence[Held]) -> None:
@@ -171,10 +176,14 @@ class Job:
                 overflow.append(held)
         if overflow:
             await self._release([Return(held, wait_ms=0, unclaim=True) for held in overflow])
-        if unmatched and plan.filtered_to is not None:
-            await self._consumers.divert(plan.caller, plan.queue, unmatched, plan.filtered_to)
-        elif unmatched:
-            await self._consumers.delete(plan.caller, plan.queue, unmatched)
+        try:
+            if unmatched and plan.filtered_to is not None:
+                await self._consumers.divert(plan.caller, plan.queue, unmatched, plan.filtered_to)
+            elif unmatched:
+                await self._consumers.delete(plan.caller, plan.queue, unmatched)
+        except AccessDenied:
+            await self._release([Return(held, wait_ms=0, unclaim=True) for held in unmatched])
+            raise
         self.filtered += len(unmatched)
 
     def _retry_wait_ms(self, held: Held) -> int:
@@ -184,6 +193,9 @@ class Job:
         return max(0, int(self._plan.settings.visibility_s * 1000 - since_claim_ms))
 
     def _noted(self, failure: Failure) -> Failure:
+        if self._plan.queue.account != self._plan.function.address.account:
+            # The note stays with the message, where the queue's account can read it.
+            failure = Failure(error_type="Failed", message="Another account's function failed.")
         return structs.replace(
             failure,
             function_arn=self._plan.function.arn,
@@ -192,4 +204,4 @@ class Job:
         )
 
     async def _release(self, returns: Sequence[Return]) -> None:
-        await self._consumers.release(self._plan.caller, self._plan.queue, returns)
+        await self._consumers.release(self._plan.queue, returns)

@@ -43,7 +43,10 @@ class Neighbours:
         on_queue = {
             at.name: other
             for at, other in others
-            if at != address and self.queue(other.queue_arn) == queue
+            # Another account's mapping is not to be seen, and must not be able to block this one.
+            if at != address
+            and at.account == address.account
+            and self.queue(other.queue_arn) == queue
         }
         for other_uuid, other in on_queue.items():
             if function is not None and self.pair(other).function == function:

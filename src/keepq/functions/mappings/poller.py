@@ -19,7 +19,7 @@ from keepq.functions.slots import Quota, Slot, Slots, function_quotas
 from keepq.functions.workers.folders import FOLDER_CHECK_MS, missing_folder
 from keepq.functions.workers.runner import Runner
 from keepq.model.clock import Clock
-from keepq.model.errors import AwsError
+from keepq.model.errors import AccessDenied, AwsError
 from keepq.model.functions import Result
 from keepq.model.limits import Limits
 from keepq.queues.consumers import Consumers
@@ -86,6 +86,8 @@ class Poller:
                     await self._poll(plan)
                 else:
                     await self._outdated
+            except AccessDenied:
+                self.replan()  # A right can lapse with time alone. The next plan finds that out.
             except AwsError:
                 # The queue's deletion both fails a poll and outdates its plan.
                 if not self._outdated.done():
@@ -188,6 +190,8 @@ class Poller:
             self._count(plan, result)
             await job.settle(result)
         except AwsError as error:
+            if isinstance(error, AccessDenied):
+                self.replan()
             logger.warning("A batch from %s was not settled: %s", plan.queue.name, error.message)
         except Exception:
             logger.exception("A batch from %s was not settled", plan.queue.name)

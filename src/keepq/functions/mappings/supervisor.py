@@ -7,11 +7,13 @@ from functools import partial
 
 from keepq.functions.mappings.job import Plan
 from keepq.functions.mappings.poller import Poller
+from keepq.functions.mappings.rights import check_queue_rights
 from keepq.functions.registry import Registry
 from keepq.functions.slots import Slots
 from keepq.functions.workers.runner import Runner
-from keepq.model.address import Address, Caller, parse_arn
+from keepq.model.address import Address, function_caller, parse_arn
 from keepq.model.clock import Clock
+from keepq.model.errors import AccessDenied
 from keepq.model.limits import Limits
 from keepq.model.mappings import Mapping
 from keepq.model.patterns import compile_pattern
@@ -19,6 +21,9 @@ from keepq.queues.background import Background
 from keepq.queues.broker import Broker
 from keepq.queues.directory import QueueEntry
 from keepq.store.catalog import Entry
+
+_RIGHTS_CHECK_MS = 5_000
+"""A change of policy is heard at once, but a condition can come true with time alone."""
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +41,9 @@ class Supervisor:
         self.pollers: dict[Address, Poller] = {}
         self._broker = broker
         self._registry = registry
+        self._clock = clock
+        self._hindrances: dict[Address, str] = {}
+        """Why each waiting mapping waits, so that it is logged once."""
         self._mappings = broker.catalog.collection("mapping", Mapping)
         self._background = Background(clock)
         self._new_poller: Callable[..., Poller] = partial(
@@ -70,6 +78,7 @@ class Supervisor:
     def _mapping_changed(self, before: Entry[Mapping] | None, after: Entry[Mapping] | None) -> None:
         if before is not None and after is None and before.address in self.pollers:
             self.pollers.pop(before.address).retire()
+            self._hindrances.pop(before.address, None)
         elif after is not None and after.address in self.pollers:
             self.pollers[after.address].replan()
         elif after is not None and not self._stopping:
@@ -97,37 +106,45 @@ class Supervisor:
                 self.pollers[mapping.address].replan()
 
     def _plan(self, address: Address, outdated: asyncio.Future[None]) -> Plan | None:
+        logged = self._hindrances.pop(address, None)
         entry = self._mappings.get(address)
         if entry is None or not entry.value.enabled:
             return None
-        mapping = entry.value
+        try:
+            plan = self._plan_or_missing(entry.value, outdated)
+        except AccessDenied as refusal:
+            plan = f"it lacks a right. {refusal.message}"
+            timer = self._clock.call_later(_RIGHTS_CHECK_MS, self.pollers[address].replan)
+            outdated.add_done_callback(lambda _: timer.cancel())
+        if isinstance(plan, Plan):
+            return plan
+        self._hindrances[address] = plan
+        if plan != logged:
+            logger.warning("The mapping %s waits, because %s", address.name, plan)
+        return None
+
+    def _plan_or_missing(self, mapping: Mapping, outdated: asyncio.Future[None]) -> Plan | str:
         function = self._registry.resolve(mapping.function_arn)
         queue = self._queue(mapping.queue_arn)
         filtered_to = self._queue(mapping.filtered_to_arn) if mapping.filtered_to_arn else None
         if function is None:
-            missing = mapping.function_arn
-        elif queue is None:
-            missing = mapping.queue_arn
-        elif mapping.filtered_to_arn and filtered_to is None:
-            missing = mapping.filtered_to_arn
-        else:
-            return Plan(
-                mapping=mapping,
-                filters=[compile_pattern(text) for text in mapping.filters],
-                caller=Caller(
-                    account=address.account,
-                    region=address.region,
-                    principal_id=address.account,
-                    arn=function.arn,
-                ),
-                queue=queue.address,
-                settings=queue.value.settings,
-                filtered_to=filtered_to.address if filtered_to else None,
-                function=function,
-                outdated=outdated,
-            )
-        logger.warning("The mapping %s waits, because %s does not exist", address.name, missing)
-        return None
+            return f"{mapping.function_arn} does not exist"
+        if queue is None:
+            return f"{mapping.queue_arn} does not exist"
+        if mapping.filtered_to_arn and filtered_to is None:
+            return f"{mapping.filtered_to_arn} does not exist"
+        caller = function_caller(function.address, function.address.region)
+        check_queue_rights(self._broker.directory, caller, mapping)
+        return Plan(
+            mapping=mapping,
+            filters=[compile_pattern(text) for text in mapping.filters],
+            caller=caller,
+            queue=queue.address,
+            settings=queue.value.settings,
+            filtered_to=filtered_to.address if filtered_to else None,
+            function=function,
+            outdated=outdated,
+        )
 
     def _queue(self, arn: str) -> QueueEntry | None:
         address = parse_arn(arn, "sqs")
