@@ -1,17 +1,23 @@
-"""An SQS client light enough to share two cores with the server that it measures.
-
-Requests carry SigV4 headers of the usual size but a dummy signature, so the server must not be
-verifying signatures.
-"""
+"""An SQS client light enough to share two cores with the server that it measures."""
 
 from __future__ import annotations
 
 import asyncio
 import json
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from benchmarks.signing import CONTENT_TYPE, Signer
+
 Json = dict[str, Any]
+
+
+class Key(NamedTuple):
+    access_key_id: str
+    secret: str
+
+
+ANY_KEY = Key("test", "test")
 
 
 class RequestFailed(Exception):
@@ -21,7 +27,7 @@ class RequestFailed(Exception):
 class Connection:
     """A minimal HTTP/1.1 client: one request at a time, reconnects when told to close."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, key: Key = ANY_KEY) -> None:
         parts = urlsplit(url)
         if parts.scheme != "http" or not parts.hostname:
             raise RequestFailed(f"expected an http:// URL, got {url!r}")
@@ -29,14 +35,10 @@ class Connection:
         self._head = (
             f"POST {parts.path or '/'} HTTP/1.1\r\n"
             f"Host: {parts.netloc}\r\n"
-            "Content-Type: application/x-amz-json-1.0\r\n"
+            f"Content-Type: {CONTENT_TYPE}\r\n"
             "User-Agent: sqs-load/1\r\n"
-            "X-Amz-Date: 20250101T000000Z\r\n"
-            "Authorization: AWS4-HMAC-SHA256 "
-            "Credential=test/20250101/us-east-1/sqs/aws4_request, "
-            "SignedHeaders=content-type;host;x-amz-date;x-amz-target, "
-            f"Signature={'0' * 64}\r\n"
         ).encode()
+        self._signer = Signer(*key, parts.netloc, parts.path or "/")
         self._reader: ResponseReader | None = None
 
     async def call(self, action: str, params: Json) -> Json:
@@ -44,9 +46,9 @@ class Connection:
             loop = asyncio.get_running_loop()
             _, self._reader = await loop.create_connection(ResponseReader, *self._address)
         body = json.dumps(params, separators=(",", ":")).encode()
+        signed = self._signer.headers(f"AmazonSQS.{action}", body)
         status, reply = await self._reader.exchange(
-            b"%bX-Amz-Target: AmazonSQS.%b\r\nContent-Length: %d\r\n\r\n%b"
-            % (self._head, action.encode(), len(body), body)
+            b"%b%bContent-Length: %d\r\n\r\n%b" % (self._head, signed, len(body), body)
         )
         if status != 200:
             raise RequestFailed(f"{action}: HTTP {status}: {reply[:300]!r}")

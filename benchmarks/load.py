@@ -11,6 +11,8 @@ The run fails (exit status 1) on any error reply, or if a message was lost,
 altered, delivered twice, left in the queue or, on a FIFO queue, delivered
 ahead of an earlier message of its group.
 
+Requests are signed with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, if set.
+
 The last line printed is the number of messages per second and nothing else.
 """
 
@@ -18,12 +20,13 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import os
 import sys
 import time
 import uuid
 from collections import Counter, defaultdict, deque
 
-from benchmarks.connection import Connection, Json, RequestFailed
+from benchmarks.connection import ANY_KEY, Connection, Json, Key, RequestFailed
 from benchmarks.support import new_event_loop, positive
 
 VISIBILITY_TIMEOUT = 600  # Longer than any run, so a redelivery is always a fault.
@@ -148,13 +151,13 @@ class Run:
         print(0 if self.faults else round(self.deleted / self.elapsed_s, 1))
 
 
-async def measure(options: argparse.Namespace) -> Run:
+async def measure(options: argparse.Namespace, key: Key = ANY_KEY, **attributes: str) -> Run:
     name = f"load-{uuid.uuid4().hex[:12]}"
-    attributes = {"VisibilityTimeout": str(VISIBILITY_TIMEOUT)}
+    attributes["VisibilityTimeout"] = str(VISIBILITY_TIMEOUT)
     if options.kind == "fifo":
         name += ".fifo"
         attributes["FifoQueue"] = "true"
-    connections = [Connection(options.url) for _ in range(options.connections)]
+    connections = [Connection(options.url, key) for _ in range(options.connections)]
     admin = connections[0]
     try:
         async with asyncio.timeout(options.seconds + GRACE):
@@ -187,9 +190,10 @@ def main() -> int:
         "--groups", type=positive, default=4, help="FIFO groups per connection (default 4)"
     )
     options = parser.parse_args()
+    key = Key(os.getenv("AWS_ACCESS_KEY_ID", "test"), os.getenv("AWS_SECRET_ACCESS_KEY", "test"))
     try:
         with asyncio.Runner(loop_factory=new_event_loop) as runner:
-            run = runner.run(measure(options))
+            run = runner.run(measure(options, key))
     except (RequestFailed, OSError) as error:
         print(f"FAILED: {str(error) or 'timed out'}", file=sys.stderr)
         return 1

@@ -15,7 +15,7 @@ from typing import Self
 
 import psutil
 
-from benchmarks.connection import Connection, Json
+from benchmarks.connection import ANY_KEY, Connection, Json, Key
 
 MIB = 2**20
 ACCOUNT = "000000000000"
@@ -29,7 +29,10 @@ class Server:
     Its log lies beside `data`, which is its store unless `database` is given.
     """
 
-    def __init__(self, data: Path, *flags: str, database: str | None = None) -> None:
+    def __init__(
+        self, data: Path, *flags: str, database: str | None = None, admin: Key | None = None
+    ) -> None:
+        self._admin = admin
         self.data = data
         self._flags = [f"--database={database}" if database else f"--data={data}", *flags]
         self._connections: list[Connection] = []
@@ -39,6 +42,8 @@ class Server:
         command = [sys.executable, "-m", "keepq", "serve", "--port", "0"]
         # Neither the caller's variables nor a keepq.toml where they stand may change the server.
         env = {key: value for key, value in os.environ.items() if not key.startswith("KEEPQ_")}
+        if self._admin is not None:
+            env["KEEPQ_ADMIN_ACCESS_KEY_ID"], env["KEEPQ_ADMIN_SECRET_ACCESS_KEY"] = self._admin
         log_path = self.data.with_suffix(".log")
         with log_path.open("w") as log:
             self._process = psutil.Popen(
@@ -68,8 +73,8 @@ class Server:
         self._process.kill()
         self._process.wait()
 
-    def connect(self) -> Connection:
-        self._connections.append(Connection(self.url))
+    def connect(self, key: Key = ANY_KEY) -> Connection:
+        self._connections.append(Connection(self.url, key))
         return self._connections[-1]
 
     def queue(self, name: str) -> "Queue":

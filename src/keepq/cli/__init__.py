@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from keepq.cli import access_keys, encryption_keys
 from keepq.cli.migrate import migrate
 from keepq.cli.serve import serve
 
@@ -16,6 +17,8 @@ app = typer.Typer(
 )
 app.command()(serve)
 app.command(context_settings={"allow_extra_args": True})(migrate)
+app.add_typer(access_keys.app, name="access-key")
+app.add_typer(encryption_keys.app, name="encryption-key")
 
 
 def _print_version(asked: bool) -> None:

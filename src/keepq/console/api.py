@@ -2,8 +2,11 @@
 
 from typing import Annotated
 
+from keepq.access.keyring import Keyring
+from keepq.access.keys import AccessKeys
 from keepq.api.rest import Route
 from keepq.api.service import Call
+from keepq.console.keys import access_key_routes, encryption_key_routes
 from keepq.queues.broker import Broker
 from keepq.queues.inspection import Inspected
 from keepq.wire.constraints import Rule
@@ -35,7 +38,7 @@ class MessagePage(Shape):
     next_after: int | None
 
 
-def routes(broker: Broker) -> list[Route]:
+def routes(broker: Broker, keys: AccessKeys, keyring: Keyring) -> list[Route]:
     async def list_messages(call: Call, request: ListMessages) -> MessagePage:
         found, next_after = await broker.inspection.browse(
             call.caller,
@@ -45,7 +48,11 @@ def routes(broker: Broker) -> list[Route]:
         )
         return MessagePage([_message(each) for each in found], next_after)
 
-    return [Route("GET", "/_keepq/api/queues/{Queue}/messages", list_messages)]
+    return [
+        Route("GET", "/_keepq/api/queues/{Queue}/messages", list_messages),
+        *access_key_routes(keys),
+        *encryption_key_routes(keyring, keys),
+    ]
 
 
 def _message(inspected: Inspected) -> Message:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
+from keepq.access.sessions import Sessions
 from keepq.functions.admin import FunctionAdmin
 from keepq.functions.invocations import Invocations
 from keepq.functions.mappings.admin import MappingAdmin
@@ -30,18 +31,23 @@ class Functions:
         clock: Clock,
         limits: Limits,
         leases: Leases | None = None,
+        *,
+        sessions: Sessions,
     ) -> None:
         self._store = store
         self._limits = limits
         self._shared_slots = None if leases is None else SharedSlots(leases, clock)
         slots = self._shared_slots or LocalSlots(clock)
         self.registry = registry = Registry(broker.catalog, broker.rights)
-        self.runner = runner = Runner(clock, limits, read_zip=self._read_zip)
+        self.runner = runner = Runner(
+            clock, limits, read_zip=self._read_zip, issue_credentials=sessions.issue
+        )
         self.admin = FunctionAdmin(store, broker.catalog, registry, clock)
         self.mappings = MappingAdmin(broker, registry, clock, limits)
         self.invocations = Invocations(broker, store, registry, runner, slots, clock, limits)
         self.supervisor = Supervisor(broker, registry, runner, slots, clock, limits)
         registry.watch(runner.retire)
+        registry.functions.watch(sessions.follow_function)
 
     async def declare(
         self,

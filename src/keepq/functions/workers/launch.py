@@ -8,6 +8,7 @@ import uuid
 from pathlib import Path
 from typing import NamedTuple
 
+from keepq.access.sessions import Credentials
 from keepq.model.functions import Command, Handler, Runnable, Upload
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -22,7 +23,12 @@ class Launch(NamedTuple):
 
 
 def launch_of(
-    function: Runnable, directory: Path, *, runtime_api: str, endpoint_url: str
+    function: Runnable,
+    directory: Path,
+    credentials: Credentials,
+    *,
+    runtime_api: str,
+    endpoint_url: str,
 ) -> Launch:
     code = function.program.code
     assert isinstance(code, Handler | Command | Upload)
@@ -40,8 +46,12 @@ def launch_of(
         # Otherwise an SDK would find the profiles, and so the endpoints, of the server's user.
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        **_credentials(),
     }
+    # A function that brings a key of its own would be refused if it sent our token with it.
+    if "AWS_ACCESS_KEY_ID" not in function.program.environment:
+        defaults["AWS_ACCESS_KEY_ID"] = credentials.access_key_id
+        defaults["AWS_SECRET_ACCESS_KEY"] = credentials.secret
+        defaults["AWS_SESSION_TOKEN"] = credentials.session_token
     reserved = {
         "AWS_LAMBDA_RUNTIME_API": runtime_api,
         "AWS_LAMBDA_FUNCTION_NAME": name,
@@ -64,15 +74,6 @@ def launch_of(
             reserved["AWS_EXECUTION_ENV"] = f"AWS_Lambda_{_lambda_name(code.runtime)}"
     environment = defaults | function.program.environment | reserved
     return Launch(arguments, directory, environment, gives_receipts=is_our_loop)
-
-
-def _credentials() -> dict[str, str]:
-    """The server checks no signatures, but an SDK needs something to sign with."""
-    return {
-        "AWS_ACCESS_KEY_ID": "keepq",
-        "AWS_SECRET_ACCESS_KEY": "keepq",
-        "AWS_SESSION_TOKEN": "keepq",
-    }
 
 
 def _runtime_command(runtime: str, directory: Path) -> list[str]:

@@ -1,7 +1,9 @@
 """Keeps workers warm between invocations, and their number under the cap."""
 
 import asyncio
+from collections.abc import Callable
 
+from keepq.access.sessions import Credentials
 from keepq.functions.workers.output import Output
 from keepq.functions.workers.worker import Worker
 from keepq.model.address import Address
@@ -9,9 +11,18 @@ from keepq.model.clock import Clock, Timer
 from keepq.model.functions import Runnable
 from keepq.model.limits import Limits
 
+_CREDENTIALS_MARGIN_S = 300
+"""Beyond the function's timeout, for nodes whose clocks disagree."""
+
+IssueCredentials = Callable[[Address, int], Credentials]
+"""Takes a function's address and id."""
+
 
 class Pool:
-    def __init__(self, clock: Clock, limits: Limits, output: Output) -> None:
+    def __init__(
+        self, clock: Clock, limits: Limits, output: Output, issue: IssueCredentials
+    ) -> None:
+        self._issue = issue
         self._clock = clock
         self._limits = limits
         self._output = output
@@ -26,12 +37,16 @@ class Pool:
         """A warm worker, or else one that has yet to be started. Give it back afterwards."""
         while not self._stopping:
             # The most recent one, so that those that are not needed reach their idle time.
-            for worker in reversed(self._idle):
-                if worker.can_run(function):
-                    self._idle.pop(worker).cancel()
-                    return worker
+            warm = next((each for each in reversed(self._idle) if each.can_run(function)), None)
+            if warm is not None:
+                if self._credentials_would_last(warm):
+                    self._idle.pop(warm).cancel()
+                    return warm
+                self._kill(warm)
+                continue
             if len(self._workers) < self._limits.max_workers:
-                return self._add(Worker(function, self._output))
+                credentials = self._issue(function.address, function.function_id)
+                return self._add(Worker(function, credentials, self._output))
             if self._idle and not any(worker.killed for worker in self._workers):
                 self._kill(next(iter(self._idle)))
             self._changed.clear()
@@ -59,6 +74,10 @@ class Pool:
             self._kill(worker)
         if self._workers:
             await asyncio.wait([worker.gone for worker in self._workers])
+
+    def _credentials_would_last(self, worker: Worker) -> bool:
+        needed_ms = (worker.function.program.timeout_s + _CREDENTIALS_MARGIN_S) * 1000
+        return self._clock.now_ms() + needed_ms <= worker.credentials.expires_at_ms
 
     def _add(self, worker: Worker) -> Worker:
         self._workers.add(worker)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from keepq.functions.workers import failures
 from keepq.functions.workers.output import Line, Output
-from keepq.functions.workers.pool import Pool
+from keepq.functions.workers.pool import IssueCredentials, Pool
 from keepq.functions.workers.reaper import Reaper
 from keepq.functions.workers.runtime_api import Invocation
 from keepq.functions.workers.uploads import Uploads
@@ -32,11 +32,16 @@ class Runner:
     """It starts and creates nothing until a function first runs."""
 
     def __init__(
-        self, clock: Clock, limits: Limits, *, read_zip: Callable[[str], Awaitable[bytes]]
+        self,
+        clock: Clock,
+        limits: Limits,
+        *,
+        read_zip: Callable[[str], Awaitable[bytes]],
+        issue_credentials: IssueCredentials,
     ) -> None:
         self._output = Output(clock)
         self._reaper = Reaper()
-        self._pool = Pool(clock, limits, self._output)
+        self._pool = Pool(clock, limits, self._output, issue_credentials)
         self._uploads = Uploads(clock, self._reaper, read_zip)
         self._endpoints: asyncio.Task[Endpoints] | None = None
         self._endpoint_url = ""

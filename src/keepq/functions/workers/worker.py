@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from keepq.access.sessions import Credentials
 from keepq.functions.workers import failures
 from keepq.functions.workers.launch import launch_of
 from keepq.functions.workers.output import Capture, Output
@@ -21,8 +22,9 @@ _RETURN_S_MAX = 2
 
 
 class Worker:
-    def __init__(self, function: Runnable, output: Output) -> None:
+    def __init__(self, function: Runnable, credentials: Credentials, output: Output) -> None:
         self.function = function
+        self.credentials = credentials
         self.reusable = True
         self.killed = False
         self.gone: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -49,7 +51,13 @@ class Worker:
         if self.killed:
             self._api.close()
             raise ChildProcessError("The server is stopping")
-        launch = launch_of(self.function, directory, runtime_api=address, endpoint_url=endpoint_url)
+        launch = launch_of(
+            self.function,
+            directory,
+            self.credentials,
+            runtime_api=address,
+            endpoint_url=endpoint_url,
+        )
         self._process = ProcessGroup(
             launch, reaper, on_output=self._capture.write, on_exit=self._exited
         )

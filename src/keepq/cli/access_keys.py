@@ -1,0 +1,91 @@
+"""`keepq access-key`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from keepq.cli.client import Client, EndpointOption
+from keepq.cli.output import JsonOption, fail, note, print_rows
+
+_POLICY_FILE_BYTES_MAX = 256 * 1024
+
+app = typer.Typer(no_args_is_help=True, help="Create, list and revoke access keys.")
+
+
+@app.command()
+def create(
+    account: Annotated[
+        str | None, typer.Option(metavar="ID", help="Its account, 12 digits. [default: yours]")
+    ] = None,
+    admin: Annotated[bool, typer.Option("--admin", help="Let it administer the server.")] = False,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An identity policy that limits it.")
+    ] = None,
+    endpoint: EndpointOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Create a key, and show its secret once.
+
+    The first key must be an admin's. From then on, the server checks every caller.
+    """
+    text = None if policy is None else _read_policy(policy)
+    request = {"Account": account, "Admin": admin, "Policy": text}
+    key = Client(endpoint).call("POST", "access-keys", body=request)
+    columns = {
+        "ACCESS KEY ID": "AccessKeyId",
+        "SECRET ACCESS KEY": "SecretAccessKey",
+        "ACCOUNT": "Account",
+        "ADMIN": "Admin",
+    }
+    print_rows([key], columns, as_json=as_json)
+    if not as_json:
+        note("Keep the secret now. It is not shown again.")
+
+
+@app.command("list")
+def list_keys(endpoint: EndpointOption = None, as_json: JsonOption = False) -> None:
+    """List the keys of all accounts."""
+    keys = Client(endpoint).call("GET", "access-keys")["AccessKeys"]
+    if not as_json:
+        keys = [
+            key | {"Policy": bool(key["Policy"]), "CreatedAt": key["CreatedAt"] or "(variables)"}
+            for key in keys
+        ]
+    columns = {
+        "ACCESS KEY ID": "AccessKeyId",
+        "ACCOUNT": "Account",
+        "ADMIN": "Admin",
+        "POLICY": "Policy",
+        "CREATED": "CreatedAt",
+    }
+    print_rows(keys, columns, as_json=as_json, empty="There are no access keys.")
+
+
+@app.command()
+def revoke(
+    access_key_id: Annotated[str, typer.Argument(metavar="ID")],
+    endpoint: EndpointOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """End a key for good, within a second on every node."""
+    revoked = Client(endpoint).call("DELETE", "access-keys", access_key_id)
+    print_rows([revoked], {"REVOKED": "AccessKeyId"}, as_json=as_json)
+    if not revoked["AdminKeysLeft"]:
+        note(
+            "That was the last admin key, and the server stays closed. To get back in, start it "
+            "with KEEPQ_ADMIN_ACCESS_KEY_ID and KEEPQ_ADMIN_SECRET_ACCESS_KEY."
+        )
+
+
+def _read_policy(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_POLICY_FILE_BYTES_MAX + 1)
+        if len(content) > _POLICY_FILE_BYTES_MAX:
+            fail(f"{path} is over 256 KiB. Check that --policy names the right file.")
+        return content.decode("utf-8-sig")
+    except OSError as error:
+        fail(f"cannot read {path}: {error.strerror}")
+    except UnicodeDecodeError:
+        fail(f"{path} is not UTF-8 text. Save it as UTF-8.")
