@@ -7,6 +7,7 @@ import zipfile
 
 import psutil
 
+from keepq.access.sessions import Credentials
 from keepq.model.address import Address
 from keepq.model.functions import Program, Runnable
 
@@ -61,3 +62,7 @@ def zip_of(files=(), links=(), mode=0o644):
                 entry.external_attr = (kind | mode) << 16
                 archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
     return data.getvalue()
+
+
+def any_credentials(function, function_id):
+    return Credentials("id", "secret", "token", expires_at_ms=2**62)

@@ -16,7 +16,15 @@ from keepq.functions.workers.runner import Runner
 from keepq.model.address import Address
 from keepq.model.functions import Command
 from keepq.model.limits import Limits
-from tests.workers.support import error, eventually, function_of, invoke, is_alive, reply
+from tests.workers.support import (
+    any_credentials,
+    error,
+    eventually,
+    function_of,
+    invoke,
+    is_alive,
+    reply,
+)
 
 OBEY = """
 import os, subprocess, sys, time
@@ -67,7 +75,9 @@ async def test_a_worker_killed_just_before_an_invocation_costs_nothing(clock, wr
     function = written(OBEY)
 
     async def kill_between_invocations():
-        runner = Runner(clock, Limits(max_workers=1), read_zip=None)
+        runner = Runner(
+            clock, Limits(max_workers=1), read_zip=None, issue_credentials=any_credentials
+        )
         try:
             for _ in range(4):
                 pid = await reply(runner, function)
@@ -174,7 +184,7 @@ async def read_zip(_):
     return zip_of({"bootstrap": "#!/bin/sh\\nsleep 60 &\\necho $$ $! $PWD\\nwait"}, mode=0o755)
 
 async def main():
-    runner = Runner(Clock(), Limits(), read_zip=read_zip)
+    runner = Runner(Clock(), Limits(), read_zip=read_zip, issue_credentials=any_credentials)
     function = function_of(Upload("provided.al2023", "", "", 0))
     running = asyncio.create_task(invoke(runner, function))
     await eventually(lambda: runner.output(function.address))

@@ -114,6 +114,14 @@ class AccessKeys:
             await self._freshness.recent()
         return self._identity(access_key_id)
 
+    def is_revoked(self, caller: Caller) -> bool:
+        """For work that goes on after the request that began it."""
+        if caller.kind != "key":
+            return False
+        if self._from_variables and caller.principal_id == self._from_variables.access_key_id:
+            return False
+        return self._stored.get(_address(caller.principal_id)) is None
+
     def require_admin(self, caller: Caller) -> None:
         if self.required and not caller.admin:
             raise AccessDenied(f"User: {caller.arn} is not an admin. Only admins manage keys.")

@@ -41,6 +41,8 @@ def create(
     print_rows([key], columns, as_json=as_json)
     if not as_json:
         note("Keep the secret now. It is not shown again.")
+    if admin and policy:
+        note("The policy does not stop an admin from making a key that has none.")
 
 
 @app.command("list")

@@ -79,17 +79,17 @@ class Client:
             document = json.loads(reply)
         except (ValueError, RecursionError):
             document = None
-        if isinstance(document, dict):
-            if status == 200:
-                return document
-            if message := document.get("message") or document.get("Message"):
-                if status == 403 and not self._profile.access_key_id:
-                    message = (
-                        f"{str(message).rstrip('.')}. No credentials were found: set "
-                        "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
-                    )
-                fail(str(message))
-        fail(f"{self._endpoint} gave HTTP {status} and a reply that is not keepq's.")
+        if not isinstance(document, dict):
+            fail(f"{self._endpoint} gave HTTP {status} and a reply that is not keepq's.")
+        if status != 200:
+            message = str(document.get("message") or document.get("Message") or f"HTTP {status}")
+            if status == 403 and not self._profile.access_key_id:
+                message = (
+                    f"{message.rstrip('.')}. No credentials were found: set "
+                    "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
+                )
+            fail(message)
+        return document
 
 
 def _connection_to(endpoint: str, profile: Profile) -> "HTTPConnection":
@@ -98,17 +98,14 @@ def _connection_to(endpoint: str, profile: Profile) -> "HTTPConnection":
 
     try:
         url = urlsplit(endpoint)
-        if url.hostname and "@" not in url.netloc and not (url.query or url.fragment):
-            if url.scheme == "http":
-                return HTTPConnection(url.hostname, url.port or 80, timeout=_TIMEOUT_S)
-            if url.scheme == "https":
-                context = ssl.create_default_context(cafile=profile.ca_bundle)
-                return HTTPSConnection(
-                    url.hostname, url.port or 443, timeout=_TIMEOUT_S, context=context
-                )
+        if not url.hostname or url.scheme not in ("http", "https") or set("@?#") & set(endpoint):
+            raise InvalidURL
+        if url.scheme == "http":
+            return HTTPConnection(url.hostname, url.port or 80, timeout=_TIMEOUT_S)
+        context = ssl.create_default_context(cafile=profile.ca_bundle)
+        return HTTPSConnection(url.hostname, url.port or 443, timeout=_TIMEOUT_S, context=context)
     except OSError as error:
         fail(f"cannot use the CA bundle {profile.ca_bundle}: {error.strerror}")
     except (ValueError, InvalidURL):
-        pass
-    # It is not quoted, since it may hold a password.
-    fail(f"the endpoint must be a URL such as {_DEFAULT_ENDPOINT}.")
+        # It is not quoted, since it may hold a password.
+        fail(f"the endpoint must be a URL such as {_DEFAULT_ENDPOINT}.")

@@ -27,10 +27,11 @@ class LastError(Shape):
 
 class Message(Shape):
     message_id: str
-    body: str
+    body: str | None
     state: str
     receive_count: int
     last_error: LastError | None
+    unreadable: str | None
 
 
 class MessagePage(Shape):
@@ -59,5 +60,10 @@ def _message(inspected: Inspected) -> Message:
     stored, failure = inspected.stored, inspected.failure
     error = LastError(failure.error_type, failure.message, failure.stack_trace) if failure else None
     return Message(
-        stored.receipt.message_id, inspected.content.body, stored.state, stored.receive_count, error
+        stored.receipt.message_id,
+        inspected.content.body if inspected.content else None,
+        stored.state,
+        stored.receive_count,
+        error,
+        inspected.unreadable,
     )
