@@ -2,11 +2,14 @@
 
 import errno
 import ipaddress
+import os
 import socket
 import sys
 
+from keepq.config import Config
 from keepq.config.settings import ServerSettings
 from keepq.model.errors import StartupError
+from keepq.store.sqlite.database import FILE_NAME
 
 _BACKLOG = 4096
 _FIXES = {
@@ -16,7 +19,12 @@ _FIXES = {
 _HOST_FIX = "Give --host an address of this machine, such as 127.0.0.1."
 
 
-def listen(settings: ServerSettings) -> socket.socket:
+def listen(config: Config) -> socket.socket:
+    """A store that exists may hold keys. Whoever opens it and finds none calls `check_reach`."""
+    settings = config.server
+    has_store = settings.database or (
+        not settings.ephemeral and os.path.lexists(settings.data / FILE_NAME)
+    )
     host = settings.host.removeprefix("[").removesuffix("]")
     try:
         found = socket.getaddrinfo(host, settings.port, type=socket.SOCK_STREAM)
@@ -25,12 +33,8 @@ def listen(settings: ServerSettings) -> socket.socket:
     # Of a name's addresses IPv4 comes first, because every client of `localhost` tries it.
     family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
     ip = ipaddress.ip_address(address[0])
-    if not ip.is_loopback and not settings.no_auth:
-        raise StartupError(
-            f"listening on {settings.host} would let in anyone who can reach it, and this version "
-            "has no access keys (KEEPQ_ADMIN_ACCESS_KEY_ID). Use --host 127.0.0.1, or add "
-            "--no-auth if the network is private."
-        )
+    if not has_store and config.admin_key is None:
+        check_reach(address[0], settings)
     both_families = ip.version == 6 and ip.is_unspecified and socket.has_dualstack_ipv6()
     try:
         # This sets SO_REUSEADDR, so a killed server's connections do not hold the port.
@@ -48,6 +52,23 @@ def listen(settings: ServerSettings) -> socket.socket:
     return listener
 
 
+def check_reach(ip: str, settings: ServerSettings) -> None:
+    """For a server without access keys."""
+    if not ipaddress.ip_address(ip).is_loopback and not settings.no_auth:
+        raise StartupError(
+            f"listening on {settings.host} would let in anyone who can reach it. Set "
+            "KEEPQ_ADMIN_ACCESS_KEY_ID and KEEPQ_ADMIN_SECRET_ACCESS_KEY, or add --no-auth if the "
+            "network is private. For this machine alone, use --host 127.0.0.1."
+        )
+
+
+def listen_for_workers() -> socket.socket:
+    """Workers' SDKs trust no private authority, and a public certificate is not for loopback."""
+    listener = socket.create_server(("127.0.0.1", 0), backlog=_BACKLOG)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
 class SharedPort:
     """One port for several processes.
 
@@ -55,10 +76,10 @@ class SharedPort:
     listen, which a worker does only while it is ready. Elsewhere they accept from one socket.
     """
 
-    def __init__(self, settings: ServerSettings) -> None:
+    def __init__(self, config: Config) -> None:
         # An ordinary socket comes first, so that another server's port is refused, not shared.
-        self._held = first = listen(settings)
-        self.url = url_of(first)
+        self._held = first = listen(config)
+        self.url = url_of(first, secure=config.server.tls_cert is not None)
         self._family, self._address = first.family, first.getsockname()
         if sys.platform == "linux":
             first.close()
@@ -80,9 +101,10 @@ class SharedPort:
         self._held.close()
 
 
-def url_of(listener: socket.socket) -> str:
+def url_of(listener: socket.socket, *, secure: bool = False) -> str:
     host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    scheme = "https" if secure else "http"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def local_url_of(listener: socket.socket) -> str:

@@ -6,13 +6,15 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
+from keepq.access.keys import AccessKeys
 from keepq.api.front import Front
 from keepq.api.settings import FrontSettings
+from keepq.api.tls import load_certificate
 from keepq.config import Config
 from keepq.config.settings import ServerSettings
 from keepq.console import api as console_api
 from keepq.functions.service import Functions
-from keepq.listener import listen, local_url_of, url_of
+from keepq.listener import check_reach, listen, listen_for_workers, local_url_of, url_of
 from keepq.model.clock import Clock
 from keepq.model.errors import ServiceUnavailable, StartupError
 from keepq.queues.broker import Broker
@@ -27,10 +29,13 @@ async def running(
 ) -> AsyncIterator[str]:
     """Serve for the length of the block, which is given the URL. Raises StartupError."""
     settings, limits = config.server, config.limits
+    tls = None
+    if settings.tls_cert and settings.tls_key:
+        tls = load_certificate(settings.tls_cert, settings.tls_key)
     async with AsyncExitStack() as stack:
         # The port comes first, so that a start that fails there leaves no data directory.
-        listener = stack.enter_context(shared or listen(settings))
-        url = url_of(listener)
+        listener = stack.enter_context(shared or listen(config))
+        url = url_of(listener, secure=tls is not None)
 
         store, leases = await _open_store(settings, clock)
         stack.push_async_callback(store.close)
@@ -38,10 +43,26 @@ async def running(
         broker = Broker(store, clock, limits, account=settings.account_id, region=settings.region)
         stack.push_async_callback(broker.stop)
 
-        functions = Functions(store, broker, clock, limits, leases)
+        keys = AccessKeys(
+            broker.catalog,
+            broker.master_key,
+            clock,
+            config.admin_key,
+            account=settings.account_id,
+            no_auth=settings.no_auth,
+        )
+        broker.rights.follow(lambda: keys.required, keys.is_revoked)
+        functions = Functions(store, broker, clock, limits, leases, sessions=keys.sessions)
         # A node that was given no file must not remove what the other nodes' file declares.
         declares = config.has_file or settings.database is None
         try:
+            in_directory = not settings.ephemeral and settings.database is None
+            await broker.master_key.unlock(
+                file=settings.master_key_file, data=settings.data if in_directory else None
+            )
+            await keys.start()
+            if not keys.required:
+                check_reach(listener.getsockname()[0], settings)
             await broker.start(config.queues)
             await functions.declare(
                 config.functions if declares else None,
@@ -56,26 +77,31 @@ async def running(
             account_id=settings.account_id,
             region=settings.region,
             public_url=settings.public_url and settings.public_url.rstrip("/"),
-            mode="open" if settings.no_auth else "local",
+            mode="keys" if keys.required else "open" if settings.no_auth else "local",
+            trusted_proxies=settings.trusted_proxy,
             allowed_hosts=settings.allow_host,
             allow_code_upload=settings.allow_code_upload,
         )
         front = Front(
             front_settings,
+            keys=keys,
             broker=broker,
             functions=functions,
             store=store,
             limits=limits,
-            own_routes=console_api.routes(broker),
+            own_routes=console_api.routes(broker, keys, broker.keyring),
         )
-        await front.start(listener)
+        workers_listener = stack.enter_context(listen_for_workers()) if tls else listener
         stack.push_async_callback(front.stop)
+        await front.start(listener, tls)
+        if tls:
+            await front.start(workers_listener, for_workers=True)
 
         # The front waits for requests under way, so waiting polls are answered before it stops.
         stack.callback(broker.end_polls)
 
         # These stop first, since a handler that is finishing may still call the server.
-        functions.start(local_url_of(listener))
+        functions.start(local_url_of(workers_listener))
         stack.push_async_callback(functions.stop)
         yield url
 

@@ -39,7 +39,8 @@ def listener():
 @pytest.fixture
 async def front(store, listener):
     settings = FrontSettings(head_timeout_s=SHORT_S, body_timeout_s=SHORT_S, stop_timeout_s=0.5)
-    front = Front(settings, broker=None, functions=Mock(), store=store, limits=Limits())
+    keys = Mock(required=False)
+    front = Front(settings, keys=keys, broker=None, functions=Mock(), store=store, limits=Limits())
     await front.start(listener)
     yield front
     await front.stop()

@@ -3,12 +3,13 @@ import pytest
 from keepq.wire.sigv4 import parse_credential
 
 SCOPE = "AKID/20260101/eu-west-1/sqs/aws4_request"
+PARSED = ("AKID", "20260101", "eu-west-1", "sqs")
 
 
 def test_scope_comes_from_the_header_or_a_presigned_url():
     header = f"AWS4-HMAC-SHA256 Credential={SCOPE}, SignedHeaders=host, Signature=00"
-    assert parse_credential(header, {}) == ("AKID", "eu-west-1", "sqs")
-    assert parse_credential("", {"X-Amz-Credential": SCOPE}) == ("AKID", "eu-west-1", "sqs")
+    assert parse_credential(header, {}) == PARSED
+    assert parse_credential("", {"X-Amz-Credential": SCOPE}) == PARSED
 
 
 @pytest.mark.parametrize("scope", ["", "AKID", SCOPE.replace("eu-west-1", "evil.example:1#")])

@@ -1,29 +1,136 @@
-"""The one place that decides who a request to an AWS service is from."""
+"""The one place that decides whether a request gets in, and who it is from."""
 
 import re
+import time
 from functools import lru_cache
 
-from keepq.api.guards import check_browser_signed
+from msgspec import structs
+
+from keepq.access.keys import AccessKeys, Identity
+from keepq.api.guards import check_browser_signed, check_code_upload, check_host, check_route_in
 from keepq.api.http import Request
+from keepq.api.origins import origin_of
+from keepq.api.service import Call
 from keepq.api.settings import FrontSettings
 from keepq.model.address import Caller, partition
-from keepq.wire.query_requests import Form
-from keepq.wire.sigv4 import parse_credential
+from keepq.model.errors import AccessDenied
+from keepq.wire import sigv4, sigv4_proof
+from keepq.wire.query_requests import parse_form
+from keepq.wire.signature_errors import (
+    InvalidClientTokenId,
+    MissingAuthenticationToken,
+    SignatureDoesNotMatch,
+)
 
 _REGION_IN_HOST = re.compile(r"sqs\.([a-z]{2,4}(?:-[a-z]+){1,2}-[0-9]{1,2})\.")
+_WORKERS_ONLY = (
+    "This port is only for the workers of functions, with the credentials they are given."
+)
 
 
-def identify(request: Request, form: Form, settings: FrontSettings) -> Caller:
-    """Without access keys, whoever gets in acts as the root of the server's account."""
-    credential = parse_credential(request.header(b"authorization"), form)
-    check_browser_signed(request, signed=credential is not None)
-    if credential is not None:
-        region = credential.region
-    elif in_host := _REGION_IN_HOST.match(request.host.lower()):
-        region = in_host[1]
-    else:
-        region = settings.region
-    return _account_root(settings.account_id, region)
+class Door:
+    """The mode is read for each request, because a server's first key changes it."""
+
+    def __init__(self, settings: FrontSettings, keys: AccessKeys) -> None:
+        self._settings = settings
+        self._keys = keys
+
+    @property
+    def _needs_keys(self) -> bool:
+        return self._settings.mode == "keys" or self._keys.required
+
+    def check_route_in(self, request: Request) -> None:
+        if self._needs_keys:
+            check_host(request)
+        else:
+            check_route_in(request, self._settings)
+
+    async def check_uploader(self, head: Request) -> None:
+        """Before a zip is read. Without the body, the signature cannot be checked yet."""
+        if not self._needs_keys:
+            return
+        claim = _claim_of(head)
+        if claim is None:
+            raise MissingAuthenticationToken
+        identity = await self._identity(claim)
+        origin = origin_of(head, self._settings.trusted_proxies)
+        check_code_upload(self._settings, identity.caller(claim.credential.region, origin))
+
+    async def admit(self, request: Request) -> Call:
+        """Once the service is known, the call must also pass `check_service`."""
+        settings = self._settings
+        origin = origin_of(request, settings.trusted_proxies)
+        scheme = "https" if origin.secure else "http"
+        if not self._needs_keys:
+            return Call(self._unchecked(request), request, settings.public_url, scheme)
+        for_workers = request.scope["state"]["for_workers"]
+        claim = _claim_of(request)
+        if claim is None:
+            if for_workers:
+                raise AccessDenied(_WORKERS_ONLY)
+            caller = Caller(
+                account="",
+                region=self._region_without_signature(request),
+                principal_id=origin.ip or "anonymous",
+                arn="anonymous",
+                kind="anonymous",
+                origin=origin,
+            )
+            return Call(caller, request, settings.public_url, scheme)
+        identity = await self._identity(claim)
+        sigv4_proof.verify(claim, _signed_parts(request), identity.secret)
+        if for_workers:
+            origin = structs.replace(origin, secure=True)  # It never left this machine.
+        caller = identity.caller(claim.credential.region, origin)
+        if for_workers and caller.kind != "function":
+            raise AccessDenied(_WORKERS_ONLY)
+        signer = sigv4_proof.Signer(claim.credential, identity.secret, claim.session_token)
+        return Call(caller, request, settings.public_url, scheme, signer, identity.revoked)
+
+    async def _identity(self, claim: sigv4.Claim) -> Identity:
+        # Clients sign by the real time, wherever a test has moved the server's clock.
+        sigv4.check_time(claim, time.time())
+        identity = await self._keys.find(claim.credential.access_key_id, claim.session_token)
+        if identity is None:
+            raise InvalidClientTokenId
+        return identity
+
+    def _unchecked(self, request: Request) -> Caller:
+        """Without access keys, whoever gets in acts as the root of the server's account."""
+        form = parse_form(request.scope["query_string"])
+        credential = sigv4.parse_credential(request.header(b"authorization"), form)
+        check_browser_signed(request, signed=credential is not None)
+        region = credential.region if credential else self._region_without_signature(request)
+        return _account_root(self._settings.account_id, region)
+
+    def _region_without_signature(self, request: Request) -> str:
+        in_host = _REGION_IN_HOST.match(request.host.lower())
+        return in_host[1] if in_host else self._settings.region
+
+
+def check_service(call: Call, service: str, *, admits_anonymous: bool = False) -> None:
+    if call.signer is not None and call.signer.credential.service != service:
+        raise SignatureDoesNotMatch(f"Credential should be scoped to correct service: '{service}'.")
+    if call.caller.kind == "anonymous" and not admits_anonymous:
+        if service == "sqs":
+            raise AccessDenied("Access to the resource is denied. This action must be signed.")
+        raise MissingAuthenticationToken
+
+
+def _claim_of(request: Request) -> sigv4.Claim | None:
+    return sigv4.read_claim(request.headers, request.header_lines, request.scope["query_string"])
+
+
+def _signed_parts(request: Request) -> sigv4_proof.Signed:
+    scope = request.scope
+    return sigv4_proof.Signed(
+        scope["method"],
+        scope["raw_path"],
+        scope["query_string"],
+        request.headers,
+        request.header_lines,
+        request.body,
+    )
 
 
 @lru_cache(maxsize=64)

@@ -31,10 +31,11 @@ BODY_BYTES_MAX = 9 * 1024 * 1024
 ZIP_BODY_BYTES_MAX = 70_167_211
 BODY_BYTES_PER_SECOND_MIN = 1024
 PIPELINED_REQUESTS_MAX = 128
+_TLS_GOODBYE_S = 0.5
 
 
 class Connection(HttpToolsProtocol):
-    """The app finds `disconnected` in its scope's state."""
+    """The app finds `disconnected` and `for_workers` in its scope's state."""
 
     def __init__(
         self,
@@ -42,9 +43,11 @@ class Connection(HttpToolsProtocol):
         server_state: ServerState,
         settings: FrontSettings,
         dispatcher: Dispatcher,
+        for_workers: bool,
     ) -> None:
         self.disconnected: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        super().__init__(config, server_state, {"disconnected": self.disconnected})
+        state = {"disconnected": self.disconnected, "for_workers": for_workers}
+        super().__init__(config, server_state, state)
         self._settings = settings
         self._dispatcher = dispatcher
         self._refused = False
@@ -94,6 +97,9 @@ class Connection(HttpToolsProtocol):
             self.transport.close()
         else:
             super().shutdown()
+        if self.scheme == "https" and self.transport.is_closing():
+            # TLS waits for the client's goodbye, which an idle one never sends.
+            self.loop.call_later(_TLS_GOODBYE_S, self.transport.abort)
 
     def on_message_begin(self) -> None:
         self._expect_head()

@@ -6,17 +6,17 @@ import re
 import traceback
 from collections.abc import Sequence
 
-from keepq.api.callers import identify
-from keepq.api.guards import check_code_upload, check_route_in
+from keepq.api.callers import Door, check_service
+from keepq.api.guards import check_code_upload
 from keepq.api.http import Request, Response
 from keepq.api.rest import Route, find_route
-from keepq.api.service import Call, JsonDialect, QueryDialect, Service
+from keepq.api.service import Action, Call, JsonDialect, QueryDialect, Service
 from keepq.api.settings import FrontSettings
 from keepq.model.errors import AwsError, InternalFailure, ResourceNotFoundException
 from keepq.model.lambda_errors import UnsupportedOperationException
 from keepq.wire import json_protocol, query_replies, query_requests, rest_json
 from keepq.wire.errors import InvalidAction, MethodNotAllowed, fault
-from keepq.wire.query_requests import Form
+from keepq.wire.shapes import Shape
 
 logger = logging.getLogger(__name__)
 
@@ -32,12 +32,17 @@ class Dispatcher:
     """The first service answers for requests that name no known one."""
 
     def __init__(
-        self, settings: FrontSettings, services: Sequence[Service], routes: Sequence[Route]
+        self,
+        settings: FrontSettings,
+        door: Door,
+        services: Sequence[Service],
+        routes: Sequence[Route],
     ) -> None:
         self._settings = settings
+        self._door = door
         self._routes = routes
-        self._json = {s.json.target_prefix: (s.json, s.actions) for s in services if s.json}
-        self._query = [(s.query, s.actions) for s in services if s.query]
+        self._json = {s.json.target_prefix: (s.json, s) for s in services if s.json}
+        self._query = [(s.query, s) for s in services if s.query]
         self._default_json, _ = next(iter(self._json.values()))
         self._default_query, _ = self._query[0]
 
@@ -58,23 +63,32 @@ class Dispatcher:
 
     def admits_zip(self, head: Request) -> bool:
         """Whether the request's route takes a zip. Raises AccessDenied if it may not send one."""
-        found = find_route(self._routes, head.scope["method"], head.raw_path)
-        if found is None or found[0].body != "zip":
+        if not self._takes_zip(head):
             return False
-        check_route_in(head, self._settings)
+        self._door.check_route_in(head)
         check_code_upload(self._settings)
         return True
+
+    async def check_head(self, head: Request) -> None:
+        """Raises AwsError for a request whose body is not worth reading."""
+        self._door.check_route_in(head)
+        if _speaks_rest(head) and self._takes_zip(head):
+            await self._door.check_uploader(head)
+
+    def _takes_zip(self, head: Request) -> bool:
+        found = find_route(self._routes, head.scope["method"], head.raw_path)
+        return found is not None and found[0].body == "zip"
 
     async def _answer_rest(self, request: Request) -> Response:
         method, query = request.scope["method"], request.scope["query_string"]
         try:
-            caller = identify(request, query_requests.parse_form(query), self._settings)
+            call = await self._door.admit(request)
+            check_service(call, "keepq" if request.raw_path.startswith(OWN_API) else "lambda")
             found = find_route(self._routes, method, request.raw_path)
             if found is None:
                 raise _no_route(method, request.scope["path"])
             route, labels = found
             body = b"" if route.body == "raw" else request.body
-            call = Call(caller, request, self._settings.public_url)
             reply = await route.handler(call, rest_json.decode(labels, query, body, route.shape))
             if not isinstance(reply, Response):
                 encoded = b"" if route.status == 204 else json_protocol.encode(reply)
@@ -87,14 +101,13 @@ class Dispatcher:
 
     async def _answer_json(self, request: Request) -> Response:
         prefix, _, name = request.header(b"x-amz-target").rpartition(".")
-        dialect, actions = self._json.get(prefix) or (self._default_json, {})
+        dialect, service = self._json.get(prefix) or (self._default_json, None)
         try:
-            query_string = request.scope["query_string"]
-            call = self._call(request, query_requests.parse_form(query_string))
-            action = actions.get(name)
-            if action is None:
+            call = await self._call(request)
+            if service is None or name not in service.actions:
                 raise InvalidAction(name)
-            reply = await action.handler(call, json_protocol.decode(request.body, action.shape))
+            action = _checked_action(call, service, name)
+            reply = await action.handler(call, _decode_json(request, action.shape))
             body = json_protocol.encode(reply)
         except Exception as error:
             return _json_error(_as_aws_error(error), dialect)
@@ -103,17 +116,19 @@ class Dispatcher:
     async def _answer_query(self, request: Request) -> Response:
         dialect = self._default_query
         try:
+            call = await self._call(request)
             form = query_requests.parse_form(request.scope["query_string"])
             form |= query_requests.parse_form(request.body)
-            call = self._call(request, form)
             name = form.get("Action")
             if not name:
                 return Response(404, _XML, b"<UnknownOperationException/>")
-            offers = [(each, actions[name]) for each, actions in self._query if name in actions]
+            offers = [(each, service) for each, service in self._query if name in service.actions]
             if not offers:
                 raise InvalidAction(name)
             # Services may share the name of an action. Then the version tells them apart.
-            dialect, action = min(offers, key=lambda offer: offer[0].version != form.get("Version"))
+            version = form.get("Version")
+            dialect, service = min(offers, key=lambda offer: offer[0].version != version)
+            action = _checked_action(call, service, name)
             form = dialect.parameters_in_path(name, request.scope["path"]) | form
             reply = await action.handler(call, query_requests.decode(form, action.shape))
             request_id, as_json = _request_id(), _accepts_json(request)
@@ -124,12 +139,24 @@ class Dispatcher:
             return _query_error(_as_aws_error(error), dialect, request)
         return Response(200, _JSON if as_json else _XML, body, [(_REQUEST_ID, request_id.encode())])
 
-    def _call(self, request: Request, form: Form) -> Call:
-        caller = identify(request, form, self._settings)
+    async def _call(self, request: Request) -> Call:
+        call = await self._door.admit(request)
         if request.scope["method"] not in ("POST", "GET"):
             # A HEAD, for one, would take messages and throw them away.
             raise MethodNotAllowed("Send the request as a POST or a GET.")
-        return Call(caller, request, self._settings.public_url)
+        return call
+
+
+def _checked_action(call: Call, service: Service, name: str) -> Action:
+    check_service(call, service.name, admits_anonymous=name in service.anonymous_actions)
+    return service.actions[name]
+
+
+def _decode_json(request: Request, shape: type[Shape]) -> Shape:
+    query = request.scope["query_string"]
+    if not request.body and b"X-Amz-Signature=" in query:
+        return query_requests.decode_flat(query_requests.parse_form(query), shape)
+    return json_protocol.decode(request.body, shape)
 
 
 def _speaks_rest(request: Request) -> bool:

@@ -6,12 +6,16 @@ uvicorn's own Server is left out: it takes over signals, and wakes ten times a s
 import asyncio
 import socket
 from collections.abc import Sequence
+from functools import partial
+from ssl import SSLContext
 
 from uvicorn import Config
 from uvicorn.server import ServerState
 
+from keepq.access.keys import AccessKeys
 from keepq.api import lambda_, sqs, sts
 from keepq.api.app import App
+from keepq.api.callers import Door
 from keepq.api.connection import Connection
 from keepq.api.dispatch import Dispatcher
 from keepq.api.rest import Route
@@ -28,12 +32,11 @@ KEEP_ALIVE_S = 75
 
 
 class Front:
-    _listener: asyncio.Server
-
     def __init__(
         self,
         settings: FrontSettings,
         *,
+        keys: AccessKeys,
         broker: Broker,
         functions: Functions,
         store: Store,
@@ -43,12 +46,14 @@ class Front:
         self._settings = settings
         self._dispatcher = Dispatcher(
             settings,
+            Door(settings, keys),
             [sqs.service(broker, limits), sts.service()],
             [*lambda_.routes(functions, settings), *own_routes],
         )
+        self._listeners: list[asyncio.Server] = []
         self._state = ServerState()
         self._config = Config(
-            App(settings, self._dispatcher, store),
+            App(self._dispatcher, store),
             http=Connection,
             interface="asgi3",
             lifespan="off",
@@ -59,16 +64,25 @@ class Front:
             timeout_keep_alive=KEEP_ALIVE_S,
         )
 
-    async def start(self, sock: socket.socket) -> None:
+    async def start(
+        self, sock: socket.socket, tls: SSLContext | None = None, *, for_workers: bool = False
+    ) -> None:
         """Serve on a bound socket, which `stop` will close. Returns once it is accepting."""
-        self._config.load()
-        self._listener = await asyncio.get_running_loop().create_server(
-            self._connection, sock=sock, backlog=self._config.backlog
+        if not self._config.loaded:
+            self._config.load()
+        listener = await asyncio.get_running_loop().create_server(
+            partial(self._connection, for_workers),
+            sock=sock,
+            backlog=self._config.backlog,
+            ssl=tls,
+            ssl_handshake_timeout=self._settings.head_timeout_s if tls else None,
         )
+        self._listeners.append(listener)
 
     async def stop(self) -> None:
         """Stop accepting, close idle connections, and give requests a bounded time to finish."""
-        self._listener.close()
+        for listener in self._listeners:
+            listener.close()
         # A connection that was just accepted joins the set on the loop's next turn.
         await asyncio.sleep(0)
         for connection in self._connections():
@@ -80,8 +94,8 @@ class Front:
             task.cancel()
         await self._settled(self._settings.stop_timeout_s)
 
-    def _connection(self) -> Connection:
-        return Connection(self._config, self._state, self._settings, self._dispatcher)
+    def _connection(self, for_workers: bool) -> Connection:
+        return Connection(self._config, self._state, self._settings, self._dispatcher, for_workers)
 
     def _connections(self) -> list[Connection]:
         return [each for each in self._state.connections if isinstance(each, Connection)]

@@ -1,7 +1,7 @@
-"""Who gets in to a server that has no access keys.
+"""Checks on a request besides its signature.
 
-Reaching the port is then the only credential, so these checks keep a browser or a proxy from
-lending its reach to a stranger.
+Without access keys, reaching the port is the only credential, so most of these keep a browser or
+a proxy from lending its reach to a stranger.
 """
 
 import re
@@ -10,6 +10,7 @@ from ipaddress import ip_address
 
 from keepq.api.http import Request
 from keepq.api.settings import FrontSettings
+from keepq.model.address import Caller
 from keepq.model.errors import AccessDenied
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]{1,254}?)\.?)(?::[0-9]{0,5})?")
@@ -28,7 +29,7 @@ def check_route_in(request: Request, settings: FrontSettings) -> None:
     if settings.mode == "local" and _FORWARDED.search(b"\n".join(request.headers)):
         raise AccessDenied(
             "This server is for its own machine, so it refuses proxied requests. "
-            "To let anyone in, start it with --no-auth."
+            "Set up an access key or, to let anyone in, start it with --no-auth."
         )
 
 
@@ -47,7 +48,17 @@ def check_browser_signed(request: Request, *, signed: bool) -> None:
         raise AccessDenied("Requests from a web browser must be signed.")
 
 
-def check_code_upload(settings: FrontSettings) -> None:
+def check_host(request: Request) -> None:
+    """With keys any name will do, but it goes into queue URLs."""
+    _checked_host_name(request.host)
+
+
+def check_code_upload(settings: FrontSettings, caller: Caller | None = None) -> None:
+    if caller is not None and caller.kind != "unchecked" and not caller.admin:
+        raise AccessDenied(
+            "Creating or changing a function runs the caller's code on this server, "
+            "so it needs an admin key."
+        )
     if not settings.allow_code_upload:
         raise AccessDenied(
             "Creating or changing a function over the API runs the caller's code on this server. "
@@ -58,9 +69,7 @@ def check_code_upload(settings: FrontSettings) -> None:
 @lru_cache(maxsize=64)
 def _check_host(host: str, mode: str, allowed_hosts: tuple[str, ...]) -> None:
     """A stranger can point a public name at this server, and then count as the same site."""
-    name = _host_name(host)
-    if name is None:
-        raise AccessDenied("The Host header is not a host name.")
+    name = _checked_host_name(host)
     try:
         address = ip_address(name)
     except ValueError:
@@ -75,6 +84,14 @@ def _check_host(host: str, mode: str, allowed_hosts: tuple[str, ...]) -> None:
         raise AccessDenied(
             f"This server does not answer to {name}. Start it with --allow-host {name}."
         )
+
+
+@lru_cache(maxsize=64)
+def _checked_host_name(host: str) -> str:
+    name = _host_name(host)
+    if name is None:
+        raise AccessDenied("The Host header is not a host name.")
+    return name
 
 
 def _host_name(host: str) -> str | None:

@@ -3,6 +3,7 @@
 import time
 from email.utils import formatdate
 from functools import lru_cache
+from typing import cast
 
 from msgspec import Struct
 from uvicorn._types import HTTPScope
@@ -17,6 +18,11 @@ class Request:
         self.scope = scope
         self.headers = dict(scope["headers"])
         self.body = body
+
+    @property
+    def header_lines(self) -> Headers:
+        """With any repeats, of which `headers` keeps only the last."""
+        return cast(Headers, self.scope["headers"])
 
     def header(self, name: bytes) -> str:
         """By its name in lower case. Empty if it was not sent."""

@@ -1,7 +1,9 @@
 """What an AWS service gives to the dispatcher, and what its handlers get."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple, get_type_hints
 
 from msgspec import Struct
@@ -11,25 +13,60 @@ from keepq.model.address import Caller
 from keepq.model.errors import AwsError
 from keepq.wire.query_requests import Form
 from keepq.wire.shapes import Shape
+from keepq.wire.sigv4_proof import Signer, presign
 
 
 class Call(Struct):
     caller: Caller
     request: Request
     public_url: str | None
+    scheme: str
+    signer: Signer | None = None
+    """The credentials whose signature was verified."""
+    revoked: asyncio.Future[None] | None = None
 
     @property
     def base_url(self) -> str:
         """Where the caller can reach this server."""
         if self.public_url:
             return self.public_url.replace("{region}", self.caller.region).rstrip("/")
-        return f"{self.request.scope['scheme']}://{self.request.host}"
+        return f"{self.scheme}://{self.request.host}"
 
     @property
     def disconnected(self) -> asyncio.Future[None]:
         """Done once the client has gone. It belongs to the connection: never cancel it."""
         future: asyncio.Future[None] = self.request.scope["state"]["disconnected"]
         return future
+
+    @contextmanager
+    def abandoned(self) -> Iterator[asyncio.Future[None]]:
+        """For a call that waits: done once the client has gone, or its key has been revoked."""
+        if self.revoked is None:
+            yield self.disconnected
+            return
+        either: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+        def finish(_: object) -> None:
+            if not either.done():
+                either.set_result(None)
+
+        causes = (self.disconnected, self.revoked)
+        for cause in causes:
+            cause.add_done_callback(finish)
+            if cause.done():
+                finish(cause)
+        try:
+            yield either
+        finally:
+            for cause in causes:
+                cause.remove_done_callback(finish)
+
+    def link(self, path: str, *, expires_s: int) -> str:
+        """A URL on this server that anyone can GET for a while, with the caller's rights."""
+        url = self.base_url + path
+        if self.signer is None:
+            return url
+        return presign(url, self.signer, now_s=time.time(), expires_s=expires_s)
 
 
 Handler = Callable[[Call, Any], Awaitable[Shape | None]]
@@ -64,6 +101,10 @@ class QueryDialect(Struct, frozen=True, kw_only=True):
 
 
 class Service(Struct, frozen=True, kw_only=True):
+    name: str
+    """As a signature's scope gives it."""
     actions: Mapping[str, Action]
+    anonymous_actions: frozenset[str] = frozenset()
+    """Those that a resource's policy may open to callers who do not sign."""
     json: JsonDialect | None = None
     query: QueryDialect | None = None

@@ -12,11 +12,15 @@ class FrontSettings(Struct, frozen=True, kw_only=True):
     region: str = "us-east-1"
     public_url: str | None = None
     """The base of queue URLs. It may hold `{region}`."""
-    mode: Literal["local", "open"] = "local"
+    mode: Literal["local", "open", "keys"] = "local"
+    """At the start. A store's first access key puts its servers in Keys mode."""
+    trusted_proxies: tuple[str, ...] = ()
+    """Networks."""
     allowed_hosts: tuple[str, ...] = ()
     """Further names by which an open server may be reached."""
     allow_code_upload: bool = False
     head_timeout_s: float = 10
+    """A TLS handshake gets as long again."""
     body_timeout_s: float = 20
     """The longest pause in the middle of a body."""
     stop_timeout_s: float = 5

@@ -20,6 +20,7 @@ async def get_caller_identity(call: Call, request: GetCallerIdentity) -> CallerI
 
 def service() -> Service:
     return Service(
+        name="sts",
         actions=actions(get_caller_identity),
         query=QueryDialect(
             version="2011-06-15", xml_namespace="https://sts.amazonaws.com/doc/2011-06-15/"

@@ -37,7 +37,7 @@ def run_workers(config: Config) -> None:
 class _Parent:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._port = SharedPort(config.server)
+        self._port = SharedPort(config)
         self._workers: set[Process] = set()
 
     async def run(self) -> None:

@@ -56,6 +56,12 @@ def load_config(
         )
     if (server.tls_cert is None) != (server.tls_key is None):
         raise Mistake("--tls-cert and --tls-key", "only one is set. Set both, or neither.")
+    if server.database is not None and server.master_key_file is None:
+        raise Mistake(
+            "--database",
+            "a cluster needs --master-key-file, with the same key on every node. "
+            "Make one with: openssl rand -base64 32 > master.key",
+        )
     admin_key = admin_key_in(environment)
     if admin_key and server.no_auth:
         raise Mistake(

@@ -36,6 +36,20 @@ def decode(form: Form, shape: type[ShapeT]) -> ShapeT:
     return build(_structure(form, shape), shape)
 
 
+def decode_flat(form: Form, shape: type[ShapeT]) -> ShapeT:
+    """To presign a JSON call, botocore moves its members to the URL, and mangles nested ones."""
+    document = {}
+    for member in members(shape):
+        if member.name not in form:
+            continue
+        if member.kind != "single" or issubclass(member.value_type, Shape):
+            raise MalformedQueryString(
+                f"A presigned JSON call cannot carry {member.name}. Use the Query protocol."
+            )
+        document[member.name] = _value({"": form[member.name]}, member)
+    return build(document, shape)
+
+
 def _structure(form: Form, shape: type[Shape]) -> dict[str, object]:
     groups = _group(form)
     document = {}

@@ -1,22 +1,202 @@
-"""Reads who a Signature Version 4 request claims to be from. Nothing is verified."""
+"""Reads what a Signature Version 4 request claims. `sigv4_proof` checks that it is true."""
 
 import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from typing import NamedTuple
 
-_SCOPE = r"([^\s,]{0,256})/[0-9]{8}/([A-Za-z0-9_-]{1,64})/([\w-]{1,64})/aws4_request"
+from msgspec import Struct
+
+from keepq.wire.query_requests import Form, parse_form
+from keepq.wire.signature_errors import IncompleteSignature, SignatureDoesNotMatch
+
+ALGORITHM = "AWS4-HMAC-SHA256"
+SKEW_S_MAX = 15 * 60
+EXPIRES_S_MAX = 7 * 24 * 3600
+
+_SCOPE = r"([^\s,]{0,256})/([0-9]{8})/([A-Za-z0-9_-]{1,64})/([\w-]{1,64})/aws4_request"
 _CREDENTIAL = re.compile(_SCOPE, re.ASCII)
-_AUTHORIZATION = re.compile(r"AWS4-HMAC-SHA256\s+Credential=" + _SCOPE, re.ASCII)
+_AUTHORIZATION = re.compile(ALGORITHM + r"\s+Credential=" + _SCOPE, re.ASCII)
+_AFTER_CREDENTIAL = re.compile(r"[\s,]+SignedHeaders=([^\s,]+)[\s,]+", re.ASCII)
+_TIMESTAMP = re.compile(r"[0-9]{8}T[0-9]{6}Z")
+_CLAIM_LENGTH_MAX = 4096
+_PRESIGNED = ("X-Amz-Algorithm", "X-Amz-Credential", "X-Amz-SignedHeaders", "X-Amz-Signature")
+# The first two are checked by other means. Nothing reads the rest, which SDKs and CDNs add late.
+_MAY_BE_UNSIGNED = {
+    b"x-amz-date",
+    b"x-amz-security-token",
+    b"x-amz-content-sha256",
+    b"x-amz-user-agent",
+    b"x-amz-cf-id",
+}
+# Lambda's UntagResource takes a set. Of any other repeat one would win, and order is not signed.
+_MAY_REPEAT = b"tagKeys="
 
 
 class Credential(NamedTuple):
     access_key_id: str
+    date: str
     region: str
     service: str
 
+    @property
+    def scope(self) -> str:
+        return f"{self.date}/{self.region}/{self.service}/aws4_request"
 
-def parse_credential(authorization: str, form: dict[str, str]) -> Credential | None:
+
+class Claim(Struct):
+    credential: Credential
+    signed_headers: tuple[bytes, ...]
+    signature: str
+    timestamp: str
+    session_token: str | None
+    expires_s: int | None = None
+    """Only a presigned URL has this."""
+
+
+def parse_credential(authorization: str, form: Form) -> Credential | None:
     """From the Authorization header, else from the parameters of a presigned URL."""
     found = _AUTHORIZATION.match(authorization) or _CREDENTIAL.fullmatch(
         form.get("X-Amz-Credential", "")
     )
     return Credential(*found.groups()) if found else None
+
+
+def read_claim(
+    headers: Mapping[bytes, bytes], header_lines: Collection[tuple[bytes, bytes]], query: bytes
+) -> Claim | None:
+    """None if the request is not signed at all.
+
+    Raises IncompleteSignature if the signature leaves open what the request means.
+    """
+    form = parse_form(query) if query else {}
+    presigned = bool(form) and any(name in form for name in _PRESIGNED)
+    if b"authorization" in headers:
+        if presigned:
+            raise IncompleteSignature("Sign in the Authorization header or in the URL, not both.")
+        claim = _from_headers(headers)
+    elif presigned:
+        claim = _from_url(form)
+    else:
+        return None
+    _check_coverage(tuple(name for name, _ in header_lines), claim.signed_headers)
+    if query:
+        _check_no_repeats(query)
+    return claim
+
+
+def check_time(claim: Claim, now_s: float) -> None:
+    """The texts begin as AWS's do, because SDKs look for them to correct their clocks."""
+    signed_s = _epoch_s(claim.timestamp)
+    life_s = SKEW_S_MAX if claim.expires_s is None else claim.expires_s
+    if now_s > signed_s + life_s:
+        raise SignatureDoesNotMatch(
+            f"Signature expired: {claim.timestamp} is now earlier than "
+            f"{timestamp_of(now_s - life_s)} ({timestamp_of(now_s)} - {life_s} sec.)"
+        )
+    if signed_s > now_s + SKEW_S_MAX:
+        raise SignatureDoesNotMatch(
+            f"Signature not yet current: {claim.timestamp} is still later than "
+            f"{timestamp_of(now_s + SKEW_S_MAX)} ({timestamp_of(now_s)} + {SKEW_S_MAX} sec.)"
+        )
+    if not claim.timestamp.startswith(claim.credential.date):
+        raise SignatureDoesNotMatch("The date in the credential's scope is not the request's.")
+
+
+def timestamp_of(epoch_s: float) -> str:
+    return datetime.fromtimestamp(epoch_s, UTC).strftime("%Y%m%dT%H%M%SZ")
+
+
+def _from_headers(headers: Mapping[bytes, bytes]) -> Claim:
+    authorization = headers[b"authorization"].decode("latin-1")
+    if len(authorization) > _CLAIM_LENGTH_MAX:
+        raise IncompleteSignature("The Authorization header is too long.")
+    before_signature, _, signature = authorization.rpartition("Signature=")
+    credential, signed_headers = _parse_authorization(before_signature)
+    timestamp = headers.get(b"x-amz-date", b"").decode("latin-1") or _from_date_header(headers)
+    token = headers.get(b"x-amz-security-token", b"").decode("latin-1")
+    return Claim(credential, signed_headers, signature.strip(), timestamp, token or None)
+
+
+@lru_cache(maxsize=256)
+def _parse_authorization(text: str) -> tuple[Credential, tuple[bytes, ...]]:
+    found = _AUTHORIZATION.match(text)
+    rest = found and _AFTER_CREDENTIAL.fullmatch(text, found.end())
+    if not found or not rest:
+        raise IncompleteSignature(
+            f"The Authorization header must read: {ALGORITHM} Credential=<key>/<date>/<region>/"
+            "<service>/aws4_request, SignedHeaders=<names>, Signature=<hex>"
+        )
+    return Credential(*found.groups()), tuple(rest[1].encode("latin-1").split(b";"))
+
+
+def _from_date_header(headers: Mapping[bytes, bytes]) -> str:
+    date = headers.get(b"date", b"").decode("latin-1")
+    if _TIMESTAMP.fullmatch(date):
+        return date
+    try:
+        moment = parsedate_to_datetime(date)
+        return timestamp_of(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+    except (ValueError, OverflowError):
+        raise IncompleteSignature("A signed request needs an X-Amz-Date or Date header.") from None
+
+
+def _from_url(form: Form) -> Claim:
+    for name in (*_PRESIGNED, "X-Amz-Date"):
+        if not (0 < len(form.get(name, "")) <= _CLAIM_LENGTH_MAX and form[name].isascii()):
+            raise IncompleteSignature(f"A presigned URL needs a valid {name} parameter.")
+    if form["X-Amz-Algorithm"] != ALGORITHM:
+        raise IncompleteSignature(f"X-Amz-Algorithm must be {ALGORITHM}.")
+    credential = parse_credential("", form)
+    if credential is None:
+        raise IncompleteSignature(
+            "X-Amz-Credential must read: <key>/<date>/<region>/<service>/aws4_request"
+        )
+    expires = form.get("X-Amz-Expires", str(SKEW_S_MAX))
+    if not re.fullmatch(r"[0-9]{1,6}", expires) or int(expires) > EXPIRES_S_MAX:
+        raise IncompleteSignature(f"X-Amz-Expires must be at most {EXPIRES_S_MAX} seconds.")
+    token = form.get("X-Amz-Security-Token", "")
+    if not token.isascii():
+        raise IncompleteSignature("X-Amz-Security-Token is not valid.")
+    return Claim(
+        credential,
+        tuple(form["X-Amz-SignedHeaders"].encode().split(b";")),
+        form["X-Amz-Signature"],
+        form["X-Amz-Date"],
+        token or None,
+        int(expires),
+    )
+
+
+@lru_cache(maxsize=32)
+def _check_coverage(sent: tuple[bytes, ...], signed: tuple[bytes, ...]) -> None:
+    covered = set(signed)
+    if b"host" not in covered:
+        raise IncompleteSignature("'Host' must be a 'SignedHeader' in the AWS Authorization.")
+    if len(covered) < len(signed):
+        raise IncompleteSignature("SignedHeaders names a header twice.")
+    for name, count in Counter(sent).items():
+        is_amazons = name.startswith(b"x-amz-")
+        if count > 1 and (is_amazons or name in (b"host", b"authorization", b"date")):
+            raise IncompleteSignature(f"The header {name.decode('latin-1')} is repeated.")
+        if is_amazons and name not in covered and name not in _MAY_BE_UNSIGNED:
+            raise IncompleteSignature(f"The header {name.decode('latin-1')} must be signed.")
+
+
+def _check_no_repeats(query: bytes) -> None:
+    fields = [field for field in query.split(b"&") if field and not field.startswith(_MAY_REPEAT)]
+    if len(parse_form(b"&".join(fields))) < len(fields):
+        raise IncompleteSignature("A parameter in the URL of a signed request is repeated.")
+
+
+@lru_cache(maxsize=32)
+def _epoch_s(timestamp: str) -> float:
+    try:
+        if _TIMESTAMP.fullmatch(timestamp):
+            return datetime.fromisoformat(timestamp).timestamp()
+    except ValueError:
+        pass
+    raise IncompleteSignature("X-Amz-Date must be a time such as 20260131T235959Z.")

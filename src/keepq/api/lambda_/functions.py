@@ -29,6 +29,7 @@ FUNCTIONS = "/2015-03-31/functions"
 FUNCTION = FUNCTIONS + "/{FunctionName}"
 
 _CODE = "/2015-03-31/code"
+_CODE_LINK_S = 600
 _PAGE_SIZE_MAX = 50
 
 
@@ -57,7 +58,7 @@ class FunctionHandlers:
         ]
 
     async def create(self, call: Call, request: shapes.CreateFunction) -> shapes.Configuration:
-        check_code_upload(self._settings)
+        check_code_upload(self._settings, call.caller)
         if request.role is None:
             raise ValidationException(None, "role", "not be null")
         if request.package_type == "Image":
@@ -79,7 +80,7 @@ class FunctionHandlers:
     async def update_configuration(
         self, call: Call, request: shapes.UpdateFunctionConfiguration
     ) -> shapes.Configuration:
-        check_code_upload(self._settings)
+        check_code_upload(self._settings, call.caller)
         change = partial(configured, request)
         return describe(
             await self._admin.update(
@@ -90,7 +91,7 @@ class FunctionHandlers:
     async def update_code(
         self, call: Call, request: shapes.UpdateFunctionCode
     ) -> shapes.Configuration:
-        check_code_upload(self._settings)
+        check_code_upload(self._settings, call.caller)
         archive = zip_of(request)
         key = await asyncio.to_thread(zip_key, archive)
 
@@ -127,7 +128,8 @@ class FunctionHandlers:
         target = await self._find(call, "GetFunction", request)
         function, code = target.entry.value, target.version.program.code
         if isinstance(code, Upload):
-            location = shapes.CodeLocation("S3", f"{call.base_url}{_CODE}/{code.sha256}")
+            url = call.link(f"{_CODE}/{code.sha256}", expires_s=_CODE_LINK_S)
+            location = shapes.CodeLocation("S3", url)
         else:
             location = shapes.CodeLocation("keepq.toml")
         reply = shapes.FunctionReply(describe(target), location, function.tags)

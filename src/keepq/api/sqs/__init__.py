@@ -9,12 +9,31 @@ from keepq.model.limits import Limits
 from keepq.model.sqs_errors import QueueDoesNotExist
 from keepq.queues.broker import Broker
 
+# The actions on one queue that its policy can grant to another account.
+_ANONYMOUS_ACTIONS = frozenset(
+    {
+        "SendMessage",
+        "SendMessageBatch",
+        "ReceiveMessage",
+        "DeleteMessage",
+        "DeleteMessageBatch",
+        "ChangeMessageVisibility",
+        "ChangeMessageVisibilityBatch",
+        "GetQueueAttributes",
+        "GetQueueUrl",
+        "ListDeadLetterSourceQueues",
+        "PurgeQueue",
+    }
+)
+
 
 def service(broker: Broker, limits: Limits) -> Service:
     queues = QueueHandlers(broker)
     messages = MessageHandlers(broker, limits)
     move_tasks = MoveTaskHandlers(broker)
     return Service(
+        name="sqs",
+        anonymous_actions=_ANONYMOUS_ACTIONS,
         actions=actions(
             queues.create,
             queues.get_url,

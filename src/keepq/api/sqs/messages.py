@@ -52,15 +52,16 @@ class MessageHandlers:
     async def receive(
         self, call: Call, request: shapes.ReceiveMessage
     ) -> shapes.ReceiveMessageResult:
-        deliveries = await self._broker.messages.receive(
-            call.caller,
-            address_of(call, request),
-            limit=request.max_number_of_messages,
-            wait_s=request.wait_time_seconds,
-            visibility_s=request.visibility_timeout,
-            attempt_id=request.receive_request_attempt_id,
-            abandoned=call.disconnected,
-        )
+        with call.abandoned() as abandoned:
+            deliveries = await self._broker.messages.receive(
+                call.caller,
+                address_of(call, request),
+                limit=request.max_number_of_messages,
+                wait_s=request.wait_time_seconds,
+                visibility_s=request.visibility_timeout,
+                attempt_id=request.receive_request_attempt_id,
+                abandoned=abandoned,
+            )
         system_names = {*request.attribute_names, *request.message_system_attribute_names}
         return shapes.ReceiveMessageResult(
             [_message(each, system_names, request.message_attribute_names) for each in deliveries]
