@@ -17,6 +17,8 @@ from keepq.model.text import excerpt
 _QUEUE_QUOTAS = {"Bytes": 8192, "Statements": 20, "Principals": 50, "Conditions": 10, "Actions": 7}
 _IDENTITY_QUOTAS = {"Bytes": 10_240}
 _FUNCTION_QUOTAS = {"Bytes": 20_480}
+_WRITTEN_CHARACTERS_MAX = 65_536
+"""The quotas leave spacing out, but the text is kept as it was written."""
 _POLICIES_REMEMBERED = 4_096
 
 _LABEL = re.compile(r"[A-Za-z0-9_-]{1,80}")
@@ -92,7 +94,7 @@ class _WrittenPolicy(Struct, rename="pascal", forbid_unknown_fields=True):
 def parse_policy(text: str) -> Policy:
     """A queue's."""
     try:
-        return _parse(parse_object(text), _QUEUE_QUOTAS)
+        return _parse(_document(text), _QUEUE_QUOTAS)
     except (ValueError, msgspec.ValidationError) as fault:
         raise InvalidAttributeValue(
             f"Invalid value for the parameter Policy. Reason: {excerpt(str(fault))}."
@@ -103,7 +105,7 @@ def parse_policy(text: str) -> Policy:
 def parse_identity_policy(text: str) -> Policy:
     """An access key's. It may name the actions of any service."""
     try:
-        document = parse_object(text)
+        document = _document(text)
         policy = _parse(document, _IDENTITY_QUOTAS)
         if not policy.statements:
             raise ValueError("A policy needs a Statement")
@@ -195,6 +197,12 @@ def _check_permission(label: str, account_ids: Sequence[str], actions: Sequence[
                 f"SQS:{excerpt(action)}",
                 f"Only these actions can be shared: {', '.join(SHAREABLE_ACTIONS)}.",
             )
+
+
+def _document(text: str) -> dict[str, Any]:
+    if len(text) > _WRITTEN_CHARACTERS_MAX:
+        raise ValueError(f"It is longer than {_WRITTEN_CHARACTERS_MAX} characters")
+    return parse_object(text)
 
 
 def _parse(document: dict[str, Any], quotas: dict[str, int]) -> Policy:
