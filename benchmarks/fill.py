@@ -11,11 +11,12 @@ from keepq.model.limits import Limits
 from keepq.model.messages import Content
 from keepq.queues.broker import Broker
 from keepq.queues.directory import backlog_of
-from keepq.queues.payloads import seal
+from keepq.queues.payloads import Payloads
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.protocol import Store
 from keepq.store.records import NewMessage
 from keepq.store.sqlite import SqliteStore
+from keepq.testing.master_key import throwaway_master_key_file
 
 AGE_MS = 3_600_000
 """Old enough for the shortest retention to expire the whole backlog at once."""
@@ -49,12 +50,13 @@ SHAPES = {
 
 async def fill(data: Path, shape: Shape, messages: int, body_bytes: int) -> None:
     clock = _clock_in_the_past()
-    await _fill_and_close(SqliteStore(data, clock), clock, shape, messages, body_bytes)
+    await _fill_and_close(SqliteStore(data, clock), clock, shape, messages, body_bytes, data=data)
 
 
 async def fill_database(url: str, shape: Shape, messages: int, body_bytes: int) -> None:
     clock = _clock_in_the_past()
-    await _fill_and_close(await PostgresStore.open(url, clock), clock, shape, messages, body_bytes)
+    store, key_file = await PostgresStore.open(url, clock), throwaway_master_key_file()
+    await _fill_and_close(store, clock, shape, messages, body_bytes, key_file=key_file)
 
 
 def _clock_in_the_past() -> Clock:
@@ -64,11 +66,18 @@ def _clock_in_the_past() -> Clock:
 
 
 async def _fill_and_close(
-    store: Store, clock: Clock, shape: Shape, messages: int, body_bytes: int
+    store: Store,
+    clock: Clock,
+    shape: Shape,
+    messages: int,
+    body_bytes: int,
+    *,
+    key_file: Path | None = None,
+    data: Path | None = None,
 ) -> None:
     try:
         broker = Broker(store, clock, Limits(), account=ACCOUNT, region=REGION)
-        await broker.catalog.refresh()
+        await broker.master_key.unlock(file=key_file, data=data)
         attributes = {"FifoQueue": "true"} if shape.fifo else {}
         address = await broker.queues.create(_CALLER, shape.queue_name, attributes, {})
         backlog = backlog_of(await broker.queues.find(_CALLER, address, "SendMessage"))
@@ -76,7 +85,10 @@ async def _fill_and_close(
         for first in range(0, messages, _MESSAGES_PER_COMMIT):
             numbers = range(first, min(messages, first + _MESSAGES_PER_COMMIT))
             await store.send(
-                [(backlog, _message(content, shape.group_id(n, messages))) for n in numbers]
+                [
+                    (backlog, _message(broker.payloads, content, shape.group_id(n, messages)))
+                    for n in numbers
+                ]
             )
     finally:
         await store.close()
@@ -92,6 +104,7 @@ async def has_leftovers(data: Path) -> bool:
         await store.close()
 
 
-def _message(content: Content, group_id: str | None) -> NewMessage:
+def _message(payloads: Payloads, content: Content, group_id: str | None) -> NewMessage:
     message_id = str(uuid.uuid4())
-    return NewMessage(message_id=message_id, payload=seal(message_id, content), group_id=group_id)
+    payload = payloads.seal(payloads.vault.managed_key_id, message_id, content)
+    return NewMessage(message_id=message_id, payload=payload, group_id=group_id)

@@ -102,7 +102,7 @@ def test_clients_go_on_where_they_were(start_server, data, database_url, pgbounc
     assert "Messages: 16." in done.stdout
     assert "verifying payload: 16 of 16 rows" in done.stderr
 
-    new = start_server(database=database_url)
+    new = start_server(database=database_url, master_key_file=data / "master.key")
     sqs = new.client("sqs")
     jobs, fifo, source = (Queue(sqs, name) for name in ("jobs", "jobs.fifo", "source"))
     assert jobs.counts() == (1, 1, 1)
@@ -133,7 +133,8 @@ def test_a_failure_note_arrives_with_its_message(
         before = jobs.peek()
         jobs.server.stop()
     assert migrate(data, database_url).returncode == 0
-    assert peek(start_server(database=database_url), "jobs") == before
+    new = start_server(database=database_url, master_key_file=data / "master.key")
+    assert peek(new, "jobs") == before
 
 
 @pytest.mark.parametrize("ending", ["kill", "terminate"])

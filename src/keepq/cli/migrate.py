@@ -33,13 +33,20 @@ def migrate(
     if "://" in source or "password=" in source:
         sys.exit("keepq: --from takes a data directory, and --to the database's URL.")
 
+    from keepq.access.master_key_file import FILE_NAME
     from keepq.store.postgres.transfer import transfer
 
     try:
         messages = asyncio.run(transfer(Path(source), target, _Progress().show))
     except StartupError as error:
         sys.exit(f"keepq: {printable(str(error))}")
-    print(f"Migrated and verified. Messages: {messages:,}. Start the nodes with --database.")
+    print(f"Migrated and verified. Messages: {messages:,}.")
+    key_file = Path(source).absolute() / FILE_NAME
+    if key_file.exists():
+        needed = f"a copy of {printable(str(key_file))}, unless the server was given another"
+    else:
+        needed = "the file that the server was given"
+    print(f"Start the nodes with --database and --master-key-file. The key file is {needed}.")
 
 
 class _Progress:

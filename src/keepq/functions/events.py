@@ -18,7 +18,7 @@ from keepq.model.limits import Limits
 from keepq.model.messages import Content, MessageAttribute
 from keepq.queues.background import Background
 from keepq.queues.broker import Broker
-from keepq.queues.payloads import seal, unseal
+from keepq.queues.payloads import DAMAGED_HIDE_MS
 from keepq.store.catalog import retried
 from keepq.store.protocol import Store
 from keepq.store.records import Backlog, ClaimRequest, NewMessage, Release, StoredMessage
@@ -59,6 +59,7 @@ class Events:
     ) -> None:
         self.catalog = broker.catalog
         self._waiters = broker.waiters
+        self._payloads = broker.payloads
         self._store = store
         self._registry = registry
         self._runner = runner
@@ -89,7 +90,8 @@ class Events:
         target = await self._registry.locate(caller, INVOKE, name, qualifier)
         attributes = {_QUALIFIER: MessageAttribute("String", target.qualifier)}
         content = Content(payload, attributes, caller.principal_id)
-        message = NewMessage(message_id=request_id, payload=seal(request_id, content))
+        sealed = self._payloads.seal(self._payloads.vault.managed_key_id, request_id, content)
+        message = NewMessage(message_id=request_id, payload=sealed)
         backlog = backlog_of(target.entry)
         await self._store.send([(backlog, message)])
         self._waiters.wake(backlog.id)
@@ -165,7 +167,9 @@ class Events:
     async def _run(self, function: FunctionEntry, event: StoredMessage) -> Release | None:
         """Returns how to put the event back, or None if it is done with."""
         request_id, name = event.receipt.message_id, function.address.name
-        content = unseal(request_id, event.payload)
+        content = await self._payloads.content(event, Target(function).runnable().arn)
+        if content is None:
+            return Release(receipt=event.receipt, hide_ms=DAMAGED_HIDE_MS)
         qualifier = content.attributes[_QUALIFIER].string_value
         if (qualifier or LATEST) not in function.value.versions:
             logger.warning("Dropped event %s: %s:%s was deleted", request_id, name, qualifier)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from keepq.access.keyring import Keyring
 from keepq.access.master_key import MasterKey
 from keepq.access.rights import Rights
+from keepq.access.vault import Vault
 from keepq.model.clock import Clock
 from keepq.model.limits import Limits
 from keepq.model.queues import QueueDeclaration
@@ -19,6 +20,7 @@ from keepq.queues.messages import Messages
 from keepq.queues.move_tasks import MoveTasks
 from keepq.queues.mover import Mover
 from keepq.queues.news import News
+from keepq.queues.payloads import Payloads
 from keepq.queues.polls import Polls
 from keepq.queues.throttle import Throttle
 from keepq.queues.waiters import Waiters
@@ -37,21 +39,26 @@ class Broker:
         self.catalog = catalog = Catalog(store)
         self.master_key = MasterKey(catalog)
         self.keyring = Keyring(catalog, self.master_key, clock)
+        self.payloads = payloads = Payloads(Vault(self.master_key, self.keyring, clock))
         self.rights = Rights(clock)
         self.directory = directory = Directory(catalog, self.rights)
         self.waiters = waiters = Waiters(clock)
         store.listen(News(catalog, waiters))
         throttle = Throttle(directory, clock, limits)
         self._background = Background(clock)
-        self._polls = Polls(store, catalog, directory, waiters, clock, limits)
+        self._polls = Polls(store, catalog, directory, payloads, waiters, clock, limits)
         self._declarations = Declarations(catalog, directory, clock, limits)
         self._janitor = Janitor(store, catalog, directory, waiters, clock)
-        self._mover = Mover(store, catalog, directory, waiters, self._background, clock, limits)
+        self._mover = Mover(
+            store, catalog, directory, payloads, waiters, self._background, clock, limits
+        )
 
         self.queues = QueueAdmin(store, catalog, directory, clock, limits)
-        self.messages = Messages(store, catalog, directory, waiters, self._polls, throttle, limits)
-        self.consumers = Consumers(store, catalog, directory, waiters, self._polls)
-        self.inspection = Inspection(store, catalog, directory)
+        self.messages = Messages(
+            store, catalog, directory, payloads, waiters, self._polls, throttle, limits
+        )
+        self.consumers = Consumers(store, catalog, directory, payloads, waiters, self._polls)
+        self.inspection = Inspection(store, catalog, directory, payloads)
         self.move_tasks = MoveTasks(store, catalog, directory, clock, limits)
 
     async def start(self, declarations: Sequence[QueueDeclaration] = ()) -> None:

@@ -14,14 +14,14 @@ from keepq.model.address import Address, Caller
 from keepq.model.functions import Failure
 from keepq.model.messages import Delivery
 from keepq.queues.deliveries import delivery_of
-from keepq.queues.directory import Directory, backlog_of
+from keepq.queues.directory import Directory, QueueEntry, backlog_of
 from keepq.queues.handles import Handles
-from keepq.queues.payloads import seal
+from keepq.queues.payloads import Payloads
 from keepq.queues.polls import Poll, Polls
 from keepq.queues.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
-from keepq.store.records import Conflict, Move, NewMessage, Receipt, Release
+from keepq.store.records import Conflict, Move, NewMessage, Payload, Receipt, Release
 
 _SLICE_MESSAGES = 250
 _IDLE_WAIT_MS = 3_600_000
@@ -32,6 +32,7 @@ T = TypeVar("T")
 class Held(Struct, frozen=True):
     delivery: Delivery
     receipt: Receipt
+    payload: Payload
     claimed_at_ms: float
     """On the steady clock."""
 
@@ -56,12 +57,14 @@ class Consumers:
         store: Store,
         catalog: Catalog,
         directory: Directory,
+        payloads: Payloads,
         waiters: Waiters,
         polls: Polls,
     ) -> None:
         self.catalog = catalog
         self._store = store
         self._directory = directory
+        self._payloads = payloads
         self._waiters = waiters
         self._polls = polls
         self._handles = Handles(store.secret)
@@ -82,12 +85,21 @@ class Consumers:
         )
         return await self.take(caller, address, poll)
 
+    async def wait_for_keys(self, abandoned: asyncio.Future[None]) -> None:
+        """After `KmsDisabled`, until it is worth trying again."""
+        await self._payloads.vault.wait_for_keys(abandoned)
+
     async def take(self, caller: Caller, address: Address, poll: Poll) -> Taken:
         polled = await self._polls.run(caller, address, poll)
         queue, claim = polled.queue, polled.claim
         messages = [
-            Held(delivery_of(queue, message, self._handles), message.receipt, polled.asked_at_ms)
-            for message in claim.messages
+            Held(
+                delivery_of(queue, message, content, self._handles),
+                message.receipt,
+                message.payload,
+                polled.asked_at_ms,
+            )
+            for message, content in polled.opened
         ]
         return Taken(messages, claim.next_in_ms == 0, claim.ready_groups)
 
@@ -104,10 +116,10 @@ class Consumers:
     async def divert(
         self, caller: Caller, address: Address, messages: Sequence[Held], target_address: Address
     ) -> None:
-        """Move messages to another queue. They keep their ids, and start with no receives."""
+        """Move messages to another queue. They keep their ids and keys, but not their receives."""
         source = await self._directory.find(caller, address, "DeleteMessage")
         target = await self._directory.find(caller, target_address, "SendMessage")
-        moves = [Move(held.receipt, backlog_of(target), _copy(held.delivery)) for held in messages]
+        moves = [Move(held.receipt, backlog_of(target), _copy(held)) for held in messages]
         try:
             await self._store.move(backlog_of(source), moves)
         except Conflict:
@@ -129,13 +141,14 @@ class Consumers:
 
     @retried
     async def _release(self, address: Address, returns: Sequence[Return]) -> None:
-        backlog = backlog_of(await self._directory.find_unguarded(address))
+        queue = await self._directory.find_unguarded(address)
+        backlog = backlog_of(queue)
         releases = [
             Release(
                 receipt=each.held.receipt,
                 hide_ms=each.wait_ms,
                 unclaim=each.unclaim,
-                failure=seal(each.held.receipt.message_id, each.failure) if each.failure else None,
+                failure=self._note(queue, each),
             )
             for each in returns
         ]
@@ -143,11 +156,18 @@ class Consumers:
         # Now, not after the wait: the claim that this causes finds out when they are due.
         self._waiters.wake(backlog.id, messages=len(returns))
 
+    def _note(self, queue: QueueEntry, returned: Return) -> Payload | None:
+        if returned.failure is None:
+            return None
+        key_id = self._payloads.key_for_failure(queue, returned.held.payload)
+        return self._payloads.seal(key_id, returned.held.receipt.message_id, returned.failure)
 
-def _copy(delivery: Delivery) -> NewMessage:
+
+def _copy(held: Held) -> NewMessage:
+    delivery = held.delivery
     return NewMessage(
         message_id=delivery.message_id,
-        payload=seal(delivery.message_id, delivery.content),
+        payload=held.payload,
         group_id=delivery.group_id,
         deduplication_id=delivery.deduplication_id,
     )

@@ -1,19 +1,20 @@
 """Turns a stored message into what its receiver sees."""
 
-from keepq.model.messages import Delivery
+from keepq.model.messages import Content, Delivery
 from keepq.queues.directory import QueueEntry
 from keepq.queues.handles import Handles
 from keepq.queues.outgoing import sequence_number
-from keepq.queues.payloads import unseal
 from keepq.store.records import StoredMessage
 
 
-def delivery_of(queue: QueueEntry, message: StoredMessage, handles: Handles) -> Delivery:
+def delivery_of(
+    queue: QueueEntry, message: StoredMessage, content: Content, handles: Handles
+) -> Delivery:
     receipt = message.receipt
     return Delivery(
         message_id=receipt.message_id,
         receipt_handle=handles.write(queue.id, receipt),
-        content=unseal(receipt.message_id, message.payload),
+        content=content,
         sent_at_ms=message.sent_at_ms,
         first_received_at_ms=message.first_received_at_ms or 0,
         receive_count=message.receive_count,

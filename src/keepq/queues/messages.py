@@ -14,11 +14,17 @@ from keepq.model.message_rules import (
 )
 from keepq.model.messages import Delivery, Draft, Sent
 from keepq.model.queues import VISIBILITY_S_MAX
-from keepq.model.sqs_errors import OverLimit, ReceiptHandleExpired, ReceiptHandleIsInvalid
+from keepq.model.sqs_errors import (
+    KmsDisabled,
+    OverLimit,
+    ReceiptHandleExpired,
+    ReceiptHandleIsInvalid,
+)
 from keepq.queues.deliveries import delivery_of
 from keepq.queues.directory import Directory, QueueEntry, backlog_of
 from keepq.queues.handles import Handles
 from keepq.queues.outgoing import new_message, sequence_number
+from keepq.queues.payloads import Payloads
 from keepq.queues.polls import Poll, Polls
 from keepq.queues.throttle import Throttle
 from keepq.queues.waiters import Waiters
@@ -33,6 +39,7 @@ class Messages:
         store: Store,
         catalog: Catalog,
         directory: Directory,
+        payloads: Payloads,
         waiters: Waiters,
         polls: Polls,
         throttle: Throttle,
@@ -41,6 +48,7 @@ class Messages:
         self.catalog = catalog
         self._store = store
         self._directory = directory
+        self._payloads = payloads
         self._waiters = waiters
         self._polls = polls
         self._throttle = throttle
@@ -108,7 +116,7 @@ class Messages:
                 f"The queue has reached its limit of {self._limits.max_in_flight}"
                 " messages in flight."
             )
-        return [delivery_of(polled.queue, each, self._handles) for each in polled.claim.messages]
+        return [delivery_of(polled.queue, *each, self._handles) for each in polled.opened]
 
     @retried
     async def delete(
@@ -166,7 +174,15 @@ class Messages:
         self._throttle.admit(queue, "send")
         settings = queue.value.settings
         backlog = backlog_of(queue)
-        messages = [new_message(draft, settings, caller.principal_id) for draft in drafts]
+        try:
+            key_id = await self._payloads.key_for(queue)
+        except KmsDisabled:
+            await self._directory.confirm(queue)
+            raise
+        messages = [
+            new_message(draft, settings, caller.principal_id, self._payloads, key_id)
+            for draft in drafts
+        ]
         accepted = await self._store.send([(backlog, message) for message in messages])
         delays_ms = [message.delay_ms + backlog.fifo_delay_ms for message in messages]
         for delay_ms in set(delays_ms):

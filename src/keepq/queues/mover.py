@@ -13,11 +13,11 @@ from keepq.model.clock import Clock
 from keepq.model.errors import AccessDenied
 from keepq.model.limits import Limits
 from keepq.model.move_tasks import MoveTask
-from keepq.model.sqs_errors import QueueDoesNotExist
+from keepq.model.sqs_errors import KmsDisabled, QueueDoesNotExist
 from keepq.queues.background import Background
 from keepq.queues.directory import Directory, QueueEntry, backlog_of
 from keepq.queues.move_tasks import SOURCE_ACTIONS
-from keepq.queues.payloads import seal, unseal
+from keepq.queues.payloads import Payloads
 from keepq.queues.waiters import Waiters
 from keepq.store.catalog import Catalog, Entry, retried
 from keepq.store.protocol import Store
@@ -38,6 +38,7 @@ class Mover:
         store: Store,
         catalog: Catalog,
         directory: Directory,
+        payloads: Payloads,
         waiters: Waiters,
         background: Background,
         clock: Clock,
@@ -46,6 +47,7 @@ class Mover:
         self.catalog = catalog
         self._store = store
         self._directory = directory
+        self._payloads = payloads
         self._waiters = waiters
         self._background = background
         self._clock = clock
@@ -67,7 +69,10 @@ class Mover:
             if early_ms > 0:
                 await self._clock.sleep(min(early_ms, _STEP_LONGEST_MS))
             if self._tasks.get(address) is task:
-                await self._step(task)
+                try:
+                    await self._step(task)
+                except KmsDisabled:
+                    await self._payloads.vault.wait_for_keys()
                 await asyncio.sleep(0)
 
     async def _step(self, task: Entry[MoveTask]) -> None:
@@ -97,7 +102,12 @@ class Mover:
             arn = task.value.destination_arn or message.dead_letter_source_arn
             target = await self._directory.look_up_arn(arn) if arn else None
             if target is not None and self._starter_may(task, target, "SendMessage"):
-                moves.append(_move(message, target))
+                try:
+                    moves.append(await self._move(message, task.value.source_arn, target))
+                except KmsDisabled:
+                    if not moves:
+                        raise
+                    break  # The next step meets it first, and waits.
             elif moves:
                 break  # The next step meets it first, and fails.
             elif target is not None:
@@ -138,16 +148,21 @@ class Mover:
     async def _fail(self, task: Entry[MoveTask], reason: str) -> None:
         await self.catalog.write(task.replaced(status="FAILED", failure_reason=reason))
 
-
-def _move(message: StoredMessage, target: QueueEntry) -> Move:
-    """As on AWS, the message arrives as a new one, with a new id and no receives."""
-    settings = target.value.settings
-    message_id = str(uuid.uuid4())
-    replacement = NewMessage(
-        message_id=message_id,
-        payload=seal(message_id, unseal(message.receipt.message_id, message.payload)),
-        delay_ms=0 if settings.fifo else settings.delay_s * 1000,
-        group_id=message.group_id,
-        deduplication_id=message.deduplication_id,
-    )
-    return Move(message.receipt, backlog_of(target), replacement)
+    async def _move(self, message: StoredMessage, source_arn: str, target: QueueEntry) -> Move:
+        """As on AWS, the message arrives as a new one, with a new id and no receives."""
+        content = await self._payloads.content(message, source_arn)
+        if content is None:
+            # Unchanged, so that it neither stops the task nor is lost.
+            message_id, payload = message.receipt.message_id, message.payload
+        else:
+            message_id = str(uuid.uuid4())
+            payload = self._payloads.seal(await self._payloads.key_for(target), message_id, content)
+        settings = target.value.settings
+        replacement = NewMessage(
+            message_id=message_id,
+            payload=payload,
+            delay_ms=0 if settings.fifo else settings.delay_s * 1000,
+            group_id=message.group_id,
+            deduplication_id=message.deduplication_id,
+        )
+        return Move(message.receipt, backlog_of(target), replacement)

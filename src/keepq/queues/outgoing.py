@@ -4,20 +4,22 @@ import uuid
 
 from keepq.model.messages import Content, Draft
 from keepq.model.queues import QueueSettings
-from keepq.queues.payloads import seal
+from keepq.queues.payloads import Payloads
 from keepq.store.records import NewMessage
 
 _SEQUENCE_NUMBER_BASE = 10**19
 """Gives AWS's 20 digits, so that sequence numbers also sort as text."""
 
 
-def new_message(draft: Draft, settings: QueueSettings, sender_id: str) -> NewMessage:
+def new_message(
+    draft: Draft, settings: QueueSettings, sender_id: str, payloads: Payloads, key_id: int
+) -> NewMessage:
     message_id = str(uuid.uuid4())
     content = Content(draft.body, draft.attributes, sender_id, draft.trace_header)
     delay_s = settings.delay_s if draft.delay_s is None else draft.delay_s
     return NewMessage(
         message_id=message_id,
-        payload=seal(message_id, content),
+        payload=payloads.seal(key_id, message_id, content),
         delay_ms=0 if settings.fifo else delay_s * 1000,
         group_id=draft.group_id,
         deduplication_id=draft.deduplication_id,

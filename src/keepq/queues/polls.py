@@ -7,8 +7,12 @@ from msgspec import Struct
 
 from keepq.model.address import Address, Caller, parse_arn
 from keepq.model.clock import Clock
+from keepq.model.errors import AwsError
 from keepq.model.limits import Limits
+from keepq.model.sqs_errors import KmsDisabled
 from keepq.queues.directory import Directory, QueueEntry, arn_of, backlog_of
+from keepq.queues.opener import Opened, Opener
+from keepq.queues.payloads import Payloads
 from keepq.queues.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
@@ -49,6 +53,8 @@ class Poll(Struct, kw_only=True):
 class Polled(Struct, frozen=True):
     queue: QueueEntry
     claim: Claim
+    opened: list[Opened]
+    """The messages to deliver."""
     asked_at_ms: float
     """On the steady clock, and no later than the claim."""
 
@@ -59,6 +65,7 @@ class Polls:
         store: Store,
         catalog: Catalog,
         directory: Directory,
+        payloads: Payloads,
         waiters: Waiters,
         clock: Clock,
         limits: Limits,
@@ -66,6 +73,7 @@ class Polls:
         self.catalog = catalog
         self._store = store
         self._directory = directory
+        self._opener = Opener(store, payloads)
         self._waiters = waiters
         self._clock = clock
         self._limits = limits
@@ -95,20 +103,21 @@ class Polls:
             asked_at_ms = self._clock.steady_ms()
             if poll.is_abandoned():
                 self._waiters.wake(backlog.id)  # In case this poll was the one woken for work.
-                return Polled(queue, Claim(messages=[]), asked_at_ms)
+                return Polled(queue, Claim(messages=[]), [], asked_at_ms)
             with self._waiters.watch(backlog) as watch:
                 wait_ms = poll.wait_ms
                 if wait_ms is None:
                     wait_ms = queue.value.settings.receive_wait_s * 1000
                 claim = await self._claim(queue, poll, wait_ms, asked_at_ms)
                 poll.wait_ms = wait_ms  # The claim has shown that the settings are current.
-                if claim.messages and poll.is_abandoned():
+                opened = await self._open(queue, claim)
+                if opened and poll.is_abandoned():
                     # The answer to the first try of a repeated attempt may have arrived.
                     if not claim.replayed:
-                        await self._unclaim(address, claim.messages)
-                    claim.messages = []
+                        await self._unclaim(address, [message for message, _ in opened])
+                    opened = []
                     break
-                if claim.messages or self._ending or (poll.limit == 0 and claim.next_in_ms == 0):
+                if opened or self._ending or (poll.limit == 0 and claim.next_in_ms == 0):
                     break
                 remaining_ms = started_at_ms + wait_ms - self._clock.steady_ms()
                 if remaining_ms <= 0:
@@ -119,16 +128,32 @@ class Polls:
                     woken = await watch.sleep(poll.limit, remaining_ms, poll.abandoned)
                     if not woken or self._ending:
                         break
-        return Polled(queue, claim, asked_at_ms)
+        return Polled(queue, claim, opened, asked_at_ms)
+
+    async def _open(self, queue: QueueEntry, claim: Claim) -> list[Opened]:
+        try:
+            opened = await self._opener.open(queue, claim.messages)
+        except AwsError:
+            if not claim.replayed:
+                await self._unclaim(queue.address, claim.messages)
+            raise
+        if len(opened) < len(claim.messages):
+            claim.unfinished = True  # Good messages may be behind the damaged ones.
+        return opened
 
     async def _claim(
         self, queue: QueueEntry, poll: Poll, wait_ms: int, asked_at_ms: float
     ) -> Claim:
         settings = queue.value.settings
         backlog = backlog_of(queue)
+        try:
+            limit = await self._opener.unlocked_limit(queue, poll.limit, poll.max_bytes)
+        except KmsDisabled:
+            await self._directory.confirm(queue)
+            raise
         route = self._dead_letter_route(queue)
         request = ClaimRequest(
-            limit=poll.limit,
+            limit=limit,
             hide_ms=settings.visibility_s * 1000 if poll.hide_ms is None else poll.hide_ms,
             max_bytes=poll.max_bytes,
             max_groups=poll.max_groups,

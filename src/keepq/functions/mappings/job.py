@@ -20,6 +20,7 @@ from keepq.model.limits import Limits
 from keepq.model.mappings import Mapping
 from keepq.model.patterns import Pattern
 from keepq.model.queues import QueueSettings
+from keepq.model.sqs_errors import KmsDisabled
 from keepq.queues.consumers import Consumers, Held, Return
 from keepq.queues.polls import Poll
 
@@ -84,7 +85,12 @@ class Job:
                 groups_counted_max=groups_counted_max,
                 find_next=True,
             )
-            taken = await self._consumers.take(plan.caller, plan.queue, poll)
+            try:
+                taken = await self._consumers.take(plan.caller, plan.queue, poll)
+            except KmsDisabled:
+                if not self.messages:
+                    raise
+                return  # Those that were ahead of the locked one still run.
             self.more_ready, self.ready_groups = taken.more_ready, taken.ready_groups
             await self._sort(taken.messages)
             # Without a window, a claim that was cut into slices still counts as one.

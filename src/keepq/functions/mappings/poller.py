@@ -22,6 +22,7 @@ from keepq.model.clock import Clock
 from keepq.model.errors import AccessDenied, AwsError
 from keepq.model.functions import Result
 from keepq.model.limits import Limits
+from keepq.model.sqs_errors import KmsDisabled
 from keepq.queues.consumers import Consumers
 
 _BUSY_GROUP_WAIT_MS = 1_000
@@ -86,6 +87,9 @@ class Poller:
                     await self._poll(plan)
                 else:
                     await self._outdated
+            except KmsDisabled:
+                self._observe("idle")
+                await self._consumers.wait_for_keys(self._outdated)
             except AccessDenied:
                 self.replan()  # A right can lapse with time alone. The next plan finds that out.
             except AwsError:

@@ -24,7 +24,7 @@ Progress = Callable[[str, int, int], None]
 
 _ROWS_AT_ONCE = 500
 _LARGE_ROWS_AT_ONCE = 32
-_LEFTOVER_KINDS = ["deleted-queue", "guard", "move-task"]
+_LEFTOVER_KINDS = ["deleted-queue", "guard", "move-task", "root-key"]
 """Documents that stay behind in a database whose resources were all deleted."""
 _DATABASE_ERRORS = (
     asyncpg.PostgresError,
