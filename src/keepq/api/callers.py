@@ -15,7 +15,7 @@ from keepq.api.settings import FrontSettings
 from keepq.model.address import Caller, partition
 from keepq.model.errors import AccessDenied
 from keepq.wire import sigv4, sigv4_proof
-from keepq.wire.query_requests import parse_form
+from keepq.wire.query_requests import Form
 from keepq.wire.signature_errors import (
     InvalidClientTokenId,
     MissingAuthenticationToken,
@@ -56,13 +56,13 @@ class Door:
         origin = origin_of(head, self._settings.trusted_proxies)
         check_code_upload(self._settings, identity.caller(claim.credential.region, origin))
 
-    async def admit(self, request: Request) -> Call:
+    async def admit(self, request: Request, form: Form) -> Call:
         """Once the service is known, the call must also pass `check_service`."""
         settings = self._settings
         origin = origin_of(request, settings.trusted_proxies)
         scheme = "https" if origin.secure else "http"
         if not self._needs_keys:
-            return Call(self._unchecked(request), request, settings.public_url, scheme)
+            return Call(self._unchecked(request, form), request, settings.public_url, scheme)
         for_workers = request.scope["state"]["for_workers"]
         claim = _claim_of(request)
         if claim is None:
@@ -95,9 +95,8 @@ class Door:
             raise InvalidClientTokenId
         return identity
 
-    def _unchecked(self, request: Request) -> Caller:
+    def _unchecked(self, request: Request, form: Form) -> Caller:
         """Without access keys, whoever gets in acts as the root of the server's account."""
-        form = parse_form(request.scope["query_string"])
         credential = sigv4.parse_credential(request.header(b"authorization"), form)
         check_browser_signed(request, signed=credential is not None)
         region = credential.region if credential else self._region_without_signature(request)

@@ -16,12 +16,14 @@ from keepq.model.errors import AwsError, InternalFailure, ResourceNotFoundExcept
 from keepq.model.lambda_errors import UnsupportedOperationException
 from keepq.wire import json_protocol, query_replies, query_requests, rest_json
 from keepq.wire.errors import InvalidAction, MethodNotAllowed, fault
+from keepq.wire.query_requests import Form
 from keepq.wire.shapes import Shape
 
 logger = logging.getLogger(__name__)
 
 OWN_API = "/_keepq/api/"
 
+_LARGE_BODY_BYTES = 1024 * 1024
 _XML = b"text/xml"
 _JSON = b"application/json"
 _REQUEST_ID = b"x-amzn-requestid"
@@ -72,7 +74,7 @@ class Dispatcher:
     async def check_head(self, head: Request) -> None:
         """Raises AwsError for a request whose body is not worth reading."""
         self._door.check_route_in(head)
-        if _speaks_rest(head) and self._takes_zip(head):
+        if _may_be_large(head) and self._takes_zip(head):
             await self._door.check_uploader(head)
 
     def _takes_zip(self, head: Request) -> bool:
@@ -82,7 +84,7 @@ class Dispatcher:
     async def _answer_rest(self, request: Request) -> Response:
         method, query = request.scope["method"], request.scope["query_string"]
         try:
-            call = await self._door.admit(request)
+            call = await self._door.admit(request, query_requests.parse_form(query))
             check_service(call, "keepq" if request.raw_path.startswith(OWN_API) else "lambda")
             found = find_route(self._routes, method, request.raw_path)
             if found is None:
@@ -103,7 +105,9 @@ class Dispatcher:
         prefix, _, name = request.header(b"x-amz-target").rpartition(".")
         dialect, service = self._json.get(prefix) or (self._default_json, None)
         try:
-            call = await self._call(request)
+            call = await self._call(
+                request, query_requests.parse_form(request.scope["query_string"])
+            )
             if service is None or name not in service.actions:
                 raise InvalidAction(name)
             action = _checked_action(call, service, name)
@@ -116,9 +120,9 @@ class Dispatcher:
     async def _answer_query(self, request: Request) -> Response:
         dialect = self._default_query
         try:
-            call = await self._call(request)
             form = query_requests.parse_form(request.scope["query_string"])
             form |= query_requests.parse_form(request.body)
+            call = await self._call(request, form)
             name = form.get("Action")
             if not name:
                 return Response(404, _XML, b"<UnknownOperationException/>")
@@ -139,8 +143,8 @@ class Dispatcher:
             return _query_error(_as_aws_error(error), dialect, request)
         return Response(200, _JSON if as_json else _XML, body, [(_REQUEST_ID, request_id.encode())])
 
-    async def _call(self, request: Request) -> Call:
-        call = await self._door.admit(request)
+    async def _call(self, request: Request, form: Form) -> Call:
+        call = await self._door.admit(request, form)
         if request.scope["method"] not in ("POST", "GET"):
             # A HEAD, for one, would take messages and throw them away.
             raise MethodNotAllowed("Send the request as a POST or a GET.")
@@ -157,6 +161,11 @@ def _decode_json(request: Request, shape: type[Shape]) -> Shape:
     if not request.body and b"X-Amz-Signature=" in query:
         return query_requests.decode_flat(query_requests.parse_form(query), shape)
     return json_protocol.decode(request.body, shape)
+
+
+def _may_be_large(head: Request) -> bool:
+    length = int(head.headers.get(b"content-length", 0))
+    return length > _LARGE_BODY_BYTES or b"transfer-encoding" in head.headers
 
 
 def _speaks_rest(request: Request) -> bool:
