@@ -34,7 +34,7 @@ def listen(config: Config) -> socket.socket:
     family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
     ip = ipaddress.ip_address(address[0])
     if not has_store and config.admin_key is None:
-        check_reach(address[0], settings)
+        check_reach(str(ip), settings)
     both_families = ip.version == 6 and ip.is_unspecified and socket.has_dualstack_ipv6()
     try:
         # This sets SO_REUSEADDR, so a killed server's connections do not hold the port.
