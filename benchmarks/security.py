@@ -17,6 +17,8 @@ from benchmarks.support import Report, Server, positive, run
 
 COST_PERCENT_MAX = 20
 CONNECTIONS = 32
+TURN_S = 0.4
+"""Short, so that both servers meet the same noise."""
 WORKLOADS = ((1, "standard"), (10, "standard"), (10, "fifo"))
 
 
@@ -60,7 +62,7 @@ async def measure(options: argparse.Namespace, scratch: Path, report: Report) ->
                 batch=batch,
                 kind=kind,
                 connections=CONNECTIONS,
-                seconds=options.seconds,
+                seconds=TURN_S,
                 size=options.size,
                 groups=4,
             )
@@ -82,8 +84,7 @@ async def measure(options: argparse.Namespace, scratch: Path, report: Report) ->
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=positive, default=11, help="turns each (default 11)")
-    parser.add_argument("--seconds", type=positive, default=1, help="of a turn (default 1)")
+    parser.add_argument("--rounds", type=positive, default=25, help="turns each (default 25)")
     parser.add_argument("--size", type=positive, default=1024, help="body bytes (default 1024)")
     return run(measure, parser)
 

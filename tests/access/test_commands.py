@@ -3,6 +3,7 @@ import socket
 
 import pytest
 
+from tests.access.test_tls import make_certificate
 from tests.lambda_.helpers import refusal
 from tests.processes import run_keepq
 
@@ -97,7 +98,7 @@ def test_an_encryption_key_is_rotated_disabled_and_enabled(keepq, sqs):
 @pytest.mark.parametrize(
     ("arguments", "env", "cause"),
     [
-        (["revoke", "no such/\x1b[2J\n"], {}, r"no access key no such/\x1b[2J\n"),
+        (["revoke", "no such/\x9b2J\n"], {}, r"no access key no such/\x9b2J\n"),
         (["revoke", "AKIDADMINOFTHETESTS"], {}, "KEEPQ_ADMIN_ACCESS_KEY_ID"),
         (["create", "--account", "12"], {}, "'account'"),
         (["create", "--policy", "absent.json"], {}, "cannot read absent.json"),
@@ -110,6 +111,13 @@ def test_an_encryption_key_is_rotated_disabled_and_enabled(keepq, sqs):
 def test_a_failure_is_one_line_that_names_its_cause(keepq, tmp_path, arguments, env, cause):
     (tmp_path / "empty.json").touch()
     assert cause in complaint(keepq("access-key", *arguments, **env))
+
+
+def test_a_private_authority_is_trusted_only_when_named(keepq, start_keyed_server, tmp_path):
+    tls = make_certificate(tmp_path, "server")
+    command = ("access-key", "list", "--json", "--endpoint", start_keyed_server(**tls).url)
+    assert "AWS_CA_BUNDLE" in complaint(keepq(*command))
+    assert rows(keepq(*command, AWS_CA_BUNDLE=str(tls["tls_cert"])))
 
 
 def test_a_server_that_is_down_is_named(keepq):

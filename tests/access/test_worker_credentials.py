@@ -86,7 +86,7 @@ def test_credentials_outlast_the_first_key_of_a_local_server(start_server, tmp_p
 
 
 @pytest.mark.parametrize("store_kind", ["postgres"])
-def test_credentials_hold_on_every_node(start_keyed_server, database_url):
-    here = start_keyed_server(database=database_url, allow_code_upload=True)
-    there = start_keyed_server(database=database_url)
+def test_credentials_hold_on_every_node(start_keyed_server, tmp_path):
+    here = start_keyed_server(data=tmp_path, allow_code_upload=True)
+    there = start_keyed_server(data=tmp_path)
     assert whose(there, invoke(deploy(here))["Payload"]) == ARN

@@ -87,7 +87,9 @@ class Sessions:
         if claims.expires_at_ms <= self._clock.now_ms():
             raise ExpiredToken("The security token included in the request is expired")
         deleted = self._deletions.get((claims.function, claims.function_id))
-        return deleted and FunctionIdentity(claims.function, claims.secret, deleted)
+        if deleted is None:
+            return None
+        return FunctionIdentity(claims.function, claims.secret, deleted)
 
     def _claims(self, session_token: str) -> _Claims | None:
         try:
