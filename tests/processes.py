@@ -13,12 +13,20 @@ KEEPQ = [sys.executable, "-m", "keepq"]
 READY = "keepq ready on "
 
 
+def _environment(arguments, env):
+    """A node of a cluster gets a master key, unless `env` says otherwise."""
+    env = env or {}
+    if "KEEPQ_DATABASE" in env or any(str(each).startswith("--database") for each in arguments):
+        env = {"KEEPQ_MASTER_KEY_FILE": str(throwaway_master_key_file())} | env
+    return os.environ | env
+
+
 def run_keepq(*arguments, cwd, env=None):
     """Run a command that is expected to end by itself."""
     return subprocess.run(
         [*KEEPQ, *map(str, arguments)],
         cwd=cwd,
-        env=os.environ | (env or {}),
+        env=_environment(arguments, env),
         capture_output=True,
         text=True,
         timeout=30,
@@ -29,14 +37,11 @@ class ServerProcess:
     """`keepq serve`, on a free port unless a flag or `env` gives one."""
 
     def __init__(self, *flags, cwd, env=None):
-        env = env or {}
-        if "KEEPQ_DATABASE" in env or any(str(flag).startswith("--database") for flag in flags):
-            env = {"KEEPQ_MASTER_KEY_FILE": str(throwaway_master_key_file())} | env
         self._stderr = tempfile.TemporaryFile("a+")  # noqa: SIM115 (closed by close)
         self.process = subprocess.Popen(
             [*KEEPQ, "serve", *map(str, flags)],
             cwd=cwd,
-            env=os.environ | {"KEEPQ_PORT": "0"} | env,
+            env=_environment(flags, {"KEEPQ_PORT": "0"} | (env or {})),
             stdout=subprocess.PIPE,
             stderr=self._stderr,
             text=True,
