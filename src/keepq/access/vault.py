@@ -51,7 +51,7 @@ class Vault:
         self._sealing: dict[int, _DataKey] = {}
         self._opening: dict[tuple[int, bytes], AESGCM] = {}
         self._waiting: set[asyncio.Future[bool]] = set()
-        keyring.keys.watch(self._wake_waiting)
+        keyring.keys.watch(self._key_changed)
 
     @property
     def managed_key_id(self) -> int:
@@ -148,7 +148,11 @@ class Vault:
         cipher = self._opening[key_id, header] = derived_cipher(secret, b"data" + header)
         return cipher
 
-    def _wake_waiting(self, before: KeyEntry | None, after: KeyEntry | None) -> None:
+    def _key_changed(self, before: KeyEntry | None, after: KeyEntry | None) -> None:
+        if before is not None:
+            # After a failover that lost commits, an id or a version may come to mean another key.
+            self._sealing.pop(before.id, None)
+            self._opening.clear()
         for changed in self._waiting:
             if not changed.done():
                 changed.set_result(True)
