@@ -16,6 +16,7 @@ from typing import Self
 import psutil
 
 from benchmarks.connection import ANY_KEY, Connection, Json, Key
+from keepq.testing.master_key import throwaway_master_key_file
 
 MIB = 2**20
 ACCOUNT = "000000000000"
@@ -35,6 +36,8 @@ class Server:
         self._admin = admin
         self.data = data
         self._flags = [f"--database={database}" if database else f"--data={data}", *flags]
+        if database:
+            self._flags.append(f"--master-key-file={throwaway_master_key_file()}")
         self._connections: list[Connection] = []
 
     def __enter__(self) -> Self:
