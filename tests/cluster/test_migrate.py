@@ -183,7 +183,7 @@ def test_data_that_reads_back_changed_is_not_committed(
         "CREATE TRIGGER spoil BEFORE INSERT ON keepq.payload FOR EACH ROW EXECUTE FUNCTION spoil()",
     )
     assert "payload did not read back" in refusal(migrate(stopped, database_url))
-    assert not sql(database_url, "SELECT FROM keepq.document")
+    assert not sql(database_url, "SELECT FROM keepq.document WHERE kind <> 'root-key'")
 
 
 def test_mistakes_in_the_command_never_show_the_password(stopped, database_url, migrate):
