@@ -178,7 +178,7 @@ from keepq.functions.workers.runner import Runner
 from keepq.model.clock import Clock
 from keepq.model.functions import Upload
 from keepq.model.limits import Limits
-from tests.workers.support import eventually, function_of, invoke, zip_of
+from tests.workers.support import any_credentials, eventually, function_of, invoke, zip_of
 
 async def read_zip(_):
     return zip_of({"bootstrap": "#!/bin/sh\\nsleep 60 &\\necho $$ $! $PWD\\nwait"}, mode=0o755)
