@@ -193,3 +193,39 @@ async def test_move_back_does_not_block_a_dead_letter_of_its_group(race, store, 
         assert (await claimer.claim(dead_letter=dead.route())).dead_lettered == 1
     await move
     assert bodies(await fifo.contents() + await dead.contents()) == ["returning", "poison"]
+
+
+async def poison(queue, *group_ids):
+    for group_id in group_ids:
+        await queue.send("poison", group_id=group_id)
+    await queue.take(hide_ms=0)
+
+
+async def test_queues_that_share_a_dead_letter_queue_do_not_deadlock(race, store, fifo):
+    second = await Queue.create(store, "second", fifo=True)
+    dead = await Queue.create(store, "dead", fifo=True)
+    await poison(second, "b", "a")
+    await poison(fifo, "a")
+    async with race.uncommitted(fifo) as claimer:
+        await claimer.claim(1, dead_letter=dead.route())
+        rival = await race.start(second.claim(1, dead_letter=dead.route()))
+        await claimer.store.database.execute("SET LOCAL lock_timeout = 100")
+        await poison(claimer, "b")
+        assert (await claimer.claim(1, dead_letter=dead.route())).dead_lettered == 1
+    assert (await rival).dead_lettered == 2
+    assert await dead.counts() == (4, 0, 0)
+
+
+async def test_claim_that_holds_a_dead_letter_group_waits_for_no_other(race, store, fifo):
+    dead = await Queue.create(store, "dead", fifo=True)
+    await dead.send("earlier", group_id="a")
+    await poison(fifo, "b", "a")
+    await fifo.send("follower", group_id="a")
+    async with race.uncommitted(dead) as consumer:
+        await consumer.take()
+        task = await race.start(fifo.claim(1, dead_letter=dead.route(), find_next=True))
+        assert task.done()
+    claim = task.result()
+    assert (claim.messages, claim.dead_lettered, claim.next_in_ms) == ([], 1, 0)
+    assert bodies(await fifo.take(dead_letter=dead.route())) == ["follower"]
+    assert await dead.counts() == (2, 1, 0)

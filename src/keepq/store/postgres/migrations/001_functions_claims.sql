@@ -156,6 +156,13 @@ BEGIN
         EXIT WHEN route.max_receives IS NULL;
         dead := ARRAY(SELECT c FROM unnest(chosen) c WHERE c.receives >= route.max_receives);
         EXIT WHEN cardinality(dead) = 0;
+        IF NOT keepq.enter_dead_letter_target(route.target, dead, may_wait AND dead_lettered = 0)
+        THEN
+            chosen := '{}';
+            unfinished := true;
+            contended := dead_lettered = 0;
+            EXIT;
+        END IF;
         PERFORM keepq.dead_letter(backlog, dead, route, now_ms);
         dead_lettered := dead_lettered + cardinality(dead);
         -- A horizon has to be found again, too.

@@ -140,6 +140,32 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Get ready for dead_letter. False if that would have to wait for a group, and may not.
+-- A claim finds its dead messages a few at a time, so it cannot lock their new groups in order.
+-- Instead claims take turns at a FIFO target, and none waits for a group there while it holds one.
+CREATE FUNCTION keepq.enter_dead_letter_target(
+    target keepq.backlog_settings, dead keepq.candidate[], may_wait boolean
+) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    wanted text;
+BEGIN
+    PERFORM keepq.enter(target);
+    IF NOT target.fifo THEN
+        RETURN true;
+    END IF;
+    PERFORM pg_advisory_xact_lock(keepq.lock_key('dead letters', target.id));
+    IF may_wait THEN
+        RETURN true;
+    END IF;
+    FOR wanted IN SELECT group_id FROM unnest(dead) LOOP
+        PERFORM FROM keepq.message_group WHERE backlog_id = target.id AND group_id = wanted;
+        IF FOUND AND NOT keepq.try_lock_group(target, wanted) THEN
+            RETURN false;
+        END IF;
+    END LOOP;
+    RETURN true;
+END $$;
+
 CREATE FUNCTION keepq.dead_letter(
     source keepq.backlog_settings, dead keepq.candidate[], route keepq.dead_letter_route,
     now_ms bigint
@@ -150,7 +176,6 @@ DECLARE
     letter keepq.candidate;
     new_sequence bigint;
 BEGIN
-    PERFORM keepq.enter(target);
     IF target.fifo THEN
         PERFORM keepq.open_groups(target, group_ids);
     END IF;
