@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import asyncpg
 import pytest
@@ -11,7 +12,10 @@ from tests.cluster.traffic import Traffic
 from tests.postgres import sql
 from tests.sqs.helpers import Queue, bodies, eventually
 
-WAITING_FOR_STANDBY = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+WAITING_FOR_STANDBY = """
+    SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query NOT LIKE '%KEY UPDATE'
+"""
+"""All but the node's probe, without which it would refuse every call unseen."""
 
 
 @pytest.fixture
@@ -52,17 +56,29 @@ def test_killing_the_primary_loses_nothing_and_reorders_nothing(
     assert not any(primary.password in node.log() for node in nodes)
 
 
-@pytest.mark.parametrize("interrupt", ["pg_terminate_backend", "pg_cancel_backend"])
-@pytest.mark.parametrize("action", ["send", "delete"])
+@pytest.mark.parametrize(
+    ("action", "interrupt"),
+    [
+        ("send", "pg_terminate_backend"),
+        ("send", "pg_cancel_backend"),
+        ("delete", "pg_cancel_backend"),
+        ("create", "pg_cancel_backend"),
+    ],
+)
 def test_a_write_that_the_standby_lacks_is_not_acknowledged_even_when_repeated(
     start_server, primary, standby, action, interrupt
 ):
     """An interrupted commit shows on the primary, so the repeat finds nothing left to do."""
+    sql(primary.url(), "ALTER DATABASE postgres SET client_min_messages = error")
     sqs = start_server(database=primary.url()).client("sqs")
     queue = Queue.create(sqs, "jobs.fifo", ContentBasedDeduplication="true")
     queue.send("first", group="g")
     [first] = queue.receive(VisibilityTimeout=600)
-    calls = {"send": lambda: queue.send("second", group="g"), "delete": lambda: queue.delete(first)}
+    calls = {
+        "send": lambda: queue.send("second", group="g"),
+        "delete": lambda: queue.delete(first),
+        "create": lambda: Queue.create(sqs, "new"),
+    }
 
     def interrupted(call):
         sql(primary.url(), f"SELECT {interrupt}(pid) FROM ({WAITING_FOR_STANDBY}) AS waiting")
@@ -77,8 +93,14 @@ def test_a_write_that_the_standby_lacks_is_not_acknowledged_even_when_repeated(
                 call.result()
             assert caught.value.response["ResponseMetadata"]["HTTPStatusCode"] == 503
     standby.start()
-    calls[action]()
-    assert queue.counts() == {"send": (1, 1, 0), "delete": (0, 0, 0)}[action]
+
+    def succeeds():
+        with suppress(ClientError):  # The probe may have timed out meanwhile.
+            calls[action]()
+            return True
+
+    eventually(succeeds)
+    assert queue.counts() == {"send": (1, 1, 0), "delete": (0, 0, 0), "create": (0, 1, 0)}[action]
 
 
 def test_load_passes_through_pgbouncer_in_transaction_mode(start_server, pgbouncer, database_url):

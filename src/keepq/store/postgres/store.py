@@ -37,6 +37,8 @@ from keepq.store.records import (
 
 _CLAIMS_PER_STATEMENT_MAX = 32
 """Each claim has to step over what the earlier ones in its transaction took."""
+_AWAIT_STANDBY = "SELECT keepq.begin_write() FROM keepq.format FOR KEY SHARE"
+"""A logged lock that nobody waits for. Its commit is replicated after all that is visible now."""
 
 
 class PostgresStore:
@@ -67,6 +69,10 @@ class PostgresStore:
 
     async def catalog_read(self, since_revision: int) -> CatalogUpdate:
         [row] = await self.database.fetch("SELECT * FROM keepq.catalog_read($1)", since_revision)
+        if row["revision"] != since_revision:
+            # A change can be visible although the standby lacks it. After a failover its revision
+            # would be given out again, and this node would take one queue's backlog for another's.
+            await self.database.fetch(_AWAIT_STANDBY)
         return rows.catalog_update(row)
 
     async def catalog_write(self, changes: Sequence[Put | Remove]) -> None:

@@ -57,6 +57,10 @@ BEGIN
     IF current_setting('synchronous_commit') NOT IN ('on', 'remote_apply') THEN
         PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
+    -- A warning is the only sign that a commit's wait for the standby was cut short.
+    IF current_setting('client_min_messages') = 'error' THEN
+        PERFORM set_config('client_min_messages', 'warning', true);
+    END IF;
 END $$;
 
 CREATE FUNCTION keepq.check_version(backlog keepq.backlog_settings) RETURNS void
