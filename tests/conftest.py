@@ -75,6 +75,12 @@ def new_database(postgres, cleanup):
 
 
 @pytest.fixture
+def borrow_database(postgres, cleanup):
+    """Much cheaper than `new_database`, for tests that change nothing but keepq's data."""
+    return lambda: cleanup.enter_context(postgres.lend_database())
+
+
+@pytest.fixture
 def database_url(new_database):
     return new_database()
 
@@ -106,9 +112,9 @@ def store_options(request, store_kind):
     """
     if store_kind == "sqlite":
         return lambda data: {"data": data}
-    new_database = request.getfixturevalue("new_database")
-    database_for = cache(lambda data: new_database())
-    return lambda data: {"database": new_database() if data is None else database_for(data)}
+    borrow = request.getfixturevalue("borrow_database")
+    database_for = cache(lambda data: borrow())
+    return lambda data: {"database": borrow() if data is None else database_for(data)}
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import asyncpg
@@ -22,6 +22,25 @@ USER = "tester"
 NOT_DURABLE = {"fsync": "off", "full_page_writes": "off"}
 """Settings for a server that nobody crashes or times."""
 _PATIENCE_S = 30
+_RESET = """
+    DO $$
+    DECLARE
+        name text;
+    BEGIN
+        PERFORM pg_terminate_backend(pid) FROM pg_stat_activity
+        WHERE datname = current_database() AND pid <> pg_backend_pid();
+        IF to_regclass('keepq.store') IS NULL THEN
+            RETURN;
+        END IF;
+        FOR name IN SELECT tablename FROM pg_tables
+            WHERE schemaname = 'keepq' AND tablename NOT IN ('format', 'store')
+        LOOP
+            EXECUTE format('DELETE FROM keepq.%I', name);
+        END LOOP;
+        UPDATE keepq.store SET revision = 0, secret = sha256(secret);
+        PERFORM setval('keepq.message_sequence', 1, false);
+    END $$
+"""
 
 
 def find_program(name):
@@ -166,6 +185,7 @@ class Postgres(_Daemon):
         self._primary = standby_of
         self._programs = Path(find_program("initdb")).resolve().parent
         self._database_numbers = itertools.count(1)
+        self._spare_databases = []
 
     def create_database(self):
         """The URL of a new, empty database."""
@@ -175,6 +195,14 @@ class Postgres(_Daemon):
 
     def drop_database(self, url):
         sql(self.url(), f"DROP DATABASE IF EXISTS {url.rpartition('/')[2]} WITH (FORCE)")
+
+    @contextmanager
+    def lend_database(self):
+        """The URL of a database with no data. Its schema is reused, so leave that as it is."""
+        url = self._spare_databases.pop() if self._spare_databases else self.create_database()
+        yield url
+        sql(url, _RESET)
+        self._spare_databases.append(url)
 
     def standby(self):
         """Another server, for `with`. Once it runs, every commit here waits for it."""

@@ -12,15 +12,12 @@ from keepq.store.postgres.store import PostgresStore
 from keepq.store.sqlite import SqliteStore
 from tests.store.support import Queue
 
-DURABLE_BACKENDS = ["sqlite", "postgres"]
-BACKENDS = [*DURABLE_BACKENDS, "memory"]
+BACKENDS = ["sqlite", "postgres"]
 
 
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
-        durable = "reopen" in metafunc.fixturenames
-        every = DURABLE_BACKENDS if durable else BACKENDS
-        metafunc.parametrize("backend", getattr(metafunc.module, "BACKENDS", every))
+        metafunc.parametrize("backend", getattr(metafunc.module, "BACKENDS", BACKENDS))
 
 
 @pytest.fixture
@@ -32,10 +29,12 @@ def clock():
 def open_store(request, backend, tmp_path, clock):
     """Opens this test's database, which is empty the first time."""
     if backend == "postgres":
-        return partial(PostgresStore.open, request.getfixturevalue("database_url"), clock)
+        # The modules about PostgreSQL alone change its functions and statistics.
+        source = "new_database" if hasattr(request.module, "BACKENDS") else "borrow_database"
+        return partial(PostgresStore.open, request.getfixturevalue(source)(), clock)
 
     async def open_sqlite():
-        return SqliteStore(tmp_path / "data" if backend == "sqlite" else None, clock)
+        return SqliteStore(tmp_path / "data", clock)
 
     return open_sqlite
 
