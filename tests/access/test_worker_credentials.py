@@ -1,6 +1,10 @@
+import base64
+import os
+
 import pytest
 
 from keepq.access.sessions import LIFETIME_MS
+from keepq.testing import Server
 from tests.access.test_commands import rows
 from tests.lambda_.helpers import ARN, create, invoke, refusal, zipped
 from tests.processes import run_keepq
@@ -90,3 +94,32 @@ def test_credentials_hold_on_every_node(start_keyed_server, tmp_path):
     here = start_keyed_server(data=tmp_path, allow_code_upload=True)
     there = start_keyed_server(data=tmp_path)
     assert whose(there, invoke(deploy(here))["Payload"]) == ARN
+
+
+@pytest.mark.parametrize("store_kind", ["sqlite"])
+def test_a_retired_master_key_vouches_for_credentials_only_for_their_lifetime(
+    store_kind, admin_key, tmp_path
+):
+    old, new = (base64.b64encode(os.urandom(32)).decode() for _ in range(2))
+
+    def started_with(*keys):
+        file = tmp_path / "keys"
+        file.write_text("\n".join(keys))
+        return Server(
+            data=tmp_path / "data",
+            master_key_file=file,
+            admin_key=admin_key,
+            allow_code_upload=True,
+        )
+
+    with started_with(old) as server:
+        server.advance(86_400)  # Like a forger's, these outlast the rotation by far.
+        lasting = invoke(deploy(server))["Payload"]
+    with started_with(new, old) as server:
+        assert whose(server, lasting) == ARN
+    with started_with(new) as server:
+        assert whose(server, lasting) == ARN
+    with started_with(new) as server:
+        server.advance(LIFETIME_MS / 1000)
+        assert refusal(whose, server, lasting).startswith("403 InvalidClientTokenId")
+        assert whose(server, invoke(server.client("lambda"))["Payload"]) == ARN

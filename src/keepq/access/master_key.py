@@ -11,6 +11,7 @@ not understand. It takes two starts:
 import hmac
 import logging
 import os
+import time
 from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
@@ -44,6 +45,8 @@ class RootKeys(Struct, frozen=True):
     wrapped: bytes
     """All of them, oldest first."""
     renewal_due: bool = False
+    renewed_at_ms: int = 0
+    """When the newest replaced the one before it."""
 
 
 def derived_cipher(key: bytes, salt: bytes) -> AESGCM:
@@ -57,6 +60,7 @@ class MasterKey:
         self._documents = catalog.collection("root-key", RootKeys)
         self._masters: list[bytes] = []
         self._roots: list[bytes] = []
+        self._renewed_at_ms = 0
         self._outdated = False
 
     async def unlock(self, *, file: Path | None = None, data: Path | None = None) -> None:
@@ -95,6 +99,11 @@ class MasterKey:
         root = self.root(int.from_bytes(wrapped[:VERSION_BYTES]))
         return _unwrap(root, wrapped[VERSION_BYTES:], context)
 
+    def could_be_made_since(self, wrapped: bytes, moment_ms: int) -> bool:
+        """False if its root key had been replaced by then."""
+        oldest_in_use = self.newest_version - (1 if self._renewed_at_ms > moment_ms else 0)
+        return int.from_bytes(wrapped[:VERSION_BYTES]) >= oldest_in_use
+
     def _create_if_first_start(self, file: Path) -> None:
         if os.path.lexists(file):
             return
@@ -128,14 +137,18 @@ class MasterKey:
                 file,
             )
         elif entry.value.renewal_due and len(self._masters) == 1:
-            await self._write(file, roots + os.urandom(KEY_BYTES))
+            now_ms = time.time_ns() // 1_000_000
+            await self._write(file, roots + os.urandom(KEY_BYTES), renewed_at_ms=now_ms)
             logger.info("The rotation of the master key is complete")
         return None
 
-    async def _write(self, file: Path | None, roots: bytes, *, renewal_due: bool = False) -> None:
+    async def _write(
+        self, file: Path | None, roots: bytes, *, renewal_due: bool = False, renewed_at_ms: int = 0
+    ) -> None:
         if file is not None:
             master_key_file.sync(file)
-        document = RootKeys(_wrap(self._masters[0], roots, _ROOT_CONTEXT), renewal_due)
+        wrapped = _wrap(self._masters[0], roots, _ROOT_CONTEXT)
+        document = RootKeys(wrapped, renewal_due, renewed_at_ms)
         await self.catalog.write(self._documents.put(_ADDRESS, document))
 
     def _opened(self, document: RootKeys) -> tuple[bytes, bytes] | None:
@@ -153,6 +166,7 @@ class MasterKey:
         self.document_id = after.id
         if opened := self._opened(after.value):
             roots = opened[1]
+            self._renewed_at_ms = after.value.renewed_at_ms
             self._roots = [roots[at : at + KEY_BYTES] for at in range(0, len(roots), KEY_BYTES)]
         else:
             logger.warning("Another node rotated the master key. Restart this one with the new key")

@@ -93,7 +93,11 @@ class Sessions:
 
     def _claims(self, session_token: str) -> _Claims | None:
         try:
-            encoded = self._master_key.unwrap(urlsafe_b64decode(session_token), _CONTEXT)
+            wrapped = urlsafe_b64decode(session_token)
+            encoded = self._master_key.unwrap(wrapped, _CONTEXT)
         except (Unreadable, ValueError):
+            return None
+        # Whoever has a retired master key and an old backup can write any claims under it.
+        if not self._master_key.could_be_made_since(wrapped, self._clock.now_ms() - LIFETIME_MS):
             return None
         return msgspec.json.decode(encoded, type=_Claims)
