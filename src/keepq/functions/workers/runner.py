@@ -17,6 +17,7 @@ from keepq.functions.workers.uploads import Uploads
 from keepq.functions.workers.worker import START_UP_S_MAX, Worker
 from keepq.model.address import Address
 from keepq.model.clock import Clock
+from keepq.model.errors import ServiceUnavailable
 from keepq.model.functions import Endpoint, Result, Runnable, Upload
 from keepq.model.limits import Limits
 
@@ -69,6 +70,9 @@ class Runner:
                 endpoints = await asyncio.shield(self._endpoints)
                 return await endpoints.post(function.program.code.url, invocation)
             return await self._invoke_in_worker(invocation)
+        except ServiceUnavailable:
+            # The store could not give the zip. That is no fault of the function or the event.
+            return Result(status="throttled", payload=b"")
         except TimeoutError:
             return failures.timed_out(request_id, START_UP_S_MAX, phase="Init")
         except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
@@ -120,13 +124,21 @@ class Runner:
             return await worker.run_again(invocation)
         code = invocation.function.program.code
         assert not isinstance(code, Endpoint)
-        async with asyncio.timeout_at(ready_by):
-            if isinstance(code, Upload):
-                directory = await self._uploads.folder(code.sha256, until=worker.gone)
-            else:
-                directory = Path(code.directory)
+        if isinstance(code, Upload):
+            directory = await self._unpacked(code, worker, ready_by)
+        else:
+            directory = Path(code.directory)
         await worker.start(directory, self._reaper, self._endpoint_url)
         return await worker.run_first(invocation, ready_by=ready_by)
+
+    async def _unpacked(self, code: Upload, worker: Worker, ready_by: float) -> Path:
+        try:
+            async with asyncio.timeout_at(ready_by):
+                return await self._uploads.folder(code.sha256, until=worker.gone)
+        except TimeoutError:
+            if self._uploads.awaits_store(code.sha256):
+                raise ServiceUnavailable("The store has not given the function's zip.") from None
+            raise
 
 
 async def _load_endpoints() -> "Endpoints":

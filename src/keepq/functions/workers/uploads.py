@@ -30,6 +30,7 @@ class Uploads:
         self._reaper = reaper
         self._read_zip = read_zip
         self._unpacked: dict[str, _Unpacked] = {}
+        self._fetching: set[Path] = set()
         self._removals: set[asyncio.Task[None]] = set()
 
     async def folder(self, sha256: str, *, until: asyncio.Future[None]) -> Path:
@@ -50,13 +51,22 @@ class Uploads:
             raise
         return code.folder
 
+    def awaits_store(self, sha256: str) -> bool:
+        code = self._unpacked.get(sha256)
+        return code is not None and code.folder in self._fetching
+
     async def stop(self) -> None:
         for sha256, code in list(self._unpacked.items()):
             self._discard(sha256, code)
         await asyncio.gather(*self._removals)
 
     async def _unpack(self, sha256: str, folder: Path) -> None:
-        await asyncio.to_thread(unpack, await self._read_zip(sha256), folder)
+        self._fetching.add(folder)
+        try:
+            data = await self._read_zip(sha256)
+        finally:
+            self._fetching.remove(folder)
+        await asyncio.to_thread(unpack, data, folder)
 
     def _release(self, sha256: str, code: _Unpacked) -> None:
         code.users -= 1

@@ -1,0 +1,37 @@
+"""A store that cannot give a zip throttles the function, so that no receive is spent."""
+
+import asyncio
+
+import pytest
+
+from keepq.functions.workers import runner as runner_module
+from keepq.functions.workers.runner import Runner
+from keepq.model.errors import ServiceUnavailable
+from keepq.model.limits import Limits
+from tests.workers.support import SERVER_URL, any_credentials, invoke, reply
+
+
+@pytest.mark.parametrize("outage", ["refuses", "hangs"])
+async def test_a_function_is_throttled_until_the_store_is_back(
+    clock, zips, uploaded, monkeypatch, outage
+):
+    back = asyncio.Event()
+
+    async def read_zip(sha256):
+        if outage == "refuses" and not back.is_set():
+            raise ServiceUnavailable("The database is away.")
+        await back.wait()
+        return zips[sha256]
+
+    function = uploaded("python3.12", {"app.py": "def handler(event, context): return 'ran'"})
+    runner = Runner(clock, Limits(), read_zip=read_zip, issue_credentials=any_credentials)
+    runner.start(SERVER_URL)
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr(runner_module, "START_UP_S_MAX", 0.2)
+            assert (await invoke(runner, function)).status == "throttled"
+        back.set()
+        assert await reply(runner, function) == "ran"
+    finally:
+        back.set()
+        await runner.stop()
