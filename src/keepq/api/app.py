@@ -1,5 +1,9 @@
 """The ASGI app: reads a request, applies the guards, and routes it."""
 
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+
 from uvicorn._types import ASGIReceiveCallable, ASGISendCallable, HTTPScope
 
 from keepq.api.dispatch import OWN_API, Dispatcher
@@ -7,9 +11,16 @@ from keepq.api.http import Request, Response
 from keepq.model.errors import AwsError
 from keepq.store.protocol import Store
 
+CONSOLE = "/_keepq/console/"
+
+Pages = Callable[[HTTPScope, ASGIReceiveCallable, ASGISendCallable], Awaitable[None]]
+
+logger = logging.getLogger(__name__)
+
 
 class App:
-    def __init__(self, dispatcher: Dispatcher, store: Store) -> None:
+    def __init__(self, dispatcher: Dispatcher, store: Store, console: Pages | None) -> None:
+        self._console = console
         self._dispatcher = dispatcher
         self._store = store
 
@@ -25,6 +36,9 @@ class App:
                 return
             response = self._dispatcher.refusal(request, error)
         else:
+            if self._console and scope["path"].startswith(CONSOLE):
+                await self._console(scope, receive, send)
+                return
             body = await _read_body(receive, keep=True)
             if body is None:
                 return
@@ -32,10 +46,15 @@ class App:
             response = await self._route(request)
         headers = response.headers()
         await send({"type": "http.response.start", "status": response.status, "headers": headers})
-        await send({"type": "http.response.body", "body": response.body})
+        if response.stream is None:
+            await send({"type": "http.response.body", "body": response.body})
+        else:
+            await _send_stream(response.stream, scope, send)
 
     async def _route(self, request: Request) -> Response:
         path = request.scope["path"]
+        if self._console and _looks_for_console(request):
+            return Response(302, b"text/plain", b"", [(b"location", CONSOLE.encode())])
         if not path.startswith("/_keepq/") or path.startswith(OWN_API):
             return await self._dispatcher.answer(request)
         if path != "/_keepq/health":
@@ -43,6 +62,32 @@ class App:
         if await self._store.healthy():
             return Response(200, b"application/json", b'{"status":"up"}')
         return Response(503, b"application/json", b'{"status":"down"}')
+
+
+def _looks_for_console(request: Request) -> bool:
+    scope = request.scope
+    if scope["method"] != "GET" or scope["query_string"]:
+        return False
+    if scope["path"] == "/":
+        return "text/html" in request.header(b"accept") and b"x-amz-target" not in request.headers
+    return scope["path"] in ("/_keepq", "/_keepq/", CONSOLE.rstrip("/"))
+
+
+async def _send_stream(
+    stream: AsyncGenerator[bytes, None], scope: HTTPScope, send: ASGISendCallable
+) -> None:
+    """A failure leaves out the last chunk, so that the client cannot take a part for the whole."""
+    try:
+        async with aclosing(stream):
+            async for chunk in stream:
+                if scope["state"]["disconnected"].done():
+                    return
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+    except Exception as error:
+        # The exception's own text is left out, because it may quote a message.
+        logger.error("A reply was cut short by %s", type(error).__name__)
+    else:
+        await send({"type": "http.response.body", "body": b""})
 
 
 async def _read_body(receive: ASGIReceiveCallable, *, keep: bool) -> bytes | None:

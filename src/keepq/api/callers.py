@@ -100,7 +100,7 @@ class Door:
         credential = sigv4.parse_credential(request.header(b"authorization"), form)
         check_browser_signed(request, signed=credential is not None)
         region = credential.region if credential else self._region_without_signature(request)
-        return _account_root(self._settings.account_id, region)
+        return account_root(self._settings.account_id, region)
 
     def _region_without_signature(self, request: Request) -> str:
         in_host = _REGION_IN_HOST.match(request.host.lower())
@@ -133,6 +133,6 @@ def _signed_parts(request: Request) -> sigv4_proof.Signed:
 
 
 @lru_cache(maxsize=64)
-def _account_root(account: str, region: str) -> Caller:
+def account_root(account: str, region: str) -> Caller:
     arn = f"arn:{partition(region)}:iam::{account}:root"
     return Caller(account=account, region=region, principal_id=account, arn=arn)

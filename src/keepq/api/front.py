@@ -14,7 +14,7 @@ from uvicorn.server import ServerState
 
 from keepq.access.keys import AccessKeys
 from keepq.api import lambda_, sqs, sts
-from keepq.api.app import App
+from keepq.api.app import App, Pages
 from keepq.api.callers import Door
 from keepq.api.connection import Connection
 from keepq.api.dispatch import Dispatcher
@@ -42,6 +42,7 @@ class Front:
         store: Store,
         limits: Limits,
         own_routes: Sequence[Route] = (),
+        console: Pages | None = None,
     ) -> None:
         self._settings = settings
         self._dispatcher = Dispatcher(
@@ -53,7 +54,7 @@ class Front:
         self._listeners: list[asyncio.Server] = []
         self._state = ServerState()
         self._config = Config(
-            App(self._dispatcher, store),
+            App(self._dispatcher, store, console),
             http=Connection,
             interface="asgi3",
             lifespan="off",

@@ -1,6 +1,7 @@
-"""A request and a response, each held whole."""
+"""A request, which is held whole, and a response."""
 
 import time
+from collections.abc import AsyncGenerator
 from email.utils import formatdate
 from functools import lru_cache
 from typing import cast
@@ -47,11 +48,14 @@ class Response(Struct):
     content_type: bytes
     body: bytes
     extra_headers: Headers = []
+    stream: AsyncGenerator[bytes, None] | None = None
+    """Sent in place of `body`, as fast as the client reads. It is closed if the client leaves."""
 
     def headers(self) -> Headers:
+        length = [] if self.stream else [(b"content-length", b"%d" % len(self.body))]
         return [
             (b"content-type", self.content_type),
-            (b"content-length", b"%d" % len(self.body)),
+            *length,
             (b"date", _http_date(int(time.time()))),
             # Replies hold users' text, which a browser must not take for a page.
             (b"x-content-type-options", b"nosniff"),

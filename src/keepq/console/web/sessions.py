@@ -1,0 +1,79 @@
+"""The console's cookie, and the tokens that tie a form to it. Any node can check both."""
+
+import hashlib
+import hmac
+import secrets
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+
+import msgspec
+
+from keepq.access.keys import Identity
+from keepq.access.master_key import Unreadable
+from keepq.console.web import Parts
+
+COOKIE = "keepq_console"
+LIFETIME_S = 12 * 3600
+
+
+class _Login(msgspec.Struct, frozen=True, array_like=True):
+    access_key_id: str
+    secret_digest: bytes
+    """The admin variables can give an id a new secret, which ends its logins."""
+    expires_at_ms: int
+
+
+class Sessions:
+    """Before a login, and without keys, the cookie is only a random name for the browser."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._keys = parts.keys
+        self._clock = parts.clock
+        self._master_key = parts.broker.master_key
+
+    async def log_in(self, access_key_id: str, secret: str) -> str | None:
+        """The cookie's new value, or None if there is no such key and secret."""
+        identity = await self._holder(access_key_id, _digest(secret))
+        if identity is None:
+            return None
+        login = _Login(access_key_id, _digest(secret), self._clock.now_ms() + LIFETIME_S * 1000)
+        return self.seal(msgspec.json.encode(login), "login")
+
+    async def identity(self, cookie: str) -> Identity | None:
+        encoded = self.unseal(cookie, "login")
+        if encoded is None:
+            return None
+        login = msgspec.json.decode(encoded, type=_Login)
+        if login.expires_at_ms <= self._clock.now_ms():
+            return None
+        return await self._holder(login.access_key_id, login.secret_digest)
+
+    def form_token(self, cookie: str) -> str:
+        return self.seal(_digest(cookie), "form")
+
+    def is_form_token(self, token: str, cookie: str) -> bool:
+        return hmac.compare_digest(self.unseal(token, "form") or b"", _digest(cookie))
+
+    def seal(self, value: bytes, use: str) -> str:
+        """Encrypted and authenticated, as text that a cookie can hold."""
+        wrapped = self._master_key.wrap(value, f"console {use}")
+        return urlsafe_b64encode(wrapped).decode().rstrip("=")
+
+    def unseal(self, text: str, use: str) -> bytes | None:
+        try:
+            return self._master_key.unwrap(urlsafe_b64decode(text + "=="), f"console {use}")
+        except (Unreadable, ValueError):
+            return None
+
+    async def _holder(self, access_key_id: str, secret_digest: bytes) -> Identity | None:
+        identity = await self._keys.find(access_key_id, None)
+        if identity and hmac.compare_digest(_digest(identity.secret), secret_digest):
+            return identity
+        return None
+
+
+def stranger_cookie() -> str:
+    return secrets.token_urlsafe(16)
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()

@@ -1,0 +1,182 @@
+// What every page has: live regions, questions before destructive actions, local times, charts.
+
+const LIVE_INTERVAL_MS = 2000;
+const LIVE_TIMEOUT_MS = 15000;
+const TYPING_PAUSE_MS = 150;
+
+export const csrfToken = document.querySelector("meta[name=csrf-token]").content;
+
+// Times
+
+function localTime(date, style) {
+  const two = (number) => String(number).padStart(2, "0");
+  const minute = `${two(date.getHours())}:${two(date.getMinutes())}`;
+  const second = `${minute}:${two(date.getSeconds())}`;
+  const day = `${date.getFullYear()}-${two(date.getMonth() + 1)}-${two(date.getDate())}`;
+  return { minute, second, full: `${day} ${second}` }[style];
+}
+
+export function localizeTimes(root) {
+  for (const time of root.querySelectorAll("time[data-style]")) {
+    time.textContent = localTime(new Date(time.dateTime), time.dataset.style);
+    time.title = time.dateTime;
+  }
+}
+
+// Live regions: each element with data-live and an id follows the server's page.
+
+/** Changes `old` in place to match `fresh`, so that focus, selection and scrolling survive. */
+export function morph(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (old.matches(".chart:hover") || old.isEqualNode(fresh)) return;
+  for (const name of old.getAttributeNames()) {
+    if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  const byId = new Map([...old.children].filter((each) => each.id).map((each) => [each.id, each]));
+  const unnamed = [...old.childNodes].filter((each) => !each.id);
+  const wanted = [...fresh.childNodes].map((child) => {
+    const match = child.id ? byId.get(child.id) : unnamed.shift();
+    if (match?.nodeName !== child.nodeName) return child;
+    morph(match, child);
+    return match;
+  });
+  const kept = new Set(wanted);
+  for (const child of [...old.childNodes]) if (!kept.has(child)) child.remove();
+  let place = old.firstChild;
+  for (const child of wanted) {
+    if (child === place) place = place.nextSibling;
+    else old.insertBefore(child, place);
+  }
+}
+
+function showLiveState(text, tone) {
+  const state = document.getElementById("live-state");
+  if (state.textContent !== text) state.textContent = text;
+  state.className = `live-state ${tone}`;
+}
+
+let newestRefresh = 0;
+
+export async function refresh() {
+  const ticket = ++newestRefresh;
+  try {
+    const signal = AbortSignal.timeout(LIVE_TIMEOUT_MS);
+    const response = await fetch(location.href, { headers: { "x-live": "1" }, signal });
+    if (response.redirected) return location.reload(); // The login has ended.
+    if (!response.ok) throw new Error(response.statusText);
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (ticket !== newestRefresh || dialog.open) return;
+    localizeTimes(page);
+    const focused = document.activeElement;
+    for (const region of document.querySelectorAll("[data-live]")) {
+      const fresh = page.getElementById(region.id);
+      if (!fresh) continue;
+      const tails = [...region.querySelectorAll("[data-tail]")].filter(isAtEnd);
+      morph(region, fresh);
+      tails.forEach(scrollToEnd);
+    }
+    // A row that moved has lost the focus.
+    if (document.activeElement !== focused) focused?.focus({ preventScroll: true });
+    showLiveState("Live", "good");
+  } catch {
+    showLiveState("Not updating", "bad");
+  }
+}
+
+const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 4;
+const scrollToEnd = (box) => (box.scrollTop = box.scrollHeight);
+
+async function stayLive() {
+  if (!document.hidden && document.querySelector("[data-live]")) await refresh();
+  setTimeout(stayLive, LIVE_INTERVAL_MS);
+}
+
+// A GET form with data-filter applies as one types.
+
+let typingTimer;
+
+document.addEventListener("input", ({ target }) => {
+  if (!target.form?.matches("[data-filter]")) return;
+  clearTimeout(typingTimer);
+  typingTimer = setTimeout(() => {
+    const filled = [...new FormData(target.form)].filter(([, value]) => value);
+    history.replaceState(null, "", `?${new URLSearchParams(filled)}`);
+    refresh();
+  }, TYPING_PAUSE_MS);
+});
+
+document.addEventListener("keydown", (event) => {
+  const search = document.querySelector("input[type=search]");
+  if (event.key !== "/" || !search || event.target.matches("input, textarea, select")) return;
+  event.preventDefault();
+  search.select();
+});
+
+// A form or its button with data-confirm asks that question first.
+
+const dialog = document.getElementById("confirm");
+
+export function ask(question, label, dangerous) {
+  const yes = document.getElementById("confirm-yes");
+  document.getElementById("confirm-question").textContent = question;
+  yes.textContent = label;
+  yes.className = dangerous ? "danger" : "primary";
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true });
+  });
+}
+
+let confirmed = false;
+
+document.addEventListener("submit", async (event) => {
+  const { target: form, submitter } = event;
+  const question = submitter?.dataset.confirm ?? form.dataset.confirm;
+  if (!question || confirmed) return;
+  event.preventDefault();
+  const label = submitter?.textContent.trim() || "Go on";
+  if (!(await ask(question, label, submitter?.matches(".danger")))) return;
+  confirmed = true;
+  form.requestSubmit(submitter);
+  confirmed = false;
+});
+
+// A chart's legend shows the figures under the pointer.
+
+function showReadings(plot, fraction) {
+  const chart = plot.closest(".chart");
+  if (!chart.dataset.times) return;
+  const times = chart.dataset.times.split(",");
+  const last = times.length - 1;
+  const index = Math.round(Math.min(1, Math.max(0, fraction ?? 1)) * last);
+  for (const figure of chart.querySelectorAll("[data-readings]")) {
+    figure.textContent = figure.dataset.readings.split("|")[index];
+  }
+  const x = (plot.viewBox.baseVal.width * index) / Math.max(1, last);
+  plot.querySelector(".cursor").setAttribute("d", fraction === null ? "" : `M${x},0V100`);
+  const when = localTime(new Date(Number(times[index])), "second");
+  chart.querySelector(".pointed").textContent = fraction === null ? "" : `at ${when}`;
+}
+
+document.addEventListener("pointermove", ({ target, clientX }) => {
+  const plot = target.closest?.(".chart svg");
+  const box = plot?.getBoundingClientRect();
+  if (plot) showReadings(plot, (clientX - box.left) / box.width);
+});
+
+document.addEventListener("pointerout", ({ target }) => {
+  const plot = target.closest?.(".chart svg");
+  if (plot) showReadings(plot, null);
+});
+
+localizeTimes(document);
+document.querySelectorAll("[data-tail]").forEach(scrollToEnd);
+if (document.querySelector("[data-live]")) showLiveState("Live", "good");
+setTimeout(stayLive, LIVE_INTERVAL_MS);

@@ -1,0 +1,23 @@
+"""The templates, which escape every value, and the helpers that they all have."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from keepq.api.app import CONSOLE
+from keepq.console.web import charts, formats
+
+templates = Environment(
+    loader=PackageLoader("keepq.console.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+templates.filters.update(number=formats.number, duration=formats.duration, moment=formats.moment)
+templates.globals.update(
+    console=CONSOLE,
+    queue_path=formats.queue_path,
+    function_path=formats.function_path,
+    mapping_path=formats.mapping_path,
+    sparkline=charts.sparkline,
+)

@@ -1,0 +1,73 @@
+"""A real Chromium, which fails a test whose page logs an error or loads from elsewhere."""
+
+import shutil
+from urllib.parse import urlsplit
+
+import pytest
+
+ADMIN_KEY = ("AKIDADMINOFTHETESTS", "secret/of+the/admin/of/the/tests")
+CONSOLE = "/_keepq/console/"
+
+_QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--disable-gpu",
+    "--no-first-run",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@pytest.fixture(scope="session")
+def browser():
+    path = shutil.which("chromium")
+    if path is None:
+        pytest.skip("Chromium is not installed (on Debian: apt install chromium)")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=_QUIET)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def open_console(browser):
+    """Open a server's console in a new profile. Then `goto` takes paths below the console's."""
+    contexts, faults = [], []
+
+    def note_error(message):
+        if message.type == "error" and "Failed to load resource" not in message.text:
+            faults.append(message.text)
+
+    def note_request(request):
+        if urlsplit(request.url).hostname != "127.0.0.1":
+            faults.append(request.url)
+
+    def open_(server, key=None, **options):
+        context = browser.new_context(base_url=server.url + CONSOLE, **options)
+        contexts.append(context)
+        context.set_default_timeout(15_000)
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", note_error)
+        page.on("request", note_request)
+        if key:
+            page.goto("login")
+            page.get_by_label("Access key id").fill(key[0])
+            page.get_by_label("Secret access key").fill(key[1])
+            page.get_by_role("button", name="Log in").click()
+            page.get_by_role("button", name="Log out").wait_for()
+        return page
+
+    yield open_
+    for context in contexts:
+        context.close()
+    assert not faults
+
+
+@pytest.fixture
+def page(server, open_console):
+    return open_console(server)
