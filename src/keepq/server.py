@@ -13,12 +13,15 @@ from keepq.api.tls import load_certificate
 from keepq.config import Config
 from keepq.config.settings import ServerSettings
 from keepq.console import api as console_api
+from keepq.console.activity import Activity
+from keepq.console.metrics import Metrics
+from keepq.console.web import Console, Parts
 from keepq.functions.service import Functions
 from keepq.listener import check_reach, listen, listen_for_workers, local_url_of, url_of
 from keepq.model.clock import Clock
 from keepq.model.errors import ServiceUnavailable, StartupError
 from keepq.queues.broker import Broker
-from keepq.store.leases import Leases
+from keepq.store.leases import Bulletins, Leases
 from keepq.store.protocol import Store
 from keepq.store.sqlite import SqliteStore
 
@@ -37,7 +40,7 @@ async def running(
         listener = stack.enter_context(shared or listen(config))
         url = url_of(listener, secure=tls is not None)
 
-        store, leases = await _open_store(settings, clock)
+        store, leases, bulletins = await _open_store(settings, clock)
         stack.push_async_callback(store.close)
 
         broker = Broker(store, clock, limits, account=settings.account_id, region=settings.region)
@@ -73,6 +76,11 @@ async def running(
         except ServiceUnavailable as error:
             raise StartupError(f"the store failed during the start. {error.message}") from None
 
+        activity = Activity(store, broker, functions, clock, bulletins)
+        activity.start()
+        stack.push_async_callback(activity.stop)
+        metrics = Metrics(store, broker, functions, keys, activity.depths)
+
         front_settings = FrontSettings(
             account_id=settings.account_id,
             region=settings.region,
@@ -81,6 +89,7 @@ async def running(
             trusted_proxies=settings.trusted_proxy,
             allowed_hosts=settings.allow_host,
             allow_code_upload=settings.allow_code_upload,
+            metrics_token=config.metrics_token,
         )
         front = Front(
             front_settings,
@@ -89,7 +98,18 @@ async def running(
             functions=functions,
             store=store,
             limits=limits,
-            own_routes=console_api.routes(broker, keys, broker.keyring),
+            console=Console(
+                Parts(
+                    settings=front_settings,
+                    keys=keys,
+                    broker=broker,
+                    functions=functions,
+                    clock=clock,
+                    activity=activity,
+                )
+            ),
+            own_routes=[metrics.route, *console_api.routes(broker, keys, broker.keyring)],
+            requests=metrics.requests,
         )
         workers_listener = stack.enter_context(listen_for_workers()) if tls else listener
         stack.push_async_callback(front.stop)
@@ -106,14 +126,17 @@ async def running(
         yield url
 
 
-async def _open_store(settings: ServerSettings, clock: Clock) -> tuple[Store, Leases | None]:
+async def _open_store(
+    settings: ServerSettings, clock: Clock
+) -> tuple[Store, Leases | None, Bulletins | None]:
     if settings.database is None:
-        return SqliteStore(None if settings.ephemeral else settings.data, clock), None
+        return SqliteStore(None if settings.ephemeral else settings.data, clock), None, None
+    from keepq.store.postgres.bulletins import PostgresBulletins
     from keepq.store.postgres.leases import PostgresLeases
     from keepq.store.postgres.store import PostgresStore
 
     store = await PostgresStore.open(settings.database, clock)
-    return store, PostgresLeases(store.database)
+    return store, PostgresLeases(store.database), PostgresBulletins(store.database)
 
 
 def run_on_new_loop(main: Coroutine[Any, Any, None]) -> None:

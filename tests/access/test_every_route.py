@@ -105,6 +105,7 @@ TABLE = {
     f"GET {MAPPINGS}/{{UUID}}": Row("lambda:GetEventSourceMapping", None, 404),
     f"PUT {MAPPINGS}/{{UUID}}": Row("lambda:UpdateEventSourceMapping", {"Enabled": False}, 404),
     "GET /_keepq/api/queues/{Queue}/messages": Row("sqs:ReceiveMessage", None, 400),
+    "GET /_keepq/metrics": Row(ADMINS),
     "POST /_keepq/api/access-keys": Row(ADMINS, {}),
     "GET /_keepq/api/access-keys": Row(ADMINS),
     "DELETE /_keepq/api/access-keys/{AccessKeyId}": Row(ADMINS),
@@ -126,8 +127,8 @@ def served(monkeypatch):
     names = set()
 
     class Observed(front.Dispatcher):
-        def __init__(self, settings, door, services, routes):
-            super().__init__(settings, door, services, routes)
+        def __init__(self, settings, door, services, routes, *rest):
+            super().__init__(settings, door, services, routes, *rest)
             names.update(name for service in services for name in service.actions)
             names.update(f"{route.method} {route.path}" for route in routes)
 

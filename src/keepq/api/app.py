@@ -4,12 +4,13 @@ import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 
-from uvicorn._types import ASGIReceiveCallable, ASGISendCallable, HTTPScope
+from uvicorn._types import ASGIReceiveCallable, ASGISendCallable, ASGISendEvent, HTTPScope
 
-from keepq.api.dispatch import OWN_API, Dispatcher
+from keepq.api.dispatch import METRICS_PATH, OWN_API, Dispatcher
 from keepq.api.http import Request, Response
 from keepq.model.errors import AwsError
 from keepq.store.protocol import Store
+from keepq.telemetry.logs import RequestScope
 
 CONSOLE = "/_keepq/console/"
 
@@ -27,6 +28,16 @@ class App:
     async def __call__(
         self, scope: HTTPScope, receive: ASGIReceiveCallable, send: ASGISendCallable
     ) -> None:
+        with RequestScope() as served:
+            await self._serve(scope, receive, send, served)
+
+    async def _serve(
+        self,
+        scope: HTTPScope,
+        receive: ASGIReceiveCallable,
+        send: ASGISendCallable,
+        served: RequestScope,
+    ) -> None:
         request = Request(scope, b"")
         try:
             await self._dispatcher.check_head(request)
@@ -37,13 +48,13 @@ class App:
             response = self._dispatcher.refusal(request, error)
         else:
             if self._console and scope["path"].startswith(CONSOLE):
-                await self._console(scope, receive, send)
+                await self._console(scope, receive, _with_request_id(send, served.request_id))
                 return
             body = await _read_body(receive, keep=True)
             if body is None:
                 return
             request.body = body
-            response = await self._route(request)
+            response = await self._route(request, served)
         headers = response.headers()
         await send({"type": "http.response.start", "status": response.status, "headers": headers})
         if response.stream is None:
@@ -51,17 +62,26 @@ class App:
         else:
             await _send_stream(response.stream, scope, send)
 
-    async def _route(self, request: Request) -> Response:
+    async def _route(self, request: Request, served: RequestScope) -> Response:
         path = request.scope["path"]
         if self._console and _looks_for_console(request):
             return Response(302, b"text/plain", b"", [(b"location", CONSOLE.encode())])
-        if not path.startswith("/_keepq/") or path.startswith(OWN_API):
-            return await self._dispatcher.answer(request)
+        if not path.startswith("/_keepq/") or path.startswith(OWN_API) or path == METRICS_PATH:
+            return await self._dispatcher.answer(request, served)
         if path != "/_keepq/health":
             return Response(404, b"application/json", b'{"message":"Not found."}')
         if await self._store.healthy():
             return Response(200, b"application/json", b'{"status":"up"}')
         return Response(503, b"application/json", b'{"status":"down"}')
+
+
+def _with_request_id(send: ASGISendCallable, request_id: str) -> ASGISendCallable:
+    async def send_with_id(event: ASGISendEvent) -> None:
+        if event["type"] == "http.response.start":
+            event["headers"] = [*event["headers"], (b"x-amzn-requestid", request_id.encode())]
+        await send(event)
+
+    return send_with_id
 
 
 def _looks_for_console(request: Request) -> bool:

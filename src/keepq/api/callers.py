@@ -1,5 +1,6 @@
 """The one place that decides whether a request gets in, and who it is from."""
 
+import hmac
 import re
 import time
 from functools import lru_cache
@@ -86,6 +87,19 @@ class Door:
             raise AccessDenied(_WORKERS_ONLY)
         signer = sigv4_proof.Signer(claim.credential, identity.secret, claim.session_token)
         return Call(caller, request, settings.public_url, scheme, signer, identity.revoked)
+
+    async def admit_scraper(self, request: Request, form: Form) -> Call:
+        """For metrics alone, which a browser may open, and which also take the bearer token."""
+        settings = self._settings
+        if self._needs_keys:
+            scheme, _, shown = request.headers.get(b"authorization", b"").partition(b" ")
+            if scheme.lower() != b"bearer" or request.scope["state"]["for_workers"]:
+                return await self.admit(request, form)
+            token = settings.metrics_token
+            if token is None or not hmac.compare_digest(shown.strip(), token.encode()):
+                raise AccessDenied("The bearer token is not this server's KEEPQ_METRICS_TOKEN.")
+        caller = structs.replace(account_root(settings.account_id, settings.region), admin=True)
+        return Call(caller, request, settings.public_url, request.scope["scheme"])
 
     async def _identity(self, claim: sigv4.Claim) -> Identity:
         # Clients sign by the real time, wherever a test has moved the server's clock.

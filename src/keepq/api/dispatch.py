@@ -1,8 +1,8 @@
 """Takes a request to an AWS service through codec, caller and handler, and back."""
 
 import logging
-import os
 import re
+import time
 import traceback
 from collections.abc import Sequence
 
@@ -14,6 +14,8 @@ from keepq.api.service import Action, Call, JsonDialect, QueryDialect, Service
 from keepq.api.settings import FrontSettings
 from keepq.model.errors import AwsError, InternalFailure, ResourceNotFoundException
 from keepq.model.lambda_errors import UnsupportedOperationException
+from keepq.telemetry.latency import Requests
+from keepq.telemetry.logs import RequestScope, request_id
 from keepq.wire import json_protocol, query_replies, query_requests, rest_json
 from keepq.wire.errors import InvalidAction, MethodNotAllowed, fault
 from keepq.wire.query_requests import Form
@@ -22,12 +24,13 @@ from keepq.wire.shapes import Shape
 logger = logging.getLogger(__name__)
 
 OWN_API = "/_keepq/api/"
+METRICS_PATH = "/_keepq/metrics"
 
 _LARGE_BODY_BYTES = 1024 * 1024
 _XML = b"text/xml"
 _JSON = b"application/json"
 _REQUEST_ID = b"x-amzn-requestid"
-_REST_PATH = re.compile(rb"/20[0-9]{2}-[0-9]{2}-[0-9]{2}/|" + OWN_API.encode())
+_REST_PATH = re.compile(rb"/20[0-9]{2}-[0-9]{2}-[0-9]{2}/|/_keepq/")
 
 
 class Dispatcher:
@@ -39,7 +42,9 @@ class Dispatcher:
         door: Door,
         services: Sequence[Service],
         routes: Sequence[Route],
+        requests: Requests,
     ) -> None:
+        self._requests = requests
         self._settings = settings
         self._door = door
         self._routes = routes
@@ -48,12 +53,17 @@ class Dispatcher:
         self._default_json, _ = next(iter(self._json.values()))
         self._default_query, _ = self._query[0]
 
-    async def answer(self, request: Request) -> Response:
+    async def answer(self, request: Request, scope: RequestScope) -> Response:
+        started_s = time.monotonic()
         if _speaks_rest(request):
-            return await self._answer_rest(request)
-        if _speaks_json(request):
-            return await self._answer_json(request)
-        return await self._answer_query(request)
+            response = await self._answer_rest(request, scope)
+        elif _speaks_json(request):
+            response = await self._answer_json(request, scope)
+        else:
+            response = await self._answer_query(request, scope)
+        duration_s = time.monotonic() - started_s
+        self._requests.observe(scope.service, scope.action, response.status, duration_s)
+        return response
 
     def refusal(self, request: Request, error: AwsError) -> Response:
         """The error in the protocol of a request of which only the head is known."""
@@ -81,12 +91,17 @@ class Dispatcher:
         found = find_route(self._routes, head.scope["method"], head.raw_path)
         return found is not None and found[0].body == "zip"
 
-    async def _answer_rest(self, request: Request) -> Response:
+    async def _answer_rest(self, request: Request, scope: RequestScope) -> Response:
         method, query = request.scope["method"], request.scope["query_string"]
         try:
-            call = await self._door.admit(request, query_requests.parse_form(query))
-            check_service(call, "keepq" if request.raw_path.startswith(OWN_API) else "lambda")
-            found = find_route(self._routes, method, request.raw_path)
+            scope.service = "keepq" if request.raw_path.startswith("/_keepq/") else "lambda"
+            if found := find_route(self._routes, method, request.raw_path):
+                scope.action = f"{method} {found[0].path}"
+            admit = (
+                self._door.admit_scraper if request.raw_path == METRICS_PATH else self._door.admit
+            )
+            call = await admit(request, query_requests.parse_form(query))
+            check_service(call, scope.service)
             if found is None:
                 raise _no_route(method, request.scope["path"])
             route, labels = found
@@ -98,12 +113,14 @@ class Dispatcher:
         except Exception as error:
             return _rest_error(_as_aws_error(error))
         if _REQUEST_ID not in dict(reply.extra_headers):
-            reply.extra_headers.append((_REQUEST_ID, _request_id().encode()))
+            reply.extra_headers.append((_REQUEST_ID, request_id().encode()))
         return reply
 
-    async def _answer_json(self, request: Request) -> Response:
+    async def _answer_json(self, request: Request, scope: RequestScope) -> Response:
         prefix, _, name = request.header(b"x-amz-target").rpartition(".")
         dialect, service = self._json.get(prefix) or (self._default_json, None)
+        if service is not None and name in service.actions:
+            scope.service, scope.action = service.name, name
         try:
             call = await self._call(
                 request, query_requests.parse_form(request.scope["query_string"])
@@ -115,9 +132,9 @@ class Dispatcher:
             body = json_protocol.encode(reply)
         except Exception as error:
             return _json_error(_as_aws_error(error), dialect)
-        return Response(200, dialect.content_type, body, [(_REQUEST_ID, _request_id().encode())])
+        return Response(200, dialect.content_type, body, [(_REQUEST_ID, request_id().encode())])
 
-    async def _answer_query(self, request: Request) -> Response:
+    async def _answer_query(self, request: Request, scope: RequestScope) -> Response:
         dialect = self._default_query
         try:
             form = query_requests.parse_form(request.scope["query_string"])
@@ -132,16 +149,17 @@ class Dispatcher:
             # Services may share the name of an action. Then the version tells them apart.
             version = form.get("Version")
             dialect, service = min(offers, key=lambda offer: offer[0].version != version)
+            scope.service, scope.action = service.name, name
             action = _checked_action(call, service, name)
             form = dialect.parameters_in_path(name, request.scope["path"]) | form
             reply = await action.handler(call, query_requests.decode(form, action.shape))
-            request_id, as_json = _request_id(), _accepts_json(request)
+            reply_id, as_json = request_id(), _accepts_json(request)
             body = query_replies.encode(
-                name, reply, namespace=dialect.xml_namespace, request_id=request_id, as_json=as_json
+                name, reply, namespace=dialect.xml_namespace, request_id=reply_id, as_json=as_json
             )
         except Exception as error:
             return _query_error(_as_aws_error(error), dialect, request)
-        return Response(200, _JSON if as_json else _XML, body, [(_REQUEST_ID, request_id.encode())])
+        return Response(200, _JSON if as_json else _XML, body, [(_REQUEST_ID, reply_id.encode())])
 
     async def _call(self, request: Request, form: Form) -> Call:
         call = await self._door.admit(request, form)
@@ -186,7 +204,7 @@ def _accepts_json(request: Request) -> bool:
 
 
 def _no_route(method: str, path: str) -> AwsError:
-    if path.startswith(OWN_API):
+    if path.startswith("/_keepq/"):
         return ResourceNotFoundException("Not found.")
     return UnsupportedOperationException(
         f"keepq does not support {method} {path}. Of Lambda it has functions, versions, tags,"
@@ -196,7 +214,7 @@ def _no_route(method: str, path: str) -> AwsError:
 
 def _rest_error(error: AwsError) -> Response:
     headers = [
-        (_REQUEST_ID, _request_id().encode()),
+        (_REQUEST_ID, request_id().encode()),
         (b"x-amzn-errortype", rest_json.error_code(error).encode()),
     ]
     return Response(error.status, _JSON, rest_json.encode_error(error), headers)
@@ -204,7 +222,7 @@ def _rest_error(error: AwsError) -> Response:
 
 def _json_error(error: AwsError, dialect: JsonDialect) -> Response:
     headers = [
-        (_REQUEST_ID, _request_id().encode()),
+        (_REQUEST_ID, request_id().encode()),
         (b"x-amzn-query-error", f"{error.query_code};{fault(error)}".encode()),
     ]
     body = json_protocol.encode_error(error, dialect.error_namespace)
@@ -213,11 +231,11 @@ def _json_error(error: AwsError, dialect: JsonDialect) -> Response:
 
 def _query_error(error: AwsError, dialect: QueryDialect, request: Request) -> Response:
     error.message = dialect.error_texts.get(type(error), error.message)
-    request_id, as_json = _request_id(), _accepts_json(request)
+    reply_id, as_json = request_id(), _accepts_json(request)
     body = query_replies.encode_error(
-        error, namespace=dialect.xml_namespace, request_id=request_id, as_json=as_json
+        error, namespace=dialect.xml_namespace, request_id=reply_id, as_json=as_json
     )
-    headers = [(_REQUEST_ID, request_id.encode())]
+    headers = [(_REQUEST_ID, reply_id.encode())]
     return Response(error.status, _JSON if as_json else _XML, body, headers)
 
 
@@ -228,9 +246,3 @@ def _as_aws_error(error: Exception) -> AwsError:
     where = "".join(traceback.format_tb(error.__traceback__))
     logger.error("A request failed with %s:\n%s", type(error).__name__, where)
     return InternalFailure("The request failed because of an internal error.")
-
-
-def _request_id() -> str:
-    """It looks like a UUID, at a third of the cost."""
-    digits = os.urandom(16).hex()
-    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"

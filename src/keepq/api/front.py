@@ -24,6 +24,7 @@ from keepq.functions.service import Functions
 from keepq.model.limits import Limits
 from keepq.queues.broker import Broker
 from keepq.store.protocol import Store
+from keepq.telemetry.latency import Requests
 
 __all__ = ["Front", "FrontSettings"]
 
@@ -42,6 +43,7 @@ class Front:
         store: Store,
         limits: Limits,
         own_routes: Sequence[Route] = (),
+        requests: Requests | None = None,
         console: Pages | None = None,
     ) -> None:
         self._settings = settings
@@ -50,6 +52,7 @@ class Front:
             Door(settings, keys),
             [sqs.service(broker, limits), sts.service()],
             [*lambda_.routes(functions, settings), *own_routes],
+            requests or Requests(),
         )
         self._listeners: list[asyncio.Server] = []
         self._state = ServerState()

@@ -19,6 +19,7 @@ class FrontSettings(Struct, frozen=True, kw_only=True):
     allowed_hosts: tuple[str, ...] = ()
     """Further names by which an open server may be reached."""
     allow_code_upload: bool = False
+    metrics_token: str | None = None
     head_timeout_s: float = 10
     """A TLS handshake gets as long again."""
     body_timeout_s: float = 20

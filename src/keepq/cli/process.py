@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from keepq.config import Config
 from keepq.config.admin_key import ID_VARIABLE, SECRET_VARIABLE
+from keepq.config.metrics_token import TOKEN_VARIABLE
 from keepq.config.mistakes import nearest
 from keepq.config.settings import SETTINGS
 from keepq.model.clock import Clock
@@ -24,7 +25,7 @@ _OPEN_FILES_WANTED = (1_048_576, 65_536, 10_240)
 
 def run_until_signalled(config: Config, shared: socket.socket | None = None) -> None:
     """With `shared`, this is a worker: it serves on that socket, and its parent speaks for it."""
-    log_to_stderr()
+    log_to_stderr(config.server.log_format)
     _allow_many_connections()
     run_on_new_loop(_serve(config, shared))
 
@@ -68,7 +69,7 @@ def _log_start(config: Config) -> None:
     elif settings.allow_host:
         log.warning("--allow-host has no effect without --no-auth")
     known = {setting.variable.lower() for setting in SETTINGS.values()}
-    known |= {ID_VARIABLE.lower(), SECRET_VARIABLE.lower()}
+    known |= {ID_VARIABLE.lower(), SECRET_VARIABLE.lower(), TOKEN_VARIABLE.lower()}
     for variable in os.environ:
         # Not an error, since Kubernetes sets such variables for a service that is named keepq.
         if variable.startswith("KEEPQ_") and variable.lower() not in known:

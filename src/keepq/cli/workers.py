@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 def run_workers(config: Config) -> None:
     if sys.platform == "win32":
         raise StartupError("--workers does not work on Windows. Run each node on its own port.")
-    log_to_stderr()
+    log_to_stderr(config.server.log_format)
     asyncio.run(_Parent(config).run())
 
 

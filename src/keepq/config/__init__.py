@@ -10,6 +10,7 @@ from keepq.config.file import mistakes_in, read_tables
 from keepq.config.functions import declare_functions
 from keepq.config.limits import override_limits
 from keepq.config.mappings import declare_mappings
+from keepq.config.metrics_token import metrics_token_in
 from keepq.config.mistakes import Mistake
 from keepq.config.queues import declare_queues
 from keepq.config.settings import ServerSettings, from_environment, from_flags, from_table, merge
@@ -28,6 +29,7 @@ class Config(Struct, frozen=True):
     has_file: bool
     admin_key: tuple[str, str] | None
     """An access key's id and secret."""
+    metrics_token: str | None
 
 
 def load_config(
@@ -73,4 +75,5 @@ def load_config(
         queues = declare_queues(tables.get("queues", {}), server, in_force)
         functions = declare_functions(tables.get("functions", {}), directory)
         mappings = declare_mappings(tables.get("mappings", []), queues, functions, server, in_force)
-    return Config(server, in_force, queues, functions, mappings, path is not None, admin_key)
+    token = metrics_token_in(environment)
+    return Config(server, in_force, queues, functions, mappings, path is not None, admin_key, token)

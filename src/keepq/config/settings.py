@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from keepq.config.mistakes import Mistake, check_table, dotted, wrong_value
+from keepq.telemetry.logs import LogFormat
 
 
 class Help(NamedTuple):
@@ -120,6 +121,10 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
         Meta(ge=1, le=256),
         Help("With --database, how many nodes to run on the port.", "N", "a number from 1 to 256"),
     ] = 1
+    log_format: Annotated[
+        LogFormat,
+        Help("Write the log as text, or as one JSON object a line.", "FORMAT", "text or json"),
+    ] = "text"
 
 
 class Setting(NamedTuple):

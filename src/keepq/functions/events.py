@@ -94,6 +94,7 @@ class Events:
         message = NewMessage(message_id=request_id, payload=sealed)
         backlog = backlog_of(target.entry)
         await self._store.send([(backlog, message)])
+        self._registry.counters.of(target.entry.id).events_received += 1
         self._waiters.wake(backlog.id)
 
     def _function_changed(self, before: FunctionEntry | None, after: FunctionEntry | None) -> None:
@@ -131,7 +132,7 @@ class Events:
         )
         slot = await self._slots.acquire(quotas, timeout_ms=_EXPIRY_CHECK_MS, abandoned=outdated)
         if slot is None:
-            _log_expired(function, await self._store.expire(backlog))
+            self._note_expired(function, await self._store.expire(backlog))
             return 0
         timeout_s = max(each.program.timeout_s for each in function.value.versions.values())
         hide_ms = timeout_s * 1000 + _START_MARGIN_MS
@@ -142,12 +143,12 @@ class Events:
         except BaseException:
             self._slots.release(slot)
             raise
-        _log_expired(function, claim.expired)
+        self._note_expired(function, claim.expired)
         if claim.messages:
             self._spawn(self._attempt(function, claim.messages[0], slot))
         else:
             self._slots.release(slot)
-            _log_expired(function, await self._store.expire(backlog))
+            self._note_expired(function, await self._store.expire(backlog))
         next_in_ms = hide_ms if claim.next_in_ms is None else claim.next_in_ms
         return 0 if claim.unfinished else next_in_ms - int(self._clock.steady_ms() - asked_at_ms)
 
@@ -173,6 +174,7 @@ class Events:
         qualifier = content.attributes[_QUALIFIER].string_value
         if (qualifier or LATEST) not in function.value.versions:
             logger.warning("Dropped event %s: %s:%s was deleted", request_id, name, qualifier)
+            self._registry.counters.of(function.id).events_dropped += 1
             return None
         started_ms = self._clock.steady_ms()
         result = await self._runner.invoke(
@@ -190,6 +192,7 @@ class Events:
         if attempts <= len(_RETRY_WAITS_MS):
             return Release(receipt=event.receipt, hide_ms=ran_ms + _RETRY_WAITS_MS[attempts - 1])
         logger.warning("Dropped event %s: %s failed %d times", request_id, name, attempts)
+        self._registry.counters.of(function.id).events_dropped += 1
         return None
 
     @retried
@@ -206,9 +209,9 @@ class Events:
             await self._store.release(backlog, [release])
             self._waiters.wake(backlog.id)
 
-
-def _log_expired(function: FunctionEntry, events: int) -> None:
-    if events:
-        logger.warning(
-            "Dropped %d events of %s, which waited for 6 hours", events, function.address.name
-        )
+    def _note_expired(self, function: FunctionEntry, events: int) -> None:
+        if events:
+            self._registry.counters.of(function.id).events_dropped += events
+            logger.warning(
+                "Dropped %d events of %s, which waited for 6 hours", events, function.address.name
+            )

@@ -36,6 +36,7 @@ class Invocations:
         limits: Limits,
     ) -> None:
         self.events = Events(broker, store, registry, runner, slots, clock, limits, self._spawn)
+        self._counters = registry.counters
         self._runner = runner
         self._slots = slots
         self._limits = limits
@@ -96,6 +97,7 @@ class Invocations:
             for quotas, wait_ms, reason in steps:
                 slot = await self._slots.acquire(quotas, timeout_ms=wait_ms, abandoned=abandoned)
                 if slot is None:
+                    self._counters.of(function.function_id).throttles += 1
                     raise TooManyRequestsException(reason)
                 held.callback(self._slots.release, slot)
             result = await self._runner.invoke(

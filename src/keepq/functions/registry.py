@@ -18,6 +18,7 @@ from keepq.model.policy import parse_function_policy
 from keepq.model.policy_conditions import Facts
 from keepq.model.policy_evaluation import Attempt, Resource
 from keepq.store.catalog import Catalog, Entry
+from keepq.telemetry.counters import FunctionCounters, Ledger
 
 INVOKE = "InvokeFunction"
 
@@ -99,6 +100,8 @@ class Registry:
         self._declared: dict[tuple[str, str], FunctionEntry] = {}
         self.functions = catalog.collection("function", Function)
         self.functions.watch(self._index)
+        self.counters = Ledger(FunctionCounters)
+        self.functions.watch(self.counters.follow)
 
     def resolve(self, function_arn: str) -> Runnable | None:
         """From the catalog's copy, which may lag."""

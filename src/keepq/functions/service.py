@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from keepq.access.sessions import Sessions
 from keepq.functions.admin import FunctionAdmin
+from keepq.functions.counted_runner import CountedRunner
 from keepq.functions.invocations import Invocations
 from keepq.functions.mappings.admin import MappingAdmin
 from keepq.functions.mappings.supervisor import Supervisor
 from keepq.functions.registry import Registry
 from keepq.functions.shared_slots import SharedSlots
 from keepq.functions.slots import LocalSlots
-from keepq.functions.workers.runner import Runner
 from keepq.model.clock import Clock
 from keepq.model.functions import FunctionDeclaration
 from keepq.model.limits import Limits
@@ -39,8 +39,12 @@ class Functions:
         self._shared_slots = None if leases is None else SharedSlots(leases, clock)
         slots = self._shared_slots or LocalSlots(clock)
         self.registry = registry = Registry(broker.catalog, broker.rights)
-        self.runner = runner = Runner(
-            clock, limits, read_zip=self._read_zip, issue_credentials=sessions.issue
+        self.runner = runner = CountedRunner(
+            registry.counters,
+            clock,
+            limits,
+            read_zip=self._read_zip,
+            issue_credentials=sessions.issue,
         )
         self.admin = FunctionAdmin(store, broker.catalog, registry, clock)
         self.mappings = MappingAdmin(broker, registry, clock, limits)

@@ -129,14 +129,18 @@ class Consumers:
             # One of them has gone in the meantime. The next claim brings the others again.
             returns = [Return(held, wait_ms=0, unclaim=True) for held in messages]
             return await self.release(address, returns)
+        self._directory.counters.of(source.id).moved_out += len(moves)
+        self._directory.counters.of(target.id).moved_in += len(moves)
         self._waiters.wake(backlog_of(target).id, messages=len(moves))
         self._waiters.wake(backlog_of(source).id)
         return None
 
     @retried
     async def _delete(self, caller: Caller, address: Address, messages: Sequence[Held]) -> None:
-        backlog = backlog_of(await self._directory.find(caller, address, "DeleteMessage"))
+        queue = await self._directory.find(caller, address, "DeleteMessage")
+        backlog = backlog_of(queue)
         await self._store.delete(backlog, [held.receipt for held in messages])
+        self._directory.counters.of(queue.id).deleted += len(messages)
         self._polls.wake_after_delete(backlog)
 
     @retried

@@ -15,6 +15,7 @@ from keepq.model.queues import Queue
 from keepq.model.sqs_errors import InvalidAddress, QueueDoesNotExist
 from keepq.store.catalog import Catalog, Entry
 from keepq.store.records import Backlog, Conflict
+from keepq.telemetry.counters import Ledger, QueueCounters
 
 QueueEntry = Entry[Queue]
 
@@ -48,6 +49,8 @@ class Directory:
         self._by_name: dict[str, dict[Address, QueueEntry]] = defaultdict(dict)
         self._hinted: set[Address] = set()
         self.queues.watch(self._index)
+        self.counters = Ledger(QueueCounters)
+        self.queues.watch(self.counters.follow)
 
     async def find(
         self, caller: Caller, address: Address, action: str, facts: Facts | None = None

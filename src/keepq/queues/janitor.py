@@ -56,7 +56,8 @@ class Janitor:
         """True if the round ended before the work did."""
         backlog = backlog_of(queue)
         until_ms = self._clock.steady_ms() + _BUSY_ROUND_MS
-        while await self._store.expire(backlog):
+        while expired := await self._store.expire(backlog):
+            self._directory.counters.of(queue.id).expired += expired
             if backlog.fifo:
                 self._waiters.wake(backlog.id)  # The head of a blocked group may have gone.
             await asyncio.sleep(_BREATHER_S)

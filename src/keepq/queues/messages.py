@@ -11,6 +11,7 @@ from keepq.model.message_rules import (
     check_draft,
     check_receive,
     check_visibility,
+    message_size_bytes,
 )
 from keepq.model.messages import Delivery, Draft, Sent
 from keepq.model.queues import VISIBILITY_S_MAX
@@ -116,6 +117,8 @@ class Messages:
                 f"The queue has reached its limit of {self._limits.max_in_flight}"
                 " messages in flight."
             )
+        if not polled.opened:
+            self._directory.counters.of(polled.queue.id).empty_receives += 1
         return [delivery_of(polled.queue, *each, self._handles) for each in polled.opened]
 
     @retried
@@ -138,6 +141,7 @@ class Messages:
         for index, outcome in zip(receipts, outcomes, strict=True):
             if outcome is Outcome.LAPSED:
                 errors[index] = ReceiptHandleExpired(handles[index])
+        self._directory.counters.of(queue.id).deleted += errors.count(None)
         self._polls.wake_after_delete(backlog)
         return errors
 
@@ -184,6 +188,13 @@ class Messages:
             for draft in drafts
         ]
         accepted = await self._store.send([(backlog, message) for message in messages])
+        counters = self._directory.counters.of(queue.id)
+        for draft, each in zip(drafts, accepted, strict=True):
+            if each.duplicate:
+                counters.deduplicated += 1
+            else:
+                counters.sent += 1
+                counters.sent_bytes += message_size_bytes(draft)
         delays_ms = [message.delay_ms + backlog.fifo_delay_ms for message in messages]
         for delay_ms in set(delays_ms):
             self._waiters.wake(backlog.id, messages=delays_ms.count(delay_ms), in_ms=delay_ms)

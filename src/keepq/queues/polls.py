@@ -128,6 +128,8 @@ class Polls:
                     woken = await watch.sleep(poll.limit, remaining_ms, poll.abandoned)
                     if not woken or self._ending:
                         break
+        if opened:
+            self._directory.counters.of(queue.id).received += len(opened)
         return Polled(queue, claim, opened, asked_at_ms)
 
     async def _open(self, queue: QueueEntry, claim: Claim) -> list[Opened]:
@@ -151,7 +153,7 @@ class Polls:
         except KmsDisabled:
             await self._directory.confirm(queue)
             raise
-        route = self._dead_letter_route(queue)
+        target, route = self._dead_letter_route(queue)
         request = ClaimRequest(
             limit=limit,
             hide_ms=settings.visibility_s * 1000 if poll.hide_ms is None else poll.hide_ms,
@@ -165,7 +167,11 @@ class Polls:
             groups_counted_max=poll.groups_counted_max,
         )
         claim = await self._store.claim(backlog, request)
-        if route is not None and claim.dead_lettered:
+        if claim.expired:
+            self._directory.counters.of(queue.id).expired += claim.expired
+        if target is not None and route is not None and claim.dead_lettered:
+            self._directory.counters.of(queue.id).dead_lettered += claim.dead_lettered
+            self._directory.counters.of(target.id).moved_in += claim.dead_lettered
             self._waiters.wake(route.target.id, messages=claim.dead_lettered)
         if claim.next_in_ms is not None or claim.messages:
             next_in_ms = request.hide_ms if claim.next_in_ms is None else claim.next_in_ms
@@ -174,16 +180,18 @@ class Polls:
             self._waiters.wake(backlog.id, in_ms=next_in_ms - elapsed_ms)
         return claim
 
-    def _dead_letter_route(self, queue: QueueEntry) -> DeadLetterRoute | None:
+    def _dead_letter_route(
+        self, queue: QueueEntry
+    ) -> tuple[QueueEntry, DeadLetterRoute] | tuple[None, None]:
         redrive = queue.value.settings.redrive
         if redrive is None:
-            return None
+            return None, None
         # The copy will do: a target is older than the policy that names it, unless it was remade.
         address = parse_arn(redrive.target_arn, "sqs")
         target = None if address is None else self._directory.get(address)
         if target is None or target.id == queue.id:
-            return None  # With nowhere else to go, messages stay and are delivered again.
-        return DeadLetterRoute(
+            return None, None  # With nowhere to go, messages stay and are delivered again.
+        return target, DeadLetterRoute(
             target=backlog_of(target),
             max_receives=redrive.max_receives,
             source_arn=arn_of(queue),

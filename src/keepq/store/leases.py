@@ -1,4 +1,4 @@
-"""How the nodes of a cluster divide limits among themselves."""
+"""How the nodes of a cluster divide limits among themselves, and share their news."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -35,3 +35,12 @@ class Leases(Protocol):
 
     async def leave(self) -> None:
         """Give everything up at once."""
+
+
+class Bulletins(Protocol):
+    """Small notices from each node to all the others. They are kept a minute, and may be lost."""
+
+    async def post(self, bulletin: bytes) -> None: ...
+
+    async def read(self) -> list[bytes]:
+        """The other nodes' that this one has not read yet, each node's in order."""

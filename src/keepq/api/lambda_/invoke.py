@@ -2,7 +2,6 @@
 
 from base64 import b64decode, b64encode
 from typing import Annotated
-from uuid import uuid4
 
 import msgspec
 
@@ -19,6 +18,7 @@ from keepq.model.lambda_errors import (
     InvalidRequestContentException,
     RequestEntityTooLargeException,
 )
+from keepq.telemetry import logs
 from keepq.wire import constraints
 from keepq.wire.constraints import Rule
 from keepq.wire.rest_json import unparsable
@@ -52,7 +52,7 @@ class InvokeHandler:
         is_event = options.invocation_type == "Event"
         payload = call.request.body or b"{}"
         text = _checked_json(payload, _EVENT_BYTES_MAX if is_event else PAYLOAD_BYTES_MAX)
-        name, qualifier, request_id = request.function_name, request.qualifier, str(uuid4())
+        name, qualifier, request_id = request.function_name, request.qualifier, logs.request_id()
         headers: Headers = [(b"x-amzn-requestid", request_id.encode())]
         if is_event:
             await self._invocations.events.accept(call.caller, name, qualifier, text, request_id)

@@ -10,6 +10,7 @@ from uvicorn._types import ASGIReceiveCallable, ASGISendCallable, HTTPScope
 from keepq.access.keys import AccessKeys
 from keepq.api.app import Pages
 from keepq.api.settings import FrontSettings
+from keepq.console.activity import Activity
 from keepq.functions.service import Functions
 from keepq.model.clock import Clock
 from keepq.queues.broker import Broker
@@ -24,6 +25,7 @@ class Parts:
     broker: Broker
     functions: Functions
     clock: Clock
+    activity: Activity
 
 
 class Console:

@@ -23,6 +23,7 @@ from keepq.model.queues import QueueSettings
 from keepq.model.sqs_errors import KmsDisabled
 from keepq.queues.consumers import Consumers, Held, Return
 from keepq.queues.polls import Poll
+from keepq.telemetry.counters import FunctionCounters, Ledger, MappingCounters
 
 _CLAIM_MESSAGES_MAX = 500
 """A larger batch takes several claims, so that none holds other requests up."""
@@ -41,6 +42,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     """A mapping with everything that it refers to, as of one moment."""
 
     mapping: Mapping
+    mapping_id: int
     filters: Sequence[Pattern]
     caller: Caller
     queue: Address
@@ -49,6 +51,11 @@ class Plan(Struct, frozen=True, kw_only=True):
     function: Runnable
     outdated: asyncio.Future[None]
     """Done once any of this has changed, or the server is stopping."""
+    mapping_counters: Ledger[MappingCounters]
+    function_counters: Ledger[FunctionCounters]
+
+    def counters(self) -> MappingCounters:
+        return self.mapping_counters.of(self.mapping_id)
 
 
 class Job:
@@ -63,7 +70,6 @@ class Job:
         self._run_ms = (START_UP_S_MAX + plan.function.program.timeout_s) * 1000 + _MARGIN_MS
         self._hide_ms = window_ms + _GATHERING_MS + self._run_ms
         self._request_id = str(uuid.uuid4())
-        self.filtered = 0
         self.more_ready = False
         self.ready_groups = 0
 
@@ -112,8 +118,14 @@ class Job:
 
     async def run(self, runner: Runner) -> Result:
         event = self._batch.event()
+        counters = self._plan.counters()
+        counters.begin()
+        counters.invoked += len(self.messages)
+        status = None
         try:
-            return await runner.invoke(self._plan.function, event, request_id=self._request_id)
+            result = await runner.invoke(self._plan.function, event, request_id=self._request_id)
+            status = result.status
+            return result
         except asyncio.CancelledError:
             text = "The server stopped before the function had finished."
             failure = self._noted(Failure(error_type="ServerStopped", message=text))
@@ -121,6 +133,8 @@ class Job:
                 [Return(held, wait_ms=0, failure=failure) for held in self.messages]
             )
             raise
+        finally:
+            self._plan.counters().end(status)
 
     async def settle(self, result: Result) -> None:
         """Outlast a store that is unavailable, or work that is done would be done again."""
@@ -131,6 +145,7 @@ class Job:
             reports_items=plan.mapping.report_batch_item_failures,
             keeps_order=plan.settings.fifo and self._limits.fifo_failure_holds_group,
         )
+        plan.counters().failed += len(verdict.failed)
         hidden_until_ms = self.messages[-1].claimed_at_ms + self._hide_ms
         retry_ms = _SETTLE_RETRY_FIRST_MS
         while True:
@@ -168,10 +183,12 @@ class Job:
             await self._release(undeleted + returns)
             raise
         await self._release(returns)
+        plan.counters().deleted += len(done)
 
     async def _sort(self, claimed: Sequence[Held]) -> None:
         """Each message joins the batch, is filtered out, or waits for the next batch."""
         plan = self._plan
+        plan.counters().polled += len(claimed)
         unmatched, overflow = [], []
         now_ms = self._clock.steady_ms()
         for held in claimed:
@@ -190,7 +207,9 @@ class Job:
         except AccessDenied:
             await self._release([Return(held, wait_ms=0, unclaim=True) for held in unmatched])
             raise
-        self.filtered += len(unmatched)
+        if unmatched:
+            plan.counters().filtered += len(unmatched)
+            plan.function_counters.of(plan.function.function_id).filtered += len(unmatched)
 
     def _retry_wait_ms(self, held: Held) -> int:
         if backoff := self._plan.mapping.retry_backoff:

@@ -11,8 +11,6 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from msgspec import Struct
-
 from keepq.functions.mappings.job import Job, Plan
 from keepq.functions.mappings.scaling import Demand, Ramp, Scaler, groups_per_batch, ramp_of
 from keepq.functions.slots import Quota, Slot, Slots, function_quotas
@@ -32,15 +30,6 @@ _FIFO_BATCH_GROUPS_MAX = 10
 logger = logging.getLogger(__name__)
 
 
-class Tally(Struct):
-    """What a mapping has done on this node since the server started."""
-
-    invocations: int = 0
-    errors: int = 0
-    throttles: int = 0
-    filtered: int = 0
-
-
 class Poller:
     """`plan` gives None while the mapping cannot or must not poll."""
 
@@ -54,7 +43,6 @@ class Poller:
         clock: Clock,
         limits: Limits,
     ) -> None:
-        self.tally = Tally()
         self.invocations: set[asyncio.Task[None]] = set()
         self._name = name
         self._quota_key = f"mapping/{name}"
@@ -179,7 +167,6 @@ class Poller:
                 self.invocations.add(asyncio.create_task(self._invoke(plan, job, slot, groups)))
                 started = True
         finally:
-            self.tally.filtered += job.filtered
             if not started:
                 self._slots.release(slot)
                 await job.give_back(wait_ms=wait_ms)
@@ -191,7 +178,7 @@ class Poller:
                 result = await job.run(self._runner)
             finally:
                 self._busy_groups -= groups
-            self._count(plan, result)
+            self._back_off_if_failing(plan, result)
             await job.settle(result)
         except AwsError as error:
             if isinstance(error, AccessDenied):
@@ -203,10 +190,7 @@ class Poller:
             self.invocations.discard(asyncio.current_task())
             self._slots.release(slot)
 
-    def _count(self, plan: Plan, result: Result) -> None:
-        self.tally.invocations += 1
-        self.tally.errors += result.status == "failed"
-        self.tally.throttles += result.status == "throttled"
+    def _back_off_if_failing(self, plan: Plan, result: Result) -> None:
         # As on AWS, a function that reports its own failures is not slowed down by errors.
         if result.status == "throttled" or (
             result.status == "failed" and not plan.mapping.report_batch_item_failures

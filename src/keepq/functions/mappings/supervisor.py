@@ -21,6 +21,7 @@ from keepq.queues.background import Background
 from keepq.queues.broker import Broker
 from keepq.queues.directory import QueueEntry
 from keepq.store.catalog import Entry
+from keepq.telemetry.counters import Ledger, MappingCounters
 
 _RIGHTS_CHECK_MS = 5_000
 """A change of policy is heard at once, but a condition can come true with time alone."""
@@ -45,6 +46,8 @@ class Supervisor:
         self._hindrances: dict[Address, str] = {}
         """Why each waiting mapping waits, so that it is logged once."""
         self._mappings = broker.catalog.collection("mapping", Mapping)
+        self.counters = Ledger(MappingCounters)
+        self._mappings.watch(self.counters.follow)
         self._background = Background(clock)
         self._new_poller: Callable[..., Poller] = partial(
             Poller,
@@ -111,7 +114,7 @@ class Supervisor:
         if entry is None or not entry.value.enabled:
             return None
         try:
-            plan = self._plan_or_missing(entry.value, outdated)
+            plan = self._plan_or_missing(entry, outdated)
         except AccessDenied as refusal:
             plan = f"it lacks a right. {refusal.message}"
             timer = self._clock.call_later(_RIGHTS_CHECK_MS, self.pollers[address].replan)
@@ -123,7 +126,8 @@ class Supervisor:
             logger.warning("The mapping %s waits, because %s", address.name, plan)
         return None
 
-    def _plan_or_missing(self, mapping: Mapping, outdated: asyncio.Future[None]) -> Plan | str:
+    def _plan_or_missing(self, entry: Entry[Mapping], outdated: asyncio.Future[None]) -> Plan | str:
+        mapping = entry.value
         function = self._registry.resolve(mapping.function_arn)
         queue = self._queue(mapping.queue_arn)
         filtered_to = self._queue(mapping.filtered_to_arn) if mapping.filtered_to_arn else None
@@ -137,6 +141,7 @@ class Supervisor:
         check_queue_rights(self._broker.directory, caller, mapping)
         return Plan(
             mapping=mapping,
+            mapping_id=entry.id,
             filters=[compile_pattern(text) for text in mapping.filters],
             caller=caller,
             queue=queue.address,
@@ -144,6 +149,8 @@ class Supervisor:
             filtered_to=filtered_to.address if filtered_to else None,
             function=function,
             outdated=outdated,
+            mapping_counters=self.counters,
+            function_counters=self._registry.counters,
         )
 
     def _queue(self, arn: str) -> QueueEntry | None:

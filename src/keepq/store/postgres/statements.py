@@ -1,6 +1,8 @@
 """The statements that many calls share. Each tells the other nodes once it has committed."""
 
+import time
 from collections.abc import Iterable
+from typing import Any
 
 from keepq.model.clock import Clock
 from keepq.model.queues import VISIBILITY_S_MAX
@@ -19,6 +21,7 @@ from keepq.store.records import (
     Receipt,
     Release,
 )
+from keepq.telemetry.latency import Histogram
 
 
 def in_lock_order(backlogs: Iterable[Backlog]) -> tuple[Backlog, ...]:
@@ -27,7 +30,8 @@ def in_lock_order(backlogs: Iterable[Backlog]) -> tuple[Backlog, ...]:
 
 class SharedStatements:
     def __init__(self, database: Database, hints: Hints, clock: Clock) -> None:
-        self._fetch = database.fetch
+        self.latency = Histogram()
+        self._database = database
         self._hints = hints
         self._clock = clock
 
@@ -102,3 +106,9 @@ class SharedStatements:
         )
         self._hints.backlog_changed(backlog.id)
         return [None] * len(releases)
+
+    async def _fetch(self, sql: str, *args: object) -> list[Any]:
+        begun_s = time.monotonic()
+        found = await self._database.fetch(sql, *args)
+        self.latency.observe(time.monotonic() - begun_s)
+        return found

@@ -18,6 +18,7 @@ import apsw
 from keepq.model.errors import ServiceUnavailable
 from keepq.store.sqlite.disk import Disk
 from keepq.store.sqlite.tables import Tables
+from keepq.telemetry.latency import Histogram
 
 T = TypeVar("T")
 
@@ -56,6 +57,7 @@ class SharedCommit:
     def __init__(self, tables: Tables, disk: Disk | None) -> None:
         self.failing = False
         """Whether the latest commit that had something to write failed."""
+        self.latency = Histogram()
         self._tables = tables
         self._connection = tables.connection
         self._disk = disk
@@ -90,10 +92,11 @@ class SharedCommit:
 
     def _commit(self) -> None:
         taken = [self._waiting.popleft()]
+        begun_s = time.monotonic()
         changes_before = self._connection.total_changes()
         try:
             self._connection.execute("BEGIN")
-            until_s = time.monotonic() + _TRANSACTION_S_MAX
+            until_s = begun_s + _TRANSACTION_S_MAX
             self._run(taken[-1])
             while self._waiting and time.monotonic() < until_s:
                 taken.append(self._waiting.popleft())
@@ -108,6 +111,7 @@ class SharedCommit:
             return self._recover(error, blamed=taken, innocent=[])
         if self._connection.total_changes() != changes_before:
             self.failing = False
+            self.latency.observe(time.monotonic() - begun_s)
         for write in taken:
             write.finish()
         return None

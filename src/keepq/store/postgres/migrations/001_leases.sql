@@ -95,3 +95,12 @@ BEGIN
         RETURN NEXT;
     END LOOP;
 END $$;
+
+-- What nodes tell each other for the console's charts. It is worth neither a sync nor a replica.
+CREATE UNLOGGED TABLE keepq.bulletin (
+    node_id uuid NOT NULL,
+    number bigint NOT NULL,
+    posted_at timestamptz NOT NULL DEFAULT now(),
+    sealed bytea NOT NULL,
+    PRIMARY KEY (node_id, number)
+);

@@ -1,0 +1,144 @@
+"""Prometheus's endpoint. Depths are the store's, and all other figures are this node's."""
+
+import asyncio
+import importlib
+
+from keepq.access.keys import AccessKeys
+from keepq.api.dispatch import METRICS_PATH
+from keepq.api.http import Response
+from keepq.api.rest import Route
+from keepq.api.service import Call
+from keepq.console import metrics_figures as figures
+from keepq.console.activity_depths import Depths
+from keepq.functions.service import Functions
+from keepq.model.address import Address, parse_arn
+from keepq.model.errors import AccessDenied, ServiceUnavailable
+from keepq.model.mappings import Mapping
+from keepq.queues.broker import Broker
+from keepq.queues.directory import QueueEntry
+from keepq.store.catalog import Entry
+from keepq.store.protocol import Store
+from keepq.telemetry.families import Family, Labels
+from keepq.telemetry.latency import Requests
+from keepq.wire.shapes import Shape
+
+
+class Scrape(Shape):
+    pass
+
+
+class Metrics:
+    def __init__(
+        self, store: Store, broker: Broker, functions: Functions, keys: AccessKeys, depths: Depths
+    ) -> None:
+        self.requests = Requests()
+        self.route = Route("GET", METRICS_PATH, self._scrape)
+        self._store = store
+        self._directory = broker.directory
+        self._mappings = broker.catalog.collection("mapping", Mapping)
+        self._functions = functions
+        self._keys = keys
+        self._depths = depths
+
+    async def _scrape(self, call: Call, request: Scrape) -> Response:
+        if self._keys.required and not call.caller.admin:
+            raise AccessDenied(
+                "Metrics need an admin's signature, or KEEPQ_METRICS_TOKEN as a bearer token."
+            )
+        exposition = await asyncio.to_thread(importlib.import_module, "keepq.telemetry.exposition")
+        families = [
+            *await self._queue_families(),
+            *self._function_families(),
+            *await self._server_families(),
+        ]
+        return Response(200, exposition.CONTENT_TYPE, await exposition.render(families))
+
+    async def _queue_families(self) -> list[Family]:
+        queues = [(_labels("queue", each.address), each) for each in self._directory.queues]
+        try:
+            counts = await self._depths.count(queue for _, queue in queues)
+        except ServiceUnavailable:
+            counts = {}  # The rest matters most while the store is away.
+        depths = [(labels, counts[queue.id]) for labels, queue in queues if queue.id in counts]
+        counters = [(labels, self._directory.counters.read(queue.id)) for labels, queue in queues]
+        targets = {target.id for _, queue in queues if (target := self._dead_letter_target(queue))}
+        return [
+            *(figure.family("keepq_queue", depths) for figure in figures.QUEUE_DEPTH),
+            *(figure.family("keepq_queue", counters) for figure in figures.QUEUE),
+            Family(
+                "keepq_queue_retention_seconds",
+                "gauge",
+                "How long the queue keeps a message.",
+                ((labels, queue.value.settings.retention_s) for labels, queue in queues),
+            ),
+            Family(
+                "keepq_queue_is_dead_letter_queue",
+                "gauge",
+                "1 for each queue that a redrive policy names.",
+                ((labels, 1) for labels, queue in queues if queue.id in targets),
+            ),
+        ]
+
+    def _dead_letter_target(self, queue: QueueEntry) -> QueueEntry | None:
+        redrive = queue.value.settings.redrive
+        address = parse_arn(redrive.target_arn, "sqs") if redrive else None
+        return self._directory.get(address) if address else None
+
+    def _function_families(self) -> list[Family]:
+        registry, supervisor = self._functions.registry, self._functions.supervisor
+        functions = [
+            (_labels("function", each.address), registry.counters.read(each.id))
+            for each in registry.functions
+        ]
+        mappings = [
+            (_mapping_labels(each), supervisor.counters.read(each.id)) for each in self._mappings
+        ]
+        return [
+            *(figure.family("keepq_function", functions) for figure in figures.FUNCTION),
+            *(figure.family("keepq_mapping", mappings) for figure in figures.MAPPING),
+        ]
+
+    async def _server_families(self) -> list[Family]:
+        return [
+            Family(
+                "keepq_request_duration_seconds",
+                "histogram",
+                "From a request's last byte to its reply, with the wait of a long poll.",
+                [
+                    ({"service": service, "action": action}, latency)
+                    for (service, action), latency in self.requests.latency.items()
+                ],
+            ),
+            Family(
+                "keepq_request_errors_total",
+                "counter",
+                "Requests answered with an error, by whose fault it was.",
+                [
+                    ({"service": service, "action": action, "fault": fault}, count)
+                    for (service, action, fault), count in self.requests.errors.items()
+                ],
+            ),
+            Family(
+                "keepq_commit_duration_seconds",
+                "histogram",
+                "From the start of a transaction until it is durable.",
+                [({}, self._store.commit_latency)],
+            ),
+            Family(
+                "keepq_store_up",
+                "gauge",
+                "1 while the database takes writes.",
+                [({}, await self._store.healthy())],
+            ),
+        ]
+
+
+def _labels(kind: str, address: Address) -> Labels:
+    return {kind: address.name, "account": address.account, "region": address.region}
+
+
+def _mapping_labels(mapping: Entry[Mapping]) -> Labels:
+    return _labels("mapping", mapping.address) | {
+        "queue": mapping.value.queue_arn.rpartition(":")[2],
+        "function": mapping.value.function_arn.partition(":function:")[2].partition(":")[0],
+    }

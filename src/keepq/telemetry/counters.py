@@ -1,0 +1,105 @@
+"""What this node has done with each resource since it started. Counting is integer addition."""
+
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
+
+from msgspec import Struct
+
+T = TypeVar("T")
+
+
+class QueueCounters(Struct):
+    sent: int = 0
+    sent_bytes: int = 0
+    deduplicated: int = 0
+    received: int = 0
+    empty_receives: int = 0
+    deleted: int = 0
+    expired: int = 0
+    dead_lettered: int = 0
+    moved_in: int = 0
+    moved_out: int = 0
+
+
+class RunCounters(Struct):
+    """Of a function, or of one mapping's calls to it."""
+
+    invocations: int = 0
+    errors: int = 0
+    throttles: int = 0
+    filtered: int = 0
+    """Messages that a mapping's filters kept from the function."""
+    running: int = 0
+    peak: int = 0
+    """The most that ran at once since the history last looked."""
+
+    def begin(self) -> None:
+        self.running += 1
+        self.peak = max(self.peak, self.running)
+
+    def end(self, status: str | None) -> None:
+        """None if it was cut short. As on AWS, a throttle is neither invocation nor error."""
+        self.running -= 1
+        self.throttles += status == "throttled"
+        self.invocations += status != "throttled"
+        self.errors += status in ("failed", None)
+
+
+class FunctionCounters(RunCounters):
+    duration_ms: int = 0
+    events_received: int = 0
+    events_dropped: int = 0
+
+
+class MappingCounters(RunCounters):
+    """These count messages."""
+
+    polled: int = 0
+    invoked: int = 0
+    failed: int = 0
+    deleted: int = 0
+
+
+class _Resource(Protocol):
+    @property
+    def id(self) -> int: ...
+
+
+class Ledger(Generic[T]):
+    """A record for each resource of one kind, by its id, from its first use to its deletion."""
+
+    def __init__(self, new_record: Callable[[], T]) -> None:
+        self._new_record = new_record
+        self._unused = new_record()
+        self._records: dict[int, T | None] = {}
+        self._touched: set[int] = set()
+
+    def __contains__(self, resource_id: int) -> bool:
+        return resource_id in self._records
+
+    def follow(self, before: _Resource | None, after: _Resource | None) -> None:
+        """Give this to the `watch` of the resources' collection."""
+        if before is not None and (after is None or after.id != before.id):
+            self._records.pop(before.id, None)
+            self._touched.discard(before.id)
+        if after is not None:
+            self._records.setdefault(after.id, None)
+
+    def of(self, resource_id: int) -> T:
+        """The record to add to, now. Work that outlasts its resource is not kept."""
+        record = self._records.get(resource_id)
+        if record is None:
+            record = self._new_record()
+            if resource_id not in self._records:
+                return record
+            self._records[resource_id] = record
+        self._touched.add(resource_id)
+        return record
+
+    def read(self, resource_id: int) -> T:
+        return self._records.get(resource_id) or self._unused
+
+    def take_touched(self) -> set[int]:
+        """The ids that `of` was given since the last call."""
+        touched, self._touched = self._touched, set()
+        return touched
