@@ -11,17 +11,22 @@ from keepq.model.limits import Limits
 from keepq.model.queues import QueueDeclaration
 from keepq.queues.admin import QueueAdmin
 from keepq.queues.background import Background
+from keepq.queues.backups import Backups
 from keepq.queues.consumers import Consumers
 from keepq.queues.declarations import Declarations
 from keepq.queues.directory import Directory
+from keepq.queues.failures import Failures
+from keepq.queues.groups import Groups
 from keepq.queues.inspection import Inspection
 from keepq.queues.janitor import Janitor
 from keepq.queues.messages import Messages
 from keepq.queues.move_tasks import MoveTasks
 from keepq.queues.mover import Mover
 from keepq.queues.news import News
+from keepq.queues.overview import Overview
 from keepq.queues.payloads import Payloads
 from keepq.queues.polls import Polls
+from keepq.queues.repairs import Repairs
 from keepq.queues.throttle import Throttle
 from keepq.queues.waiters import Waiters
 from keepq.store.catalog import Catalog
@@ -58,7 +63,12 @@ class Broker:
             store, catalog, directory, payloads, waiters, self._polls, throttle, limits
         )
         self.consumers = Consumers(store, catalog, directory, payloads, waiters, self._polls)
-        self.inspection = Inspection(store, catalog, directory, payloads)
+        self.inspection = inspection = Inspection(store, catalog, directory, payloads)
+        self.failures = Failures(inspection)
+        self.groups = Groups(store, catalog, directory, inspection)
+        self.repairs = Repairs(store, catalog, directory, payloads, waiters, inspection, limits)
+        self.overview = Overview(store, catalog, directory)
+        self.backups = Backups(store, self.rights)
         self.move_tasks = MoveTasks(store, catalog, directory, clock, limits)
 
     async def start(self, declarations: Sequence[QueueDeclaration] = ()) -> None:

@@ -6,7 +6,6 @@ a conflict.
 """
 
 import asyncio
-import uuid
 
 from keepq.model.address import Address
 from keepq.model.clock import Clock
@@ -18,10 +17,11 @@ from keepq.queues.background import Background
 from keepq.queues.directory import Directory, QueueEntry, backlog_of
 from keepq.queues.move_tasks import SOURCE_ACTIONS
 from keepq.queues.payloads import Payloads
+from keepq.queues.replacements import redriven
 from keepq.queues.waiters import Waiters
 from keepq.store.catalog import Catalog, Entry, retried
 from keepq.store.protocol import Store
-from keepq.store.records import Backlog, Move, NewMessage, StoredMessage
+from keepq.store.records import Backlog, Move, StoredMessage
 
 _STEP_MESSAGES_MAX = 100
 _STEP_BYTES_MAX = 4 * 1024 * 1024
@@ -98,6 +98,7 @@ class Mover:
             return await self._finish_or_wait(task, backlog)
 
         moves: list[Move] = []
+        target_ids: list[int] = []
         for message in messages:
             arn = task.value.destination_arn or message.dead_letter_source_arn
             target = await self._directory.look_up_arn(arn) if arn else None
@@ -108,6 +109,7 @@ class Mover:
                     if not moves:
                         raise
                     break  # The next step meets it first, and waits.
+                target_ids.append(target.id)
             elif moves:
                 break  # The next step meets it first, and fails.
             elif target is not None:
@@ -122,7 +124,9 @@ class Mover:
             next_step_at_ms=0 if rate is None else now_ms + len(moves) * 1000 // rate,
         )
         await self._store.move(backlog, moves, [progress])
-        for move in moves:
+        self._directory.counters.of(source.id).moved_out += len(moves)
+        for move, target_id in zip(moves, target_ids, strict=True):
+            self._directory.counters.of(target_id).moved_in += 1
             delay_ms = move.replacement.delay_ms + move.target.fifo_delay_ms
             self._waiters.wake(move.target.id, in_ms=delay_ms)
         await self.catalog.refresh()
@@ -149,20 +153,5 @@ class Mover:
         await self.catalog.write(task.replaced(status="FAILED", failure_reason=reason))
 
     async def _move(self, message: StoredMessage, source_arn: str, target: QueueEntry) -> Move:
-        """As on AWS, the message arrives as a new one, with a new id and no receives."""
         content = await self._payloads.content(message, source_arn)
-        if content is None:
-            # Unchanged, so that it neither stops the task nor is lost.
-            message_id, payload = message.receipt.message_id, message.payload
-        else:
-            message_id = str(uuid.uuid4())
-            payload = self._payloads.seal(await self._payloads.key_for(target), message_id, content)
-        settings = target.value.settings
-        replacement = NewMessage(
-            message_id=message_id,
-            payload=payload,
-            delay_ms=0 if settings.fifo else settings.delay_s * 1000,
-            group_id=message.group_id,
-            deduplication_id=message.deduplication_id,
-        )
-        return Move(message.receipt, backlog_of(target), replacement)
+        return await redriven(self._payloads, message, content, target)

@@ -1,6 +1,8 @@
 """The promises that every store keeps. One contract suite holds each store to them."""
 
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import Protocol
 
 from keepq.model.queues import MessageCounts
@@ -21,6 +23,7 @@ from keepq.store.records import (
     Remove,
     StoredMessage,
 )
+from keepq.telemetry.latency import Histogram
 
 
 class Listener(Protocol):
@@ -48,6 +51,8 @@ class Store(Protocol):
 
     secret: bytes
     """Random bytes made with the store and the same on every node, to sign receipt handles."""
+    commit_latency: Histogram
+    """Of the transactions that carry messages, each from its start until it is durable."""
 
     async def catalog_read(self, since_revision: int) -> CatalogUpdate:
         """What changed after a revision. Revision 0, or one long past, gets the whole catalog."""
@@ -107,6 +112,17 @@ class Store(Protocol):
         A replacement's deduplication key is ignored, since a move must not drop a message.
         """
 
+    async def replace(
+        self,
+        source: Backlog,
+        receipts: Sequence[Receipt],
+        replacements: Sequence[tuple[Backlog, NewMessage]],
+    ) -> None:
+        """Remove messages that nobody holds, and append any number of others.
+
+        It is like `move`, but also raises `Conflict` if any of the messages is in flight.
+        """
+
     async def browse(self, backlog: Backlog, *, after: int, limit: int, max_bytes: int) -> Page:
         """Messages in every state with a sequence above `after`, in order, changing nothing."""
 
@@ -115,6 +131,9 @@ class Store(Protocol):
 
     async def count(self, backlog: Backlog) -> MessageCounts:
         """Exact counts. The cost may grow with hidden and expired messages, but no others."""
+
+    async def counts(self, backlogs: Sequence[Backlog]) -> dict[int, MessageCounts]:
+        """`count` for many, by id, in slices. It leaves out those that are out of date."""
 
     async def last_sequence(self, backlog: Backlog) -> int:
         """The sequence of the newest message, or 0 if there is none."""
@@ -127,6 +146,9 @@ class Store(Protocol):
 
     async def sweep(self) -> bool:
         """Clear a slice of abandoned backlogs, old keys and blobs, and free space. True if more."""
+
+    def backup(self) -> AbstractAsyncContextManager[Path]:
+        """A consistent copy in a file that lasts for the block. May raise `BackupRefused`."""
 
     def listen(self, listener: Listener) -> None:
         """Pass on the news of other nodes until the store is closed."""

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from keepq.model.address import Address
+from keepq.model.errors import AwsError
 
 DEDUPLICATION_MS = 300_000
 """How long a deduplication key or a receive attempt is remembered."""
@@ -15,6 +16,10 @@ BLOB_CHUNK_BYTES = 1024 * 1024
 
 class Conflict(Exception):
     """The caller's view was out of date. Nothing changed: read again and retry."""
+
+
+class BackupRefused(AwsError):
+    """The text says what to do instead."""
 
 
 class DocumentKey(NamedTuple):

@@ -5,6 +5,8 @@ Each operation is a function in the database, so that it takes one round trip. T
 """
 
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import Any, Self
 
 from keepq.model.clock import Clock
@@ -20,6 +22,7 @@ from keepq.store.records import (
     BLOB_KEPT_MS,
     Accepted,
     Backlog,
+    BackupRefused,
     CatalogUpdate,
     Claim,
     ClaimRequest,
@@ -37,6 +40,7 @@ from keepq.store.records import (
 
 _CLAIMS_PER_STATEMENT_MAX = 32
 """Each claim has to step over what the earlier ones in its transaction took."""
+_COUNTS_PER_STATEMENT_MAX = 500
 _AWAIT_STANDBY = "SELECT keepq.begin_write() FROM keepq.format FOR KEY SHARE"
 """A logged lock that nobody waits for. Its commit is replicated after all that is visible now."""
 
@@ -48,6 +52,7 @@ class PostgresStore:
         self._hints = hints
         self._clock = clock
         statements = SharedStatements(database, hints, clock)
+        self.commit_latency = statements.latency
         self._sends = Coalescer(statements.send)
         self._claims = Coalescer(statements.claim, _CLAIMS_PER_STATEMENT_MAX)
         self._deletes = Coalescer(statements.delete)
@@ -131,19 +136,17 @@ class PostgresStore:
     async def move(
         self, source: Backlog, moves: Sequence[Move], changes: Sequence[Put | Remove] = ()
     ) -> None:
-        targets = in_lock_order(each.target for each in moves)
-        await self._call(
-            "move",
-            rows.backlog_settings(source),
-            [each.receipt for each in moves],
-            [rows.backlog_settings(target) for target in targets],
-            [rows.new_message(each.target, each.replacement, deduplicate=False) for each in moves],
-            [rows.catalog_change(change) for change in changes],
-        )
-        for backlog in (source, *targets):
-            self._hints.backlog_changed(backlog.id)
-        if changes:
-            self._hints.catalog_changed()
+        receipts = [each.receipt for each in moves]
+        replacements = [(each.target, each.replacement) for each in moves]
+        await self._move(source, receipts, replacements, changes, even_held=True)
+
+    async def replace(
+        self,
+        source: Backlog,
+        receipts: Sequence[Receipt],
+        replacements: Sequence[tuple[Backlog, NewMessage]],
+    ) -> None:
+        await self._move(source, receipts, replacements, (), even_held=False)
 
     async def browse(self, backlog: Backlog, *, after: int, limit: int, max_bytes: int) -> Page:
         settings = rows.backlog_settings(backlog)
@@ -158,6 +161,14 @@ class PostgresStore:
     async def count(self, backlog: Backlog) -> MessageCounts:
         [row] = await self._call("count", rows.backlog_settings(backlog))
         return MessageCounts(*row)
+
+    async def counts(self, backlogs: Sequence[Backlog]) -> dict[int, MessageCounts]:
+        counts: dict[int, MessageCounts] = {}
+        for start in range(0, len(backlogs), _COUNTS_PER_STATEMENT_MAX):
+            some = backlogs[start : start + _COUNTS_PER_STATEMENT_MAX]
+            found = await self._call("counts", [rows.backlog_settings(each) for each in some])
+            counts |= {backlog_id: MessageCounts(*figures) for backlog_id, *figures in found}
+        return counts
 
     async def last_sequence(self, backlog: Backlog) -> int:
         query = "SELECT keepq.last_sequence($1)"
@@ -177,6 +188,12 @@ class PostgresStore:
         [(more,)] = await self._call("sweep", BLOB_KEPT_MS)
         return bool(more)
 
+    def backup(self) -> AbstractAsyncContextManager[Path]:
+        raise BackupRefused(
+            "This server keeps its data in PostgreSQL. Back it up with `pg_dump --schema=keepq`,"
+            " and keep a copy of the master key file apart from the dump."
+        )
+
     def listen(self, listener: Listener) -> None:
         self._hints.listen(listener)
 
@@ -188,6 +205,30 @@ class PostgresStore:
             await coalescer.finish()
         await self._hints.close()
         await self.database.close()
+
+    async def _move(
+        self,
+        source: Backlog,
+        receipts: Sequence[Receipt],
+        replacements: Sequence[tuple[Backlog, NewMessage]],
+        changes: Sequence[Put | Remove],
+        *,
+        even_held: bool,
+    ) -> None:
+        targets = in_lock_order(target for target, _ in replacements)
+        await self._call(
+            "move",
+            rows.backlog_settings(source),
+            receipts,
+            [rows.backlog_settings(target) for target in targets],
+            [rows.new_message(*each, deduplicate=False) for each in replacements],
+            [rows.catalog_change(change) for change in changes],
+            even_held,
+        )
+        for backlog in (source, *targets):
+            self._hints.backlog_changed(backlog.id)
+        if changes:
+            self._hints.catalog_changed()
 
     async def _call(self, function: str, *arguments: object) -> list[Any]:
         """The rows of one of our functions whose last parameter is the clock."""

@@ -12,6 +12,7 @@ from keepq.store.records import (
     Move,
     NewMessage,
     Put,
+    Receipt,
     Remove,
 )
 from keepq.store.sqlite import documents
@@ -50,16 +51,31 @@ def move(
     changes: Sequence[Put | Remove],
     now_ms: int,
 ) -> None:
+    replacements = [(each.target, each.replacement) for each in moves]
+    replace(tables, source, [each.receipt for each in moves], replacements, now_ms, even_held=True)
+    documents.write(tables.connection, changes, now_ms)
+
+
+def replace(
+    tables: Tables,
+    source: Backlog,
+    receipts: Sequence[Receipt],
+    replacements: Sequence[tuple[Backlog, NewMessage]],
+    now_ms: int,
+    *,
+    even_held: bool = False,
+) -> None:
     tables.check(source)
     rows: dict[int, Row] = {}
-    for each in moves:
-        row = tables.find(source, each.receipt, now_ms)
-        if row is None or row.claim_number != each.receipt.claim_number or row.sequence in rows:
+    for receipt in receipts:
+        row = tables.find(source, receipt, now_ms)
+        if row is None or row.claim_number != receipt.claim_number or row.sequence in rows:
+            raise Conflict
+        if not even_held and row.state(source, now_ms) == "in-flight":
             raise Conflict
         rows[row.sequence] = row
-    send(tables, [(each.target, each.replacement) for each in moves], now_ms, deduplicate=False)
+    send(tables, replacements, now_ms, deduplicate=False)
     tables.remove(source, list(rows.values()))
-    documents.write(tables.connection, changes, now_ms)
 
 
 def dead_letter(

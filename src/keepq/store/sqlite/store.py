@@ -1,7 +1,9 @@
 """The Store protocol on SQLite. Its promises are stated in `keepq.store.protocol`."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -16,9 +18,11 @@ from keepq.store.records import (
     BLOB_CHUNK_BYTES,
     Accepted,
     Backlog,
+    BackupRefused,
     CatalogUpdate,
     Claim,
     ClaimRequest,
+    Conflict,
     Group,
     Move,
     NewMessage,
@@ -31,12 +35,15 @@ from keepq.store.records import (
     StoredMessage,
 )
 from keepq.store.sqlite import arrivals, blobs, claims, cleaning, documents, holders, views
+from keepq.store.sqlite.backups import Backups
 from keepq.store.sqlite.commits import SharedCommit, unavailable
 from keepq.store.sqlite.database import open_database
 from keepq.store.sqlite.disk import Disk
 from keepq.store.sqlite.tables import Tables
 
 T = TypeVar("T")
+
+_COUNTING_SLICE_S = 0.005
 
 
 class SqliteStore:
@@ -47,8 +54,10 @@ class SqliteStore:
         self._now_ms = clock.now_ms
         self._tables = Tables(self._connection)
         self._disk = None if directory is None else Disk(directory, self._connection)
+        self._backups = None if directory is None else Backups(directory, self._connection)
         self._commits = SharedCommit(self._tables, self._disk)
         self._write = self._commits.submit
+        self.commit_latency = self._commits.latency
         self.secret: bytes = self._connection.execute("SELECT secret FROM store").get
 
     async def catalog_read(self, since_revision: int) -> CatalogUpdate:
@@ -120,6 +129,16 @@ class SqliteStore:
             lambda: arrivals.move(self._tables, source, moves, changes, self._now_ms())
         )
 
+    async def replace(
+        self,
+        source: Backlog,
+        receipts: Sequence[Receipt],
+        replacements: Sequence[tuple[Backlog, NewMessage]],
+    ) -> None:
+        await self._write(
+            lambda: arrivals.replace(self._tables, source, receipts, replacements, self._now_ms())
+        )
+
     async def browse(self, backlog: Backlog, *, after: int, limit: int, max_bytes: int) -> Page:
         return _read(
             lambda: views.browse(self._tables, backlog, after, limit, max_bytes, self._now_ms())
@@ -131,6 +150,17 @@ class SqliteStore:
 
     async def count(self, backlog: Backlog) -> MessageCounts:
         return _read(lambda: views.count(self._tables, backlog, self._now_ms()))
+
+    async def counts(self, backlogs: Sequence[Backlog]) -> dict[int, MessageCounts]:
+        counts = {}
+        until_s = time.monotonic() + _COUNTING_SLICE_S
+        for backlog in backlogs:
+            with suppress(Conflict):
+                counts[backlog.id] = await self.count(backlog)
+            if time.monotonic() >= until_s:
+                await asyncio.sleep(0.001)  # Long enough for a request to get all the way through.
+                until_s = time.monotonic() + _COUNTING_SLICE_S
+        return counts
 
     async def last_sequence(self, backlog: Backlog) -> int:
         return _read(lambda: views.last_sequence(self._tables, backlog))
@@ -155,6 +185,14 @@ class SqliteStore:
             # The file shrinks at a checkpoint, which is slow if it has to cut off much at once.
             _read(self._connection.wal_checkpoint)
         return more
+
+    def backup(self) -> AbstractAsyncContextManager[Path]:
+        if self._backups is None:
+            raise BackupRefused(
+                "An --ephemeral server keeps its data only in memory, and has no backups."
+                " Save a queue with `keepq export`, or start the server with --data."
+            )
+        return self._backups.take()
 
     def listen(self, listener: Listener) -> None:
         """There are no other nodes."""

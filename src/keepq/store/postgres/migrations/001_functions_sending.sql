@@ -204,7 +204,8 @@ END $$;
 
 CREATE FUNCTION keepq.move(
     source keepq.backlog_settings, receipts keepq.receipt[], targets keepq.backlog_settings[],
-    replacements keepq.new_message[], changes keepq.catalog_change[], clock keepq.clock
+    replacements keepq.new_message[], changes keepq.catalog_change[], even_held boolean,
+    clock keepq.clock
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     now_ms bigint;
@@ -222,6 +223,7 @@ BEGIN
         SELECT DISTINCT m.row_id FROM unnest(receipts) r,
         LATERAL keepq.find_message(source, r.sequence, r.message_id, now_ms) m
         WHERE m.claim_number = r.claim_number
+            AND (even_held OR m.claimed_at IS NULL OR m.hidden_until <= now_ms)
     );
     IF cardinality(row_ids) < cardinality(receipts) THEN
         PERFORM keepq.conflict();

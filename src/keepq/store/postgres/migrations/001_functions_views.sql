@@ -24,6 +24,22 @@ BEGIN
     ready := keepq.count_live(backlog, cutoff_ms) - in_flight - delayed;
 END $$;
 
+-- Leaves out the backlogs that are out of date.
+CREATE FUNCTION keepq.counts(backlogs keepq.backlog_settings[], clock keepq.clock)
+RETURNS TABLE (
+    backlog_id bigint, ready bigint, in_flight bigint, delayed bigint, oldest_age_ms bigint
+) LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    asked keepq.backlog_settings;
+BEGIN
+    FOREACH asked IN ARRAY backlogs LOOP
+        PERFORM FROM keepq.backlog b WHERE b.id = asked.id AND b.version = asked.version;
+        IF FOUND THEN
+            RETURN QUERY SELECT asked.id, c.* FROM keepq.count(asked, clock) c;
+        END IF;
+    END LOOP;
+END $$;
+
 CREATE FUNCTION keepq.arrivals(of_backlog bigint, after_ms bigint, by_ms bigint, most bigint)
 RETURNS TABLE (enqueued_at bigint, visible_at bigint) LANGUAGE sql STABLE AS $$
     SELECT m.enqueued_at, m.visible_at FROM keepq.message m

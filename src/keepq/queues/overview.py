@@ -1,0 +1,99 @@
+"""Counts the messages of many queues at once."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+
+from keepq.model.address import Address, Caller, parse_arn
+from keepq.model.errors import AccessDenied
+from keepq.model.queues import MessageCounts
+from keepq.queues.directory import Directory, QueueEntry, backlog_of
+from keepq.store.catalog import Catalog
+from keepq.store.protocol import Store
+
+_CHECKS_PER_TURN = 100
+
+
+class QueueSummary(Struct, frozen=True):
+    queue: QueueEntry
+    counts: MessageCounts
+    is_dead_letter: bool
+    dead_letter_sources: list[Address]
+    """Only those that are in the same overview."""
+
+
+class Overview:
+    """Queues of every region, by name. One that is deleted meanwhile is left out."""
+
+    def __init__(self, store: Store, catalog: Catalog, directory: Directory) -> None:
+        self._store = store
+        self._catalog = catalog
+        self._directory = directory
+
+    async def seen_by(self, caller: Caller) -> list[QueueSummary]:
+        """The queues whose attributes the caller may read."""
+        await self._catalog.refresh()
+        # Being allowed to use another account's queue is no right to learn that it exists.
+        in_any_account = caller.admin or not self._directory.rights.binds(caller)
+        seen = []
+        for number, queue in enumerate(list(self._directory.queues), start=1):
+            if in_any_account or queue.address.account == caller.account:
+                with suppress(AccessDenied):
+                    self._directory.check(caller, queue.address, "GetQueueAttributes")
+                    seen.append(queue)
+            if number % _CHECKS_PER_TURN == 0:
+                await asyncio.sleep(0)
+        return await self._summaries(seen)
+
+    async def everything(self) -> list[QueueSummary]:
+        """The queues of all accounts. It checks no rights."""
+        await self._catalog.refresh()
+        return await self._summaries(list(self._directory.queues))
+
+    async def _summaries(self, queues: Sequence[QueueEntry]) -> list[QueueSummary]:
+        counted = await self._counted(queues)
+        shown = {queue.address for queue in queues}
+        sources = self._sources_by_target_id()
+        counted.sort(key=lambda each: (each[0].address.name, each[0].address))
+        return [
+            QueueSummary(
+                queue,
+                counts,
+                is_dead_letter=queue.id in sources,
+                dead_letter_sources=sorted(shown.intersection(sources.get(queue.id, ()))),
+            )
+            for queue, counts in counted
+        ]
+
+    async def _counted(
+        self, queues: Sequence[QueueEntry]
+    ) -> list[tuple[QueueEntry, MessageCounts]]:
+        counted = []
+        while queues:
+            counts = await self._store.counts([backlog_of(queue) for queue in queues])
+            changed = []
+            for queue in queues:
+                if queue.backlog_id in counts:
+                    counted.append((queue, counts[queue.backlog_id]))
+                else:
+                    changed.append(queue)
+            if changed:
+                await self._catalog.refresh()
+            queues = [
+                present
+                for queue in changed
+                if (present := self._directory.queues.get(queue.address)) and present.id == queue.id
+            ]
+        return counted
+
+    def _sources_by_target_id(self) -> dict[int, list[Address]]:
+        sources = defaultdict(list)
+        for queue in self._directory.queues:
+            redrive = queue.value.settings.redrive
+            address = parse_arn(redrive.target_arn, "sqs") if redrive else None
+            if address and (target := self._directory.get(address)):
+                sources[target.id].append(queue.address)
+        return sources
