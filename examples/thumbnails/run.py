@@ -2,10 +2,11 @@
 
 import argparse
 import json
+import os
+import subprocess
 import sys
 import textwrap
 import time
-import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 
@@ -33,11 +34,14 @@ def paint(folder: Path) -> None:
         )
 
 
-def messages_in(server: Server, queue: str) -> list[dict]:
-    """Look without receiving. This is keepq's own API, since SQS keeps no record of failures."""
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"{server.url}/_keepq/api/queues/{queue}/messages", timeout=10) as reply:
-        return json.load(reply)["Messages"]
+def keepq(server: Server, *arguments: str) -> list[dict]:
+    """Run a command against the server, and return its rows."""
+    command = [sys.executable, "-m", "keepq", *arguments, "--endpoint", server.url, "--json"]
+    dummy_key = {"AWS_ACCESS_KEY_ID": "example", "AWS_SECRET_ACCESS_KEY": "example"}
+    finished = subprocess.run(command, env=os.environ | dummy_key, capture_output=True, text=True)
+    if finished.returncode != 0:
+        sys.exit(finished.stderr)
+    return [json.loads(line) for line in finished.stdout.splitlines()]
 
 
 def wait_until(done: Callable[[], object]) -> None:
@@ -77,25 +81,20 @@ def main() -> None:
     (images / CORRUPT).write_bytes(intact[: len(intact) // 2])
 
     with Server(config=HERE / "keepq.toml") as server:
-        sqs = server.client("sqs")
-        photos = sqs.get_queue_url(QueueName="photos")["QueueUrl"]
         print(f"Sending {len(PICTURES)} images, of which {CORRUPT} is cut short:")
         for name in PICTURES:
             (thumbnails / name).unlink(missing_ok=True)  # An earlier run's.
             job = {"image": str(images / name), "thumbnail": str(thumbnails / name)}
-            sqs.send_message(QueueUrl=photos, MessageBody=json.dumps(job))
-        wait_until(lambda: not messages_in(server, "photos"))
+            keepq(server, "send", "photos", json.dumps(job))
+        wait_until(lambda: not keepq(server, "peek", "photos"))
         show_thumbnails(thumbnails)
-        for message in messages_in(server, "photos-dead"):
+        for message in keepq(server, "peek", "photos-dead"):
             show_dead_letter(message)
 
         print(f"\nRepairing {CORRUPT} and redriving it:")
         (images / CORRUPT).write_bytes(intact)
-        attributes = sqs.get_queue_attributes(QueueUrl=photos, AttributeNames=["RedrivePolicy"])
-        policy = json.loads(attributes["Attributes"]["RedrivePolicy"])
-        sqs.start_message_move_task(SourceArn=policy["deadLetterTargetArn"])
-        wait_until(lambda: not messages_in(server, "photos-dead"))
-        wait_until(lambda: not messages_in(server, "photos"))
+        keepq(server, "redrive", "photos-dead", "--contains", CORRUPT)
+        wait_until(lambda: not keepq(server, "peek", "photos"))
         show_thumbnails(thumbnails)
     print(f"\nThe thumbnails are in {thumbnails}")
 

@@ -108,7 +108,10 @@ async def running(
                     activity=activity,
                 )
             ),
-            own_routes=[metrics.route, *console_api.routes(broker, keys, broker.keyring)],
+            own_routes=[
+                metrics.route,
+                *console_api.routes(broker, functions, activity, keys, limits),
+            ],
             requests=metrics.requests,
         )
         workers_listener = stack.enter_context(listen_for_workers()) if tls else listener

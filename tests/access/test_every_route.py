@@ -40,6 +40,7 @@ FUNCTION = "/2015-03-31/functions/{FunctionName}"
 CONCURRENCY = "/functions/{FunctionName}/concurrency"
 MAPPINGS = "/2015-03-31/event-source-mappings"
 TAGS = "/2017-03-31/tags/{Resource}"
+OWN_QUEUE = "/_keepq/api/queues/{Queue}"
 KMS_KEY = {"KeyId": PRIVATE}
 
 
@@ -104,7 +105,15 @@ TABLE = {
     f"GET {MAPPINGS}": Row("lambda:ListEventSourceMappings", None, 200),
     f"GET {MAPPINGS}/{{UUID}}": Row("lambda:GetEventSourceMapping", None, 404),
     f"PUT {MAPPINGS}/{{UUID}}": Row("lambda:UpdateEventSourceMapping", {"Enabled": False}, 404),
-    "GET /_keepq/api/queues/{Queue}/messages": Row("sqs:ReceiveMessage", None, 400),
+    "GET /_keepq/api/queues": Row(ANY_KEY, None, 200),
+    "GET /_keepq/api/findings": Row(ANY_KEY, None, 200),
+    f"GET {OWN_QUEUE}/messages": Row("sqs:ReceiveMessage"),
+    f"GET {OWN_QUEUE}/send-rules": Row("sqs:SendMessage"),
+    f"POST {OWN_QUEUE}/messages": Row("sqs:SendMessage", {"Messages": [{"Body": "hello"}]}),
+    f"POST {OWN_QUEUE}/search": Row("sqs:ReceiveMessage", {}),
+    f"POST {OWN_QUEUE}/redrive": Row("sqs:DeleteMessage", {}),
+    "POST /_keepq/api/functions/{FunctionName}/output": Row("lambda:GetFunction", {}),
+    "POST /_keepq/api/backup": Row(ADMINS),
     "GET /_keepq/metrics": Row(ADMINS),
     "POST /_keepq/api/access-keys": Row(ADMINS, {}),
     "GET /_keepq/api/access-keys": Row(ADMINS),
@@ -161,7 +170,7 @@ def call(server, sqs):
         "StatementId": "a",
         "Key": sha256(zipped()).hexdigest(),
         "UUID": mapping["UUID"],
-        "Queue": PRIVATE,
+        "Queue": arn(PRIVATE),
         "AccessKeyId": Key(server).pair[0],
     }
 
@@ -212,4 +221,7 @@ def test_only_those_who_have_the_right_get_through(server, call, admin_key):
 
         # The refusals mean something only if the same request works for the owner.
         status, body = call(name, admin_key)
+        if name.endswith("/backup"):  # Neither store here has a file to copy.
+            assert status == 400, body
+            continue
         assert status == 404 if name in WITH_MADE_UP_HANDLES else status < 300, f"{name}: {body}"

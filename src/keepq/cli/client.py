@@ -2,6 +2,9 @@
 
 import json
 import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote, urlsplit
 
@@ -11,10 +14,12 @@ from keepq.cli.output import fail
 from keepq.cli.profile import Profile, load_profile
 
 if TYPE_CHECKING:
-    from http.client import HTTPConnection
+    from http.client import HTTPConnection, HTTPResponse
 
 _DEFAULT_ENDPOINT = "http://127.0.0.1:9324"
 _TIMEOUT_S = 30
+_IDLE_S_MAX = 5
+_CHUNK_BYTES = 1024 * 1024
 
 EndpointOption = Annotated[
     str | None,
@@ -26,39 +31,94 @@ EndpointOption = Annotated[
 ]
 
 
+def _not_empty(name: str) -> str:
+    if not name:
+        fail("the queue's name is empty.")
+    return name
+
+
+QueueArgument = Annotated[
+    str, typer.Argument(metavar="QUEUE", help="A name, URL or ARN.", callback=_not_empty)
+]
+
+
 class Client:
     """It uses no proxy, follows no redirect and repeats no call."""
 
-    def __init__(self, endpoint: str | None) -> None:
+    def __init__(self, endpoint: str | None, *, timeout_s: int = _TIMEOUT_S) -> None:
         if endpoint is None:
             endpoint = os.environ.get("AWS_ENDPOINT_URL") or _DEFAULT_ENDPOINT
         self._endpoint = endpoint.rstrip("/")
         self._profile = load_profile()
-        self._connection = _connection_to(self._endpoint, self._profile)
+        self._connection = _connection_to(self._endpoint, self._profile, timeout_s)
+        self._used_at_s = time.monotonic()
 
     def call(self, method: str, *path: str, body: object = None) -> Any:
         """Call our own API. Each part of the path below /_keepq/api/ may be any text."""
-        from http.client import HTTPException
-        from ssl import SSLCertVerificationError
+        with self._reporting("no answer from"):
+            return self._decode(200, self._request(method, path, body).read())
 
+    def events(self, method: str, *path: str, body: object = None) -> Iterator[Any]:
+        """The lines of a streamed reply as they come, up to the one that says that it is done."""
+        with self._reporting("no answer from"):
+            response = self._request(method, path, body)
+        with self._reporting("lost the connection to"):
+            while (line := response.readline()).endswith(b"\n"):
+                event = self._decode(200, line)
+                if "Error" in event:
+                    fail(event["Error"])
+                if event.get("Done"):
+                    response.read()
+                    return
+                yield event
+            raise ConnectionError("the reply was cut short")
+
+    @contextmanager
+    def download(self, method: str, *path: str) -> Iterator["HTTPResponse"]:
+        """For a reply that is not JSON. Read it with `chunks`."""
+        with self._reporting("no answer from"):
+            response = self._request(method, path, None)
+        with response:
+            yield response
+
+    def chunks(self, response: "HTTPResponse") -> Iterator[bytes]:
+        with self._reporting("lost the connection to"):
+            while chunk := response.read(_CHUNK_BYTES):
+                yield chunk
+
+    def _request(self, method: str, path: Sequence[str], body: object) -> "HTTPResponse":
         segments = (quote(part, safe="", errors="replace") for part in path)
         url = f"{self._endpoint}/_keepq/api/{'/'.join(segments)}"
         content = b"" if body is None else json.dumps(body).encode()
+        # The server may have closed a connection that stood idle, and no call is repeated.
+        if time.monotonic() > self._used_at_s + _IDLE_S_MAX:
+            self._connection.close()
+        self._used_at_s = time.monotonic()
+        self._connection.request(
+            method, urlsplit(url).path, content, self._headers(method, url, content)
+        )
+        response = self._connection.getresponse()
+        if response.status != 200:
+            self._decode(response.status, response.read())
+        return response
+
+    @contextmanager
+    def _reporting(self, what: str) -> Iterator[None]:
+        from http.client import HTTPException, IncompleteRead
+        from ssl import SSLCertVerificationError
+
         try:
-            self._connection.request(
-                method, urlsplit(url).path, content, self._headers(method, url, content)
-            )
-            response = self._connection.getresponse()
-            reply = response.read()
+            yield
         except SSLCertVerificationError as error:
             fail(
                 f"the certificate of {self._endpoint} is not trusted: {error.verify_message}. "
                 "For a private authority, set AWS_CA_BUNDLE to its certificate."
             )
+        except IncompleteRead:
+            fail(f"{what} {self._endpoint}: the reply was cut short. Check the server's log.")
         except (OSError, HTTPException, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or error
-            fail(f"no answer from {self._endpoint}: {cause}. Check the server and --endpoint.")
-        return self._decode(response.status, reply)
+            fail(f"{what} {self._endpoint}: {cause}. Check the server and --endpoint.")
 
     def _headers(self, method: str, url: str, content: bytes) -> dict[str, str]:
         headers = {"Host": urlsplit(url).netloc, "Content-Type": "application/json"}
@@ -92,7 +152,7 @@ class Client:
         return document
 
 
-def _connection_to(endpoint: str, profile: Profile) -> "HTTPConnection":
+def _connection_to(endpoint: str, profile: Profile, timeout_s: int) -> "HTTPConnection":
     import ssl
     from http.client import HTTPConnection, HTTPSConnection, InvalidURL
 
@@ -101,9 +161,9 @@ def _connection_to(endpoint: str, profile: Profile) -> "HTTPConnection":
         if not url.hostname or url.scheme not in ("http", "https") or set("@?#") & set(endpoint):
             raise InvalidURL
         if url.scheme == "http":
-            return HTTPConnection(url.hostname, url.port or 80, timeout=_TIMEOUT_S)
+            return HTTPConnection(url.hostname, url.port or 80, timeout=timeout_s)
         context = ssl.create_default_context(cafile=profile.ca_bundle)
-        return HTTPSConnection(url.hostname, url.port or 443, timeout=_TIMEOUT_S, context=context)
+        return HTTPSConnection(url.hostname, url.port or 443, timeout=timeout_s, context=context)
     except OSError as error:
         fail(f"cannot use the CA bundle {profile.ca_bundle}: {error.strerror}")
     except (ValueError, InvalidURL):

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, NoReturn
@@ -31,6 +32,7 @@ def print_rows(
     if as_json:
         for row in rows:
             print(json.dumps(row))
+        sys.stdout.flush()
         return
     lines = [[_cell(row.get(member)) for member in columns.values()] for row in rows]
     if not lines:
@@ -41,6 +43,20 @@ def print_rows(
     for line in lines:
         cells = zip(line, widths, strict=True)
         print("  ".join(cell + " " * (width - _width(cell)) for cell, width in cells).rstrip())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shortened(text: str, length: int) -> str:
+    """Safe for a terminal, on one line, and with an ellipsis if it was cut."""
+    shown = printable(text[: length + 1])
+    return shown if len(shown) <= length else shown[: length - 3] + "..."
+
+
+def timestamp(epoch_ms: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(epoch_ms // 1000))
 
 
 def _cell(value: object) -> str:

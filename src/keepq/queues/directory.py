@@ -119,7 +119,7 @@ class Directory:
         return self.queues.get(address) or self.declared(address.account, address.name)
 
     def declared(self, account: str, name: str) -> QueueEntry | None:
-        for queue in self._namesakes(account, name):
+        for queue in self.namesakes(account, name):
             if queue.value.declaration is not None:
                 return queue
         return None
@@ -137,7 +137,7 @@ class Directory:
             if found is not None and found.id == target.id:
                 yield queue
 
-    def _namesakes(self, account: str, name: str) -> list[QueueEntry]:
+    def namesakes(self, account: str, name: str) -> list[QueueEntry]:
         queues = self._by_name.get(name, {}).values()
         return [queue for queue in queues if queue.address.account == account]
 
@@ -145,7 +145,7 @@ class Directory:
         return any(queue.address.account == account for queue in self.queues)
 
     def _hint_at_other_regions(self, address: Address) -> None:
-        elsewhere = self._namesakes(address.account, address.name)
+        elsewhere = self.namesakes(address.account, address.name)
         # Once for each address, because a consumer in the wrong region asks in a loop.
         if not elsewhere or address in self._hinted:
             return

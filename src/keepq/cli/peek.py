@@ -1,0 +1,155 @@
+"""`keepq peek` and `keepq export`: read messages without receiving them."""
+
+import json
+import shutil
+import sys
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from keepq.cli.client import Client, EndpointOption, QueueArgument
+from keepq.cli.output import JsonOption, Row, counted, fail, note, print_rows, shortened, timestamp
+from keepq.cli.progress import Progress, telling_how_far
+from keepq.cli.search import (
+    ContainsOption,
+    GroupOption,
+    IdsOption,
+    Search,
+    criteria,
+    unreadable_warning,
+)
+from keepq.telemetry.logs import printable
+
+_TABLE_ROWS_DEFAULT = 50
+_BODY_LENGTH_MIN = 40
+_LINE_LENGTH_IN_A_PIPE = 260
+_ROW = "{:36}  {:9}  {:8}  "
+_EXPORTED = (
+    "MessageId",
+    "Body",
+    "MessageAttributes",
+    "MessageGroupId",
+    "MessageDeduplicationId",
+    "TraceHeader",
+    "SentTimestamp",
+    "DeadLetterQueueSourceArn",
+    "LastError",
+)
+
+
+class State(StrEnum):
+    READY = "ready"
+    IN_FLIGHT = "in-flight"
+    DELAYED = "delayed"
+
+
+def peek(
+    context: typer.Context,
+    queue: QueueArgument,
+    contains: ContainsOption = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, help=f"[default: {_TABLE_ROWS_DEFAULT} in a table, else all]"
+        ),
+    ] = None,
+    ids: IdsOption = None,
+    group: GroupOption = None,
+    state: Annotated[State | None, typer.Option(help="Only those in this state.")] = None,
+    endpoint: EndpointOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Look at messages and why they failed, oldest first, without receiving them.
+
+    With --id, a message is shown whole, with its stack trace.
+    """
+    as_table = not as_json and not ids
+    request = criteria(context, ids, contains, group)
+    request |= {"State": state, "Limit": limit or (_TABLE_ROWS_DEFAULT if as_table else None)}
+    search = Search(Client(endpoint), queue, request)
+    with Progress() as progress:
+        for number, page in enumerate(search.pages(progress)):
+            if as_json:
+                print_rows(page, {}, as_json=True)
+                continue
+            if as_table and number == 0:
+                print(_ROW.format("MESSAGE ID", "STATE", "RECEIVES") + "BODY")
+            for message in page:
+                print(_table_row(message) if as_table else _whole(message), flush=True)
+    if missing := search.missing():
+        fail(missing)
+    summary = f"Found {counted(search.found, 'message')} among {search.scanned:,} read."
+    more = "There may be more: raise --limit." if search.has_more else ""
+    note(" ".join(filter(None, (summary, more, unreadable_warning(search.unreadable)))))
+
+
+def _table_row(message: Row) -> str:
+    """Its columns have fixed widths, so that it can be shown as soon as it is found."""
+    length = shutil.get_terminal_size().columns if sys.stdout.isatty() else _LINE_LENGTH_IN_A_PIPE
+    row = _ROW.format(message["MessageId"], message["State"], message["ReceiveCount"])
+    row += shortened(_body(message), max(length - len(row), _BODY_LENGTH_MIN))
+    if error := message["LastError"]:
+        row += "\n" + shortened(f"  {error['Type']}: {error['Message']}", max(length, len(row)))
+    return row
+
+
+def _whole(message: Row) -> str:
+    facts = {
+        "Message": message["MessageId"],
+        "State": message["State"],
+        "Sent": timestamp(message["SentTimestamp"]),
+        "Receives": message["ReceiveCount"],
+        "Group": message.get("MessageGroupId"),
+        "Dead letter of": message.get("DeadLetterQueueSourceArn"),
+    }
+    lines = [f"{name}: {value}" for name, value in facts.items() if value is not None]
+    for name, each in message.get("MessageAttributes", {}).items():
+        value = each.get("StringValue") or each["BinaryValue"]
+        lines.append(f"Attribute {name} ({each['DataType']}): {value}")
+    lines += ["Body:", *_indented(_body(message))]
+    if error := message["LastError"]:
+        trace = [frame.rstrip() for frame in error["StackTrace"]]
+        text = "\n".join([f"{error['Type']}: {error['Message']}", *trace])
+        lines += ["Last error:", *_indented(text)]
+    return "\n".join(map(printable, lines)) + "\n"
+
+
+def _indented(text: str) -> list[str]:
+    """So that no line of a message can pass for one of ours."""
+    return ["  " + line for line in text.split("\n")]
+
+
+def _body(message: Row) -> str:
+    return str(message["Body"] or f"({message['Unreadable']})")
+
+
+def export(
+    context: typer.Context,
+    queue: QueueArgument,
+    contains: ContainsOption = None,
+    ids: IdsOption = None,
+    group: GroupOption = None,
+    endpoint: EndpointOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="It always prints JSON Lines.")] = False,
+) -> None:
+    """Write messages to standard output, one JSON message a line, and leave them in the queue."""
+    search = Search(Client(endpoint), queue, criteria(context, ids, contains, group))
+    written = 0
+
+    def how_far() -> str:
+        return f"The export is incomplete, with {counted(written, 'message')}." if written else ""
+
+    with telling_how_far(how_far), Progress() as progress:
+        for page in search.pages(progress):
+            for message in page:
+                if message["Body"] is not None:
+                    line = {name: message[name] for name in _EXPORTED if message.get(name)}
+                    sys.stdout.write(json.dumps(line) + "\n")
+                    written += 1
+            sys.stdout.flush()
+    summary = f"Exported {counted(written, 'message')}."
+    unreadable = unreadable_warning(search.found - written + search.unreadable)
+    if faults := [each for each in (search.missing(), unreadable) if each]:
+        fail(" ".join([*faults, summary]))
+    note(summary)

@@ -1,0 +1,55 @@
+"""`keepq queues` and `keepq check`: the state of all queues."""
+
+from collections import Counter
+
+from keepq.cli.client import Client, EndpointOption
+from keepq.cli.output import JsonOption, Row, counted, fail, note, print_rows
+from keepq.model.durations import duration
+from keepq.telemetry.logs import printable
+
+
+def queues(endpoint: EndpointOption = None, as_json: JsonOption = False) -> None:
+    """List the queues of all regions, with their counts."""
+    rows = Client(endpoint).call("GET", "queues")["Queues"]
+    columns = {"QUEUE": "Name"}
+    for member in ("Account", "Region"):
+        if len({row[member] for row in rows}) > 1:
+            columns[member.upper()] = member
+    columns |= {
+        "READY": "Ready",
+        "IN FLIGHT": "InFlight",
+        "DELAYED": "Delayed",
+        "OLDEST": "Oldest",
+        "DEAD LETTERS OF": "Sources",
+    }
+    empty = "There are no queues. Declare one in keepq.toml, or call CreateQueue."
+    print_rows(rows if as_json else map(_for_people, rows), columns, as_json=as_json, empty=empty)
+
+
+def _for_people(row: Row) -> Row:
+    age_s = row["OldestAgeSeconds"]
+    sources = [arn.rpartition(":")[2] for arn in row["DeadLetterSourceArns"]]
+    return {
+        **row,
+        **{member: f"{row[member]:,}" for member in ("Ready", "InFlight", "Delayed")},
+        "Oldest": None if age_s is None else duration(age_s),
+        "Sources": ", ".join(sources) if len(sources) <= 3 else counted(len(sources), "queue"),
+    }
+
+
+def check(endpoint: EndpointOption = None, as_json: JsonOption = False) -> None:
+    """Find risky set-ups. The exit status is 1 if there are any."""
+    findings = Client(endpoint).call("GET", "findings")["Findings"]
+    if not findings:
+        note("Found no risks.")
+        return
+    names = {each["QueueArn"]: each["Queue"] for each in findings}
+    if as_json:
+        print_rows(findings, {}, as_json=True)
+    else:
+        namesakes = Counter(names.values())
+        for each in findings:
+            queue = each["Queue"] if namesakes[each["Queue"]] == 1 else each["QueueArn"]
+            lines = (f"{queue}: {each['Rule']}", f"  {each['Cause']}", f"  Fix: {each['Fix']}")
+            print(*map(printable, lines), sep="\n", end="\n\n", flush=True)
+    fail(f"found {counted(len(findings), 'risk')} in {counted(len(names), 'queue')}.")

@@ -1,0 +1,168 @@
+"""The routes that browse, search and redrive a queue's messages."""
+
+from typing import Annotated, Literal
+
+from msgspec import field
+
+from keepq.api.http import Response
+from keepq.api.rest import Route
+from keepq.api.service import Call
+from keepq.console.api.names import queue_named
+from keepq.console.api.streams import json_lines
+from keepq.queues.broker import Broker
+from keepq.queues.inspection import Criteria, Inspected, SearchStep
+from keepq.queues.repairs import SKIP_REASONS, Progress
+from keepq.wire.constraints import Rule
+from keepq.wire.shapes import Shape
+
+
+class ListMessages(Shape):
+    queue: str
+    after: Annotated[int, Rule(least=0, most=2**62)] = 0
+    limit: Annotated[int, Rule(least=1, most=1_000)] = 100
+
+
+class Selection(Shape):
+    queue: str
+    message_ids: list[str] | None = None
+    contains: str | None = None
+    message_group_id: str | None = None
+    state: Literal["ready", "in-flight", "delayed"] | None = None
+
+
+class Search(Selection):
+    limit: Annotated[int | None, Rule(least=1, most=2**62)] = None
+
+
+class Redrive(Selection):
+    to: str | None = None
+
+
+class LastError(Shape):
+    type: str
+    message: str
+    stack_trace: tuple[str, ...]
+
+
+class Attribute(Shape):
+    data_type: str
+    string_value: str | None = None
+    binary_value: bytes | None = None
+
+
+class Message(Shape):
+    message_id: str
+    body: str | None
+    state: str
+    receive_count: int
+    last_error: LastError | None
+    unreadable: str | None
+    sent_timestamp: int
+    message_attributes: dict[str, Attribute] = field(default_factory=dict)
+    message_group_id: str | None = None
+    message_deduplication_id: str | None = None
+    trace_header: str | None = None
+    dead_letter_queue_source_arn: str | None = None
+
+
+class MessagePage(Shape):
+    messages: list[Message]
+    next_after: int | None
+
+
+class Found(Shape):
+    messages: list[Message]
+    scanned: int
+    total: int
+    unreadable: int
+    more: bool
+
+
+class Skipped(Shape):
+    reason: str
+    count: int
+    explanation: str
+
+
+class Redriven(Shape):
+    scanned: int
+    total: int
+    matched: int
+    moved: int
+    skipped: list[Skipped]
+    unreadable: int
+    unmatched_ids: list[str]
+
+
+def message_routes(broker: Broker) -> list[Route]:
+    async def list_messages(call: Call, request: ListMessages) -> MessagePage:
+        address = await queue_named(broker, call.caller, request.queue, "ReceiveMessage")
+        found, next_after = await broker.inspection.browse(
+            call.caller, address, after=request.after, limit=request.limit
+        )
+        return MessagePage([_message(each) for each in found], next_after)
+
+    async def search(call: Call, request: Search) -> Response:
+        caller = call.caller
+        address = await queue_named(broker, caller, request.queue, "ReceiveMessage")
+        steps = broker.inspection.search(caller, address, _criteria(request), limit=request.limit)
+        return await json_lines(call, steps, _found)
+
+    async def redrive(call: Call, request: Redrive) -> Response:
+        caller, to = call.caller, None
+        address = await queue_named(broker, caller, request.queue, "ReceiveMessage")
+        if request.to is not None:
+            to = await queue_named(broker, caller, request.to, "SendMessage")
+        steps = broker.repairs.redrive(caller, address, _criteria(request), to=to)
+        return await json_lines(call, steps, _redriven)
+
+    return [
+        Route("GET", "/_keepq/api/queues/{Queue}/messages", list_messages),
+        Route("POST", "/_keepq/api/queues/{Queue}/search", search),
+        Route("POST", "/_keepq/api/queues/{Queue}/redrive", redrive),
+    ]
+
+
+def _criteria(selection: Selection) -> Criteria:
+    ids = selection.message_ids
+    return Criteria(
+        text=selection.contains,
+        message_ids=None if ids is None else frozenset(ids),
+        group_id=selection.message_group_id,
+        state=selection.state,
+    )
+
+
+def _found(step: SearchStep) -> Found:
+    messages = [_message(each) for each in step.matches]
+    return Found(messages, step.scanned, step.total, step.unreadable, step.next_after is not None)
+
+
+def _redriven(step: Progress) -> Redriven:
+    skipped = [Skipped(skip, count, SKIP_REASONS[skip]) for skip, count in step.skipped.items()]
+    unmatched_ids = sorted(step.unmatched_ids) if step.finished else []
+    return Redriven(
+        step.scanned, step.total, step.matched, step.done, skipped, step.unreadable, unmatched_ids
+    )
+
+
+def _message(inspected: Inspected) -> Message:
+    stored, content, failure = inspected.stored, inspected.content, inspected.failure
+    error = LastError(failure.error_type, failure.message, failure.stack_trace) if failure else None
+    return Message(
+        message_id=stored.receipt.message_id,
+        body=content.body if content else None,
+        state=stored.state,
+        receive_count=stored.receive_count,
+        last_error=error,
+        unreadable=inspected.unreadable,
+        sent_timestamp=stored.sent_at_ms,
+        message_attributes={
+            name: Attribute(each.data_type, each.string_value, each.binary_value)
+            for name, each in (content.attributes if content else {}).items()
+        },
+        message_group_id=stored.group_id,
+        message_deduplication_id=stored.deduplication_id,
+        trace_header=content.trace_header if content else None,
+        dead_letter_queue_source_arn=stored.dead_letter_source_arn,
+    )

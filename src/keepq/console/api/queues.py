@@ -1,0 +1,76 @@
+"""The routes about all queues at once."""
+
+from keepq.api.rest import Route
+from keepq.api.service import Call
+from keepq.console.checks_survey import survey
+from keepq.functions.service import Functions
+from keepq.queues.broker import Broker
+from keepq.queues.overview import QueueSummary
+from keepq.wire.shapes import Shape
+
+
+class ListAll(Shape):
+    pass
+
+
+class Queue(Shape):
+    name: str
+    account: str
+    region: str
+    queue_arn: str
+    fifo: bool
+    ready: int
+    in_flight: int
+    delayed: int
+    oldest_age_seconds: int | None
+    dead_letter_source_arns: list[str]
+
+
+class QueueList(Shape):
+    queues: list[Queue]
+
+
+class Finding(Shape):
+    rule: str
+    queue: str
+    queue_arn: str
+    cause: str
+    fix: str
+
+
+class FindingList(Shape):
+    findings: list[Finding]
+
+
+def queue_routes(broker: Broker, functions: Functions) -> list[Route]:
+    async def list_queues(call: Call, request: ListAll) -> QueueList:
+        return QueueList([_queue(each) for each in await broker.overview.seen_by(call.caller)])
+
+    async def list_findings(call: Call, request: ListAll) -> FindingList:
+        return FindingList(
+            [
+                Finding(rule, queue.name, queue.arn("sqs"), cause, fix)
+                for rule, queue, cause, fix in await survey(broker, functions, call.caller)
+            ]
+        )
+
+    return [
+        Route("GET", "/_keepq/api/queues", list_queues),
+        Route("GET", "/_keepq/api/findings", list_findings),
+    ]
+
+
+def _queue(summary: QueueSummary) -> Queue:
+    address, counts = summary.queue.address, summary.counts
+    return Queue(
+        name=address.name,
+        account=address.account,
+        region=address.region,
+        queue_arn=address.arn("sqs"),
+        fifo=summary.queue.value.settings.fifo,
+        ready=counts.ready,
+        in_flight=counts.in_flight,
+        delayed=counts.delayed,
+        oldest_age_seconds=None if counts.oldest_age_ms is None else counts.oldest_age_ms // 1000,
+        dead_letter_source_arns=[each.arn("sqs") for each in summary.dead_letter_sources],
+    )

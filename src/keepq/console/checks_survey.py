@@ -1,0 +1,87 @@
+"""Gathers the facts for the checks, as far as the caller may see them."""
+
+from collections import defaultdict
+from contextlib import suppress
+
+from keepq.console.checks import (
+    DOMINATED_MESSAGES_MIN,
+    Consumer,
+    DeadLetterQueue,
+    Finding,
+    LargestGroup,
+    QueueFacts,
+    findings,
+)
+from keepq.functions.names import Reference
+from keepq.functions.service import Functions
+from keepq.model.address import Address, Caller, parse_arn
+from keepq.model.errors import AccessDenied
+from keepq.model.mappings import Mapping
+from keepq.model.sqs_errors import QueueDoesNotExist
+from keepq.queues.broker import Broker
+from keepq.queues.directory import QueueEntry
+from keepq.queues.overview import QueueSummary
+
+
+async def survey(
+    broker: Broker, functions: Functions, caller: Caller, *, only: Address | None = None
+) -> list[Finding]:
+    summaries = await broker.overview.seen_by(caller)
+    seen = {each.queue.id for each in summaries}
+    consumers = _consumers_by_queue_id(broker, functions, caller)
+    facts = []
+    for summary in summaries:
+        queue = summary.queue
+        if only not in (None, queue.address):
+            continue
+        settings = queue.value.settings
+        target = _queue_at(broker, settings.redrive.target_arn) if settings.redrive else None
+        dead_letter_queue = None
+        if target is not None and target.id in seen:
+            retention_s = target.value.settings.retention_s
+            dead_letter_queue = DeadLetterQueue(target.address.name, retention_s)
+        facts.append(
+            QueueFacts(
+                address=queue.address,
+                settings=settings,
+                counts=summary.counts,
+                is_dead_letter_queue=summary.is_dead_letter,
+                target_is_missing=settings.redrive is not None and target is None,
+                dead_letter_queue=dead_letter_queue,
+                consumers=tuple(consumers[queue.id]),
+                largest_group=await _largest_group(broker, caller, summary),
+            )
+        )
+    return findings(facts)
+
+
+def _queue_at(broker: Broker, arn: str) -> QueueEntry | None:
+    address = parse_arn(arn, "sqs")
+    return broker.directory.get(address) if address else None
+
+
+def _consumers_by_queue_id(
+    broker: Broker, functions: Functions, caller: Caller
+) -> defaultdict[int, list[Consumer]]:
+    registry, consumers = functions.registry, defaultdict(list)
+    for mapping in broker.catalog.collection("mapping", Mapping):
+        queue = _queue_at(broker, mapping.value.queue_arn)
+        function = registry.resolve(mapping.value.function_arn)
+        if queue is None or function is None:
+            continue
+        if registry.permits(caller, "GetFunctionConfiguration", Reference(function.address)):
+            consumers[queue.id].append(Consumer(function.address.name, function.program.timeout_s))
+    return consumers
+
+
+async def _largest_group(
+    broker: Broker, caller: Caller, summary: QueueSummary
+) -> LargestGroup | None:
+    counts = summary.counts
+    total = counts.ready + counts.in_flight + counts.delayed
+    if summary.queue.value.settings.fifo and total >= DOMINATED_MESSAGES_MIN:
+        with suppress(AccessDenied, QueueDoesNotExist):
+            report = await broker.groups.report(caller, summary.queue.address, limit=1)
+            for group in report.largest:
+                return LargestGroup(group.group_id, group.message_count)
+    return None
