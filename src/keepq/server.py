@@ -79,7 +79,9 @@ async def running(
         activity = Activity(store, broker, functions, clock, bulletins)
         activity.start()
         stack.push_async_callback(activity.stop)
-        metrics = Metrics(store, broker, functions, keys, activity.depths)
+        metrics = Metrics(
+            store, broker, functions, keys, activity.depths, shares_port=settings.workers > 1
+        )
 
         front_settings = FrontSettings(
             account_id=settings.account_id,

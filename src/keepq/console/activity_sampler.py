@@ -51,7 +51,7 @@ class Sampler:
         self._store = store
         self._clock = clock
         self._functions = functions
-        self._bulletins = bulletins and SealedBulletins(bulletins, broker.master_key)
+        self._bulletins = SealedBulletins(bulletins, broker.master_key) if bulletins else None
         self._queue_changes = QueueChanges(broker.directory.counters)
         self._function_changes = RunChanges(functions.registry.counters)
         self._mapping_changes = RunChanges(functions.supervisor.counters)
@@ -62,10 +62,10 @@ class Sampler:
         self._surveyed_at_ms = -math.inf
 
         broker.directory.queues.watch(self._queue_changed)
-        for forget in (self.queue_levels.forget, self.queue_flows.forget):
-            broker.directory.queues.watch(partial(_when_deleted, forget))
-        for forget in (self.function_flows.forget, self.output.forget):
-            functions.registry.functions.watch(partial(_when_deleted, forget))
+        broker.directory.queues.watch(partial(_when_deleted, self.queue_levels.forget))
+        broker.directory.queues.watch(partial(_when_deleted, self.queue_flows.forget))
+        functions.registry.functions.watch(partial(_when_deleted, self.function_flows.forget))
+        functions.registry.functions.watch(partial(_when_deleted, self.output.forget))
         mappings = broker.catalog.collection("mapping", Mapping)
         mappings.watch(partial(_when_deleted, self.mapping_flows.forget))
 

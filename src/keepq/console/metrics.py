@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import os
 
 from keepq.access.keys import AccessKeys
 from keepq.api.dispatch import METRICS_PATH
@@ -29,8 +30,16 @@ class Scrape(Shape):
 
 class Metrics:
     def __init__(
-        self, store: Store, broker: Broker, functions: Functions, keys: AccessKeys, depths: Depths
+        self,
+        store: Store,
+        broker: Broker,
+        functions: Functions,
+        keys: AccessKeys,
+        depths: Depths,
+        *,
+        shares_port: bool,
     ) -> None:
+        self._shares_port = shares_port
         self.requests = Requests()
         self.route = Route("GET", METRICS_PATH, self._scrape)
         self._store = store
@@ -46,25 +55,27 @@ class Metrics:
                 "Metrics need an admin's signature, or KEEPQ_METRICS_TOKEN as a bearer token."
             )
         exposition = await asyncio.to_thread(importlib.import_module, "keepq.telemetry.exposition")
-        families = [
-            *await self._queue_families(),
-            *self._function_families(),
-            *await self._server_families(),
-        ]
-        return Response(200, exposition.CONTENT_TYPE, await exposition.render(families))
-
-    async def _queue_families(self) -> list[Family]:
         queues = [(_labels("queue", each.address), each) for each in self._directory.queues]
+        shared = await self._depth_families(queues)
+        own = [*self._counter_families(queues), *await self._server_families()]
+        headers = []
+        if self._shares_port:
+            # Each worker's counters are series of their own, and scrapes take turns among them.
+            own = [family.labelled({"worker": str(os.getpid())}) for family in own]
+            headers = [(b"connection", b"close")]
+        return Response(
+            200, exposition.CONTENT_TYPE, await exposition.render(shared + own), headers
+        )
+
+    async def _depth_families(self, queues: list[tuple[Labels, QueueEntry]]) -> list[Family]:
         try:
             counts = await self._depths.count(queue for _, queue in queues)
         except ServiceUnavailable:
             counts = {}  # The rest matters most while the store is away.
         depths = [(labels, counts[queue.id]) for labels, queue in queues if queue.id in counts]
-        counters = [(labels, self._directory.counters.read(queue.id)) for labels, queue in queues]
         targets = {target.id for _, queue in queues if (target := self._dead_letter_target(queue))}
         return [
             *(figure.family("keepq_queue", depths) for figure in figures.QUEUE_DEPTH),
-            *(figure.family("keepq_queue", counters) for figure in figures.QUEUE),
             Family(
                 "keepq_queue_retention_seconds",
                 "gauge",
@@ -84,7 +95,8 @@ class Metrics:
         address = parse_arn(redrive.target_arn, "sqs") if redrive else None
         return self._directory.get(address) if address else None
 
-    def _function_families(self) -> list[Family]:
+    def _counter_families(self, queues: list[tuple[Labels, QueueEntry]]) -> list[Family]:
+        counters = [(labels, self._directory.counters.read(queue.id)) for labels, queue in queues]
         registry, supervisor = self._functions.registry, self._functions.supervisor
         functions = [
             (_labels("function", each.address), registry.counters.read(each.id))
@@ -94,6 +106,7 @@ class Metrics:
             (_mapping_labels(each), supervisor.counters.read(each.id)) for each in self._mappings
         ]
         return [
+            *(figure.family("keepq_queue", counters) for figure in figures.QUEUE),
             *(figure.family("keepq_function", functions) for figure in figures.FUNCTION),
             *(figure.family("keepq_mapping", mappings) for figure in figures.MAPPING),
         ]

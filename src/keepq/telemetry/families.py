@@ -16,6 +16,9 @@ class Family(NamedTuple):
     help: str
     values: Iterable[tuple[Labels, float | Histogram]]
 
+    def labelled(self, more: Labels) -> "Family":
+        return self._replace(values=((labels | more, value) for labels, value in self.values))
+
 
 class Figure(NamedTuple, Generic[T]):
     """One number that every resource of a kind has. A name that ends in _total is a counter."""
