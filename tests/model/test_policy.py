@@ -90,3 +90,9 @@ def test_permissions_stop_at_twenty_statements():
 def test_a_permission_needs_a_label_an_account_and_a_shareable_action(label, account, action):
     with pytest.raises(InvalidParameterValue):
         add_permission(None, ARN, label, [account], [action])
+
+
+@pytest.mark.parametrize("name", ["11112222333", "AKIAEXAMPLE", "arn:aws:iam::1111:root"])
+def test_a_mistyped_principal_is_refused(name):
+    with pytest.raises(InvalidAttributeValue, match="is not"):
+        parse_policy(policy(Effect="Deny", Principal={"AWS": name}))

@@ -23,6 +23,7 @@ _POLICIES_REMEMBERED = 4_096
 
 _LABEL = re.compile(r"[A-Za-z0-9_-]{1,80}")
 _ACCOUNT_ID = re.compile(r"[0-9]{12}")
+_AWS_PRINCIPAL = re.compile(r"\*|[0-9]{12}|arn(:[^:]*){3}:([0-9]{12}|[0-9]*[*?][0-9*?]*):.+")
 _ACTION = re.compile(r"\*|[A-Za-z0-9*?-]+:[A-Za-z0-9*?]+")
 SHAREABLE_ACTIONS = (
     "*",
@@ -229,6 +230,10 @@ def _statement(written: _WrittenStatement, quotas: dict[str, int]) -> Statement:
     resources = _either("Resource", written.resource, written.not_resource)
     for names in (resources, *(principals or {}).values()):
         refuse_variables(*_as_list(names))
+    for name in _as_list((principals or {}).get("AWS")):
+        # A mistyped one would match nobody, and a Deny would then do nothing.
+        if not _AWS_PRINCIPAL.fullmatch(name):
+            raise ValueError(f"The principal {name} is not *, a 12-digit account or an ARN")
     conditions = parse_conditions(written.condition)
     _check_quota("Conditions", len(conditions), quotas)
     return Statement(
