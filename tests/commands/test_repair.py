@@ -122,7 +122,7 @@ def test_queues_are_found_in_any_region_unless_the_name_is_ambiguous(keepq, serv
         "n": {"DataType": "Number", "StringValue": "7"},
         "raw": {"DataType": "Binary", "BinaryValue": "AP8="},
     }
-    limited = Commands(server.url, tmp_path, Key(server, allow("sqs:*", in_west)).pair)
+    limited = Commands(server.url, tmp_path, Key(server, allow(Resource=in_west)).pair)
     assert json.loads(limited.run("export", "jobs")[0])["Body"] == "hello"
     assert [row["QueueArn"] for row in limited.rows("queues")] == [in_west]
     stranger = Commands(server.url, tmp_path, Key(server, account="111111111111").pair)
