@@ -1,16 +1,16 @@
 """Groups a queue's messages by why they failed."""
 
-import asyncio
 from collections import Counter
 
 from msgspec import Struct, field
 
 from keepq.model.address import Address, Caller
 from keepq.model.functions import Failure
+from keepq.model.pacing import breathe
 from keepq.queues.criteria import Inspected
 from keepq.queues.directory import arn_of
 from keepq.queues.failure_keys import LOCKED, NO_FAILURE, place_of
-from keepq.queues.inspection import BREATHER_S, Inspection
+from keepq.queues.inspection import Inspection
 
 GROUPS_MAX = 500
 _SOURCES_MAX = 20
@@ -63,7 +63,7 @@ class Failures:
                 _add(groups, await self._inspection.inspected(stored, arn))
             scanned += len(page.messages)
             after = page.next_after
-            await asyncio.sleep(BREATHER_S)
+            await breathe()
         return FailureReport(
             groups=sorted(groups.values(), key=lambda group: -group.count),
             scanned=scanned,

@@ -6,9 +6,10 @@ import heapq
 from msgspec import Struct
 
 from keepq.model.address import Address, Caller
+from keepq.model.pacing import breathe
 from keepq.queues.criteria import Inspected
 from keepq.queues.directory import Directory, backlog_of
-from keepq.queues.inspection import BREATHER_S, Inspection
+from keepq.queues.inspection import Inspection
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
 from keepq.store.records import Group
@@ -57,7 +58,7 @@ class Groups:
             largest = heapq.nlargest(limit, largest + groups, key=_size)
             blocked = heapq.nlargest(limit, blocked + held_up, key=_size)
             after = groups[-1].group_id
-            await asyncio.sleep(BREATHER_S)
+            await breathe()
         summaries = {
             group: await self._summary(caller, address, group) for group in {*largest, *blocked}
         }

@@ -1,6 +1,5 @@
 """Looks at messages without receiving them."""
 
-import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 
@@ -8,6 +7,7 @@ from msgspec import Struct
 
 from keepq.model.address import Address, Caller
 from keepq.model.errors import ResourceNotFoundException
+from keepq.model.pacing import breathe
 from keepq.model.sqs_errors import KmsDisabled
 from keepq.model.text import excerpt
 from keepq.queues.criteria import Criteria, Inspected
@@ -17,10 +17,7 @@ from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
 from keepq.store.records import Page, StoredMessage
 
-__all__ = ["BREATHER_S", "Criteria", "Extent", "Inspected", "Inspection", "SearchStep"]
-
-BREATHER_S = 0.001
-"""Between the steps of long work, so that a request gets through behind just one of them."""
+__all__ = ["Criteria", "Extent", "Inspected", "Inspection", "SearchStep"]
 
 _PAGE_BYTES_MAX = 4 * 1024 * 1024
 _STEP_MESSAGES_MAX = 400
@@ -111,7 +108,7 @@ class Inspection:
             if next_after is None or matched in (limit, ids_wanted):
                 return
             after = next_after
-            await asyncio.sleep(BREATHER_S)
+            await breathe()
 
     async def message(
         self, caller: Caller, address: Address, message_id: str, *, sequence: int | None = None

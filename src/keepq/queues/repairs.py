@@ -18,10 +18,11 @@ from keepq.model.errors import AccessDenied, AwsError, InvalidParameterValue
 from keepq.model.limits import Limits
 from keepq.model.message_rules import check_draft
 from keepq.model.messages import Content, Draft, MessageAttribute
+from keepq.model.pacing import breathe
 from keepq.model.sqs_errors import KmsDisabled
 from keepq.queues.criteria import Criteria, Inspected
 from keepq.queues.directory import Directory, QueueEntry, arn_of, backlog_of
-from keepq.queues.inspection import BREATHER_S, Inspection
+from keepq.queues.inspection import Inspection
 from keepq.queues.move_tasks import SOURCE_ACTIONS
 from keepq.queues.payloads import Payloads
 from keepq.queues.replacements import redriven
@@ -207,7 +208,7 @@ class Repairs:
                 )
                 after = page.next_after or after
             yield progress
-            await asyncio.sleep(BREATHER_S)
+            await breathe()
 
     async def _delete_slice(self, queue: QueueEntry, messages: Sequence[Inspected]) -> list[Skip]:
         free = [each.stored.receipt for each in messages if each.stored.state != "in-flight"]

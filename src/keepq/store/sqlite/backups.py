@@ -13,11 +13,11 @@ from pathlib import Path
 import apsw
 
 from keepq.model.errors import ServiceUnavailable
+from keepq.model.pacing import breathe
 from keepq.store.records import BackupRefused
 
 _FILE_NAME = "backup.partial"
 _STEP_PAGES = 512
-_BREATHER_S = 0.001
 _SPARE_BYTES = 64 * 1024 * 1024
 """Above the floor at which sends are refused."""
 
@@ -61,7 +61,7 @@ class Backups:
             with copy.backup("main", self._connection, "main") as backup:
                 grown_pages = 0
                 while not backup.step(_STEP_PAGES + grown_pages):
-                    await asyncio.sleep(_BREATHER_S)
+                    await breathe()
                     self._require_room(backup.remaining)
                     # Each step also covers the growth since the last, so senders cannot outrun it.
                     grown_pages = max(0, self._connection.pragma("page_count") - backup.page_count)

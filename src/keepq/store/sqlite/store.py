@@ -12,6 +12,7 @@ import apsw
 
 from keepq.model.clock import Clock
 from keepq.model.errors import ServiceUnavailable
+from keepq.model.pacing import breathe
 from keepq.model.queues import MessageCounts
 from keepq.store.protocol import Listener
 from keepq.store.records import (
@@ -158,7 +159,7 @@ class SqliteStore:
             with suppress(Conflict):
                 counts[backlog.id] = await self.count(backlog)
             if time.monotonic() >= until_s:
-                await asyncio.sleep(0.001)  # Long enough for a request to get all the way through.
+                await breathe()
                 until_s = time.monotonic() + _COUNTING_SLICE_S
         return counts
 
