@@ -21,7 +21,7 @@ from keepq.api import http
 from keepq.api.app import CONSOLE
 from keepq.api.callers import account_root
 from keepq.api.origins import origin_of
-from keepq.console.web import Parts, login
+from keepq.console.web import Parts, flow_map, functions, login, overview, queue
 from keepq.console.web.sessions import COOKIE, Sessions, stranger_cookie
 from keepq.console.web.visits import Page, Visit
 from keepq.model.errors import (
@@ -35,6 +35,10 @@ from keepq.model.sqs_errors import QueueDoesNotExist
 
 PAGES: list[Page] = [
     *login.PAGES,
+    *queue.PAGES,
+    *overview.PAGES,
+    *functions.PAGES,
+    *flow_map.PAGES,
 ]
 
 _FORM_FIELDS_MAX = 2_000

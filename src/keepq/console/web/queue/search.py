@@ -1,0 +1,57 @@
+"""Browses and searches a queue, without receiving anything."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from msgspec import structs
+from starlette.responses import Response
+
+from keepq.console.web.queue.fields import Scope, scope_of, whole_number
+from keepq.console.web.queue.streams import Pace, Update, streamed
+from keepq.console.web.queue.view import QueueView, open_queue
+from keepq.console.web.visits import Visit
+
+PAGE_MESSAGES = 50
+
+
+async def show(visit: Visit) -> Response:
+    queue = await open_queue(visit, "ReceiveMessage")
+    is_search = scope_of(visit.request.query_params) != Scope()
+    return visit.render("queue/messages.html", queue=queue, is_search=is_search)
+
+
+async def stream(visit: Visit) -> Response:
+    updates = _updates(visit, await open_queue(visit, "ReceiveMessage"))
+    return streamed(updates, await anext(updates))
+
+
+async def _updates(visit: Visit, queue: QueueView) -> AsyncGenerator[Update, None]:
+    """One page of rows. The first page of a search goes on to count all the matches."""
+    inspection = visit.parts.broker.inspection
+    scope = scope_of(visit.request.query_params)
+    after = whole_number(visit.query("after"), "The position") or 0
+    is_search = scope != Scope()
+    if scope.last_sequence is None:
+        extent = await inspection.extent(visit.caller, visit.address, "ReceiveMessage")
+        scope = structs.replace(scope, last_sequence=extent.last_sequence)
+    limit = None if is_search and not after else PAGE_MESSAGES + 1
+    matched, pace = 0, Pace()
+    steps = inspection.search(visit.caller, visit.address, scope, after=after, limit=limit)
+    async with aclosing(steps):
+        async for step in steps:
+            shown = step.matches[: max(0, PAGE_MESSAGES - matched)]
+            matched += len(step.matches)
+            after = shown[-1].stored.receipt.sequence if shown else after
+            finished = step.next_after is None or matched == limit
+            if shown or finished or pace.is_due():
+                yield {
+                    "rows": visit.html("queue/rows.html", queue=queue, messages=shown),
+                    "matched": matched if is_search else step.total,
+                    "scanned": step.scanned,
+                    "total": step.total,
+                    "unreadable": step.unreadable,
+                    "after": after,
+                    "more": matched > PAGE_MESSAGES,
+                    "last": scope.last_sequence,
+                    "finished": finished,
+                }
