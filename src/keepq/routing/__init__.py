@@ -1,0 +1,1 @@
+"""Topics and buses, which copy what is published into queues."""
