@@ -7,6 +7,7 @@ gets the space back.
 import asyncio
 
 from keepq.model.clock import Clock
+from keepq.model.pacing import breathe
 from keepq.queues.directory import Directory, QueueEntry, backlog_of
 from keepq.queues.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
@@ -17,8 +18,6 @@ _PAUSE_LONGEST_MS = 30_000
 """Below the shortest retention, so that a message is noticed before it expires."""
 _BUSY_ROUND_MS = 1_000
 """How long one kind of work goes on before the other gets its turn."""
-_BREATHER_S = 0.001
-"""Between slices, so that a request gets through all its steps behind just one of them."""
 
 
 class Janitor:
@@ -60,7 +59,7 @@ class Janitor:
             self._directory.counters.of(queue.id).expired += expired
             if backlog.fifo:
                 self._waiters.wake(backlog.id)  # The head of a blocked group may have gone.
-            await asyncio.sleep(_BREATHER_S)
+            await breathe()
             if self._clock.steady_ms() >= until_ms:
                 return True
         return False
@@ -69,7 +68,7 @@ class Janitor:
         """True if the round ended before the work did."""
         until_ms = self._clock.steady_ms() + _BUSY_ROUND_MS
         while await self._store.sweep():
-            await asyncio.sleep(_BREATHER_S)
+            await breathe()
             if self._clock.steady_ms() >= until_ms:
                 return True
         return False

@@ -1,19 +1,18 @@
 """Prometheus's text format. Importing this is slow, so it waits for the first scrape."""
 
-import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, islice
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 from prometheus_client.utils import floatToGoString
 
+from keepq.model.pacing import breathe
 from keepq.telemetry.families import Family, Labels
 from keepq.telemetry.latency import BOUNDS_S, Histogram
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4.encode()
 
 _SLICE_SAMPLES = 400
-_BREATHER_S = 0.001
 _UPPER_BOUNDS = [*map(floatToGoString, BOUNDS_S), "+Inf"]
 
 
@@ -37,7 +36,7 @@ async def render(families: Sequence[Family]) -> bytes:
             text = generate_latest(_Collected(metric))
             parts.append(text if is_first else text.split(b"\n", 2)[2])  # HELP and TYPE come once.
             is_first = False
-            await asyncio.sleep(_BREATHER_S)
+            await breathe()
     return b"".join(parts)
 
 
