@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import signal
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -33,6 +34,7 @@ def backup(
     """Save a consistent copy of a running server's data. For PostgreSQL, use pg_dump."""
     from keepq.store.sqlite.database import sync_directory
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the unfinished file is removed.
     client = Client(endpoint, timeout_s=_COPY_TIMEOUT_S)
     try:
         _require_free(file, force)
