@@ -17,6 +17,7 @@ from keepq.model.text import excerpt
 _QUEUE_QUOTAS = {"Bytes": 8192, "Statements": 20, "Principals": 50, "Conditions": 10, "Actions": 7}
 _IDENTITY_QUOTAS = {"Bytes": 10_240}
 _FUNCTION_QUOTAS = {"Bytes": 20_480}
+_TOPIC_QUOTAS = {"Bytes": 30_720, "Statements": 100, "Principals": 200}
 _WRITTEN_CHARACTERS_MAX = 65_536
 """The quotas leave spacing out, but the text is kept as it was written."""
 _POLICIES_REMEMBERED = 4_096
@@ -126,6 +127,12 @@ def parse_function_policy(text: str) -> Policy:
         return _parse(parse_object(text), _FUNCTION_QUOTAS)
     except ValueError as fault:
         raise _malformed(fault) from None
+
+
+@lru_cache(maxsize=_POLICIES_REMEMBERED)
+def parse_topic_policy(text: str) -> Policy:
+    """Raises ValueError with a reason that is fit to show."""
+    return _parse(_document(text), _TOPIC_QUOTAS)
 
 
 def _malformed(fault: Exception) -> InvalidParameterValue:
