@@ -1,5 +1,6 @@
 """A real Chromium, which fails a test whose page logs an error or loads from elsewhere."""
 
+import asyncio
 import shutil
 from urllib.parse import urlsplit
 
@@ -21,7 +22,7 @@ _QUIET = [
 
 
 @pytest.fixture(scope="session")
-def browser():
+def _chromium():
     path = shutil.which("chromium")
     if path is None:
         pytest.skip("Chromium is not installed (on Debian: apt install chromium)")
@@ -29,8 +30,20 @@ def browser():
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=_QUIET)
-        yield browser
+        # Playwright leaves its loop marked as running, which would fail later async tests.
+        loop = asyncio.get_running_loop()
+        asyncio._set_running_loop(None)
+        yield browser, loop
+        asyncio._set_running_loop(loop)
         browser.close()
+
+
+@pytest.fixture
+def browser(_chromium):
+    browser, loop = _chromium
+    asyncio._set_running_loop(loop)
+    yield browser
+    asyncio._set_running_loop(None)
 
 
 @pytest.fixture

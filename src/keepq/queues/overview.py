@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from msgspec import Struct
@@ -15,6 +15,9 @@ from keepq.store.catalog import Catalog
 from keepq.store.protocol import Store
 
 _CHECKS_PER_TURN = 100
+
+Count = Callable[[Sequence[QueueEntry]], Awaitable[dict[int, MessageCounts]]]
+"""A cheaper source of counts, by queue id. The queues that it leaves out are counted anew."""
 
 
 class QueueSummary(Struct, frozen=True):
@@ -33,7 +36,7 @@ class Overview:
         self._catalog = catalog
         self._directory = directory
 
-    async def seen_by(self, caller: Caller) -> list[QueueSummary]:
+    async def seen_by(self, caller: Caller, count: Count | None = None) -> list[QueueSummary]:
         """The queues whose attributes the caller may read."""
         await self._catalog.refresh()
         # Being allowed to use another account's queue is no right to learn that it exists.
@@ -46,15 +49,19 @@ class Overview:
                     seen.append(queue)
             if number % _CHECKS_PER_TURN == 0:
                 await asyncio.sleep(0)
-        return await self._summaries(seen)
+        return await self._summaries(seen, count)
 
     async def everything(self) -> list[QueueSummary]:
         """The queues of all accounts. It checks no rights."""
         await self._catalog.refresh()
         return await self._summaries(list(self._directory.queues))
 
-    async def _summaries(self, queues: Sequence[QueueEntry]) -> list[QueueSummary]:
-        counted = await self._counted(queues)
+    async def _summaries(
+        self, queues: Sequence[QueueEntry], count: Count | None = None
+    ) -> list[QueueSummary]:
+        known = await count(queues) if count else {}
+        counted = await self._counted([queue for queue in queues if queue.id not in known])
+        counted += [(queue, known[queue.id]) for queue in queues if queue.id in known]
         shown = {queue.address for queue in queues}
         sources = self._sources_by_target_id()
         counted.sort(key=lambda each: (each[0].address.name, each[0].address))

@@ -24,6 +24,7 @@ async def log_in(visit: Visit) -> Response:
 
 
 async def log_out(visit: Visit) -> Response:
+    await visit.sessions.log_out(visit.cookie)
     response = visit.redirect(CONSOLE + "login")
     visit.set_cookie(response, stranger_cookie())
     return response

@@ -10,15 +10,24 @@ import msgspec
 from keepq.access.keys import Identity
 from keepq.access.master_key import Unreadable
 from keepq.console.web import Parts
+from keepq.model.address import Address
+from keepq.store.catalog import retried
 
 COOKIE = "keepq_console"
 LIFETIME_S = 12 * 3600
 
 
 class _Login(msgspec.Struct, frozen=True, array_like=True):
+    id: str
     access_key_id: str
     secret_digest: bytes
     """The admin variables can give an id a new secret, which ends its logins."""
+    expires_at_ms: int
+
+
+class _EndedLogin(msgspec.Struct, frozen=True):
+    """In the catalog until it would have expired, so that a copy of the cookie ends too."""
+
     expires_at_ms: int
 
 
@@ -29,23 +38,29 @@ class Sessions:
         self._keys = parts.keys
         self._clock = parts.clock
         self._master_key = parts.broker.master_key
+        self.catalog = parts.broker.catalog
+        self._ended = self.catalog.collection("ended-login", _EndedLogin)
 
     async def log_in(self, access_key_id: str, secret: str) -> str | None:
         """The cookie's new value, or None if there is no such key and secret."""
         identity = await self._holder(access_key_id, _digest(secret))
         if identity is None:
             return None
-        login = _Login(access_key_id, _digest(secret), self._clock.now_ms() + LIFETIME_S * 1000)
+        expires_at_ms = self._clock.now_ms() + LIFETIME_S * 1000
+        login = _Login(secrets.token_hex(16), access_key_id, _digest(secret), expires_at_ms)
         return self.seal(msgspec.json.encode(login), "login")
 
+    @retried
+    async def log_out(self, cookie: str) -> None:
+        if login := await self._login(cookie):
+            now_ms = self._clock.now_ms()
+            old = [each.removed() for each in self._ended if each.value.expires_at_ms <= now_ms]
+            ended = self._ended.put(Address("", "", login.id), _EndedLogin(login.expires_at_ms))
+            await self.catalog.write(ended, *old)
+
     async def identity(self, cookie: str) -> Identity | None:
-        encoded = self.unseal(cookie, "login")
-        if encoded is None:
-            return None
-        login = msgspec.json.decode(encoded, type=_Login)
-        if login.expires_at_ms <= self._clock.now_ms():
-            return None
-        return await self._holder(login.access_key_id, login.secret_digest)
+        login = await self._login(cookie)
+        return await self._holder(login.access_key_id, login.secret_digest) if login else None
 
     def form_token(self, cookie: str) -> str:
         return self.seal(_digest(cookie), "form")
@@ -63,6 +78,15 @@ class Sessions:
             return self._master_key.unwrap(urlsafe_b64decode(text + "=="), f"console {use}")
         except (Unreadable, ValueError):
             return None
+
+    async def _login(self, cookie: str) -> _Login | None:
+        encoded = self.unseal(cookie, "login")
+        if encoded is None:
+            return None
+        login = msgspec.json.decode(encoded, type=_Login)
+        await self.catalog.refresh()
+        is_ended = self._ended.get(Address("", "", login.id)) is not None
+        return None if is_ended or login.expires_at_ms <= self._clock.now_ms() else login
 
     async def _holder(self, access_key_id: str, secret_digest: bytes) -> Identity | None:
         identity = await self._keys.find(access_key_id, None)

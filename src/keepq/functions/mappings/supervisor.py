@@ -65,6 +65,10 @@ class Supervisor:
         self._registry.watch(self._function_changed)
         self._mappings.watch(self._mapping_changed)
 
+    def hindrance(self, mapping: Address) -> str | None:
+        """Why an enabled mapping takes no messages."""
+        return self._hindrances.get(mapping)
+
     async def stop(self, grace_s: float) -> None:
         """Start no more batches, and give those that are running this long to finish."""
         self._stopping = True

@@ -76,7 +76,7 @@ export async function refresh() {
     const focused = document.activeElement;
     for (const region of document.querySelectorAll("[data-live]")) {
       const fresh = page.getElementById(region.id);
-      if (!fresh) continue;
+      if (!fresh) return location.reload(); // The page has changed its shape.
       const tails = [...region.querySelectorAll("[data-tail]")].filter(isAtEnd);
       morph(region, fresh);
       tails.forEach(scrollToEnd);

@@ -1,0 +1,127 @@
+"""Lays out a directed graph from left to right. It knows nothing of what the nodes stand for."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+NODE_WIDTH = 230
+NODE_HEIGHT = 52
+_LABEL_WIDTH = 100
+_COLUMN_STEP = NODE_WIDTH + 2 * _LABEL_WIDTH + 40
+_ROW_STEP = NODE_HEIGHT + 14
+
+
+class Node(NamedTuple):
+    key: str
+    kind: str
+    name: str
+    detail: str
+    tone: str
+    href: str
+
+
+class Edge(NamedTuple):
+    source: str
+    target: str
+    label: str
+    style: str = ""
+
+
+class Flow(NamedTuple):
+    """Nodes that are joined, directly or not."""
+
+    nodes: list[Node]
+    edges: list[Edge]
+
+
+class Drawing(NamedTuple):
+    width: int
+    height: int
+    boxes: list[tuple[Node, int, int]]
+    arrows: list[tuple[Edge, str, int, int]]
+    """Each with its path, and the place of its label."""
+
+
+def flows_of(nodes: Sequence[Node], edges: Sequence[Edge]) -> list[Flow]:
+    """An edge to a node that is not listed is left out, and so is a node with no edge."""
+    by_key = {node.key: node for node in nodes}
+    edges = [edge for edge in edges if edge.source in by_key and edge.target in by_key]
+    neighbours = defaultdict(list)
+    for edge in edges:
+        neighbours[edge.source].append(edge.target)
+        neighbours[edge.target].append(edge.source)
+    flows: list[Flow] = []
+    flow_of: dict[str, Flow] = {}
+    for key in by_key:
+        if key in flow_of or key not in neighbours:
+            continue
+        flows.append(Flow([], []))
+        waiting = deque([key])
+        while waiting:
+            if (reached := waiting.popleft()) not in flow_of:
+                flow_of[reached] = flows[-1]
+                flows[-1].nodes.append(by_key[reached])
+                waiting += neighbours[reached]
+    for edge in edges:
+        flow_of[edge.source].edges.append(edge)
+    return flows
+
+
+def draw(flow: Flow) -> Drawing:
+    corners = {
+        key: (column * _COLUMN_STEP, row * _ROW_STEP) for key, (column, row) in _cells(flow).items()
+    }
+    arriving = Counter(edge.target for edge in flow.edges)
+    left: Counter[str] = Counter()
+    arrows = []
+    for edge in flow.edges:
+        (from_x, from_y), (to_x, to_y) = corners[edge.source], corners[edge.target]
+        is_first = not left[edge.source]
+        left[edge.source] += 1
+        from_x += NODE_WIDTH
+        from_y += NODE_HEIGHT // 2 + (0 if is_first else 12)
+        to_y += NODE_HEIGHT // 2
+        drop = to_y - from_y
+        path = f"M{from_x},{from_y}h{_LABEL_WIDTH}c24,0 16,{drop} 40,{drop}H{to_x - 2}"
+        if to_x < from_x:
+            # Back round a cycle, through the gap below the row.
+            gap_y = to_y + _ROW_STEP // 2
+            path = f"M{from_x},{from_y}h{_LABEL_WIDTH}V{gap_y}H{to_x - 14}V{to_y}H{to_x - 2}"
+        if arriving[edge.target] == 1 and to_x > from_x and not is_first:
+            label = to_x - _LABEL_WIDTH // 2, to_y - 7
+        else:
+            label = from_x + _LABEL_WIDTH // 2, from_y + (-7 if is_first else 14)
+        arrows.append((edge, path, *label))
+    return Drawing(
+        width=max(x for x, _ in corners.values()) + NODE_WIDTH,
+        height=max(y for _, y in corners.values()) + NODE_HEIGHT,
+        boxes=[(node, *corners[node.key]) for node in flow.nodes],
+        arrows=arrows,
+    )
+
+
+def _cells(flow: Flow) -> dict[str, tuple[int, int]]:
+    """A node goes right of all that feed it, and level with the first if there is room."""
+    targets, unplaced_sources = defaultdict(list), {node.key: 0 for node in flow.nodes}
+    for edge in flow.edges:
+        targets[edge.source].append(edge.target)
+        unplaced_sources[edge.target] += 1
+    cells: dict[str, tuple[int, int]] = {}
+    feeders: dict[str, list[tuple[int, int]]] = defaultdict(list)
+    free_row: dict[int, int] = defaultdict(int)
+    ready = [key for key, count in reversed(unplaced_sources.items()) if count == 0]
+    while unplaced_sources:
+        # With nothing ready there is a cycle, which is cut at any node.
+        key = ready.pop() if ready else next(iter(unplaced_sources))
+        del unplaced_sources[key]
+        column = max((column + 1 for column, _ in feeders[key]), default=0)
+        level = feeders[key][0][1] if feeders[key] else max(free_row.values(), default=0)
+        cells[key] = column, max(level, free_row[column])
+        free_row[column] = cells[key][1] + 1
+        for target in reversed(targets[key]):
+            if target in unplaced_sources:
+                feeders[target].append(cells[key])
+                unplaced_sources[target] -= 1
+                if unplaced_sources[target] == 0:
+                    ready.append(target)
+    return cells

@@ -1,0 +1,78 @@
+import time
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.access.accounts import Key, allow
+from tests.console.conftest import ADMIN_KEY
+from tests.console.handlers import HOSTILE, failing_config
+from tests.console.visitor import Visitor
+
+SHIP = "functions/000000000000/us-east-1/ship"
+
+
+@pytest.fixture
+def server(start_server, tmp_path):
+    return start_server(config=failing_config(tmp_path), admin_key=ADMIN_KEY)
+
+
+def fail_once(server, sqs):
+    sqs.send_message(QueueUrl=f"{server.url}/000000000000/orders", MessageBody=HOSTILE)
+    visitor = Visitor(server, ADMIN_KEY)
+    while "ValueError" not in visitor.get("").text:
+        if "handling" in visitor.get(SHIP).text:
+            server.advance(1)
+        time.sleep(0.05)
+    server.advance(2)
+
+
+def test_a_failure_shows_in_the_overview_figures_and_output_as_text(server, sqs, open_console):
+    fail_once(server, sqs)
+    page = open_console(server, ADMIN_KEY)
+    expect(page.locator(".alarm")).to_contain_text(f"ValueError: {HOSTILE}")
+    page.get_by_role("link", name="Functions").click()
+    page.get_by_role("link", name="ship", exact=True).click()
+    expect(page.get_by_role("region", name="Recent output")).to_contain_text(f"handling {HOSTILE}")
+    expect(page.locator(".stat", has_text="Errors").locator("dd")).to_have_text("1")
+    peaks = page.locator(".chart", has_text="Concurrent executions").locator("[data-readings]")
+    assert "1" in peaks.get_attribute("data-readings").split("|")
+
+
+def test_what_quotes_a_message_needs_the_right_to_receive_it(server, sqs):
+    fail_once(server, sqs)
+    onlooker = Visitor(server, Key(server, allow(["lambda:*", "sqs:GetQueueAttributes"])).pair)
+    overview, function = onlooker.get("").text, onlooker.get(SHIP).text
+    assert "Dead letters in 1" in overview and "may not read the output" in function
+    assert "onerror" not in overview + function
+
+
+def test_disabling_a_mapping_asks_first(server, open_console):
+    def state():
+        return server.client("lambda").list_event_source_mappings()["EventSourceMappings"][0][
+            "State"
+        ]
+
+    page = open_console(server, ADMIN_KEY)
+    page.goto("functions")
+    page.get_by_role("button", name="Disable").click()
+    expect(page.get_by_role("dialog")).to_contain_text("Stop feeding ship from orders?")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    assert state() == "Enabled"
+
+    page.get_by_role("button", name="Disable").click()
+    page.get_by_role("dialog").get_by_role("button", name="Disable").click()
+    expect(page.get_by_text("from orders to ship is disabled")).to_be_visible()
+    assert state() == "Disabled"
+
+    page.get_by_role("link", name="orders → ship").click()
+    page.get_by_role("button", name="Enable").click()
+    expect(page.get_by_text("from orders to ship is enabled")).to_be_visible()
+    assert state() == "Enabled"
+
+
+def test_a_mapping_that_cannot_run_says_why(server, sqs):
+    sqs.delete_queue(QueueUrl=f"{server.url}/000000000000/orders")
+    [mapping] = server.client("lambda").list_event_source_mappings()["EventSourceMappings"]
+    reply = Visitor(server, ADMIN_KEY).get(f"mappings/000000000000/us-east-1/{mapping['UUID']}")
+    assert "Waiting" in reply.text and ":orders does not exist" in reply.text

@@ -1,0 +1,38 @@
+from playwright.sync_api import expect
+
+from keepq.console.web.flow_layout import Edge, Node, draw, flows_of
+from tests.console.handlers import failing_config
+
+
+def flows(*pairs, keys="abcde"):
+    nodes = [Node(key, "Queue", key, "", "blue", "") for key in keys]
+    return flows_of(nodes, [Edge(source, target, "") for source, target in pairs])
+
+
+def corners(flow):
+    return {node.key: (x, y) for node, x, y in draw(flow).boxes}
+
+
+def test_the_map_joins_a_queue_to_its_function_and_dead_letters(
+    start_server, open_console, tmp_path
+):
+    page = open_console(start_server(config=failing_config(tmp_path)))
+    page.goto("map")
+    expect(page.locator(".node .name")).to_have_text(["orders", "ship", "orders-dead"])
+    expect(page.locator(".edge text")).to_have_text(["batches of 10", "after 1 try"])
+    expect(page.get_by_text("connected to nothing: 1")).to_be_visible()
+    page.get_by_role("link", name="Function ship").click()
+    expect(page.get_by_role("heading", name="ship")).to_be_visible()
+
+
+def test_a_node_stands_right_of_all_that_feed_it():
+    [flow] = flows("ab", "bc", "ac", "dc", "ae")
+    found = corners(flow)
+    assert all(found[edge.source][0] < found[edge.target][0] for edge in flow.edges)
+    assert len(set(found.values())) == 5
+
+
+def test_cycles_are_drawn_and_edges_to_unseen_nodes_are_not():
+    ring, loop = flows("ab", "ba", "cc", "dz")
+    assert len(set(corners(ring).values())) == 2 and len(draw(ring).arrows) == 2
+    assert list(corners(loop)) == ["c"]
