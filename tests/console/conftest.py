@@ -9,6 +9,7 @@ import pytest
 ADMIN_KEY = ("AKIDADMINOFTHETESTS", "secret/of+the/admin/of/the/tests")
 CONSOLE = "/_keepq/console/"
 
+_PATIENCE_MS = 15_000
 _QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -26,8 +27,9 @@ def _chromium():
     path = shutil.which("chromium")
     if path is None:
         pytest.skip("Chromium is not installed (on Debian: apt install chromium)")
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
+    expect.set_options(timeout=_PATIENCE_MS)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=_QUIET)
         # Playwright leaves its loop marked as running, which would fail later async tests.
@@ -62,7 +64,7 @@ def open_console(browser):
     def open_(server, key=None, **options):
         context = browser.new_context(base_url=server.url + CONSOLE, **options)
         contexts.append(context)
-        context.set_default_timeout(15_000)
+        context.set_default_timeout(_PATIENCE_MS)
         page = context.new_page()
         page.on("pageerror", faults.append)
         page.on("console", note_error)

@@ -8,6 +8,7 @@ from starlette.responses import Response
 from keepq.console.web.formats import queue_path
 from keepq.console.web.listing import listing
 from keepq.console.web.visits import Page, Visit
+from keepq.model.address import Address
 from keepq.model.errors import AwsError
 from keepq.queues.failures import FailureReport
 from keepq.queues.overview import QueueSummary
@@ -49,7 +50,7 @@ async def show(visit: Visit) -> Response:
         "deleted": lambda each: activity.queue_rates(each.queue.id).deleted_per_s,
     }
     wanted = visit.query("q").strip().casefold()
-    shown = [each for each in summaries if wanted in " ".join(each.queue.address).casefold()]
+    shown = [each for each in summaries if _is_named(each.queue.address, wanted)]
     if keeps := _FILTERS.get(visit.query("show")):
         shown = [each for each in shown if keeps(each)]
     sort = visit.query("sort")
@@ -69,6 +70,10 @@ async def show(visit: Visit) -> Response:
         dead_count=sum(map(held, dead)),
         held=held,
     )
+
+
+def _is_named(address: Address, wanted: str) -> bool:
+    return wanted in address.name.casefold() or wanted in (address.region, address.account)
 
 
 async def _alarm(visit: Visit, summary: QueueSummary) -> Alarm:

@@ -61,6 +61,9 @@ function showLiveState(text, tone) {
   state.className = `live-state ${tone}`;
 }
 
+// Unlike a reload, it never repeats a POST.
+const loadAgain = () => location.replace(location.pathname + location.search);
+
 let newestRefresh = 0;
 
 export async function refresh() {
@@ -68,7 +71,7 @@ export async function refresh() {
   try {
     const signal = AbortSignal.timeout(LIVE_TIMEOUT_MS);
     const response = await fetch(location.href, { headers: { "x-live": "1" }, signal });
-    if (response.redirected) return location.reload(); // The login has ended.
+    if (response.redirected) return loadAgain(); // The login has ended.
     if (!response.ok) throw new Error(response.statusText);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (ticket !== newestRefresh || dialog.open) return;
@@ -76,7 +79,7 @@ export async function refresh() {
     const focused = document.activeElement;
     for (const region of document.querySelectorAll("[data-live]")) {
       const fresh = page.getElementById(region.id);
-      if (!fresh) return location.reload(); // The page has changed its shape.
+      if (!fresh) return loadAgain(); // The page has changed its shape.
       const tails = [...region.querySelectorAll("[data-tail]")].filter(isAtEnd);
       morph(region, fresh);
       tails.forEach(scrollToEnd);
