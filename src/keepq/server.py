@@ -21,6 +21,7 @@ from keepq.listener import check_reach, listen, listen_for_workers, local_url_of
 from keepq.model.clock import Clock
 from keepq.model.errors import ServiceUnavailable, StartupError
 from keepq.queues.broker import Broker
+from keepq.routing.service import Routing
 from keepq.store.leases import Bulletins, Leases
 from keepq.store.protocol import Store
 from keepq.store.sqlite import SqliteStore
@@ -56,6 +57,7 @@ async def running(
         )
         broker.rights.follow(lambda: keys.required, keys.is_revoked)
         functions = Functions(store, broker, clock, limits, leases, sessions=keys.sessions)
+        routing = Routing(store, broker, clock, limits)
         # A node that was given no file must not remove what the other nodes' file declares.
         declares = config.has_file or settings.database is None
         try:
@@ -98,6 +100,7 @@ async def running(
             keys=keys,
             broker=broker,
             functions=functions,
+            routing=routing,
             store=store,
             limits=limits,
             console=Console(

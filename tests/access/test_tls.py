@@ -91,7 +91,15 @@ def test_old_versions_of_tls_are_refused(start_server, tls):
 
 async def test_a_handshake_that_stalls_is_dropped(tls):
     settings = FrontSettings(head_timeout_s=0.1)
-    front = Front(settings, keys=None, broker=None, functions=Mock(), store=None, limits=Limits())
+    front = Front(
+        settings,
+        keys=None,
+        broker=None,
+        functions=Mock(),
+        routing=Mock(),
+        store=None,
+        limits=Limits(),
+    )
     listener = socket.create_server(("127.0.0.1", 0))
     await front.start(listener, load_certificate(tls["tls_cert"], tls["tls_key"]))
     reader, writer = await asyncio.open_connection(*listener.getsockname())

@@ -40,7 +40,15 @@ def listener():
 async def front(store, listener):
     settings = FrontSettings(head_timeout_s=SHORT_S, body_timeout_s=SHORT_S, stop_timeout_s=0.5)
     keys = Mock(required=False)
-    front = Front(settings, keys=keys, broker=None, functions=Mock(), store=store, limits=Limits())
+    front = Front(
+        settings,
+        keys=keys,
+        broker=None,
+        functions=Mock(),
+        routing=Mock(),
+        store=store,
+        limits=Limits(),
+    )
     await front.start(listener)
     yield front
     await front.stop()

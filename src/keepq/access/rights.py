@@ -14,17 +14,17 @@ class Rights:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._has_keys: Callable[[], bool] = lambda: False
+        self.has_keys: Callable[[], bool] = lambda: False
         self._is_revoked: Callable[[Caller], bool] = lambda caller: False
 
     def follow(self, has_keys: Callable[[], bool], is_revoked: Callable[[Caller], bool]) -> None:
         """Long polls, move tasks and mappings outlast a request, so they ask again."""
-        self._has_keys = has_keys
+        self.has_keys = has_keys
         self._is_revoked = is_revoked
 
     def binds(self, caller: Caller) -> bool:
         if caller.kind in ("function", "service"):
-            return self._has_keys()
+            return self.has_keys()
         return caller.kind != "unchecked"
 
     def is_at_home(self, caller: Caller, account: str) -> bool:

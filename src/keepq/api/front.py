@@ -23,6 +23,7 @@ from keepq.api.settings import FrontSettings
 from keepq.functions.service import Functions
 from keepq.model.limits import Limits
 from keepq.queues.broker import Broker
+from keepq.routing.service import Routing
 from keepq.store.protocol import Store
 from keepq.telemetry.latency import Requests
 
@@ -40,6 +41,7 @@ class Front:
         keys: AccessKeys,
         broker: Broker,
         functions: Functions,
+        routing: Routing,
         store: Store,
         limits: Limits,
         own_routes: Sequence[Route] = (),

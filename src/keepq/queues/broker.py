@@ -53,7 +53,7 @@ class Broker:
         self._background = Background(clock)
         self._polls = Polls(store, catalog, directory, payloads, waiters, clock, limits)
         self._declarations = Declarations(catalog, directory, clock, limits)
-        self._janitor = Janitor(store, catalog, directory, waiters, clock)
+        self.janitor = Janitor(store, catalog, directory, waiters, clock)
         self._mover = Mover(
             store, catalog, directory, payloads, waiters, self._background, clock, limits
         )
@@ -74,7 +74,7 @@ class Broker:
     async def start(self, declarations: Sequence[QueueDeclaration] = ()) -> None:
         await self.catalog.refresh()
         await self._declarations.apply(declarations, account=self._account, region=self._region)
-        self._background.start("Removing old messages", self._janitor.run)
+        self._background.start("Removing old messages", self.janitor.run)
         self._mover.start()
 
     def end_polls(self) -> None:

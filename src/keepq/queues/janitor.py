@@ -5,6 +5,7 @@ gets the space back.
 """
 
 import asyncio
+from collections.abc import Callable, Iterable
 
 from keepq.model.clock import Clock
 from keepq.model.pacing import breathe
@@ -12,6 +13,7 @@ from keepq.queues.directory import Directory, QueueEntry, backlog_of
 from keepq.queues.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
+from keepq.store.records import Backlog
 
 _PAUSE_SHORTEST_MS = 1_000
 _PAUSE_LONGEST_MS = 30_000
@@ -31,6 +33,11 @@ class Janitor:
         self._clock = clock
         self._called = asyncio.Event()
         directory.queues.watch(self._call_if_needed)
+        self._other_backlogs: list[Callable[[], Iterable[Backlog]]] = []
+
+    def also_expire(self, backlogs: Callable[[], Iterable[Backlog]]) -> None:
+        """Look after backlogs that belong to no queue."""
+        self._other_backlogs.append(backlogs)
 
     @retried
     async def run(self) -> None:
@@ -49,6 +56,11 @@ class Janitor:
             if left_ms <= 0:
                 left_ms = 0 if await self._expire_queue(queue) else _PAUSE_SHORTEST_MS
             pause_ms = min(pause_ms, left_ms)
+        for backlog in [each for listing in self._other_backlogs for each in listing()]:
+            if ages_ms.get(backlog.id, 0) >= backlog.retention_ms:
+                await self._store.expire(backlog)
+                await breathe()
+                pause_ms = 0
         return pause_ms
 
     async def _expire_queue(self, queue: QueueEntry) -> bool:

@@ -29,4 +29,8 @@ def new_message(
 
 
 def sequence_number(sequence: int, settings: QueueSettings) -> str | None:
-    return str(_SEQUENCE_NUMBER_BASE + sequence) if settings.fifo else None
+    return fifo_sequence_number(sequence) if settings.fifo else None
+
+
+def fifo_sequence_number(sequence: int) -> str:
+    return str(_SEQUENCE_NUMBER_BASE + sequence)

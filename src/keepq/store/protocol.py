@@ -12,6 +12,8 @@ from keepq.store.records import (
     CatalogUpdate,
     Claim,
     ClaimRequest,
+    Fan,
+    Fanned,
     Group,
     Move,
     NewMessage,
@@ -71,6 +73,16 @@ class Store(Protocol):
 
     async def send(self, messages: Sequence[tuple[Backlog, NewMessage]]) -> list[Accepted]:
         """Append messages, in order, to any number of backlogs."""
+
+    async def draw_sequences(self, count: int) -> list[int]:
+        """Rising numbers for the turns of a `publish`, whose payloads have to hold them."""
+
+    async def publish(self, fans: Sequence[Fan]) -> list[Fanned]:
+        """Send all the copies, except those of a turn whose key its source has lately accepted.
+
+        Raises `Conflict` if a source has changed, even one without copies, and if a turn's group
+        has lately accepted a higher sequence. So within a group, sequence order is commit order.
+        """
 
     async def claim(self, backlog: Backlog, request: ClaimRequest) -> Claim:
         """Hide visible messages and return them.

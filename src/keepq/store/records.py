@@ -107,6 +107,39 @@ class Accepted(NamedTuple):
     duplicate: bool
 
 
+class Turn(NamedTuple):
+    """A message's place in a FIFO topic. The sequence is from `draw_sequences`."""
+
+    message_id: str
+    sequence: int
+    group_id: str
+    deduplication_key: str
+    deduplicate_in_group: bool
+
+    def as_message(self) -> NewMessage:
+        return NewMessage(
+            message_id=self.message_id,
+            payload=Payload(0, b""),
+            group_id=self.group_id,
+            deduplication_key=self.deduplication_key,
+            deduplicate_in_group=self.deduplicate_in_group,
+        )
+
+
+class Fan(NamedTuple):
+    """One published message, as the copies that were made of it."""
+
+    source: Backlog
+    copies: list[tuple[Backlog, NewMessage]]
+    turn: Turn | None = None
+
+
+class Fanned(NamedTuple):
+    turn: Accepted | None
+    copies: list[Accepted]
+    """Empty if the turn is a duplicate."""
+
+
 class Receipt(NamedTuple):
     """Names one claim of one message. With claim number 0, a message not yet claimed."""
 

@@ -21,6 +21,17 @@ class QueueCounters(Struct):
     moved_out: int = 0
 
 
+class SourceCounters(Struct):
+    """Of a topic or a bus. The first two count messages, and the others their copies."""
+
+    published: int = 0
+    deduplicated: int = 0
+    filtered: int = 0
+    delivered: int = 0
+    dead_lettered: int = 0
+    dropped: int = 0
+
+
 class RunCounters(Struct):
     """Of a function, or of one mapping's calls to it."""
 

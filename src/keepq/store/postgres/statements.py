@@ -16,6 +16,8 @@ from keepq.store.records import (
     Claim,
     ClaimRequest,
     DeadLetterRoute,
+    Fan,
+    Fanned,
     NewMessage,
     Outcome,
     Receipt,
@@ -47,11 +49,44 @@ class SharedStatements:
         for backlog in backlogs:
             self._hints.backlog_changed(backlog.id)
         return [
-            Accepted(repeated_id or message.message_id, sequence, repeated_id is not None)
+            _accepted(message.message_id, sequence, repeated_id)
             for (_, message), sequence, repeated_id in zip(
                 messages, sequences, repeated_ids, strict=True
             )
         ]
+
+    async def publish(
+        self, ends: tuple[tuple[Backlog, ...], tuple[Backlog, ...]], fans: list[Fan]
+    ) -> list[Fanned]:
+        sources, backlogs = ends
+        turns, turn_sequences = [], []
+        turn_places: list[int | None] = []
+        for source, copies, turn in fans:
+            if turn is not None:
+                turns.append(rows.new_message(source, turn.as_message()))
+                turn_sequences.append(turn.sequence)
+            turn_places += [None if turn is None else len(turns)] * len(copies)
+        [(first_sequences, first_ids, sequences, repeated_ids)] = await self._fetch(
+            "SELECT * FROM keepq.publish($1, $2, $3, $4, $5, $6, $7)",
+            [rows.backlog_settings(source) for source in sources],
+            turns,
+            turn_sequences,
+            [rows.backlog_settings(backlog) for backlog in backlogs],
+            [rows.new_message(*copy) for fan in fans for copy in fan.copies],
+            turn_places,
+            rows.clock(self._clock),
+        )
+        for backlog in backlogs:
+            self._hints.backlog_changed(backlog.id)
+        firsts = zip(first_sequences, first_ids, strict=True)
+        stored = zip(sequences, repeated_ids, strict=True)
+        results = []
+        for _, copies, turn in fans:
+            first = None if turn is None else _accepted(turn.message_id, *next(firsts))
+            kept = [] if first and first.duplicate else copies
+            accepted = [_accepted(message.message_id, *next(stored)) for _, message in kept]
+            results.append(Fanned(first, accepted))
+        return results
 
     async def claim(
         self, source: tuple[Backlog, DeadLetterRoute | None], requests: list[ClaimRequest]
@@ -112,3 +147,7 @@ class SharedStatements:
         found = await self._database.fetch(sql, *args)
         self.latency.observe(time.monotonic() - begun_s)
         return found
+
+
+def _accepted(message_id: str, sequence: int, repeated_id: str | None) -> Accepted:
+    return Accepted(repeated_id or message_id, sequence, repeated_id is not None)

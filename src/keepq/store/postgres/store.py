@@ -26,6 +26,8 @@ from keepq.store.records import (
     CatalogUpdate,
     Claim,
     ClaimRequest,
+    Fan,
+    Fanned,
     Group,
     Move,
     NewMessage,
@@ -41,6 +43,7 @@ from keepq.store.records import (
 _CLAIMS_PER_STATEMENT_MAX = 32
 """Each claim has to step over what the earlier ones in its transaction took."""
 _COUNTS_PER_STATEMENT_MAX = 500
+_FANS_PER_STATEMENT_MAX = 100
 _AWAIT_STANDBY = "SELECT keepq.begin_write() FROM keepq.format FOR KEY SHARE"
 """A logged lock that nobody waits for. Its commit is replicated after all that is visible now."""
 
@@ -54,6 +57,7 @@ class PostgresStore:
         statements = SharedStatements(database, hints, clock)
         self.commit_latency = statements.latency
         self._sends = Coalescer(statements.send)
+        self._publishes = Coalescer(statements.publish, _FANS_PER_STATEMENT_MAX)
         self._claims = Coalescer(statements.claim, _CLAIMS_PER_STATEMENT_MAX)
         self._deletes = Coalescer(statements.delete)
         self._hides = Coalescer(statements.hide)
@@ -108,6 +112,16 @@ class PostgresStore:
         backlogs = in_lock_order(backlog for backlog, _ in messages)
         size_bytes = sum(len(message.payload.data) for _, message in messages)
         return await self._sends.submit(backlogs, messages, size_bytes)
+
+    async def draw_sequences(self, count: int) -> list[int]:
+        [(sequences,)] = await self.database.fetch("SELECT keepq.draw_sequences($1)", count)
+        return list(sequences)
+
+    async def publish(self, fans: Sequence[Fan]) -> list[Fanned]:
+        sources = in_lock_order(fan.source for fan in fans)
+        backlogs = in_lock_order(backlog for fan in fans for backlog, _ in fan.copies)
+        size_bytes = sum(len(message.payload.data) for fan in fans for _, message in fan.copies)
+        return await self._publishes.submit((sources, backlogs), fans, size_bytes)
 
     async def claim(self, backlog: Backlog, request: ClaimRequest) -> Claim:
         [claim] = await self._claims.submit((backlog, request.dead_letter), [request])
@@ -201,6 +215,7 @@ class PostgresStore:
         return await self.database.healthy()
 
     async def close(self) -> None:
+        await self._publishes.finish()
         for coalescer in (self._sends, self._claims, self._deletes, self._hides, self._releases):
             await coalescer.finish()
         await self._hints.close()

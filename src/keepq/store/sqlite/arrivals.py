@@ -1,7 +1,8 @@
-"""The ways in which messages enter a backlog: sent, dead-lettered or moved."""
+"""The ways in which messages enter a backlog: sent, published, dead-lettered or moved."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 
 from keepq.store.records import (
     DEDUPLICATION_MS,
@@ -9,11 +10,14 @@ from keepq.store.records import (
     Backlog,
     Conflict,
     DeadLetterRoute,
+    Fan,
+    Fanned,
     Move,
     NewMessage,
     Put,
     Receipt,
     Remove,
+    Turn,
 )
 from keepq.store.sqlite import documents
 from keepq.store.sqlite.rows import Row
@@ -42,6 +46,20 @@ def send(
     for backlog, new_rows in rows.items():
         tables.insert(backlog, new_rows)
     return accepted
+
+
+def publish(tables: Tables, fans: Sequence[Fan], now_ms: int) -> list[Fanned]:
+    for source in {fan.source for fan in fans}:
+        tables.check(source)
+    turns = [fan.turn and _take_turn(tables, fan.source, fan.turn, now_ms) for fan in fans]
+    kept = [
+        [] if turn and turn.duplicate else fan.copies for fan, turn in zip(fans, turns, strict=True)
+    ]
+    accepted = iter(send(tables, [copy for copies in kept for copy in copies], now_ms))
+    return [
+        Fanned(turn, list(islice(accepted, len(copies))))
+        for turn, copies in zip(turns, kept, strict=True)
+    ]
 
 
 def move(
@@ -104,6 +122,23 @@ def dead_letter(
         for row in rows
     ]
     tables.insert(route.target, moved)
+
+
+def _take_turn(tables: Tables, source: Backlog, turn: Turn, now_ms: int) -> Accepted:
+    candidate = Accepted(turn.message_id, turn.sequence, duplicate=False)
+    first = _first_with_key(tables, source, turn.as_message(), candidate, now_ms)
+    if first.duplicate:
+        return first
+    # A group's latest sequence is kept under a key that no publisher can use, as it has a space.
+    tables.execute(
+        """INSERT INTO deduplication VALUES (?1, 'latest ' || ?2, ?2, ?3, ?4, ?5)
+           ON CONFLICT DO UPDATE SET expires_at = ?3, message_id = ?4, sequence = ?5
+           WHERE sequence < ?5""",
+        (source.id, turn.group_id, now_ms + DEDUPLICATION_MS, turn.message_id, turn.sequence),
+    )
+    if tables.connection.changes() == 0:
+        raise Conflict
+    return first
 
 
 def _first_with_key(

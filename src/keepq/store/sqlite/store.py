@@ -24,6 +24,8 @@ from keepq.store.records import (
     Claim,
     ClaimRequest,
     Conflict,
+    Fan,
+    Fanned,
     Group,
     Move,
     NewMessage,
@@ -90,6 +92,16 @@ class SqliteStore:
         if self._disk is not None:
             self._disk.require_room(sum(len(message.payload.data) for _, message in messages))
         return await self._write(lambda: arrivals.send(self._tables, messages, self._now_ms()))
+
+    async def draw_sequences(self, count: int) -> list[int]:
+        return [self._tables.next_sequence() for _ in range(count)]
+
+    async def publish(self, fans: Sequence[Fan]) -> list[Fanned]:
+        if self._disk is not None:
+            self._disk.require_room(
+                sum(len(message.payload.data) for fan in fans for _, message in fan.copies)
+            )
+        return await self._write(lambda: arrivals.publish(self._tables, fans, self._now_ms()))
 
     async def claim(self, backlog: Backlog, request: ClaimRequest) -> Claim:
         if _read(lambda: self._tables.check(backlog)) == 0:

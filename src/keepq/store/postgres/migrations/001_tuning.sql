@@ -9,7 +9,7 @@ BEGIN
     FOREACH entry_point IN ARRAY ARRAY[
         'browse', 'catalog_read', 'catalog_write', 'claim', 'count', 'counts', 'delete',
         'due_backlogs', 'expire', 'groups', 'hide', 'last_sequence', 'move', 'oldest_ages_ms',
-        'peek_ready', 'release', 'send', 'sweep'
+        'peek_ready', 'publish', 'release', 'send', 'sweep'
     ] LOOP
         EXECUTE format(
             'ALTER FUNCTION keepq.%I

@@ -1,0 +1,145 @@
+"""Stores all the copies of a publish in one transaction."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from typing import Any
+
+from keepq.model.clock import Clock
+from keepq.model.errors import InvalidParameterValue
+from keepq.model.limits import Limits
+from keepq.model.messages import Sent
+from keepq.model.pacing import breathe
+from keepq.queues.broker import Broker
+from keepq.queues.outgoing import fifo_sequence_number
+from keepq.routing.fanout_drops import Drops, backlog_of_source
+from keepq.routing.fanout_placing import Dropped, Placed, Placer
+from keepq.routing.routes import Publication, SourceEntry
+from keepq.store.catalog import Collection
+from keepq.store.protocol import Store
+from keepq.store.records import Accepted, Fan, Turn
+from keepq.telemetry.counters import Ledger, SourceCounters
+
+COPIES_MAX = 15_000
+"""Ten events that each match 300 rules with five targets."""
+COPIES_BYTES_MAX = 64 * 1024 * 1024
+
+_SLICE_COPIES = 250
+_SLICE_BYTES = 2 * 1024 * 1024
+
+
+class TooManyCopies(InvalidParameterValue):
+    def __init__(self) -> None:
+        super().__init__(
+            f"One request may make at most {COPIES_MAX} copies, of {COPIES_BYTES_MAX} bytes"
+            " together. Nothing was published. Publish fewer or smaller messages at a time."
+        )
+
+
+class Fanout:
+    def __init__(self, store: Store, broker: Broker, clock: Clock, limits: Limits) -> None:
+        self.counters = Ledger(SourceCounters)
+        self.drops = Drops(store, clock)
+        self._store = store
+        self._broker = broker
+        self._limits = limits
+        self._numbering: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._large_publish = asyncio.Lock()
+
+    def follow(self, sources: Collection[Any]) -> None:
+        """Keep counts for these topics or buses, and clear away their old notes of drops."""
+        sources.watch(self.counters.follow)
+        sources.watch(self._forget_deleted)
+        self._broker.janitor.also_expire(lambda: map(backlog_of_source, sources))
+
+    async def publish(self, publications: Sequence[Publication]) -> list[Sent]:
+        """Raises `Conflict` if a source or queue has changed, and then nothing was stored."""
+        if not publications:
+            return []
+        async with AsyncExitStack() as until_stored:
+            if publications[0].ordering is None:
+                fans, outcomes = await self._prepare(publications, None, until_stored)
+                results = await self._store.publish(fans)
+            else:
+                # The store refuses a number that was overtaken, so they set out in order.
+                async with self._numbering[publications[0].source.id]:
+                    sequences = await self._store.draw_sequences(len(publications))
+                    fans, outcomes = await self._prepare(publications, sequences, until_stored)
+                    storing = asyncio.ensure_future(self._store.publish(fans))
+                results = await storing
+        sent = []
+        for publication, own, result in zip(publications, outcomes, results, strict=True):
+            first = result.turn
+            if first is not None and first.duplicate:
+                self.counters.of(publication.source.id).deduplicated += 1
+            else:
+                self._announce(publication, own, result.copies)
+            if first is None:
+                sent.append(Sent(publication.message_id, None))
+            else:
+                sent.append(Sent(first.message_id, fifo_sequence_number(first.sequence)))
+        return sent
+
+    async def _prepare(
+        self,
+        publications: Sequence[Publication],
+        sequences: Sequence[int] | None,
+        until_stored: AsyncExitStack,
+    ) -> tuple[list[Fan], list[list[Placed | Dropped]]]:
+        placer = Placer(self._broker, self._limits)
+        fans, outcomes = [], []
+        copies = size_bytes = slices = 0
+        for index, publication in enumerate(publications):
+            turn = number = None
+            if sequences is not None and publication.ordering is not None:
+                turn = Turn(publication.message_id, sequences[index], *publication.ordering)
+                number = fifo_sequence_number(turn.sequence)
+            own = []
+            for copy in publication.copies(number):
+                outcome = await placer.place(publication.source, copy)
+                own.append(outcome)
+                copies += 1
+                size_bytes += outcome.size_bytes
+                if copies > COPIES_MAX or size_bytes > COPIES_BYTES_MAX:
+                    raise TooManyCopies
+                if (filled := copies // _SLICE_COPIES + size_bytes // _SLICE_BYTES) > slices:
+                    if slices == 0:  # Large ones take turns, so that their memory does not add up.
+                        await until_stored.enter_async_context(self._large_publish)
+                    slices = filled
+                    await breathe()
+            messages = [(each.backlog, each.message) for each in own]
+            fans.append(Fan(backlog_of_source(publication.source), messages, turn))
+            outcomes.append(own)
+        return fans, outcomes
+
+    def _announce(
+        self,
+        publication: Publication,
+        outcomes: Sequence[Placed | Dropped],
+        accepted: Sequence[Accepted],
+    ) -> None:
+        counters = self.counters.of(publication.source.id)
+        counters.published += 1
+        counters.filtered += publication.filtered
+        for outcome, stored in zip(outcomes, accepted, strict=True):
+            if isinstance(outcome, Dropped):
+                counters.dropped += 1
+                self.drops.log(outcome.route, outcome.code, outcome.dead_letter_code)
+                continue
+            if outcome.is_dead_letter:
+                counters.dead_lettered += 1
+            else:
+                counters.delivered += 1
+            of_queue = self._broker.directory.counters.of(outcome.queue_id)
+            if stored.duplicate:
+                of_queue.deduplicated += 1
+                continue
+            of_queue.sent += 1
+            of_queue.sent_bytes += outcome.size_bytes
+            delay_ms = outcome.message.delay_ms + outcome.backlog.fifo_delay_ms
+            self._broker.waiters.wake(outcome.backlog.id, messages=1, in_ms=delay_ms)
+
+    def _forget_deleted(self, before: SourceEntry | None, after: SourceEntry | None) -> None:
+        if before is not None and after is None:
+            self._numbering.pop(before.id, None)

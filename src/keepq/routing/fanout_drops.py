@@ -1,0 +1,100 @@
+"""Keeps a trace of the copies that no queue took.
+
+Each leaves an empty note in the backlog of its topic or bus, in the publish's own transaction.
+The note's FIFO group names the route and the cause, so the store's group rows do the counting.
+"""
+
+import logging
+import uuid
+from typing import NamedTuple, cast
+
+from keepq.model.clock import Clock
+from keepq.routing.routes import RefusalCode, Route, SourceEntry
+from keepq.store.protocol import Store
+from keepq.store.records import Backlog, NewMessage, Payload
+
+DROPS_KEPT_S = 24 * 3600
+
+_CAUSES: dict[RefusalCode, str] = {
+    "NO_RESOURCE": "does not exist",
+    "NO_PERMISSIONS": "has no policy that admits the route",
+    "INVALID_PARAMETER": "refused the message as too large or otherwise invalid",
+    "KMS_DISABLED": "has a disabled encryption key",
+}
+_LOG_PAUSE_MS = 60_000
+_LOGGED_ROUTES_MAX = 100
+_GROUPS_PER_READ = 500
+
+logger = logging.getLogger(__name__)
+
+
+class DropCount(NamedTuple):
+    route_name: str
+    code: RefusalCode
+    dead_letter_code: RefusalCode | None
+    copies: int
+
+
+def backlog_of_source(source: SourceEntry) -> Backlog:
+    if source.backlog_id is None:
+        raise LookupError(f"{source.address.name} has no backlog")
+    return Backlog(
+        id=source.backlog_id, version=source.version, fifo=True, retention_ms=DROPS_KEPT_S * 1000
+    )
+
+
+def note_of_drop(
+    route: Route, code: RefusalCode, dead_letter_code: RefusalCode | None
+) -> NewMessage:
+    return NewMessage(
+        message_id=str(uuid.uuid4()),
+        payload=Payload(0, b""),
+        group_id=f"{code} {dead_letter_code or ''} {route.name}",
+    )
+
+
+def cause_of_drop(code: RefusalCode, dead_letter_code: RefusalCode | None) -> str:
+    if dead_letter_code is None:
+        return f"the queue {_CAUSES[code]}, and the route has no dead-letter queue"
+    return f"the queue {_CAUSES[code]}, and the dead-letter queue {_CAUSES[dead_letter_code]}"
+
+
+class Drops:
+    def __init__(self, store: Store, clock: Clock) -> None:
+        self._store = store
+        self._clock = clock
+        self._logged: set[Route] = set()
+        self._logged_since_ms = clock.steady_ms()
+
+    def log(self, route: Route, code: RefusalCode, dead_letter_code: RefusalCode | None) -> None:
+        """Once a minute for each route. A refusal's own text is left out: it may quote the body."""
+        if (now_ms := self._clock.steady_ms()) - self._logged_since_ms >= _LOG_PAUSE_MS:
+            self._logged.clear()
+            self._logged_since_ms = now_ms
+        if route in self._logged or len(self._logged) >= _LOGGED_ROUTES_MAX:
+            return
+        self._logged.add(route)
+        logger.error(
+            "Dropped a copy from %s to %s: %s. `keepq check` counts them all",
+            route.source_arn,
+            route.queue_arn,
+            cause_of_drop(code, dead_letter_code),
+        )
+
+    async def counts(self, source: SourceEntry) -> list[DropCount]:
+        """Of the last day, on all nodes. Raises `Conflict` if the source has changed."""
+        backlog = backlog_of_source(source)
+        counts, after = [], ""
+        while groups := await self._store.groups(backlog, after=after, limit=_GROUPS_PER_READ):
+            for group in groups:
+                code, dead_letter_code, route_name = group.group_id.split(" ", 2)
+                counts.append(
+                    DropCount(
+                        route_name,
+                        cast(RefusalCode, code),
+                        cast(RefusalCode | None, dead_letter_code or None),
+                        group.message_count,
+                    )
+                )
+            after = groups[-1].group_id
+        return counts

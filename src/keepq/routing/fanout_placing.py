@@ -1,0 +1,146 @@
+"""Decides where each copy goes: to its queue, to its dead-letter queue, or nowhere."""
+
+import uuid
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from keepq.model.address import Caller, Origin, parse_arn
+from keepq.model.errors import AccessDenied, AwsError
+from keepq.model.limits import Limits
+from keepq.model.message_rules import check_draft, message_size_bytes
+from keepq.model.messages import Draft
+from keepq.model.policy import parse_policy
+from keepq.model.policy_evaluation import Attempt, Resource
+from keepq.model.sqs_errors import KmsDisabled
+from keepq.queues.broker import Broker
+from keepq.queues.directory import Directory, QueueEntry, arn_of, backlog_of
+from keepq.queues.outgoing import new_message
+from keepq.routing.fanout_drops import backlog_of_source, note_of_drop
+from keepq.routing.routes import Copy, Refusal, RefusalCode, Route, SourceEntry
+from keepq.store.records import Backlog, NewMessage
+
+_GRANT = parse_policy(
+    '{"Statement": {"Effect": "Allow", "Principal": "*", "Action": "sqs:SendMessage",'
+    ' "Resource": "*"}}'
+)
+"""What declaring a route adds to its queues' policies. A Deny there still wins."""
+
+
+class Placed(NamedTuple):
+    backlog: Backlog
+    message: NewMessage
+    size_bytes: int
+    queue_id: int
+    is_dead_letter: bool
+
+
+class Dropped(NamedTuple):
+    """Its message is the note that stays with the topic or bus."""
+
+    backlog: Backlog
+    message: NewMessage
+    size_bytes: int
+    route: Route
+    code: RefusalCode
+    dead_letter_code: RefusalCode | None
+
+
+def admitting_queue(directory: Directory, route: Route, queue_arn: str) -> QueueEntry | Refusal:
+    """The queue, if it exists and lets the route send to it."""
+    address = parse_arn(queue_arn, "sqs")
+    queue = directory.get(address) if address else None
+    if queue is None:
+        return Refusal("NO_RESOURCE", "The specified queue does not exist.")
+    if not directory.rights.has_keys():
+        return queue
+    _, _, _, region, account, _ = route.source_arn.split(":", 5)
+    caller = Caller(
+        account=account,
+        region=region,
+        principal_id=_principal(route),
+        arn=_principal(route),
+        kind="service",
+        origin=Origin(source_arn=route.source_arn),
+    )
+    text = queue.value.settings.policy
+    policy = parse_policy(text) if text else None
+    if route.granted:
+        own = policy.statements if policy else ()
+        policy = replace(_GRANT, statements=(*own, *_GRANT.statements))
+    resource = Resource(arn_of(queue), queue.address.account, policy, queue.value.tags)
+    try:
+        directory.rights.check(Attempt(caller, "sqs:SendMessage", resource, True), queue_arn)
+    except AccessDenied as error:
+        return Refusal("NO_PERMISSIONS", error.message)
+    return queue
+
+
+class Placer:
+    """Serves one publish."""
+
+    def __init__(self, broker: Broker, limits: Limits) -> None:
+        self._broker = broker
+        self._limits = limits
+        self._refreshed = False
+
+    async def place(self, source: SourceEntry, copy: Copy) -> Placed | Dropped:
+        route, draft = copy.route, copy.draft
+        refusal = copy.refusal or await self._offer(route, route.queue_arn, draft)
+        if isinstance(refusal, Placed):
+            return refusal
+        dead_letter_code = None
+        if route.dead_letter_arn is not None:
+            letter = copy.as_dead_letter(refusal) if copy.as_dead_letter else draft
+            letter = _fitted(letter, fifo=route.dead_letter_arn.endswith(".fifo"))
+            second = await self._offer(route, route.dead_letter_arn, letter)
+            if isinstance(second, Placed):
+                return second._replace(is_dead_letter=True)
+            dead_letter_code = second.code
+        return Dropped(
+            backlog_of_source(source),
+            note_of_drop(route, refusal.code, dead_letter_code),
+            message_size_bytes(draft),
+            route,
+            refusal.code,
+            dead_letter_code,
+        )
+
+    async def _offer(self, route: Route, queue_arn: str, draft: Draft) -> Placed | Refusal:
+        outcome = await self._seal(route, queue_arn, draft)
+        if isinstance(outcome, Placed) or self._refreshed:
+            return outcome
+        # Another node may just have made the queue, or changed what it takes.
+        await self._broker.catalog.refresh()
+        self._refreshed = True
+        return await self._seal(route, queue_arn, draft)
+
+    async def _seal(self, route: Route, queue_arn: str, draft: Draft) -> Placed | Refusal:
+        queue = admitting_queue(self._broker.directory, route, queue_arn)
+        if isinstance(queue, Refusal):
+            return queue
+        settings, payloads = queue.value.settings, self._broker.payloads
+        try:
+            checked = check_draft(draft, settings, self._limits)
+        except AwsError as error:
+            return Refusal("INVALID_PARAMETER", error.message)
+        try:
+            key_id = await payloads.key_for(queue)
+        except KmsDisabled as error:
+            return Refusal("KMS_DISABLED", error.message)
+        message = new_message(checked, settings, _principal(route), payloads, key_id)
+        return Placed(backlog_of(queue), message, message_size_bytes(checked), queue.id, False)
+
+
+def _principal(route: Route) -> str:
+    return f"{route.source_arn.split(':', 3)[2]}.amazonaws.com"
+
+
+def _fitted(letter: Draft, *, fifo: bool) -> Draft:
+    """A dead-letter queue need not be of the same type as the queue that it stands in for."""
+    if not fifo:
+        return replace(letter, deduplication_id=None)
+    # With the publisher's id, the letters of two routes would pass for duplicates of each other.
+    return replace(
+        letter, group_id=letter.group_id or "dead-letters", deduplication_id=str(uuid.uuid4())
+    )

@@ -1,0 +1,71 @@
+"""What topics and buses have in common: routes to queues, and the copies that take them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+from keepq.model.messages import Draft
+from keepq.store.catalog import Entry
+
+SourceEntry = Entry[Any]
+"""A topic or a bus. It owns a backlog, and gets a new version whenever one of its routes does."""
+
+RefusalCode = Literal["NO_RESOURCE", "NO_PERMISSIONS", "INVALID_PARAMETER", "KMS_DISABLED"]
+
+
+class Route(Struct, frozen=True, kw_only=True):
+    """A subscription, or one target of a rule."""
+
+    name: str
+    """Unique in its topic or bus: the subscription's id, or `rule/target`."""
+    source_arn: str
+    """Of the topic or the rule, which the queue's policy sees as `aws:SourceArn`."""
+    queue_arn: str
+    dead_letter_arn: str | None = None
+    granted: bool = False
+    """Declared in keepq.toml, so its queues need no policy that allows it."""
+    enabled: bool = True
+    filtered: bool = False
+    """It has a filter policy or a pattern."""
+
+
+class Source(NamedTuple):
+    kind: Literal["topic", "bus"]
+    entry: SourceEntry
+    routes: Sequence[Route]
+
+
+class Refusal(NamedTuple):
+    """Why a queue did not take a copy."""
+
+    code: RefusalCode
+    message: str
+
+
+class Copy(NamedTuple):
+    route: Route
+    draft: Draft
+    as_dead_letter: Callable[[Refusal], Draft] | None = None
+    """What the dead-letter queue gets, if that is not the draft itself."""
+    refusal: Refusal | None = None
+    """Set if the copy could not even be made, such as a template's result that is too large."""
+
+
+class Ordering(NamedTuple):
+    """What a FIFO topic needs to know of a message."""
+
+    group_id: str
+    deduplication_id: str
+    deduplicate_in_group: bool
+
+
+class Publication(Struct, frozen=True, kw_only=True):
+    source: SourceEntry
+    message_id: str
+    """A UUID in its usual text form."""
+    copies: Callable[[str | None], Iterable[Copy]]
+    """Is given the FIFO sequence number. A generator lets a publish be paced and bounded."""
+    filtered: int = 0
+    """The subscriptions or rules that did not match."""
+    ordering: Ordering | None = None

@@ -1,0 +1,27 @@
+"""Puts topics and buses together."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from keepq.model.address import Caller
+from keepq.model.clock import Clock
+from keepq.model.limits import Limits
+from keepq.queues.broker import Broker
+from keepq.routing.fanout import Fanout
+from keepq.routing.routes import Source
+from keepq.store.protocol import Store
+
+
+class _Kind(Protocol):
+    def sources(self, caller: Caller | None) -> Iterable[Source]: ...
+
+
+class Routing:
+    def __init__(self, store: Store, broker: Broker, clock: Clock, limits: Limits) -> None:
+        self.fanout = Fanout(store, broker, clock, limits)
+        self._kinds: list[_Kind] = []
+
+    def sources(self, caller: Caller | None) -> list[Source]:
+        """The topics and buses whose routes the caller may list. With None, all of them."""
+        found = [source for kind in self._kinds for source in kind.sources(caller)]
+        return sorted(found, key=lambda source: (source.entry.address, source.kind))
