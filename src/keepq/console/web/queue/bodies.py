@@ -8,7 +8,7 @@ from markupsafe import Markup, escape
 
 _INDENT = 2
 _DEPTH_MAX = 64
-_INDENTATION_CHARACTERS_MAX = 4 * 1024 * 1024
+_LINES_MAX = 50_000
 _COLOURED_CHARACTERS_MAX = 32 * 1024
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
@@ -28,9 +28,9 @@ def formatted_json(body: str) -> Markup | None:
         return None
     bare = re.sub(_STRING, "", compact)
     brackets = re.sub(r"[^][{}]+", "", bare)
-    lines = len(brackets) + bare.count(",")
-    depth = max(accumulate(map(_DEPTH_CHANGE.__getitem__, brackets)))
-    if depth > _DEPTH_MAX or lines * depth * _INDENT > _INDENTATION_CHARACTERS_MAX:
+    if len(brackets) + bare.count(",") > _LINES_MAX:
+        return None
+    if max(accumulate(_DEPTH_CHANGE[each] for each in brackets)) > _DEPTH_MAX:
         return None
     text = msgspec.json.format(compact, indent=_INDENT)
     if len(text) > _COLOURED_CHARACTERS_MAX:

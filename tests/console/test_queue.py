@@ -1,0 +1,134 @@
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.console.queues import attributes, confirm, fill, path, ready, take_all
+
+
+@pytest.fixture(autouse=True)
+def _jobs(sqs):
+    sqs.create_queue(QueueName="jobs")
+
+
+def save(page):
+    page.get_by_role("button", name="Save settings").click()
+
+
+def test_counts_and_charts_follow_the_queue(page, server, sqs):
+    page.goto(path("jobs"))
+    fill(sqs, "jobs", ["a", "b", "c"])
+    sqs.receive_message(QueueUrl="jobs")
+    server.advance(2)
+    expect(page.locator("#counts")).to_contain_text("Ready2 In flight1")
+    expect(page.locator(".legend").first).to_contain_text("Ready 2 In flight 1", timeout=15_000)
+
+
+def test_saving_leaves_alone_what_someone_else_changed(page, sqs):
+    sqs.create_queue(QueueName="jobs-dead")
+    sqs.add_permission(
+        QueueUrl="jobs", Label="a", AWSAccountIds=["1" * 12], Actions=["SendMessage"]
+    )
+    policy = json.dumps(json.loads(attributes(sqs, "jobs")["Policy"]), indent=2)
+    sqs.set_queue_attributes(QueueUrl="jobs", Attributes={"Policy": policy})
+    page.goto(path("jobs", "/settings"))
+    sqs.set_queue_attributes(QueueUrl="jobs", Attributes={"DelaySeconds": "7"})
+    page.get_by_label("Visibility timeout").fill("90")
+    page.get_by_label("Dead-letter queue").fill("jobs-dead")
+    page.get_by_label("Receives before").fill("3")
+    save(page)
+
+    expect(page.locator(".notice")).to_have_text("Saved VisibilityTimeout, RedrivePolicy.")
+    now = attributes(sqs, "jobs")
+    assert (now["VisibilityTimeout"], now["DelaySeconds"], now["Policy"]) == ("90", "7", policy)
+    assert json.loads(now["RedrivePolicy"])["maxReceiveCount"] == 3
+
+
+def test_a_refused_setting_is_marked_and_what_was_typed_stays(page, sqs):
+    page.goto(path("jobs", "/settings"))
+    page.get_by_label("Visibility timeout").fill("90")
+    page.get_by_label("Delay").fill("901")
+    save(page)
+    expect(page.locator("#DelaySeconds-hint")).to_contain_text("Invalid value")
+    expect(page.get_by_label("Delay")).to_be_focused()
+    assert attributes(sqs, "jobs")["VisibilityTimeout"] == "30"
+
+    page.get_by_label("Delay").fill("9")
+    save(page)
+    expect(page.locator(".notice")).to_have_text("Saved DelaySeconds, VisibilityTimeout.")
+
+
+def test_shortening_retention_asks_first(page, server, sqs):
+    fill(sqs, "jobs", ["old"])
+    server.advance(3600)
+    page.goto(path("jobs", "/settings"))
+    page.get_by_label("Retention").fill("60")
+    save(page)
+    expect(page.get_by_role("alert")).to_contain_text("holds 1 message, and the oldest is 1 h old")
+    assert ready(sqs, "jobs") == 1
+
+    page.get_by_role("button", name="Shorten retention and save").click()
+    expect(page.locator(".notice")).to_contain_text("Saved")
+    assert ready(sqs, "jobs") == 0
+
+
+def test_a_message_is_sent_as_typed_even_after_a_refusal(page, server, sqs):
+    page.goto(path("jobs", "/send"))
+    page.get_by_label("Body").fill("\none\ntwo é\n")
+    page.get_by_label("Delay").fill("60")
+    page.get_by_label("Attribute name").fill("size")
+    page.get_by_label("Attribute value").fill("large")
+    page.get_by_role("button", name="Add an attribute").click()
+    page.keyboard.type("raw")
+    page.get_by_label("Attribute type").last.select_option("Binary")
+    page.get_by_label("Attribute value").last.fill("!")
+    page.get_by_role("button", name="Send message").click()
+    expect(page.get_by_role("alert")).to_contain_text("must be base64")
+    page.get_by_label("Attribute value").last.fill("AP8=")
+    page.get_by_role("button", name="Send message").click()
+
+    expect(page.locator(".notice")).to_contain_text("Sent message")
+    assert ready(sqs, "jobs") == 0
+    server.advance(60)
+    [message] = take_all(sqs, "jobs")
+    assert message["Body"] == "\none\ntwo é\n"
+    assert message["MessageAttributes"] == {
+        "size": {"DataType": "String", "StringValue": "large"},
+        "raw": {"DataType": "Binary", "BinaryValue": b"\x00\xff"},
+    }
+
+
+def test_purge_and_delete_say_how_many_messages_go(page, sqs):
+    fill(sqs, "jobs", ["a", "b"])
+    page.goto(path("jobs", "/settings"))
+    page.get_by_role("button", name="Purge queue").click()
+    assert ready(sqs, "jobs") == 2
+    assert "It holds 2 messages." in confirm(page)
+    expect(page.locator(".notice")).to_have_text("Purged jobs.")
+    assert ready(sqs, "jobs") == 0
+
+    page.get_by_role("link", name="Settings", exact=True).click()
+    page.get_by_role("button", name="Delete queue").click()
+    confirm(page)
+    expect(page.locator(".notice.good")).to_have_text("Deleted jobs.")
+    assert "QueueUrls" not in sqs.list_queues()
+
+
+def test_fifo_groups_show_their_size_and_what_blocks_them(page, sqs):
+    fifo = {"FifoQueue": "true", "ContentBasedDeduplication": "true"}
+    sqs.create_queue(QueueName="pay.fifo", Attributes=fifo)
+    page.goto(path("pay.fifo", "/send"))
+    page.get_by_label("Body").first.fill("stuck")
+    page.get_by_label("Group").fill("a&b")
+    page.get_by_label("Deduplication id").fill("once")
+    page.get_by_role("button", name="Send message").click()
+    expect(page.locator(".notice")).to_contain_text("Sent message")
+    [held] = take_all(sqs, "pay.fifo")
+    assert held["Attributes"]["MessageDeduplicationId"] == "once"
+    fill(sqs, "pay.fifo", ["1", "2"], MessageGroupId="big")
+
+    page.get_by_role("link", name="Groups").click()
+    expect(page.locator("#largest tbody th")).to_have_text(["big", "a&b"])
+    expect(page.locator("#blocked tbody tr")).to_contain_text(f"{held['MessageId'][:8]} in flight")
+    page.locator("#blocked").get_by_role("link", name="a&b").click()
+    expect(page.locator("tbody .mono.clipped")).to_have_text(["stuck"])
