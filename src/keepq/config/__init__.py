@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from keepq.config.admin_key import ID_VARIABLE, admin_key_in
+from keepq.config.buses import declare_buses
 from keepq.config.file import mistakes_in, read_tables
 from keepq.config.functions import declare_functions
 from keepq.config.limits import override_limits
@@ -14,10 +15,13 @@ from keepq.config.metrics_token import metrics_token_in
 from keepq.config.mistakes import Mistake
 from keepq.config.queues import declare_queues
 from keepq.config.settings import ServerSettings, from_environment, from_flags, from_table, merge
+from keepq.config.topics import declare_topics
+from keepq.model.buses import BusDeclaration
 from keepq.model.functions import FunctionDeclaration
 from keepq.model.limits import LIKE_AWS, Limits
 from keepq.model.mappings import Mapping
 from keepq.model.queues import QueueDeclaration
+from keepq.model.topics import TopicDeclaration
 
 
 class Config(Struct, frozen=True):
@@ -26,6 +30,8 @@ class Config(Struct, frozen=True):
     queues: tuple[QueueDeclaration, ...]
     functions: tuple[FunctionDeclaration, ...]
     mappings: tuple[Mapping, ...]
+    topics: tuple[TopicDeclaration, ...]
+    buses: tuple[BusDeclaration, ...]
     has_file: bool
     admin_key: tuple[str, str] | None
     """An access key's id and secret."""
@@ -75,5 +81,17 @@ def load_config(
         queues = declare_queues(tables.get("queues", {}), server, in_force)
         functions = declare_functions(tables.get("functions", {}), directory)
         mappings = declare_mappings(tables.get("mappings", []), queues, functions, server, in_force)
-    token = metrics_token_in(environment)
-    return Config(server, in_force, queues, functions, mappings, path is not None, admin_key, token)
+        topics = declare_topics(tables.get("topics", {}), queues)
+        buses = declare_buses(tables.get("buses", {}), queues, server)
+    return Config(
+        server=server,
+        limits=in_force,
+        queues=queues,
+        functions=functions,
+        mappings=mappings,
+        topics=topics,
+        buses=buses,
+        has_file=path is not None,
+        admin_key=admin_key,
+        metrics_token=metrics_token_in(environment),
+    )

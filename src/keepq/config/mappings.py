@@ -1,9 +1,9 @@
 """The `[[mappings]]` tables."""
 
-import json
 from collections.abc import Sequence
 
-from keepq.config.mistakes import Mistake, wrong_value
+from keepq.config.documents import json_text
+from keepq.config.mistakes import Mistake
 from keepq.config.settings import ServerSettings
 from keepq.config.tables import Table, given
 from keepq.functions.mappings import rules
@@ -150,17 +150,7 @@ def _filters(table: Table) -> tuple[str, ...]:
 
 
 def _pattern_text(where: str, pattern: object) -> str:
-    """TOML has no null, so a pattern may also be JSON text."""
-    try:
-        text = (
-            pattern
-            if isinstance(pattern, str)
-            else json.dumps(pattern, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
-        )
-    except (TypeError, ValueError):
-        raise wrong_value(where, pattern, "quotes around dates, times, nan and inf") from None
-    except RecursionError:
-        raise Mistake(where, "it is nested too deeply. Flatten it.") from None
+    text = json_text(where, pattern)
     if len(text) not in rules.PATTERN_CHARACTERS:
         most = rules.PATTERN_CHARACTERS[-1]
         raise Mistake(where, f"it is over {most} characters as JSON. Split it into several.")

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
 
 from keepq.config.mistakes import Mistake, check_table, dotted, nearest, shown, wrong_value
 from keepq.config.settings import ServerSettings
+from keepq.config.tables import Table, named_table
 from keepq.model.address import Address, parse_arn
 from keepq.model.errors import AwsError
 from keepq.model.limits import Limits
@@ -50,23 +50,33 @@ def declare_queues(
     return tuple(queue.declaration for queue in queues.values())
 
 
+def attribute_name(key: str) -> str:
+    return key.title().replace("_", "")
+
+
+def declared_tags(table: Table) -> dict[str, str]:
+    tags = table.texts("tags")
+    try:
+        check_tags(tags)
+    except AwsError as error:
+        raise table.mistake("tags", error.message) from None
+    return tags
+
+
 class _QueueTable:
     """One checked table."""
 
     def __init__(self, address: Address, table: object, limits: Limits) -> None:
         self._address = address
         self._limits = limits
-        self._where = dotted("queues", address.name)
-        if isinstance(check_table(self._where, table).get("fifo"), dict):
-            quoted = dotted("queues", f"{address.name}.fifo")
-            raise Mistake(f"{self._where}.fifo", f"a dotted name needs quotes. Write [{quoted}].")
-        self._table = check_table(self._where, table, _KEYS)
+        checked = named_table("queues", address.name, table, _KEYS)
+        self._where, self._table = checked.where, checked.values
         texts = {key: self._text(key) for key in self._table if key in _EXPECTED}
         if "dead_letter" in self._table:
             texts["redrive_policy"] = self._dead_letter_policy()
         self._settings = self._checked_settings(texts)
         self.declaration = QueueDeclaration(
-            name=address.name, attributes=self._attributes(texts), tags=self._tags()
+            name=address.name, attributes=self._attributes(texts), tags=declared_tags(checked)
         )
 
     def check_dead_letter_target(self, queues: Mapping[str, "_QueueTable"]) -> None:
@@ -125,21 +135,9 @@ class _QueueTable:
             case _:
                 raise wrong_value(where, dead_letter, '{ queue = "NAME", max_receives = 3 }')
 
-    def _tags(self) -> dict[str, str]:
-        where = f"{self._where}.tags"
-        tags: dict[str, Any] = dict(check_table(where, self._table.get("tags", {})))
-        for key, value in tags.items():
-            if not isinstance(value, str):
-                raise wrong_value(dotted(where, key), value, "text in quotes")
-        try:
-            check_tags(tags)
-        except AwsError as error:
-            raise Mistake(where, error.message) from None
-        return tags
-
     def _attributes(self, texts: Mapping[str, str]) -> dict[str, str]:
         implied = {"FifoQueue": "true"} if self._address.name.endswith(".fifo") else {}
-        return implied | {key.title().replace("_", ""): text for key, text in texts.items()}
+        return implied | {attribute_name(key): text for key, text in texts.items()}
 
     def _parse(self, texts: Mapping[str, str]) -> QueueSettings | str:
         """The settings, or AWS's reason for refusing them."""
