@@ -82,7 +82,13 @@ async def running(
         activity.start()
         stack.push_async_callback(activity.stop)
         metrics = Metrics(
-            store, broker, functions, keys, activity.depths, shares_port=settings.workers > 1
+            store,
+            broker,
+            functions,
+            routing,
+            keys,
+            activity.depths,
+            shares_port=settings.workers > 1,
         )
 
         front_settings = FrontSettings(
@@ -109,13 +115,14 @@ async def running(
                     keys=keys,
                     broker=broker,
                     functions=functions,
+                    routing=routing,
                     clock=clock,
                     activity=activity,
                 )
             ),
             own_routes=[
                 metrics.route,
-                *console_api.routes(broker, functions, activity, keys, limits),
+                *console_api.routes(broker, functions, routing, activity, keys, limits),
             ],
             requests=metrics.requests,
         )

@@ -12,6 +12,7 @@ from keepq.console.checks import (
     QueueFacts,
     findings,
 )
+from keepq.console.checks_routes import route_findings
 from keepq.functions.names import Reference
 from keepq.functions.service import Functions
 from keepq.model.address import Address, Caller, parse_arn
@@ -21,10 +22,16 @@ from keepq.model.sqs_errors import QueueDoesNotExist
 from keepq.queues.broker import Broker
 from keepq.queues.directory import QueueEntry
 from keepq.queues.overview import QueueSummary
+from keepq.routing.service import Routing
 
 
 async def survey(
-    broker: Broker, functions: Functions, caller: Caller, *, only: Address | None = None
+    broker: Broker,
+    functions: Functions,
+    routing: Routing,
+    caller: Caller,
+    *,
+    only: Address | None = None,
 ) -> list[Finding]:
     summaries = await broker.overview.seen_by(caller)
     seen = {each.queue.id for each in summaries}
@@ -52,7 +59,8 @@ async def survey(
                 largest_group=await _largest_group(broker, caller, summary),
             )
         )
-    return findings(facts)
+    of_routes = await route_findings(broker.directory, routing, caller)
+    return [each for each in of_routes if only in (None, each.queue)] + findings(facts)
 
 
 def _queue_at(broker: Broker, arn: str) -> QueueEntry | None:

@@ -17,6 +17,7 @@ from keepq.model.errors import AccessDenied, ServiceUnavailable
 from keepq.model.mappings import Mapping
 from keepq.queues.broker import Broker
 from keepq.queues.directory import QueueEntry
+from keepq.routing.service import Routing
 from keepq.store.catalog import Entry
 from keepq.store.protocol import Store
 from keepq.telemetry.families import Family, Labels
@@ -34,6 +35,7 @@ class Metrics:
         store: Store,
         broker: Broker,
         functions: Functions,
+        routing: Routing,
         keys: AccessKeys,
         depths: Depths,
         *,
@@ -46,6 +48,7 @@ class Metrics:
         self._directory = broker.directory
         self._mappings = broker.catalog.collection("mapping", Mapping)
         self._functions = functions
+        self._routing = routing
         self._keys = keys
         self._depths = depths
 
@@ -57,7 +60,11 @@ class Metrics:
         exposition = await asyncio.to_thread(importlib.import_module, "keepq.telemetry.exposition")
         queues = [(_labels("queue", each.address), each) for each in self._directory.queues]
         shared = await self._depth_families(queues)
-        own = [*self._counter_families(queues), *await self._server_families()]
+        own = [
+            *self._counter_families(queues),
+            *self._routing_families(),
+            *await self._server_families(),
+        ]
         headers = []
         if self._shares_port:
             # Each worker's counters are series of their own, and scrapes take turns among them.
@@ -110,6 +117,18 @@ class Metrics:
             *(figure.family("keepq_function", functions) for figure in figures.FUNCTION),
             *(figure.family("keepq_mapping", mappings) for figure in figures.MAPPING),
         ]
+
+    def _routing_families(self) -> list[Family]:
+        sources, ledger = self._routing.sources(None), self._routing.fanout.counters
+        families = []
+        for kind, listed in (("topic", figures.TOPIC), ("bus", figures.BUS)):
+            counters = [
+                (_labels(kind, source.entry.address), ledger.read(source.entry.id))
+                for source in sources
+                if source.kind == kind
+            ]
+            families += [figure.family(f"keepq_{kind}", counters) for figure in listed]
+        return families
 
     async def _server_families(self) -> list[Family]:
         return [

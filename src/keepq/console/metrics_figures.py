@@ -1,7 +1,12 @@
 """The metrics that each kind of resource has. docs/monitoring.md lists the same."""
 
 from keepq.model.queues import MessageCounts
-from keepq.telemetry.counters import FunctionCounters, MappingCounters, QueueCounters
+from keepq.telemetry.counters import (
+    FunctionCounters,
+    MappingCounters,
+    QueueCounters,
+    SourceCounters,
+)
 from keepq.telemetry.families import Figure
 
 QUEUE_DEPTH: list[Figure[MessageCounts]] = [
@@ -52,4 +57,21 @@ MAPPING: list[Figure[MappingCounters]] = [
     Figure("errors_total", lambda m: m.errors, "Batches that failed whole."),
     Figure("throttles_total", lambda m: m.throttles, "Batches that the function refused."),
     Figure("concurrent_executions", lambda m: m.running, "Batches that are running."),
+]
+
+BUS: list[Figure[SourceCounters]] = [
+    Figure("messages_published_total", lambda s: s.published, "Messages or events accepted."),
+    Figure("copies_filtered_total", lambda s: s.filtered, "Times that a filter did not match."),
+    Figure("copies_delivered_total", lambda s: s.delivered, "Copies that their queue took."),
+    Figure(
+        "copies_dead_lettered_total",
+        lambda s: s.dead_lettered,
+        "Copies that went to their route's dead-letter queue.",
+    ),
+    Figure("copies_dropped_total", lambda s: s.dropped, "Copies that no queue took."),
+]
+
+TOPIC: list[Figure[SourceCounters]] = [
+    *BUS,
+    Figure("messages_deduplicated_total", lambda s: s.deduplicated, "Publishes that repeat."),
 ]

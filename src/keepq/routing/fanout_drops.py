@@ -6,6 +6,7 @@ The note's FIFO group names the route and the cause, so the store's group rows d
 
 import logging
 import uuid
+from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from keepq.model.clock import Clock
@@ -81,9 +82,13 @@ class Drops:
             cause_of_drop(code, dead_letter_code),
         )
 
-    async def counts(self, source: SourceEntry) -> list[DropCount]:
-        """Of the last day, on all nodes. Raises `Conflict` if the source has changed."""
-        backlog = backlog_of_source(source)
+    async def counts(self, sources: Sequence[SourceEntry]) -> list[list[DropCount]]:
+        """Of the last day, on all nodes. Raises `Conflict` if a source has changed."""
+        in_use = await self._store.oldest_ages_ms() if sources else {}
+        backlogs = map(backlog_of_source, sources)
+        return [await self._count(each) if each.id in in_use else [] for each in backlogs]
+
+    async def _count(self, backlog: Backlog) -> list[DropCount]:
         counts, after = [], ""
         while groups := await self._store.groups(backlog, after=after, limit=_GROUPS_PER_READ):
             for group in groups:

@@ -25,6 +25,8 @@ _GRANT = parse_policy(
     ' "Resource": "*"}}'
 )
 """What declaring a route adds to its queues' policies. A Deny there still wins."""
+_MISSING = Refusal("NO_RESOURCE", "The specified queue does not exist.")
+_FORBIDDEN = Refusal("NO_PERMISSIONS", "The queue's policy does not allow sqs:SendMessage.")
 
 
 class Placed(NamedTuple):
@@ -50,16 +52,17 @@ def admitting_queue(directory: Directory, route: Route, queue_arn: str) -> Queue
     """The queue, if it exists and lets the route send to it."""
     address = parse_arn(queue_arn, "sqs")
     queue = directory.get(address) if address else None
-    if queue is None:
-        return Refusal("NO_RESOURCE", "The specified queue does not exist.")
     if not directory.rights.has_keys():
-        return queue
+        return queue or _MISSING
     _, _, _, region, account, _ = route.source_arn.split(":", 5)
+    if queue is None:
+        # To another account, a missing queue is a forbidden one.
+        return _MISSING if address is None or address.account == account else _FORBIDDEN
     caller = Caller(
         account=account,
         region=region,
-        principal_id=_principal(route),
-        arn=_principal(route),
+        principal_id=route.principal,
+        arn=route.principal,
         kind="service",
         origin=Origin(source_arn=route.source_arn),
     )
@@ -70,9 +73,9 @@ def admitting_queue(directory: Directory, route: Route, queue_arn: str) -> Queue
         policy = replace(_GRANT, statements=(*own, *_GRANT.statements))
     resource = Resource(arn_of(queue), queue.address.account, policy, queue.value.tags)
     try:
-        directory.rights.check(Attempt(caller, "sqs:SendMessage", resource, True), queue_arn)
-    except AccessDenied as error:
-        return Refusal("NO_PERMISSIONS", error.message)
+        directory.rights.check(Attempt(caller, "sqs:SendMessage", resource, shareable=True))
+    except AccessDenied:
+        return _FORBIDDEN
     return queue
 
 
@@ -128,12 +131,8 @@ class Placer:
             key_id = await payloads.key_for(queue)
         except KmsDisabled as error:
             return Refusal("KMS_DISABLED", error.message)
-        message = new_message(checked, settings, _principal(route), payloads, key_id)
+        message = new_message(checked, settings, route.principal, payloads, key_id)
         return Placed(backlog_of(queue), message, message_size_bytes(checked), queue.id, False)
-
-
-def _principal(route: Route) -> str:
-    return f"{route.source_arn.split(':', 3)[2]}.amazonaws.com"
 
 
 def _fitted(letter: Draft, *, fifo: bool) -> Draft:

@@ -29,6 +29,11 @@ class Route(Struct, frozen=True, kw_only=True):
     filtered: bool = False
     """It has a filter policy or a pattern."""
 
+    @property
+    def principal(self) -> str:
+        """The service that sends its copies, such as sns.amazonaws.com."""
+        return f"{self.source_arn.split(':', 3)[2]}.amazonaws.com"
+
 
 class Source(NamedTuple):
     kind: Literal["topic", "bus"]

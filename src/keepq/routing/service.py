@@ -8,7 +8,9 @@ from keepq.model.clock import Clock
 from keepq.model.limits import Limits
 from keepq.queues.broker import Broker
 from keepq.routing.fanout import Fanout
+from keepq.routing.fanout_drops import DropCount
 from keepq.routing.routes import Source
+from keepq.store.catalog import retried
 from keepq.store.protocol import Store
 
 
@@ -18,6 +20,7 @@ class _Kind(Protocol):
 
 class Routing:
     def __init__(self, store: Store, broker: Broker, clock: Clock, limits: Limits) -> None:
+        self.catalog = broker.catalog
         self.fanout = Fanout(store, broker, clock, limits)
         self._kinds: list[_Kind] = []
 
@@ -25,3 +28,11 @@ class Routing:
         """The topics and buses whose routes the caller may list. With None, all of them."""
         found = [source for kind in self._kinds for source in kind.sources(caller)]
         return sorted(found, key=lambda source: (source.entry.address, source.kind))
+
+    @retried
+    async def sources_with_drops(self, caller: Caller) -> list[tuple[Source, list[DropCount]]]:
+        """`sources`, as of now, each with what its routes dropped in the last day."""
+        await self.catalog.refresh()
+        sources = self.sources(caller)
+        counts = await self.fanout.drops.counts([source.entry for source in sources])
+        return list(zip(sources, counts, strict=True))

@@ -12,13 +12,19 @@ from keepq.console.api.sending import sending_routes
 from keepq.functions.service import Functions
 from keepq.model.limits import Limits
 from keepq.queues.broker import Broker
+from keepq.routing.service import Routing
 
 
 def routes(
-    broker: Broker, functions: Functions, activity: Activity, keys: AccessKeys, limits: Limits
+    broker: Broker,
+    functions: Functions,
+    routing: Routing,
+    activity: Activity,
+    keys: AccessKeys,
+    limits: Limits,
 ) -> list[Route]:
     return [
-        *queue_routes(broker, functions),
+        *queue_routes(broker, functions, routing),
         *message_routes(broker),
         *sending_routes(broker, limits),
         *function_routes(broker, functions, activity),

@@ -6,6 +6,7 @@ from keepq.console.checks_survey import survey
 from keepq.functions.service import Functions
 from keepq.queues.broker import Broker
 from keepq.queues.overview import QueueSummary
+from keepq.routing.service import Routing
 from keepq.wire.shapes import Shape
 
 
@@ -42,7 +43,7 @@ class FindingList(Shape):
     findings: list[Finding]
 
 
-def queue_routes(broker: Broker, functions: Functions) -> list[Route]:
+def queue_routes(broker: Broker, functions: Functions, routing: Routing) -> list[Route]:
     async def list_queues(call: Call, request: ListAll) -> QueueList:
         return QueueList([_queue(each) for each in await broker.overview.seen_by(call.caller)])
 
@@ -50,7 +51,7 @@ def queue_routes(broker: Broker, functions: Functions) -> list[Route]:
         return FindingList(
             [
                 Finding(rule, queue.name, queue.arn("sqs"), cause, fix)
-                for rule, queue, cause, fix in await survey(broker, functions, call.caller)
+                for rule, queue, cause, fix in await survey(broker, functions, routing, call.caller)
             ]
         )
 

@@ -14,6 +14,7 @@ from keepq.console.activity import Activity
 from keepq.functions.service import Functions
 from keepq.model.clock import Clock
 from keepq.queues.broker import Broker
+from keepq.routing.service import Routing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,7 @@ class Parts:
     keys: AccessKeys
     broker: Broker
     functions: Functions
+    routing: Routing
     clock: Clock
     activity: Activity
 

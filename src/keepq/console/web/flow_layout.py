@@ -74,6 +74,7 @@ def draw(flow: Flow) -> Drawing:
     arriving = Counter(edge.target for edge in flow.edges)
     left: Counter[str] = Counter()
     arrows = []
+    labelled = set()
     for edge in flow.edges:
         (from_x, from_y), (to_x, to_y) = corners[edge.source], corners[edge.target]
         is_first = not left[edge.source]
@@ -91,7 +92,10 @@ def draw(flow: Flow) -> Drawing:
             label = to_x - _LABEL_WIDTH // 2, to_y - 7
         else:
             label = from_x + _LABEL_WIDTH // 2, from_y + (-7 if is_first else 14)
-        arrows.append((edge, path, *label))
+        if label in labelled:
+            label = to_x - _LABEL_WIDTH // 2, to_y - 7
+        arrows.append((edge._replace(label="") if label in labelled else edge, path, *label))
+        labelled.add(label)
     return Drawing(
         width=max(x for x, _ in corners.values()) + NODE_WIDTH,
         height=max(y for _, y in corners.values()) + NODE_HEIGHT,

@@ -6,6 +6,7 @@ from starlette.responses import Response
 
 from keepq.console.web import Parts
 from keepq.console.web.flow_layout import NODE_HEIGHT, NODE_WIDTH, Edge, Node, draw, flows_of
+from keepq.console.web.flow_routes import routing_graph
 from keepq.console.web.formats import function_path, number, queue_path
 from keepq.console.web.listing import listing
 from keepq.console.web.overview import held, holds_dead_letters
@@ -20,8 +21,9 @@ async def show(visit: Visit) -> Response:
     queues = await parts.broker.overview.seen_by(visit.caller, parts.activity.depths.count)
     functions = await functions_seen(parts, visit.caller)
     triggers = await triggers_seen(parts, visit.caller)
-    nodes = [*map(_queue_node, queues), *(_function_node(parts, each) for each in functions)]
-    edges = [*_trigger_edges(parts, triggers), *_dead_letter_edges(parts, queues)]
+    nodes, edges = await routing_graph(parts, visit.caller)
+    nodes += [*map(_queue_node, queues), *(_function_node(parts, each) for each in functions)]
+    edges += [*_trigger_edges(parts, triggers), *_dead_letter_edges(parts, queues)]
     flows = flows_of(nodes, edges)
     unconnected = len(nodes) - sum(len(flow.nodes) for flow in flows)
     wanted = visit.query("q").strip().casefold()

@@ -18,7 +18,9 @@ async def show(visit: Visit) -> Response:
     findings = []
     if "x-live" not in visit.request.headers:
         only = queue.entry.address
-        findings = await survey(parts.broker, parts.functions, visit.caller, only=only)
+        findings = await survey(
+            parts.broker, parts.functions, parts.routing, visit.caller, only=only
+        )
     return visit.render(
         "queue/summary.html",
         queue=queue,

@@ -31,13 +31,18 @@ DECLARE
     backlog keepq.backlog_settings;
     now_ms bigint;
     repeat record;
-    group_ids text[];
+    repeats boolean[] := array_fill(false, ARRAY[cardinality(messages)]);
+    arrived record;
+    backlog_ids bigint[] := '{}';
+    fifo_ids bigint[] := '{}';
 BEGIN
     FOREACH backlog IN ARRAY backlogs LOOP
         PERFORM keepq.enter(backlog);
+        backlog_ids := backlog_ids || backlog.id;
     END LOOP;
     FOREACH backlog IN ARRAY backlogs LOOP
         CONTINUE WHEN NOT backlog.fifo;
+        fifo_ids := fifo_ids || backlog.id;
         PERFORM keepq.open_groups(
             backlog, ARRAY(SELECT group_id FROM unnest(messages) WHERE backlog_id = backlog.id)
         );
@@ -49,34 +54,38 @@ BEGIN
     FOR repeat IN SELECT * FROM keepq.find_repeats(messages, sequences, now_ms) LOOP
         sequences[repeat.place] := repeat.first_sequence;
         repeated_ids[repeat.place] := repeat.first_id;
+        repeats[repeat.place] := true;
         SELECT * INTO backlog FROM unnest(backlogs) b WHERE b.id = repeat.in_backlog;
         PERFORM keepq.force_replication(backlog);
     END LOOP;
 
-    FOREACH backlog IN ARRAY backlogs LOOP
-        WITH fresh AS (
-            SELECT m.*, sequences[m.ordinality] AS sequence FROM unnest(messages) WITH ORDINALITY m
-            WHERE m.backlog_id = backlog.id AND repeated_ids[m.ordinality] IS NULL
-        ), payloads AS (
-            INSERT INTO keepq.payload SELECT backlog_id, sequence, key_id, data FROM fresh
-        ), inserted AS (
-            INSERT INTO keepq.message (
-                backlog_id, sequence, message_id, payload_bytes, sent_at, enqueued_at, visible_at,
-                group_id, deduplication_id
-            )
-            SELECT backlog_id, sequence, message_id, length(data), now_ms, now_ms,
-                CASE WHEN NOT backlog.fifo THEN now_ms + delay_ms END, group_id, deduplication_id
-            FROM fresh
-        )
-        SELECT ARRAY(SELECT group_id FROM fresh) INTO group_ids;
-        PERFORM keepq.follow_heads(backlog, group_ids, 1);
-        PERFORM keepq.add_to_count(backlog, cardinality(group_ids));
-        IF backlog.fifo AND cardinality(group_ids) < cardinality(messages) THEN
+    -- One statement for all backlogs, since a publish may reach hundreds.
+    WITH fresh AS (
+        SELECT m.*, sequences[m.ordinality] AS sequence FROM unnest(messages) WITH ORDINALITY m
+        WHERE NOT repeats[m.ordinality]
+    ), payloads AS (
+        INSERT INTO keepq.payload SELECT backlog_id, sequence, key_id, data FROM fresh
+    )
+    INSERT INTO keepq.message (
+        backlog_id, sequence, message_id, payload_bytes, sent_at, enqueued_at, visible_at,
+        group_id, deduplication_id
+    )
+    SELECT backlog_id, sequence, message_id, length(data), now_ms, now_ms,
+        CASE WHEN backlog_id <> ALL (fifo_ids) THEN now_ms + delay_ms END,
+        group_id, deduplication_id
+    FROM fresh;
+
+    FOR arrived IN
+        SELECT m.backlog_id, repeats[m.ordinality] AS is_repeat, array_agg(m.group_id) AS group_ids
+        FROM unnest(messages) WITH ORDINALITY m GROUP BY 1, 2 ORDER BY 1, 2
+    LOOP
+        backlog := backlogs[array_position(backlog_ids, arrived.backlog_id)];
+        IF backlog.fifo THEN
             -- A group may have been created for nothing but a repeat.
-            PERFORM keepq.follow_heads(backlog, ARRAY(
-                SELECT m.group_id FROM unnest(messages) WITH ORDINALITY m
-                WHERE m.backlog_id = backlog.id AND repeated_ids[m.ordinality] IS NOT NULL
-            ), 0);
+            PERFORM keepq.follow_heads(backlog, arrived.group_ids, (NOT arrived.is_repeat)::int);
+        END IF;
+        IF NOT arrived.is_repeat THEN
+            PERFORM keepq.add_to_count(backlog, cardinality(arrived.group_ids));
         END IF;
     END LOOP;
 END $$;
