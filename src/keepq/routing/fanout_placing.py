@@ -12,6 +12,7 @@ from keepq.model.message_rules import check_draft, message_size_bytes
 from keepq.model.messages import Draft
 from keepq.model.policy import parse_policy
 from keepq.model.policy_evaluation import Attempt, Resource
+from keepq.model.queues import QueueSettings
 from keepq.model.sqs_errors import KmsDisabled
 from keepq.queues.broker import Broker
 from keepq.queues.directory import Directory, QueueEntry, arn_of, backlog_of
@@ -79,13 +80,22 @@ def admitting_queue(directory: Directory, route: Route, queue_arn: str) -> Queue
     return queue
 
 
+class _Target(NamedTuple):
+    queue_id: int
+    settings: QueueSettings
+    backlog: Backlog
+    key_id: int
+    sender_id: str
+
+
 class Placer:
-    """Serves one publish."""
+    """Serves one publish, in which it looks up each route's queue and key once."""
 
     def __init__(self, broker: Broker, limits: Limits) -> None:
         self._broker = broker
         self._limits = limits
         self._refreshed = False
+        self._targets: dict[tuple[str, str, bool], _Target | Refusal] = {}
 
     async def place(self, source: SourceEntry, copy: Copy) -> Placed | Dropped:
         route, draft = copy.route, copy.draft
@@ -110,29 +120,36 @@ class Placer:
         )
 
     async def _offer(self, route: Route, queue_arn: str, draft: Draft) -> Placed | Refusal:
-        outcome = await self._seal(route, queue_arn, draft)
+        key = queue_arn, route.source_arn, route.granted
+        if (target := self._targets.get(key)) is None:
+            target = self._targets[key] = await self._look_up(route, queue_arn)
+        outcome = target if isinstance(target, Refusal) else self._seal(target, draft)
         if isinstance(outcome, Placed) or self._refreshed:
             return outcome
         # Another node may just have made the queue, or changed what it takes.
         await self._broker.catalog.refresh()
         self._refreshed = True
-        return await self._seal(route, queue_arn, draft)
+        self._targets.clear()
+        return await self._offer(route, queue_arn, draft)
 
-    async def _seal(self, route: Route, queue_arn: str, draft: Draft) -> Placed | Refusal:
+    async def _look_up(self, route: Route, queue_arn: str) -> _Target | Refusal:
         queue = admitting_queue(self._broker.directory, route, queue_arn)
         if isinstance(queue, Refusal):
             return queue
-        settings, payloads = queue.value.settings, self._broker.payloads
+        try:
+            key_id = await self._broker.payloads.key_for(queue)
+        except KmsDisabled as error:
+            return Refusal("KMS_DISABLED", error.message)
+        return _Target(queue.id, queue.value.settings, backlog_of(queue), key_id, route.principal)
+
+    def _seal(self, target: _Target, draft: Draft) -> Placed | Refusal:
+        queue_id, settings, backlog, key_id, sender_id = target
         try:
             checked = check_draft(draft, settings, self._limits)
         except AwsError as error:
             return Refusal("INVALID_PARAMETER", error.message)
-        try:
-            key_id = await payloads.key_for(queue)
-        except KmsDisabled as error:
-            return Refusal("KMS_DISABLED", error.message)
-        message = new_message(checked, settings, route.principal, payloads, key_id)
-        return Placed(backlog_of(queue), message, message_size_bytes(checked), queue.id, False)
+        message = new_message(checked, settings, sender_id, self._broker.payloads, key_id)
+        return Placed(backlog, message, message_size_bytes(checked), queue_id, False)
 
 
 def _fitted(letter: Draft, *, fifo: bool) -> Draft:

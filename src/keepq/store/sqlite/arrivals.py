@@ -31,26 +31,24 @@ def send(
     *,
     deduplicate: bool = True,
 ) -> list[Accepted]:
-    for backlog in {backlog for backlog, _ in messages}:
-        tables.check(backlog)
-    accepted = []
+    tables.check_all({backlog for backlog, _ in messages})
+    accepted, payloads = [], []
     rows: dict[Backlog, list[Row]] = defaultdict(list)
     for backlog, message in messages:
         result = Accepted(message.message_id, tables.next_sequence(), duplicate=False)
         if deduplicate and message.deduplication_key is not None:
             result = _first_with_key(tables, backlog, message, result, now_ms)
         if not result.duplicate:
-            tables.insert_payload(result.sequence, message.payload)
+            payloads.append((result.sequence, *message.payload))
             rows[backlog].append(_new_row(backlog, message, result.sequence, now_ms))
         accepted.append(result)
-    for backlog, new_rows in rows.items():
-        tables.insert(backlog, new_rows)
+    tables.insert_payloads(payloads)
+    tables.insert(rows)
     return accepted
 
 
 def publish(tables: Tables, fans: Sequence[Fan], now_ms: int) -> list[Fanned]:
-    for source in {fan.source for fan in fans}:
-        tables.check(source)
+    tables.check_all({fan.source for fan in fans})
     turns = [fan.turn and _take_turn(tables, fan.source, fan.turn, now_ms) for fan in fans]
     kept = [
         [] if turn and turn.duplicate else fan.copies for fan, turn in zip(fans, turns, strict=True)
@@ -121,7 +119,7 @@ def dead_letter(
         )
         for row in rows
     ]
-    tables.insert(route.target, moved)
+    tables.insert({route.target: moved})
 
 
 def _take_turn(tables: Tables, source: Backlog, turn: Turn, now_ms: int) -> Accepted:

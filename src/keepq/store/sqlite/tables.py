@@ -1,7 +1,7 @@
 """Reads and writes message rows, and keeps the counters and group rows in step with them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import apsw
 from msgspec import structs
@@ -10,6 +10,7 @@ from keepq.store.records import Backlog, Conflict, Payload, Receipt, StoredMessa
 from keepq.store.sqlite.rows import Row
 
 _INSERT = f"INSERT INTO message VALUES ({', '.join('?' * len(Row.__struct_fields__))})"
+_ADD_TO_COUNT = "UPDATE backlog SET message_count = message_count + ? WHERE id = ?"
 
 
 class Tables:
@@ -44,6 +45,14 @@ class Tables:
             raise Conflict
         return message_count
 
+    def check_all(self, backlogs: Collection[Backlog]) -> None:
+        current = self.connection.executemany(
+            "SELECT 1 FROM backlog WHERE id = ? AND version = ?",
+            [(backlog.id, backlog.version) for backlog in backlogs],
+        )
+        if len(current.fetchall()) < len(backlogs):
+            raise Conflict
+
     def select(self, clauses: str, bindings: Sequence[int | str]) -> list[Row]:
         """Rows by `SELECT * FROM message <clauses>`."""
         found = self.execute("SELECT * FROM message " + clauses, bindings)
@@ -75,15 +84,24 @@ class Tables:
         )
 
     def insert_payload(self, payload_id: int, payload: Payload) -> None:
-        self.execute("INSERT INTO payload VALUES (?, ?, ?)", (payload_id, *payload))
+        self.insert_payloads([(payload_id, *payload)])
+
+    def insert_payloads(self, rows: Sequence[tuple[int, int, bytes]]) -> None:
+        self.connection.executemany("INSERT INTO payload VALUES (?, ?, ?)", rows)
 
     def delete_payloads(self, payload_ids: Sequence[int | None]) -> None:
         bindings = [(each,) for each in payload_ids if each is not None]
         self.connection.executemany("DELETE FROM payload WHERE id = ?", bindings)
 
-    def insert(self, backlog: Backlog, rows: Sequence[Row]) -> None:
-        self.connection.executemany(_INSERT, [structs.astuple(row) for row in rows])
-        self._account(backlog, rows, each=1)
+    def insert(self, arrivals: Mapping[Backlog, Sequence[Row]]) -> None:
+        self.connection.executemany(
+            _INSERT, [structs.astuple(row) for rows in arrivals.values() for row in rows]
+        )
+        self.connection.executemany(
+            _ADD_TO_COUNT, [(len(rows), backlog.id) for backlog, rows in arrivals.items()]
+        )
+        for backlog, rows in arrivals.items():
+            self._follow_heads(backlog, rows, each=1)
 
     def update(self, backlog: Backlog, rows: Sequence[Row]) -> None:
         """Save the columns that claiming, hiding and releasing change."""
@@ -106,7 +124,7 @@ class Tables:
                 for row in rows
             ],
         )
-        self._account(backlog, rows, each=0)
+        self._follow_heads(backlog, rows, each=0)
 
     def remove(self, backlog: Backlog, rows: Sequence[Row], *, keep_payloads: bool = False) -> None:
         self.connection.executemany(
@@ -117,19 +135,16 @@ class Tables:
             self.delete_payloads(
                 [each for row in rows for each in (row.payload_id, row.failure_id)]
             )
-        self._account(backlog, rows, each=-1)
+        if rows:
+            self.execute(_ADD_TO_COUNT, (-len(rows), backlog.id))
+        self._follow_heads(backlog, rows, each=-1)
 
     def _payload(self, payload_id: int) -> Payload:
         columns = self.execute("SELECT key_id, data FROM payload WHERE id = ?", (payload_id,)).get
         return Payload(*columns)
 
-    def _account(self, backlog: Backlog, rows: Sequence[Row], *, each: int) -> None:
+    def _follow_heads(self, backlog: Backlog, rows: Sequence[Row], *, each: int) -> None:
         """Record that each of the rows was added (1), changed (0) or removed (-1)."""
-        if each and rows:
-            self.execute(
-                "UPDATE backlog SET message_count = message_count + ? WHERE id = ?",
-                (each * len(rows), backlog.id),
-            )
         if backlog.fifo:
             for group_id, messages in Counter(row.group_id for row in rows).items():
                 self._follow_head(backlog.id, group_id, added=each * messages)
