@@ -16,7 +16,7 @@ from keepq.model.errors import AwsError, InternalFailure, ResourceNotFoundExcept
 from keepq.model.lambda_errors import UnsupportedOperationException
 from keepq.telemetry.latency import Requests
 from keepq.telemetry.logs import RequestScope, request_id
-from keepq.wire import json_protocol, query_replies, query_requests, rest_json
+from keepq.wire import json_protocol, query_replies, query_requests, rest_json, sigv4
 from keepq.wire.errors import InvalidAction, MethodNotAllowed, fault
 from keepq.wire.query_requests import Form
 from keepq.wire.shapes import Shape
@@ -70,7 +70,9 @@ class Dispatcher:
         if _speaks_rest(request):
             return _rest_error(error)
         if _speaks_json(request):
-            return _json_error(error, self._default_json)
+            prefix, _, _ = request.header(b"x-amz-target").rpartition(".")
+            dialect, _ = self._json.get(prefix) or (self._default_json, None)
+            return _json_error(error, dialect)
         return _query_error(error, self._default_query, request)
 
     def admits_zip(self, head: Request) -> bool:
@@ -143,12 +145,9 @@ class Dispatcher:
             name = form.get("Action")
             if not name:
                 return Response(404, _XML, b"<UnknownOperationException/>")
-            offers = [(each, service) for each, service in self._query if name in service.actions]
-            if not offers:
-                raise InvalidAction(name)
-            # Services may share the name of an action. Then the version tells them apart.
-            version = form.get("Version")
-            dialect, service = min(offers, key=lambda offer: offer[0].version != version)
+            dialect, service = self._query_service(request, form, name)
+            if name not in service.actions:
+                raise InvalidAction(name, dialect.unknown_action_note)
             scope.service, scope.action = service.name, name
             action = _checked_action(call, service, name)
             form = dialect.parameters_in_path(name, request.scope["path"]) | form
@@ -160,6 +159,19 @@ class Dispatcher:
         except Exception as error:
             return _query_error(_as_aws_error(error), dialect, request)
         return Response(200, _JSON if as_json else _XML, body, [(_REQUEST_ID, reply_id.encode())])
+
+    def _query_service(
+        self, request: Request, form: Form, action: str
+    ) -> tuple[QueryDialect, Service]:
+        """Services share some names. The signature's scope tells them apart, else the version."""
+        offers = [offer for offer in self._query if action in offer[1].actions] or self._query
+        if len(offers) == 1:
+            return offers[0]
+        credential = sigv4.parse_credential(request.header(b"authorization"), form)
+        signed_for, version = credential.service if credential else None, form.get("Version")
+        return min(
+            offers, key=lambda offer: (offer[1].name != signed_for, offer[0].version != version)
+        )
 
     async def _call(self, request: Request, form: Form) -> Call:
         call = await self._door.admit(request, form)
@@ -221,10 +233,10 @@ def _rest_error(error: AwsError) -> Response:
 
 
 def _json_error(error: AwsError, dialect: JsonDialect) -> Response:
-    headers = [
-        (_REQUEST_ID, request_id().encode()),
-        (b"x-amzn-query-error", f"{error.query_code};{fault(error)}".encode()),
-    ]
+    error = dialect.reword(error)
+    headers = [(_REQUEST_ID, request_id().encode())]
+    if dialect.error_namespace:
+        headers.append((b"x-amzn-query-error", f"{error.query_code};{fault(error)}".encode()))
     body = json_protocol.encode_error(error, dialect.error_namespace)
     return Response(error.status, dialect.content_type, body, headers)
 

@@ -13,7 +13,7 @@ from uvicorn import Config
 from uvicorn.server import ServerState
 
 from keepq.access.keys import AccessKeys
-from keepq.api import lambda_, sqs, sts
+from keepq.api import events, lambda_, sns, sqs, sts
 from keepq.api.app import App, Pages
 from keepq.api.callers import Door
 from keepq.api.connection import Connection
@@ -52,7 +52,12 @@ class Front:
         self._dispatcher = Dispatcher(
             settings,
             Door(settings, keys),
-            [sqs.service(broker, limits), sts.service()],
+            [
+                sqs.service(broker, limits),
+                events.service(routing.buses),
+                sts.service(),
+                sns.service(routing.topics),
+            ],
             [*lambda_.routes(functions, settings), *own_routes],
             requests or Requests(),
         )

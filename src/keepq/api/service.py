@@ -89,7 +89,9 @@ def actions(*handlers: Handler) -> dict[str, Action]:
 class JsonDialect(Struct, frozen=True, kw_only=True):
     target_prefix: str
     content_type: bytes
-    error_namespace: str
+    error_namespace: str | None = None
+    """Only a service that once spoke Query has one, and also gives each error's older code."""
+    reword: Callable[[AwsError], AwsError] = lambda error: error
 
 
 class QueryDialect(Struct, frozen=True, kw_only=True):
@@ -97,6 +99,8 @@ class QueryDialect(Struct, frozen=True, kw_only=True):
     xml_namespace: str
     error_texts: Mapping[type[AwsError], str] = {}
     """For errors that this protocol words in its own way."""
+    unknown_action_note: str = ""
+    """For a service that is here only in part: says which part."""
     parameters_in_path: Callable[[str, str], Form] = lambda action, path: {}
 
 

@@ -77,10 +77,11 @@ class Rule(Struct, frozen=True, kw_only=True):
         return self.state != "DISABLED"
 
     def grants(self, target: Target) -> bool:
-        """The file grants exactly what it describes, so a change over the API ends the grant."""
-        declared = self.declaration
-        return (
-            declared is not None and declared.pattern == self.pattern and target in declared.targets
+        """The file's grant is for its own queues, and does not follow a target to others."""
+        return self.declaration is not None and any(
+            (target.id, target.arn) == (declared.id, declared.arn)
+            and target.dead_letter_arn in (declared.dead_letter_arn, None)
+            for declared in self.declaration.targets
         )
 
 

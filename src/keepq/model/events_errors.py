@@ -39,6 +39,14 @@ class LimitExceededException(AwsError):
         super().__init__("The requested resource exceeds the maximum number allowed.")
 
 
+class PolicyLengthExceededException(AwsError):
+    pass
+
+
+class InvalidToken(AwsError):
+    pass
+
+
 class EntryError(AwsError):
     """Fails one entry of PutEvents, and leaves the others alone."""
 

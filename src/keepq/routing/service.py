@@ -7,9 +7,11 @@ from keepq.model.address import Caller
 from keepq.model.clock import Clock
 from keepq.model.limits import Limits
 from keepq.queues.broker import Broker
+from keepq.routing.buses.service import Buses
 from keepq.routing.fanout import Fanout
 from keepq.routing.fanout_drops import DropCount
 from keepq.routing.routes import Source
+from keepq.routing.topics import Topics
 from keepq.store.catalog import retried
 from keepq.store.protocol import Store
 
@@ -22,7 +24,9 @@ class Routing:
     def __init__(self, store: Store, broker: Broker, clock: Clock, limits: Limits) -> None:
         self.catalog = broker.catalog
         self.fanout = Fanout(store, broker, clock, limits)
-        self._kinds: list[_Kind] = []
+        self.topics = Topics(broker, self.fanout, clock)
+        self.buses = Buses(broker, self.fanout, clock, limits)
+        self._kinds: list[_Kind] = [self.topics, self.buses]
 
     def sources(self, caller: Caller | None) -> list[Source]:
         """The topics and buses whose routes the caller may list. With None, all of them."""

@@ -30,10 +30,9 @@ def encode(reply: Shape | None) -> bytes:
     return b"{}" if reply is None else _encode(reply)
 
 
-def encode_error(error: AwsError, namespace: str) -> bytes:
-    return _encode(
-        {"__type": f"{namespace}#{error.json_type}", "message": error_text(error.message)}
-    )
+def encode_error(error: AwsError, namespace: str | None) -> bytes:
+    name = f"{namespace}#{error.json_type}" if namespace else error.json_type
+    return _encode({"__type": name, "message": error_text(error.message)})
 
 
 def _check_value_count(body: bytes) -> None:

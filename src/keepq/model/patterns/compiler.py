@@ -8,7 +8,8 @@ from collections import defaultdict
 from typing import Any
 
 from keepq.model.patterns.documents import parse_json
-from keepq.model.patterns.matchers import InvalidPattern, Matchers
+from keepq.model.patterns.errors import InvalidPattern
+from keepq.model.patterns.matchers import Matchers
 from keepq.model.patterns.matching import Condition, Field, Path, Pattern
 from keepq.model.text import excerpt
 

@@ -2,10 +2,12 @@
 
 import json
 import re
+from itertools import accumulate
 from typing import Any, NoReturn
 
 _NESTING_KEPT = 256
 _INTEGER_DIGITS_MAX = 308
+_DEPTH_CHANGES = {"[": 1, "{": 1, "]": -1, "}": -1}
 # The closing quote is optional so that a string without one is scanned only once.
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 
@@ -25,6 +27,13 @@ def parse_json(text: str) -> object:
         return _DECODER.decode(text)
     except RecursionError:
         return _DECODER.decode(_without_deep_levels(text))
+
+
+def is_nested_beyond(text: str, levels: int) -> bool:
+    if text.count("[") + text.count("{") <= levels:
+        return False
+    changes = (_DEPTH_CHANGES.get(token, 0) for token in _STRING_OR_BRACKET.findall(text))
+    return max(accumulate(changes), default=0) > levels
 
 
 def _without_deep_levels(text: str) -> str:

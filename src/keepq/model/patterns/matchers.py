@@ -1,20 +1,18 @@
 """The list of matchers that a pattern gives for one field."""
 
-import ipaddress
 import operator
-import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeGuard
 
+from keepq.model.patterns.errors import InvalidPattern
+from keepq.model.patterns.texts import IGNORE_CASE, Clue, Texts, clue_of
 from keepq.model.text import excerpt
 
 Test = Callable[[object], bool]
-TextTest = Callable[[str], bool]
 
-_IGNORE_CASE = "equals-ignore-case"
-_ADDRESS_LENGTH_MAX = 45
-_WILDCARD_TOKEN = re.compile(r"\\.?|\*+|[^\\*]+", re.DOTALL)
+_TEST_STEPS = 6
+_CHARACTERS_PER_STEP = 32
 _COMPARISONS = {
     "=": operator.eq,
     "<": operator.lt,
@@ -22,10 +20,6 @@ _COMPARISONS = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-
-
-class InvalidPattern(ValueError):
-    """Its text is the reason, which EventBridge puts after "Event pattern is not valid"."""
 
 
 class Matchers:
@@ -39,6 +33,8 @@ class Matchers:
         self._values: set[object] = set()
         self._booleans: set[bool] = set()  # Apart, since True == 1 in a set.
         self._tests: list[Test] = []
+        self._texts = Texts()
+        self._excluded: list[Texts] = []
         for matcher in matchers:
             if isinstance(matcher, dict):
                 self._add_operator(*_only_member(matcher, "match expression"))
@@ -48,12 +44,29 @@ class Matchers:
                 self._booleans.add(matcher)
             else:
                 self._values.add(matcher)
+        self.clues = self._clues()
+        """Every field that is accepted shows one of these. Empty if that cannot be said."""
+        self._text_test = self._texts.test() if self._texts.operands else None
+        all_texts = [self._texts, *self._excluded]
+        self._scans = sum(texts.scans for texts in all_texts)
+        self._steps_per_leaf = 1 + _TEST_STEPS * len(self._tests)
+        self._steps_per_leaf += sum(texts.steps for texts in all_texts)
+
+    def cost(self, leaves: Sequence[object]) -> int:
+        """The most steps that `accept` takes."""
+        steps = len(leaves) * self._steps_per_leaf
+        if self._scans:
+            characters = sum(len(leaf) for leaf in leaves if isinstance(leaf, str))
+            steps += self._scans * characters // _CHARACTERS_PER_STEP
+        return steps
 
     def accept(self, leaves: Sequence[object]) -> bool:
         return any(map(self.accept_leaf, leaves)) if leaves else self._accepts_absence
 
     def accept_leaf(self, leaf: object) -> bool:
         if leaf in (self._booleans if isinstance(leaf, bool) else self._values):
+            return True
+        if self._text_test and isinstance(leaf, str) and self._text_test(leaf):
             return True
         return bool(self._tests) and any(test(leaf) for test in self._tests)
 
@@ -70,16 +83,23 @@ class Matchers:
             self._tests.append(_numeric(operand))
         elif name == "anything-but" and isinstance(operand, dict):
             excluded = _excluded_texts(*_only_member(operand, "anything-but expression"))
-            self.operator_count += len(excluded) - 1
-            self._tests.append(
-                lambda leaf: not (isinstance(leaf, str) and any(test(leaf) for test in excluded))
-            )
+            self.operator_count += sum(map(len, excluded.operands.values())) - 1
+            self._excluded.append(excluded)
+            test = excluded.test()
+            self._tests.append(lambda leaf: not (isinstance(leaf, str) and test(leaf)))
         elif name == "anything-but":
             values = _excluded_values(operand)
             self._tests.append(lambda leaf: isinstance(leaf, bool) or leaf not in values)
         else:
-            test = _text_test(name, operand)
-            self._tests.append(lambda leaf: isinstance(leaf, str) and test(leaf))
+            self._texts.add(*_text_operator(name, operand))
+
+    def _clues(self) -> frozenset[Clue]:
+        clues = {("value", value) for value in self._values | self._booleans}
+        for name, operands in self._texts.operands.items():
+            clues |= {clue_of(name, operand) for operand in operands}
+        if self._tests or self._accepts_absence or {("prefix", ""), ("suffix", "")} & clues:
+            return frozenset()
+        return frozenset(clues)
 
 
 def _only_member(expression: dict[str, Any], what: str) -> tuple[str, object]:
@@ -90,15 +110,15 @@ def _only_member(expression: dict[str, Any], what: str) -> tuple[str, object]:
     return next(iter(expression.items()))
 
 
-def _text_test(name: str, operand: object) -> TextTest:
-    if name not in _TEXT_TESTS:
+def _text_operator(name: str, operand: object) -> tuple[str, str]:
+    if name not in ("prefix", "suffix", IGNORE_CASE, "wildcard", "cidr"):
         raise InvalidPattern(f"Unrecognized match type {excerpt(name)}")
     if name in ("prefix", "suffix") and isinstance(operand, dict):
         inner_name, inner = _only_member(operand, f"{name} expression")
-        if inner_name != _IGNORE_CASE:
+        if inner_name != IGNORE_CASE:
             raise InvalidPattern(f"Unsupported {name} pattern: {excerpt(inner_name)}")
-        return _ignoring_case(_TEXT_TESTS[name], _string(_IGNORE_CASE, inner))
-    return _TEXT_TESTS[name](_string(name, operand))
+        return f"{name} {IGNORE_CASE}", _string(IGNORE_CASE, inner)
+    return name, _string(name, operand)
 
 
 def _string(name: str, operand: object) -> str:
@@ -107,86 +127,15 @@ def _string(name: str, operand: object) -> str:
     return operand
 
 
-def _ignoring_case(make_test: Callable[[str], TextTest], operand: str) -> TextTest:
-    test = make_test(operand.casefold())
-    return lambda text: test(text.casefold())
-
-
-def _wildcard(expression: str) -> TextTest:
-    literals = _between_stars(expression)
-    if len(literals) == 1:
-        return literals[0].__eq__
-    first, *middle, last = literals
-
-    def test(text: str) -> bool:
-        position, end = len(first), len(text) - len(last)
-        if position > end or not text.startswith(first) or not text.endswith(last):
-            return False
-        # The leftmost place for each literal leaves most room for the rest: no need to go back.
-        for literal in middle:
-            position = text.find(literal, position, end)
-            if position < 0:
-                return False
-            position += len(literal)
-        return True
-
-    return test
-
-
-def _between_stars(expression: str) -> list[str]:
-    literals: list[list[str]] = [[]]
-    for token in _WILDCARD_TOKEN.finditer(expression):
-        if token[0] == "*":
-            literals.append([])
-        elif token[0] in ("\\*", "\\\\"):
-            literals[-1].append(token[0][1])
-        elif token[0].startswith("*"):
-            raise InvalidPattern(f"Consecutive wildcard characters at pos {token.start()}")
-        elif token[0].startswith("\\"):
-            raise InvalidPattern(f"Invalid escape character at pos {token.start()}")
-        else:
-            literals[-1].append(token[0])
-    return ["".join(pieces) for pieces in literals]
-
-
-def _cidr(block: str) -> TextTest:
-    if block.count("/") != 1:
-        raise InvalidPattern("Malformed CIDR, one '/' required")
-    address, _, mask_bits = block.partition("/")
-    if not (mask_bits.isascii() and mask_bits.isdigit()):
-        raise InvalidPattern("Malformed CIDR, mask bits must be an integer")
-    if _ip_address(address) is None:
-        raise InvalidPattern(f"Nonstandard IP address: {excerpt(address)}")
-    try:
-        network = ipaddress.ip_network(block, strict=False)
-    except ValueError:
-        raise InvalidPattern("Malformed CIDR, too many mask bits") from None
-    return lambda text: (found := _ip_address(text)) is not None and found in network
-
-
-def _ip_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(text) if len(text) <= _ADDRESS_LENGTH_MAX else None
-    except ValueError:
-        return None
-
-
-_TEXT_TESTS: dict[str, Callable[[str], TextTest]] = {
-    "prefix": lambda prefix: lambda text: text.startswith(prefix),
-    "suffix": lambda suffix: lambda text: text.endswith(suffix),
-    _IGNORE_CASE: lambda operand: _ignoring_case(lambda folded: folded.__eq__, operand),
-    "wildcard": _wildcard,
-    "cidr": _cidr,
-}
-
-
-def _excluded_texts(name: str, operand: object) -> list[TextTest]:
-    if name not in ("prefix", "suffix", "wildcard", _IGNORE_CASE):
+def _excluded_texts(name: str, operand: object) -> Texts:
+    if name not in ("prefix", "suffix", "wildcard", IGNORE_CASE):
         raise InvalidPattern(f"Unsupported anything-but pattern: {excerpt(name)}")
-    texts = [_string(name, each) for each in _one_or_more(operand)]
-    if name in ("prefix", "suffix") and "" in texts:
+    texts = Texts()
+    for each in _one_or_more(operand):
+        texts.add(name, _string(name, each))
+    if name in ("prefix", "suffix") and "" in texts.operands[name]:
         raise InvalidPattern("Null prefix/suffix not allowed")
-    return [_TEXT_TESTS[name](text) for text in texts]
+    return texts
 
 
 def _excluded_values(operand: object) -> frozenset[object]:

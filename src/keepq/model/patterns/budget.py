@@ -1,0 +1,22 @@
+"""A bound on the work of matching, which grows with both the event and the patterns."""
+
+STEPS_MAX = 2_000_000
+"""A step is about one operator tried on one value."""
+
+
+class TooCostly(Exception):
+    def __init__(self) -> None:
+        super().__init__(f"It would take more than {STEPS_MAX} steps.")
+
+
+class Budget:
+    """Share one among all the patterns that a message meets."""
+
+    def __init__(self) -> None:
+        self.spent = 0
+
+    def spend(self, steps: int) -> None:
+        """Call it before the work, so that a refusal is quick."""
+        self.spent += steps
+        if self.spent > STEPS_MAX:
+            raise TooCostly

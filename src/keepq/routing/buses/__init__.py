@@ -1,0 +1,1 @@
+"""Event buses, whose rules copy the events that they match into queues."""

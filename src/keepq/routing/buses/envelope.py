@@ -1,0 +1,133 @@
+"""Checks an entry of PutEvents, and wraps it as EventBridge does."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Any
+from uuid import uuid4
+
+import msgspec
+
+from keepq.model.events_errors import (
+    InvalidArgument,
+    MalformedDetail,
+    NotAuthorizedForSourceException,
+)
+from keepq.model.patterns import parse_event
+from keepq.model.patterns.documents import is_nested_beyond
+from keepq.model.text import forbidden_character, size_bytes
+from keepq.routing.buses.paths import Node
+
+DETAIL_DEPTH_MAX = 500
+_DETAIL_TYPE_LENGTH_MAX = 128
+_RESOURCE_LENGTH_MAX = 2_048
+_TRACE_HEADER_LENGTH_MAX = 2_048
+_TIME_BYTES = 14
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_BETWEEN_SPACES = re.compile(r'(?:[^" \t\r\n]++|"(?:[^"\\]++|\\.)*+")++')
+
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True):
+    """An event as its publisher gave it."""
+
+    bus: str | None = None
+    """A name or an ARN."""
+    source: str | None = None
+    detail_type: str | None = None
+    detail: str | None = None
+    resources: Sequence[str] = ()
+    time_s: float | None = None
+    trace_header: str | None = None
+
+    @property
+    def size_bytes(self) -> int:
+        texts = (self.source, self.detail_type, self.detail, *self.resources)
+        time_bytes = 0 if self.time_s is None else _TIME_BYTES
+        return time_bytes + sum(size_bytes(text) for text in texts if text)
+
+
+class Event:
+    def __init__(self, entry: Entry, *, account: str, region: str, now_ms: int) -> None:
+        """Raises EntryError."""
+        source = _required("Source", entry.source)
+        detail_type = _required("DetailType", entry.detail_type)
+        self._detail = _required("Detail", entry.detail)
+        _check_length("DetailType", detail_type, _DETAIL_TYPE_LENGTH_MAX)
+        for resource in entry.resources:
+            _check_length("Resources", resource, _RESOURCE_LENGTH_MAX)
+        # Every queue would refuse these, the dead-letter queue too, and the event would be lost.
+        _check_length("TraceHeader", entry.trace_header or "", _TRACE_HEADER_LENGTH_MAX)
+        if forbidden_character(entry.trace_header or ""):
+            raise InvalidArgument("TraceHeader", "It holds a character that is not allowed.")
+        if source.startswith("aws."):
+            raise NotAuthorizedForSourceException("Not authorized for the source.")
+        self.id = str(uuid4())
+        self.trace_header = entry.trace_header
+        self._now_ms = now_ms
+        self.head = {
+            "version": "0",
+            "id": self.id,
+            "detail-type": detail_type,
+            "source": source,
+            "account": account,
+            "time": _time(now_ms // 1000 if entry.time_s is None else entry.time_s),
+            "region": region,
+            "resources": list(entry.resources),
+        }
+        self.document = self.head | {"detail": _parse_detail(self._detail)}
+
+    @cached_property
+    def text(self) -> str:
+        """The detail is never written anew, which would change its numbers."""
+        detail = "".join(_BETWEEN_SPACES.findall(self._detail))
+        return _sendable(f'{to_json(self.head)[:-1]},"detail":{detail}}}')
+
+    @cached_property
+    def root(self) -> Node:
+        return Node(self.text)
+
+    @cached_property
+    def text_without_detail(self) -> str:
+        return to_json({key.replace("-type", "Type"): each for key, each in self.head.items()})
+
+    @property
+    def ingestion_time(self) -> str:
+        return f"{_time(self._now_ms // 1000)[:-1]}.{self._now_ms % 1000:03}Z"
+
+
+def to_json(value: object) -> str:
+    return _sendable(msgspec.json.encode(value).decode())
+
+
+def _sendable(json_text: str) -> str:
+    """Escapes the only two characters that JSON allows in a string and SQS does not."""
+    return json_text.replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
+
+
+def _required(name: str, value: str | None) -> str:
+    if not value:
+        raise InvalidArgument(name, f"{name} is a required argument.")
+    return value
+
+
+def _check_length(name: str, value: str, length_max: int) -> None:
+    if len(value) > length_max:
+        raise InvalidArgument(name, f"It is longer than {length_max} characters.")
+
+
+def _time(epoch_s: float) -> str:
+    try:
+        moment = _EPOCH + timedelta(seconds=epoch_s)
+    except OverflowError:
+        raise InvalidArgument("Time", "Time must be in the years 1 to 9999.") from None
+    return moment.isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def _parse_detail(text: str) -> dict[str, Any]:
+    if is_nested_beyond(text, DETAIL_DEPTH_MAX):
+        raise MalformedDetail(f"Detail is nested more than {DETAIL_DEPTH_MAX} levels deep.")
+    detail = parse_event(text)
+    if detail is None:
+        raise MalformedDetail("Detail is malformed.")
+    return detail

@@ -1,0 +1,201 @@
+"""PutEvents: matches each event against its bus's rules, and hands the copies to the fan-out."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from keepq.model.address import Address, Caller
+from keepq.model.buses import bus_arn
+from keepq.model.clock import Clock
+from keepq.model.errors import AccessDenied
+from keepq.model.events_errors import EntryError, InvalidArgument, ValidationException
+from keepq.model.limits import Limits
+from keepq.model.messages import Draft, MessageAttribute
+from keepq.model.pacing import breathe
+from keepq.model.patterns import Budget, TooCostly
+from keepq.model.text import excerpt
+from keepq.routing.buses.compiled import CompiledRule, CompiledRules, CompiledTarget, RuleSet
+from keepq.routing.buses.directory import BusDirectory, BusEntry, Name, bus_address
+from keepq.routing.buses.envelope import Entry, Event
+from keepq.routing.buses.inputs import OutputTooLarge
+from keepq.routing.fanout import COPIES_BYTES_MAX, COPIES_MAX, Fanout, TooManyCopies
+from keepq.routing.routes import Copy, Publication, Refusal, Route
+from keepq.store.catalog import Catalog, retried
+
+_SLICE_STEPS = 50_000
+_LOG_PAUSE_MS = 60_000
+_LOGGED_BUSES_MAX = 100
+
+logger = logging.getLogger(__name__)
+
+
+class _Audience(NamedTuple):
+    """Rules as of one version of their bus, which the store will check."""
+
+    bus: BusEntry
+    rules: RuleSet
+    hidden: frozenset[str] = frozenset()
+    """Declared rules give way to a region's own rules of the same name."""
+
+
+class Publisher:
+    def __init__(
+        self,
+        catalog: Catalog,
+        directory: BusDirectory,
+        compiled: CompiledRules,
+        fanout: Fanout,
+        clock: Clock,
+        limits: Limits,
+    ) -> None:
+        self.catalog = catalog
+        self.events_for_unknown_buses = 0
+        self._directory = directory
+        self._compiled = compiled
+        self._fanout = fanout
+        self._clock = clock
+        self._limits = limits
+        self._logged: set[Address] = set()
+        self._logged_since_ms = clock.steady_ms()
+
+    @retried
+    async def put(self, caller: Caller, entries: Sequence[Entry]) -> list[str | EntryError]:
+        """For each entry, the event's id or why there is no event."""
+        addresses = [bus_address(caller, entry.bus) for entry in entries]
+        await self._check_rights(caller, entries, addresses)
+        if sum(entry.size_bytes for entry in entries) > self._limits.max_message_bytes:
+            raise ValidationException("Total size of the entries in the request is over the limit.")
+        audiences = {address: self._audiences(address) for address in set(addresses)}
+        unknown = {address for address in audiences if not self._directory.exists(address)}
+        results: list[str | EntryError] = []
+        batch, now_ms = _Batch(), self._clock.now_ms()
+        try:
+            for entry, address in zip(entries, addresses, strict=True):
+                try:
+                    event = Event(
+                        entry, account=caller.account, region=address.region, now_ms=now_ms
+                    )
+                    await batch.add(event, audiences[address])
+                    results.append(event.id)
+                except EntryError as error:
+                    results.append(error)
+            await self._fanout.publish(batch.publications)
+        except TooManyCopies as error:
+            raise ValidationException(error.message) from None
+        for address, result in zip(addresses, results, strict=True):
+            if address in unknown and isinstance(result, str):
+                self._note_unknown(address)
+        return results
+
+    async def _check_rights(
+        self, caller: Caller, entries: Sequence[Entry], addresses: Sequence[Address]
+    ) -> None:
+        def check() -> None:
+            for entry, address in zip(entries, addresses, strict=True):
+                given = {"events:source": entry.source, "events:detail-type": entry.detail_type}
+                facts = {key: [value] for key, value in given.items() if value}
+                self._directory.check(caller, Name(address), "PutEvents", facts)
+
+        if all(map(self._directory.get, addresses)):
+            with suppress(AccessDenied):
+                return check()
+        await self.catalog.refresh()  # Another node may just have made it, or granted the right.
+        return check()
+
+    def _audiences(self, address: Address) -> list[_Audience]:
+        audiences = []
+        if bus := self._directory.get(address):
+            rules = self._compiled.enabled_on(bus.address, declared_only=False)
+            audiences.append(_Audience(bus, rules))
+        if shared := self._directory.shared_default(address):
+            rules = self._compiled.enabled_on(shared.address, declared_only=True)
+            hidden = frozenset(self._directory.own_rules(address))
+            audiences.append(_Audience(shared, rules, hidden))
+        return audiences
+
+    def _note_unknown(self, address: Address) -> None:
+        self.events_for_unknown_buses += 1
+        if (now_ms := self._clock.steady_ms()) - self._logged_since_ms >= _LOG_PAUSE_MS:
+            self._logged.clear()
+            self._logged_since_ms = now_ms
+        if address in self._logged or len(self._logged) >= _LOGGED_BUSES_MAX:
+            return
+        self._logged.add(address)
+        elsewhere = sorted(
+            bus.address.region
+            for bus in self._directory.buses
+            if bus.address._replace(region=address.region) == address
+        )
+        logger.warning(
+            "Dropped an event for %s, which %s",
+            bus_arn(address),
+            f"exists only in {', '.join(elsewhere)}" if elsewhere else "does not exist",
+        )
+
+
+class _Batch:
+    """Makes the copies of one call, in slices, and stops as soon as there are too many."""
+
+    def __init__(self) -> None:
+        self.publications: list[Publication] = []
+        self._copies = self._length = self._steps_since_breath = 0
+
+    async def add(self, event: Event, audiences: Sequence[_Audience]) -> None:
+        matching, rendering = Budget(), Budget()
+        try:
+            matches = [audience.rules.matching(event, matching) for audience in audiences]
+        except TooCostly as fault:
+            reason = f"It is too costly to match against the rules of its bus. {fault}"
+            raise InvalidArgument("Detail", reason) from None
+        finally:
+            await self._pace(matching.spent)
+        for audience, rules in zip(audiences, matches, strict=True):
+            copies = [
+                await self._copy(event, rule, target, rendering)
+                for rule in rules
+                if rule.name not in audience.hidden
+                for target in rule.targets
+            ]
+            self._publish(event, audience.bus, copies, len(audience.rules.rules) - len(rules))
+
+    def _publish(self, event: Event, bus: BusEntry, copies: list[Copy], filtered: int) -> None:
+        self.publications.append(
+            Publication(source=bus, message_id=event.id, copies=lambda _: copies, filtered=filtered)
+        )
+
+    async def _copy(
+        self, event: Event, rule: CompiledRule, target: CompiledTarget, budget: Budget
+    ) -> Copy:
+        spent_before, refusal = budget.spent, None
+        try:
+            body = target.render(event, rule.address, budget)
+        except (TooCostly, OutputTooLarge) as fault:
+            body = event.text
+            refusal = Refusal("INVALID_PARAMETER", f"The target's input cannot be made. {fault}")
+        self._copies += 1
+        self._length += len(body)
+        if self._copies > COPIES_MAX or self._length > COPIES_BYTES_MAX:
+            raise TooManyCopies
+        await self._pace(budget.spent - spent_before)
+        draft = Draft(body=body, group_id=target.group_id, trace_header=event.trace_header)
+        return Copy(target.route, draft, partial(_dead_letter, event, target.route), refusal)
+
+    async def _pace(self, steps: int) -> None:
+        self._steps_since_breath += steps
+        if self._steps_since_breath > _SLICE_STEPS:
+            self._steps_since_breath = 0
+            await breathe()
+
+
+def _dead_letter(event: Event, route: Route, refusal: Refusal) -> Draft:
+    """It holds the whole event, whatever the target was to be sent."""
+    values = {
+        "RULE_ARN": route.source_arn,
+        "TARGET_ARN": route.queue_arn,
+        "ERROR_CODE": refusal.code,
+        "ERROR_MESSAGE": excerpt(refusal.message),
+    }
+    attributes = {name: MessageAttribute("String", value) for name, value in values.items()}
+    return Draft(body=event.text, attributes=attributes, trace_header=event.trace_header)
