@@ -10,6 +10,7 @@ import pytest
 
 from keepq.api import front
 from tests.access.accounts import HOME, OTHER, Key, allow, arn, deny, request
+from tests.access.sns_rows import SNS_ROWS, sns_caller
 from tests.lambda_.helpers import ARN, ROLE, create, zipped
 
 ADMINS = "admins"
@@ -72,6 +73,7 @@ TABLE = {
     "StartMessageMoveTask": Row("sqs:StartMessageMoveTask", DEAD),
     "ListMessageMoveTasks": Row("sqs:ListMessageMoveTasks", DEAD),
     "CancelMessageMoveTask": Row("sqs:CancelMessageMoveTask", {"TaskHandle": TASK}),
+    **{name: Row(*row) for name, row in SNS_ROWS.items()},
     "POST /2015-03-31/functions": Row(ADMINS, NEW_FUNCTION | {"Code": ZIP}),
     "GET /2015-03-31/functions": Row("lambda:ListFunctions", None, 200),
     "GET /2015-03-31/code/{Key}": Row("lambda:GetFunction", None, 404),
@@ -138,7 +140,9 @@ def served(monkeypatch):
     class Observed(front.Dispatcher):
         def __init__(self, settings, door, services, routes, *rest):
             super().__init__(settings, door, services, routes, *rest)
-            names.update(name for service in services for name in service.actions)
+            for service in services:  # They share the names of some actions.
+                prefix = "" if service.name in ("sqs", "sts") else f"{service.name}:"
+                names.update(prefix + name for name in service.actions)
             names.update(f"{route.method} {route.path}" for route in routes)
 
     monkeypatch.setattr(front, "Dispatcher", Observed)
@@ -174,8 +178,12 @@ def call(server, sqs):
         "AccessKeyId": Key(server).pair[0],
     }
 
+    call_sns = sns_caller(server)
+
     def call(name, key):
         row = TABLE[name]
+        if name in SNS_ROWS:
+            return call_sns(name, row.members, key)
         body = b"" if row.members is None else json.dumps(row.members).encode()
         if " " in name:
             method, path = name.format(**labels).split()

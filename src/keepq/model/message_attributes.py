@@ -7,7 +7,8 @@ from keepq.model.errors import InvalidParameterValue
 from keepq.model.messages import MessageAttribute
 from keepq.model.text import ALLOWED_CHARACTERS, excerpt, forbidden_character
 
-_COUNT_MAX = 10
+ATTRIBUTES_MAX = 10
+
 _NAME_LENGTH_MAX = 256
 _TYPE_LENGTH_MAX = 256
 _PRECISION_MAX = 38
@@ -24,10 +25,10 @@ _NUMBER = re.compile(
 
 def check_attributes(attributes: dict[str, MessageAttribute]) -> dict[str, MessageAttribute]:
     """The attributes as a receiver will see them."""
-    if len(attributes) > _COUNT_MAX:
+    if len(attributes) > ATTRIBUTES_MAX:
         raise InvalidParameterValue(
             f"Number of message attributes [{len(attributes)}] exceeds the allowed maximum "
-            f"[{_COUNT_MAX}]."
+            f"[{ATTRIBUTES_MAX}]."
         )
     checked = {}
     for name, attribute in attributes.items():

@@ -17,6 +17,7 @@ __all__ = [
     "check_batch_identifiers",
     "check_draft",
     "check_receive",
+    "check_trace_header",
     "check_visibility",
     "message_size_bytes",
     "select_attributes",
@@ -48,7 +49,7 @@ def check_draft(draft: Draft, settings: QueueSettings, limits: Limits) -> Draft:
             f"the set of allowed characters is {ALLOWED_CHARACTERS}"
         )
     if draft.trace_header is not None:
-        _check_trace_header(draft.trace_header)
+        check_trace_header(draft.trace_header)
     if draft.delay_s is not None and not 0 <= draft.delay_s <= DELAY_S_MAX:
         raise invalid_value(
             "DelaySeconds", draft.delay_s, f"DelaySeconds must be >= 0 and <= {DELAY_S_MAX}."
@@ -147,7 +148,7 @@ def _check_identifier(parameter: str, value: str | None) -> None:
         )
 
 
-def _check_trace_header(header: str) -> None:
+def check_trace_header(header: str) -> None:
     if size_bytes(header) > _TRACE_HEADER_BYTES_MAX or forbidden_character(header):
         raise invalid_value(
             "AWSTraceHeader",

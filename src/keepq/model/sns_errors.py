@@ -27,10 +27,6 @@ class AuthorizationError(AwsError):
     status = 403
 
 
-class FilterPolicyLimitExceeded(AwsError):
-    status = 403
-
-
 class TagLimitExceeded(AwsError):
     pass
 
@@ -52,8 +48,4 @@ class InvalidBatchEntryId(AwsError):
 
 
 class BatchRequestTooLong(AwsError):
-    pass
-
-
-class UnsupportedOperation(AwsError):
     pass

@@ -1,11 +1,13 @@
 """Puts topics and buses together."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from keepq.model.address import Caller
+from keepq.model.buses import BusDeclaration
 from keepq.model.clock import Clock
 from keepq.model.limits import Limits
+from keepq.model.topics import TopicDeclaration
 from keepq.queues.broker import Broker
 from keepq.routing.buses.service import Buses
 from keepq.routing.fanout import Fanout
@@ -27,6 +29,18 @@ class Routing:
         self.topics = Topics(broker, self.fanout, clock)
         self.buses = Buses(broker, self.fanout, clock, limits)
         self._kinds: list[_Kind] = [self.topics, self.buses]
+
+    async def declare(
+        self,
+        topics: Sequence[TopicDeclaration],
+        buses: Sequence[BusDeclaration],
+        *,
+        account: str,
+        region: str,
+    ) -> None:
+        """Apply what keepq.toml declares, once its queues exist. Raises StartupError."""
+        await self.topics.declarations.apply(topics, account=account, region=region)
+        await self.buses.declare(buses, account=account, region=region)
 
     def sources(self, caller: Caller | None) -> list[Source]:
         """The topics and buses whose routes the caller may list. With None, all of them."""

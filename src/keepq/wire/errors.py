@@ -17,8 +17,8 @@ class MalformedQueryString(AwsError):
 class InvalidAction(AwsError):
     json_type = "UnknownOperationException"
 
-    def __init__(self, action: str) -> None:
-        super().__init__(f"The action {action} is not valid for this endpoint.")
+    def __init__(self, action: str, note: str = "") -> None:
+        super().__init__(f"The action {action} is not valid for this endpoint. {note}".rstrip())
 
 
 class MalformedHttpRequest(AwsError):

@@ -7,7 +7,7 @@ import msgspec
 
 from keepq.model.errors import AwsError
 from keepq.wire.errors import error_text, fault, representable
-from keepq.wire.shapes import Shape, members
+from keepq.wire.shapes import QueryName, Shape, members
 
 Tree = dict[str, object]
 """Elements by name. A list stands for an element that repeats."""
@@ -37,13 +37,17 @@ def _tree(shape: Shape) -> Tree:
         if member.kind == "single":
             if value is not None:
                 tree[member.query.name] = _node(value)
-        elif value and member.kind == "list":
-            tree[member.query.name] = [_node(item) for item in value]
+        elif member.query.wrapper:
+            tree[member.query.name] = {member.query.wrapper: _items(value, member.query)}
         elif value:
-            tree[member.query.name] = [
-                {member.query.key: key, "Value": _node(item)} for key, item in value.items()
-            ]
+            tree[member.query.name] = _items(value, member.query)
     return tree
+
+
+def _items(items: list[object] | dict[str, object], names: QueryName) -> list[object]:
+    if isinstance(items, list):
+        return [_node(item) for item in items]
+    return [{names.key: key, names.value: _node(item)} for key, item in items.items()]
 
 
 def _node(value: object) -> object:

@@ -71,15 +71,25 @@ def _group(form: Form) -> dict[str, Form]:
 def _member(fields: Form, member: Member) -> object:
     if member.kind == "single":
         return _value(fields, member)
-    items = _items(fields, member)
+    items = _items(_unwrapped(fields, member), member)
     if member.kind == "list":
         return [_value(item, member) for item in items]
     entries = {}
     for item in items:
         if member.query.key not in item:
             raise MissingParameter(f"{member.query.name}.{member.query.key}")
-        entries[item[member.query.key]] = _value(_group(item)["Value"], member)
+        entries[item[member.query.key]] = _value(_group(item)[member.query.value], member)
     return entries
+
+
+def _unwrapped(fields: Form, member: Member) -> Form:
+    name, wrapper = member.query.name, member.query.wrapper
+    if wrapper is None or fields == {"": ""}:
+        return fields
+    groups = _group(fields)
+    if groups.keys() != {wrapper}:
+        raise MalformedQueryString(f"Each item of {name} must be named {name}.{wrapper}.N.")
+    return groups[wrapper]
 
 
 def _items(fields: Form, member: Member) -> list[Form]:

@@ -1,7 +1,7 @@
 """How an action's input and output are declared, once for every protocol."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
@@ -29,10 +29,16 @@ ShapeT = TypeVar("ShapeT", bound=Shape)
 
 @dataclass(frozen=True)
 class QueryName:
-    """Annotates a list or map with what the Query protocol calls each of its items."""
+    """Annotates a list or map with what the Query protocol calls each of its items.
 
-    name: str
+    With a `wrapper`, the name is of the whole and the wrapper of each item: `Tags.member.1`.
+    """
+
+    name: str = ""
+    """The member's own, if empty."""
     key: str = "Name"
+    value: str = "Value"
+    wrapper: Literal["member", "entry"] | None = None
 
 
 class RawText:
@@ -62,7 +68,8 @@ def _member(field: msgspec.structs.FieldInfo) -> Member:
     if container := get_origin(declared):
         kind = "list" if container is list else "map"
         declared = _bare(get_args(declared)[-1])
-    query = next((n for n in notes if isinstance(n, QueryName)), QueryName(field.encode_name))
+    query = next((n for n in notes if isinstance(n, QueryName)), QueryName())
+    query = replace(query, name=query.name or field.encode_name)
     return Member(field.name, field.encode_name, query, kind, declared, RawText in notes)
 
 

@@ -1,0 +1,163 @@
+"""Finds topics and subscriptions, for callers who have the right to them."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from keepq.access.rights import Rights
+from keepq.model.address import Address, Caller, parse_arn
+from keepq.model.errors import AccessDenied
+from keepq.model.patterns import Pattern
+from keepq.model.policy import parse_topic_policy
+from keepq.model.policy_conditions import Facts
+from keepq.model.policy_evaluation import Attempt, Resource
+from keepq.model.sns_errors import AuthorizationError, InvalidParameter, NotFound
+from keepq.model.topics import Subscription, Topic
+from keepq.routing.routes import Route
+from keepq.routing.topics.filters import compile_filter
+from keepq.routing.topics.policies import SHAREABLE_ACTIONS, default_policy
+from keepq.store.catalog import Catalog, Entry
+
+TopicEntry = Entry[Topic]
+SubscriptionEntry = Entry[Subscription]
+
+_ARN_PARTS = 6
+
+
+class Subscriber(NamedTuple):
+    """A subscription with its filter policy compiled."""
+
+    entry: SubscriptionEntry
+    pattern: Pattern | None
+    route: Route
+
+
+def parse_sns_arn(arn: str, parameter: str = "TopicArn") -> Address:
+    parts = arn.count(":") + 1
+    if parts < _ARN_PARTS:
+        raise InvalidParameter(
+            f"{parameter} Reason: An ARN must have at least {_ARN_PARTS} elements, not {parts}"
+        )
+    address = parse_arn(arn, "sns")
+    if address is None:
+        raise InvalidParameter(parameter)
+    return address
+
+
+def topic_address(subscription: Address) -> Address:
+    return subscription._replace(name=subscription.name.partition(":")[0])
+
+
+def new_subscription_address(topic: Address) -> Address:
+    return topic._replace(name=f"{topic.name}:{uuid.uuid4()}")
+
+
+def policy_of(topic: TopicEntry) -> str:
+    return topic.value.settings.policy or default_policy(topic.address)
+
+
+class TopicDirectory:
+    def __init__(self, catalog: Catalog, rights: Rights) -> None:
+        self._catalog = catalog
+        self._rights = rights
+        self.topics = catalog.collection("topic", Topic)
+        self.subscriptions = catalog.collection("subscription", Subscription)
+        self._declared: dict[tuple[str, str], TopicEntry] = {}
+        self._subscribers: dict[Address, dict[Address, Subscriber]] = defaultdict(dict)
+        self.topics.watch(self._index_topic)
+        self.subscriptions.watch(self._index_subscription)
+
+    def get(self, address: Address) -> TopicEntry | None:
+        return self.topics.get(address) or self.declared(address.account, address.name)
+
+    def declared(self, account: str, name: str) -> TopicEntry | None:
+        return self._declared.get((account, name))
+
+    def seen_from(self, caller: Caller) -> Iterator[TopicEntry]:
+        return (each for each in self.topics if self.get(caller.address(each.address.name)) is each)
+
+    def subscribers(self, topic: Address) -> list[Subscriber]:
+        return list(self._subscribers.get(topic, {}).values())
+
+    async def find(
+        self, caller: Caller, arn: str, action: str, facts: Facts | None = None
+    ) -> TopicEntry:
+        """As of now. `action` is as policies name it, without `SNS:`."""
+        await self._catalog.refresh()
+        return self.find_in_copy(caller, arn, action, facts)
+
+    def find_in_copy(
+        self, caller: Caller, arn: str, action: str, facts: Facts | None = None
+    ) -> TopicEntry:
+        address = parse_sns_arn(arn)
+        self.check(caller, address, action, facts)
+        topic = self.get(address)
+        if topic is None:
+            raise NotFound("Topic does not exist")
+        if address.region != caller.region and topic.value.declaration is None:
+            raise InvalidParameter("TopicArn")
+        return topic
+
+    def check(
+        self, caller: Caller, address: Address, action: str, facts: Facts | None = None
+    ) -> None:
+        """To another account, a missing topic is a forbidden one."""
+        if not self._rights.binds(caller):
+            return
+        resource = Resource(address.arn("sns"), address.account)
+        if topic := self.get(address):
+            policy = parse_topic_policy(policy_of(topic))
+            resource = Resource(topic.address.arn("sns"), address.account, policy, topic.value.tags)
+        shareable = action in SHAREABLE_ACTIONS
+        self._check(Attempt(caller, f"SNS:{action}", resource, shareable, facts or {}), address)
+
+    def check_own(self, caller: Caller, address: Address, action: str) -> None:
+        """For what is the caller's own wherever its topic is. Only the key's policy counts."""
+        resource = Resource(address.arn("sns"), caller.account)
+        self._check(Attempt(caller, f"SNS:{action}", resource), address)
+
+    def allows(self, caller: Caller, topic: TopicEntry, action: str) -> bool:
+        try:
+            self.check(caller, topic.address, action)
+        except AuthorizationError:
+            return False
+        return True
+
+    def _check(self, attempt: Attempt, named: Address) -> None:
+        try:
+            self._rights.check(attempt, named.arn("sns"))
+        except AccessDenied as refusal:
+            raise AuthorizationError(refusal.message) from None
+
+    def _index_topic(self, before: TopicEntry | None, after: TopicEntry | None) -> None:
+        if before is not None and before.value.declaration is not None:
+            self._declared.pop((before.address.account, before.address.name), None)
+        if after is not None and after.value.declaration is not None:
+            self._declared[after.address.account, after.address.name] = after
+
+    def _index_subscription(
+        self, before: SubscriptionEntry | None, after: SubscriptionEntry | None
+    ) -> None:
+        if after is not None:
+            self._subscribers[topic_address(after.address)][after.address] = _subscriber(after)
+        elif before is not None:
+            topic = topic_address(before.address)
+            del self._subscribers[topic][before.address]
+            if not self._subscribers[topic]:
+                del self._subscribers[topic]
+
+
+def _subscriber(entry: SubscriptionEntry) -> Subscriber:
+    subscription, settings = entry.value, entry.value.settings
+    policy = settings.filter_policy
+    route = Route(
+        name=entry.address.name.partition(":")[2],
+        source_arn=topic_address(entry.address).arn("sns"),
+        queue_arn=subscription.queue_arn,
+        dead_letter_arn=settings.dead_letter_arn,
+        granted=bool(subscription.granted_arns),
+        filtered=policy is not None,
+    )
+    pattern = compile_filter(policy, settings.filter_scope) if policy else None
+    return Subscriber(entry, pattern, route)

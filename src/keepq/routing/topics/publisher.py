@@ -1,0 +1,164 @@
+"""Turns published messages into a copy for each subscription that wants one."""
+
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from keepq.model.address import Caller
+from keepq.model.clock import Clock
+from keepq.model.errors import AwsError
+from keepq.model.message_attributes import ATTRIBUTES_MAX
+from keepq.model.message_rules import message_size_bytes
+from keepq.model.messages import Draft, Sent
+from keepq.model.pacing import breathe
+from keepq.model.patterns import parse_event
+from keepq.model.sns_errors import BatchRequestTooLong, InvalidParameter
+from keepq.model.text import forbidden_character
+from keepq.routing.fanout import Fanout, TooManyCopies
+from keepq.routing.routes import Copy, Ordering, Publication, Refusal
+from keepq.routing.topics.directory import Subscriber, TopicDirectory, TopicEntry
+from keepq.routing.topics.filters import attributes_as_event
+from keepq.routing.topics.notifications import Envelope, Notification, checked_draft, fault_of_text
+from keepq.store.catalog import Catalog, retried
+
+_MATCHING_SLICE_S = 0.005
+
+
+class Publisher:
+    def __init__(
+        self, catalog: Catalog, directory: TopicDirectory, fanout: Fanout, clock: Clock
+    ) -> None:
+        self.catalog = catalog
+        self._directory = directory
+        self._fanout = fanout
+        self._clock = clock
+
+    @retried
+    async def publish(
+        self,
+        caller: Caller,
+        topic_arn: str,
+        notifications: Sequence[Notification],
+        *,
+        base_url: str,
+        is_batch: bool,
+    ) -> list[Sent | AwsError]:
+        """Returns once every copy is stored. An error in the list failed only its own message."""
+        try:
+            topic, drafts = self._checked(caller, topic_arn, notifications, is_batch)
+        except AwsError:
+            await self.catalog.refresh()  # Another node may just have made or changed the topic.
+            topic, drafts = self._checked(caller, topic_arn, notifications, is_batch)
+        subscribers, now_ms = self._directory.subscribers(topic.address), self._clock.now_ms()
+        messages = [
+            _Message(topic, draft, notification.subject, now_ms, base_url)
+            for notification, draft in zip(notifications, drafts, strict=True)
+            if isinstance(draft, Draft)
+        ]
+        publications = [await message.publication(subscribers) for message in messages]
+        try:
+            sent = iter(await self._fanout.publish(publications))
+        except TooManyCopies as error:
+            raise InvalidParameter(error.message) from None
+        return [next(sent) if isinstance(draft, Draft) else draft for draft in drafts]
+
+    def _checked(
+        self, caller: Caller, topic_arn: str, notifications: Sequence[Notification], is_batch: bool
+    ) -> tuple[TopicEntry, list[Draft | AwsError]]:
+        topic = self._directory.find_in_copy(caller, topic_arn, "Publish")
+        settings = topic.value.settings
+        size_bytes = sum(message_size_bytes(each.draft) for each in notifications)
+        if is_batch and size_bytes > settings.max_message_bytes:
+            raise BatchRequestTooLong(
+                "The length of all the messages put together is more than the limit."
+            )
+        return topic, [
+            fault_of_text(each) or checked_draft(each, settings) for each in notifications
+        ]
+
+
+class _Message:
+    """One checked message, in the forms that filters and queues need."""
+
+    def __init__(
+        self, topic: TopicEntry, draft: Draft, subject: str | None, at_ms: int, base_url: str
+    ) -> None:
+        self._id = str(uuid.uuid4())
+        self._topic = topic
+        self._draft = draft
+        self._subject = subject
+        self._at_ms = at_ms
+        self._base_url = base_url
+
+    async def publication(self, subscribers: Sequence[Subscriber]) -> Publication:
+        takers = []
+        pause_at_s = time.monotonic() + _MATCHING_SLICE_S
+        for subscriber in subscribers:
+            if self._is_wanted_by(subscriber):
+                takers.append(subscriber)
+            if time.monotonic() > pause_at_s:  # Many filters on a large body take a while.
+                await breathe()
+                pause_at_s = time.monotonic() + _MATCHING_SLICE_S
+        return Publication(
+            source=self._topic,
+            message_id=self._id,
+            copies=partial(self._copies, takers),
+            filtered=len(subscribers) - len(takers),
+            ordering=self._ordering(),
+        )
+
+    def _ordering(self) -> Ordering | None:
+        group_id, deduplication_id = self._draft.group_id, self._draft.deduplication_id
+        if group_id is None or deduplication_id is None:
+            return None
+        in_group = self._topic.value.settings.throughput_scope == "MessageGroup"
+        return Ordering(group_id, deduplication_id, in_group)
+
+    def _is_wanted_by(self, subscriber: Subscriber) -> bool:
+        if subscriber.pattern is None:
+            return True
+        on_body = subscriber.entry.value.settings.filter_scope == "MessageBody"
+        event = self._body_as_event if on_body else self._attributes_as_event
+        return event is not None and subscriber.pattern.matches(event)
+
+    @cached_property
+    def _body_as_event(self) -> dict[str, Any] | None:
+        return parse_event(self._draft.body)
+
+    @cached_property
+    def _attributes_as_event(self) -> dict[str, Any]:
+        return attributes_as_event(self._draft.attributes)
+
+    def _copies(self, takers: Sequence[Subscriber], sequence_number: str | None) -> Iterator[Copy]:
+        envelope = Envelope(
+            self._draft,
+            message_id=self._id,
+            sequence_number=sequence_number,
+            topic_arn=self._topic.address.arn("sns"),
+            subject=self._subject,
+            at_ms=self._at_ms,
+        )
+        for entry, _, route in takers:
+            draft = self._draft
+            if self._topic.value.settings.fifo and not route.queue_arn.endswith(".fifo"):
+                draft = replace(draft, group_id=None, deduplication_id=None)
+            url = f"{self._base_url}/?Action=Unsubscribe&SubscriptionArn={entry.address.arn('sns')}"
+            if entry.value.settings.raw:
+                yield Copy(route, draft, partial(_raw_dead_letter, draft, envelope, url))
+            else:
+                yield Copy(route, _enveloped(draft, envelope, url))
+
+
+def _enveloped(draft: Draft, envelope: Envelope, unsubscribe_url: str) -> Draft:
+    return replace(draft, body=envelope.text(unsubscribe_url), attributes={})
+
+
+def _raw_dead_letter(draft: Draft, envelope: Envelope, unsubscribe_url: str, _: Refusal) -> Draft:
+    """What no queue can take raw would be lost, so it goes in its envelope."""
+    if len(draft.attributes) > ATTRIBUTES_MAX or forbidden_character(draft.body):
+        return _enveloped(draft, envelope, unsubscribe_url)
+    return draft
