@@ -75,6 +75,10 @@ async def running(
                 account=settings.account_id,
                 region=settings.region,
             )
+            if declares:
+                await routing.declare(
+                    config.topics, config.buses, account=settings.account_id, region=settings.region
+                )
         except ServiceUnavailable as error:
             raise StartupError(f"the store failed during the start. {error.message}") from None
 
