@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: serve test lint example-fifo-concurrency example-thumbnails
+.PHONY: serve test lint example-fifo-concurrency example-microservices example-thumbnails
 
 serve: .venv/.installed
 	@exec $(BIN)/keepq serve $(ARGS)
@@ -19,6 +19,9 @@ lint: .venv/.installed-dev
 
 example-fifo-concurrency: .venv/.installed
 	@$(BIN)/python examples/fifo_concurrency/run.py $(ARGS)
+
+example-microservices: .venv/.installed
+	@$(BIN)/python examples/microservices/run.py
 
 example-thumbnails: .venv/.installed-dev
 	@$(BIN)/python examples/thumbnails/run.py $(ARGS)
