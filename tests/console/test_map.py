@@ -2,6 +2,7 @@ from playwright.sync_api import expect
 
 from keepq.console.web.flow_layout import Edge, Node, draw, flows_of
 from tests.console.handlers import failing_config
+from tests.routing.fanout_support import Site
 
 
 def flows(*pairs, keys="abcde"):
@@ -36,3 +37,15 @@ def test_cycles_are_drawn_and_edges_to_unseen_nodes_are_not():
     ring, loop = flows("ab", "ba", "cc", "dz")
     assert len(set(corners(ring).values())) == 2 and len(draw(ring).arrows) == 2
     assert list(corners(loop)) == ["c"]
+
+
+def test_the_map_shows_topics_buses_and_their_broken_routes(server, page):
+    site = Site(server)
+    site.sns.publish(TopicArn=site.topic("news", site.queue("mail"), "gone"), Message="hello")
+    site.rule("placed", "mail", dead_letter=site.queue("dead"))
+    page.goto("map")
+    expect(page.locator(".node", has_text="Topic")).to_contain_text("1 dropped")
+    expect(page.locator(".node", has_text="gone")).to_contain_text("missing")
+    expect(page.locator(".node", has_text="Event bus")).to_contain_text("1 route")
+    for label in ("placed", "undeliverable"):
+        expect(page.locator(".edge text", has_text=label)).to_be_visible()
