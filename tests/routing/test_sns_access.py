@@ -36,6 +36,11 @@ def test_the_keys_policy_the_topics_and_the_queues_all_count(server, sns, sqs, t
     assert bodies(sqs, "q") == ["admitted"]
     with forbidden("SNS:Subscribe"):
         subscribe(publisher, topic, arn("other"))
+    only_q = {"StringEquals": {"sns:Endpoint": arn("q"), "sns:Protocol": "sqs"}}
+    subscriber = Key(server, allow("sns:Subscribe", Condition=only_q)).client("sns")
+    subscribe(subscriber, topic, arn("q"))
+    with forbidden():
+        subscribe(subscriber, topic, arn("other"))
     with forbidden("no identity-based policy"):
         Key(server, allow("sqs:*")).client("sns").publish(TopicArn=topic, Message="a")
 

@@ -168,6 +168,10 @@ def test_a_bad_publish_is_refused_and_stores_nothing(sns, sqs, topic):
         entries = [{"Id": each, "Message": body} for each in ids]
         with refusal(code=code):
             sns.publish_batch(TopicArn=topic, PublishBatchRequestEntries=entries)
+    costly = {"a": [{"wildcard": f"*x*{number}*"} for number in range(150)]}
+    subscribe_new(sns, sqs, topic, "picky", FilterPolicy=costly, FilterPolicyScope="MessageBody")
+    with refusal("too many values"):
+        sns.publish(TopicArn=topic, Message=json.dumps({"a": [str(n) for n in range(25_000)]}))
     with refusal("Topic does not exist", "NotFound"):
         sns.publish(TopicArn=topic + "x", Message="a")
     assert bodies(sqs, "q") == []

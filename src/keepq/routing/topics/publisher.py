@@ -15,7 +15,7 @@ from keepq.model.message_attributes import ATTRIBUTES_MAX
 from keepq.model.message_rules import message_size_bytes
 from keepq.model.messages import Draft, Sent
 from keepq.model.pacing import breathe
-from keepq.model.patterns import parse_event
+from keepq.model.patterns import Budget, TooCostly, parse_event
 from keepq.model.sns_errors import BatchRequestTooLong, InvalidParameter
 from keepq.model.text import forbidden_character
 from keepq.routing.fanout import Fanout, TooManyCopies
@@ -123,7 +123,13 @@ class _Message:
             return True
         on_body = subscriber.entry.value.settings.filter_scope == "MessageBody"
         event = self._body_as_event if on_body else self._attributes_as_event
-        return event is not None and subscriber.pattern.matches(event)
+        try:
+            return event is not None and subscriber.pattern.matches(event, Budget())
+        except TooCostly:
+            raise InvalidParameter(
+                "Message Reason: It holds too many values for the filter policy of"
+                f" {subscriber.entry.address.arn('sns')} to try. Nothing was published."
+            ) from None
 
     @cached_property
     def _body_as_event(self) -> dict[str, Any] | None:
