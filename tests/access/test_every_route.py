@@ -10,6 +10,7 @@ import pytest
 
 from keepq.api import front
 from tests.access.accounts import HOME, OTHER, Key, allow, arn, deny, request
+from tests.access.events_rows import EVENTS_ROWS, events_caller
 from tests.access.sns_rows import SNS_ROWS, sns_caller
 from tests.lambda_.helpers import ARN, ROLE, create, zipped
 
@@ -73,7 +74,7 @@ TABLE = {
     "StartMessageMoveTask": Row("sqs:StartMessageMoveTask", DEAD),
     "ListMessageMoveTasks": Row("sqs:ListMessageMoveTasks", DEAD),
     "CancelMessageMoveTask": Row("sqs:CancelMessageMoveTask", {"TaskHandle": TASK}),
-    **{name: Row(*row) for name, row in SNS_ROWS.items()},
+    **{name: Row(*row) for name, row in (SNS_ROWS | EVENTS_ROWS).items()},
     "POST /2015-03-31/functions": Row(ADMINS, NEW_FUNCTION | {"Code": ZIP}),
     "GET /2015-03-31/functions": Row("lambda:ListFunctions", None, 200),
     "GET /2015-03-31/code/{Key}": Row("lambda:GetFunction", None, 404),
@@ -178,10 +179,12 @@ def call(server, sqs):
         "AccessKeyId": Key(server).pair[0],
     }
 
-    call_sns = sns_caller(server)
+    call_sns, call_events = sns_caller(server), events_caller(server)
 
     def call(name, key):
         row = TABLE[name]
+        if name in EVENTS_ROWS:
+            return call_events(name, row.members, key)
         if name in SNS_ROWS:
             return call_sns(name, row.members, key)
         body = b"" if row.members is None else json.dumps(row.members).encode()

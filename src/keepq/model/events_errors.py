@@ -47,8 +47,8 @@ class InvalidToken(AwsError):
     pass
 
 
-class EntryError(AwsError):
-    """Fails one entry of PutEvents, and leaves the others alone."""
+class EntryError(Exception):
+    """Fails one entry of PutEvents, and leaves the others alone. The class name is its code."""
 
 
 class InvalidArgument(EntryError):

@@ -32,7 +32,7 @@ class EventHandlers:
             for entry in request.entries
         ]
         results = [
-            shapes.EventResult(error_code=result.json_type, error_message=result.message)
+            shapes.EventResult(error_code=type(result).__name__, error_message=str(result))
             if isinstance(result, EntryError)
             else shapes.EventResult(event_id=result)
             for result in await self._buses.publisher.put(call.caller, entries)

@@ -4,8 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from keepq.model.patterns.budget import Budget
-from keepq.model.patterns.matching import UNCLEAR, Guard, Object, Path, Pattern, Steps, follow
-from keepq.model.patterns.texts import Clue
+from keepq.model.patterns.matchers import as_double
+from keepq.model.patterns.matching import (
+    MISSING,
+    UNCLEAR,
+    Guard,
+    Object,
+    Path,
+    Pattern,
+    Steps,
+    follow,
+)
+from keepq.model.patterns.texts import PRESENT, Clue
 
 _ELEMENTS_MAX = 64
 """For a longer array, all the patterns of its shelf are tried."""
@@ -20,14 +30,15 @@ class PatternIndex:
         self._shelves: dict[Path, _Shelf] = {}
         choices = [[guard for guard in each.guards if guard.matchers.clues] for each in patterns]
         uses = Counter(
-            (guard.path, clue)
+            (guard.path, _crowd(clue))
             for guards in choices
             for guard in guards
             for clue in guard.matchers.clues
         )
 
-        def crowding(guard: Guard) -> int:
-            return max(uses[guard.path, clue] for clue in guard.matchers.clues)
+        def crowding(guard: Guard) -> tuple[int, bool]:
+            clues = guard.matchers.clues
+            return max(uses[guard.path, _crowd(clue)] for clue in clues), PRESENT in clues
 
         for position, guards in enumerate(choices):
             if guards:
@@ -45,6 +56,11 @@ class PatternIndex:
         return [each for each in sorted(candidates) if self._patterns[each].matches(event, budget)]
 
 
+def _crowd(clue: Clue) -> Clue:
+    """Spans that differ may still overlap, so they count as alike."""
+    return ("span", None) if clue[0] == "span" else clue
+
+
 class _Shelf:
     """The patterns that are filed under one field."""
 
@@ -52,28 +68,47 @@ class _Shelf:
         self._steps = steps
         self._all: list[int] = []
         self._by_clue: defaultdict[Clue, list[int]] = defaultdict(list)
+        self._ranges: list[tuple[float, float, int]] = []
+        self._folds = False
         self._lengths: dict[str, set[int]] = {"prefix": set(), "suffix": set()}
+        self._spans: list[tuple[float, float, int]] = []
 
     def file(self, position: int, clues: Iterable[Clue]) -> None:
         self._all.append(position)
         for kind, value in clues:
+            if kind == "span" and isinstance(value, tuple):
+                self._spans.append((value[0], value[1], position))
+                continue
             self._by_clue[kind, value].append(position)
-            if kind != "value" and isinstance(value, str):
+            if kind in self._lengths:
                 self._lengths[kind].add(len(value))
+            elif kind == "range":
+                self._ranges.append((*value, position))
+            elif kind == "folded":
+                self._folds = True
 
     def candidates(self, event: Object) -> list[int]:
         value = follow(event, self._steps)
+        if value is MISSING:
+            return []
         leaves = value if isinstance(value, list) else [value]
         if value is UNCLEAR or len(leaves) > _ELEMENTS_MAX:
             return self._all
         if any(isinstance(leaf, (dict, list)) for leaf in leaves):
             return self._all
         clues = {clue for leaf in leaves for clue in self._clues_in(leaf)}
-        return [position for clue in clues for position in self._by_clue.get(clue, ())]
+        found = [position for clue in clues for position in self._by_clue.get(clue, ())]
+        for leaf in leaves:
+            if isinstance(leaf, (int, float)):
+                found += [position for low, high, position in self._ranges if low <= leaf <= high]
+        return found
 
     def _clues_in(self, leaf: object) -> Iterator[Clue]:
         yield "value", leaf
+        yield PRESENT
         if isinstance(leaf, str):
+            if self._folds:
+                yield "folded", leaf.casefold()
             for length in self._lengths["prefix"]:
                 yield "prefix", leaf[:length]
             for length in self._lengths["suffix"]:

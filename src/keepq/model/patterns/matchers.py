@@ -1,15 +1,19 @@
 """The list of matchers that a pattern gives for one field."""
 
+import math
 import operator
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeGuard
 
 from keepq.model.patterns.errors import InvalidPattern
-from keepq.model.patterns.texts import IGNORE_CASE, Clue, Texts, clue_of
+from keepq.model.patterns.texts import IGNORE_CASE, PRESENT, Clue, Texts, clue_of
 from keepq.model.text import excerpt
 
 Test = Callable[[object], bool]
+Span = tuple[float, float]
+"""The least and the greatest number that a numeric matcher might accept."""
 
 _TEST_STEPS = 6
 _CHARACTERS_PER_STEP = 32
@@ -33,6 +37,8 @@ class Matchers:
         self._values: set[object] = set()
         self._booleans: set[bool] = set()  # Apart, since True == 1 in a set.
         self._tests: list[Test] = []
+        self._spans: list[Span] = []
+        self._ranges: list[tuple[float, float]] = []
         self._texts = Texts()
         self._excluded: list[Texts] = []
         for matcher in matchers:
@@ -80,7 +86,10 @@ class Matchers:
             else:
                 self._accepts_absence = True
         elif name == "numeric":
-            self._tests.append(_numeric(operand))
+            test, span = _numeric(operand)
+            self._tests.append(test)
+            self._spans.append(span)
+            self._ranges.append(_range(operand))
         elif name == "anything-but" and isinstance(operand, dict):
             excluded = _excluded_texts(*_only_member(operand, "anything-but expression"))
             self.operator_count += sum(map(len, excluded.operands.values())) - 1
@@ -94,12 +103,13 @@ class Matchers:
             self._texts.add(*_text_operator(name, operand))
 
     def _clues(self) -> frozenset[Clue]:
-        clues = {("value", value) for value in self._values | self._booleans}
+        clues: set[Clue] = {("value", value) for value in self._values | self._booleans}
         for name, operands in self._texts.operands.items():
             clues |= {clue_of(name, operand) for operand in operands}
-        if self._tests or self._accepts_absence or {("prefix", ""), ("suffix", "")} & clues:
-            return frozenset()
-        return frozenset(clues)
+        clues |= {("range", bounds) for bounds in self._ranges}
+        if len(self._tests) > len(self._ranges):
+            clues = {PRESENT}
+        return frozenset() if self._accepts_absence else frozenset(clues)
 
 
 def _only_member(expression: dict[str, Any], what: str) -> tuple[str, object]:
@@ -160,7 +170,7 @@ def _one_or_more(operand: object) -> list[object]:
     return operand if isinstance(operand, list) else [operand]
 
 
-def _numeric(terms: object) -> Test:
+def _numeric(terms: object) -> tuple[Test, Span]:
     if not isinstance(terms, list):
         raise InvalidPattern("Value of numeric must be an array.")
     bounds = [_bound(*terms[:2])]
@@ -172,7 +182,24 @@ def _numeric(terms: object) -> Test:
             raise InvalidPattern(f"Bad numeric range operator: {terms[2]}")
         if terms[1] >= terms[3]:
             raise InvalidPattern("Bottom must be less than top")
-    return lambda leaf: _is_number(leaf) and all(within(_double(leaf)) for within in bounds)
+    low = -math.inf if terms[0] in ("<", "<=") else as_double(terms[1])
+    high = math.inf if terms[-2] in (">", ">=") else as_double(terms[-1])
+
+    def test(leaf: object) -> bool:
+        return _is_number(leaf) and all(within(as_double(leaf)) for within in bounds)
+
+    return test, (low, high)
+
+
+def _range(terms: Any) -> tuple[float, float]:
+    """Closed bounds that hold every number which valid terms accept, however it is rounded."""
+    low, high = -math.inf, math.inf
+    for sign, number in zip(terms[::2], terms[1::2], strict=True):
+        if not sign.startswith("<"):
+            low = math.nextafter(as_double(number), -math.inf)
+        if not sign.startswith(">"):
+            high = math.nextafter(as_double(number), math.inf)
+    return low, high
 
 
 def _bound(sign: object = None, number: object = None) -> Callable[[float], bool]:
@@ -182,7 +209,7 @@ def _bound(sign: object = None, number: object = None) -> Callable[[float], bool
         raise InvalidPattern(f"Unrecognized numeric range operator: {excerpt(sign)}")
     if not _is_number(number):
         raise InvalidPattern(f"Value of {sign} must be numeric")
-    compare, bound = _COMPARISONS[sign], _double(number)
+    compare, bound = _COMPARISONS[sign], as_double(number)
     return lambda value: compare(value, bound)
 
 
@@ -190,5 +217,5 @@ def _is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _double(number: float) -> float:
+def as_double(number: float) -> float:
     return float(max(-sys.float_info.max, min(number, sys.float_info.max)))

@@ -20,6 +20,7 @@ Steps = list[tuple[str, list[str]]]
 """Each name of a path, and the dotted keys that could stand for it and those after it."""
 Spend = Callable[[int], None]
 
+MISSING = object()
 UNCLEAR = object()
 
 _OBJECT_STEPS = 8
@@ -64,6 +65,8 @@ class Pattern:
         # One plain value rules out most patterns, ten times faster than the walk would.
         for _, steps, matchers in self.guards:
             value = follow(event, steps)
+            if value is MISSING and matchers.clues:
+                return False
             if isinstance(value, _PLAIN):
                 spend(matchers.cost((value,)))
                 if not matchers.accept_leaf(value):
@@ -72,14 +75,14 @@ class Pattern:
 
 
 def follow(event: Object, steps: Steps) -> object:
-    """The value at a guard's field: None if it is missing, UNCLEAR if only the walk can tell."""
+    """The value at a guard's field: MISSING, or UNCLEAR if only the walk can tell."""
     value: object = event
     for name, dotted_keys in steps:
         if not isinstance(value, dict):
-            return UNCLEAR if isinstance(value, list) else None
+            return UNCLEAR if isinstance(value, list) else MISSING
         if dotted_keys and not value.keys().isdisjoint(dotted_keys):
             return UNCLEAR
-        value = value.get(name)
+        value = value.get(name, MISSING)
     return value
 
 

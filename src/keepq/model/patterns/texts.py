@@ -4,14 +4,16 @@ import ipaddress
 import re
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from keepq.model.patterns.errors import InvalidPattern
 from keepq.model.text import excerpt
 
 TextTest = Callable[[str], bool]
 Operands = tuple[str, ...]
-Clue = tuple[str, object]
-"""A `value`, `prefix` or `suffix` that an index can look up."""
+Clue = tuple[str, Any]
+"""What an index can look up: a `value`, `prefix`, `suffix`, `folded` text, `range` or PRESENT."""
+PRESENT: Clue = ("present", None)
 
 IGNORE_CASE = "equals-ignore-case"
 _ADDRESS_LENGTH_MAX = 45
@@ -54,13 +56,15 @@ class Texts:
 
 
 def clue_of(name: str, operand: str) -> Clue:
-    """What a text has if the operator accepts it. The empty prefix says nothing."""
+    """What a text has if the operator accepts it."""
     if name == "wildcard":
         literals = _between_stars(operand)
         name, operand = ("prefix", literals[0]) if literals[0] else ("suffix", literals[-1])
-    if name == "prefix":
+    if name == "prefix" and operand:
         return name, operand[:_CLUE_LENGTH_MAX]
-    return (name, operand[-_CLUE_LENGTH_MAX:]) if name == "suffix" else ("prefix", "")
+    if name == "suffix" and operand:
+        return name, operand[-_CLUE_LENGTH_MAX:]
+    return ("folded", operand.casefold()) if name == IGNORE_CASE else PRESENT
 
 
 def _prefixes(prefixes: Operands) -> TextTest:

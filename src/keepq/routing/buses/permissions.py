@@ -51,7 +51,7 @@ def with_statement(
     }
     if condition:
         added["Condition"] = condition
-    document = parse_object(policy) if policy else {"Version": "2012-10-17"}
+    document: dict[str, Any] = parse_object(policy) if policy else {"Version": "2012-10-17"}
     present = document.get("Statement", [])
     statements = present if isinstance(present, list) else [present]
     kept = [each for each in statements if each.get("Sid") != statement_id]
