@@ -44,8 +44,13 @@ def test_version(tmp_path):
 
 
 def test_the_command_loads_neither_the_server_nor_boto3_until_needed():
-    code = "import sys, keepq.cli; print({'keepq.server', 'boto3', 'uvicorn'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+    def loaded_by(*arguments):
+        code = "import atexit, sys, keepq.cli; atexit.register(lambda: print(*sys.modules))"
+        command = [sys.executable, "-c", f"{code}; keepq.cli.main()", *arguments]
+        return set(subprocess.check_output(command, text=True).splitlines()[-1].split())
+
+    assert not loaded_by("--help") & {"keepq.server", "boto3", "uvicorn"}
+    assert not loaded_by("peek", "--help") & {"keepq.config", "keepq.cli.backup", "asyncio"}
 
 
 def test_a_taken_port_is_refused(refusal):

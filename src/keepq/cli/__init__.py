@@ -2,45 +2,52 @@
 
 import os
 import sys
+from importlib import import_module
 from io import TextIOWrapper
 from typing import Annotated
 
 import typer
 
-from keepq.cli import access_keys, encryption_keys
-from keepq.cli.backup import backup
-from keepq.cli.import_ import import_messages
-from keepq.cli.logs import logs
-from keepq.cli.migrate import migrate
 from keepq.cli.output import fail
-from keepq.cli.peek import export, peek
-from keepq.cli.queues import check, queues
-from keepq.cli.redrive import redrive
-from keepq.cli.send import send
-from keepq.cli.serve import serve
 
-_EXTRA_ARGUMENTS = {"allow_extra_args": True}
+_COMMANDS = {
+    "serve": ("serve", "serve"),
+    "queues": ("queues", "queues"),
+    "send": ("send", "send"),
+    "peek": ("peek", "peek"),
+    "redrive": ("redrive", "redrive"),
+    "export": ("peek", "export"),
+    "import": ("import_", "import_messages"),
+    "logs": ("logs", "logs"),
+    "check": ("queues", "check"),
+    "backup": ("backup", "backup"),
+    "migrate": ("migrate", "migrate"),
+    "access-key": ("access_keys", "app"),
+    "encryption-key": ("encryption_keys", "app"),
+}
+"""The module of each, and its function or its group of subcommands."""
+_TAKE_EXTRA_ARGUMENTS = {"peek", "redrive", "export", "migrate"}
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command()(serve)
-app.command()(queues)
-app.command()(send)
-app.command(context_settings=_EXTRA_ARGUMENTS)(peek)
-app.command(context_settings=_EXTRA_ARGUMENTS)(redrive)
-app.command(context_settings=_EXTRA_ARGUMENTS)(export)
-app.command("import")(import_messages)
-app.command()(logs)
-app.command()(check)
-app.command()(backup)
-app.command(context_settings=_EXTRA_ARGUMENTS)(migrate)
-app.add_typer(access_keys.app, name="access-key")
-app.add_typer(encryption_keys.app, name="encryption-key")
+
+def _app(first_argument: str) -> typer.Typer:
+    """With only the command that is named, if one is, since loading them all is slow."""
+    app = typer.Typer(
+        callback=_keepq,
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in [first_argument] if first_argument in _COMMANDS else _COMMANDS:
+        module, member = _COMMANDS[name]
+        command = getattr(import_module(f"keepq.cli.{module}"), member)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            settings = {"allow_extra_args": name in _TAKE_EXTRA_ARGUMENTS}
+            app.command(name, context_settings=settings)(command)
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -51,7 +58,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _keepq(
     version: Annotated[
         bool,
@@ -66,7 +72,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # A message may hold any character.
     try:
         try:
-            app(prog_name="keepq")
+            _app(sys.argv[1] if sys.argv[1:] else "")(prog_name="keepq")
         finally:
             sys.stdout.flush()
     except OSError as error:
