@@ -50,3 +50,17 @@ async def test_queues_that_change_while_they_are_counted_are_counted_again(site,
     monkeypatch.setattr(site.store, "counts", counts_after_changes)
     [purged] = await site.broker.overview.everything()
     assert (purged.queue.address.name, purged.counts.ready) == ("purged", 0)
+
+
+async def test_an_overview_around_one_queue_has_only_it_and_its_dead_letter_queue(site):
+    await site.create("dead")
+    await site.create("q", dead="dead")
+    await site.create("other")
+    overview = site.broker.overview
+
+    assert names(await overview.seen_by(OWNER, around=at("q"))) == ["dead", "q"]
+    [dead] = await overview.seen_by(OWNER, around=at("dead"))
+    assert dead.is_dead_letter
+    narrow_key = key_allowing("GetQueueAttributes", queue="q")
+    assert names(await overview.seen_by(narrow_key, around=at("q"))) == ["q"]
+    assert await overview.seen_by(OWNER, around=at("gone")) == []

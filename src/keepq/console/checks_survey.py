@@ -33,7 +33,7 @@ async def survey(
     *,
     only: Address | None = None,
 ) -> list[Finding]:
-    summaries = await broker.overview.seen_by(caller)
+    summaries = await broker.overview.seen_by(caller, around=only)
     seen = {each.queue.id for each in summaries}
     consumers = _consumers_by_queue_id(broker, functions, caller)
     facts = []

@@ -36,13 +36,19 @@ class Overview:
         self._catalog = catalog
         self._directory = directory
 
-    async def seen_by(self, caller: Caller, count: Count | None = None) -> list[QueueSummary]:
-        """The queues whose attributes the caller may read."""
+    async def seen_by(
+        self, caller: Caller, count: Count | None = None, *, around: Address | None = None
+    ) -> list[QueueSummary]:
+        """The queues whose attributes the caller may read.
+
+        With `around`, it looks only at that queue and its dead-letter queue.
+        """
         await self._catalog.refresh()
+        queues = list(self._directory.queues) if around is None else self._around(around)
         # Being allowed to use another account's queue is no right to learn that it exists.
         in_any_account = caller.admin or not self._directory.rights.binds(caller)
         seen = []
-        for number, queue in enumerate(list(self._directory.queues), start=1):
+        for number, queue in enumerate(queues, start=1):
             if in_any_account or queue.address.account == caller.account:
                 with suppress(AccessDenied):
                     self._directory.check(caller, queue.address, "GetQueueAttributes")
@@ -99,8 +105,18 @@ class Overview:
     def _sources_by_target_id(self) -> dict[int, list[Address]]:
         sources = defaultdict(list)
         for queue in self._directory.queues:
-            redrive = queue.value.settings.redrive
-            address = parse_arn(redrive.target_arn, "sqs") if redrive else None
-            if address and (target := self._directory.get(address)):
+            if target := self._dead_letter_queue(queue):
                 sources[target.id].append(queue.address)
         return sources
+
+    def _around(self, address: Address) -> list[QueueEntry]:
+        queue = self._directory.get(address)
+        if queue is None:
+            return []
+        target = self._dead_letter_queue(queue)
+        return [queue, target] if target and target.id != queue.id else [queue]
+
+    def _dead_letter_queue(self, queue: QueueEntry) -> QueueEntry | None:
+        redrive = queue.value.settings.redrive
+        address = parse_arn(redrive.target_arn, "sqs") if redrive else None
+        return self._directory.get(address) if address else None
