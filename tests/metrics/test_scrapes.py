@@ -40,6 +40,26 @@ def test_a_queue_reports_its_depth_age_and_traffic(node):
     }
 
 
+def test_a_fifo_queue_reports_its_groups_in_flight(node):
+    sqs, queue = node.sqs, {"QueueUrl": "q.fifo"}
+    sqs.create_queue(QueueName="q.fifo", Attributes={"FifoQueue": "true"})
+    for number, group in enumerate("aabc"):
+        sqs.send_message(
+            **queue, MessageBody="x", MessageGroupId=group, MessageDeduplicationId=str(number)
+        )
+    *_, of_b = sqs.receive_message(**queue, MaxNumberOfMessages=3)["Messages"]
+
+    def in_flight():
+        figures = node.scrape().of("queue", "q.fifo")
+        return figures.get("messages_in_flight", 0), figures.get("groups_in_flight", 0)
+
+    assert in_flight() == (3, 2)
+    sqs.delete_message(**queue, ReceiptHandle=of_b["ReceiptHandle"])
+    assert in_flight() == (2, 1)
+    node.server.advance(31)
+    assert in_flight() == (0, 0)
+
+
 def test_duplicates_and_expired_messages_are_counted(node):
     attributes = {"FifoQueue": "true", "MessageRetentionPeriod": "60"}
     node.sqs.create_queue(QueueName="q.fifo", Attributes=attributes)

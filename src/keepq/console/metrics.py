@@ -84,6 +84,16 @@ class Metrics:
         return [
             *(figure.family("keepq_queue", depths) for figure in figures.QUEUE_DEPTH),
             Family(
+                "keepq_queue_groups_in_flight",
+                "gauge",
+                "FIFO groups whose oldest message is in flight.",
+                (
+                    (labels, counts[queue.id].groups_in_flight)
+                    for labels, queue in queues
+                    if queue.value.settings.fifo and queue.id in counts
+                ),
+            ),
+            Family(
                 "keepq_queue_retention_seconds",
                 "gauge",
                 "How long the queue keeps a message.",
@@ -128,7 +138,13 @@ class Metrics:
                 if source.kind == kind
             ]
             families += [figure.family(f"keepq_{kind}", counters) for figure in listed]
-        return families
+        unknown = Family(
+            "keepq_events_for_unknown_buses_total",
+            "counter",
+            "Events that were accepted, as on AWS, for a bus that does not exist.",
+            [({}, self._routing.buses.publisher.events_for_unknown_buses)],
+        )
+        return [*families, unknown]
 
     async def _server_families(self) -> list[Family]:
         return [

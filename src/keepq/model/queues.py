@@ -66,3 +66,5 @@ class MessageCounts(Struct, frozen=True):
     in_flight: int
     delayed: int
     oldest_age_ms: int | None
+    groups_in_flight: int = 0
+    """FIFO groups whose oldest message is in flight."""

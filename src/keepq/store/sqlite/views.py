@@ -29,7 +29,18 @@ def count(tables: Tables, backlog: Backlog, now_ms: int) -> MessageCounts:
         in_flight=in_flight,
         delayed=delayed,
         oldest_age_ms=None if oldest_ms is None else max(0, now_ms - oldest_ms),
+        groups_in_flight=_count_held(tables, backlog, now_ms) if backlog.fifo and in_flight else 0,
     )
+
+
+def _count_held(tables: Tables, backlog: Backlog, now_ms: int) -> int:
+    """A FIFO message has no delay of its own, so any other hidden head is in flight."""
+    held: int = tables.execute(
+        """SELECT count(*) FROM message_group INDEXED BY group_by_due
+           WHERE backlog_id = ? AND follows_delay = 0 AND due_at > ?""",
+        (backlog.id, now_ms),
+    ).get
+    return held
 
 
 def _count_live(tables: Tables, backlog: Backlog, message_count: int, cutoff_ms: int) -> int:

@@ -2,7 +2,8 @@
 
 CREATE FUNCTION keepq.count(
     backlog keepq.backlog_settings, clock keepq.clock,
-    OUT ready bigint, OUT in_flight bigint, OUT delayed bigint, OUT oldest_age_ms bigint
+    OUT ready bigint, OUT in_flight bigint, OUT delayed bigint, OUT oldest_age_ms bigint,
+    OUT groups_in_flight bigint
 ) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     now_ms bigint := keepq.now_ms(clock);
@@ -22,12 +23,19 @@ BEGIN
         );
     END IF;
     ready := keepq.count_live(backlog, cutoff_ms) - in_flight - delayed;
+    groups_in_flight := 0;
+    IF backlog.fifo AND in_flight > 0 THEN
+        -- A FIFO message has no delay of its own, so any other hidden head is in flight.
+        SELECT count(*) INTO groups_in_flight FROM keepq.message_group g
+        WHERE g.backlog_id = backlog.id AND g.follows_delay = false AND g.due_at > now_ms;
+    END IF;
 END $$;
 
 -- Leaves out the backlogs that are out of date.
 CREATE FUNCTION keepq.counts(backlogs keepq.backlog_settings[], clock keepq.clock)
 RETURNS TABLE (
-    backlog_id bigint, ready bigint, in_flight bigint, delayed bigint, oldest_age_ms bigint
+    backlog_id bigint, ready bigint, in_flight bigint, delayed bigint, oldest_age_ms bigint,
+    groups_in_flight bigint
 ) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     asked keepq.backlog_settings;
