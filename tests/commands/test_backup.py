@@ -1,8 +1,12 @@
+import os
 import shutil
+import subprocess
 import threading
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.commands.support import create, lines_of, only_on
+from tests.commands.support import Commands, create, lines_of, only_on
+from tests.postgres import find_program
 from tests.sqs.helpers import eventually
 
 
@@ -52,3 +56,26 @@ def test_on_postgresql_it_points_to_pg_dump_and_spares_the_old_file(keepq, tmp_p
     (tmp_path / "saved.db").write_text("old")
     assert "pg_dump" in keepq.complaint("backup", "saved.db", "--force")
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("saved.db", "old")]
+
+
+def test_a_dump_of_postgresql_is_restored(serve, new_database, tmp_path):
+    key_file, dump = tmp_path / "master.key", tmp_path / "keepq.dump"
+    key_file.write_bytes(b64encode(os.urandom(32)))
+    key_file.chmod(0o600)
+    (tmp_path / "keepq.toml").write_text("[queues.jobs]")
+
+    def node_on(database):
+        node = serve("--database", database, "--master-key-file", key_file)
+        return Commands(node.url, tmp_path)
+
+    def run(program, *arguments):
+        subprocess.run([find_program(program), *arguments], check=True)
+
+    live, restored = new_database(), new_database()
+    node_on(live).run("send", "jobs", "before")
+    run("pg_dump", "--format=custom", "--schema=keepq", f"--file={dump}", live)
+    run("pg_restore", "--single-transaction", "--no-owner", f"--dbname={restored}", dump)
+
+    keepq = node_on(restored)
+    keepq.run("send", "jobs", "after")
+    assert [row["Body"] for row in keepq.rows("export", "jobs")] == ["before", "after"]
