@@ -5,7 +5,7 @@ HOSTILE = "<img src=x onerror=alert(1)>"
 _HANDLER = """
 def handler(event, context):
     body = event["Records"][0]["body"]
-    print("handling", body)
+    print("\\x1b[1;32mhandling\\x1b[0m", body)
     raise ValueError(body)
 """
 

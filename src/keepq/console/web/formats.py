@@ -1,14 +1,18 @@
 """Figures, times and addresses as the pages write them."""
 
+import re
 import time
 from urllib.parse import quote
 
 from markupsafe import Markup
 
 from keepq.api.app import CONSOLE
+from keepq.model import durations
 from keepq.model.address import Address
 
 NOTHING = "\N{EN DASH}"
+
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def number(value: float | None) -> str:
@@ -25,16 +29,7 @@ def duration(ms: float | None) -> str:
         return NOTHING
     if 0 < ms < 1000:
         return f"{ms:.0f} ms"
-    seconds = int(ms // 1000)
-    for size, unit, part, part_unit in (
-        (86_400, "d", 3600, "h"),
-        (3600, "h", 60, "min"),
-        (60, "min", 1, "s"),
-    ):
-        if seconds >= size:
-            whole, rest = seconds // size, seconds % size // part
-            return f"{whole} {unit}" + (f" {rest} {part_unit}" if rest and whole < 10 else "")
-    return f"{seconds} s"
+    return durations.duration(max(0, int(ms // 1000)), brief=True)
 
 
 def moment(ms: int, style: str = "full") -> Markup:
@@ -44,6 +39,11 @@ def moment(ms: int, style: str = "full") -> Markup:
     return Markup('<time datetime="{}" data-style="{}">{}</time>').format(
         time.strftime("%Y-%m-%dT%H:%M:%SZ", utc), style, time.strftime(pattern, utc)
     )
+
+
+def without_colours(output: str) -> str:
+    """Many loggers colour their lines for a terminal, and a page would show the codes."""
+    return _COLOUR_CODE.sub("", output)
 
 
 def queue_path(address: Address) -> str:

@@ -13,7 +13,12 @@ templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-templates.filters.update(number=formats.number, duration=formats.duration, moment=formats.moment)
+templates.filters.update(
+    number=formats.number,
+    duration=formats.duration,
+    moment=formats.moment,
+    without_colours=formats.without_colours,
+)
 templates.globals.update(
     console=CONSOLE,
     queue_path=formats.queue_path,
