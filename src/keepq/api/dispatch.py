@@ -128,7 +128,7 @@ class Dispatcher:
                 request, query_requests.parse_form(request.scope["query_string"])
             )
             if service is None or name not in service.actions:
-                raise InvalidAction(name)
+                raise InvalidAction(name, dialect.unknown_action_note)
             action = _checked_action(call, service, name)
             reply = await action.handler(call, _decode_json(request, action.shape))
             body = json_protocol.encode(reply)

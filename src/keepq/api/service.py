@@ -91,6 +91,7 @@ class JsonDialect(Struct, frozen=True, kw_only=True):
     content_type: bytes
     error_namespace: str | None = None
     """Only a service that once spoke Query has one, and also gives each error's older code."""
+    unknown_action_note: str = ""
     reword: Callable[[AwsError], AwsError] = lambda error: error
 
 

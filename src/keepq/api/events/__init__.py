@@ -43,7 +43,11 @@ def service(buses: Buses) -> Service:
         name="events",
         actions={name: _constrained(action) for name, action in offered.items()},
         json=JsonDialect(
-            target_prefix="AWSEvents", content_type=b"application/x-amz-json-1.1", reword=_reword
+            target_prefix="AWSEvents",
+            content_type=b"application/x-amz-json-1.1",
+            unknown_action_note="Of EventBridge, keepq has buses, permissions, rules, targets,"
+            " tags, PutEvents and TestEventPattern.",
+            reword=_reword,
         ),
     )
 
