@@ -48,6 +48,12 @@ def test_a_route_that_its_queue_does_not_admit_is_found_in_advance(start_server,
     assert [queue for rule, queue in found if rule == "route-not-admitted"] == ["shut"]
 
 
+def test_a_routes_dead_letter_queue_needs_none_of_its_own(start_server, findings):
+    site = Site(start_server())
+    site.topic("news", site.queue("mail"), dead_letter=site.queue("dead"))
+    assert set(findings(site)) == {("no-dead-letter-queue", "mail")}
+
+
 def test_drops_are_logged_once_a_minute_without_the_body(start_server, caplog):
     site = Site(start_server(frozen=True))
     topic = site.topic("news", "gone")

@@ -36,6 +36,12 @@ async def survey(
     summaries = await broker.overview.seen_by(caller, around=only)
     seen = {each.queue.id for each in summaries}
     consumers = _consumers_by_queue_id(broker, functions, caller)
+    route_dead_letter_ids = {
+        queue.id
+        for source in routing.sources(caller)
+        for route in source.routes
+        if route.dead_letter_arn and (queue := _queue_at(broker, route.dead_letter_arn))
+    }
     facts = []
     for summary in summaries:
         queue = summary.queue
@@ -52,7 +58,7 @@ async def survey(
                 address=queue.address,
                 settings=settings,
                 counts=summary.counts,
-                is_dead_letter_queue=summary.is_dead_letter,
+                is_dead_letter_queue=summary.is_dead_letter or queue.id in route_dead_letter_ids,
                 target_is_missing=settings.redrive is not None and target is None,
                 dead_letter_queue=dead_letter_queue,
                 consumers=tuple(consumers[queue.id]),

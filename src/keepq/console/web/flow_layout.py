@@ -72,6 +72,7 @@ def draw(flow: Flow) -> Drawing:
         key: (column * _COLUMN_STEP, row * _ROW_STEP) for key, (column, row) in _cells(flow).items()
     }
     arriving = Counter(edge.target for edge in flow.edges)
+    leaving = Counter(edge.source for edge in flow.edges)
     left: Counter[str] = Counter()
     arrows = []
     labelled = set()
@@ -88,12 +89,14 @@ def draw(flow: Flow) -> Drawing:
             # Back round a cycle, through the gap below the row.
             gap_y = to_y + _ROW_STEP // 2
             path = f"M{from_x},{from_y}h{_LABEL_WIDTH}V{gap_y}H{to_x - 14}V{to_y}H{to_x - 2}"
-        if arriving[edge.target] == 1 and to_x > from_x and not is_first:
+        # A label beside the source would seem to be about all the edges that share that stretch.
+        is_clearer_at_target = arriving[edge.target] == 1 or leaving[edge.source] > 2
+        if is_clearer_at_target and to_x > from_x and not is_first:
             label = to_x - _LABEL_WIDTH // 2, to_y - 7
         else:
             label = from_x + _LABEL_WIDTH // 2, from_y + (-7 if is_first else 14)
         if label in labelled:
-            label = to_x - _LABEL_WIDTH // 2, to_y - 7
+            label = to_x - _LABEL_WIDTH // 2, to_y + 14
         arrows.append((edge._replace(label="") if label in labelled else edge, path, *label))
         labelled.add(label)
     return Drawing(

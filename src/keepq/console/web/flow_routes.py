@@ -11,7 +11,7 @@ from keepq.model.address import Caller
 from keepq.routing.fanout_placing import admitting_queue
 from keepq.routing.routes import Refusal, Route, Source
 
-_LABEL_CHARACTERS_MAX = 16
+_LABEL_CHARACTERS_MAX = 14
 
 
 async def routing_graph(parts: Parts, caller: Caller) -> tuple[list[Node], list[Edge]]:

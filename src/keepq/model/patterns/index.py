@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from keepq.model.patterns.budget import Budget
-from keepq.model.patterns.matchers import as_double
 from keepq.model.patterns.matching import (
     MISSING,
     UNCLEAR,
@@ -30,7 +29,7 @@ class PatternIndex:
         self._shelves: dict[Path, _Shelf] = {}
         choices = [[guard for guard in each.guards if guard.matchers.clues] for each in patterns]
         uses = Counter(
-            (guard.path, _crowd(clue))
+            (guard.path, clue)
             for guards in choices
             for guard in guards
             for clue in guard.matchers.clues
@@ -38,7 +37,7 @@ class PatternIndex:
 
         def crowding(guard: Guard) -> tuple[int, bool]:
             clues = guard.matchers.clues
-            return max(uses[guard.path, _crowd(clue)] for clue in clues), PRESENT in clues
+            return max(uses[guard.path, clue] for clue in clues), PRESENT in clues
 
         for position, guards in enumerate(choices):
             if guards:
@@ -56,11 +55,6 @@ class PatternIndex:
         return [each for each in sorted(candidates) if self._patterns[each].matches(event, budget)]
 
 
-def _crowd(clue: Clue) -> Clue:
-    """Spans that differ may still overlap, so they count as alike."""
-    return ("span", None) if clue[0] == "span" else clue
-
-
 class _Shelf:
     """The patterns that are filed under one field."""
 
@@ -71,14 +65,10 @@ class _Shelf:
         self._ranges: list[tuple[float, float, int]] = []
         self._folds = False
         self._lengths: dict[str, set[int]] = {"prefix": set(), "suffix": set()}
-        self._spans: list[tuple[float, float, int]] = []
 
     def file(self, position: int, clues: Iterable[Clue]) -> None:
         self._all.append(position)
         for kind, value in clues:
-            if kind == "span" and isinstance(value, tuple):
-                self._spans.append((value[0], value[1], position))
-                continue
             self._by_clue[kind, value].append(position)
             if kind in self._lengths:
                 self._lengths[kind].add(len(value))

@@ -2,7 +2,6 @@
 
 import math
 import operator
-import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeGuard
@@ -12,8 +11,6 @@ from keepq.model.patterns.texts import IGNORE_CASE, PRESENT, Clue, Texts, clue_o
 from keepq.model.text import excerpt
 
 Test = Callable[[object], bool]
-Span = tuple[float, float]
-"""The least and the greatest number that a numeric matcher might accept."""
 
 _TEST_STEPS = 6
 _CHARACTERS_PER_STEP = 32
@@ -37,7 +34,6 @@ class Matchers:
         self._values: set[object] = set()
         self._booleans: set[bool] = set()  # Apart, since True == 1 in a set.
         self._tests: list[Test] = []
-        self._spans: list[Span] = []
         self._ranges: list[tuple[float, float]] = []
         self._texts = Texts()
         self._excluded: list[Texts] = []
@@ -86,9 +82,7 @@ class Matchers:
             else:
                 self._accepts_absence = True
         elif name == "numeric":
-            test, span = _numeric(operand)
-            self._tests.append(test)
-            self._spans.append(span)
+            self._tests.append(_numeric(operand))
             self._ranges.append(_range(operand))
         elif name == "anything-but" and isinstance(operand, dict):
             excluded = _excluded_texts(*_only_member(operand, "anything-but expression"))
@@ -170,7 +164,7 @@ def _one_or_more(operand: object) -> list[object]:
     return operand if isinstance(operand, list) else [operand]
 
 
-def _numeric(terms: object) -> tuple[Test, Span]:
+def _numeric(terms: object) -> Test:
     if not isinstance(terms, list):
         raise InvalidPattern("Value of numeric must be an array.")
     bounds = [_bound(*terms[:2])]
@@ -182,13 +176,7 @@ def _numeric(terms: object) -> tuple[Test, Span]:
             raise InvalidPattern(f"Bad numeric range operator: {terms[2]}")
         if terms[1] >= terms[3]:
             raise InvalidPattern("Bottom must be less than top")
-    low = -math.inf if terms[0] in ("<", "<=") else as_double(terms[1])
-    high = math.inf if terms[-2] in (">", ">=") else as_double(terms[-1])
-
-    def test(leaf: object) -> bool:
-        return _is_number(leaf) and all(within(as_double(leaf)) for within in bounds)
-
-    return test, (low, high)
+    return lambda leaf: _is_number(leaf) and all(within(_double(leaf)) for within in bounds)
 
 
 def _range(terms: Any) -> tuple[float, float]:
@@ -196,9 +184,9 @@ def _range(terms: Any) -> tuple[float, float]:
     low, high = -math.inf, math.inf
     for sign, number in zip(terms[::2], terms[1::2], strict=True):
         if not sign.startswith("<"):
-            low = math.nextafter(as_double(number), -math.inf)
+            low = math.nextafter(_double(number), -math.inf)
         if not sign.startswith(">"):
-            high = math.nextafter(as_double(number), math.inf)
+            high = math.nextafter(_double(number), math.inf)
     return low, high
 
 
@@ -209,7 +197,7 @@ def _bound(sign: object = None, number: object = None) -> Callable[[float], bool
         raise InvalidPattern(f"Unrecognized numeric range operator: {excerpt(sign)}")
     if not _is_number(number):
         raise InvalidPattern(f"Value of {sign} must be numeric")
-    compare, bound = _COMPARISONS[sign], as_double(number)
+    compare, bound = _COMPARISONS[sign], _double(number)
     return lambda value: compare(value, bound)
 
 
@@ -217,5 +205,5 @@ def _is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def as_double(number: float) -> float:
+def _double(number: float) -> float:
     return float(max(-sys.float_info.max, min(number, sys.float_info.max)))
