@@ -175,6 +175,8 @@ async def measure(options: argparse.Namespace, scratch: Path, report: Report) ->
     with ExitStack() as stack:
         database = None
         if options.postgres:
+            # When this runs as root, the database runs as somebody else.
+            await asyncio.to_thread(scratch.chmod, 0o711)
             database = stack.enter_context(Postgres(parent_directory=scratch)).url()
         server = stack.enter_context(Server(scratch / "data", database=database))
         await compare(server, options, report)

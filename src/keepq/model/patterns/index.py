@@ -73,7 +73,8 @@ class _Shelf:
             if kind in self._lengths:
                 self._lengths[kind].add(len(value))
             elif kind == "range":
-                self._ranges.append((*value, position))
+                low, high = value
+                self._ranges.append((low, high, position))
             elif kind == "folded":
                 self._folds = True
 
