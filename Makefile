@@ -3,13 +3,27 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: serve test lint example-fifo-concurrency example-microservices example-thumbnails
+.PHONY: serve test test-terraform test-install lint example-fifo-concurrency example-microservices example-thumbnails
 
-serve: .venv/.installed
+serve: .venv/.installed .venv/.compiled
 	@exec $(BIN)/keepq serve $(ARGS)
 
-test: .venv/.installed-dev
+test: .venv/.installed-dev .venv/.compiled
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+# conda-forge's OpenTofu and AWS provider, 1.4 GB. Name another folder to share them between clones.
+TOFU_PREFIX ?= $(CURDIR)/.venv/tofu
+
+test-terraform: .venv/.installed-dev $(TOFU_PREFIX)/bin/tofu
+	TOFU_PREFIX=$(TOFU_PREFIX) $(BIN)/pytest -s tests/terraform $(ARGS)
+
+$(TOFU_PREFIX)/bin/tofu: | $(BIN)/pip
+	@command -v micromamba >/dev/null || { echo "Install micromamba, which fetches OpenTofu and the AWS provider" >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(TOFU_PREFIX) --override-channels --channel conda-forge \
+		opentofu=1.11 terraform-provider-aws=6.46
+
+test-install: .venv/.installed-dev
+	$(BIN)/pytest tests/install $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check
@@ -30,6 +44,11 @@ example-thumbnails: .venv/.installed-dev
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("keepq needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
 	@$(PYTHON) -m venv .venv
+
+# Where Python may not write bytecode, as in many containers, each start would compile keepq anew.
+.venv/.compiled: $(shell find src -name '*.py') | $(BIN)/pip
+	@$(BIN)/python -m compileall -q src
+	@touch $@
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing keepq in .venv" >&2
