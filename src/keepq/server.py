@@ -1,10 +1,11 @@
 """Wires the parts together, starts them, and stops them in the order that loses nothing."""
 
 import asyncio
+import logging
 import socket
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from keepq.access.keys import AccessKeys
 from keepq.api.front import Front
@@ -26,12 +27,20 @@ from keepq.store.leases import Bulletins, Leases
 from keepq.store.protocol import Store
 from keepq.store.sqlite import SqliteStore
 
+logger = logging.getLogger(__name__)
+
+
+class Running(NamedTuple):
+    url: str
+    broker: Broker
+    functions: Functions
+
 
 @asynccontextmanager
 async def running(
     config: Config, clock: Clock, shared: socket.socket | None = None
-) -> AsyncIterator[str]:
-    """Serve for the length of the block, which is given the URL. Raises StartupError."""
+) -> AsyncIterator[Running]:
+    """Serve for the length of the block. Raises StartupError."""
     settings, limits = config.server, config.limits
     tls = None
     if settings.tls_cert and settings.tls_key:
@@ -44,8 +53,17 @@ async def running(
         store, leases, bulletins = await _open_store(settings, clock)
         stack.push_async_callback(store.close)
 
-        broker = Broker(store, clock, limits, account=settings.account_id, region=settings.region)
+        broker = Broker(
+            store,
+            clock,
+            limits,
+            account=settings.account_id,
+            region=settings.region,
+            misbehaviour=config.misbehaviour,
+        )
         stack.push_async_callback(broker.stop)
+        if config.misbehaviour is not None:
+            logger.warning("Standard queues misbehave on purpose: %s", config.misbehaviour)
 
         keys = AccessKeys(
             broker.catalog,
@@ -139,10 +157,11 @@ async def running(
         # The front waits for requests under way, so waiting polls are answered before it stops.
         stack.callback(broker.end_polls)
 
+        # An ephemeral server leaves no file, not even a __pycache__ beside a handler.
+        functions.start(local_url_of(workers_listener), write_bytecode=not settings.ephemeral)
         # These stop first, since a handler that is finishing may still call the server.
-        functions.start(local_url_of(workers_listener))
         stack.push_async_callback(functions.stop)
-        yield url
+        yield Running(url, broker, functions)
 
 
 async def _open_store(

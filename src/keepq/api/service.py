@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -79,7 +79,7 @@ class Action(NamedTuple):
 
 def actions(*handlers: Handler) -> dict[str, Action]:
     """Each handler's `request` is annotated with its shape, which is named after its action."""
-    shapes = [get_type_hints(handler)["request"] for handler in handlers]
+    shapes = [handler.__annotations__["request"] for handler in handlers]
     return {
         shape.__name__: Action(shape, handler)
         for shape, handler in zip(shapes, handlers, strict=True)

@@ -48,9 +48,9 @@ def announce(config: Config, url: str) -> None:
 
 async def _serve(config: Config, shared: socket.socket | None) -> None:
     signalled = stop_signal()
-    async with running(config, Clock(), shared) as url:
+    async with running(config, Clock(), shared) as server:
         if shared is None:
-            announce(config, url)
+            announce(config, server.url)
         else:
             print(flush=True)
         await signalled.wait()

@@ -12,6 +12,7 @@ from keepq.config.functions import declare_functions
 from keepq.config.limits import override_limits
 from keepq.config.mappings import declare_mappings
 from keepq.config.metrics_token import metrics_token_in
+from keepq.config.misbehaviour import misbehaviour_keys, misbehaviour_of
 from keepq.config.mistakes import Mistake
 from keepq.config.queues import declare_queues
 from keepq.config.settings import ServerSettings, from_environment, from_flags, from_table, merge
@@ -20,6 +21,7 @@ from keepq.model.buses import BusDeclaration
 from keepq.model.functions import FunctionDeclaration
 from keepq.model.limits import LIKE_AWS, Limits
 from keepq.model.mappings import Mapping
+from keepq.model.misbehaviour import Misbehaviour
 from keepq.model.queues import QueueDeclaration
 from keepq.model.topics import TopicDeclaration
 
@@ -32,6 +34,7 @@ class Config(Struct, frozen=True):
     mappings: tuple[Mapping, ...]
     topics: tuple[TopicDeclaration, ...]
     buses: tuple[BusDeclaration, ...]
+    misbehaviour: Misbehaviour | None
     has_file: bool
     admin_key: tuple[str, str] | None
     """An access key's id and secret."""
@@ -43,10 +46,11 @@ def load_config(
     environment: abc.Mapping[str, str],
     default_file: Path | None = None,
     limits: abc.Mapping[str, int | bool] | None = None,
+    misbehaviour: abc.Mapping[str, float] | None = None,
 ) -> Config:
     """Raises StartupError for the first mistake.
 
-    A flag that is None was not given. `limits` holds keys that beat those of `[limits]`.
+    A flag that is None was not given. The keys in `limits` and `misbehaviour` beat the file's.
     """
     above_file = from_environment(environment), from_flags(flags)
     path = merge(*above_file).config or default_file
@@ -56,6 +60,7 @@ def load_config(
         server = merge(from_table(tables.get("server", {}), directory), *above_file)
         base_limits = LIKE_AWS if server.like_aws else Limits()
         file_limits = override_limits(base_limits, tables.get("limits", {}))
+        file_misbehaviour = misbehaviour_keys(tables.get("misbehaviour", {}))
     if server.workers > 1 and server.database is None:
         raise Mistake(
             "workers",
@@ -91,6 +96,7 @@ def load_config(
         mappings=mappings,
         topics=topics,
         buses=buses,
+        misbehaviour=misbehaviour_of(file_misbehaviour | misbehaviour_keys(misbehaviour or {})),
         has_file=path is not None,
         admin_key=admin_key,
         metrics_token=metrics_token_in(environment),

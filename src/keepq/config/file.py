@@ -11,7 +11,7 @@ from keepq.config.mistakes import Mistake, check_table
 from keepq.config.settings import SETTINGS
 from keepq.model.errors import StartupError
 
-_TABLES = ("server", "limits", "queues", "functions", "mappings", "topics", "buses")
+_TABLES = ("server", "limits", "queues", "functions", "mappings", "topics", "buses", "misbehaviour")
 _FILE_BYTES_MAX = 16 * 1024 * 1024
 
 

@@ -55,7 +55,7 @@ class Events:
         slots: Slots,
         clock: Clock,
         limits: Limits,
-        spawn: Callable[[Coroutine[Any, Any, None]], object],
+        spawn: Callable[[Coroutine[Any, Any, None], str], object],
     ) -> None:
         self.catalog = broker.catalog
         self._waiters = broker.waiters
@@ -74,6 +74,9 @@ class Events:
 
     def start(self) -> None:
         self._registry.functions.watch(self._function_changed)
+
+    def jobs(self) -> set[asyncio.Task[None]]:
+        return self._background.tasks()
 
     async def stop(self) -> None:
         """Start no more attempts."""
@@ -145,7 +148,8 @@ class Events:
             raise
         self._note_expired(function, claim.expired)
         if claim.messages:
-            self._spawn(self._attempt(function, claim.messages[0], slot))
+            name = f"Running {function.address.name} on an event"
+            self._spawn(self._attempt(function, claim.messages[0], slot), name)
         else:
             self._slots.release(slot)
             self._note_expired(function, await self._store.expire(backlog))

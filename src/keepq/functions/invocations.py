@@ -46,6 +46,9 @@ class Invocations:
     def start(self) -> None:
         self.events.start()
 
+    def running(self) -> set[asyncio.Task[Any]]:
+        return set(self._running)
+
     async def stop(self, grace_s: float) -> None:
         """Start nothing more, and give what is running this long. Events are still stored."""
         self._stopping = True
@@ -68,7 +71,8 @@ class Invocations:
     ) -> Result:
         """Run the function once. If `abandoned` is done before there is a worker, it is not run."""
         if not self._stopping:
-            task = self._spawn(self._call(function, payload, request_id, client_context, abandoned))
+            call = self._call(function, payload, request_id, client_context, abandoned)
+            task = self._spawn(call, f"Running {function.address.name} for a caller")
             await asyncio.wait([task])
             if not task.cancelled():
                 return task.result()
@@ -107,8 +111,8 @@ class Invocations:
             raise TooManyRequestsException(_CAPACITY_EXCEEDED)
         return result
 
-    def _spawn(self, invocation: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(invocation)
+    def _spawn(self, invocation: Coroutine[Any, Any, T], name: str) -> asyncio.Task[T]:
+        task = asyncio.create_task(invocation, name=name)
         self._running.add(task)
         task.add_done_callback(self._running.discard)
         return task

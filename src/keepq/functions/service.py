@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import Any
 
 from keepq.access.sessions import Sessions
 from keepq.functions.admin import FunctionAdmin
@@ -72,13 +73,24 @@ class Functions:
         if self._shared_slots is not None:
             await self._shared_slots.join()
 
-    def start(self, endpoint_url: str) -> None:
+    def start(self, endpoint_url: str, *, write_bytecode: bool) -> None:
         """`endpoint_url` is where handlers reach this server."""
         if self._shared_slots is not None:
             self._shared_slots.start()
-        self.runner.start(endpoint_url)
+        self.runner.start(endpoint_url, write_bytecode=write_bytecode)
         self.invocations.start()
         self.supervisor.start()
+
+    def jobs(self) -> set[asyncio.Task[None]]:
+        """Those that start invocations. Each waits for work only through the clock."""
+        return self.supervisor.jobs() | self.invocations.events.jobs()
+
+    def running(self) -> set[asyncio.Task[Any]]:
+        """The invocations that are running or being settled."""
+        return self.supervisor.running() | self.invocations.running()
+
+    def awaits_lease(self) -> bool:
+        return self._shared_slots is not None and self._shared_slots.awaits_lease()
 
     async def stop(self) -> None:
         grace_s = self._limits.shutdown_seconds

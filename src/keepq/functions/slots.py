@@ -101,6 +101,15 @@ class LocalSlots:
     def term(self) -> int:
         return 0
 
+    def awaits_lease(self) -> bool:
+        """Whether somebody waits for slots that are free, but not yet this node's to give."""
+
+        def is_free(quota: Quota) -> bool:
+            held = self._held[quota.key] + self.held_elsewhere(quota.key)
+            return quota.limit is None or held < quota.limit
+
+        return any(all(map(is_free, wanted)) for wanted in self._waiting.values())
+
     def _serve_waiting(self) -> None:
         by_share = sorted(self._waiting.items(), key=lambda item: self._held[item[1][0].key])
         for granted, wanted in by_share:

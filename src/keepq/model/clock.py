@@ -1,8 +1,19 @@
 """Time as the server sees it, which tests can move."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+# Each of these goes on counting while the machine sleeps.
+if sys.platform == "win32":
+    _uptime_ns = time.monotonic_ns
+else:
+    _uptime_ns = partial(
+        time.clock_gettime_ns, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+    )
 
 
 class Clock:
@@ -14,7 +25,7 @@ class Clock:
         self._timers: set[Timer] = set()
 
     def now_ms(self) -> int:
-        """Milliseconds since the epoch."""
+        """Milliseconds since the epoch. It jumps when the machine's clock is set."""
         if self.frozen_at_ms is not None:
             return self.frozen_at_ms + self.shift_ms
         return time.time_ns() // 1_000_000 + self.shift_ms
@@ -24,6 +35,23 @@ class Clock:
         if self.frozen_at_ms is not None:
             return self.shift_ms
         return time.monotonic() * 1000 + self.shift_ms
+
+    def uptime_ms(self) -> int:
+        """Like `steady_ms`, but it counts sleep, and holds for all processes with one `boot_id`."""
+        if self.frozen_at_ms is not None:
+            return self.shift_ms
+        return _uptime_ns() // 1_000_000 + self.shift_ms
+
+    def boot_id(self) -> str | None:
+        """None where the system does not say."""
+        if self.frozen_at_ms is not None:
+            return None
+        offsets = Path("/proc/self/timens_offsets")  # A container may have an uptime of its own.
+        try:
+            boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+            return " ".join((boot + (offsets.read_text() if offsets.exists() else "")).split())
+        except OSError:
+            return None
 
     def advance(self, ms: int) -> None:
         """Jump ahead. Call it on the event loop, because timers that fall due will fire."""
@@ -66,6 +94,10 @@ class Clock:
                 timer.cancel()
             if abandoned is not None:
                 abandoned.remove_done_callback(give_up)
+
+    async def until(self, done: asyncio.Future[None]) -> None:
+        """Like awaiting the future, except that a test's clock can tell that the caller waits."""
+        await self.answer(asyncio.get_running_loop().create_future(), None, done)
 
     async def sleep(self, ms: float) -> None:
         await self.wait(asyncio.Event(), ms)

@@ -24,6 +24,9 @@ class Background:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
+    def tasks(self) -> set[asyncio.Task[None]]:
+        return {task for task in self._tasks if not task.done()}
+
     async def finish(self, timeout_s: float) -> None:
         """Wait, in real time, for jobs that have been asked to end."""
         if self._tasks:

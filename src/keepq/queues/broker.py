@@ -1,5 +1,6 @@
 """Puts the parts of the broker together."""
 
+import asyncio
 from collections.abc import Sequence
 
 from keepq.access.keyring import Keyring
@@ -8,6 +9,7 @@ from keepq.access.rights import Rights
 from keepq.access.vault import Vault
 from keepq.model.clock import Clock
 from keepq.model.limits import Limits
+from keepq.model.misbehaviour import Misbehaviour
 from keepq.model.queues import QueueDeclaration
 from keepq.queues.admin import QueueAdmin
 from keepq.queues.background import Background
@@ -20,6 +22,7 @@ from keepq.queues.groups import Groups
 from keepq.queues.inspection import Inspection
 from keepq.queues.janitor import Janitor
 from keepq.queues.messages import Messages
+from keepq.queues.misbehaviour import Faults
 from keepq.queues.move_tasks import MoveTasks
 from keepq.queues.mover import Mover
 from keepq.queues.news import News
@@ -37,7 +40,14 @@ class Broker:
     """`account` and `region` say where declared queues live."""
 
     def __init__(
-        self, store: Store, clock: Clock, limits: Limits, *, account: str, region: str
+        self,
+        store: Store,
+        clock: Clock,
+        limits: Limits,
+        *,
+        account: str,
+        region: str,
+        misbehaviour: Misbehaviour | None = None,
     ) -> None:
         self._account = account
         self._region = region
@@ -51,18 +61,22 @@ class Broker:
         store.listen(News(catalog, waiters))
         throttle = Throttle(directory, clock, limits)
         self._background = Background(clock)
-        self._polls = Polls(store, catalog, directory, payloads, waiters, clock, limits)
+        self._moves = Background(clock)
+        faults = Faults(misbehaviour, store, directory, waiters)
+        self._polls = Polls(store, catalog, directory, payloads, waiters, faults, clock, limits)
         self._declarations = Declarations(catalog, directory, clock, limits)
         self.janitor = Janitor(store, catalog, directory, waiters, clock)
         self._mover = Mover(
-            store, catalog, directory, payloads, waiters, self._background, clock, limits
+            store, catalog, directory, payloads, waiters, self._moves, clock, limits
         )
 
         self.queues = QueueAdmin(store, catalog, directory, clock, limits)
         self.messages = Messages(
-            store, catalog, directory, payloads, waiters, self._polls, throttle, limits
+            store, catalog, directory, payloads, waiters, self._polls, faults, throttle, limits
         )
-        self.consumers = Consumers(store, catalog, directory, payloads, waiters, self._polls)
+        self.consumers = Consumers(
+            store, catalog, directory, payloads, waiters, self._polls, faults
+        )
         self.inspection = inspection = Inspection(store, catalog, directory, payloads)
         self.failures = Failures(inspection)
         self.groups = Groups(store, catalog, directory, inspection)
@@ -81,5 +95,13 @@ class Broker:
         """Answer the polls that are waiting, and let no later one wait."""
         self._polls.end()
 
+    def jobs(self) -> set[asyncio.Task[None]]:
+        """All that runs in the background. Each waits for work only through the clock."""
+        return self._background.tasks() | self.moves()
+
+    def moves(self) -> set[asyncio.Task[None]]:
+        return self._moves.tasks()
+
     async def stop(self) -> None:
+        await self._moves.stop()
         await self._background.stop()

@@ -16,6 +16,7 @@ from keepq.model.messages import Delivery
 from keepq.queues.deliveries import delivery_of
 from keepq.queues.directory import Directory, QueueEntry, backlog_of
 from keepq.queues.handles import Handles
+from keepq.queues.misbehaviour import Faults
 from keepq.queues.payloads import Payloads
 from keepq.queues.polls import Poll, Polls
 from keepq.queues.waiters import Waiters
@@ -60,6 +61,7 @@ class Consumers:
         payloads: Payloads,
         waiters: Waiters,
         polls: Polls,
+        faults: Faults,
     ) -> None:
         self.catalog = catalog
         self._store = store
@@ -67,6 +69,7 @@ class Consumers:
         self._payloads = payloads
         self._waiters = waiters
         self._polls = polls
+        self._faults = faults
         self._handles = Handles(store.secret)
 
     async def wait_until_ready(
@@ -139,7 +142,11 @@ class Consumers:
     async def _delete(self, caller: Caller, address: Address, messages: Sequence[Held]) -> None:
         queue = await self._directory.find(caller, address, "DeleteMessage")
         backlog = backlog_of(queue)
-        await self._store.delete(backlog, [held.receipt for held in messages])
+        receipts = [held.receipt for held in messages]
+        if faults := self._faults.of(queue):
+            await faults.delete(queue, receipts)
+        else:
+            await self._store.delete(backlog, receipts)
         self._directory.counters.of(queue.id).deleted += len(messages)
         self._polls.wake_after_delete(backlog)
 

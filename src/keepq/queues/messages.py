@@ -24,6 +24,7 @@ from keepq.model.sqs_errors import (
 from keepq.queues.deliveries import delivery_of
 from keepq.queues.directory import Directory, QueueEntry, backlog_of
 from keepq.queues.handles import Handles
+from keepq.queues.misbehaviour import Faults
 from keepq.queues.outgoing import new_message, sequence_number
 from keepq.queues.payloads import Payloads
 from keepq.queues.polls import Poll, Polls
@@ -43,6 +44,7 @@ class Messages:
         payloads: Payloads,
         waiters: Waiters,
         polls: Polls,
+        faults: Faults,
         throttle: Throttle,
         limits: Limits,
     ) -> None:
@@ -52,6 +54,7 @@ class Messages:
         self._payloads = payloads
         self._waiters = waiters
         self._polls = polls
+        self._faults = faults
         self._throttle = throttle
         self._limits = limits
         self._handles = Handles(store.secret)
@@ -104,6 +107,11 @@ class Messages:
         queue = await self._directory.find(caller, address, "ReceiveMessage")
         check_receive(limit=limit, wait_s=wait_s, visibility_s=visibility_s, attempt_id=attempt_id)
         self._throttle.admit(queue, "receive")
+        if faults := self._faults.of(queue):
+            is_short = (queue.value.settings.receive_wait_s if wait_s is None else wait_s) == 0
+            if is_short and faults.empties_short_poll():
+                self._directory.counters.of(queue.id).empty_receives += 1
+                return []
         poll = Poll(
             limit=limit,
             hide_ms=None if visibility_s is None else visibility_s * 1000,
@@ -137,7 +145,10 @@ class Messages:
                 errors[index] = error
         if any(errors):
             await self._directory.confirm(queue)
-        outcomes = await self._store.delete(backlog, list(receipts.values()))
+        if faults := self._faults.of(queue):
+            outcomes = await faults.delete(queue, list(receipts.values()))
+        else:
+            outcomes = await self._store.delete(backlog, list(receipts.values()))
         for index, outcome in zip(receipts, outcomes, strict=True):
             if outcome is Outcome.LAPSED:
                 errors[index] = ReceiptHandleExpired(handles[index])

@@ -11,6 +11,7 @@ from keepq.model.errors import AwsError
 from keepq.model.limits import Limits
 from keepq.model.sqs_errors import KmsDisabled
 from keepq.queues.directory import Directory, QueueEntry, arn_of, backlog_of
+from keepq.queues.misbehaviour import Faults
 from keepq.queues.opener import Opened, Opener
 from keepq.queues.payloads import Payloads
 from keepq.queues.waiters import Waiters
@@ -67,6 +68,7 @@ class Polls:
         directory: Directory,
         payloads: Payloads,
         waiters: Waiters,
+        faults: Faults,
         clock: Clock,
         limits: Limits,
     ) -> None:
@@ -75,6 +77,7 @@ class Polls:
         self._directory = directory
         self._opener = Opener(store, payloads)
         self._waiters = waiters
+        self._faults = faults
         self._clock = clock
         self._limits = limits
         self._ending = False
@@ -110,7 +113,7 @@ class Polls:
                     wait_ms = queue.value.settings.receive_wait_s * 1000
                 claim = await self._claim(queue, poll, wait_ms, asked_at_ms)
                 poll.wait_ms = wait_ms  # The claim has shown that the settings are current.
-                opened = await self._open(queue, claim)
+                opened = await self._open(queue, claim, poll.limit)
                 if opened and poll.is_abandoned():
                     # The answer to the first try of a repeated attempt may have arrived.
                     if not claim.replayed:
@@ -132,7 +135,7 @@ class Polls:
             self._directory.counters.of(queue.id).received += len(opened)
         return Polled(queue, claim, opened, asked_at_ms)
 
-    async def _open(self, queue: QueueEntry, claim: Claim) -> list[Opened]:
+    async def _open(self, queue: QueueEntry, claim: Claim, limit: int) -> list[Opened]:
         try:
             opened = await self._opener.open(queue, claim.messages)
         except AwsError:
@@ -141,6 +144,11 @@ class Polls:
             raise
         if len(opened) < len(claim.messages):
             claim.unfinished = True  # Good messages may be behind the damaged ones.
+        if faults := self._faults.of(queue):
+            opened, passed_over = faults.choose(opened, limit)
+            if passed_over:
+                await self._unclaim(queue.address, [message for message, _ in passed_over])
+                claim.next_in_ms = 0
         return opened
 
     async def _claim(
@@ -148,8 +156,11 @@ class Polls:
     ) -> Claim:
         settings = queue.value.settings
         backlog = backlog_of(queue)
+        limit = poll.limit
+        if limit and (faults := self._faults.of(queue)):
+            limit += faults.lookahead
         try:
-            limit = await self._opener.unlocked_limit(queue, poll.limit, poll.max_bytes)
+            limit = await self._opener.unlocked_limit(queue, limit, poll.max_bytes)
         except KmsDisabled:
             await self._directory.confirm(queue)
             raise

@@ -1,7 +1,9 @@
 """The server in a thread of the calling process."""
 
 import asyncio
+import math
 import threading
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from os import PathLike
@@ -10,10 +12,10 @@ from urllib.parse import urlsplit
 
 from keepq.config import load_config
 from keepq.config.admin_key import ID_VARIABLE, SECRET_VARIABLE
-from keepq.model.clock import Clock
 from keepq.server import run_on_new_loop, running
 from keepq.testing.clients import make_client
 from keepq.testing.master_key import throwaway_master_key_file
+from keepq.testing.rest import Rest, WatchedClock
 
 
 class _Run(NamedTuple):
@@ -21,15 +23,16 @@ class _Run(NamedTuple):
     loop: asyncio.AbstractEventLoop
     stopping: asyncio.Event
     thread: threading.Thread
+    rest: Rest
 
 
 class Server:
     """A keepq server on a free loopback port, in memory unless given `data` or `database`.
 
-    The options are those of `keepq serve`, and `limits` holds keys of `[limits]`. `KEEPQ_*`
-    variables are not read, nor are the address and store in `config`, so that a test cannot reach
-    real data. `admin_key` is an id and a secret, and turns signature checks on. With `frozen`,
-    time moves only by `advance`.
+    The options are those of `keepq serve`, and `limits` and `misbehaviour` hold keys of those
+    tables of keepq.toml. `KEEPQ_*` variables are not read, nor are the address and store in
+    `config`, so that a test cannot reach real data. `admin_key` is an id and a secret, and turns
+    signature checks on. With `frozen`, time moves only by `advance`.
     """
 
     def __init__(
@@ -52,6 +55,7 @@ class Server:
         tls_key: str | PathLike[str] | None = None,
         trusted_proxy: Sequence[str] | None = None,
         limits: Mapping[str, int | bool] | None = None,
+        misbehaviour: Mapping[str, float] | None = None,
         frozen: bool = False,
     ) -> None:
         if database is not None and master_key_file is None:
@@ -77,8 +81,8 @@ class Server:
             "trusted_proxy": trusted_proxy,
         }
         variables = {ID_VARIABLE: admin_key[0], SECRET_VARIABLE: admin_key[1]} if admin_key else {}
-        self._config = load_config(flags, variables, limits=limits)
-        self._clock = Clock(frozen=frozen)
+        self._config = load_config(flags, variables, limits=limits, misbehaviour=misbehaviour)
+        self._clock = WatchedClock(frozen=frozen)
         self._clients: list[Any] = []
         self._current: _Run | None = None
         self._stop_error: BaseException | None = None
@@ -86,7 +90,9 @@ class Server:
     def __enter__(self) -> Self:
         return self.start()
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and (note := self.misbehaviour_note):
+            error.add_note(note)
         self.stop()
 
     @property
@@ -96,6 +102,12 @@ class Server:
     @property
     def port(self) -> int:
         return urlsplit(self.url).port or 80
+
+    @property
+    def misbehaviour_note(self) -> str | None:
+        """The seed and rates that repeat this server's faults, for a test that fails."""
+        misbehaviour = self._config.misbehaviour
+        return None if misbehaviour is None else f"keepq misbehaved with {misbehaviour}"
 
     def start(self) -> Self:
         """Return once the server accepts requests. Raises StartupError if it cannot."""
@@ -137,15 +149,26 @@ class Server:
         return client
 
     def advance(self, seconds: float) -> None:
-        """Move the server's clock ahead, so that timeouts, delays and waits run out at once."""
-        if seconds < 0:
-            raise ValueError("The clock only moves forwards.")
+        """Move the server's clock ahead, so that timeouts, delays and waits run out at once.
 
-        async def advance() -> None:
-            self._clock.advance(round(seconds * 1000))
+        On return, what fell due has happened. Handlers that it started may still be running.
+        """
+        if not 0 <= seconds < math.inf:
+            raise ValueError("The clock only moves forwards, by a finite number of seconds.")
+        run = self._run
+        asyncio.run_coroutine_threadsafe(run.rest.advance(round(seconds * 1000)), run.loop).result()
 
-        loop = self._run.loop
-        asyncio.run_coroutine_threadsafe(advance(), loop).result()
+    def wait_until_idle(self, timeout: float = 30) -> None:
+        """Return once mappings, asynchronous invocations and move tasks have nothing to do.
+
+        What waits only for time, such as a batching window or a retry, counts as idle. After
+        `timeout` real seconds it raises TimeoutError, which says what is still busy.
+        """
+        run = self._run
+        waiting = asyncio.run_coroutine_threadsafe(run.rest.wait_until_idle(timeout), run.loop)
+        if busy := Counter(waiting.result()):
+            lines = [f"\n  {name} ({count})" for name, count in sorted(busy.items())]
+            raise TimeoutError(f"keepq is still busy after {timeout:g} s:{''.join(lines)}")
 
     @property
     def _run(self) -> _Run:
@@ -164,7 +187,8 @@ class Server:
 
     async def _serve(self, started: Future[_Run]) -> None:
         stopping = asyncio.Event()
-        async with running(self._config, self._clock) as url:
+        async with running(self._config, self._clock) as server:
             loop = asyncio.get_running_loop()
-            started.set_result(_Run(url, loop, stopping, threading.current_thread()))
+            rest = Rest(server, self._clock)
+            started.set_result(_Run(server.url, loop, stopping, threading.current_thread(), rest))
             await stopping.wait()

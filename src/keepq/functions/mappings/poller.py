@@ -74,7 +74,7 @@ class Poller:
                 if plan := self._plan(self._outdated):
                     await self._poll(plan)
                 else:
-                    await self._outdated
+                    await self._clock.until(self._outdated)
             except KmsDisabled:
                 self._observe("idle")
                 await self._consumers.wait_for_keys(self._outdated)
@@ -86,8 +86,8 @@ class Poller:
                     raise
             finally:
                 self._observe("idle")
-        if self.invocations:
-            await asyncio.wait(self.invocations)
+        for invocation in list(self.invocations):
+            await self._clock.until(invocation)
 
     async def _poll(self, plan: Plan) -> None:
         self._scaler.change_ramp(ramp_of(plan.mapping, self._limits))
@@ -164,7 +164,9 @@ class Poller:
                 and self._slots.term() == term
             ):
                 self._busy_groups |= groups
-                self.invocations.add(asyncio.create_task(self._invoke(plan, job, slot, groups)))
+                name = f"Running {plan.function.address.name} on a batch from {plan.queue.name}"
+                invocation = self._invoke(plan, job, slot, groups)
+                self.invocations.add(asyncio.create_task(invocation, name=name))
                 started = True
         finally:
             if not started:

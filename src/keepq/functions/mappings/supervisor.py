@@ -69,13 +69,19 @@ class Supervisor:
         """Why an enabled mapping takes no messages."""
         return self._hindrances.get(mapping)
 
+    def jobs(self) -> set[asyncio.Task[None]]:
+        return self._background.tasks()
+
+    def running(self) -> set[asyncio.Task[None]]:
+        return {task for poller in self._unfinished for task in poller.invocations}
+
     async def stop(self, grace_s: float) -> None:
         """Start no more batches, and give those that are running this long to finish."""
         self._stopping = True
         for poller in self._unfinished:
             poller.retire()
         await self._background.finish(grace_s)
-        if overdue := [task for poller in self._unfinished for task in poller.invocations]:
+        if overdue := self.running():
             logger.warning("Stopping %d invocations; their messages will come back", len(overdue))
             for task in overdue:
                 task.cancel()

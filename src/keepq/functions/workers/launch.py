@@ -29,6 +29,7 @@ def launch_of(
     *,
     runtime_api: str,
     endpoint_url: str,
+    write_bytecode: bool,
 ) -> Launch:
     code = function.program.code
     assert isinstance(code, Handler | Command | Upload)
@@ -47,6 +48,8 @@ def launch_of(
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     }
+    if not write_bytecode:
+        defaults["PYTHONDONTWRITEBYTECODE"] = "1"
     # A function that brings a key of its own would be refused if it sent our token with it.
     if "AWS_ACCESS_KEY_ID" not in function.program.environment:
         defaults["AWS_ACCESS_KEY_ID"] = credentials.access_key_id

@@ -46,10 +46,12 @@ class Runner:
         self._uploads = Uploads(clock, self._reaper, read_zip)
         self._endpoints: asyncio.Task[Endpoints] | None = None
         self._endpoint_url = ""
+        self._write_bytecode = True
 
-    def start(self, endpoint_url: str) -> None:
+    def start(self, endpoint_url: str, *, write_bytecode: bool = True) -> None:
         """The URL is this server's, for the SDKs in its functions."""
         self._endpoint_url = endpoint_url
+        self._write_bytecode = write_bytecode
 
     async def invoke(
         self,
@@ -128,7 +130,9 @@ class Runner:
             directory = await self._unpacked(code, worker, ready_by)
         else:
             directory = Path(code.directory)
-        await worker.start(directory, self._reaper, self._endpoint_url)
+        await worker.start(
+            directory, self._reaper, self._endpoint_url, write_bytecode=self._write_bytecode
+        )
         return await worker.run_first(invocation, ready_by=ready_by)
 
     async def _unpacked(self, code: Upload, worker: Worker, ready_by: float) -> Path:

@@ -46,7 +46,9 @@ class Worker:
             and (own.version, own.program) == (function.version, function.program)
         )
 
-    async def start(self, directory: Path, reaper: Reaper, endpoint_url: str) -> None:
+    async def start(
+        self, directory: Path, reaper: Reaper, endpoint_url: str, *, write_bytecode: bool
+    ) -> None:
         address = await self._api.listen()
         if self.killed:
             self._api.close()
@@ -57,6 +59,7 @@ class Worker:
             self.credentials,
             runtime_api=address,
             endpoint_url=endpoint_url,
+            write_bytecode=write_bytecode,
         )
         self._process = ProcessGroup(
             launch, reaper, on_output=self._capture.write, on_exit=self._exited
