@@ -20,7 +20,7 @@ from keepq.access.keyring import KeyEntry, Keyring, key_address
 from keepq.access.master_key import SALT_BYTES, VERSION_BYTES, MasterKey, Unreadable, derived_cipher
 from keepq.model.clock import Clock
 from keepq.model.sqs_errors import KmsDisabled
-from keepq.store.records import Payload
+from keepq.store.records import DamagedDocument, Payload
 
 DATA_KEY_USES_MAX = 2**20
 """With random nonces, GCM allows 2**32."""
@@ -73,9 +73,11 @@ class Vault:
         data_key = self._sealing.get(key_id)
         if data_key is None or data_key.version != version or data_key.uses >= DATA_KEY_USES_MAX:
             header = version.to_bytes(VERSION_BYTES) + os.urandom(SALT_BYTES)
-            data_key = _DataKey(
-                version, header, self._cipher(key_id, header), self._clock.steady_ms()
-            )
+            try:
+                cipher = self._cipher(key_id, header)
+            except Unreadable:
+                raise DamagedDocument(self._keyring.by_id[key_id].key) from None
+            data_key = _DataKey(version, header, cipher, self._clock.steady_ms())
             self._sealing[key_id] = data_key
         data_key.uses += 1
         nonce = os.urandom(_NONCE_BYTES)

@@ -1,11 +1,13 @@
 """The ASGI app: reads a request, applies the guards, and routes it."""
 
+import asyncio
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 
 from uvicorn._types import ASGIReceiveCallable, ASGISendCallable, ASGISendEvent, HTTPScope
 
+from keepq.api.budgets import UNCOUNTED_BYTES
 from keepq.api.dispatch import METRICS_PATH, OWN_API, Dispatcher
 from keepq.api.http import Request, Response
 from keepq.model.errors import AwsError
@@ -13,6 +15,7 @@ from keepq.store.protocol import Store
 from keepq.telemetry.logs import RequestScope
 
 CONSOLE = "/_keepq/console/"
+_SLICE_BYTES = 256 * 1024
 
 Pages = Callable[[HTTPScope, ASGIReceiveCallable, ASGISendCallable], Awaitable[None]]
 
@@ -57,10 +60,12 @@ class App:
             response = await self._route(request, served)
         headers = response.headers()
         await send({"type": "http.response.start", "status": response.status, "headers": headers})
-        if response.stream is None:
-            await send({"type": "http.response.body", "body": response.body})
-        else:
+        if response.stream is not None:
             await _send_stream(response.stream, scope, send)
+        elif len(response.body) > UNCOUNTED_BYTES:
+            await _send_in_slices(response.body, scope, send)
+        else:
+            await send({"type": "http.response.body", "body": response.body})
 
     async def _route(self, request: Request, served: RequestScope) -> Response:
         path = request.scope["path"]
@@ -71,7 +76,9 @@ class App:
         if path != "/_keepq/health":
             return Response(404, b"application/json", b'{"message":"Not found."}')
         if await self._store.healthy():
-            return Response(200, b"application/json", b'{"status":"up"}')
+            # Still a 200, or a load balancer would cut off the consumers who can end the trouble.
+            status = self._store.trouble() or "up"
+            return Response(200, b"application/json", b'{"status":"%s"}' % status.encode())
         return Response(503, b"application/json", b'{"status":"down"}')
 
 
@@ -91,6 +98,22 @@ def _looks_for_console(request: Request) -> bool:
     if scope["path"] == "/":
         return "text/html" in request.header(b"accept") and b"x-amz-target" not in request.headers
     return scope["path"] in ("/_keepq", "/_keepq/", CONSOLE.rstrip("/"))
+
+
+async def _send_in_slices(body: bytes, scope: HTTPScope, send: ASGISendCallable) -> None:
+    """Written whole, it would be copied, and TLS would hide that the client is not reading."""
+    hold_reply = scope["state"]["hold_reply"]
+    hold_reply(len(body))
+    try:
+        for start in range(0, len(body), _SLICE_BYTES):
+            end = start + _SLICE_BYTES
+            more = end < len(body)
+            await send({"type": "http.response.body", "body": body[start:end], "more_body": more})
+            if scope["state"]["is_closing"]() and more:
+                await asyncio.shield(scope["state"]["disconnected"])
+                return
+    finally:
+        hold_reply(0)
 
 
 async def _send_stream(

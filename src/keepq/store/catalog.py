@@ -10,7 +10,7 @@ import msgspec
 
 from keepq.model.address import Address
 from keepq.store.protocol import Store
-from keepq.store.records import Conflict, Document, DocumentKey, Put, Remove
+from keepq.store.records import Conflict, DamagedDocument, Document, DocumentKey, Put, Remove
 
 T = TypeVar("T")
 
@@ -74,11 +74,15 @@ class Collection(Generic[T]):
             watcher(None, entry)
 
     def apply(self, address: Address, document: Document | None) -> None:
-        before = self._entries.pop(address, None)
         after = None
         if document is not None:
-            value = self._decoder.decode(document.body)
+            try:
+                value = self._decoder.decode(document.body)
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                raise DamagedDocument(document.key) from None
             after = Entry(document.key, document.id, document.version, document.backlog_id, value)
+        before = self._entries.pop(address, None)
+        if after is not None:
             self._entries[address] = after
         for watcher in self._watchers:
             watcher(before, after)
@@ -132,12 +136,12 @@ class Catalog:
         documents = self._documents[key.kind]
         if documents.get(key.address) == document:
             return
+        if key.kind in self._collections:
+            self._collections[key.kind].apply(key.address, document)
         if document is None:
             del documents[key.address]
         else:
             documents[key.address] = document
-        if key.kind in self._collections:
-            self._collections[key.kind].apply(key.address, document)
 
 
 class _HasCatalog(Protocol):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 from keepq.model.queues import MessageCounts
 from keepq.store.records import (
@@ -26,6 +26,8 @@ from keepq.store.records import (
     StoredMessage,
 )
 from keepq.telemetry.latency import Histogram
+
+Trouble = Literal["disk-full", "damaged"]
 
 
 class Listener(Protocol):
@@ -167,6 +169,9 @@ class Store(Protocol):
 
     async def healthy(self) -> bool:
         """Whether the database is taking writes."""
+
+    def trouble(self) -> Trouble | None:
+        """What needs an operator, although consumers can still be served."""
 
     async def close(self) -> None:
         """Finish the writes that are waiting, then let go of the database."""

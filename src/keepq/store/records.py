@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from keepq.model.address import Address
-from keepq.model.errors import AwsError
+from keepq.model.errors import AwsError, ServiceUnavailable
 
 DEDUPLICATION_MS = 300_000
 """How long a deduplication key or a receive attempt is remembered."""
@@ -16,6 +16,15 @@ BLOB_CHUNK_BYTES = 1024 * 1024
 
 class Conflict(Exception):
     """The caller's view was out of date. Nothing changed: read again and retry."""
+
+
+class DamagedDocument(ServiceUnavailable):
+    """Going on without it could drop a policy or a queue, so the catalog is not read past it."""
+
+    def __init__(self, key: "DocumentKey") -> None:
+        super().__init__(
+            f"The stored {key.kind} {key.address.name!r} is damaged. Restore a backup."
+        )
 
 
 class BackupRefused(AwsError):

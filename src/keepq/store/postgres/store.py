@@ -214,6 +214,9 @@ class PostgresStore:
     async def healthy(self) -> bool:
         return await self.database.healthy()
 
+    def trouble(self) -> None:
+        """PostgreSQL's disk and pages are watched with its own tools."""
+
     async def close(self) -> None:
         await self._publishes.finish()
         for coalescer in (self._sends, self._claims, self._deletes, self._hides, self._releases):

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 import apsw
 import msgspec
 
+_LEAD_MS = "(SELECT coalesce(saved_at - saved_wall_ms, 0) FROM store)"
+"""How far steps of the wall clock have left it behind the SQLite store's timeline."""
+
 
 class Table(NamedTuple):
     name: str
@@ -38,6 +41,10 @@ def _same(names: str) -> dict[str, str]:
     return {name: name for name in names.split()}
 
 
+def _times(names: str) -> dict[str, str]:
+    return {name: f"{name} - {_LEAD_MS}" for name in names.split()}
+
+
 def _receipts(text: bytes) -> list[tuple[int, str, int]]:
     return msgspec.json.decode(text, type=list[tuple[int, str, int]])
 
@@ -50,7 +57,7 @@ TABLES = (
     Table("store", _same("only_row secret revision"), "store", converters=(("only_row", bool),)),
     Table("document", _same("id kind account region name version backlog_id body"), "document"),
     Table("removal", _same("revision kind account region name"), "removal"),
-    Table("blob", _same("key size_bytes needed_at"), "blob"),
+    Table("blob", _same("key size_bytes") | _times("needed_at"), "blob"),
     Table("blob_chunk", _same("key offset_bytes data"), "blob_chunk", large_rows=True),
     Table("blob_need", _same("document_id key"), "blob_need"),
     Table("backlog", _same("id version"), "backlog"),
@@ -58,10 +65,11 @@ TABLES = (
     Table(
         "message",
         _same("""
-            backlog_id sequence message_id payload_bytes sent_at enqueued_at visible_at group_id
-            deduplication_id claim_number claimed_at visibility_changed receives earlier_receives
+            backlog_id sequence message_id payload_bytes sent_at group_id
+            deduplication_id claim_number visibility_changed receives earlier_receives
             first_received_at dead_letter_source_arn
         """)
+        | _times("enqueued_at visible_at claimed_at")
         | {"failure_key_id": "note.key_id", "failure_data": "note.data"},
         "message",
         "LEFT JOIN payload AS note ON note.id = failure_id",
@@ -69,30 +77,32 @@ TABLES = (
     ),
     Table(
         "payload",
-        _same("backlog_id sequence key_id data"),
+        _same("backlog_id sequence")
+        | {"key_id": "coalesce(key_id, 0)", "data": "coalesce(data, x'')"},
         "message",
         "LEFT JOIN payload ON payload.id = payload_id",
         large_rows=True,
     ),
     Table(
         "message_group",
-        _same("backlog_id group_id message_count head_sequence follows_delay due_at"),
+        _same("backlog_id group_id message_count head_sequence follows_delay") | _times("due_at"),
         "message_group",
         converters=(("follows_delay", bool),),
     ),
     Table(
         "deduplication",
-        _same("backlog_id key group_id expires_at message_id sequence")
+        _same("backlog_id key group_id message_id sequence")
+        | _times("expires_at")
         | {
             # One use of each key has the scope '', and none outlives it.
             "scope": f"iif(group_id = min(group_id) {_SAME_KEY}, '', group_id)",
-            "kept_until": f"max(expires_at) {_SAME_KEY}",
+            "kept_until": f"max(expires_at) {_SAME_KEY} - {_LEAD_MS}",
         },
         "deduplication",
     ),
     Table(
         "attempt",
-        _same("backlog_id key expires_at receipts"),
+        _same("backlog_id key receipts") | _times("expires_at"),
         "attempt",
         converters=(("receipts", _receipts),),
     ),

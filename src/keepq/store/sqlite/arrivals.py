@@ -32,6 +32,7 @@ def send(
     deduplicate: bool = True,
 ) -> list[Accepted]:
     tables.check_all({backlog for backlog, _ in messages})
+    wall_ms = tables.wall_ms()
     accepted, payloads = [], []
     rows: dict[Backlog, list[Row]] = defaultdict(list)
     for backlog, message in messages:
@@ -40,7 +41,7 @@ def send(
             result = _first_with_key(tables, backlog, message, result, now_ms)
         if not result.duplicate:
             payloads.append((result.sequence, *message.payload))
-            rows[backlog].append(_new_row(backlog, message, result.sequence, now_ms))
+            rows[backlog].append(_new_row(backlog, message, result.sequence, now_ms, wall_ms))
         accepted.append(result)
     tables.insert_payloads(payloads)
     tables.insert(rows)
@@ -107,7 +108,7 @@ def dead_letter(
             message_id=row.message_id,
             payload_id=row.payload_id,
             payload_bytes=row.payload_bytes,
-            sent_at=now_ms if fifo else row.sent_at,
+            sent_at=tables.wall_ms() if fifo else row.sent_at,
             enqueued_at=now_ms if fifo or route.restart_retention else row.enqueued_at,
             visible_at=now_ms,
             group_id=row.group_id,
@@ -159,14 +160,16 @@ def _first_with_key(
     return candidate
 
 
-def _new_row(backlog: Backlog, message: NewMessage, sequence: int, now_ms: int) -> Row:
+def _new_row(
+    backlog: Backlog, message: NewMessage, sequence: int, now_ms: int, wall_ms: int
+) -> Row:
     return Row(
         backlog_id=backlog.id,
         sequence=sequence,
         message_id=message.message_id,
         payload_id=sequence,
         payload_bytes=len(message.payload.data),
-        sent_at=now_ms,
+        sent_at=wall_ms,
         enqueued_at=now_ms,
         visible_at=None if backlog.fifo else now_ms + message.delay_ms,
         group_id=message.group_id,

@@ -30,7 +30,7 @@ def claim(tables: Tables, backlog: Backlog, request: ClaimRequest, now_ms: int) 
         for row in rows:
             row.claim_number += 1
             row.receives += 1
-            row.first_received_at = row.first_received_at or now_ms
+            row.first_received_at = row.first_received_at or tables.wall_ms()
         _remember_attempt(tables, backlog, request, rows, now_ms)
     else:
         result.over_limit = True

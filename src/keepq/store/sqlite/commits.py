@@ -5,7 +5,6 @@ commits see only what is durable, and every piece of work has to be short.
 """
 
 import asyncio
-import logging
 import time
 from collections import deque
 from collections.abc import Callable
@@ -15,9 +14,10 @@ from typing import Any, TypeVar
 
 import apsw
 
-from keepq.model.errors import ServiceUnavailable
 from keepq.store.sqlite.disk import Disk
+from keepq.store.sqlite.failures import Failures, RunAgain
 from keepq.store.sqlite.tables import Tables
+from keepq.store.sqlite.timeline import Timeline
 from keepq.telemetry.latency import Histogram
 
 T = TypeVar("T")
@@ -28,8 +28,6 @@ _QUIET_TURNS = 3
 _TURNS_MAX = 12
 _TRANSACTION_S_MAX = 0.02
 """Work that has not started by then goes into the next transaction."""
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -48,19 +46,19 @@ class _Write:
             self.answer.set_exception(self.error)
 
 
-def unavailable(error: apsw.Error) -> ServiceUnavailable:
-    logger.error("The database failed: %s", error)
-    return ServiceUnavailable(f"The server's database failed: {error}.")
-
-
 class SharedCommit:
-    def __init__(self, tables: Tables, disk: Disk | None) -> None:
+    def __init__(
+        self, tables: Tables, timeline: Timeline, disk: Disk | None, failures: Failures
+    ) -> None:
         self.failing = False
         """Whether the latest commit that had something to write failed."""
         self.latency = Histogram()
         self._tables = tables
         self._connection = tables.connection
+        self._timeline = timeline
         self._disk = disk
+        self._failures = failures
+        self._full_in_a_row = 0
         self._waiting: deque[_Write] = deque()
         self._scheduled: asyncio.Handle | None = None
 
@@ -101,16 +99,24 @@ class SharedCommit:
             while self._waiting and time.monotonic() < until_s:
                 taken.append(self._waiting.popleft())
                 self._run(taken[-1])
+        except RunAgain as error:
+            return self._recover(error, blamed=[], innocent=taken)
         except Exception as error:
+            self.failing |= isinstance(error, apsw.IOError | apsw.FullError)
             return self._recover(error, blamed=taken[-1:], innocent=taken[:-1])
         try:
             self._tables.save_last_sequence()
+            wrote = self._connection.total_changes() != changes_before
+            if wrote:
+                self._timeline.save()
             self._connection.execute("COMMIT")
         except Exception as error:
+            self._timeline.forget_saved()
             self.failing = True
             return self._recover(error, blamed=taken, innocent=[])
-        if self._connection.total_changes() != changes_before:
+        if wrote:
             self.failing = False
+            self._full_in_a_row = 0
             self.latency.observe(time.monotonic() - begun_s)
         for write in taken:
             write.finish()
@@ -127,7 +133,8 @@ class SharedCommit:
         try:
             write.result = write.work()
         except Exception as error:
-            if isinstance(error, apsw.Error) or self._connection.total_changes() != changes_before:
+            changed = self._connection.total_changes() != changes_before
+            if changed or isinstance(error, apsw.Error | RunAgain):
                 raise
             write.error = error
 
@@ -136,11 +143,20 @@ class SharedCommit:
         if self._connection.in_transaction:
             with suppress(apsw.Error):  # Then the next BEGIN fails, and we come here again.
                 self._connection.execute("ROLLBACK")
-        if isinstance(error, apsw.FullError) and self._disk and self._disk.release_reserve():
+        if isinstance(error, apsw.FullError) and self._make_room():
             blamed, innocent = [], innocent + blamed
         elif isinstance(error, apsw.Error):
-            error = unavailable(error)
+            error = self._failures.unavailable(error)
         for write in blamed:
             write.error = error
             write.finish()
         self._waiting.extendleft(reversed(innocent))
+
+    def _make_room(self) -> bool:
+        """True if the work is worth another try."""
+        if self._disk is None:
+            return False
+        self._full_in_a_row += 1
+        if self._full_in_a_row == 1 and self._disk.rewind_log():
+            return True
+        return self._disk.release_reserve()

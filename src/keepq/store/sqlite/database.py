@@ -1,11 +1,13 @@
 """Opens the database: locks it, makes it durable and brings its format up to date."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import apsw
 
 from keepq.model.errors import StartupError
+from keepq.store.sqlite.disk import RESERVE_NAME
 
 FILE_NAME = "keepq.db"
 
@@ -21,6 +23,8 @@ def open_database(directory: Path | None) -> apsw.Connection:
         return _connect(":memory:")
     path = directory / FILE_NAME
     try:
+        if path.is_file() and not path.stat().st_size and (directory / RESERVE_NAME).exists():
+            raise apsw.CorruptError("it is empty, but the directory has been in use")
         _create(path)
         return _connect(str(path))
     except apsw.BusyError as error:
@@ -28,7 +32,7 @@ def open_database(directory: Path | None) -> apsw.Connection:
             f"The data directory {directory} is locked by another keepq server."
             " Stop that server, or choose another directory with --data."
         ) from error
-    except (apsw.NotADBError, apsw.CorruptError) as error:
+    except (apsw.NotADBError, apsw.CorruptError, UnicodeDecodeError) as error:
         raise StartupError(
             f"{path} is damaged or is not a keepq database ({error})."
             " Restore it from a backup, or choose another directory with --data."
@@ -75,6 +79,10 @@ def _connect(name: str) -> apsw.Connection:
         connection.pragma("journal_size_limit", _WAL_KEPT_BYTES)
         connection.pragma("cache_size", -_CACHE_KIB)
         connection.pragma("temp_store", "memory")
+        # A server that was killed may have left a commit that was written but never synced. It
+        # is visible now, and replies will rest on it. This syncs the log even on a full disk.
+        with suppress(apsw.FullError):
+            connection.wal_checkpoint()
         _migrate(connection)
     except BaseException:
         connection.close()

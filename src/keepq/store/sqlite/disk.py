@@ -1,10 +1,9 @@
 """Keeps enough of the disk free for consumers to work their way out of a full one.
 
 Even a receive has to write. So sends stop at a floor of free space, and if something else fills
-the disk, a reserve file is given up.
+the disk, the log is reused from its start, and failing that a reserve file is given up.
 """
 
-import logging
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -12,11 +11,12 @@ from pathlib import Path
 import apsw
 
 from keepq.model.errors import ServiceUnavailable
+from keepq.store.sqlite.failures import Failures
+
+RESERVE_NAME = "reserve"
 
 _FLOOR_BYTES = 32 * 1024 * 1024
 _RESERVE_BYTES = 16 * 1024 * 1024
-
-logger = logging.getLogger(__name__)
 
 
 def free_page_bytes(connection: apsw.Connection) -> int:
@@ -25,20 +25,20 @@ def free_page_bytes(connection: apsw.Connection) -> int:
 
 
 class Disk:
-    def __init__(self, directory: Path, connection: apsw.Connection) -> None:
+    def __init__(self, directory: Path, connection: apsw.Connection, failures: Failures) -> None:
         self._directory = directory
         self._connection = connection
-        self._reserve = directory / "reserve"
-        self._refusing = False
+        self._reserve = directory / RESERVE_NAME
+        self._failures = failures
+
+    def has_room(self, size_bytes: int) -> bool:
+        lacking_bytes = _FLOOR_BYTES + size_bytes - shutil.disk_usage(self._directory).free
+        return lacking_bytes <= 0 or lacking_bytes <= free_page_bytes(self._connection)
 
     def require_room(self, size_bytes: int) -> None:
-        lacking_bytes = _FLOOR_BYTES + size_bytes - shutil.disk_usage(self._directory).free
-        if lacking_bytes <= 0 or lacking_bytes <= free_page_bytes(self._connection):
-            self._refusing = False
+        if self.has_room(size_bytes):
             return
-        if not self._refusing:
-            logger.error("The disk of %s is nearly full, so sends are refused", self._directory)
-            self._refusing = True
+        self._failures.report(f"The disk of {self._directory} is nearly full, so sends are refused")
         raise ServiceUnavailable(
             "The server's disk is nearly full. Messages can be received and deleted, but not sent."
         )
@@ -50,11 +50,20 @@ class Disk:
             if shutil.disk_usage(self._directory).free >= _FLOOR_BYTES + _RESERVE_BYTES:
                 self._reserve.write_bytes(bytes(_RESERVE_BYTES))
 
+    def rewind_log(self) -> bool:
+        """True if the next commit can overwrite the log, in space that we already hold."""
+        try:
+            self._connection.wal_checkpoint()
+        except apsw.Error:
+            return False
+        return True
+
     def release_reserve(self) -> bool:
         """True if there was one."""
         try:
             self._reserve.unlink()
         except OSError:
             return False
-        logger.error("The disk of %s is full, so its reserve was released", self._directory)
+        self.rewind_log()  # At once, before whatever filled the disk takes this space too.
+        self._failures.report(f"The disk of {self._directory} is full, so its reserve was released")
         return True

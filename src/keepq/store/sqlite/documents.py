@@ -1,11 +1,21 @@
 """The catalog's SQL."""
 
+import zlib
 from collections.abc import Sequence
 
 import apsw
+import msgspec
 
 from keepq.model.address import Address
-from keepq.store.records import CatalogUpdate, Conflict, Document, DocumentKey, Put, Remove
+from keepq.store.records import (
+    CatalogUpdate,
+    Conflict,
+    DamagedDocument,
+    Document,
+    DocumentKey,
+    Put,
+    Remove,
+)
 from keepq.store.sqlite import blobs
 
 _REMOVALS_KEPT_REVISIONS = 10_000
@@ -22,14 +32,18 @@ def read(connection: apsw.Connection, since_revision: int) -> CatalogUpdate:
     )
     removed = [DocumentKey(kind, Address(*address)) for kind, *address in removals]
     documents = connection.execute(
-        """SELECT id, version, body, backlog_id, kind, account, region, name
+        """SELECT checksum, id, version, backlog_id, body,
+               CAST(kind AS BLOB), CAST(account AS BLOB), CAST(region AS BLOB), CAST(name AS BLOB)
            FROM document WHERE version > ? ORDER BY version""",
         (0 if complete else since_revision,),
     )
-    changed = [
-        Document(DocumentKey(kind, Address(*address)), document_id, version, body, backlog_id)
-        for document_id, version, body, backlog_id, kind, *address in documents
-    ]
+    changed = []
+    for checksum, document_id, version, backlog_id, body, *names in documents:
+        kind, *address = (bytes(name or b"").decode(errors="replace") for name in names)
+        key = DocumentKey(kind, Address(*address))
+        if checksum != _checksum(document_id, kind, *address, version, backlog_id, body):
+            raise DamagedDocument(key)
+        changed.append(Document(key, document_id, version, body, backlog_id))
     return CatalogUpdate(revision, removed, changed, complete)
 
 
@@ -66,10 +80,15 @@ def _put(
     if put.new_backlog:
         backlog_id = revision
         connection.execute("INSERT INTO backlog VALUES (?, ?, 0)", (backlog_id, revision))
+    columns = (document_id, put.key.kind, *put.key.address, revision, backlog_id, put.body)
     connection.execute(
-        "INSERT OR REPLACE INTO document VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        (document_id, put.key.kind, *put.key.address, revision, backlog_id, put.body),
+        "INSERT OR REPLACE INTO document VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (*columns, _checksum(*columns)),
     )
+
+
+def _checksum(*columns: object) -> int:
+    return zlib.crc32(msgspec.msgpack.encode(columns))
 
 
 def _remove(

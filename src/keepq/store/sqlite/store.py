@@ -11,10 +11,10 @@ from typing import TypeVar
 import apsw
 
 from keepq.model.clock import Clock
-from keepq.model.errors import ServiceUnavailable
+from keepq.model.errors import ServiceUnavailable, StartupError
 from keepq.model.pacing import breathe
 from keepq.model.queues import MessageCounts
-from keepq.store.protocol import Listener
+from keepq.store.protocol import Listener, Trouble
 from keepq.store.records import (
     BLOB_CHUNK_BYTES,
     Accepted,
@@ -39,10 +39,12 @@ from keepq.store.records import (
 )
 from keepq.store.sqlite import arrivals, blobs, claims, cleaning, documents, holders, views
 from keepq.store.sqlite.backups import Backups
-from keepq.store.sqlite.commits import SharedCommit, unavailable
+from keepq.store.sqlite.commits import SharedCommit
 from keepq.store.sqlite.database import open_database
 from keepq.store.sqlite.disk import Disk
+from keepq.store.sqlite.failures import Failures
 from keepq.store.sqlite.tables import Tables
+from keepq.store.sqlite.timeline import Timeline
 
 T = TypeVar("T")
 
@@ -54,17 +56,25 @@ class SqliteStore:
 
     def __init__(self, directory: Path | None, clock: Clock) -> None:
         self._connection = open_database(directory)
-        self._now_ms = clock.now_ms
-        self._tables = Tables(self._connection)
-        self._disk = None if directory is None else Disk(directory, self._connection)
+        self._failures = failures = Failures()
+        try:
+            self._tables = Tables(self._connection, clock, failures)
+            self._timeline = Timeline(self._connection, clock)
+        except (apsw.CorruptError, TypeError, UnicodeDecodeError) as error:
+            self._connection.close()
+            raise StartupError(
+                f"The database in {directory} is damaged. Restore a backup."
+            ) from error
+        self._now_ms = self._timeline.now_ms
+        self._disk = None if directory is None else Disk(directory, self._connection, failures)
         self._backups = None if directory is None else Backups(directory, self._connection)
-        self._commits = SharedCommit(self._tables, self._disk)
+        self._commits = SharedCommit(self._tables, self._timeline, self._disk, failures)
         self._write = self._commits.submit
         self.commit_latency = self._commits.latency
         self.secret: bytes = self._connection.execute("SELECT secret FROM store").get
 
     async def catalog_read(self, since_revision: int) -> CatalogUpdate:
-        return _read(lambda: documents.read(self._connection, since_revision))
+        return self._read(lambda: documents.read(self._connection, since_revision))
 
     async def catalog_write(self, changes: Sequence[Put | Remove]) -> None:
         await self._write(lambda: documents.write(self._connection, changes, self._now_ms()))
@@ -78,12 +88,12 @@ class SqliteStore:
             )
 
     async def blob_read(self, key: str) -> bytes | None:
-        size_bytes = _read(lambda: blobs.size_bytes(self._connection, key))
+        size_bytes = self._read(lambda: blobs.size_bytes(self._connection, key))
         if size_bytes is None:
             return None
         chunks = []
         for offset in range(0, size_bytes, BLOB_CHUNK_BYTES):
-            chunks.append(_read(partial(blobs.read_chunk, self._connection, key, offset)))
+            chunks.append(self._read(partial(blobs.read_chunk, self._connection, key, offset)))
             await asyncio.sleep(0)
         data = b"".join(chunks)
         return data if len(data) == size_bytes else None
@@ -104,7 +114,7 @@ class SqliteStore:
         return await self._write(lambda: arrivals.publish(self._tables, fans, self._now_ms()))
 
     async def claim(self, backlog: Backlog, request: ClaimRequest) -> Claim:
-        if _read(lambda: self._tables.check(backlog)) == 0:
+        if self._read(lambda: self._tables.check(backlog)) == 0:
             return Claim(messages=[])  # Most polls are of empty queues, and need no commit.
         return await self._write(
             lambda: claims.claim(self._tables, backlog, request, self._now_ms())
@@ -129,7 +139,7 @@ class SqliteStore:
         self, backlog: Backlog, *, limit: int, max_bytes: int, last_sequence: int
     ) -> list[StoredMessage]:
         await self._uncover_group_heads(backlog)
-        return _read(
+        return self._read(
             lambda: views.peek_ready(
                 self._tables, backlog, limit, max_bytes, last_sequence, self._now_ms()
             )
@@ -153,16 +163,16 @@ class SqliteStore:
         )
 
     async def browse(self, backlog: Backlog, *, after: int, limit: int, max_bytes: int) -> Page:
-        return _read(
+        return self._read(
             lambda: views.browse(self._tables, backlog, after, limit, max_bytes, self._now_ms())
         )
 
     async def groups(self, backlog: Backlog, *, after: str, limit: int) -> list[Group]:
         await self._uncover_group_heads(backlog)
-        return _read(lambda: views.groups(self._tables, backlog, after, limit, self._now_ms()))
+        return self._read(lambda: views.groups(self._tables, backlog, after, limit, self._now_ms()))
 
     async def count(self, backlog: Backlog) -> MessageCounts:
-        return _read(lambda: views.count(self._tables, backlog, self._now_ms()))
+        return self._read(lambda: views.count(self._tables, backlog, self._now_ms()))
 
     async def counts(self, backlogs: Sequence[Backlog]) -> dict[int, MessageCounts]:
         counts = {}
@@ -176,10 +186,10 @@ class SqliteStore:
         return counts
 
     async def last_sequence(self, backlog: Backlog) -> int:
-        return _read(lambda: views.last_sequence(self._tables, backlog))
+        return self._read(lambda: views.last_sequence(self._tables, backlog))
 
     async def oldest_ages_ms(self) -> dict[int, int]:
-        return _read(lambda: views.oldest_ages_ms(self._tables, self._now_ms()))
+        return self._read(lambda: views.oldest_ages_ms(self._tables, self._now_ms()))
 
     async def expire(self, backlog: Backlog) -> int:
         def expire_slice() -> int:
@@ -192,11 +202,12 @@ class SqliteStore:
     async def sweep(self) -> bool:
         if self._disk is not None:
             self._disk.keep_reserve()
+        await self._save_clock_step()
         pages_before = self._connection.pragma("page_count")
         more = await self._write(lambda: cleaning.sweep(self._tables, self._now_ms()))
         if self._connection.pragma("page_count") < pages_before:
             # The file shrinks at a checkpoint, which is slow if it has to cut off much at once.
-            _read(self._connection.wal_checkpoint)
+            self._read(self._connection.wal_checkpoint)
         return more
 
     def backup(self) -> AbstractAsyncContextManager[Path]:
@@ -219,20 +230,30 @@ class SqliteStore:
             return False
         return True
 
+    def trouble(self) -> Trouble | None:
+        if self._failures.found_damage:
+            return "damaged"
+        return None if self._disk is None or self._disk.has_room(0) else "disk-full"
+
     async def close(self) -> None:
+        with suppress(ServiceUnavailable):
+            await self._save_clock_step()
         self._commits.flush()
         self._connection.close()
 
     async def _uncover_group_heads(self, backlog: Backlog) -> None:
         """Group rows count expired messages, and may point at them, until those are removed."""
-        while backlog.fifo and _read(
+        while backlog.fifo and self._read(
             lambda: cleaning.has_expired(self._tables, backlog, self._now_ms())
         ):
             await self.expire(backlog)
 
+    async def _save_clock_step(self) -> None:
+        if self._timeline.has_unsaved_step():
+            await self._write(self._timeline.save)
 
-def _read(query: Callable[[], T]) -> T:
-    try:
-        return query()
-    except apsw.Error as error:
-        raise unavailable(error) from error
+    def _read(self, query: Callable[[], T]) -> T:
+        try:
+            return query()
+        except apsw.Error as error:
+            raise self._failures.unavailable(error) from error

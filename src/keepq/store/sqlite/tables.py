@@ -2,21 +2,34 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import apsw
 from msgspec import structs
 
+from keepq.model.clock import Clock
 from keepq.store.records import Backlog, Conflict, Payload, Receipt, StoredMessage
+from keepq.store.sqlite.failures import Failures, RunAgain
 from keepq.store.sqlite.rows import Row
 
 _INSERT = f"INSERT INTO message VALUES ({', '.join('?' * len(Row.__struct_fields__))})"
 _ADD_TO_COUNT = "UPDATE backlog SET message_count = message_count + ? WHERE id = ?"
+_TEXTS = ("message_id", "group_id", "deduplication_id", "dead_letter_source_arn")
+_TEXTS_AS_BYTES = ", ".join(
+    f"CAST({name} AS BLOB)" if name in _TEXTS else name for name in Row.__struct_fields__
+)
+_LOST_PAYLOAD = Payload(0, b"")
+"""It fails its check above the store, as any damaged payload does."""
 
 
 class Tables:
-    def __init__(self, connection: apsw.Connection) -> None:
+    def __init__(self, connection: apsw.Connection, clock: Clock, failures: Failures) -> None:
         self.connection = connection
         self.execute = connection.execute
+        self.wall_ms = clock.now_ms
+        self._failures = failures
+        self._unreadable_payloads: set[int] = set()
+        self._irremovable_payloads: set[int] = set()
         self._last_sequence: int = self.execute("SELECT last_sequence FROM store").get
         self._saved_sequence: int | None = self._last_sequence
 
@@ -55,17 +68,21 @@ class Tables:
 
     def select(self, clauses: str, bindings: Sequence[int | str]) -> list[Row]:
         """Rows by `SELECT * FROM message <clauses>`."""
-        found = self.execute("SELECT * FROM message " + clauses, bindings)
-        return [Row(*columns) for columns in found]
+        try:
+            found = self.execute("SELECT * FROM message " + clauses, bindings)
+            return [Row(*columns) for columns in found]
+        except UnicodeDecodeError:
+            self._failures.note_damage()
+            found = self.execute(f"SELECT {_TEXTS_AS_BYTES} FROM message {clauses}", bindings)
+            return [Row(*map(_as_text, columns)) for columns in found]
 
     def find(self, backlog: Backlog, receipt: Receipt, now_ms: int) -> Row | None:
         """The live message that a receipt names, whichever claim it is from."""
-        columns = self.execute(
-            """SELECT * FROM message
-               WHERE backlog_id = ? AND sequence = ? AND message_id = ? AND enqueued_at > ?""",
-            (backlog.id, receipt.sequence, receipt.message_id, now_ms - backlog.retention_ms),
-        ).get
-        return None if columns is None else Row(*columns)
+        rows = self.select(
+            "WHERE backlog_id = ? AND sequence = ? AND enqueued_at > ?",
+            (backlog.id, receipt.sequence, now_ms - backlog.retention_ms),
+        )
+        return rows[0] if rows and rows[0].message_id == receipt.message_id else None
 
     def stored(
         self, backlog: Backlog, row: Row, now_ms: int, *, with_failure: bool = False
@@ -90,8 +107,13 @@ class Tables:
         self.connection.executemany("INSERT INTO payload VALUES (?, ?, ?)", rows)
 
     def delete_payloads(self, payload_ids: Sequence[int | None]) -> None:
-        bindings = [(each,) for each in payload_ids if each is not None]
-        self.connection.executemany("DELETE FROM payload WHERE id = ?", bindings)
+        ids = [each for each in payload_ids if each and each not in self._irremovable_payloads]
+        try:
+            self.connection.executemany("DELETE FROM payload WHERE id = ?", zip(ids))
+        except apsw.CorruptError:
+            self._failures.note_damage()
+            self._irremovable_payloads.update(ids)
+            raise RunAgain from None
 
     def insert(self, arrivals: Mapping[Backlog, Sequence[Row]]) -> None:
         self.connection.executemany(
@@ -140,8 +162,18 @@ class Tables:
         self._follow_heads(backlog, rows, each=-1)
 
     def _payload(self, payload_id: int) -> Payload:
-        columns = self.execute("SELECT key_id, data FROM payload WHERE id = ?", (payload_id,)).get
-        return Payload(*columns)
+        if payload_id in self._unreadable_payloads:
+            return _LOST_PAYLOAD
+        query = "SELECT CAST(key_id AS INTEGER), CAST(data AS BLOB) FROM payload WHERE id = ?"
+        try:
+            columns = self.execute(query, (payload_id,)).get
+        except apsw.CorruptError:
+            self._failures.note_damage()
+            self._unreadable_payloads.add(payload_id)
+            if self.connection.in_transaction:
+                raise RunAgain from None  # SQLite commits no transaction that has met damage.
+            return _LOST_PAYLOAD
+        return _LOST_PAYLOAD if columns is None or None in columns else Payload(*columns)
 
     def _follow_heads(self, backlog: Backlog, rows: Sequence[Row], *, each: int) -> None:
         """Record that each of the rows was added (1), changed (0) or removed (-1)."""
@@ -167,3 +199,7 @@ class Tables:
                 "DELETE FROM message_group WHERE backlog_id = ? AND group_id = ?",
                 (backlog_id, group_id),
             )
+
+
+def _as_text(column: Any) -> Any:
+    return column.decode(errors="replace") if isinstance(column, bytes) else column

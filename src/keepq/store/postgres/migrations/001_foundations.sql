@@ -207,7 +207,9 @@ BEGIN
                 WHEN m.claimed_at IS NULL THEN 'delayed'
                 ELSE 'in-flight'
             END,
-            p.key_id, p.data, m.sent_at, m.first_received_at, m.earlier_receives + m.receives,
+            -- A lost payload then fails its check above the store, as any damaged one does.
+            coalesce(p.key_id, 0), coalesce(p.data, ''),
+            m.sent_at, m.first_received_at, m.earlier_receives + m.receives,
             m.group_id, m.deduplication_id, m.dead_letter_source_arn,
             m.failure_key_id, CASE WHEN with_failure THEN m.failure_data END
         )::keepq.stored_message
@@ -215,11 +217,11 @@ BEGIN
         LATERAL (
             SELECT * FROM keepq.message
             WHERE backlog_id = backlog.id AND sequence = c.sequence LIMIT 1
-        ) m,
-        LATERAL (
+        ) m
+        LEFT JOIN LATERAL (
             SELECT * FROM keepq.payload
             WHERE backlog_id = backlog.id AND sequence = m.sequence LIMIT 1
-        ) p
+        ) p ON true
         WHERE m.enqueued_at > now_ms - backlog.retention_ms
         ORDER BY c.ordinality
     );

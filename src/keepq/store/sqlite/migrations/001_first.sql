@@ -1,13 +1,19 @@
--- Times are milliseconds since the epoch.
+-- Times are milliseconds on the store's timeline, but for sent_at and first_received_at, which are
+-- only shown and come from the wall clock.
 
 CREATE TABLE store (
     only_row INTEGER PRIMARY KEY CHECK (only_row = 1),
     secret BLOB NOT NULL,
     revision INTEGER NOT NULL,
-    last_sequence INTEGER NOT NULL
+    last_sequence INTEGER NOT NULL,
+    -- One moment on the timeline, on the wall clock and in the machine's uptime.
+    saved_at INTEGER,
+    saved_wall_ms INTEGER,
+    saved_uptime_ms INTEGER,
+    saved_boot_id TEXT
 ) STRICT;
 
-INSERT INTO store VALUES (1, randomblob(32), 0, 0);
+INSERT INTO store (only_row, secret, revision, last_sequence) VALUES (1, randomblob(32), 0, 0);
 
 -- Each change takes the next revision. A document's id is the revision that created it.
 CREATE TABLE document (
@@ -19,6 +25,7 @@ CREATE TABLE document (
     version INTEGER NOT NULL UNIQUE,
     backlog_id INTEGER,
     body BLOB NOT NULL,
+    checksum INTEGER NOT NULL,  -- SQLite does not check its pages.
     UNIQUE (kind, account, region, name)
 ) STRICT;
 

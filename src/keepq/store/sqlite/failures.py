@@ -1,0 +1,42 @@
+"""Turns the database's failures into replies, and reports each kind without flooding the log."""
+
+import logging
+import time
+
+import apsw
+
+from keepq.model.errors import ServiceUnavailable
+
+_REPEAT_S = 60
+
+logger = logging.getLogger(__name__)
+
+
+class RunAgain(Exception):
+    """The work has learnt what to avoid, but its transaction is spoilt."""
+
+
+class Failures:
+    def __init__(self) -> None:
+        self.found_damage = False
+        self._reported_at_s: dict[str, float] = {}
+
+    def report(self, text: str) -> None:
+        now_s = time.monotonic()
+        if now_s >= self._reported_at_s.get(text, -_REPEAT_S) + _REPEAT_S:
+            self._reported_at_s[text] = now_s
+            logger.error("%s", text)
+
+    def note_damage(self) -> None:
+        self.found_damage = True
+        self.report(
+            "The database file is damaged. Export the queues that can be read, then restore a"
+            " backup or start with a new data directory"
+        )
+
+    def unavailable(self, error: apsw.Error) -> ServiceUnavailable:
+        if isinstance(error, apsw.CorruptError | apsw.NotADBError):
+            self.note_damage()
+            return ServiceUnavailable("The server's database file is damaged.")
+        self.report(f"The database failed: {error}")
+        return ServiceUnavailable(f"The server's database failed: {error}.")
