@@ -1,0 +1,41 @@
+"""Bugs that the checker must catch. `torture.launch` applies them to a server."""
+
+import asyncio
+
+from keepq.store.postgres.store import PostgresStore
+from keepq.store.records import Accepted
+from keepq.store.sqlite import ready
+from keepq.store.sqlite.store import SqliteStore
+
+_COMMIT_LAG_S = 0.3
+
+
+def reply_before_commit() -> None:
+    for store in (SqliteStore, PostgresStore):
+        store.send = _answering_early(store.send)
+
+
+def no_group_lock() -> None:
+    """SQLite hands out any visible FIFO message, even while an earlier one is held."""
+
+    def visible_rows(tables, backlog, now_ms, limit, max_groups, last_sequence):
+        oldest = tables.select("WHERE backlog_id = ? ORDER BY sequence LIMIT 200", (backlog.id,))
+        return [row for row in oldest if row.hidden_until(backlog) <= now_ms][:limit]
+
+    ready._fifo_rows = visible_rows
+
+
+def _answering_early(send):
+    commits = set()
+
+    async def commit_later(store, messages):
+        await asyncio.sleep(_COMMIT_LAG_S)
+        await send(store, messages)
+
+    async def answer_early(store, messages):
+        commit = asyncio.create_task(commit_later(store, messages))
+        commits.add(commit)
+        commit.add_done_callback(commits.discard)
+        return [Accepted(message.message_id, 0, duplicate=False) for _, message in messages]
+
+    return answer_early

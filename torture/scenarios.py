@@ -1,0 +1,74 @@
+"""The runs, and the suites that they belong to."""
+
+from torture import faults
+from torture.run import Scenario
+from torture.soak import soak
+
+_KILLS = [
+    faults.kill,
+    faults.kill_during_start_up,
+    faults.kill_during_purge,
+    faults.kill_during_redrive,
+    faults.kill_during_key_rotation,
+    faults.kill_during_first_start,
+]
+_OTHERS = [faults.kill_during_master_key_rotation, faults.pause, faults.vanish]
+_DATABASE = [faults.cut_connections, faults.restart_database, faults.crash_database]
+
+SLICE = [
+    Scenario(
+        "cluster",
+        [
+            *_KILLS[:4],
+            faults.pause,
+            faults.cut_connections,
+            faults.crash_database,
+            faults.fail_over,
+        ],
+        store="postgres with standby",
+        per_second=200,
+    ),
+    Scenario("sqlite", [*_KILLS, *_OTHERS]),
+    Scenario("migration", [faults.kill_during_migration]),
+    Scenario("calm"),
+    Scenario(
+        "reply-before-commit",
+        [faults.kill] * 3,
+        messages=1_000,
+        patches=["torture.planted:reply_before_commit"],
+        must_break="lost",
+    ),
+    Scenario("no-group-lock", patches=["torture.planted:no_group_lock"], must_break="disordered"),
+]
+
+KILLS = [
+    Scenario(
+        "sqlite-long",
+        [*_KILLS * 12, *[faults.kill] * 50, *_OTHERS * 3],
+        messages=800_000,
+        per_second=6_000,
+    ),
+    Scenario(
+        "cluster-long",
+        [*_KILLS * 5, *[faults.kill_all] * 5, *_OTHERS * 2, *_DATABASE * 3, faults.fail_over],
+        store="postgres with standby",
+        messages=200_000,
+        per_second=1_500,
+    ),
+    Scenario("migration-long", [faults.kill_during_migration, *_KILLS], messages=10_000),
+    Scenario("cluster-calm", store="postgres", messages=10_000),
+    Scenario(
+        "cluster-reply-before-commit",
+        [faults.kill_all] * 2,
+        store="postgres",
+        patches=["torture.planted:reply_before_commit"],
+        must_break="lost",
+    ),
+]
+
+SOAK = [
+    Scenario("sqlite-soak", [soak], per_second=200),
+    Scenario("cluster-soak", [soak], store="postgres", per_second=100),
+]
+
+SUITES = {"slice": SLICE, "kills": KILLS, "soak": SOAK}

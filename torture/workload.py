@@ -1,0 +1,205 @@
+"""Producers, consumers and an operator, who record every call."""
+
+import asyncio
+import itertools
+import random
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+import msgspec
+
+from torture import lanes
+from torture.client import Client, Request, own_api, sqs
+from torture.history import Action, Call, History, Lane
+from torture.messages import described, has_failed_entries, new_body, send_request
+
+_BATCH = 10
+_GROUPS_PER_PRODUCER = 40
+_REPEATED_SHARE = 0.05
+"""Of acknowledged FIFO sends, which are then sent again."""
+_ABANDONED_SHARE = 0.01
+_RELEASED_SHARE = 0.02
+_FAILING_RELEASED_SHARE = 0.6
+"""On a queue that has a dead-letter queue."""
+_STALLED_S = 90
+"""A drain has failed when the count of messages has not reached a new low for this long."""
+
+
+class Workload:
+    def __init__(
+        self, history: History, ports: Callable[[], list[int]], seed: int, per_second: float
+    ) -> None:
+        self.history = history
+        self.clients: list[Client] = []
+        self.acknowledged = 0
+        self.mapped_sent_at_s: dict[int, float] = {}
+        self._ports = ports
+        self._chance = random.Random(seed)
+        self._per_second = per_second
+        self._numbers = itertools.count()
+        self._producers: list[asyncio.Task[None]] = []
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.TaskGroup() as group:
+                work = [self._operate()]
+                for lane, weight in lanes.WEIGHTS.items():
+                    count = 1 + weight // 4
+                    share = weight / sum(lanes.WEIGHTS.values()) / count
+                    for producer in range(count):
+                        producing = self._produce(lane, producer, self._per_second * share)
+                        self._producers.append(group.create_task(producing))
+                    for queue in (queue for path in lane.paths for queue in path.queues):
+                        if queue not in lanes.MAPPED and queue not in lanes.REDRIVES:
+                            work += [self._consume(queue) for _ in range(2 * count)]
+                others = [group.create_task(each) for each in work]
+                yield
+                for task in self._producers + others:
+                    task.cancel()
+        finally:
+            for client in self.clients:
+                client.close()
+
+    async def drain(self) -> None:
+        """Stop sending, and wait until the server has twice counted every queue as empty."""
+        for producer in self._producers:
+            producer.cancel()
+        client = self.client()
+        lowest, lowest_at_s, previous = float("inf"), self.history.now_s(), None
+        while True:
+            counts = {queue: await self._count(client, queue) for queue in lanes.QUEUES}
+            total = sum(counts.values())
+            if total == previous == 0:
+                return
+            if total < lowest:
+                lowest, lowest_at_s = total, self.history.now_s()
+            elif self.history.now_s() > lowest_at_s + _STALLED_S:
+                self.history.left_behind = {queue: n for queue, n in counts.items() if n}
+                return
+            previous = total
+            await asyncio.sleep(1)
+
+    def client(self) -> Client:
+        self.clients.append(Client(self.history, self._ports))
+        return self.clients[-1]
+
+    async def purge(self, client: Client) -> None:
+        await self._call(client, "purge", lanes.PURGED, sqs("PurgeQueue", lanes.PURGED))
+
+    async def redrive(self, client: Client) -> None:
+        """It is refused while an earlier task runs."""
+        for source, target in lanes.REDRIVES.items():
+            ends = {
+                "SourceArn": lanes.arn("sqs", source),
+                "DestinationArn": lanes.arn("sqs", target),
+            }
+            await self._call(client, "redrive", source, sqs("StartMessageMoveTask", **ends))
+
+    async def rotate(self, client: Client) -> None:
+        request = own_api("encryption-keys/rotate", KeyId=lanes.KEY)
+        await self._call(client, "rotate", lanes.KEY, request)
+
+    async def _call(
+        self, client: Client, action: Action, target: str, request: Request, **fields: object
+    ) -> tuple[Call, bytes | None]:
+        await client.connect()
+        call = self.history.begin(action, target, **fields)
+        return call, await client.make(call, request)
+
+    async def _operate(self) -> None:
+        client = self.client()
+        for turn in itertools.count(1):
+            await asyncio.sleep(self._chance.uniform(0.5, 2.5))
+            await self.redrive(client)
+            if turn % 3 == 0:
+                await self.purge(client)
+            if turn % 20 == 2:
+                await self.rotate(client)
+
+    async def _produce(self, lane: Lane, producer: int, per_second: float) -> None:
+        """A FIFO group has one producer, who repeats a send until it is acknowledged."""
+        client, chance = self.client(), self._chance
+        groups = [f"{producer}-{n}" if lane.fifo else None for n in range(_GROUPS_PER_PRODUCER)]
+        while True:
+            next_at_s = self.history.now_s() + chance.uniform(0, 2) * _BATCH / per_second
+            bodies = [new_body(next(self._numbers), chance) for _ in range(_BATCH)]
+            some_groups = chance.sample(groups, 2)
+            messages = tuple(described(body, chance.choice(some_groups)) for body in bodies)
+            if lane.name in lanes.MAPPED:
+                self.mapped_sent_at_s |= {each.number: self.history.now_s() for each in messages}
+            request = send_request(lane, messages, bodies)
+            while True:
+                call, reply = await self._call(
+                    client, "send", lane.name, request, messages=messages
+                )
+                if reply is not None and has_failed_entries(reply):
+                    call.outcome = "unknown"
+                acknowledged = call.outcome == "succeeded"
+                if not lane.fifo or (acknowledged and chance.random() > _REPEATED_SHARE):
+                    break
+            self.acknowledged += len(messages) * acknowledged
+            await asyncio.sleep(next_at_s - self.history.now_s())
+
+    async def _consume(self, queue: str) -> None:
+        client = self.client()
+        released_share = _FAILING_RELEASED_SHARE if queue in lanes.DEAD_LETTERS else _RELEASED_SHARE
+        request = sqs(
+            "ReceiveMessage",
+            queue,
+            MaxNumberOfMessages=_BATCH,
+            WaitTimeSeconds=1,
+            MessageSystemAttributeNames=["MessageGroupId"],
+        )
+        while True:
+            receive, reply = await self._call(
+                client, "receive", queue, request, hidden_s=lanes.HIDDEN_S
+            )
+            found = msgspec.json.decode(reply or b"{}").get("Messages", [])
+            receive.messages = tuple(
+                described(m["Body"], m.get("Attributes", {}).get("MessageGroupId"), m["MessageId"])
+                for m in found
+            )
+            if not found or self._chance.random() < _ABANDONED_SHARE:
+                continue
+            await asyncio.sleep(self._chance.uniform(0, 0.01))
+            entries = [
+                {"Id": str(position), "ReceiptHandle": each["ReceiptHandle"]}
+                for position, each in enumerate(found)
+            ]
+            if self._chance.random() < released_share:
+                entries = [entry | {"VisibilityTimeout": 0} for entry in entries]
+                release = sqs("ChangeMessageVisibilityBatch", queue, Entries=entries)
+                await self._settle(client, "release", receive, release)
+            else:
+                delete = sqs("DeleteMessageBatch", queue, Entries=entries)
+                await self._settle(client, "delete", receive, delete)
+
+    async def _settle(
+        self, client: Client, action: Action, receive: Call, request: Request
+    ) -> None:
+        """Each entry that fails becomes a call of its own."""
+        messages = receive.messages
+        call, reply = await self._call(
+            client, action, receive.target, request, messages=messages, receive=receive
+        )
+        if reply is None or not has_failed_entries(reply):
+            return
+        result = msgspec.json.decode(reply)
+        call.messages = tuple(messages[int(each["Id"])] for each in result.get("Successful", []))
+        for each in result["Failed"]:
+            outcome = "failed" if each["SenderFault"] else "unknown"
+            entry = (messages[int(each["Id"])],)
+            self.history.calls.append(
+                msgspec.structs.replace(call, messages=entry, outcome=outcome)
+            )
+
+    async def _count(self, client: Client, queue: str) -> float:
+        """Infinite if the server does not say."""
+        names = [f"ApproximateNumberOfMessages{each}" for each in ("", "NotVisible", "Delayed")]
+        status, reply = await client.exchange(
+            sqs("GetQueueAttributes", queue, AttributeNames=names)
+        )
+        if status != 200:
+            return float("inf")
+        return sum(map(int, msgspec.json.decode(reply)["Attributes"].values()))
