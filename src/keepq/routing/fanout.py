@@ -14,7 +14,7 @@ from keepq.model.pacing import breathe
 from keepq.queues.broker import Broker
 from keepq.queues.outgoing import fifo_sequence_number
 from keepq.routing.fanout_drops import Drops, backlog_of_source
-from keepq.routing.fanout_placing import Dropped, Placed, Placer
+from keepq.routing.fanout_placing import Admissions, Dropped, Placed, Placer
 from keepq.routing.routes import Publication, SourceEntry
 from keepq.store.catalog import Collection
 from keepq.store.protocol import Store
@@ -44,6 +44,7 @@ class Fanout:
         self._store = store
         self._broker = broker
         self._limits = limits
+        self._admissions = Admissions(broker.directory, clock)
         self._numbering: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._large_publish = asyncio.Lock()
 
@@ -87,7 +88,7 @@ class Fanout:
         sequences: Sequence[int] | None,
         until_stored: AsyncExitStack,
     ) -> tuple[list[Fan], list[list[Placed | Dropped]]]:
-        placer = Placer(self._broker, self._limits)
+        placer = Placer(self._broker, self._limits, self._admissions)
         fans, outcomes = [], []
         copies = size_bytes = slices = 0
         for index, publication in enumerate(publications):
@@ -97,7 +98,7 @@ class Fanout:
                 number = fifo_sequence_number(turn.sequence)
             own = []
             for copy in publication.copies(number):
-                outcome = await placer.place(publication.source, copy)
+                outcome = placer.place_at_once(copy) or await placer.place(publication.source, copy)
                 own.append(outcome)
                 copies += 1
                 size_bytes += outcome.size_bytes

@@ -1,11 +1,12 @@
 """Decides where each copy goes: to its queue, to its dead-letter queue, or nowhere."""
 
 import uuid
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from keepq.model.address import Caller, Origin, parse_arn
+from keepq.model.clock import Clock
 from keepq.model.errors import AccessDenied, AwsError
 from keepq.model.limits import Limits
 from keepq.model.message_rules import check_draft, message_size_bytes
@@ -30,7 +31,7 @@ _MISSING = Refusal("NO_RESOURCE", "The specified queue does not exist.")
 _FORBIDDEN = Refusal("NO_PERMISSIONS", "The queue's policy does not allow sqs:SendMessage.")
 
 
-class Placed(NamedTuple):
+class Placed(Struct, frozen=True):
     backlog: Backlog
     message: NewMessage
     size_bytes: int
@@ -38,7 +39,7 @@ class Placed(NamedTuple):
     is_dead_letter: bool
 
 
-class Dropped(NamedTuple):
+class Dropped(Struct, frozen=True):
     """Its message is the note that stays with the topic or bus."""
 
     backlog: Backlog
@@ -80,7 +81,7 @@ def admitting_queue(directory: Directory, route: Route, queue_arn: str) -> Queue
     return queue
 
 
-class _Target(NamedTuple):
+class _Target(Struct, frozen=True):
     queue_id: int
     settings: QueueSettings
     backlog: Backlog
@@ -88,14 +89,57 @@ class _Target(NamedTuple):
     sender_id: str
 
 
+class _Checked(Struct, frozen=True):
+    given: Draft
+    settings: QueueSettings
+    draft: Draft
+    size_bytes: int
+
+
+_Way = tuple[str, str, bool]
+"""A queue's ARN, the ARN of what sends to it, and whether the route is granted."""
+
+
+class Admissions:
+    """The queues that lately admitted a route, so that a busy route need not ask each time.
+
+    A change to any queue ends them all. So does each new second, since a policy may name a time.
+    """
+
+    def __init__(self, directory: Directory, clock: Clock) -> None:
+        self._rights = directory.rights
+        self._clock = clock
+        self._targets: dict[_Way, _Target] = {}
+        self._circumstances = 0, False
+        directory.queues.watch(lambda *_: self._targets.clear())
+
+    def current(self) -> dict[_Way, _Target]:
+        circumstances = self._clock.now_ms() // 1000, self._rights.has_keys()
+        if circumstances != self._circumstances:
+            self._circumstances = circumstances
+            self._targets.clear()
+        return self._targets
+
+
 class Placer:
     """Serves one publish, in which it looks up each route's queue and key once."""
 
-    def __init__(self, broker: Broker, limits: Limits) -> None:
+    def __init__(self, broker: Broker, limits: Limits, admissions: Admissions) -> None:
         self._broker = broker
         self._limits = limits
         self._refreshed = False
-        self._targets: dict[tuple[str, str, bool], _Target | Refusal] = {}
+        self._last_checked: _Checked | None = None
+        self._admitted = admissions.current()
+        self._targets: dict[_Way, _Target | Refusal] = {}
+
+    def place_at_once(self, copy: Copy) -> Placed | None:
+        """The usual case, which needs no look-up. With None, call `place`."""
+        route = copy.route
+        target = self._admitted.get((route.queue_arn, route.source_arn, route.granted))
+        if target is None or copy.refusal is not None:
+            return None
+        outcome = self._seal(target, copy.draft)
+        return outcome if isinstance(outcome, Placed) else None
 
     async def place(self, source: SourceEntry, copy: Copy) -> Placed | Dropped:
         route, draft = copy.route, copy.draft
@@ -108,7 +152,7 @@ class Placer:
             letter = _fitted(letter, fifo=route.dead_letter_arn.endswith(".fifo"))
             second = await self._offer(route, route.dead_letter_arn, letter)
             if isinstance(second, Placed):
-                return second._replace(is_dead_letter=True)
+                return replace(second, is_dead_letter=True)
             dead_letter_code = second.code
         return Dropped(
             backlog_of_source(source),
@@ -140,16 +184,24 @@ class Placer:
             key_id = await self._broker.payloads.key_for(queue)
         except KmsDisabled as error:
             return Refusal("KMS_DISABLED", error.message)
-        return _Target(queue.id, queue.value.settings, backlog_of(queue), key_id, route.principal)
+        target = _Target(queue.id, queue.value.settings, backlog_of(queue), key_id, route.principal)
+        if target.settings.kms_key_id is None:  # A named key may be disabled at any time.
+            self._admitted[queue_arn, route.source_arn, route.granted] = target
+        return target
 
     def _seal(self, target: _Target, draft: Draft) -> Placed | Refusal:
-        queue_id, settings, backlog, key_id, sender_id = target
-        try:
-            checked = check_draft(draft, settings, self._limits)
-        except AwsError as error:
-            return Refusal("INVALID_PARAMETER", error.message)
-        message = new_message(checked, settings, sender_id, self._broker.payloads, key_id)
-        return Placed(backlog, message, message_size_bytes(checked), queue_id, False)
+        settings, payloads = target.settings, self._broker.payloads
+        last = self._last_checked
+        # The copies of a message are mostly alike, and so are their queues.
+        if last is None or last.given != draft or last.settings != settings:
+            try:
+                checked = check_draft(draft, settings, self._limits)
+            except AwsError as error:
+                return Refusal("INVALID_PARAMETER", error.message)
+            last = _Checked(draft, settings, checked, message_size_bytes(checked))
+            self._last_checked = last
+        message = new_message(last.draft, settings, target.sender_id, payloads, target.key_id)
+        return Placed(target.backlog, message, last.size_bytes, target.queue_id, False)
 
 
 def _fitted(letter: Draft, *, fifo: bool) -> Draft:

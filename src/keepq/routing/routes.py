@@ -48,7 +48,7 @@ class Refusal(NamedTuple):
     message: str
 
 
-class Copy(NamedTuple):
+class Copy(Struct, frozen=True):
     route: Route
     draft: Draft
     as_dead_letter: Callable[[Refusal], Draft] | None = None

@@ -25,6 +25,8 @@ from keepq.routing.routes import Copy, Publication, Refusal, Route
 from keepq.store.catalog import Catalog, retried
 
 _SLICE_STEPS = 50_000
+_STEPS_PER_COPY = 50
+"""What a copy counts for in a slice, apart from the steps of its template."""
 _LOG_PAUSE_MS = 60_000
 _LOGGED_BUSES_MAX = 100
 
@@ -150,14 +152,18 @@ class _Batch:
             reason = f"It is too costly to match against the rules of its bus. {fault}"
             raise InvalidArgument("Detail", reason) from None
         finally:
-            await self._pace(matching.spent)
+            if self._fills_slice(matching.spent):
+                await breathe()
         for audience, rules in zip(audiences, matches, strict=True):
-            copies = [
-                await self._copy(event, rule, target, rendering)
-                for rule in rules
-                if rule.name not in audience.hidden
-                for target in rule.targets
-            ]
+            copies = []
+            for rule in rules:
+                if rule.name in audience.hidden:
+                    continue
+                for target in rule.targets:
+                    spent_before = rendering.spent
+                    copies.append(self._copy(event, rule, target, rendering))
+                    if self._fills_slice(_STEPS_PER_COPY + rendering.spent - spent_before):
+                        await breathe()
             self._publish(event, audience.bus, copies, len(audience.rules.rules) - len(rules))
 
     def _publish(self, event: Event, bus: BusEntry, copies: list[Copy], filtered: int) -> None:
@@ -165,10 +171,10 @@ class _Batch:
             Publication(source=bus, message_id=event.id, copies=lambda _: copies, filtered=filtered)
         )
 
-    async def _copy(
+    def _copy(
         self, event: Event, rule: CompiledRule, target: CompiledTarget, budget: Budget
     ) -> Copy:
-        spent_before, refusal = budget.spent, None
+        refusal = None
         try:
             body = target.render(event, rule.address, budget)
         except (TooCostly, OutputTooLarge) as fault:
@@ -178,15 +184,14 @@ class _Batch:
         self._length += len(body)
         if self._copies > COPIES_MAX or self._length > COPIES_BYTES_MAX:
             raise TooManyCopies
-        await self._pace(budget.spent - spent_before)
         draft = Draft(body=body, group_id=target.group_id, trace_header=event.trace_header)
         return Copy(target.route, draft, partial(_dead_letter, event, target.route), refusal)
 
-    async def _pace(self, steps: int) -> None:
+    def _fills_slice(self, steps: int) -> bool:
         self._steps_since_breath += steps
-        if self._steps_since_breath > _SLICE_STEPS:
+        if is_full := self._steps_since_breath > _SLICE_STEPS:
             self._steps_since_breath = 0
-            await breathe()
+        return is_full
 
 
 def _dead_letter(event: Event, route: Route, refusal: Refusal) -> Draft:

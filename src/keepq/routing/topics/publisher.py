@@ -26,6 +26,7 @@ from keepq.routing.topics.notifications import Envelope, Notification, checked_d
 from keepq.store.catalog import Catalog, retried
 
 _MATCHING_SLICE_S = 0.005
+_UNMATCHABLE = Refusal("INVALID_PARAMETER", "It holds too many values for the filter policy.")
 
 
 class Publisher:
@@ -93,6 +94,9 @@ class _Message:
         self._subject = subject
         self._at_ms = at_ms
         self._base_url = base_url
+        self._budget = Budget()
+        self._refusals: dict[str, Refusal] = {}
+        """By the name of the route."""
 
     async def publication(self, subscribers: Sequence[Subscriber]) -> Publication:
         takers = []
@@ -124,11 +128,15 @@ class _Message:
         on_body = subscriber.entry.value.settings.filter_scope == "MessageBody"
         event = self._body_as_event if on_body else self._attributes_as_event
         try:
-            return event is not None and subscriber.pattern.matches(event, Budget())
+            return event is not None and subscriber.pattern.matches(event, self._budget)
         except TooCostly:
+            if subscriber.entry.value.owner != self._topic.address.account:
+                # Or another account's filter could keep a message from everybody else.
+                self._refusals[subscriber.route.name] = _UNMATCHABLE
+                return True
             raise InvalidParameter(
-                "Message Reason: It holds too many values for the filter policy of"
-                f" {subscriber.entry.address.arn('sns')} to try. Nothing was published."
+                "Message Reason: It holds too many values for the topic's filter policies to try."
+                f" They stopped at {subscriber.entry.address.arn('sns')}. Nothing was published."
             ) from None
 
     @cached_property
@@ -140,11 +148,12 @@ class _Message:
         return attributes_as_event(self._draft.attributes)
 
     def _copies(self, takers: Sequence[Subscriber], sequence_number: str | None) -> Iterator[Copy]:
+        topic_arn = self._topic.address.arn("sns")
         envelope = Envelope(
             self._draft,
             message_id=self._id,
             sequence_number=sequence_number,
-            topic_arn=self._topic.address.arn("sns"),
+            topic_arn=topic_arn,
             subject=self._subject,
             at_ms=self._at_ms,
         )
@@ -152,11 +161,12 @@ class _Message:
             draft = self._draft
             if self._topic.value.settings.fifo and not route.queue_arn.endswith(".fifo"):
                 draft = replace(draft, group_id=None, deduplication_id=None)
-            url = f"{self._base_url}/?Action=Unsubscribe&SubscriptionArn={entry.address.arn('sns')}"
+            url = f"{self._base_url}/?Action=Unsubscribe&SubscriptionArn={topic_arn}:{route.name}"
+            refusal = self._refusals.get(route.name)
             if entry.value.settings.raw:
-                yield Copy(route, draft, partial(_raw_dead_letter, draft, envelope, url))
+                yield Copy(route, draft, partial(_raw_dead_letter, draft, envelope, url), refusal)
             else:
-                yield Copy(route, _enveloped(draft, envelope, url))
+                yield Copy(route, _enveloped(draft, envelope, url), refusal=refusal)
 
 
 def _enveloped(draft: Draft, envelope: Envelope, unsubscribe_url: str) -> Draft:
