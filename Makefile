@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: serve test test-terraform test-install lint example-fifo-concurrency example-microservices example-thumbnails
+.PHONY: fuzz serve test test-clients test-terraform test-install torture torture-slice lint example-fifo-concurrency example-microservices example-thumbnails
 
 serve: .venv/.installed .venv/.compiled
 	@exec $(BIN)/keepq serve $(ARGS)
@@ -22,8 +22,25 @@ $(TOFU_PREFIX)/bin/tofu: | $(BIN)/pip
 	micromamba create --yes --quiet --prefix $(TOFU_PREFIX) --override-channels --channel conda-forge \
 		opentofu=1.11 terraform-provider-aws=6.46
 
+test-clients: .venv/.installed-dev .venv/.compiled
+	@$(MAKE) --silent --jobs 2 --file tests/clients/Makefile
+	$(BIN)/pytest -n 3 --dist worksteal tests/clients $(ARGS)
+
 test-install: .venv/.installed-dev
 	$(BIN)/pytest tests/install $(ARGS)
+
+# Inputs that fail are kept in .venv/fuzz. make fuzz ARGS="--seconds 600 policy"
+fuzz: .venv/.installed-dev
+	@$(INSTALL) atheris
+	$(BIN)/python -m fuzz $(ARGS)
+
+# Real servers under faults, judged by a history checker: docs/reliability.md.
+torture: torture-slice
+	$(BIN)/python -m torture kills --at-once 2 $(ARGS)
+	$(BIN)/python -m torture soak $(ARGS)
+
+torture-slice: .venv/.installed-dev .venv/.compiled
+	$(BIN)/python -m torture slice $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

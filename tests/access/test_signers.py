@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 from urllib.request import Request, urlopen
 
 import pytest
@@ -12,19 +11,6 @@ import pytest
 from tests.http.raw import request
 
 TEXT = "a+b c/ü~*%20&="
-CELERY_APP = """
-import os
-import boto3
-from celery import Celery
-
-URL = os.environ["URL"]
-app = Celery("tasks", broker=URL.replace("http://", "sqs://"))
-app.conf.broker_transport_options = {"region": "us-east-1", "is_secure": False}
-
-@app.task
-def echo(text):
-    boto3.client("sqs", endpoint_url=URL).send_message(QueueUrl="jobs", MessageBody=text)
-"""
 
 
 @pytest.fixture
@@ -51,8 +37,8 @@ def run(admin_env):
     return run
 
 
-def bodies(sqs, wait_s=0):
-    found = sqs.receive_message(QueueUrl="jobs", MaxNumberOfMessages=10, WaitTimeSeconds=wait_s)
+def bodies(sqs):
+    found = sqs.receive_message(QueueUrl="jobs", MaxNumberOfMessages=10)
     return [message["Body"] for message in found.get("Messages", [])]
 
 
@@ -74,12 +60,6 @@ def test_boto3_presigns_query_and_json_calls(server, sqs, queue):
     assert request(server, "POST", url, b"", headers).error == (400, "MalformedQueryString")
 
 
-def test_the_aws_cli(server, sqs, queue, run):
-    command = ["aws", "--endpoint-url", server.url, "sqs", "send-message"]
-    run(*command, "--queue-url", queue, "--message-body", TEXT)
-    assert bodies(sqs) == [TEXT]
-
-
 def test_curl(server, sqs, queue, run, admin_key):
     def curl(service, *arguments):
         signing = ["--aws-sigv4", f"aws:amz:us-east-1:{service}", "--user", ":".join(admin_key)]
@@ -94,18 +74,3 @@ def test_curl(server, sqs, queue, run, admin_key):
     assert [each["Body"] for each in json.loads(peeked)["Messages"]] == [TEXT] * 3
     for name in ("none:1", "none%3A1"):
         assert "not found" in curl("lambda", f"{server.url}/2015-03-31/functions/{name}")
-
-
-def test_a_celery_worker(server, sqs, queue, admin_env, tmp_path):
-    (tmp_path / "tasks.py").write_text(CELERY_APP)
-    options = {
-        "cwd": tmp_path,
-        "env": os.environ | admin_env | {"URL": server.url, "AWS_ENDPOINT_URL": server.url},
-    }
-    celery = [sys.executable, "-m", "celery", "-A", "tasks"]
-    with subprocess.Popen([*celery, "worker", "--pool", "solo"], **options) as worker:
-        try:
-            subprocess.run([*celery, "call", "tasks.echo", "-a", '["done"]'], check=True, **options)
-            assert bodies(sqs, wait_s=20) == ["done"]
-        finally:
-            worker.kill()
