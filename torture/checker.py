@@ -80,9 +80,6 @@ class Facts:
     def held_until_s(self, receive: Call) -> float:
         """The earliest moment at which its messages can have become visible again."""
         until_s = receive.began_s + receive.hidden_s - CLOCK_SLACK_S
-        for step in self.history.clock_steps:
-            if step.seconds > 0 and step.ended_s >= receive.began_s:
-                until_s = min(until_s, step.began_s)
         return min(until_s, self._released_s.get(receive, until_s))
 
     def may_be_purged(self, story: Story, path: Path) -> bool:
@@ -96,12 +93,7 @@ class Facts:
         """Whether a repeated send can have come too late to be known as a repeat."""
         began_s = story.sends[0].began_s
         ended_s = max(receive.ended_s for receive, _ in story.receives)
-        skipped_s = sum(
-            max(0, step.seconds)
-            for step in self.history.clock_steps
-            if step.ended_s >= began_s and step.began_s <= ended_s
-        )
-        return len(story.sends) > 1 and ended_s - began_s + skipped_s >= DEDUPLICATION_S
+        return len(story.sends) > 1 and ended_s - began_s >= DEDUPLICATION_S
 
 
 def invented(story: Story) -> Iterator[str]:

@@ -60,20 +60,11 @@ class Lane(Struct, frozen=True):
         return self.name.endswith(".fifo")
 
 
-class ClockStep(Struct, frozen=True):
-    """The servers' clock moved by `seconds`, some time between the two moments."""
-
-    began_s: float
-    ended_s: float
-    seconds: float
-
-
 class History:
     def __init__(self, lanes: tuple[Lane, ...]) -> None:
         self.lanes = lanes
         self.calls: list[Call] = []
         self.faults: list[tuple[float, str]] = []
-        self.clock_steps: list[ClockStep] = []
         self.left_behind: dict[str, int] = {}
         """What the drain could not get out of each queue."""
         self._origin_s = time.monotonic()

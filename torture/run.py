@@ -15,7 +15,7 @@ from torture import lanes
 from torture.checker import Violation, check
 from torture.handler import handler
 from torture.history import History
-from torture.rig import Rig
+from torture.rig import Broken, Rig
 from torture.workload import Workload
 
 Fault = Callable[[Rig], Awaitable[None]]
@@ -58,7 +58,7 @@ async def run(scenario: Scenario, seed: int) -> Result:
     except Exception:
         passed, violations = False, [Violation("broken", traceback.format_exc(), [])]
     else:
-        violations = await asyncio.to_thread(lambda: [*check(history), *_unexercised(history)])
+        violations = await asyncio.to_thread(lambda: list(check(history)))
         rules = {violation.rule for violation in violations}
         passed = scenario.must_break in rules if scenario.must_break else not rules
     finally:
@@ -93,6 +93,7 @@ async def _exercise(scenario: Scenario, rig: Rig, seed: int) -> None:
                 history.faults.append((history.now_s(), fault.__name__))
                 await fault(rig)
                 await _until_acknowledged(rig, share * (done + 1))
+            await _until_exercised(history)
             await workload.drain()
         for node in rig.nodes:
             node.require_alive()
@@ -110,12 +111,18 @@ async def _until_acknowledged(rig: Rig, count: float) -> None:
                 await asyncio.sleep(0.05)
 
 
-def _unexercised(history: History) -> list[Violation]:
+async def _until_exercised(history: History) -> None:
     """A lane whose calls are all refused would break no rule."""
-    reached = {call.target for call in history.calls if call.action == "receive" and call.messages}
-    done = {call.action for call in history.calls if call.outcome == "succeeded"}
-    missing = ({path.queues[-1] for path in lanes.PATHS} - reached) | ({"purge", "rotate"} - done)
-    return [Violation("unexercised", f"{name} had no part in it", []) for name in sorted(missing)]
+    for _ in range(_WORKING_S_MAX):
+        missing = {"purge", "rotate", *(path.queues[-1] for path in lanes.PATHS)}
+        for call in history.calls:
+            if call.outcome == "succeeded":
+                delivered = call.action == "receive" and call.messages
+                missing.discard(call.target if delivered else call.action)
+        if not missing:
+            return
+        await asyncio.sleep(1)
+    raise Broken(f"these had no part in the run: {sorted(missing)}")
 
 
 def _summary(

@@ -114,7 +114,7 @@ class Workload:
             await self.redrive(client)
             if turn % 3 == 0:
                 await self.purge(client)
-            if turn % 20 == 2:
+            if turn % 10 == 2:
                 await self.rotate(client)
 
     async def _produce(self, lane: Lane, producer: int, per_second: float) -> None:
@@ -152,6 +152,8 @@ class Workload:
             MessageSystemAttributeNames=["MessageGroupId"],
         )
         while True:
+            if queue == lanes.PURGED:
+                await asyncio.sleep(2)  # Leaves something for the purges to take.
             receive, reply = await self._call(
                 client, "receive", queue, request, hidden_s=lanes.HIDDEN_S
             )
