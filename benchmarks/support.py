@@ -95,6 +95,11 @@ class Server:
         times = self._process.cpu_times()
         return times.user + times.system
 
+    def peak_rss_mib(self) -> float:
+        """Linux only."""
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
     def rss_mib(self) -> float:
         return self._process.memory_info().rss / MIB
 

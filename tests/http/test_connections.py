@@ -21,6 +21,9 @@ class SlowStore:
         self.asked = asyncio.Event()
         self.answers = asyncio.Queue()
 
+    def trouble(self):
+        return None
+
     async def healthy(self):
         self.asked.set()
         return await self.answers.get()

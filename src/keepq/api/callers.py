@@ -24,6 +24,7 @@ from keepq.wire.signature_errors import (
 )
 
 _REGION_IN_HOST = re.compile(r"sqs\.([a-z]{2,4}(?:-[a-z]+){1,2}-[0-9]{1,2})\.")
+_SHA256 = re.compile(rb"[0-9a-f]{64}")
 _WORKERS_ONLY = (
     "This port is only for the workers of functions, with the credentials they are given."
 )
@@ -46,16 +47,22 @@ class Door:
         else:
             check_route_in(request, self._settings)
 
-    async def check_uploader(self, head: Request) -> None:
-        """Before a zip is read. Without the body, the signature cannot be checked yet."""
+    async def check_uploader(self, head: Request, *, of_code: bool) -> None:
+        """Before a large body is read. Its signature can be checked only if it states its hash."""
         if not self._needs_keys:
             return
         claim = _claim_of(head)
         if claim is None:
-            raise MissingAuthenticationToken
+            if of_code:
+                raise MissingAuthenticationToken
+            return
         identity = await self._identity(claim)
-        origin = origin_of(head, self._settings.trusted_proxies)
-        check_code_upload(self._settings, identity.caller(claim.credential.region, origin))
+        stated_hash = head.headers.get(b"x-amz-content-sha256", b"")
+        if _SHA256.fullmatch(stated_hash):
+            sigv4_proof.verify(claim, _signed_parts(head), identity.secret, body_hash=stated_hash)
+        if of_code:
+            origin = origin_of(head, self._settings.trusted_proxies)
+            check_code_upload(self._settings, identity.caller(claim.credential.region, origin))
 
     async def admit(self, request: Request, form: Form) -> Call:
         """Once the service is known, the call must also pass `check_service`."""

@@ -25,6 +25,7 @@ from keepq.wire.errors import (
 
 # httptools can parse no longer URL than this.
 HEAD_BYTES_MAX = 64 * 1024
+HEADERS_MAX = 128
 # The worst case is 8 MiB: 1 MiB of binary attributes as base64, each character written \u00XX.
 BODY_BYTES_MAX = 9 * 1024 * 1024
 # Lambda's figure: a zip of 50 MiB as base64, and the settings beside it.
@@ -51,8 +52,10 @@ class Connection(HttpToolsProtocol):
         self._settings = settings
         self._dispatcher = dispatcher
         self._refused = False
+        self._task: asyncio.Task[None] | None = None
         self._running: RequestResponseCycle | None = None
         self._in_body = False
+        self._waits_for_server = False
         self._body_bytes = 0
         # Read since the parser last finished a head or gave some body. It buffers them unseen.
         self._unparsed_bytes = 0
@@ -60,6 +63,11 @@ class Connection(HttpToolsProtocol):
         self._due_s = math.inf
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due_s = math.inf
+
+    @property
+    def is_idle(self) -> bool:
+        """Between requests."""
+        return self.timeout_keep_alive_task is not None and not self.transport.is_closing()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -90,6 +98,8 @@ class Connection(HttpToolsProtocol):
             self._refuse(MalformedHttpRequest("The request is not valid HTTP/1.1."))
         if self._unparsed_bytes > HEAD_BYTES_MAX:
             self._refuse(_head_too_large())
+        elif self.headers and len(self.headers) > HEADERS_MAX:
+            self._refuse(_too_many_headers())
         self._arm_timer()
 
     def shutdown(self) -> None:
@@ -110,6 +120,8 @@ class Connection(HttpToolsProtocol):
             return
         if self._unparsed_bytes > HEAD_BYTES_MAX and self._head_bytes() > HEAD_BYTES_MAX:
             self._refuse(_head_too_large())
+        elif len(self.headers) > HEADERS_MAX:
+            self._refuse(_too_many_headers())
         elif error := self._size_error(int(dict(self.headers).get(b"content-length", 0))):
             self._refuse(error)
         elif len(self.pipeline) >= PIPELINED_REQUESTS_MAX:
@@ -143,9 +155,32 @@ class Connection(HttpToolsProtocol):
         self._due_s = math.inf
         super().on_message_complete()
 
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        if self.transport.is_closing():
+            self._limit_closing()
+
+    def timeout_keep_alive_handler(self) -> None:
+        super().timeout_keep_alive_handler()
+        self._limit_closing()
+
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: ASGI3Application) -> None:
         self._running = cycle
-        super()._start_asgi_task(cycle, app)
+        work = self._run_when_read(cycle, app) if self.flow.write_paused else cycle.run_asgi(app)
+        self._task = self.loop.create_task(work)
+        self._task.add_done_callback(self.tasks.discard)
+        self.tasks.add(self._task)
+
+    async def _run_when_read(self, cycle: RequestResponseCycle, app: ASGI3Application) -> None:
+        """A client that is behind with its replies gets no more messages to sit on."""
+        await self.flow.drain()
+        await cycle.run_asgi(app)
+
+    def _limit_closing(self) -> None:
+        """A transport stays open until the client has taken all that was written."""
+        if not self.disconnected.done():
+            self._due_s = self.loop.time() + self._settings.reply_timeout_s
+            self._arm_timer()
 
     def _ignore_upgrade(self, rest: bytes) -> None:
         """Parse the request again without the offer, which makes httptools skip its body.
@@ -201,7 +236,9 @@ class Connection(HttpToolsProtocol):
     def _check_deadline(self) -> None:
         self._timer_due_s = math.inf
         if self._due_s <= self.loop.time():
-            if not self._owes_earlier_reply():
+            if self.transport.is_closing() or not (
+                self._waits_for_server or self._owes_earlier_reply()
+            ):
                 self._drop()
                 return
             self._due_s = self.loop.time() + self._settings.body_timeout_s
@@ -236,6 +273,12 @@ class Connection(HttpToolsProtocol):
         if self.transport.can_write_eof():
             self.transport.write_eof()
         self.flow.resume_reading()
+        self.headers.clear()
+        self.url = b""
+
+
+def _too_many_headers() -> AwsError:
+    return RequestHeaderSectionTooLarge(f"The request has more than {HEADERS_MAX} headers.")
 
 
 def _head_too_large() -> AwsError:

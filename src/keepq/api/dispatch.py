@@ -86,12 +86,16 @@ class Dispatcher:
     async def check_head(self, head: Request) -> None:
         """Raises AwsError for a request whose body is not worth reading."""
         self._door.check_route_in(head)
-        if _may_be_large(head) and self._takes_zip(head):
-            await self._door.check_uploader(head)
+        if _may_be_large(head):
+            await self._door.check_uploader(head, of_code=self._takes_zip(head))
+
+    def body_kind(self, head: Request) -> str:
+        """A route's `body`."""
+        found = _speaks_rest(head) and find_route(self._routes, head.scope["method"], head.raw_path)
+        return found[0].body if found else "shape"
 
     def _takes_zip(self, head: Request) -> bool:
-        found = find_route(self._routes, head.scope["method"], head.raw_path)
-        return found is not None and found[0].body == "zip"
+        return self.body_kind(head) == "zip"
 
     async def _answer_rest(self, request: Request, scope: RequestScope) -> Response:
         method, query = request.scope["method"], request.scope["query_string"]

@@ -7,6 +7,7 @@ import asyncio
 import socket
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 from ssl import SSLContext
 
 from uvicorn import Config
@@ -14,7 +15,10 @@ from uvicorn.server import ServerState
 
 from keepq.access.keys import AccessKeys
 from keepq.api import events, lambda_, sns, sqs, sts
+from keepq.api.acceptor import Acceptor
 from keepq.api.app import App, Pages
+from keepq.api.budgeted_connection import BudgetedConnection
+from keepq.api.budgets import Budgets
 from keepq.api.callers import Door
 from keepq.api.connection import Connection
 from keepq.api.dispatch import Dispatcher
@@ -31,6 +35,7 @@ __all__ = ["Front", "FrontSettings"]
 
 # Longer than a long poll, and than the 60 s for which load balancers keep a connection.
 KEEP_ALIVE_S = 75
+_IDLE_CLOSED_AT_ONCE = 32
 
 
 class Front:
@@ -61,7 +66,8 @@ class Front:
             [*lambda_.routes(functions, settings), *own_routes],
             requests or Requests(),
         )
-        self._listeners: list[asyncio.Server] = []
+        self._budgets = Budgets(settings)
+        self._listeners: list[Acceptor] = []
         self._state = ServerState()
         self._config = Config(
             App(self._dispatcher, store, console),
@@ -81,12 +87,13 @@ class Front:
         """Serve on a bound socket, which `stop` will close. Returns once it is accepting."""
         if not self._config.loaded:
             self._config.load()
-        listener = await asyncio.get_running_loop().create_server(
+        listener = Acceptor(
+            sock,
             partial(self._connection, for_workers),
-            sock=sock,
-            backlog=self._config.backlog,
-            ssl=tls,
-            ssl_handshake_timeout=self._settings.head_timeout_s if tls else None,
+            connections=self._state.connections,
+            make_room=self._close_some_idle,
+            tls=tls,
+            handshake_timeout_s=self._settings.head_timeout_s,
         )
         self._listeners.append(listener)
 
@@ -94,8 +101,8 @@ class Front:
         """Stop accepting, close idle connections, and give requests a bounded time to finish."""
         for listener in self._listeners:
             listener.close()
-        # A connection that was just accepted joins the set on the loop's next turn.
-        await asyncio.sleep(0)
+        for listener in self._listeners:
+            await listener.wait_closed()
         for connection in self._connections():
             connection.shutdown()
         await self._settled(self._settings.stop_timeout_s)
@@ -104,9 +111,17 @@ class Front:
         for task in self._state.tasks:
             task.cancel()
         await self._settled(self._settings.stop_timeout_s)
+        self._budgets.close()
 
     def _connection(self, for_workers: bool) -> Connection:
-        return Connection(self._config, self._state, self._settings, self._dispatcher, for_workers)
+        return BudgetedConnection(
+            self._config, self._state, self._settings, self._dispatcher, self._budgets, for_workers
+        )
+
+    def _close_some_idle(self) -> None:
+        idle = (each for each in self._connections() if each.is_idle)
+        for connection in islice(idle, _IDLE_CLOSED_AT_ONCE):
+            connection.shutdown()
 
     def _connections(self) -> list[Connection]:
         return [each for each in self._state.connections if isinstance(each, Connection)]

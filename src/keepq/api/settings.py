@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+_MIB = 1024 * 1024
+
 
 class FrontSettings(Struct, frozen=True, kw_only=True):
     """Timeouts run on real time, so that moving a test's clock drops no connection."""
@@ -24,4 +26,16 @@ class FrontSettings(Struct, frozen=True, kw_only=True):
     """A TLS handshake gets as long again."""
     body_timeout_s: float = 20
     """The longest pause in the middle of a body."""
+    reply_timeout_s: float = 60
+    """The longest that a client may leave a reply unread."""
+    room_timeout_s: float = 50
+    """The longest wait for room in a budget. SDKs give up after 60 s."""
+    pace_check_s: float = 1
     stop_timeout_s: float = 5
+    bodies_bytes: int = 32 * _MIB
+    """Large bodies. A handler makes several copies of one."""
+    payloads_bytes: int = 96 * _MIB
+    """Large payloads of Invoke."""
+    input_bytes: int = 96 * _MIB
+    """All else that has been read: heads, pipelines, small bodies and the starts of large ones."""
+    replies_bytes: int = 48 * _MIB

@@ -28,6 +28,7 @@ from keepq.queues.misbehaviour import Faults
 from keepq.queues.outgoing import new_message, sequence_number
 from keepq.queues.payloads import Payloads
 from keepq.queues.polls import Poll, Polls
+from keepq.queues.reply_room import ReplyRoom
 from keepq.queues.throttle import Throttle
 from keepq.queues.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
@@ -102,6 +103,7 @@ class Messages:
         visibility_s: int | None = None,
         attempt_id: str | None = None,
         abandoned: asyncio.Future[None] | None = None,
+        room: ReplyRoom | None = None,
     ) -> list[Delivery]:
         """`abandoned` is done once the client has gone. From then on the poll takes nothing."""
         queue = await self._directory.find(caller, address, "ReceiveMessage")
@@ -118,6 +120,7 @@ class Messages:
             attempt_id=attempt_id,
             wait_ms=None if wait_s is None else wait_s * 1000,
             abandoned=abandoned,
+            room=room,
         )
         polled = await self._polls.run(caller, address, poll)
         if polled.claim.over_limit and not queue.value.settings.fifo and poll.wait_ms == 0:

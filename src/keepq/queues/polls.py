@@ -14,6 +14,7 @@ from keepq.queues.directory import Directory, QueueEntry, arn_of, backlog_of
 from keepq.queues.misbehaviour import Faults
 from keepq.queues.opener import Opened, Opener
 from keepq.queues.payloads import Payloads
+from keepq.queues.reply_room import ReplyRoom
 from keepq.queues.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
@@ -46,6 +47,8 @@ class Poll(Struct, kw_only=True):
     max_groups: int | None = None
     groups_counted_max: int = 0
     find_next: bool = False
+    room: ReplyRoom | None = None
+    """For a client's receive. It sets `max_bytes` for each claim."""
 
     def is_abandoned(self) -> bool:
         return self.abandoned is not None and self.abandoned.done()
@@ -111,7 +114,7 @@ class Polls:
                 wait_ms = poll.wait_ms
                 if wait_ms is None:
                     wait_ms = queue.value.settings.receive_wait_s * 1000
-                claim = await self._claim(queue, poll, wait_ms, asked_at_ms)
+                claim = await self._claim_in_turn(queue, poll, wait_ms, asked_at_ms)
                 poll.wait_ms = wait_ms  # The claim has shown that the settings are current.
                 opened = await self._open(queue, claim, poll.limit)
                 if opened and poll.is_abandoned():
@@ -150,6 +153,22 @@ class Polls:
                 await self._unclaim(queue.address, [message for message, _ in passed_over])
                 claim.next_in_ms = 0
         return opened
+
+    async def _claim_in_turn(
+        self, queue: QueueEntry, poll: Poll, wait_ms: int, asked_at_ms: float
+    ) -> Claim:
+        if poll.room is None:
+            return await self._claim(queue, poll, wait_ms, asked_at_ms)
+        poll.max_bytes, claimed_bytes = await poll.room.enter(queue.id), 0
+        try:
+            if poll.is_abandoned():
+                self._waiters.wake(backlog_of(queue).id)  # In case it was woken for work.
+                return Claim(messages=[])
+            claim = await self._claim(queue, poll, wait_ms, self._clock.steady_ms())
+            claimed_bytes = sum(len(message.payload.data) for message in claim.messages)
+            return claim
+        finally:
+            poll.room.leave(queue.id, poll.max_bytes, claimed_bytes)
 
     async def _claim(
         self, queue: QueueEntry, poll: Poll, wait_ms: int, asked_at_ms: float

@@ -30,9 +30,10 @@ class Signer(NamedTuple):
     session_token: str | None
 
 
-def verify(claim: Claim, request: Signed, secret: str) -> None:
-    """The body's hash is always our own, whatever x-amz-content-sha256 says."""
-    tail = _canonical_tail(claim.signed_headers, request)
+def verify(claim: Claim, request: Signed, secret: str, *, body_hash: bytes = b"") -> None:
+    """A `body_hash` that the client gave is only good for refusing it before the body is read."""
+    body_hash = body_hash or sha256(request.body).hexdigest().encode()
+    tail = _canonical_tail(claim.signed_headers, request, body_hash)
     method, given = request.method.encode(), claim.signature.encode()
     for target in _targets(request, presigned=claim.expires_s is not None):
         canonical = b"\n".join((method, target, tail))
@@ -66,7 +67,7 @@ def presign(url: str, signer: Signer, *, now_s: float, expires_s: int) -> str:
     return f"{parts.scheme}://{host}{parts.path}?{query}&X-Amz-Signature={signature}"
 
 
-def _canonical_tail(names: tuple[bytes, ...], request: Signed) -> bytes:
+def _canonical_tail(names: tuple[bytes, ...], request: Signed, body_hash: bytes) -> bytes:
     headers = request.headers
     if len(headers) < len(request.header_lines):
         values: dict[bytes, list[bytes]] = {}
@@ -75,7 +76,6 @@ def _canonical_tail(names: tuple[bytes, ...], request: Signed) -> bytes:
         headers = {name: b",".join(each) for name, each in values.items()}
     # curl signs a header that it was told to leave out as an empty one.
     lines = [name + b":" + b" ".join(headers.get(name, b"").split()) for name in names]
-    body_hash = sha256(request.body).hexdigest().encode()
     return b"\n".join((*lines, b"", b";".join(names), body_hash))
 
 
