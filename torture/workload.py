@@ -17,7 +17,8 @@ _BATCH = 10
 _GROUPS_PER_PRODUCER = 40
 _REPEATED_SHARE = 0.05
 """Of acknowledged FIFO sends, which are then sent again."""
-_ABANDONED_SHARE = 0.01
+_ABANDON_EVERY = 100
+"""Beginning with a consumer's first batch, so that the shortest run has long holds."""
 _RELEASED_SHARE = 0.02
 _FAILING_RELEASED_SHARE = 0.6
 """On a queue that has a dead-letter queue."""
@@ -124,7 +125,7 @@ class Workload:
         while True:
             next_at_s = self.history.now_s() + chance.uniform(0, 2) * _BATCH / per_second
             bodies = [new_body(next(self._numbers), chance) for _ in range(_BATCH)]
-            some_groups = chance.sample(groups, 2)
+            some_groups = [groups[0], chance.choice(groups)]  # Consumers compete for the first.
             messages = tuple(described(body, chance.choice(some_groups)) for body in bodies)
             if lane.name in lanes.MAPPED:
                 self.mapped_sent_at_s |= {each.number: self.history.now_s() for each in messages}
@@ -142,7 +143,7 @@ class Workload:
             await asyncio.sleep(next_at_s - self.history.now_s())
 
     async def _consume(self, queue: str) -> None:
-        client = self.client()
+        client, batches = self.client(), itertools.count()
         released_share = _FAILING_RELEASED_SHARE if queue in lanes.DEAD_LETTERS else _RELEASED_SHARE
         request = sqs(
             "ReceiveMessage",
@@ -162,7 +163,7 @@ class Workload:
                 described(m["Body"], m.get("Attributes", {}).get("MessageGroupId"), m["MessageId"])
                 for m in found
             )
-            if not found or self._chance.random() < _ABANDONED_SHARE:
+            if not found or next(batches) % _ABANDON_EVERY == 0:
                 continue
             await asyncio.sleep(self._chance.uniform(0, 0.01))
             entries = [
