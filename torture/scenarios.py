@@ -1,6 +1,6 @@
 """The runs, and the suites that they belong to."""
 
-from torture import faults
+from torture import disks, faults
 from torture.run import Scenario
 from torture.soak import soak
 
@@ -14,6 +14,15 @@ _KILLS = [
 ]
 _OTHERS = [faults.kill_during_master_key_rotation, faults.pause, faults.vanish]
 _DATABASE = [faults.cut_connections, faults.restart_database, faults.crash_database]
+_DISK = [
+    disks.power_loss,
+    disks.power_loss_during_sync,
+    disks.kill_during_sync_then_power_loss,
+    disks.failing_syncs,
+    disks.failing_syncs_then_power_loss,
+    disks.full_disk,
+]
+_CLOCK = [disks.clock_steps, disks.clock_step_while_down]
 
 SLICE = [
     Scenario(
@@ -39,6 +48,18 @@ SLICE = [
         must_break="lost",
     ),
     Scenario("no-group-lock", patches=["torture.planted:no_group_lock"], must_break="disordered"),
+    Scenario(
+        "disk-and-clock",
+        [*_DISK, *_CLOCK],
+        patches=[disks.ON_FAULTY_DISK, disks.ON_STEPPED_CLOCK],
+    ),
+    Scenario(
+        "sync-off",
+        [disks.clean_power_loss] * 2,
+        messages=1_000,
+        patches=[disks.ON_FAULTY_DISK, "torture.disks:sync_off"],
+        must_break="lost",
+    ),
 ]
 
 KILLS = [
@@ -64,6 +85,9 @@ KILLS = [
         patches=["torture.planted:reply_before_commit"],
         must_break="lost",
     ),
+    Scenario("disk-long", _DISK * 8, messages=40_000, patches=[disks.ON_FAULTY_DISK]),
+    Scenario("clock-long", _CLOCK * 5, messages=10_000, patches=[disks.ON_STEPPED_CLOCK]),
+    Scenario("cluster-clock", _CLOCK * 3, store="postgres", patches=[disks.ON_STEPPED_CLOCK]),
 ]
 
 SOAK = [

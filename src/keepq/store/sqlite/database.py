@@ -7,14 +7,13 @@ from pathlib import Path
 import apsw
 
 from keepq.model.errors import StartupError
-from keepq.store.sqlite.disk import RESERVE_NAME
+from keepq.store.sqlite.disk import LOG_KEPT_BYTES, RESERVE_NAME
 
 FILE_NAME = "keepq.db"
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _APPLICATION_ID = int.from_bytes(b"kepq")
 _CACHE_KIB = 64 * 1024
-_WAL_KEPT_BYTES = 8 * 1024 * 1024
 
 
 def open_database(directory: Path | None) -> apsw.Connection:
@@ -76,7 +75,7 @@ def _connect(name: str) -> apsw.Connection:
         connection.pragma("journal_mode", "wal")
         connection.pragma("synchronous", "full")
         connection.pragma("fullfsync", True)  # On macOS, fsync alone stops at the disk's cache.
-        connection.pragma("journal_size_limit", _WAL_KEPT_BYTES)
+        connection.pragma("journal_size_limit", LOG_KEPT_BYTES)
         connection.pragma("cache_size", -_CACHE_KIB)
         connection.pragma("temp_store", "memory")
         # A server that was killed may have left a commit that was written but never synced. It

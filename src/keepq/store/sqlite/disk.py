@@ -14,9 +14,11 @@ from keepq.model.errors import ServiceUnavailable
 from keepq.store.sqlite.failures import Failures
 
 RESERVE_NAME = "reserve"
+LOG_KEPT_BYTES = 8 * 1024 * 1024
 
 _FLOOR_BYTES = 32 * 1024 * 1024
 _RESERVE_BYTES = 16 * 1024 * 1024
+_SPARE_PAGES_BYTES = 3 * 1024 * 1024
 
 
 def free_page_bytes(connection: apsw.Connection) -> int:
@@ -64,6 +66,20 @@ class Disk:
             self._reserve.unlink()
         except OSError:
             return False
-        self.rewind_log()  # At once, before whatever filled the disk takes this space too.
+        with suppress(OSError, apsw.Error):
+            self._occupy_freed_space()
         self._failures.report(f"The disk of {self._directory} is full, so its reserve was released")
         return True
+
+    def _occupy_freed_space(self) -> None:
+        """Before whatever filled the disk takes it too, make it a longer log and free pages."""
+        self.rewind_log()
+        # SQLite ignores a log's tail until it overwrites it, and holds no lock on this file.
+        with Path(self._connection.filename_wal).open("ab") as log:
+            log.write(bytes(max(0, LOG_KEPT_BYTES - log.tell())))
+        # A receive can split pages, and a log that needs the file to grow could never be rewound.
+        self._connection.execute(
+            "INSERT OR REPLACE INTO blob_chunk VALUES ('', 0, zeroblob(?))", (_SPARE_PAGES_BYTES,)
+        )
+        self._connection.execute("DELETE FROM blob_chunk WHERE key = ''")
+        self.rewind_log()

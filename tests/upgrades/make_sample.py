@@ -1,0 +1,211 @@
+"""Makes the sample of the current storage format: `python -m tests.upgrades.make_sample`.
+
+A released format's sample is never made again. What is added here needs a check in test_samples.py.
+"""
+
+import gzip
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import time
+import zipfile
+from base64 import b32decode, b64decode
+from contextlib import closing
+from http.cookiejar import CookieJar
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
+from urllib.parse import urlencode
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+
+import apsw
+
+from tests.disks.support import create, receive, send
+from tests.postgres import NOT_DURABLE, Postgres, find_program
+from tests.upgrades.samples import (
+    ADMIN_KEY,
+    STORED_KEY,
+    arn,
+    commands_client,
+    current_sample,
+    peek,
+    sample_server,
+)
+
+CONFIG = """\
+[queues.declared]
+visibility_timeout = 77
+
+[functions.declared]
+url = "http://127.0.0.1:1/never-called"
+
+[[mappings]]
+queue = "declared"
+function = "declared"
+enabled = false
+"""
+HANDLER = """\
+seen = []
+
+def handler(event, context):
+    if "Records" in event:
+        raise ValueError("noted")
+    seen.append(event)
+    return seen
+"""
+
+
+def fill(server):
+    """Returns the values that the server chose, which tests have to know."""
+    sqs, own = server.client("sqs"), commands_client(server, os.environ.__setitem__)
+    facts = _fill_queues(sqs, own)
+    _fill_functions(server.client("lambda"), sqs, own)
+    _fill_routes(server.client("sns"), server.client("events"), sqs)
+    key_id, secret = STORED_KEY
+    chosen = iter([b32decode(key_id.removeprefix("AKIA")), b64decode(secret)])
+    with patch("keepq.access.keys.os", SimpleNamespace(urandom=lambda _: next(chosen))):
+        own.call("POST", "access-keys", body={"Admin": True})
+    return facts | {"ended_cookie": _log_in_and_out(server.url)}
+
+
+def _fill_queues(sqs, own):
+    send(sqs, create(sqs, "standard", VisibilityTimeout="600"), "held")
+    [held] = receive(sqs, "standard")
+    sqs.tag_queue(QueueUrl="standard", Tags={"team": "tests"})
+    sqs.add_permission(
+        QueueUrl="standard", Label="friend", AWSAccountIds=["111111111111"], Actions=["SendMessage"]
+    )
+    attributes = {"bytes": {"DataType": "Binary", "BinaryValue": b"\0\xff"}}
+    sqs.send_message(QueueUrl="standard", MessageBody="ready ✓", MessageAttributes=attributes)
+    sqs.send_message(QueueUrl="standard", MessageBody="delayed", DelaySeconds=900)
+
+    fifo_ids = send(sqs, create(sqs, "ordered.fifo"), "a1", "a2", group="a")
+    receive(sqs, "ordered.fifo", 1, ReceiveRequestAttemptId="attempt")
+    send(sqs, "ordered.fifo", "b1", group="b")
+    send(sqs, create(sqs, "delayed.fifo", DelaySeconds="900"), "waiting")
+    send(sqs, create(sqs, "plain", SqsManagedSseEnabled="false"), "not encrypted")
+    send(sqs, create(sqs, "keyed", KmsMasterKeyId="alias/test"), "old key")
+    own.call("POST", "encryption-keys", "rotate", body={"KeyId": "alias/test"})
+    send(sqs, "keyed", "new key")
+    send(sqs, create(sqs, "locked", KmsMasterKeyId="alias/disabled"), "locked")
+    own.call("POST", "encryption-keys", "disable", body={"KeyId": "alias/disabled"})
+    send(sqs, create(sqs, "purged"), "gone")
+    sqs.purge_queue(QueueUrl="purged")
+    sqs.delete_queue(QueueUrl=create(sqs, "deleted"))
+
+    create(sqs, "moving")
+    create(sqs, "moved", RedrivePolicy=_dead_letters_to("moving"))
+    send(sqs, "moving", "1", "2", "3")
+    sqs.start_message_move_task(
+        SourceArn=arn("moving"), DestinationArn=arn("moved"), MaxNumberOfMessagesPerSecond=1
+    )
+    return {"held_handle": held["ReceiptHandle"], "first_fifo_id": fifo_ids[0]}
+
+
+def _fill_functions(functions, sqs, own):
+    code = io.BytesIO()
+    with zipfile.ZipFile(code, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("app.py"), HANDLER)
+    name = {"FunctionName": "uploaded"}
+    functions.create_function(
+        **name,
+        Runtime="python3.12",
+        Handler="app.handler",
+        Role="arn:aws:iam::000000000000:role/test",
+        Code={"ZipFile": code.getvalue()},
+        Publish=True,
+    )
+    create(sqs, "dead")
+    create(sqs, "failing", RedrivePolicy=_dead_letters_to("dead"), VisibilityTimeout="60")
+    send(sqs, "failing", "poison")
+    mapping = functions.create_event_source_mapping(**name, EventSourceArn=arn("failing"))
+    _until(lambda: peek(own, "failing")[0]["LastError"])
+    functions.update_event_source_mapping(UUID=mapping["UUID"], Enabled=False)
+    send(sqs, create(sqs, "given-up", RedrivePolicy=_dead_letters_to("dead")), "dead letter")
+    for _ in range(2):
+        receive(sqs, "given-up", VisibilityTimeout=0)
+    functions.put_function_concurrency(**name, ReservedConcurrentExecutions=0)
+    functions.invoke(**name, InvocationType="Event", Payload=b'{"waiting": true}')
+
+
+def _fill_routes(sns, events, sqs):
+    routed = create(sqs, "routed")
+    anyone = {"Effect": "Allow", "Principal": "*", "Action": "sqs:SendMessage", "Resource": "*"}
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [anyone]})
+    sqs.set_queue_attributes(QueueUrl=routed, Attributes={"Policy": policy})
+    topic = sns.create_topic(Name="news")["TopicArn"]
+    settings = {"RawMessageDelivery": "true", "FilterPolicy": '{"kind": [{"exists": false}]}'}
+    sns.subscribe(TopicArn=topic, Protocol="sqs", Endpoint=arn("routed"), Attributes=settings)
+    sns.publish(TopicArn=topic, Message="published before")
+    events.create_event_bus(Name="shop")
+    events.put_rule(Name="placed", EventBusName="shop", EventPattern='{"source": ["shop"]}')
+    target = {"Id": "routed", "Arn": arn("routed"), "InputPath": "$.detail"}
+    events.put_targets(Rule="placed", EventBusName="shop", Targets=[target])
+
+
+def _log_in_and_out(url):
+    jar = CookieJar()
+    browser = build_opener(ProxyHandler({}), HTTPCookieProcessor(jar))
+
+    def post(shown, path, **fields):
+        page = browser.open(f"{url}/_keepq/console/{shown}").read().decode()
+        token = re.search(r'name="csrf" value="([^"]+)"', page)[1]
+        browser.open(f"{url}/_keepq/console/{path}", urlencode(fields | {"csrf": token}).encode())
+
+    post("login", "login", access_key_id=ADMIN_KEY[0], secret=ADMIN_KEY[1])
+    [cookie] = [f"{each.name}={each.value}" for each in jar]
+    post("", "logout")
+    return cookie
+
+
+def _dead_letters_to(name):
+    return json.dumps({"deadLetterTargetArn": arn(name), "maxReceiveCount": 1})
+
+
+def _until(found):
+    deadline_s = time.monotonic() + 60
+    while not (result := found()):
+        assert time.monotonic() < deadline_s
+        time.sleep(0.05)
+    return result
+
+
+def _save_directory(data, target):
+    target.mkdir()
+    with closing(apsw.Connection(str(data / "keepq.db"))) as connection:
+        connection.execute("VACUUM INTO ?", (str(target / "keepq.db"),))
+
+
+def _save_dump(url, target):
+    command = [find_program("pg_dump"), "--no-owner", "--no-privileges", url]
+    dump = subprocess.run(command, capture_output=True, check=True).stdout
+    # Older servers and clients do not know these.
+    dump = re.sub(rb"(?m)^(SET transaction_timeout|\\restrict|\\unrestrict) .*\n", b"", dump)
+    target.write_bytes(gzip.compress(dump, mtime=0))
+
+
+def main():
+    for name in [name for name in os.environ if name.startswith(("AWS_", "KEEPQ_", "PG"))]:
+        del os.environ[name]
+    os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_CONFIG_FILE": os.devnull}
+    with tempfile.TemporaryDirectory() as folder, Postgres(NOT_DURABLE) as postgres:
+        scratch, url = Path(folder), postgres.create_database()
+        sample = scratch / "sample"
+        sample.mkdir()
+        (sample / "keepq.toml").write_text(CONFIG)
+        with sample_server(sample, scratch, data=scratch / "data") as server:
+            facts = {"sqlite": fill(server)}
+        with sample_server(sample, scratch, database=url) as server:
+            facts["postgres"] = fill(server)
+        _save_directory(scratch / "data", sample / "data")
+        _save_dump(url, sample / "postgres.sql.gz")
+        (sample / "facts.json").write_text(json.dumps(facts, indent=2) + "\n")
+        shutil.copytree(sample, current_sample(), dirs_exist_ok=True)
+
+
+if __name__ == "__main__":
+    main()
