@@ -2,6 +2,7 @@
 
 import asyncio
 
+from keepq.queues.waiters import Waiters
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.records import Accepted
 from keepq.store.sqlite import ready
@@ -13,6 +14,16 @@ _COMMIT_LAG_S = 0.3
 def reply_before_commit() -> None:
     for store in (SqliteStore, PostgresStore):
         store.send = _answering_early(store.send)
+    wake = Waiters.wake
+
+    def wake_twice(*arguments, **options):
+        """Or a mapping would sleep through the late commit, and the drain would wait for it."""
+        wake(*arguments, **options)
+        asyncio.get_running_loop().call_later(
+            2 * _COMMIT_LAG_S, lambda: wake(*arguments, **options)
+        )
+
+    Waiters.wake = wake_twice
 
 
 def no_group_lock() -> None:

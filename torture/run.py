@@ -21,6 +21,7 @@ from torture.workload import Workload
 Fault = Callable[[Rig], Awaitable[None]]
 
 _SHOWN_PER_RULE = 3
+_FAULTS_PER_PROGRESS_LINE = 25
 _WORKING_S_MAX = 90
 _MESSAGES_BETWEEN_FAULTS = 200
 
@@ -93,6 +94,9 @@ async def _exercise(scenario: Scenario, rig: Rig, seed: int) -> None:
                 history.faults.append((history.now_s(), fault.__name__))
                 await fault(rig)
                 await _until_acknowledged(rig, share * (done + 1))
+                if done % _FAULTS_PER_PROGRESS_LINE == 0:
+                    progress = f"{done} of {len(faults)} faults, {workload.acknowledged:,} messages"
+                    print(f"{scenario.name}: {progress} so far", flush=True)
             await _until_exercised(history)
             await workload.drain()
         for node in rig.nodes:
