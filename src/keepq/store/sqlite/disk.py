@@ -49,7 +49,8 @@ class Disk:
         with suppress(OSError):  # The next sweep tries again.
             if self._reserve.exists() and self._reserve.stat().st_size == _RESERVE_BYTES:
                 return
-            if shutil.disk_usage(self._directory).free >= _FLOOR_BYTES + _RESERVE_BYTES:
+            fits = shutil.disk_usage(self._directory).free >= 2 * _RESERVE_BYTES
+            if fits and self.has_room(_RESERVE_BYTES):
                 self._reserve.write_bytes(bytes(_RESERVE_BYTES))
 
     def rewind_log(self) -> bool:
