@@ -60,7 +60,7 @@ class Loads:
         return await self._stall(self._options.clients, again * 100)
 
     async def full_batches_never_read(self) -> str:
-        await self._fill(self._options.clients * 2, MIB)
+        await self._fill(20, MIB)
         again = receive_request("large", VisibilityTimeout=0)
         return await self._stall(self._options.clients, again * 10)
 
@@ -71,7 +71,7 @@ class Loads:
         return await self._all_at_once(send_request(rb"\u0061" * MIB))
 
     async def receivers(self) -> str:
-        await self._fill(self._options.clients * 2, MIB)
+        await self._fill(20, MIB)
         return await self._all_at_once(receive_request("large", VisibilityTimeout=0))
 
     async def _fill(self, count: int, size_bytes: int) -> None:

@@ -177,6 +177,23 @@ def test_a_zip_from_an_unknown_key_is_refused_by_its_head(start_keyed_server):
     assert peak_bytes < 10_000_000
 
 
+def test_an_upload_that_states_its_hash_is_verified_by_its_head(start_keyed_server):
+    server, body = start_keyed_server(allow_code_upload=True), b"x" * 20_000_000
+    stated = {"X-Amz-Content-SHA256": sha256(body).hexdigest()}
+    sent = sign(server, "/2015-03-31/functions", body.decode(), stated, service="lambda")
+    sent["body"] = body
+    assert request(server, **sent).status == 400  # Let in, and not JSON.
+    forged = with_headers(sent, {"Authorization": sent["headers"]["Authorization"] + "0"})
+    tracemalloc.start()
+    try:
+        reply = request(server, **forged)
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert reply.headers["x-amzn-errortype"] == "InvalidSignatureException"
+    assert peak_bytes < 10_000_000
+
+
 def test_code_needs_an_admin_key_and_its_location_needs_none(start_keyed_server):
     server = start_keyed_server(allow_code_upload=True)
     function = {

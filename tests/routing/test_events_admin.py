@@ -152,3 +152,5 @@ def test_a_pattern_can_be_tried_on_an_event(events):
         assert events.test_event_pattern(EventPattern=PATTERN, Event=text)["Result"] is result
     with fails("ValidationException", "Parameter Event is not valid."):
         events.test_event_pattern(EventPattern=PATTERN, Event=json.dumps(event))
+    with fails("ValidationException", "longer than 1048576"):
+        events.test_event_pattern(EventPattern=PATTERN, Event="[" * 1_048_577)

@@ -175,3 +175,15 @@ def test_a_bad_publish_is_refused_and_stores_nothing(sns, sqs, topic):
     with refusal("Topic does not exist", "NotFound"):
         sns.publish(TopicArn=topic + "x", Message="a")
     assert bodies(sqs, "q") == []
+
+
+def test_a_topics_filters_share_their_steps(sns, sqs, topic):
+    costly = {"a": [{"wildcard": f"*x*{number}*"} for number in range(150)]}
+    options = {"FilterPolicy": costly, "FilterPolicyScope": "MessageBody"}
+    message = json.dumps({"a": ["y"] * 1_000})
+    subscribe_new(sns, sqs, topic, "first", **options)
+    sns.publish(TopicArn=topic, Message=message)
+    for number in range(15):
+        subscribe_new(sns, sqs, topic, f"more{number}", **options)
+    with refusal("too many values"):
+        sns.publish(TopicArn=topic, Message=message)

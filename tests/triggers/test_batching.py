@@ -1,4 +1,5 @@
 import hashlib
+import json
 
 from tests.sqs.helpers import arn_of
 
@@ -135,3 +136,13 @@ def test_a_mapping_goes_on_after_its_queue_is_purged_or_made_again(rig, endpoint
     jobs.queue.sqs.create_queue(QueueName="jobs")
     jobs.queue.send("in the new queue")
     assert endpoint.next().bodies == ["in the new queue"]
+
+
+def test_a_message_that_is_too_costly_to_filter_reaches_the_function(rig, endpoint):
+    wildcards = ", ".join(f'{{ wildcard = "*x*{number}*" }}' for number in range(150))
+    jobs = rig(f"filters = [{{ body = {{ a = [{wildcards}] }} }}]")
+    body = json.dumps({"a": ["y"] * 25_000})
+    jobs.queue.send(body)
+    invocation = endpoint.next()
+    invocation.reply()
+    assert invocation.bodies == [body]

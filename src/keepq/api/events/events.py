@@ -8,6 +8,7 @@ from keepq.routing.buses.checks import compile_rule_pattern
 from keepq.routing.buses.envelope import Entry
 from keepq.routing.buses.service import Buses
 
+_EVENT_LENGTH_MAX = 1_048_576
 _REQUIRED_FIELDS = ("id", "account", "source", "time", "region", "detail-type")
 
 
@@ -44,6 +45,8 @@ class EventHandlers:
     ) -> shapes.PatternResult:
         self._buses.directory.rights.check_account(call.caller, "events:TestEventPattern")
         pattern = compile_rule_pattern(request.event_pattern)
+        if len(request.event) > _EVENT_LENGTH_MAX:
+            raise invalid_parameter("Event", f"It is longer than {_EVENT_LENGTH_MAX} characters.")
         event = parse_event(request.event)
         if event is None or not all(field in event for field in _REQUIRED_FIELDS):
             reason = f"It must be a JSON object with the fields {', '.join(_REQUIRED_FIELDS)}."

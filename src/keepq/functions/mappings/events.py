@@ -8,7 +8,7 @@ import msgspec
 from keepq.model.address import Address
 from keepq.model.checksums import attributes_md5, body_md5
 from keepq.model.messages import Delivery, MessageAttribute
-from keepq.model.patterns import Pattern, parse_event
+from keepq.model.patterns import Budget, Pattern, TooCostly, parse_event
 
 Record = dict[str, Any]
 
@@ -38,12 +38,19 @@ def event_of(encoded_records: Sequence[bytes]) -> bytes:
 
 
 def passes(filters: Sequence[Pattern], record: Record) -> bool:
-    """A body that is a JSON object is matched as one, and any other as text."""
+    """A body that is a JSON object is matched as one, and any other as text.
+
+    One that takes too many steps passes, because to fail a filter is to be deleted.
+    """
     if not filters:
         return True
     body = parse_event(record["body"])
     seen = record if body is None else record | {"body": body}
-    return any(pattern.matches(seen) for pattern in filters)
+    budget = Budget()
+    try:
+        return any(pattern.matches(seen, budget) for pattern in filters)
+    except TooCostly:
+        return True
 
 
 def _attribute(attribute: MessageAttribute) -> dict[str, Any]:

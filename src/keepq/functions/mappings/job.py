@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 import uuid
 from collections.abc import Sequence
 
@@ -18,6 +19,7 @@ from keepq.model.errors import AccessDenied, ServiceUnavailable
 from keepq.model.functions import Failure, Result, Runnable
 from keepq.model.limits import Limits
 from keepq.model.mappings import Mapping
+from keepq.model.pacing import breathe
 from keepq.model.patterns import Pattern
 from keepq.model.queues import QueueSettings
 from keepq.model.sqs_errors import KmsDisabled
@@ -31,6 +33,7 @@ _MARGIN_MS = 2_000
 """For settling a batch after its time has run out."""
 _GATHERING_MS = 2_000
 """For the claims themselves, on top of the window."""
+_SORTING_SLICE_S = 0.02
 _THROTTLED_WAIT_MS = 1_000
 _SETTLE_RETRY_FIRST_MS = 100
 _SETTLE_RETRY_LONGEST_MS = 1_000
@@ -191,7 +194,11 @@ class Job:
         plan.counters().polled += len(claimed)
         unmatched, overflow = [], []
         now_ms = self._clock.steady_ms()
+        pause_at_s = time.monotonic() + _SORTING_SLICE_S
         for held in claimed:
+            if plan.filters and time.monotonic() > pause_at_s:
+                await breathe()
+                pause_at_s = time.monotonic() + _SORTING_SLICE_S
             record = record_of(held.delivery, plan.queue)
             if not passes(plan.filters, record):
                 unmatched.append(held)

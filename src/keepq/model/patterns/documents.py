@@ -32,8 +32,8 @@ def parse_json(text: str) -> object:
 def is_nested_beyond(text: str, levels: int) -> bool:
     if text.count("[") + text.count("{") <= levels:
         return False
-    changes = (_DEPTH_CHANGES.get(token, 0) for token in _STRING_OR_BRACKET.findall(text))
-    return max(accumulate(changes), default=0) > levels
+    changes = (_DEPTH_CHANGES.get(token[0], 0) for token in _STRING_OR_BRACKET.finditer(text))
+    return any(depth > levels for depth in accumulate(changes))
 
 
 def _without_deep_levels(text: str) -> str:

@@ -11,7 +11,7 @@ JsonPath = tuple[str | int | None, ...]
 CHARACTERS_COPIED_PER_STEP = 64
 _STEPS_MAX = 32
 _STEP = re.compile(
-    r"""\.\*|\[\*\]|\.(?P<key>[^.\[\]*\s]+)|\[(?P<index>[0-9]+)\]|\['(?P<quoted>[^']+)'\]"""
+    r"""\.\*|\[\*\]|\.(?P<key>[^.\[\]*\s]+)|\[(?P<index>[0-9]{1,256})\]|\['(?P<quoted>[^']+)'\]"""
 )
 _CHILD_STEPS = 4
 _CHARACTERS_READ_PER_STEP = 8

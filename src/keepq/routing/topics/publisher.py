@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -94,7 +95,8 @@ class _Message:
         self._subject = subject
         self._at_ms = at_ms
         self._base_url = base_url
-        self._budget = Budget()
+        self._budgets: dict[str, Budget] = defaultdict(Budget)
+        """By the subscription's owner, so that no account can spend another's steps."""
         self._refusals: dict[str, Refusal] = {}
         """By the name of the route."""
 
@@ -127,10 +129,11 @@ class _Message:
             return True
         on_body = subscriber.entry.value.settings.filter_scope == "MessageBody"
         event = self._body_as_event if on_body else self._attributes_as_event
+        owner = subscriber.entry.value.owner
         try:
-            return event is not None and subscriber.pattern.matches(event, self._budget)
+            return event is not None and subscriber.pattern.matches(event, self._budgets[owner])
         except TooCostly:
-            if subscriber.entry.value.owner != self._topic.address.account:
+            if owner != self._topic.address.account:
                 # Or another account's filter could keep a message from everybody else.
                 self._refusals[subscriber.route.name] = _UNMATCHABLE
                 return True

@@ -67,6 +67,8 @@ class DatabaseAddress:
 
 def parse_address(text: str) -> DatabaseAddress:
     text = text.strip()
+    if re.search(r"[\ud800-\udfff]", text):  # How Python reads such bytes from the environment.
+        raise _refusal("it holds bytes that are not UTF-8.")
     scheme = _SCHEME.match(text)
     given = _checked(_pairs_of_url(text[scheme.end() :]) if scheme else _pairs_of_words(text))
     _settle_tls(given)

@@ -1,0 +1,1 @@
+"""Fuzzing of the parsers that keepq has of its own."""
