@@ -95,9 +95,12 @@ class Loads:
     async def _all_at_once(self, sent: bytes) -> str:
         started_s, count = time.perf_counter(), self._options.clients
         statuses = await asyncio.gather(*(self._status_of(sent) for _ in range(count)))
+        retries = statuses.count(503)  # As SDKs would.
+        statuses += await asyncio.gather(*(self._status_of(sent) for _ in range(retries)))
         if statuses.count(200) < count:
             raise RuntimeError(f"Only {statuses.count(200)} of {count} clients were served")
-        return f"all {count} served in {time.perf_counter() - started_s:.1f} s"
+        taken_s = time.perf_counter() - started_s
+        return f"all {count} served in {taken_s:.1f} s, {retries} of them after a 503"
 
     async def _status_of(self, sent: bytes) -> int:
         _, reader = await asyncio.get_running_loop().create_connection(
