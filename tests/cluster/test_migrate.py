@@ -74,7 +74,12 @@ def test_the_transfer_reads_every_column_of_every_sqlite_table():
         connection.authorizer = note
         for query in [LAST_SEQUENCE, *(table.query for table in TABLES)]:
             connection.execute(query).fetchall()
-    assert unread == set()
+    only_for_sqlite = {
+        ("document", "checksum"),
+        ("store", "saved_boot_id"),
+        ("store", "saved_uptime_ms"),
+    }
+    assert unread == only_for_sqlite
 
 
 def test_clients_go_on_where_they_were(start_server, data, database_url, pgbouncer, migrate):

@@ -9,6 +9,7 @@ from botocore.exceptions import ClientError
 from keepq.model.errors import StartupError
 from tests.disks.support import bodies, create, delete, drain, health, query, receive, refused, send
 from tests.postgres import sql
+from tests.upgrades.samples import copy_directory, current_sample, sample_server
 
 PAGE_BYTES = 4096
 on_both_stores = pytest.mark.parametrize("store_kind", ["sqlite", "postgres"])
@@ -129,17 +130,16 @@ def test_truncated_file_stops_the_start(start_server, data):
             server.start()
 
 
-def test_random_damage_never_gives_a_wrong_body_or_an_internal_error(start_server, data):
-    """Set ROUNDS for a longer run."""
-    server = start_server(data)
-    sqs = server.client("sqs")
-    names = [create(sqs, "q", SqsManagedSseEnabled="false"), create(sqs, "q.fifo")]
-    sent = {}
-    for name in names:
-        texts = [f"{name} {n} " * 3 for n in range(10)]
-        sent |= zip(send(sqs, name, *texts), texts, strict=True)
-    server.stop()
+def test_random_damage_never_gives_a_wrong_body_or_an_internal_error(tmp_path, cleanup):
+    """To a committed file, so that a seed always means the same. Set ROUNDS for a longer run."""
+    data = copy_directory(current_sample(), tmp_path)
     whole = (data / "keepq.db").read_bytes()
+    server = cleanup.enter_context(sample_server(current_sample(), tmp_path, data=data))
+    names = ["plain", "standard", "keyed", "ordered.fifo"]
+    sqs = server.client("sqs")
+    server.advance(900)
+    sent = {each["MessageId"]: each["Body"] for name in names for each in receive(sqs, name)}
+    server.stop()
     in_use = [at for at, byte in enumerate(whole) if byte]
     started = 0
     for seed in range(int(os.environ.get("ROUNDS", 6))):

@@ -7,6 +7,8 @@ from pathlib import Path
 import apsw
 
 from keepq.model.errors import StartupError
+from keepq.store.records import DamagedDocument
+from keepq.store.sqlite import documents
 from keepq.store.sqlite.database import FILE_NAME, check_format
 
 
@@ -25,7 +27,10 @@ def opened_source(directory: Path) -> Iterator[apsw.Connection]:
             connection.pragma("locking_mode", "exclusive")
             connection.pragma("query_only", True)
             check_format(connection, str(path))
+            documents.read(connection, 0)  # Their checksums stay behind, so check them now.
             yield connection
+    except DamagedDocument as error:
+        raise StartupError(f"{path} is damaged. {error.message}") from None
     except apsw.BusyError:
         raise StartupError(f"a keepq server is using {directory}. Stop it first.") from None
     except (apsw.NotADBError, apsw.CorruptError) as error:

@@ -35,7 +35,8 @@ class Failures:
         )
 
     def unavailable(self, error: apsw.Error) -> ServiceUnavailable:
-        if isinstance(error, apsw.CorruptError | apsw.NotADBError):
+        schema_differs = isinstance(error, apsw.SQLError) and str(error).startswith("no such ")
+        if schema_differs or isinstance(error, apsw.CorruptError | apsw.NotADBError):
             self.note_damage()
             return ServiceUnavailable("The server's database file is damaged.")
         self.report(f"The database failed: {error}")
