@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 from keepq.access.keys import AccessKeys
 from keepq.api.front import Front
+from keepq.api.rest import Route
 from keepq.api.settings import FrontSettings
 from keepq.api.tls import load_certificate
 from keepq.config import Config
 from keepq.config.settings import ServerSettings
-from keepq.console import api as console_api
 from keepq.console.activity import Activity
-from keepq.console.metrics import Metrics
 from keepq.console.web import Console, Parts
 from keepq.functions.service import Functions
 from keepq.listener import check_reach, listen, listen_for_workers, local_url_of, url_of
@@ -26,6 +25,7 @@ from keepq.routing.service import Routing
 from keepq.store.leases import Bulletins, Leases
 from keepq.store.protocol import Store
 from keepq.store.sqlite import SqliteStore
+from keepq.telemetry.latency import Requests
 
 logger = logging.getLogger(__name__)
 
@@ -93,6 +93,7 @@ async def running(
                 account=settings.account_id,
                 region=settings.region,
             )
+            routing.start()
             if declares:
                 await routing.declare(
                     config.topics, config.buses, account=settings.account_id, region=settings.region
@@ -103,15 +104,23 @@ async def running(
         activity = Activity(store, broker, functions, clock, bulletins)
         activity.start()
         stack.push_async_callback(activity.stop)
-        metrics = Metrics(
-            store,
-            broker,
-            functions,
-            routing,
-            keys,
-            activity.depths,
-            shares_port=settings.workers > 1,
-        )
+        requests = Requests()
+
+        def load_own_routes() -> list[Route]:
+            from keepq.console import api
+            from keepq.console.metrics import Metrics
+
+            metrics = Metrics(
+                store,
+                broker,
+                functions,
+                routing,
+                keys,
+                activity.depths,
+                requests,
+                shares_port=settings.workers > 1,
+            )
+            return [metrics.route, *api.routes(broker, functions, routing, activity, keys, limits)]
 
         front_settings = FrontSettings(
             account_id=settings.account_id,
@@ -142,11 +151,8 @@ async def running(
                     activity=activity,
                 )
             ),
-            own_routes=[
-                metrics.route,
-                *console_api.routes(broker, functions, routing, activity, keys, limits),
-            ],
-            requests=metrics.requests,
+            load_own_routes=load_own_routes,
+            requests=requests,
         )
         workers_listener = stack.enter_context(listen_for_workers()) if tls else listener
         stack.push_async_callback(front.stop)

@@ -139,12 +139,12 @@ def served(monkeypatch):
     names = set()
 
     class Observed(front.Dispatcher):
-        def __init__(self, settings, door, services, routes, *rest):
-            super().__init__(settings, door, services, routes, *rest)
-            for service in services:  # They share the names of some actions.
+        def __init__(self, settings, door, sqs, load_services, load_routes, *rest):
+            super().__init__(settings, door, sqs, load_services, load_routes, *rest)
+            for service in [sqs, *load_services()]:  # They share the names of some actions.
                 prefix = "" if service.name in ("sqs", "sts") else f"{service.name}:"
                 names.update(prefix + name for name in service.actions)
-            names.update(f"{route.method} {route.path}" for route in routes)
+            names.update(f"{route.method} {route.path}" for route in load_routes())
 
     monkeypatch.setattr(front, "Dispatcher", Observed)
     return names

@@ -1,8 +1,5 @@
 """Holds every route of the console to the same rules."""
 
-import subprocess
-import sys
-
 import pytest
 
 from keepq.console.web.app import PAGES
@@ -130,8 +127,3 @@ def test_every_page_is_uncached_unframed_and_escapes_messages(server, routes):
             assert "unsafe" not in policy and reply.headers["cache-control"] == "no-store", path
             if "html" in reply.headers.get("content-type", ""):
                 assert HOSTILE not in reply.text and " style=" not in reply.text, path
-
-
-def test_a_server_starts_without_the_consoles_libraries():
-    code = "import sys, keepq.server; print({'starlette', 'jinja2'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

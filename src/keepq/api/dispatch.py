@@ -4,7 +4,8 @@ import logging
 import re
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from keepq.api.callers import Door, check_service
 from keepq.api.guards import check_code_upload
@@ -34,24 +35,45 @@ _REST_PATH = re.compile(rb"/20[0-9]{2}-[0-9]{2}-[0-9]{2}/|/_keepq/")
 
 
 class Dispatcher:
-    """The first service answers for requests that name no known one."""
+    """SQS answers for requests that name no known service. The rest is loaded on first use."""
 
     def __init__(
         self,
         settings: FrontSettings,
         door: Door,
-        services: Sequence[Service],
-        routes: Sequence[Route],
+        sqs: Service,
+        load_services: Callable[[], Sequence[Service]],
+        load_routes: Callable[[], Sequence[Route]],
         requests: Requests,
     ) -> None:
         self._requests = requests
         self._settings = settings
         self._door = door
-        self._routes = routes
-        self._json = {s.json.target_prefix: (s.json, s) for s in services if s.json}
-        self._query = [(s.query, s) for s in services if s.query]
-        self._default_json, _ = next(iter(self._json.values()))
-        self._default_query, _ = self._query[0]
+        self._sqs = sqs
+        self._load_services = load_services
+        self._load_routes = load_routes
+        assert sqs.json and sqs.query
+        self._default_json, self._default_query = sqs.json, sqs.query
+
+    @cached_property
+    def _services(self) -> Sequence[Service]:
+        return [self._sqs, *self._load_services()]
+
+    @cached_property
+    def _routes(self) -> Sequence[Route]:
+        return self._load_routes()
+
+    @cached_property
+    def _query(self) -> Sequence[tuple[QueryDialect, Service]]:
+        return [(each.query, each) for each in self._services if each.query]
+
+    def _json_service(self, prefix: str) -> tuple[JsonDialect, Service | None]:
+        if prefix == self._default_json.target_prefix:
+            return self._default_json, self._sqs
+        for service in self._services:
+            if service.json and service.json.target_prefix == prefix:
+                return service.json, service
+        return self._default_json, None
 
     async def answer(self, request: Request, scope: RequestScope) -> Response:
         started_s = time.monotonic()
@@ -71,7 +93,7 @@ class Dispatcher:
             return _rest_error(error)
         if _speaks_json(request):
             prefix, _, _ = request.header(b"x-amz-target").rpartition(".")
-            dialect, _ = self._json.get(prefix) or (self._default_json, None)
+            dialect, _ = self._json_service(prefix)
             return _json_error(error, dialect)
         return _query_error(error, self._default_query, request)
 
@@ -124,7 +146,7 @@ class Dispatcher:
 
     async def _answer_json(self, request: Request, scope: RequestScope) -> Response:
         prefix, _, name = request.header(b"x-amz-target").rpartition(".")
-        dialect, service = self._json.get(prefix) or (self._default_json, None)
+        dialect, service = self._json_service(prefix)
         if service is not None and name in service.actions:
             scope.service, scope.action = service.name, name
         try:

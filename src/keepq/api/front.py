@@ -5,7 +5,7 @@ uvicorn's own Server is left out: it takes over signals, and wakes ten times a s
 
 import asyncio
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 from ssl import SSLContext
@@ -14,7 +14,7 @@ from uvicorn import Config
 from uvicorn.server import ServerState
 
 from keepq.access.keys import AccessKeys
-from keepq.api import events, lambda_, sns, sqs, sts
+from keepq.api import sqs
 from keepq.api.acceptor import Acceptor
 from keepq.api.app import App, Pages
 from keepq.api.budgeted_connection import BudgetedConnection
@@ -23,6 +23,7 @@ from keepq.api.callers import Door
 from keepq.api.connection import Connection
 from keepq.api.dispatch import Dispatcher
 from keepq.api.rest import Route
+from keepq.api.service import Service
 from keepq.api.settings import FrontSettings
 from keepq.functions.service import Functions
 from keepq.model.limits import Limits
@@ -49,21 +50,27 @@ class Front:
         routing: Routing,
         store: Store,
         limits: Limits,
-        own_routes: Sequence[Route] = (),
+        load_own_routes: Callable[[], Sequence[Route]] = tuple,
         requests: Requests | None = None,
         console: Pages | None = None,
     ) -> None:
+        def load_services() -> list[Service]:
+            from keepq.api import events, sns, sts
+
+            return [events.service(routing.buses), sts.service(), sns.service(routing.topics)]
+
+        def load_routes() -> list[Route]:
+            from keepq.api import lambda_
+
+            return [*lambda_.routes(functions, settings), *load_own_routes()]
+
         self._settings = settings
         self._dispatcher = Dispatcher(
             settings,
             Door(settings, keys),
-            [
-                sqs.service(broker, limits),
-                events.service(routing.buses),
-                sts.service(),
-                sns.service(routing.topics),
-            ],
-            [*lambda_.routes(functions, settings), *own_routes],
+            sqs.service(broker, limits),
+            load_services,
+            load_routes,
             requests or Requests(),
         )
         self._budgets = Budgets(settings)

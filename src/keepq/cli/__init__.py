@@ -2,69 +2,7 @@
 
 import os
 import sys
-from importlib import import_module
 from io import TextIOWrapper
-from typing import Annotated
-
-import typer
-
-from keepq.cli.output import fail
-
-_COMMANDS = {
-    "serve": ("serve", "serve"),
-    "queues": ("queues", "queues"),
-    "send": ("send", "send"),
-    "peek": ("peek", "peek"),
-    "redrive": ("redrive", "redrive"),
-    "export": ("peek", "export"),
-    "import": ("import_", "import_messages"),
-    "logs": ("logs", "logs"),
-    "check": ("queues", "check"),
-    "backup": ("backup", "backup"),
-    "migrate": ("migrate", "migrate"),
-    "access-key": ("access_keys", "app"),
-    "encryption-key": ("encryption_keys", "app"),
-}
-"""The module of each, and its function or its group of subcommands."""
-_TAKE_EXTRA_ARGUMENTS = {"peek", "redrive", "export", "migrate"}
-
-
-def _app(first_argument: str) -> typer.Typer:
-    """With only the command that is named, if one is, since loading them all is slow."""
-    app = typer.Typer(
-        callback=_keepq,
-        add_completion=False,
-        no_args_is_help=True,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    for name in [first_argument] if first_argument in _COMMANDS else _COMMANDS:
-        module, member = _COMMANDS[name]
-        command = getattr(import_module(f"keepq.cli.{module}"), member)
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
-        else:
-            settings = {"allow_extra_args": name in _TAKE_EXTRA_ARGUMENTS}
-            app.command(name, context_settings=settings)(command)
-    return app
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"keepq {version('keepq')}")
-        raise typer.Exit
-
-
-def _keepq(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    """Amazon SQS that you run yourself."""
 
 
 def main() -> None:
@@ -72,7 +10,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # A message may hold any character.
     try:
         try:
-            _app(sys.argv[1] if sys.argv[1:] else "")(prog_name="keepq")
+            _run(*sys.argv[1:])
         finally:
             sys.stdout.flush()
     except OSError as error:
@@ -80,4 +18,18 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             sys.exit(1)
+        from keepq.cli.output import fail
+
         fail(f"input or output failed: {error.strerror or error}.")
+
+
+def _run(command: str = "", *arguments: str) -> None:
+    if command == "serve":
+        from keepq.cli.serve import flags_in, serve
+
+        if (flags := flags_in(arguments)) is not None:
+            serve(flags)
+            return
+    from keepq.cli.commands import app_for
+
+    app_for(command)(prog_name="keepq")

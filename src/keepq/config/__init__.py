@@ -2,21 +2,17 @@
 
 from collections import abc
 from pathlib import Path
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from keepq.config.admin_key import ID_VARIABLE, admin_key_in
-from keepq.config.buses import declare_buses
 from keepq.config.file import mistakes_in, read_tables
-from keepq.config.functions import declare_functions
 from keepq.config.limits import override_limits
-from keepq.config.mappings import declare_mappings
 from keepq.config.metrics_token import metrics_token_in
 from keepq.config.misbehaviour import misbehaviour_keys, misbehaviour_of
 from keepq.config.mistakes import Mistake
-from keepq.config.queues import declare_queues
 from keepq.config.settings import ServerSettings, from_environment, from_flags, from_table, merge
-from keepq.config.topics import declare_topics
 from keepq.model.buses import BusDeclaration
 from keepq.model.functions import FunctionDeclaration
 from keepq.model.limits import LIKE_AWS, Limits
@@ -26,14 +22,14 @@ from keepq.model.queues import QueueDeclaration
 from keepq.model.topics import TopicDeclaration
 
 
-class Config(Struct, frozen=True):
+class Config(Struct, frozen=True, kw_only=True):
     server: ServerSettings
     limits: Limits
-    queues: tuple[QueueDeclaration, ...]
-    functions: tuple[FunctionDeclaration, ...]
-    mappings: tuple[Mapping, ...]
-    topics: tuple[TopicDeclaration, ...]
-    buses: tuple[BusDeclaration, ...]
+    queues: tuple[QueueDeclaration, ...] = ()
+    functions: tuple[FunctionDeclaration, ...] = ()
+    mappings: tuple[Mapping, ...] = ()
+    topics: tuple[TopicDeclaration, ...] = ()
+    buses: tuple[BusDeclaration, ...] = ()
     misbehaviour: Misbehaviour | None
     has_file: bool
     admin_key: tuple[str, str] | None
@@ -82,22 +78,42 @@ def load_config(
             "one lets anyone in, and the other only those with a key. Keep only one.",
         )
     in_force = override_limits(file_limits, limits or {})
-    with mistakes_in(path):
-        queues = declare_queues(tables.get("queues", {}), server, in_force)
-        functions = declare_functions(tables.get("functions", {}), directory)
-        mappings = declare_mappings(tables.get("mappings", []), queues, functions, server, in_force)
-        topics = declare_topics(tables.get("topics", {}), queues)
-        buses = declare_buses(tables.get("buses", {}), queues, server)
-    return Config(
+    config = Config(
         server=server,
         limits=in_force,
-        queues=queues,
-        functions=functions,
-        mappings=mappings,
-        topics=topics,
-        buses=buses,
         misbehaviour=misbehaviour_of(file_misbehaviour | misbehaviour_keys(misbehaviour or {})),
         has_file=path is not None,
         admin_key=admin_key,
         metrics_token=metrics_token_in(environment),
     )
+    with mistakes_in(path):
+        return _with_declarations(config, tables, directory)
+
+
+def _with_declarations(config: Config, tables: abc.Mapping[str, Any], directory: Path) -> Config:
+    """The reader of a table is loaded only if the file has that table."""
+    server, limits = config.server, config.limits
+    if "queues" in tables:
+        from keepq.config.queues import declare_queues
+
+        config = structs.replace(config, queues=declare_queues(tables["queues"], server, limits))
+    queues = config.queues
+    if "functions" in tables:
+        from keepq.config.functions import declare_functions
+
+        functions = declare_functions(tables["functions"], directory)
+        config = structs.replace(config, functions=functions)
+    if "mappings" in tables:
+        from keepq.config.mappings import declare_mappings
+
+        mappings = declare_mappings(tables["mappings"], queues, config.functions, server, limits)
+        config = structs.replace(config, mappings=mappings)
+    if "topics" in tables:
+        from keepq.config.topics import declare_topics
+
+        config = structs.replace(config, topics=declare_topics(tables["topics"], queues))
+    if "buses" in tables:
+        from keepq.config.buses import declare_buses
+
+        config = structs.replace(config, buses=declare_buses(tables["buses"], queues, server))
+    return config

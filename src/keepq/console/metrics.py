@@ -38,11 +38,12 @@ class Metrics:
         routing: Routing,
         keys: AccessKeys,
         depths: Depths,
+        requests: Requests,
         *,
         shares_port: bool,
     ) -> None:
         self._shares_port = shares_port
-        self.requests = Requests()
+        self._requests = requests
         self.route = Route("GET", METRICS_PATH, self._scrape)
         self._store = store
         self._directory = broker.directory
@@ -154,7 +155,7 @@ class Metrics:
                 "From a request's last byte to its reply, with the wait of a long poll.",
                 [
                     ({"service": service, "action": action}, latency)
-                    for (service, action), latency in self.requests.latency.items()
+                    for (service, action), latency in self._requests.latency.items()
                 ],
             ),
             Family(
@@ -163,7 +164,7 @@ class Metrics:
                 "Requests answered with an error, by whose fault it was.",
                 [
                     ({"service": service, "action": action, "fault": fault}, count)
-                    for (service, action, fault), count in self.requests.errors.items()
+                    for (service, action, fault), count in self._requests.errors.items()
                 ],
             ),
             Family(

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from keepq.access.keyring import Keyring
 from keepq.access.master_key import MasterKey
@@ -17,23 +19,25 @@ from keepq.queues.backups import Backups
 from keepq.queues.consumers import Consumers
 from keepq.queues.declarations import Declarations
 from keepq.queues.directory import Directory
-from keepq.queues.failures import Failures
-from keepq.queues.groups import Groups
-from keepq.queues.inspection import Inspection
 from keepq.queues.janitor import Janitor
 from keepq.queues.messages import Messages
 from keepq.queues.misbehaviour import Faults
 from keepq.queues.move_tasks import MoveTasks
 from keepq.queues.mover import Mover
 from keepq.queues.news import News
-from keepq.queues.overview import Overview
 from keepq.queues.payloads import Payloads
 from keepq.queues.polls import Polls
-from keepq.queues.repairs import Repairs
 from keepq.queues.throttle import Throttle
 from keepq.queues.waiters import Waiters
 from keepq.store.catalog import Catalog
 from keepq.store.protocol import Store
+
+if TYPE_CHECKING:
+    from keepq.queues.failures import Failures
+    from keepq.queues.groups import Groups
+    from keepq.queues.inspection import Inspection
+    from keepq.queues.overview import Overview
+    from keepq.queues.repairs import Repairs
 
 
 class Broker:
@@ -49,6 +53,8 @@ class Broker:
         region: str,
         misbehaviour: Misbehaviour | None = None,
     ) -> None:
+        self._store = store
+        self._limits = limits
         self._account = account
         self._region = region
         self.catalog = catalog = Catalog(store)
@@ -77,13 +83,46 @@ class Broker:
         self.consumers = Consumers(
             store, catalog, directory, payloads, waiters, self._polls, faults
         )
-        self.inspection = inspection = Inspection(store, catalog, directory, payloads)
-        self.failures = Failures(inspection)
-        self.groups = Groups(store, catalog, directory, inspection)
-        self.repairs = Repairs(store, catalog, directory, payloads, waiters, inspection, limits)
-        self.overview = Overview(store, catalog, directory)
         self.backups = Backups(store, self.rights)
         self.move_tasks = MoveTasks(store, catalog, directory, clock, limits)
+
+    @cached_property
+    def inspection(self) -> "Inspection":
+        from keepq.queues.inspection import Inspection
+
+        return Inspection(self._store, self.catalog, self.directory, self.payloads)
+
+    @cached_property
+    def failures(self) -> "Failures":
+        from keepq.queues.failures import Failures
+
+        return Failures(self.inspection)
+
+    @cached_property
+    def groups(self) -> "Groups":
+        from keepq.queues.groups import Groups
+
+        return Groups(self._store, self.catalog, self.directory, self.inspection)
+
+    @cached_property
+    def repairs(self) -> "Repairs":
+        from keepq.queues.repairs import Repairs
+
+        return Repairs(
+            self._store,
+            self.catalog,
+            self.directory,
+            self.payloads,
+            self.waiters,
+            self.inspection,
+            self._limits,
+        )
+
+    @cached_property
+    def overview(self) -> "Overview":
+        from keepq.queues.overview import Overview
+
+        return Overview(self._store, self.catalog, self.directory)
 
     async def start(self, declarations: Sequence[QueueDeclaration] = ()) -> None:
         await self.catalog.refresh()

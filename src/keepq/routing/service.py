@@ -1,7 +1,8 @@
-"""Puts topics and buses together."""
+"""Puts topics and buses together. Each is loaded on first use."""
 
-from collections.abc import Iterable, Sequence
-from typing import Protocol
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from keepq.model.address import Caller
 from keepq.model.buses import BusDeclaration
@@ -9,26 +10,51 @@ from keepq.model.clock import Clock
 from keepq.model.limits import Limits
 from keepq.model.topics import TopicDeclaration
 from keepq.queues.broker import Broker
-from keepq.routing.buses.service import Buses
-from keepq.routing.fanout import Fanout
-from keepq.routing.fanout_drops import DropCount
-from keepq.routing.routes import Source
-from keepq.routing.topics import Topics
 from keepq.store.catalog import retried
 from keepq.store.protocol import Store
 
-
-class _Kind(Protocol):
-    def sources(self, caller: Caller | None) -> Iterable[Source]: ...
+if TYPE_CHECKING:
+    from keepq.routing.buses.service import Buses
+    from keepq.routing.fanout import Fanout
+    from keepq.routing.fanout_drops import DropCount
+    from keepq.routing.routes import Source
+    from keepq.routing.topics import Topics
 
 
 class Routing:
     def __init__(self, store: Store, broker: Broker, clock: Clock, limits: Limits) -> None:
         self.catalog = broker.catalog
-        self.fanout = Fanout(store, broker, clock, limits)
-        self.topics = Topics(broker, self.fanout, clock)
-        self.buses = Buses(broker, self.fanout, clock, limits)
-        self._kinds: list[_Kind] = [self.topics, self.buses]
+        self._store = store
+        self._broker = broker
+        self._clock = clock
+        self._limits = limits
+
+    @cached_property
+    def fanout(self) -> "Fanout":
+        from keepq.routing.fanout import Fanout
+
+        return Fanout(self._store, self._broker, self._clock, self._limits)
+
+    @cached_property
+    def topics(self) -> "Topics":
+        from keepq.routing.topics import Topics
+
+        return Topics(self._broker, self.fanout, self._clock)
+
+    @cached_property
+    def buses(self) -> "Buses":
+        from keepq.routing.buses.service import Buses
+
+        return Buses(self._broker, self.fanout, self._clock, self._limits)
+
+    def start(self) -> None:
+        """Load what the catalog holds, so that damage shows now and old notes are cleared away."""
+        self._kinds_in_use()
+
+    def _kinds_in_use(self) -> "list[Topics | Buses]":
+        topics = [self.topics] if self.catalog.holds_any("topic") else []
+        buses = [self.buses] if self.catalog.holds_any("bus") else []
+        return [*topics, *buses]
 
     async def declare(
         self,
@@ -39,16 +65,18 @@ class Routing:
         region: str,
     ) -> None:
         """Apply what keepq.toml declares, once its queues exist. Raises StartupError."""
-        await self.topics.declarations.apply(topics, account=account, region=region)
-        await self.buses.declare(buses, account=account, region=region)
+        if topics or self.catalog.holds_any("topic"):
+            await self.topics.declarations.apply(topics, account=account, region=region)
+        if buses or self.catalog.holds_any("bus"):
+            await self.buses.declare(buses, account=account, region=region)
 
-    def sources(self, caller: Caller | None) -> list[Source]:
+    def sources(self, caller: Caller | None) -> "list[Source]":
         """The topics and buses whose routes the caller may list. With None, all of them."""
-        found = [source for kind in self._kinds for source in kind.sources(caller)]
+        found = [source for kind in self._kinds_in_use() for source in kind.sources(caller)]
         return sorted(found, key=lambda source: (source.entry.address, source.kind))
 
     @retried
-    async def sources_with_drops(self, caller: Caller) -> list[tuple[Source, list[DropCount]]]:
+    async def sources_with_drops(self, caller: Caller) -> "list[tuple[Source, list[DropCount]]]":
         """`sources`, as of now, each with what its routes dropped in the last day."""
         await self.catalog.refresh()
         sources = self.sources(caller)

@@ -107,6 +107,9 @@ class Catalog:
                 collection.apply(address, document)
         return self._collections[kind]
 
+    def holds_any(self, kind: str) -> bool:
+        return bool(self._documents[kind])
+
     async def write(self, *changes: Put | Remove) -> None:
         await self._store.catalog_write(changes)
         await self.refresh()

@@ -1,0 +1,62 @@
+"""The table of commands."""
+
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+_COMMANDS = {
+    "serve": ("serve_help", "command"),
+    "queues": ("queues", "queues"),
+    "send": ("send", "send"),
+    "peek": ("peek", "peek"),
+    "redrive": ("redrive", "redrive"),
+    "export": ("peek", "export"),
+    "import": ("import_", "import_messages"),
+    "logs": ("logs", "logs"),
+    "check": ("queues", "check"),
+    "backup": ("backup", "backup"),
+    "migrate": ("migrate", "migrate"),
+    "access-key": ("access_keys", "app"),
+    "encryption-key": ("encryption_keys", "app"),
+}
+"""The module of each, and its function or its group of subcommands."""
+_TAKE_EXTRA_ARGUMENTS = {"peek", "redrive", "export", "migrate"}
+
+
+def app_for(first_argument: str) -> typer.Typer:
+    """With only the command that is named, if one is, since loading them all is slow."""
+    app = typer.Typer(
+        callback=_keepq,
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in [first_argument] if first_argument in _COMMANDS else _COMMANDS:
+        module, member = _COMMANDS[name]
+        command = getattr(import_module(f"keepq.cli.{module}"), member)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            settings = {"allow_extra_args": name in _TAKE_EXTRA_ARGUMENTS}
+            app.command(name, context_settings=settings)(command)
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"keepq {version('keepq')}")
+        raise typer.Exit
+
+
+def _keepq(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Amazon SQS that you run yourself."""
