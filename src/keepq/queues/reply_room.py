@@ -1,12 +1,14 @@
 """Bounds the messages that receives hold in memory, between the store and the client."""
 
 import asyncio
+from weakref import WeakValueDictionary
 
 from keepq.model.errors import ServiceUnavailable
 
 CLAIMS_MAX = 64
 FULL_CLAIMS_MAX = 2
 PARTIAL_CLAIM_BYTES = 512 * 1024
+_WAITING_PER_QUEUE = 16
 _HEAVY_CLAIM_BYTES = 64 * 1024
 
 
@@ -20,6 +22,7 @@ class ReplyRoom:
     def __init__(self, wait_s: float) -> None:
         self._wait_s = wait_s
         self._turns = asyncio.Semaphore(CLAIMS_MAX)
+        self._queue_turns: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
         self._full_claims = 0
         self._caught_up = asyncio.Event()
         self._caught_up.set()
@@ -51,8 +54,10 @@ class ReplyRoom:
         self._turns.release()
 
     async def _wait_for_turn(self, queue_id: int) -> None:
+        # Few of a queue's receives stand in the common line, so other queues get past the rest.
+        places = self._queue_turns.setdefault(queue_id, asyncio.Semaphore(_WAITING_PER_QUEUE))
         try:
-            async with asyncio.timeout(self._wait_s):
+            async with asyncio.timeout(self._wait_s), places:
                 await self._turns.acquire()
                 while queue_id in self._heavy_queue_ids:
                     self._turns.release()
