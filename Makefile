@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: fuzz serve test test-clients test-terraform test-install torture torture-slice lint example-fifo-concurrency example-microservices example-thumbnails
+.PHONY: bench fuzz serve test test-clients test-terraform test-install torture torture-slice lint example-fifo-concurrency example-microservices example-thumbnails
 
 serve: .venv/.installed .venv/.compiled
 	@exec $(BIN)/keepq serve $(ARGS)
@@ -41,6 +41,10 @@ torture: torture-slice
 
 torture-slice: .venv/.installed-dev .venv/.compiled
 	$(BIN)/python -m torture slice $(ARGS)
+
+# keepq beside other SQS servers, which are installed in .peers: docs/performance.md.
+bench: .venv/.installed-dev .venv/.compiled
+	$(BIN)/python -m benchmarks.peers $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import json
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
+
+import msgspec
 
 from benchmarks.signing import CONTENT_TYPE, Signer
 
@@ -45,14 +46,14 @@ class Connection:
         if self._reader is None or self._reader.closed:
             loop = asyncio.get_running_loop()
             _, self._reader = await loop.create_connection(ResponseReader, *self._address)
-        body = json.dumps(params, separators=(",", ":")).encode()
+        body = msgspec.json.encode(params)
         signed = self._signer.headers(f"AmazonSQS.{action}", body)
         status, reply = await self._reader.exchange(
             b"%b%bContent-Length: %d\r\n\r\n%b" % (self._head, signed, len(body), body)
         )
         if status != 200:
             raise RequestFailed(f"{action}: HTTP {status}: {reply[:300]!r}")
-        result = json.loads(reply) if reply else {}
+        result = msgspec.json.decode(reply) if reply else {}
         if result.get("Failed"):
             raise RequestFailed(f"{action}: failed entry: {result['Failed'][0]}")
         return result

@@ -25,14 +25,18 @@ import sys
 import time
 import uuid
 from collections import Counter, defaultdict, deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from benchmarks.connection import ANY_KEY, Connection, Json, Key, RequestFailed
-from benchmarks.support import new_event_loop, positive
+from benchmarks.support import new_event_loop, positive, together
 
 VISIBILITY_TIMEOUT = 600  # Longer than any run, so a redelivery is always a fault.
 GRACE = 120  # Seconds allowed beyond the requested duration before giving up.
 DRAIN_PATIENCE = 5  # Seconds without progress before missing messages count as lost.
 KEY_LENGTH = 16
+BODY_BYTES = 1024
+GROUPS_PER_CONNECTION = 4
 
 
 class Run:
@@ -54,6 +58,15 @@ class Run:
         self.faults: Counter[str] = Counter()
         self.latencies: dict[str, list[float]] = defaultdict(list)
 
+    @property
+    def messages_per_s(self) -> float:
+        return self.deleted / self.elapsed_s
+
+    @property
+    def failure(self) -> str:
+        """What the ledger holds against the server. Empty if the run was sound."""
+        return ", ".join(f"{count} {fault}" for fault, count in self.faults.items())
+
     async def work(self, connection: Connection, number: int, deadline: float) -> None:
         """Cycle until the deadline, then help to drain the queue.
 
@@ -64,6 +77,9 @@ class Run:
             await self.send(connection, f"{number}-{cycle % self.options.groups}")
             await self.consume(connection)
             cycle += 1
+        await self.drain(connection)
+
+    async def drain(self, connection: Connection) -> None:
         while self.awaited and time.perf_counter() - self.last_progress < DRAIN_PATIENCE:
             if not await self.consume(connection):
                 await asyncio.sleep(0.01)
@@ -148,10 +164,14 @@ class Run:
         print(f"{self.elapsed_s:.2f} s; the generator used {busy:.0%} of a core")
         for fault, count in self.faults.items():
             print(f"FAILED: {count} {fault}")
-        print(0 if self.faults else round(self.deleted / self.elapsed_s, 1))
+        print(0 if self.faults else round(self.messages_per_s, 1))
 
 
-async def measure(options: argparse.Namespace, key: Key = ANY_KEY, **attributes: str) -> Run:
+@asynccontextmanager
+async def audited_run(
+    options: argparse.Namespace, key: Key, grace_s: float, **attributes: str
+) -> AsyncIterator[tuple[Run, list[Connection]]]:
+    """A fresh queue for the block to work on. The block is timed, and the queue then audited."""
     name = f"load-{uuid.uuid4().hex[:12]}"
     attributes["VisibilityTimeout"] = str(VISIBILITY_TIMEOUT)
     if options.kind == "fifo":
@@ -160,12 +180,11 @@ async def measure(options: argparse.Namespace, key: Key = ANY_KEY, **attributes:
     connections = [Connection(options.url, key) for _ in range(options.connections)]
     admin = connections[0]
     try:
-        async with asyncio.timeout(options.seconds + GRACE):
+        async with asyncio.timeout(options.seconds + grace_s):
             queue = await admin.call("CreateQueue", {"QueueName": name, "Attributes": attributes})
             run = Run(options, queue["QueueUrl"])
             started, cpu_started = time.perf_counter(), time.process_time()
-            deadline = started + options.seconds
-            await asyncio.gather(*(run.work(c, n, deadline) for n, c in enumerate(connections)))
+            yield run, connections
             run.elapsed_s = time.perf_counter() - started
             run.cpu_s = time.process_time() - cpu_started
             await run.audit(admin)
@@ -173,7 +192,30 @@ async def measure(options: argparse.Namespace, key: Key = ANY_KEY, **attributes:
     finally:
         for connection in connections:
             connection.close()
+
+
+async def measure(
+    options: argparse.Namespace, key: Key = ANY_KEY, grace_s: float = GRACE, **attributes: str
+) -> Run:
+    async with audited_run(options, key, grace_s, **attributes) as (run, connections):
+        deadline = time.perf_counter() + options.seconds
+        await together(run.work(c, n, deadline) for n, c in enumerate(connections))
     return run
+
+
+def workload(
+    url: str, seconds: float, connections: int, batch: int = 1, kind: str = "standard"
+) -> argparse.Namespace:
+    """The options for `measure`, with the default body size and groups."""
+    return argparse.Namespace(
+        url=url,
+        seconds=seconds,
+        connections=connections,
+        batch=batch,
+        kind=kind,
+        size=BODY_BYTES,
+        groups=GROUPS_PER_CONNECTION,
+    )
 
 
 def main() -> int:
@@ -185,9 +227,14 @@ def main() -> int:
     parser.add_argument("connections", type=positive)
     parser.add_argument("seconds", type=positive)
     parser.add_argument("kind", choices=("standard", "fifo"))
-    parser.add_argument("--size", type=positive, default=1024, help="body bytes (default 1024)")
     parser.add_argument(
-        "--groups", type=positive, default=4, help="FIFO groups per connection (default 4)"
+        "--size", type=positive, default=BODY_BYTES, help="body bytes (default %(default)s)"
+    )
+    parser.add_argument(
+        "--groups",
+        type=positive,
+        default=GROUPS_PER_CONNECTION,
+        help="FIFO groups per connection (default %(default)s)",
     )
     options = parser.parse_args()
     key = Key(os.getenv("AWS_ACCESS_KEY_ID", "test"), os.getenv("AWS_SECRET_ACCESS_KEY", "test"))

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
@@ -22,17 +22,25 @@ MIB = 2**20
 ACCOUNT = "000000000000"
 REGION = "us-east-1"
 TIME_LIMIT_S = 1800
+ROOT = Path(__file__).resolve().parent.parent
 
 
 class Server:
     """`keepq serve` with its default settings, on a free loopback port.
 
-    Its log lies beside `data`, which is its store unless `database` is given.
+    Its log lies beside `data`, which is its store unless `database` is given. A `patch`,
+    written MODULE:FUNCTION, is called in the server's process before it starts.
     """
 
     def __init__(
-        self, data: Path, *flags: str, database: str | None = None, admin: Key | None = None
+        self,
+        data: Path,
+        *flags: str,
+        database: str | None = None,
+        admin: Key | None = None,
+        patch: str | None = None,
     ) -> None:
+        self._patch = patch
         self._admin = admin
         self.data = data
         self._flags = [f"--database={database}" if database else f"--data={data}", *flags]
@@ -42,9 +50,12 @@ class Server:
 
     def __enter__(self) -> Self:
         started = time.perf_counter()
-        command = [sys.executable, "-m", "keepq", "serve", "--port", "0"]
+        program = ["torture.launch", self._patch] if self._patch else ["keepq"]
+        command = [sys.executable, "-m", *program, "serve", "--port", "0"]
         # Neither the caller's variables nor a keepq.toml where they stand may change the server.
         env = {key: value for key, value in os.environ.items() if not key.startswith("KEEPQ_")}
+        if self._patch:
+            env["PYTHONPATH"] = str(ROOT)
         if self._admin is not None:
             env["KEEPQ_ADMIN_ACCESS_KEY_ID"], env["KEEPQ_ADMIN_SECRET_ACCESS_KEY"] = self._admin
         log_path = self.data.with_suffix(".log")
@@ -159,6 +170,16 @@ def stopwatch(samples_ms: list[float]) -> Iterator[None]:
     started = time.perf_counter()
     yield
     samples_ms.append((time.perf_counter() - started) * 1000)
+
+
+async def together(jobs: Iterable[Awaitable[object]]) -> None:
+    """Like `asyncio.gather`, but the first error also ends the other jobs."""
+    tasks = [asyncio.ensure_future(job) for job in jobs]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
 
 
 def percentile(samples: Sequence[float], percent: int) -> float:

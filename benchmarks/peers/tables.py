@@ -1,0 +1,94 @@
+"""The results as Markdown, in the form that docs/performance.md has them."""
+
+from collections.abc import Iterable
+from statistics import median
+
+from benchmarks.peers.results import AWS_FIFO_PER_S, CASES, Case, Result, Rounds, comparisons
+from benchmarks.support import percentile
+
+
+def markdown(results: list[Result], latency_per_s: int) -> str:
+    keepq, *peers = results
+    sections = [
+        "Messages a second: the median round, with the slowest and the fastest.",
+        _table(
+            ["Server", "Rounds", *map(str, CASES)],
+            (
+                [
+                    each.contender.label,
+                    str(max(len(rounds.messages_per_s) for rounds in each.cases.values())),
+                    *map(_rate, each.cases.values()),
+                ]
+                for each in results
+            ),
+        ),
+        "\n".join(
+            f"- {each.contender.label} failed ({case}): {rounds.failure}."
+            for each in results
+            for case, rounds in each.cases.items()
+            if rounds.failure
+        ),
+        _table(["keepq against", "Workload", "Ratio", "Target"], _ratios(keepq, peers), words=2),
+        _table(["High-throughput FIFO, a second", "keepq", "AWS's quota"], _quotas(keepq)),
+        "Server CPU for each message, in µs, then resident memory and time to the first reply.",
+        _table(
+            ["Server", *map(str, CASES), "Idle, MiB", "Loaded, MiB", "Start, s"],
+            map(_costs, results),
+        ),
+    ]
+    if latency_per_s:
+        sections += [
+            f"Latency in ms at {latency_per_s} messages a second (standard, batch 1, open loop).",
+            _table(
+                ["Server", "Send p50", "Send p99", "Cycle p50", "Cycle p99"], map(_latency, results)
+            ),
+        ]
+    busiest = max(each.generator_share for each in results)
+    sections.append(f"The load generator used at most {busiest:.0%} of a core.")
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _table(head: list[str], rows: Iterable[list[str]], words: int = 1) -> str:
+    """The first `words` columns are text, and the rest figures."""
+    first, *lines = (f"| {' | '.join(row)} |" for row in (head, *rows))
+    return "\n".join([first, "|" + "---|" * words + "--:|" * (len(head) - words), *lines])
+
+
+def _rate(rounds: Rounds) -> str:
+    if rounds.failure:
+        return "failed"
+    rates = rounds.messages_per_s
+    spread = f" ({min(rates):,.0f} to {max(rates):,.0f})" if len(rates) > 1 else ""
+    return f"{rounds.rate:,.0f}{spread}"
+
+
+def _ratios(keepq: Result, peers: list[Result]) -> Iterable[list[str]]:
+    for case, against, ratio, target in comparisons(keepq, peers):
+        figure = f"{ratio:.2f}" if ratio >= target else f"**{ratio:.2f}**"
+        yield [against, str(case), figure, f"{target:g}"]
+
+
+def _quotas(keepq: Result) -> Iterable[list[str]]:
+    for batch, label in ((1, "Calls of each action, all three at once"), (10, "Batched messages")):
+        yield [label, f"{keepq.cases[Case('fifo', batch)].rate:,.0f}", f"{AWS_FIFO_PER_S[batch]:,}"]
+
+
+def _costs(result: Result) -> list[str]:
+    return [
+        result.contender.label,
+        *(
+            "failed" if rounds.failure else f"{median(rounds.cpu_us_per_message):,.0f}"
+            for rounds in result.cases.values()
+        ),
+        f"{result.idle_mib:.0f}",
+        f"{result.loaded_mib:.0f}",
+        f"{median(result.starts_s):.2f}",
+    ]
+
+
+def _latency(result: Result) -> list[str]:
+    if result.latency_failure:
+        return [result.contender.label, result.latency_failure, "", "", ""]
+    samples = result.latencies.send_ms, result.latencies.cycle_ms
+    figures = (f"{percentile(each, percent):.1f}" for each in samples for percent in (50, 99))
+    return [result.contender.label, *figures]
