@@ -97,8 +97,10 @@ async def _exercise(scenario: Scenario, rig: Rig, seed: int) -> None:
                 if done % _FAULTS_PER_PROGRESS_LINE == 0:
                     progress = f"{done} of {len(faults)} faults, {workload.acknowledged:,} messages"
                     print(f"{scenario.name}: {progress} so far", flush=True)
-            await _until_exercised(history)
+            await workload.rotate(workload.client())  # Faults may have met every earlier one.
             await workload.drain()
+            if not scenario.must_break and not history.left_behind:
+                await _until_exercised(history)
         for node in rig.nodes:
             node.require_alive()
 

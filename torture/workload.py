@@ -10,7 +10,7 @@ import msgspec
 
 from torture import lanes
 from torture.client import Client, Request, own_api, sqs
-from torture.history import Action, Call, History, Lane
+from torture.history import Action, Call, History, Lane, Message
 from torture.messages import described, has_failed_entries, new_body, send_request
 
 _BATCH = 10
@@ -37,6 +37,8 @@ class Workload:
         self._ports = ports
         self._chance = random.Random(seed)
         self._per_second = per_second
+        self._poison: dict[str, Message] = {}
+        """Never deleted from its queue, so that the shortest run has a dead letter."""
         self._numbers = itertools.count()
         self._producers: list[asyncio.Task[None]] = []
 
@@ -153,8 +155,6 @@ class Workload:
             MessageSystemAttributeNames=["MessageGroupId"],
         )
         while True:
-            if queue == lanes.PURGED:
-                await asyncio.sleep(2)  # Leaves something for the purges to take.
             receive, reply = await self._call(
                 client, "receive", queue, request, hidden_s=lanes.HIDDEN_S
             )
@@ -163,6 +163,8 @@ class Workload:
                 described(m["Body"], m.get("Attributes", {}).get("MessageGroupId"), m["MessageId"])
                 for m in found
             )
+            if found and queue in lanes.DEAD_LETTERS:
+                self._poison.setdefault(queue, receive.messages[0])
             if not found or next(batches) % _ABANDON_EVERY == 0:
                 continue
             await asyncio.sleep(self._chance.uniform(0, 0.01))
@@ -170,13 +172,18 @@ class Workload:
                 {"Id": str(position), "ReceiptHandle": each["ReceiptHandle"]}
                 for position, each in enumerate(found)
             ]
-            if self._chance.random() < released_share:
+            if (
+                self._poison.get(queue) in receive.messages
+                or self._chance.random() < released_share
+            ):
                 entries = [entry | {"VisibilityTimeout": 0} for entry in entries]
                 release = sqs("ChangeMessageVisibilityBatch", queue, Entries=entries)
                 await self._settle(client, "release", receive, release)
             else:
                 delete = sqs("DeleteMessageBatch", queue, Entries=entries)
                 await self._settle(client, "delete", receive, delete)
+            if queue == lanes.PURGED:
+                await asyncio.sleep(2)  # Leaves something for the purges to take.
 
     async def _settle(
         self, client: Client, action: Action, receive: Call, request: Request
