@@ -20,6 +20,18 @@ def test_an_unused_plugin_imports_nothing_of_weight(pytester):
     run(pytester, source).assert_outcomes(passed=1)
 
 
+def test_the_server_is_not_slowed_by_the_rewriting_of_assertions(pytester):
+    pytester.makeconftest("import keepq.config")
+    source = """
+        import sys
+
+        def test_loaders(keepq_server):
+            for name in ("keepq.config", "keepq.server"):
+                assert type(sys.modules[name].__loader__).__name__ == "SourceFileLoader"
+    """
+    run(pytester, source).assert_outcomes(passed=1)
+
+
 def test_each_test_gets_a_clean_server_also_async_and_under_xdist(pytester):
     source = """
         import time, pytest

@@ -1,12 +1,33 @@
 """The pytest plugin. Every pytest run loads it, so it imports the server only when asked to."""
 
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
     from keepq.testing.server import Server
+
+
+class _PlainImports:
+    """Keeps pytest from rewriting keepq's modules, as it does for any package with a plugin.
+
+    That ignores their bytecode, and would take most of the first server's start.
+    """
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path, target) if name.startswith("keepq.") else None
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    finder = _PlainImports()
+    sys.meta_path.insert(0, finder)
+    early_config.add_cleanup(lambda: sys.meta_path.remove(finder))
 
 
 @pytest.fixture
