@@ -1,3 +1,4 @@
+import gc
 import os
 from collections import Counter
 from contextlib import ExitStack
@@ -7,6 +8,9 @@ import pytest
 
 from tests.postgres import NOT_DURABLE, PgBouncer, Postgres, find_program
 from tests.processes import ServerProcess
+
+# The default of 700 spends a tenth of the run on searching botocore's models for cycles.
+gc.set_threshold(50_000)
 
 
 def pytest_addoption(parser):

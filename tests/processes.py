@@ -8,6 +8,7 @@ import tempfile
 from urllib.parse import urlsplit
 
 from keepq.testing.master_key import throwaway_master_key_file
+from tests.forks import run_forked
 
 KEEPQ = [sys.executable, "-m", "keepq"]
 READY = "keepq ready on "
@@ -23,14 +24,9 @@ def _environment(arguments, env):
 
 def run_keepq(*arguments, cwd, env=None):
     """Run a command that is expected to end by itself."""
-    return subprocess.run(
-        [*KEEPQ, *map(str, arguments)],
-        cwd=cwd,
-        env=_environment(arguments, env),
-        capture_output=True,
-        text=True,
-        timeout=30,
-    )
+    done = run_forked(arguments, cwd=cwd, env=_environment(arguments, env))
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    return done
 
 
 class ServerProcess:

@@ -8,6 +8,7 @@ from subprocess import PIPE
 import pytest
 
 from tests.access.accounts import arn
+from tests.forks import run_forked
 from tests.processes import KEEPQ
 
 
@@ -31,10 +32,9 @@ class Commands:
 
     def run(self, *arguments, stdin=b"", status=0):
         """Its standard output and error."""
-        with self.start(*arguments) as process:
-            output, errors = process.communicate(stdin, timeout=60)
-        assert process.returncode == status, errors.decode()
-        return output.decode(), errors.decode()
+        done = run_forked(arguments, cwd=self._directory, env=self._env, stdin=stdin)
+        assert done.returncode == status, done.stderr.decode()
+        return done.stdout.decode(), done.stderr.decode()
 
     def rows(self, *arguments, **options):
         output, _ = self.run(*arguments, "--json", **options)
