@@ -43,7 +43,9 @@ class Entrant:
         cpu_before_s = self.process.cpu_s()
         options = load.workload(self.process.url, seconds, CONNECTIONS, case.batch, case.kind)
         run, rounds.failure = await self._checked(load.measure(options, grace_s=DRAIN_LIMIT_S))
-        if counts and not rounds.failure:
+        if run is None:
+            await self.warm_up()  # It was restarted.
+        elif counts and not rounds.failure:
             rounds.messages_per_s.append(run.messages_per_s)
             cpu_s = self.process.cpu_s() - cpu_before_s
             rounds.cpu_us_per_message.append(cpu_s / run.deleted * 1e6)
