@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from keepq.model.clock import Clock
+from keepq.routing.log_ration import LogRation
 from keepq.routing.routes import RefusalCode, Route, SourceEntry
 from keepq.store.protocol import Store
 from keepq.store.records import Backlog, NewMessage, Payload
@@ -22,8 +23,6 @@ _CAUSES: dict[RefusalCode, str] = {
     "INVALID_PARAMETER": "refused the message as too large or otherwise invalid",
     "KMS_DISABLED": "has a disabled encryption key",
 }
-_LOG_PAUSE_MS = 60_000
-_LOGGED_ROUTES_MAX = 100
 _GROUPS_PER_READ = 500
 
 logger = logging.getLogger(__name__)
@@ -63,18 +62,12 @@ def cause_of_drop(code: RefusalCode, dead_letter_code: RefusalCode | None) -> st
 class Drops:
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store = store
-        self._clock = clock
-        self._logged: set[Route] = set()
-        self._logged_since_ms = clock.steady_ms()
+        self._log_ration = LogRation(clock)
 
     def log(self, route: Route, code: RefusalCode, dead_letter_code: RefusalCode | None) -> None:
         """Once a minute for each route. A refusal's own text is left out: it may quote the body."""
-        if (now_ms := self._clock.steady_ms()) - self._logged_since_ms >= _LOG_PAUSE_MS:
-            self._logged.clear()
-            self._logged_since_ms = now_ms
-        if route in self._logged or len(self._logged) >= _LOGGED_ROUTES_MAX:
+        if not self._log_ration.take(route):
             return
-        self._logged.add(route)
         logger.error(
             "Dropped a copy from %s to %s: %s. `keepq check` counts them all",
             route.source_arn,

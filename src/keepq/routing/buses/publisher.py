@@ -21,14 +21,13 @@ from keepq.routing.buses.directory import BusDirectory, BusEntry, Name, bus_addr
 from keepq.routing.buses.envelope import Entry, Event
 from keepq.routing.buses.inputs import OutputTooLarge
 from keepq.routing.fanout import COPIES_BYTES_MAX, COPIES_MAX, Fanout, TooManyCopies
+from keepq.routing.log_ration import LogRation
 from keepq.routing.routes import Copy, Publication, Refusal, Route
 from keepq.store.catalog import Catalog, retried
 
 _SLICE_STEPS = 50_000
 _STEPS_PER_COPY = 50
 """What a copy counts for in a slice, apart from the steps of its template."""
-_LOG_PAUSE_MS = 60_000
-_LOGGED_BUSES_MAX = 100
 
 logger = logging.getLogger(__name__)
 
@@ -59,8 +58,7 @@ class Publisher:
         self._fanout = fanout
         self._clock = clock
         self._limits = limits
-        self._logged: set[Address] = set()
-        self._logged_since_ms = clock.steady_ms()
+        self._log_ration = LogRation(clock)
 
     @retried
     async def put(self, caller: Caller, entries: Sequence[Entry]) -> list[str | EntryError]:
@@ -119,12 +117,8 @@ class Publisher:
 
     def _note_unknown(self, address: Address) -> None:
         self.events_for_unknown_buses += 1
-        if (now_ms := self._clock.steady_ms()) - self._logged_since_ms >= _LOG_PAUSE_MS:
-            self._logged.clear()
-            self._logged_since_ms = now_ms
-        if address in self._logged or len(self._logged) >= _LOGGED_BUSES_MAX:
+        if not self._log_ration.take(address):
             return
-        self._logged.add(address)
         elsewhere = sorted(
             bus.address.region
             for bus in self._directory.buses
