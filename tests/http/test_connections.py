@@ -11,6 +11,7 @@ from keepq.model.limits import Limits
 
 HEALTH = b"GET /_keepq/health HTTP/1.1\r\nHost: localhost\r\n\r\n"
 POST = b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100000\r\n\r\n"
+SMALL_POST = b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n"
 SHORT_S = 0.2
 
 
@@ -83,7 +84,7 @@ async def test_health_follows_the_store(client, store):
         assert await status(reader) == expected
 
 
-@pytest.mark.parametrize("sent", [b"", POST[:20], POST, POST + b"Action="])
+@pytest.mark.parametrize("sent", [b"", POST[:20], POST, POST + b"Action=", SMALL_POST + b"a"])
 async def test_client_that_stalls_is_dropped(client, sent):
     reader, writer = client
     writer.write(sent)
@@ -113,6 +114,16 @@ async def test_slow_reply_and_idle_time_are_not_stalls(client, store):
     assert await status(reader) == 200
     writer.write(HEALTH[:10])
     assert await dropped(reader)
+
+
+@pytest.mark.parametrize("sent", [HEALTH, SMALL_POST + b"a="], ids=["ASGI", "short way"])
+async def test_idle_connection_is_closed_in_the_end(front, listener, store, sent):
+    front._config.timeout_keep_alive = SHORT_S
+    store.answers.put_nowait(True)
+    reader, writer = await asyncio.open_connection(*listener.getsockname())
+    writer.write(sent)
+    assert (await asyncio.wait_for(reader.read(), 5)).startswith(b"HTTP/1.1 ")
+    writer.close()
 
 
 async def test_endless_pipeline_is_dropped(client):

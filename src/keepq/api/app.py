@@ -58,14 +58,7 @@ class App:
                 return
             request.body = body
             response = await self._route(request, served)
-        headers = response.headers()
-        await send({"type": "http.response.start", "status": response.status, "headers": headers})
-        if response.stream is not None:
-            await _send_stream(response.stream, scope, send)
-        elif len(response.body) > UNCOUNTED_BYTES:
-            await _send_in_slices(response.body, scope, send)
-        else:
-            await send({"type": "http.response.body", "body": response.body})
+        await send_response(response, scope, send)
 
     async def _route(self, request: Request, served: RequestScope) -> Response:
         path = request.scope["path"]
@@ -80,6 +73,17 @@ class App:
             status = self._store.trouble() or "up"
             return Response(200, b"application/json", b'{"status":"%s"}' % status.encode())
         return Response(503, b"application/json", b'{"status":"down"}')
+
+
+async def send_response(response: Response, scope: HTTPScope, send: ASGISendCallable) -> None:
+    headers = response.headers()
+    await send({"type": "http.response.start", "status": response.status, "headers": headers})
+    if response.stream is not None:
+        await _send_stream(response.stream, scope, send)
+    elif len(response.body) > UNCOUNTED_BYTES:
+        await _send_in_slices(response.body, scope, send)
+    else:
+        await send({"type": "http.response.body", "body": response.body})
 
 
 def _with_request_id(send: ASGISendCallable, request_id: str) -> ASGISendCallable:

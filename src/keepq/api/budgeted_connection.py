@@ -1,6 +1,7 @@
 """A connection that draws on the server's budgets for what it reads and has yet to write."""
 
 import asyncio
+from itertools import chain
 from typing import Any
 
 from uvicorn import Config
@@ -210,5 +211,6 @@ class BudgetedConnection(Connection):
 
 
 def _head_bytes(scope: Any) -> int:
-    fields = sum(_HEADER_OVERHEAD_BYTES + len(name + value) for name, value in scope["headers"])
+    headers = scope["headers"]
+    fields = _HEADER_OVERHEAD_BYTES * len(headers) + sum(map(len, chain.from_iterable(headers)))
     return fields + len(scope["raw_path"]) + len(scope["query_string"])

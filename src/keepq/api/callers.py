@@ -10,7 +10,7 @@ from msgspec import structs
 from keepq.access.keys import AccessKeys, Identity
 from keepq.api.guards import check_browser_signed, check_code_upload, check_host, check_route_in
 from keepq.api.http import Request
-from keepq.api.origins import origin_of
+from keepq.api.origins import origin_of, scheme_of
 from keepq.api.service import Call
 from keepq.api.settings import FrontSettings
 from keepq.model.address import Caller, partition
@@ -67,10 +67,10 @@ class Door:
     async def admit(self, request: Request, form: Form) -> Call:
         """Once the service is known, the call must also pass `check_service`."""
         settings = self._settings
-        origin = origin_of(request, settings.trusted_proxies)
-        scheme = "https" if origin.secure else "http"
+        scheme = scheme_of(request, settings.trusted_proxies)
         if not self._needs_keys:
             return Call(self._unchecked(request, form), request, settings.public_url, scheme)
+        origin = origin_of(request, settings.trusted_proxies)
         for_workers = request.scope["state"]["for_workers"]
         claim = _claim_of(request)
         if claim is None:

@@ -16,6 +16,7 @@ from uvicorn.server import ServerState
 from keepq.api.dispatch import Dispatcher
 from keepq.api.http import Request
 from keepq.api.settings import FrontSettings
+from keepq.api.short_way import ShortCycle, may_go_short
 from keepq.model.errors import AccessDenied, AwsError
 from keepq.wire.errors import (
     MalformedHttpRequest,
@@ -38,6 +39,34 @@ _TLS_GOODBYE_S = 0.5
 class Connection(HttpToolsProtocol):
     """The app finds `disconnected` and `for_workers` in its scope's state."""
 
+    # With uvicorn's there are too many attributes for CPython's quick lookup in an instance.
+    __slots__ = (
+        "_body_bytes",
+        "_dispatcher",
+        "_due_s",
+        "_idle",
+        "_in_body",
+        "_refused",
+        "_running",
+        "_settings",
+        "_short",
+        "_task",
+        "_timer",
+        "_timer_due_s",
+        "_unparsed_bytes",
+        "_waits_for_server",
+        "cycle",
+        "disconnected",
+        "flow",
+        "headers",
+        "loop",
+        "parser",
+        "pipeline",
+        "scope",
+        "transport",
+        "url",
+    )
+
     def __init__(
         self,
         config: Config,
@@ -54,6 +83,9 @@ class Connection(HttpToolsProtocol):
         self._refused = False
         self._task: asyncio.Task[None] | None = None
         self._running: RequestResponseCycle | None = None
+        # A request that will go the short way once its body is here.
+        self._short: ShortCycle | None = None
+        self._idle = False
         self._in_body = False
         self._waits_for_server = False
         self._body_bytes = 0
@@ -67,7 +99,7 @@ class Connection(HttpToolsProtocol):
     @property
     def is_idle(self) -> bool:
         """Between requests."""
-        return self.timeout_keep_alive_task is not None and not self.transport.is_closing()
+        return self._idle and not self.transport.is_closing()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -76,7 +108,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._unset_keepalive_if_required()
+        self._short = None
         if self._running is not None:
             self._running.disconnected = True  # uvicorn tells only the last of a pipeline.
         if self._timer is not None:
@@ -89,7 +121,6 @@ class Connection(HttpToolsProtocol):
             return
         self._expect_head()
         self._unparsed_bytes += len(data)
-        self._unset_keepalive_if_required()
         try:
             self.parser.feed_data(data)
         except HttpParserUpgrade as upgrade:
@@ -118,16 +149,21 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         if self._refused or self.parser.should_upgrade():
             return
+        request = Request(self.scope, b"")
+        length_bytes = int(request.headers.get(b"content-length", 0))
         if self._unparsed_bytes > HEAD_BYTES_MAX and self._head_bytes() > HEAD_BYTES_MAX:
             self._refuse(_head_too_large())
         elif len(self.headers) > HEADERS_MAX:
             self._refuse(_too_many_headers())
-        elif error := self._size_error(int(dict(self.headers).get(b"content-length", 0))):
+        elif error := self._size_error(length_bytes):
             self._refuse(error)
         elif len(self.pipeline) >= PIPELINED_REQUESTS_MAX:
             self._drop()
         else:
-            super().on_headers_complete()
+            if self._is_free() and may_go_short(self, request, length_bytes):
+                self.cycle = self._running = self._short = ShortCycle(self, request, length_bytes)
+            else:
+                super().on_headers_complete()
             self._in_body = True
             self._body_bytes = self._unparsed_bytes = 0
             self._due_s = self.loop.time() + self._settings.body_timeout_s
@@ -139,6 +175,9 @@ class Connection(HttpToolsProtocol):
         self._body_bytes += len(body)
         if error := self._size_error(self._body_bytes):
             self._refuse(error)
+            return
+        if self._short is not None and self._body_bytes == self._short.length_bytes:
+            self._short.body += body  # It is whole, so no deadline needs to move.
             return
         # Bytes earn time, so a trickle cannot hold the connection for ever.
         self._due_s = min(
@@ -153,16 +192,33 @@ class Connection(HttpToolsProtocol):
         self._in_body = False
         self._unparsed_bytes = 0
         self._due_s = math.inf
-        super().on_message_complete()
+        if self._short is not None:
+            self._task = self._short.start(self._dispatcher)
+            self._short = None
+        elif self.cycle.response_complete:
+            self._rest()
+        else:
+            super().on_message_complete()
 
     def on_response_complete(self) -> None:
-        super().on_response_complete()
+        """In place of uvicorn's, which makes a timer for every request."""
         if self.transport.is_closing():
             self._limit_closing()
+            return
+        self.flow.resume_reading()
+        if self.pipeline:
+            self._start_asgi_task(*self.pipeline.pop())
+        elif self._due_s == math.inf:
+            self._rest()
 
-    def timeout_keep_alive_handler(self) -> None:
-        super().timeout_keep_alive_handler()
-        self._limit_closing()
+    def _rest(self) -> None:
+        self._idle = True
+        self._due_s = self.loop.time() + self.timeout_keep_alive
+        self._arm_timer()
+
+    def _is_free(self) -> bool:
+        """Whether every earlier request is answered, and the client keeps up with the replies."""
+        return (self.cycle is None or self.cycle.response_complete) and not self.flow.write_paused
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: ASGI3Application) -> None:
         self._running = cycle
@@ -222,7 +278,8 @@ class Connection(HttpToolsProtocol):
         return len(self.url) + sum(len(name + b": \r\n" + value) for name, value in self.headers)
 
     def _expect_head(self) -> None:
-        if self._due_s == math.inf:
+        if self._idle or self._due_s == math.inf:
+            self._idle = False
             self._due_s = self.loop.time() + self._settings.head_timeout_s
 
     def _arm_timer(self) -> None:
@@ -236,6 +293,10 @@ class Connection(HttpToolsProtocol):
     def _check_deadline(self) -> None:
         self._timer_due_s = math.inf
         if self._due_s <= self.loop.time():
+            if self.is_idle:
+                self.transport.close()
+                self._limit_closing()
+                return
             if self.transport.is_closing() or not (
                 self._waits_for_server or self._owes_earlier_reply()
             ):
@@ -265,9 +326,8 @@ class Connection(HttpToolsProtocol):
             self.cycle.disconnected = True
             self.cycle.message_event.set()
         response = self._dispatcher.refusal(self._head(), error)
-        headers = b"".join(b"%s: %s\r\n" % header for header in response.headers())
-        status_line = STATUS_LINE[response.status]
-        self.transport.write(status_line + headers + b"connection: close\r\n\r\n" + response.body)
+        head = STATUS_LINE[response.status] + response.head()
+        self.transport.write(head + b"\r\nconnection: close\r\n\r\n" + response.body)
         # Closing with input unread would reset the connection and lose the reply. So what still
         # comes is thrown away, until the client hangs up or its time runs out.
         if self.transport.can_write_eof():

@@ -49,6 +49,7 @@ class Dispatcher:
         self._requests = requests
         self._settings = settings
         self._door = door
+        self.check_route_in = door.check_route_in
         self._sqs = sqs
         self._load_services = load_services
         self._load_routes = load_routes
@@ -150,9 +151,9 @@ class Dispatcher:
         if service is not None and name in service.actions:
             scope.service, scope.action = service.name, name
         try:
-            call = await self._call(
-                request, query_requests.parse_form(request.scope["query_string"])
-            )
+            form = query_requests.parse_form(request.scope["query_string"])
+            call = await self._door.admit(request, form)
+            _check_method(request)
             if service is None or name not in service.actions:
                 raise InvalidAction(name, dialect.unknown_action_note)
             action = _checked_action(call, service, name)
@@ -160,14 +161,15 @@ class Dispatcher:
             body = json_protocol.encode(reply)
         except Exception as error:
             return _json_error(_as_aws_error(error), dialect)
-        return Response(200, dialect.content_type, body, [(_REQUEST_ID, request_id().encode())])
+        return Response(200, dialect.content_type, body, [(_REQUEST_ID, scope.request_id.encode())])
 
     async def _answer_query(self, request: Request, scope: RequestScope) -> Response:
         dialect = self._default_query
         try:
             form = query_requests.parse_form(request.scope["query_string"])
             form |= query_requests.parse_form(request.body)
-            call = await self._call(request, form)
+            call = await self._door.admit(request, form)
+            _check_method(request)
             name = form.get("Action")
             if not name:
                 return Response(404, _XML, b"<UnknownOperationException/>")
@@ -199,12 +201,11 @@ class Dispatcher:
             offers, key=lambda offer: (offer[1].name != signed_for, offer[0].version != version)
         )
 
-    async def _call(self, request: Request, form: Form) -> Call:
-        call = await self._door.admit(request, form)
-        if request.scope["method"] not in ("POST", "GET"):
-            # A HEAD, for one, would take messages and throw them away.
-            raise MethodNotAllowed("Send the request as a POST or a GET.")
-        return call
+
+def _check_method(request: Request) -> None:
+    if request.scope["method"] not in ("POST", "GET"):
+        # A HEAD, for one, would take messages and throw them away.
+        raise MethodNotAllowed("Send the request as a POST or a GET.")
 
 
 def _checked_action(call: Call, service: Service, name: str) -> Action:

@@ -14,19 +14,19 @@ from keepq.model.address import Caller
 from keepq.model.errors import AccessDenied
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]{1,254}?)\.?)(?::[0-9]{0,5})?")
-_FORWARDED = re.compile(rb"^(?:forwarded$|x-forwarded-)", re.MULTILINE)
+_FORWARDED = re.compile(rb"\n(?:forwarded\n|x-forwarded-)")
 
 
 def check_route_in(request: Request, settings: FrontSettings) -> None:
     """For every path: refuse foreign host names, other sites' pages and, locally, proxies."""
     host = request.host
     _check_host(host, settings.mode, settings.allowed_hosts)
-    origin = request.header(b"origin")
-    site = request.header(b"sec-fetch-site")
-    foreign_origin = origin and origin.partition("://")[2].lower() != host.lower()
-    if foreign_origin or site not in ("", "none", "same-origin"):
+    headers = request.headers
+    origin = headers.get(b"origin")
+    foreign_origin = origin and origin.decode("latin-1").partition("://")[2].lower() != host.lower()
+    if foreign_origin or headers.get(b"sec-fetch-site", b"") not in (b"", b"none", b"same-origin"):
         raise AccessDenied("Requests from another site's web page are refused.")
-    if settings.mode == "local" and _FORWARDED.search(b"\n".join(request.headers)):
+    if settings.mode == "local" and _FORWARDED.search(b"\n%b\n" % b"\n".join(headers)):
         raise AccessDenied(
             "This server is for its own machine, so it refuses proxied requests. "
             "Set up an access key or, to let anyone in, start it with --no-auth."

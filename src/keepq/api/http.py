@@ -37,8 +37,8 @@ class Request:
     @property
     def host(self) -> str:
         """With its port. HTTP/1.0 may leave it out, and then it is the address that was called."""
-        if host := self.header(b"host"):
-            return host
+        if host := self.headers.get(b"host"):
+            return host.decode("latin-1")
         address, port = self.scope["server"] or ("localhost", 80)
         return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
 
@@ -61,6 +61,10 @@ class Response(Struct):
             (b"x-content-type-options", b"nosniff"),
             *self.extra_headers,
         ]
+
+    def head(self) -> bytes:
+        """The headers as they are sent, without the last line end."""
+        return b"\r\n".join(map(b": ".join, self.headers()))
 
 
 @lru_cache(maxsize=1)

@@ -28,6 +28,12 @@ def origin_of(request: Request, trusted_proxies: tuple[str, ...]) -> Origin:
     return Origin(secure=scheme == "https", ip=ip, user_agent=request.header(b"user-agent") or None)
 
 
+def scheme_of(request: Request, trusted_proxies: tuple[str, ...]) -> str:
+    if not trusted_proxies:
+        return request.scope["scheme"]
+    return "https" if origin_of(request, trusted_proxies).secure else "http"
+
+
 def _listed(request: Request, name: bytes) -> list[str]:
     joined = b",".join(value for each, value in request.header_lines if each == name)
     return [item.strip() for item in joined.decode("latin-1").split(",")] if joined else []

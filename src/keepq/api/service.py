@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -38,28 +38,11 @@ class Call(Struct):
         future: asyncio.Future[None] = self.request.scope["state"]["disconnected"]
         return future
 
-    @contextmanager
-    def abandoned(self) -> Iterator[asyncio.Future[None]]:
+    def abandoned(self) -> AbstractContextManager[asyncio.Future[None]]:
         """For a call that waits: done once the client has gone, or its key has been revoked."""
         if self.revoked is None:
-            yield self.disconnected
-            return
-        either: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-
-        def finish(_: object) -> None:
-            if not either.done():
-                either.set_result(None)
-
-        causes = (self.disconnected, self.revoked)
-        for cause in causes:
-            cause.add_done_callback(finish)
-            if cause.done():
-                finish(cause)
-        try:
-            yield either
-        finally:
-            for cause in causes:
-                cause.remove_done_callback(finish)
+            return nullcontext(self.disconnected)
+        return _first_of(self.disconnected, self.revoked)
 
     def link(self, path: str, *, expires_s: int) -> str:
         """A URL on this server that anyone can GET for a while, with the caller's rights."""
@@ -67,6 +50,25 @@ class Call(Struct):
         if self.signer is None:
             return url
         return presign(url, self.signer, now_s=time.time(), expires_s=expires_s)
+
+
+@contextmanager
+def _first_of(*causes: asyncio.Future[None]) -> Iterator[asyncio.Future[None]]:
+    first: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def finish(_: object) -> None:
+        if not first.done():
+            first.set_result(None)
+
+    for cause in causes:
+        cause.add_done_callback(finish)
+        if cause.done():
+            finish(cause)
+    try:
+        yield first
+    finally:
+        for cause in causes:
+            cause.remove_done_callback(finish)
 
 
 Handler = Callable[[Call, Any], Awaitable[Shape | None]]

@@ -17,6 +17,8 @@ _INDEX_DIGITS_MAX = 9
 
 def parse_form(encoded: bytes) -> Form:
     """Bytes that are not UTF-8 become lone surrogates, and are refused as those are."""
+    if not encoded:
+        return {}
     if encoded.count(b"&") >= VALUES_MAX:
         raise MalformedQueryString(f"The request holds more than {VALUES_MAX} parameters.")
     if _BROKEN_ESCAPE.search(encoded):

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
+from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -23,6 +24,7 @@ _AUTHORIZATION = re.compile(ALGORITHM + r"\s+Credential=" + _SCOPE, re.ASCII)
 _AFTER_CREDENTIAL = re.compile(r"[\s,]+SignedHeaders=([^\s,]+)[\s,]+", re.ASCII)
 _TIMESTAMP = re.compile(r"[0-9]{8}T[0-9]{6}Z")
 _CLAIM_LENGTH_MAX = 4096
+_NAME = itemgetter(0)
 _PRESIGNED = ("X-Amz-Algorithm", "X-Amz-Credential", "X-Amz-SignedHeaders", "X-Amz-Signature")
 # The first two are checked by other means. Nothing reads the rest, which SDKs and CDNs add late.
 _MAY_BE_UNSIGNED = {
@@ -59,9 +61,15 @@ class Claim(Struct):
 
 def parse_credential(authorization: str, form: Form) -> Credential | None:
     """From the Authorization header, else from the parameters of a presigned URL."""
-    found = _AUTHORIZATION.match(authorization) or _CREDENTIAL.fullmatch(
-        form.get("X-Amz-Credential", "")
-    )
+    if credential := _leading_credential(authorization[:_CLAIM_LENGTH_MAX].partition(",")[0]):
+        return credential
+    found = _CREDENTIAL.fullmatch(form.get("X-Amz-Credential", ""))
+    return Credential(*found.groups()) if found else None
+
+
+@lru_cache(maxsize=256)
+def _leading_credential(before_comma: str) -> Credential | None:
+    found = _AUTHORIZATION.match(before_comma)
     return Credential(*found.groups()) if found else None
 
 
@@ -72,7 +80,7 @@ def read_claim(
 
     Raises IncompleteSignature if the signature leaves open what the request means.
     """
-    form = parse_form(query) if query else {}
+    form = parse_form(query)
     presigned = bool(form) and any(name in form for name in _PRESIGNED)
     if b"authorization" in headers:
         if presigned:
@@ -82,7 +90,7 @@ def read_claim(
         claim = _from_url(form)
     else:
         return None
-    _check_coverage(tuple(name for name, _ in header_lines), claim.signed_headers)
+    _check_coverage(tuple(map(_NAME, header_lines)), claim.signed_headers)
     if query:
         _check_no_repeats(query)
     return claim

@@ -4,7 +4,6 @@ import hmac
 from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 from hashlib import sha256
-from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes, urlencode, urlsplit
 
 from msgspec import Struct
@@ -24,7 +23,7 @@ class Signed(Struct):
     body: bytes
 
 
-class Signer(NamedTuple):
+class Signer(Struct, frozen=True):
     credential: Credential
     secret: str
     session_token: str | None

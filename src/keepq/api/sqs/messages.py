@@ -18,7 +18,7 @@ class MessageHandlers:
         self._limits = limits
 
     async def send(self, call: Call, request: shapes.SendMessage) -> shapes.SendMessageResult:
-        draft = _draft(call, request)
+        draft = _draft(request, _call_trace(call))
         sent = await self._broker.messages.send(call.caller, address_of(call, request), draft)
         return _send_result(None, request, draft, sent)
 
@@ -26,11 +26,12 @@ class MessageHandlers:
         self, call: Call, request: shapes.SendMessageBatch
     ) -> shapes.SendMessageBatchResult:
         batches.check_ids("SendMessageBatch", [entry.id for entry in request.entries])
+        call_trace = _call_trace(call)
         drafts: dict[str, Draft] = {}
         outcomes: dict[str, Sent | AwsError] = {}
         for entry in request.entries:
             try:
-                drafts[entry.id] = _draft(call, entry)
+                drafts[entry.id] = _draft(entry, call_trace)
             except AwsError as error:
                 outcomes[entry.id] = error
         self._check_total_size(sum(map(message_size_bytes, drafts.values())))
@@ -117,14 +118,18 @@ class MessageHandlers:
             )
 
 
-def _draft(call: Call, message: shapes.OutgoingMessage) -> Draft:
+def _call_trace(call: Call) -> str | None:
+    return call.request.header(b"x-amzn-trace-id") or None
+
+
+def _draft(message: shapes.OutgoingMessage, call_trace: str | None) -> Draft:
     return Draft(
         body=message.message_body,
-        attributes=_attributes(message.message_attributes),
+        attributes=_attributes(message.message_attributes) if message.message_attributes else {},
         delay_s=message.delay_seconds,
         group_id=message.message_group_id,
         deduplication_id=message.message_deduplication_id,
-        trace_header=_trace_header(message) or call.request.header(b"x-amzn-trace-id") or None,
+        trace_header=_trace_header(message) if message.message_system_attributes else call_trace,
     )
 
 
@@ -179,7 +184,7 @@ def _message(delivery: Delivery, system_names: set[str], names: list[str]) -> sh
             for name, value in delivery.system_attributes().items()
             if "All" in system_names or name in system_names
         }
-    if selected := select_attributes(content.attributes, names):
+    if content.attributes and (selected := select_attributes(content.attributes, names)):
         message.attributes_md5 = attributes_md5(selected)
         message.message_attributes = {
             name: shapes.AttributeValue(value.data_type, value.string_value, value.binary_value)

@@ -1,6 +1,7 @@
 """Queue URLs, which are `<base>/<account>/<name>`."""
 
 import re
+from functools import lru_cache
 
 from keepq.api.service import Call
 from keepq.api.sqs.shapes import OnQueue, SendMessage
@@ -11,6 +12,7 @@ from keepq.wire.errors import InvalidAction
 from keepq.wire.query_requests import Form
 
 _ACCOUNT = re.compile(r"[0-9]{12}")
+_REMEMBERED_LENGTH_MAX = 512
 
 
 def url_of(call: Call, account: str, name: str) -> str:
@@ -24,9 +26,17 @@ def address_of(call: Call, request: OnQueue | SendMessage) -> Address:
         raise MissingParameter("QueueUrl")
     if "/" not in url:
         return call.caller.address(url)
+    parse = _remembered_address if len(url) <= _REMEMBERED_LENGTH_MAX else _address
+    return parse(url, call.caller.region)
+
+
+def _address(url: str, region: str) -> Address:
     if found := _account_and_name(url):
-        return Address(found[0], call.caller.region, found[1])
+        return Address(found[0], region, found[1])
     raise InvalidAddress(f"The address {url} is not valid for this endpoint.")
+
+
+_remembered_address = lru_cache(maxsize=1024)(_address)
 
 
 def parameters_in_path(action: str, path: str) -> Form:

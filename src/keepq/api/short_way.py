@@ -1,0 +1,112 @@
+"""The request that SDKs send all day is answered without ASGI's events, and in one write."""
+
+import asyncio
+from functools import partial
+
+from uvicorn._types import ASGIReceiveCallable, ASGISendCallable, HTTPScope
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+    RequestResponseCycle,
+)
+
+from keepq.api.app import send_response
+from keepq.api.dispatch import Dispatcher
+from keepq.api.http import Request, Response
+from keepq.model.errors import AwsError
+from keepq.telemetry.logs import RequestScope
+
+SHORT_BODY_BYTES_MAX = 64 * 1024
+"""Of a request and of its reply."""
+# uvicorn sets a cycle's event to wake an app that waits for the body, as no short cycle does.
+_UNHEARD = asyncio.Event()
+
+
+def may_go_short(connection: HttpToolsProtocol, head: Request, length_bytes: int) -> bool:
+    """Only the services' JSON and Query protocols answer a POST to the root."""
+    parser = connection.parser
+    return (
+        connection.url == b"/"
+        and length_bytes <= SHORT_BODY_BYTES_MAX
+        and parser.get_method() == b"POST"
+        and parser.get_http_version() == "1.1"
+        and parser.should_keep_alive()
+        and b"expect" not in head.headers
+        and b"transfer-encoding" not in head.headers
+    )
+
+
+class ShortCycle(RequestResponseCycle):
+    """To its connection it is a cycle like any other, so the same limits and budgets bind it."""
+
+    def __init__(self, connection: HttpToolsProtocol, head: Request, length_bytes: int) -> None:
+        scope = head.scope
+        scope["method"] = "POST"
+        scope["path"], scope["raw_path"], scope["query_string"] = "/", b"/", b""
+        super().__init__(
+            scope=scope,
+            transport=connection.transport,
+            flow=connection.flow,
+            logger=connection.logger,
+            access_logger=connection.access_logger,
+            access_log=False,
+            default_headers=[],
+            message_event=_UNHEARD,
+            expect_100_continue=False,
+            keep_alive=True,
+            on_response=connection.on_response_complete,
+        )
+        self.length_bytes = length_bytes
+        self._request = head
+        self._connection = connection
+
+    def start(self, dispatcher: Dispatcher) -> asyncio.Task[None]:
+        """Once the whole body is here."""
+        request = self._request
+        request.body = bytes(self.body)
+        del self._request  # An idle connection keeps its last cycle.
+        self.body.clear()
+        self.more_body = False
+        self._task = self._connection.loop.create_task(self._answer(request, dispatcher))
+        self._connection.tasks.add(self._task)
+        return self._task
+
+    async def _answer(self, request: Request, dispatcher: Dispatcher) -> None:
+        try:
+            if self.disconnected:
+                return
+            with RequestScope() as served:
+                try:
+                    dispatcher.check_route_in(request)
+                except AwsError as error:
+                    response = dispatcher.refusal(request, error)
+                else:
+                    response = await dispatcher.answer(request, served)
+                if self._fits_one_write(response):
+                    self._write(response)
+                else:
+                    await self.run_asgi(partial(_replay, response))
+        finally:
+            self._connection.tasks.discard(self._task)  # A done callback costs a turn of the loop.
+            if not (self.response_complete or self.disconnected):
+                self.transport.abort()
+
+    def _fits_one_write(self, response: Response) -> bool:
+        """A success has only headers of the server's own making, which need no checking."""
+        return (
+            response.status == 200
+            and len(response.body) <= SHORT_BODY_BYTES_MAX
+            and self.keep_alive
+            and not (self.disconnected or self.flow.write_paused)
+        )
+
+    def _write(self, response: Response) -> None:
+        self.response_started = self.response_complete = True
+        self.transport.write(b"%b%b\r\n\r\n%b" % (STATUS_LINE[200], response.head(), response.body))
+        self.on_response()
+
+
+async def _replay(
+    response: Response, scope: HTTPScope, _: ASGIReceiveCallable, send: ASGISendCallable
+) -> None:
+    await send_response(response, scope, send)

@@ -1,0 +1,65 @@
+"""A small POST to the root skips ASGI. A client must not be able to tell."""
+
+import json
+import re
+
+import pytest
+
+from tests.http.raw import call_json, connect, read_reply
+
+
+def post(action, body, *, path="/", more=""):
+    encoded = json.dumps(body)
+    return (
+        f"POST {path} HTTP/1.1\r\nHost: localhost\r\nX-Amz-Target: AmazonSQS.{action}\r\n"
+        f"{more}Content-Length: {len(encoded)}\r\n\r\n{encoded}"
+    ).encode()
+
+
+def read_to_end(connection):
+    with connection.makefile("rb") as stream:
+        return stream.read()
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "status"),
+    [("jobs", "", 200), ("missing", "", 400), ("jobs", "X-Forwarded-For: 192.0.2.1\r\n", 403)],
+)
+def test_both_ways_give_the_same_reply(server, queue, name, more, status):
+    replies = []
+    with connect(server) as connection:
+        for path in ("/", "/?"):
+            connection.sendall(post("GetQueueUrl", {"QueueName": name}, path=path, more=more))
+            reply = read_reply(connection)
+            replies.append((reply.status, reply.headers.keys(), reply.body))
+    assert replies[0] == replies[1]
+    assert replies[0][0] == status
+
+
+def test_body_may_come_after_a_pause(server, queue):
+    sent = post("SendMessage", {"QueueUrl": queue, "MessageBody": "in parts"})
+    with connect(server) as connection:
+        connection.sendall(sent[:-20])
+        assert "Messages" not in call_json(server, "ReceiveMessage", {"QueueUrl": queue}).json
+        connection.sendall(sent[-20:])
+        assert read_reply(connection).status == 200
+    [message] = call_json(server, "ReceiveMessage", {"QueueUrl": queue}).json["Messages"]
+    assert message["Body"] == "in parts"
+
+
+def test_requests_behind_a_short_one_are_answered_in_order(server):
+    first, second = (post("CreateQueue", {"QueueName": name}) for name in ("a", "b"))
+    last = post("CreateQueue", {"QueueName": "c"}, more="Connection: close\r\n")
+    with connect(server) as connection:
+        connection.sendall(first + second + last)
+        assert re.findall(rb'/(\w)"}', read_to_end(connection)) == [b"a", b"b", b"c"]
+
+
+def test_small_request_may_have_a_large_reply(server, queue):
+    body = "x" * 600_000
+    call_json(server, "SendMessage", {"QueueUrl": queue, "MessageBody": body})
+    with connect(server) as connection:
+        connection.sendall(post("ReceiveMessage", {"QueueUrl": queue}))
+        assert read_reply(connection).json["Messages"][0]["Body"] == body
+        connection.sendall(post("ListQueues", {}))
+        assert read_reply(connection).status == 200
