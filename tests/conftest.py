@@ -55,7 +55,7 @@ def _harmless_environment():
 def postgres():
     """One server for all the tests of a process. Those that stop one use `start_postgres`."""
     _skip_without("initdb", "PostgreSQL")
-    with Postgres(NOT_DURABLE) as postgres:
+    with Postgres(NOT_DURABLE) as postgres, postgres.remembering_types():
         yield postgres
 
 

@@ -14,6 +14,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import asyncpg
 import psutil
@@ -186,6 +188,7 @@ class Postgres(_Daemon):
         self._programs = Path(find_program("initdb")).resolve().parent
         self._database_numbers = itertools.count(1)
         self._spare_databases = []
+        self._known_types = {}
 
     def create_database(self):
         """The URL of a new, empty database."""
@@ -200,9 +203,27 @@ class Postgres(_Daemon):
     def lend_database(self):
         """The URL of a database with no data. Its schema is reused, so leave that as it is."""
         url = self._spare_databases.pop() if self._spare_databases else self.create_database()
+        self._known_types.setdefault(url.rpartition("/")[2], {})
         yield url
         sql(url, _RESET)
         self._spare_databases.append(url)
+
+    def remembering_types(self):
+        """For `with`. Lets asyncpg look up each type of a lent database once, in this process.
+
+        It would on every connection, which is a third of what a short test costs here.
+        """
+        look_up = asyncpg.Connection._introspect_types
+
+        async def remembered(connection, oids, timeout_s):
+            direct = connection._addr == ("127.0.0.1", self.port)
+            known = self._known_types.get(connection._params.database, {}) if direct else {}
+            if (key := frozenset(oids)) not in known:
+                types, statement = await look_up(connection, oids, timeout_s)
+                known[key] = types, SimpleNamespace(name=statement.name)
+            return known[key]
+
+        return patch.object(asyncpg.Connection, "_introspect_types", remembered)
 
     def standby(self):
         """Another server, for `with`. Once it runs, every commit here waits for it."""

@@ -9,6 +9,12 @@ from tests.lambda_.helpers import ARN, create
 
 
 @pytest.fixture
+def store_kind():
+    """Rights are decided above the store."""
+    return "sqlite"
+
+
+@pytest.fixture
 def url(sqs):
     return sqs.create_queue(QueueName="jobs")["QueueUrl"]
 

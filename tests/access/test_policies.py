@@ -11,6 +11,12 @@ ENTRIES = [{"Id": "1", "MessageBody": "hello"}]
 
 
 @pytest.fixture
+def store_kind():
+    """Rights are decided above the store."""
+    return "sqlite"
+
+
+@pytest.fixture
 def url(sqs):
     return sqs.create_queue(QueueName="jobs")["QueueUrl"]
 

@@ -17,6 +17,11 @@ HELD = "SELECT held FROM keepq.share WHERE key LIKE 'mapping/%' ORDER BY held"
 
 
 @pytest.fixture
+def database_url(borrow_database):
+    return borrow_database()
+
+
+@pytest.fixture
 def endpoint(cleanup):
     """It closes before the servers stop, so that they wait for no invocation."""
     with closing(Endpoint()) as endpoint:

@@ -9,6 +9,11 @@ from tests.sqs.helpers import PATIENCE_S, bodies, refused
 either_kind = pytest.mark.parametrize("name", ["jobs", "jobs.fifo"])
 
 
+@pytest.fixture
+def database_url(borrow_database):
+    return borrow_database()
+
+
 def test_a_group_keeps_the_order_of_sends_that_alternate_between_nodes(pair):
     queues = pair.create("jobs.fifo")
     sent = [queues[number % 2].send(str(number), group="g") for number in range(10)]

@@ -11,6 +11,11 @@ from keepq.store.postgres import hints
 from keepq.store.sqlite import SqliteStore
 
 
+@pytest.fixture
+def database_url(borrow_database):
+    return borrow_database()
+
+
 @pytest.fixture(params=["hints alone", "polling alone"])
 def clients(request, monkeypatch, start_server, database_url):
     url = database_url

@@ -24,9 +24,10 @@ _QUIET = [
 
 @pytest.fixture(scope="session")
 def _chromium():
-    path = shutil.which("chromium")
+    # The whole browser draws a window for each test, which triples its cost.
+    path = shutil.which("chromium-headless-shell") or shutil.which("chromium")
     if path is None:
-        pytest.skip("Chromium is not installed (on Debian: apt install chromium)")
+        pytest.skip("Chromium is not installed (on Debian: apt install chromium-headless-shell)")
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=_PATIENCE_MS)

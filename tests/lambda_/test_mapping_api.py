@@ -22,6 +22,12 @@ INVALID = "InvalidParameterValueException"
 
 
 @pytest.fixture
+def store_kind():
+    """A mapping is a document of the catalog, which the contract suite holds both stores to."""
+    return "sqlite"
+
+
+@pytest.fixture
 def start(start_server, tmp_path):
     def start(**options):
         config = tmp_path / "keepq.toml"
@@ -161,6 +167,7 @@ def test_what_aws_refuses_is_refused_and_nothing_is_made(api):
     assert listed(api) == []
 
 
+@pytest.mark.parametrize("store_kind", ["sqlite", "postgres"])
 def test_of_racing_creates_for_one_queue_and_function_one_wins(api):
     with ThreadPoolExecutor(8) as pool:
         attempts = [pool.submit(create, api) for _ in range(8)]

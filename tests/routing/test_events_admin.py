@@ -12,11 +12,6 @@ PREFIX = "arn:aws:events:us-east-1:000000000000"
 PATTERN = json.dumps(SHOP)
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def store_kind(request):
-    return request.param
-
-
 @pytest.fixture
 def events(server):
     return Rig(server).events
