@@ -7,7 +7,7 @@ import apsw
 import pytest
 
 from keepq.model.errors import ServiceUnavailable, StartupError
-from keepq.store.records import Conflict, Payload, Put
+from keepq.store.records import Conflict, Outcome, Payload, Put
 from keepq.store.sqlite import SqliteStore
 from keepq.store.sqlite.database import FILE_NAME
 from tests.store.support import RETENTION_MS, Queue, bodies, documents, key, sweep
@@ -75,6 +75,47 @@ async def test_failing_requests_do_not_fail_their_neighbours(store, standard, fi
     assert [message.receive_count for message in results[2]] == [1, 1]
     assert bodies(await fifo.contents() + await standard.contents()) == ["0", "1", "2", "3"]
     assert key("half") not in await documents(store)
+    assert [await fifo.counts(), await standard.counts()] == [(1, 2, 0), (1, 0, 0)]
+
+
+async def test_change_to_a_queue_refuses_the_next_send_of_the_same_commit(store, standard):
+    before, _, after = await asyncio.gather(
+        standard.send("before"),
+        store.catalog_write([Put(standard.key, standard.backlog.version, b"")]),
+        standard.send("after"),
+        return_exceptions=True,
+    )
+    assert not before[0].duplicate
+    assert isinstance(after, Conflict)
+
+
+async def test_second_cycle_compiles_no_statement_again(queue, connections):
+    compiled = []
+
+    def note_compiling(*action):
+        compiled.append(action)
+        return apsw.SQLITE_OK
+
+    connections[0].authorizer = note_compiling
+    for limit in (5, 10):
+        compiled.clear()
+        await queue.send("a", "b")
+        await queue.delete(*await queue.take(limit))
+    assert compiled == []
+
+
+async def test_delete_of_many_costs_no_more_behind_a_long_backlog(standard, connections):
+    async def steps_to_delete():
+        messages, steps = await standard.take(600), []
+        connections[0].set_progress_handler(lambda: steps.append(1) or False, 100)
+        assert await standard.delete(*messages) == [Outcome.DONE] * 600
+        connections[0].set_progress_handler(None)
+        return len(steps)
+
+    await standard.send(*["x"] * 600)
+    alone = await steps_to_delete()
+    await standard.send(*["x"] * 5000)
+    assert await steps_to_delete() <= alone * 1.1
 
 
 async def test_caller_that_gives_up_does_not_disturb_its_neighbours(standard):

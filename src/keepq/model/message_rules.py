@@ -36,7 +36,7 @@ def check_draft(draft: Draft, settings: QueueSettings, limits: Limits) -> Draft:
     """Refuse a message that this queue does not take, or return it as it is to be stored."""
     if not draft.body:
         raise MissingParameter("MessageBody")
-    attributes = check_attributes(draft.attributes)
+    attributes = draft.attributes and check_attributes(draft.attributes)
     size_bytes_max = min(settings.max_message_bytes, limits.max_message_bytes)
     if message_size_bytes(draft) > size_bytes_max:
         raise InvalidParameterValue(

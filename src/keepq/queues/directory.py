@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 
 from keepq.access.rights import Rights
 from keepq.model.address import Address, Caller, parse_arn
@@ -57,9 +56,11 @@ class Directory:
     ) -> QueueEntry:
         """`action` is as policies name it, without `sqs:`. A batch goes by its single action."""
         if queue := self.get(address):
-            with suppress(AccessDenied):
+            try:
                 self.check(caller, address, action, facts)
                 return queue
+            except AccessDenied:
+                pass
         await self._catalog.refresh()  # Another node may just have made it, or granted the right.
         self.check(caller, address, action, facts)
         if queue := self.get(address):

@@ -15,7 +15,7 @@ _SIGNATURE_DIGITS = 32
 
 class Handles:
     def __init__(self, secret: bytes) -> None:
-        self._secret = secret
+        self._keyed = hashlib.blake2b(key=secret, digest_size=_SIGNATURE_DIGITS // 2)
 
     def write(self, queue_id: int, receipt: Receipt) -> str:
         claim = f"{receipt.message_id}.{receipt.sequence}.{receipt.claim_number}".encode().hex()
@@ -32,6 +32,6 @@ class Handles:
         return Receipt(int(sequence), message_id, int(claim_number))
 
     def _sign(self, queue_id: int, claim: str) -> str:
-        signed = f"{queue_id}.{claim}".encode()
-        digest_size = _SIGNATURE_DIGITS // 2
-        return hashlib.blake2b(signed, key=self._secret, digest_size=digest_size).hexdigest()
+        digest = self._keyed.copy()
+        digest.update(f"{queue_id}.{claim}".encode())
+        return digest.hexdigest()

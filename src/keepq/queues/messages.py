@@ -203,18 +203,19 @@ class Messages:
         ]
         accepted = await self._store.send([(backlog, message) for message in messages])
         counters = self._directory.counters.of(queue.id)
-        for draft, each in zip(drafts, accepted, strict=True):
+        sent = []
+        count_by_delay: dict[int, int] = {}
+        for draft, message, each in zip(drafts, messages, accepted, strict=True):
             if each.duplicate:
                 counters.deduplicated += 1
             else:
                 counters.sent += 1
                 counters.sent_bytes += message_size_bytes(draft)
-        delays_ms = [message.delay_ms + backlog.fifo_delay_ms for message in messages]
-        for delay_ms in set(delays_ms):
-            self._waiters.wake(backlog.id, messages=delays_ms.count(delay_ms), in_ms=delay_ms)
-        return [
-            Sent(each.message_id, sequence_number(each.sequence, settings)) for each in accepted
-        ]
+            count_by_delay[message.delay_ms] = count_by_delay.get(message.delay_ms, 0) + 1
+            sent.append(Sent(each.message_id, sequence_number(each.sequence, settings)))
+        for delay_ms, count in count_by_delay.items():
+            self._waiters.wake(backlog.id, messages=count, in_ms=delay_ms + backlog.fifo_delay_ms)
+        return sent
 
     def _receipt(self, queue: QueueEntry, handle: str) -> Receipt:
         receipt = self._handles.read(queue.id, handle)

@@ -1,7 +1,6 @@
 """Turns a checked draft into the message that a queue stores."""
 
-import uuid
-
+from keepq.model.ids import new_id
 from keepq.model.messages import Content, Draft
 from keepq.model.queues import QueueSettings
 from keepq.queues.payloads import Payloads
@@ -14,7 +13,7 @@ _SEQUENCE_NUMBER_BASE = 10**19
 def new_message(
     draft: Draft, settings: QueueSettings, sender_id: str, payloads: Payloads, key_id: int
 ) -> NewMessage:
-    message_id = str(uuid.uuid4())
+    message_id = new_id()
     content = Content(draft.body, draft.attributes, sender_id, draft.trace_header)
     delay_s = settings.delay_s if draft.delay_s is None else draft.delay_s
     return NewMessage(

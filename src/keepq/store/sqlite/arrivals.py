@@ -23,6 +23,11 @@ from keepq.store.sqlite import documents
 from keepq.store.sqlite.rows import Row
 from keepq.store.sqlite.tables import Tables
 
+_FIRST_IN_QUEUE = """SELECT message_id, sequence FROM deduplication
+                     WHERE backlog_id = ?1 AND key = ?2 AND expires_at > ?4 LIMIT 1"""
+_FIRST_IN_GROUP = """SELECT message_id, sequence FROM deduplication
+                     WHERE backlog_id = ?1 AND key = ?2 AND group_id = ?3 AND expires_at > ?4"""
+
 
 def send(
     tables: Tables,
@@ -31,12 +36,13 @@ def send(
     *,
     deduplicate: bool = True,
 ) -> list[Accepted]:
-    tables.check_all({backlog for backlog, _ in messages})
+    for backlog, _ in messages:
+        tables.check(backlog)
     wall_ms = tables.wall_ms()
     accepted, payloads = [], []
     rows: dict[Backlog, list[Row]] = defaultdict(list)
     for backlog, message in messages:
-        result = Accepted(message.message_id, tables.next_sequence(), duplicate=False)
+        result = Accepted(message.message_id, tables.next_sequence(), False)
         if deduplicate and message.deduplication_key is not None:
             result = _first_with_key(tables, backlog, message, result, now_ms)
         if not result.duplicate:
@@ -49,7 +55,8 @@ def send(
 
 
 def publish(tables: Tables, fans: Sequence[Fan], now_ms: int) -> list[Fanned]:
-    tables.check_all({fan.source for fan in fans})
+    for fan in fans:
+        tables.check(fan.source)
     turns = [fan.turn and _take_turn(tables, fan.source, fan.turn, now_ms) for fan in fans]
     kept = [
         [] if turn and turn.duplicate else fan.copies for fan, turn in zip(fans, turns, strict=True)
@@ -70,7 +77,7 @@ def move(
 ) -> None:
     replacements = [(each.target, each.replacement) for each in moves]
     replace(tables, source, [each.receipt for each in moves], replacements, now_ms, even_held=True)
-    documents.write(tables.connection, changes, now_ms)
+    documents.write(tables, changes, now_ms)
 
 
 def replace(
@@ -144,12 +151,8 @@ def _first_with_key(
     tables: Tables, backlog: Backlog, message: NewMessage, candidate: Accepted, now_ms: int
 ) -> Accepted:
     key = (backlog.id, message.deduplication_key, message.group_id or "")
-    same_group = "AND group_id = ?3" if message.deduplicate_in_group else ""
-    first = tables.execute(
-        f"""SELECT message_id, sequence FROM deduplication
-            WHERE backlog_id = ?1 AND key = ?2 {same_group} AND expires_at > ?4 LIMIT 1""",
-        (*key, now_ms),
-    ).get
+    query = _FIRST_IN_GROUP if message.deduplicate_in_group else _FIRST_IN_QUEUE
+    first = tables.execute(query, (*key, now_ms)).get
     if first is not None:
         message_id, sequence = first
         return Accepted(message_id, sequence, duplicate=True)

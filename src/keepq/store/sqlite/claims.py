@@ -27,10 +27,11 @@ def claim(tables: Tables, backlog: Backlog, request: ClaimRequest, now_ms: int) 
     elif room := _room_in_flight(tables, backlog, request, message_count, now_ms):
         limit = min(room, request.limit)
         rows = _deliverable(tables, backlog, request, limit, horizon, now_ms, result)
+        wall_ms = tables.wall_ms()
         for row in rows:
             row.claim_number += 1
             row.receives += 1
-            row.first_received_at = row.first_received_at or tables.wall_ms()
+            row.first_received_at = row.first_received_at or wall_ms
         _remember_attempt(tables, backlog, request, rows, now_ms)
     else:
         result.over_limit = True

@@ -89,6 +89,8 @@ class SharedCommit:
             self._scheduled = loop.call_soon(self._gather, turns + 1, quiet_turns, waiting)
 
     def _commit(self) -> None:
+        if self._disk is not None:
+            self._disk.forget_room()
         taken = [self._waiting.popleft()]
         begun_s = time.monotonic()
         changes_before = self._connection.total_changes()
@@ -105,7 +107,7 @@ class SharedCommit:
             self.failing |= isinstance(error, apsw.IOError | apsw.FullError)
             return self._recover(error, blamed=taken[-1:], innocent=taken[:-1])
         try:
-            self._tables.save_last_sequence()
+            self._tables.save_counters()
             wrote = self._connection.total_changes() != changes_before
             if wrote:
                 self._timeline.save()
@@ -139,7 +141,7 @@ class SharedCommit:
             write.error = error
 
     def _recover(self, error: Exception, *, blamed: list[_Write], innocent: list[_Write]) -> None:
-        self._tables.forget_saved_sequence()
+        self._tables.forget_counters()
         if self._connection.in_transaction:
             with suppress(apsw.Error):  # Then the next BEGIN fails, and we come here again.
                 self._connection.execute("ROLLBACK")

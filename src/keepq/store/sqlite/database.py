@@ -78,6 +78,8 @@ def _connect(name: str) -> apsw.Connection:
         connection.pragma("journal_size_limit", LOG_KEPT_BYTES)
         connection.pragma("cache_size", -_CACHE_KIB)
         connection.pragma("temp_store", "memory")
+        # Otherwise a statement with `LIMIT ?` is compiled again every time that it runs.
+        connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
         # A server that was killed may have left a commit that was written but never synced. It
         # is visible now, and replies will rest on it. This syncs the log even on a full disk.
         with suppress(apsw.FullError):

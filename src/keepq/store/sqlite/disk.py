@@ -32,18 +32,27 @@ class Disk:
         self._connection = connection
         self._reserve = directory / RESERVE_NAME
         self._failures = failures
+        self._room_bytes = 0
+        """Above the floor, less what the writes that wait for the next commit will take."""
 
     def has_room(self, size_bytes: int) -> bool:
         lacking_bytes = _FLOOR_BYTES + size_bytes - shutil.disk_usage(self._directory).free
         return lacking_bytes <= 0 or lacking_bytes <= free_page_bytes(self._connection)
 
     def require_room(self, size_bytes: int) -> None:
-        if self.has_room(size_bytes):
+        if size_bytes >= self._room_bytes:
+            self._room_bytes = shutil.disk_usage(self._directory).free - _FLOOR_BYTES
+        if size_bytes < self._room_bytes or self.has_room(size_bytes):
+            self._room_bytes -= size_bytes
             return
         self._failures.report(f"The disk of {self._directory} is nearly full, so sends are refused")
         raise ServiceUnavailable(
             "The server's disk is nearly full. Messages can be received and deleted, but not sent."
         )
+
+    def forget_room(self) -> None:
+        """Call at each commit, so that the sends of the next one look at the disk again."""
+        self._room_bytes = 0
 
     def keep_reserve(self) -> None:
         with suppress(OSError):  # The next sweep tries again.

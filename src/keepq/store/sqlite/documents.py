@@ -17,6 +17,7 @@ from keepq.store.records import (
     Remove,
 )
 from keepq.store.sqlite import blobs
+from keepq.store.sqlite.tables import Tables
 
 _REMOVALS_KEPT_REVISIONS = 10_000
 
@@ -47,7 +48,9 @@ def read(connection: apsw.Connection, since_revision: int) -> CatalogUpdate:
     return CatalogUpdate(revision, removed, changed, complete)
 
 
-def write(connection: apsw.Connection, changes: Sequence[Put | Remove], now_ms: int) -> None:
+def write(tables: Tables, changes: Sequence[Put | Remove], now_ms: int) -> None:
+    tables.backlogs.forget_versions()
+    connection = tables.connection
     for change in changes:
         present = connection.execute(
             """SELECT id, version, backlog_id FROM document

@@ -14,8 +14,7 @@ def delete(
     tables.check(backlog)
     outcomes = []
     deleted: dict[int, Row] = {}
-    for receipt in receipts:
-        row = tables.find(backlog, receipt, now_ms)
+    for receipt, row in zip(receipts, tables.find_all(backlog, receipts, now_ms), strict=True):
         if row is None or row.sequence in deleted:
             outcomes.append(Outcome.GONE)
         elif _has_lapsed(backlog, row, receipt, now_ms):

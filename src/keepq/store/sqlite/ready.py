@@ -33,7 +33,7 @@ def rows(
                ORDER BY visible_at, sequence LIMIT ?5""",
             (backlog.id, now_ms - backlog.retention_ms, now_ms, last_sequence, limit),
         )
-    return within_bytes(found, max_bytes)
+    return found if max_bytes is None else within_bytes(found, max_bytes)
 
 
 def next_in_ms(tables: Tables, backlog: Backlog, now_ms: int, last_sequence: int) -> int | None:

@@ -47,13 +47,13 @@ class Row(Struct):
         return "delayed" if self.claimed_at is None else "in-flight"
 
 
-def within_bytes(rows: Iterable[Row], max_bytes: int | None) -> list[Row]:
+def within_bytes(rows: Iterable[Row], max_bytes: int) -> list[Row]:
     """The leading rows whose payloads fit, and always the first."""
     fitting: list[Row] = []
     total_bytes = 0
     for row in rows:
         total_bytes += row.payload_bytes
-        if fitting and max_bytes is not None and total_bytes > max_bytes:
+        if fitting and total_bytes > max_bytes:
             break
         fitting.append(row)
     return fitting

@@ -77,7 +77,7 @@ class SqliteStore:
         return self._read(lambda: documents.read(self._connection, since_revision))
 
     async def catalog_write(self, changes: Sequence[Put | Remove]) -> None:
-        await self._write(lambda: documents.write(self._connection, changes, self._now_ms()))
+        await self._write(lambda: documents.write(self._tables, changes, self._now_ms()))
 
     async def blob_write(self, key: str, data: bytes) -> None:
         if self._disk is not None:

@@ -1,19 +1,34 @@
 """Reads and writes message rows, and keeps the counters and group rows in step with them."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, starmap
+from operator import attrgetter
 from typing import Any
 
 import apsw
 from msgspec import structs
 
 from keepq.model.clock import Clock
-from keepq.store.records import Backlog, Conflict, Payload, Receipt, StoredMessage
+from keepq.store.records import Backlog, Payload, Receipt, StoredMessage
+from keepq.store.sqlite import heads
+from keepq.store.sqlite.backlogs import Backlogs
 from keepq.store.sqlite.failures import Failures, RunAgain
 from keepq.store.sqlite.rows import Row
 
 _INSERT = f"INSERT INTO message VALUES ({', '.join('?' * len(Row.__struct_fields__))})"
-_ADD_TO_COUNT = "UPDATE backlog SET message_count = message_count + ? WHERE id = ?"
+_CHANGING = (
+    "visible_at",
+    "claim_number",
+    "claimed_at",
+    "visibility_changed",
+    "receives",
+    "first_received_at",
+    "failure_id",
+)
+_BY_KEY = "WHERE backlog_id = ? AND sequence = ?"
+_UPDATE = f"UPDATE message SET {', '.join(f'{name} = ?' for name in _CHANGING)} {_BY_KEY}"
+_DELETE = f"DELETE FROM message {_BY_KEY}"
+_FOUND_AT_ONCE = 500
 _TEXTS = ("message_id", "group_id", "deduplication_id", "dead_letter_source_arn")
 _TEXTS_AS_BYTES = ", ".join(
     f"CAST({name} AS BLOB)" if name in _TEXTS else name for name in Row.__struct_fields__
@@ -21,11 +36,19 @@ _TEXTS_AS_BYTES = ", ".join(
 _LOST_PAYLOAD = Payload(0, b"")
 """It fails its check above the store, as any damaged payload does."""
 
+_key_of = attrgetter("backlog_id", "sequence")
+_changing_and_key_of = attrgetter(*_CHANGING, "backlog_id", "sequence")
+_payload_ids_of = attrgetter("payload_id", "failure_id")
+
 
 class Tables:
     def __init__(self, connection: apsw.Connection, clock: Clock, failures: Failures) -> None:
         self.connection = connection
-        self.execute = connection.execute
+        self._cursor = connection.cursor()  # Making one costs as much as a short statement.
+        self.execute = self._cursor.execute
+        """Read all of a statement's rows before running the next."""
+        self.backlogs = Backlogs(connection)
+        self.check = self.backlogs.check
         self.wall_ms = clock.now_ms
         self._failures = failures
         self._unreadable_payloads: set[int] = set()
@@ -38,39 +61,23 @@ class Tables:
         self._last_sequence += 1
         return self._last_sequence
 
-    def save_last_sequence(self) -> None:
-        """Call before each commit, so that a restart reuses no sequence."""
+    def save_counters(self) -> None:
+        """Call before each commit, so that counts hold and a restart reuses no sequence."""
+        self.backlogs.save()
         if self._saved_sequence != self._last_sequence:
             self.execute("UPDATE store SET last_sequence = ?", (self._last_sequence,))
             self._saved_sequence = self._last_sequence
 
-    def forget_saved_sequence(self) -> None:
+    def forget_counters(self) -> None:
         """Call after a rollback."""
+        self.backlogs.forget()
         self._saved_sequence = None
-
-    def check(self, backlog: Backlog) -> int:
-        """Raise `Conflict` unless the backlog is current. Returns its number of rows."""
-        message_count: int | None = self.execute(
-            "SELECT message_count FROM backlog WHERE id = ? AND version = ?",
-            (backlog.id, backlog.version),
-        ).get
-        if message_count is None:
-            raise Conflict
-        return message_count
-
-    def check_all(self, backlogs: Collection[Backlog]) -> None:
-        current = self.connection.executemany(
-            "SELECT 1 FROM backlog WHERE id = ? AND version = ?",
-            [(backlog.id, backlog.version) for backlog in backlogs],
-        )
-        if len(current.fetchall()) < len(backlogs):
-            raise Conflict
 
     def select(self, clauses: str, bindings: Sequence[int | str]) -> list[Row]:
         """Rows by `SELECT * FROM message <clauses>`."""
         try:
             found = self.execute("SELECT * FROM message " + clauses, bindings)
-            return [Row(*columns) for columns in found]
+            return list(starmap(Row, found))
         except UnicodeDecodeError:
             self._failures.note_damage()
             found = self.execute(f"SELECT {_TEXTS_AS_BYTES} FROM message {clauses}", bindings)
@@ -78,11 +85,22 @@ class Tables:
 
     def find(self, backlog: Backlog, receipt: Receipt, now_ms: int) -> Row | None:
         """The live message that a receipt names, whichever claim it is from."""
-        rows = self.select(
-            "WHERE backlog_id = ? AND sequence = ? AND enqueued_at > ?",
-            (backlog.id, receipt.sequence, now_ms - backlog.retention_ms),
-        )
-        return rows[0] if rows and rows[0].message_id == receipt.message_id else None
+        return self.find_all(backlog, [receipt], now_ms)[0]
+
+    def find_all(
+        self, backlog: Backlog, receipts: Sequence[Receipt], now_ms: int
+    ) -> list[Row | None]:
+        rows = {}
+        for at in range(0, len(receipts), _FOUND_AT_ONCE):
+            sequences = [receipt.sequence for receipt in receipts[at : at + _FOUND_AT_ONCE]]
+            marks = ",".join("?" * len(sequences))
+            # The plus keeps SQLite from choosing the index by age, which would be a scan.
+            for row in self.select(
+                f"WHERE backlog_id = ? AND +enqueued_at > ? AND sequence IN ({marks})",
+                (backlog.id, now_ms - backlog.retention_ms, *sequences),
+            ):
+                rows[row.sequence, row.message_id] = row
+        return [rows.get((receipt.sequence, receipt.message_id)) for receipt in receipts]
 
     def stored(
         self, backlog: Backlog, row: Row, now_ms: int, *, with_failure: bool = False
@@ -106,7 +124,7 @@ class Tables:
     def insert_payloads(self, rows: Sequence[tuple[int, int, bytes]]) -> None:
         self.connection.executemany("INSERT INTO payload VALUES (?, ?, ?)", rows)
 
-    def delete_payloads(self, payload_ids: Sequence[int | None]) -> None:
+    def delete_payloads(self, payload_ids: Iterable[int | None]) -> None:
         ids = [each for each in payload_ids if each and each not in self._irremovable_payloads]
         try:
             self.connection.executemany("DELETE FROM payload WHERE id = ?", zip(ids))
@@ -116,50 +134,25 @@ class Tables:
             raise RunAgain from None
 
     def insert(self, arrivals: Mapping[Backlog, Sequence[Row]]) -> None:
-        self.connection.executemany(
-            _INSERT, [structs.astuple(row) for rows in arrivals.values() for row in rows]
-        )
-        self.connection.executemany(
-            _ADD_TO_COUNT, [(len(rows), backlog.id) for backlog, rows in arrivals.items()]
-        )
+        self.connection.executemany(_INSERT, map(structs.astuple, chain(*arrivals.values())))
         for backlog, rows in arrivals.items():
-            self._follow_heads(backlog, rows, each=1)
+            self.backlogs.add(backlog, len(rows))
+            if backlog.fifo:
+                heads.follow_added(self._cursor, rows)
 
     def update(self, backlog: Backlog, rows: Sequence[Row]) -> None:
         """Save the columns that claiming, hiding and releasing change."""
-        self.connection.executemany(
-            """UPDATE message SET visible_at = ?, claim_number = ?, claimed_at = ?,
-                   visibility_changed = ?, receives = ?, first_received_at = ?, failure_id = ?
-               WHERE backlog_id = ? AND sequence = ?""",
-            [
-                (
-                    row.visible_at,
-                    row.claim_number,
-                    row.claimed_at,
-                    row.visibility_changed,
-                    row.receives,
-                    row.first_received_at,
-                    row.failure_id,
-                    row.backlog_id,
-                    row.sequence,
-                )
-                for row in rows
-            ],
-        )
-        self._follow_heads(backlog, rows, each=0)
+        self.connection.executemany(_UPDATE, map(_changing_and_key_of, rows))
+        if backlog.fifo:
+            heads.follow_changed(self._cursor, rows)
 
     def remove(self, backlog: Backlog, rows: Sequence[Row], *, keep_payloads: bool = False) -> None:
-        self.connection.executemany(
-            "DELETE FROM message WHERE backlog_id = ? AND sequence = ?",
-            [(row.backlog_id, row.sequence) for row in rows],
-        )
+        self.connection.executemany(_DELETE, map(_key_of, rows))
         if not keep_payloads:
-            self.delete_payloads(
-                [each for row in rows for each in (row.payload_id, row.failure_id)]
-            )
-        if rows:
-            self.execute(_ADD_TO_COUNT, (-len(rows), backlog.id))
-        self._follow_heads(backlog, rows, each=-1)
+            self.delete_payloads(chain.from_iterable(map(_payload_ids_of, rows)))
+        self.backlogs.add(backlog, -len(rows))
+        if backlog.fifo:
+            heads.follow_removed(self._cursor, rows)
 
     def _payload(self, payload_id: int) -> Payload:
         if payload_id in self._unreadable_payloads:
@@ -174,31 +167,6 @@ class Tables:
                 raise RunAgain from None  # SQLite commits no transaction that has met damage.
             return _LOST_PAYLOAD
         return _LOST_PAYLOAD if columns is None or None in columns else Payload(*columns)
-
-    def _follow_heads(self, backlog: Backlog, rows: Sequence[Row], *, each: int) -> None:
-        """Record that each of the rows was added (1), changed (0) or removed (-1)."""
-        if backlog.fifo:
-            for group_id, messages in Counter(row.group_id for row in rows).items():
-                self._follow_head(backlog.id, group_id, added=each * messages)
-
-    def _follow_head(self, backlog_id: int, group_id: str | None, *, added: int) -> None:
-        self.execute(
-            """INSERT INTO message_group
-               SELECT ?1, ?2, ?3, sequence, visible_at IS NULL, coalesce(visible_at, enqueued_at)
-               FROM message INDEXED BY message_by_group
-               WHERE backlog_id = ?1 AND group_id = ?2 ORDER BY sequence LIMIT 1
-               ON CONFLICT DO UPDATE SET
-                   message_count = message_count + excluded.message_count,
-                   head_sequence = excluded.head_sequence,
-                   follows_delay = excluded.follows_delay,
-                   due_at = excluded.due_at""",
-            (backlog_id, group_id, added),
-        )
-        if self.connection.changes() == 0:
-            self.execute(
-                "DELETE FROM message_group WHERE backlog_id = ? AND group_id = ?",
-                (backlog_id, group_id),
-            )
 
 
 def _as_text(column: Any) -> Any:
