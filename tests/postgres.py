@@ -1,7 +1,6 @@
 """Throw-away PostgreSQL and PgBouncer servers on loopback, from the installed binaries."""
 
 import asyncio
-import itertools
 import os
 import pwd
 import secrets
@@ -11,6 +10,7 @@ import socket
 import subprocess
 import tempfile
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -186,13 +186,12 @@ class Postgres(_Daemon):
         self.data = self.directory / "data"
         self._primary = standby_of
         self._programs = Path(find_program("initdb")).resolve().parent
-        self._database_numbers = itertools.count(1)
         self._spare_databases = []
         self._known_types = {}
 
     def create_database(self):
         """The URL of a new, empty database."""
-        name = f"test_{next(self._database_numbers)}"
+        name = f"test_{uuid.uuid4().hex}"  # A promoted standby has its primary's databases too.
         sql(self.url(), f"CREATE DATABASE {name}")
         return self.url(name)
 
