@@ -227,7 +227,8 @@ def _may_be_large(head: Request) -> bool:
 
 def _speaks_rest(request: Request) -> bool:
     """Lambda's paths begin with the date of an API version, as no queue's URL does."""
-    return _REST_PATH.match(request.scope["raw_path"]) is not None
+    path = request.scope["raw_path"]
+    return path != b"/" and _REST_PATH.match(path) is not None
 
 
 def _speaks_json(request: Request) -> bool:

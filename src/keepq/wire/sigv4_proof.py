@@ -34,7 +34,9 @@ def verify(claim: Claim, request: Signed, secret: str, *, body_hash: bytes = b""
     body_hash = body_hash or sha256(request.body).hexdigest().encode()
     tail = _canonical_tail(claim.signed_headers, request, body_hash)
     method, given = request.method.encode(), claim.signature.encode()
-    for target in _targets(request, presigned=claim.expires_s is not None):
+    is_root = request.path == b"/" and not request.query
+    targets = [b"/\n"] if is_root else _targets(request, presigned=claim.expires_s is not None)
+    for target in targets:
         canonical = b"\n".join((method, target, tail))
         expected = _signature(secret, claim.credential, claim.timestamp, canonical)
         if hmac.compare_digest(expected.encode(), given):
@@ -83,9 +85,6 @@ def _targets(request: Signed, *, presigned: bool) -> Iterator[bytes]:
 
     Dots and double slashes stay in the path, since they stay when the request is routed.
     """
-    if request.path == b"/" and not request.query:
-        yield b"/\n"
-        return
     paths = [quote(request.path).encode()]
     # Older curl does not encode the path again. With %25 in it, that would sign another path too.
     if request.path != paths[0] and b"%25" not in request.path:
@@ -112,10 +111,17 @@ def _encode_anew(text: bytes) -> bytes:
 
 
 def _signature(secret: str, credential: Credential, timestamp: str, canonical: bytes) -> str:
-    text = f"{ALGORITHM}\n{timestamp}\n{credential.scope}\n{sha256(canonical).hexdigest()}"
-    mac = _keyed_mac(secret, credential).copy()
-    mac.update(text.encode())
+    mac = _begun_mac(secret, credential, timestamp).copy()
+    mac.update(sha256(canonical).hexdigest().encode())
     return mac.hexdigest()
+
+
+@lru_cache(maxsize=256)
+def _begun_mac(secret: str, credential: Credential, timestamp: str) -> hmac.HMAC:
+    """Of the part of the signed text that a client's requests in one second share."""
+    mac = _keyed_mac(secret, credential).copy()
+    mac.update(f"{ALGORITHM}\n{timestamp}\n{credential.scope}\n".encode())
+    return mac
 
 
 @lru_cache(maxsize=1024)
