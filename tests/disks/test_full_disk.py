@@ -117,3 +117,19 @@ def test_consumers_work_on_while_another_program_takes_every_free_byte(
     send(sqs, name, "room again")
     assert health(server) == (200, "up")
     wait_for_reserve(server, space)
+
+
+def test_a_commit_that_reports_a_full_disk_after_it_took_effect_is_not_run_again(
+    disk, data, start_server
+):
+    sqs = start_server(data).client("sqs")
+    name = create(sqs, "q")
+    # The log can grow but the database cannot, so the checkpoint that ends a commit fails.
+    disk.is_full = lambda path, growth: path.name == "keepq.db"
+    for number in range(24):
+        with suppress(ClientError):
+            send(sqs, name, f"{number:02}" * 400_000)
+    disk.is_full = lambda path, growth: False
+    numbers = [body[:2] for body in drain(sqs, name)]
+    assert numbers
+    assert sorted(numbers) == sorted(set(numbers))

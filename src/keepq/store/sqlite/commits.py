@@ -106,6 +106,7 @@ class SharedCommit:
         except Exception as error:
             self.failing |= isinstance(error, apsw.IOError | apsw.FullError)
             return self._recover(error, blamed=taken[-1:], innocent=taken[:-1])
+        version_before = self._connection.data_version()
         try:
             self._tables.save_counters()
             wrote = self._connection.total_changes() != changes_before
@@ -115,7 +116,9 @@ class SharedCommit:
         except Exception as error:
             self._timeline.forget_saved()
             self.failing = True
-            return self._recover(error, blamed=taken, innocent=[])
+            # The error may come from the checkpoint after it. A second run would double the work.
+            may_repeat = self._connection.data_version() == version_before
+            return self._recover(error, blamed=taken, innocent=[], may_repeat=may_repeat)
         if wrote:
             self.failing = False
             self._full_in_a_row = 0
@@ -140,12 +143,19 @@ class SharedCommit:
                 raise
             write.error = error
 
-    def _recover(self, error: Exception, *, blamed: list[_Write], innocent: list[_Write]) -> None:
+    def _recover(
+        self,
+        error: Exception,
+        *,
+        blamed: list[_Write],
+        innocent: list[_Write],
+        may_repeat: bool = True,
+    ) -> None:
         self._tables.forget_counters()
         if self._connection.in_transaction:
             with suppress(apsw.Error):  # Then the next BEGIN fails, and we come here again.
                 self._connection.execute("ROLLBACK")
-        if isinstance(error, apsw.FullError) and self._make_room():
+        if isinstance(error, apsw.FullError) and self._make_room() and may_repeat:
             blamed, innocent = [], innocent + blamed
         elif isinstance(error, apsw.Error):
             error = self._failures.unavailable(error)
