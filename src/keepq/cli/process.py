@@ -1,6 +1,7 @@
 """The server as a process of its own: signals, limits of the system, and what it says."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -49,6 +50,7 @@ def announce(config: Config, url: str) -> None:
 async def _serve(config: Config, shared: socket.socket | None) -> None:
     signalled = stop_signal()
     async with running(config, Clock(), shared) as server:
+        _collect_garbage_less_often()
         if shared is None:
             announce(config, server.url)
         else:
@@ -56,6 +58,12 @@ async def _serve(config: Config, shared: socket.socket | None) -> None:
         await signalled.wait()
     if shared is None:
         log.info("stopped")
+
+
+def _collect_garbage_less_often() -> None:
+    """Requests leave few cycles, yet looking for them took 8% of the CPU under load."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 def _log_start(config: Config) -> None:
