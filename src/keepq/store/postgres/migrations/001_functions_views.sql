@@ -26,8 +26,11 @@ BEGIN
     groups_in_flight := 0;
     IF backlog.fifo AND in_flight > 0 THEN
         -- A FIFO message has no delay of its own, so any other hidden head is in flight.
-        SELECT count(*) INTO groups_in_flight FROM keepq.message_group g
-        WHERE g.backlog_id = backlog.id AND g.follows_delay = false AND g.due_at > now_ms;
+        SELECT count(*) INTO groups_in_flight FROM (
+            SELECT FROM keepq.message_group g
+            WHERE g.backlog_id = backlog.id AND g.follows_delay = false AND g.due_at > now_ms
+            ORDER BY g.due_at  -- Rules out the primary key, which would visit every group.
+        ) AS hidden;
     END IF;
 END $$;
 
