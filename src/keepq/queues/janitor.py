@@ -32,6 +32,7 @@ class Janitor:
         self._waiters = waiters
         self._clock = clock
         self._called = asyncio.Event()
+        self._retention_shortened = False
         directory.queues.watch(self._call_if_needed)
         self._other_backlogs: list[Callable[[], Iterable[Backlog]]] = []
 
@@ -41,10 +42,16 @@ class Janitor:
 
     @retried
     async def run(self) -> None:
+        expiry_due_ms = self._clock.steady_ms()
         while True:
-            pause_ms = await self._expire()
-            if not await self._sweep() and pause_ms > 0:
-                await self._clock.wait(self._called, max(pause_ms, _PAUSE_SHORTEST_MS))
+            # Only when due, because this looks at every queue, and a mere purge also wakes us.
+            now_ms = self._clock.steady_ms()
+            if now_ms >= expiry_due_ms or self._retention_shortened:
+                self._retention_shortened = False
+                pause_ms = await self._expire()
+                expiry_due_ms = now_ms + (max(pause_ms, _PAUSE_SHORTEST_MS) if pause_ms else 0)
+            if not await self._sweep():
+                await self._clock.wait(self._called, expiry_due_ms - self._clock.steady_ms())
 
     async def _expire(self) -> int:
         """Returns the time until more messages expire, or 0 if some are still there."""
@@ -86,9 +93,9 @@ class Janitor:
         return False
 
     def _call_if_needed(self, before: QueueEntry | None, after: QueueEntry | None) -> None:
-        if before is not None and (
-            after is None
-            or after.backlog_id != before.backlog_id
-            or after.value.settings.retention_s < before.value.settings.retention_s
-        ):
+        if before is None:
+            return
+        if after and after.value.settings.retention_s < before.value.settings.retention_s:
+            self._retention_shortened = True
+        if self._retention_shortened or after is None or after.backlog_id != before.backlog_id:
             self._called.set()
