@@ -4,7 +4,7 @@ import asyncio
 import signal
 import tempfile
 from collections.abc import Awaitable, Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import asyncpg
@@ -98,9 +98,10 @@ async def kill_during_migration(rig: Rig) -> None:
         try:
             status = await asyncio.wait_for(process.wait(), allowed_s * rig.chance.uniform(1, 2))
         except TimeoutError:
-            process.kill()
+            with suppress(ProcessLookupError):  # It may have finished at this very moment.
+                process.kill()
+                rig.kills += 1
             await process.wait()
-            rig.kills += 1
             await _until_sessions(url, exist=False)
             allowed_s *= 2
         else:
