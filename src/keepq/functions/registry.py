@@ -1,6 +1,6 @@
 """The catalog's document for a function, and finding one. Field names are a storage format."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -18,6 +18,7 @@ from keepq.model.policy import parse_function_policy
 from keepq.model.policy_conditions import Facts
 from keepq.model.policy_evaluation import Attempt, Resource
 from keepq.store.catalog import Catalog, Entry
+from keepq.store.declared import DeclaredIndex
 from keepq.telemetry.counters import FunctionCounters, Ledger
 
 INVOKE = "InvokeFunction"
@@ -97,9 +98,9 @@ class Registry:
     def __init__(self, catalog: Catalog, rights: Rights) -> None:
         self.rights = rights
         self._catalog = catalog
-        self._declared: dict[tuple[str, str], FunctionEntry] = {}
         self.functions = catalog.collection("function", Function)
-        self.functions.watch(self._index)
+        index = DeclaredIndex(self.functions)
+        self.get, self.seen_by = index.get, index.seen_by
         self.counters = Ledger(FunctionCounters)
         self.functions.watch(self.counters.follow)
 
@@ -175,17 +176,6 @@ class Registry:
             raise FunctionNotFound(reference.arn)
         return target
 
-    def get(self, address: Address) -> FunctionEntry | None:
-        return self.functions.get(address) or self.declared(address.account, address.name)
-
-    def declared(self, account: str, name: str) -> FunctionEntry | None:
-        return self._declared.get((account, name))
-
-    def seen_by(self, caller: Caller) -> Iterator[FunctionEntry]:
-        return (
-            each for each in self.functions if self.get(caller.address(each.address.name)) is each
-        )
-
     def watch(self, callback: Callable[[Address], None]) -> None:
         """Call back for the functions there are, then after every change to one."""
 
@@ -200,9 +190,3 @@ class Registry:
         if entry is None or (reference.qualifier or LATEST) not in entry.value.versions:
             return None
         return Target(entry, reference.qualifier)
-
-    def _index(self, before: FunctionEntry | None, after: FunctionEntry | None) -> None:
-        if before is not None and before.value.declaration is not None:
-            self._declared.pop((before.address.account, before.address.name), None)
-        if after is not None and after.value.declaration is not None:
-            self._declared[after.address.account, after.address.name] = after
