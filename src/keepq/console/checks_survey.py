@@ -15,12 +15,12 @@ from keepq.console.checks import (
 from keepq.console.checks_routes import route_findings
 from keepq.functions.names import Reference
 from keepq.functions.service import Functions
-from keepq.model.address import Address, Caller, parse_arn
+from keepq.model.address import Address, Caller
 from keepq.model.errors import AccessDenied
 from keepq.model.mappings import Mapping
 from keepq.model.sqs_errors import QueueDoesNotExist
 from keepq.queues.broker import Broker
-from keepq.queues.directory import QueueEntry
+from keepq.queues.lookups import dead_letter_queue_of, queue_at
 from keepq.queues.overview import QueueSummary
 from keepq.routing.service import Routing
 
@@ -40,7 +40,7 @@ async def survey(
         queue.id
         for source in routing.sources(caller)
         for route in source.routes
-        if route.dead_letter_arn and (queue := _queue_at(broker, route.dead_letter_arn))
+        if (queue := queue_at(broker.directory, route.dead_letter_arn))
     }
     facts = []
     for summary in summaries:
@@ -48,7 +48,7 @@ async def survey(
         if only not in (None, queue.address):
             continue
         settings = queue.value.settings
-        target = _queue_at(broker, settings.redrive.target_arn) if settings.redrive else None
+        target = dead_letter_queue_of(broker.directory, queue)
         dead_letter_queue = None
         if target is not None and target.id in seen:
             retention_s = target.value.settings.retention_s
@@ -69,17 +69,12 @@ async def survey(
     return [each for each in of_routes if only in (None, each.queue)] + findings(facts)
 
 
-def _queue_at(broker: Broker, arn: str) -> QueueEntry | None:
-    address = parse_arn(arn, "sqs")
-    return broker.directory.get(address) if address else None
-
-
 def _consumers_by_queue_id(
     broker: Broker, functions: Functions, caller: Caller
 ) -> defaultdict[int, list[Consumer]]:
     registry, consumers = functions.registry, defaultdict(list)
     for mapping in broker.catalog.collection("mapping", Mapping):
-        queue = _queue_at(broker, mapping.value.queue_arn)
+        queue = queue_at(broker.directory, mapping.value.queue_arn)
         function = registry.resolve(mapping.value.function_arn)
         if queue is None or function is None:
             continue

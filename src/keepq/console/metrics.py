@@ -12,11 +12,12 @@ from keepq.api.service import Call
 from keepq.console import metrics_figures as figures
 from keepq.console.activity_depths import Depths
 from keepq.functions.service import Functions
-from keepq.model.address import Address, parse_arn
+from keepq.model.address import Address
 from keepq.model.errors import AccessDenied, ServiceUnavailable
 from keepq.model.mappings import Mapping
 from keepq.queues.broker import Broker
 from keepq.queues.directory import QueueEntry
+from keepq.queues.lookups import dead_letter_queue_of
 from keepq.routing.service import Routing
 from keepq.store.catalog import Entry
 from keepq.store.protocol import Store
@@ -81,7 +82,8 @@ class Metrics:
         except ServiceUnavailable:
             counts = {}  # The rest matters most while the store is away.
         depths = [(labels, counts[queue.id]) for labels, queue in queues if queue.id in counts]
-        targets = {target.id for _, queue in queues if (target := self._dead_letter_target(queue))}
+        named = (dead_letter_queue_of(self._directory, queue) for _, queue in queues)
+        targets = {target.id for target in named if target}
         return [
             *(figure.family("keepq_queue", depths) for figure in figures.QUEUE_DEPTH),
             Family(
@@ -107,11 +109,6 @@ class Metrics:
                 ((labels, 1) for labels, queue in queues if queue.id in targets),
             ),
         ]
-
-    def _dead_letter_target(self, queue: QueueEntry) -> QueueEntry | None:
-        redrive = queue.value.settings.redrive
-        address = parse_arn(redrive.target_arn, "sqs") if redrive else None
-        return self._directory.get(address) if address else None
 
     def _counter_families(self, queues: list[tuple[Labels, QueueEntry]]) -> list[Family]:
         counters = [(labels, self._directory.counters.read(queue.id)) for labels, queue in queues]

@@ -17,8 +17,6 @@ from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
 from keepq.store.records import Page, StoredMessage
 
-__all__ = ["Criteria", "Extent", "Inspected", "Inspection", "SearchStep"]
-
 _PAGE_BYTES_MAX = 4 * 1024 * 1024
 _STEP_MESSAGES_MAX = 400
 _STEP_BYTES_MAX = 512 * 1024

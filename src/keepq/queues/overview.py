@@ -3,14 +3,13 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 
 from msgspec import Struct
 
-from keepq.model.address import Address, Caller, parse_arn
-from keepq.model.errors import AccessDenied
+from keepq.model.address import Address, Caller
 from keepq.model.queues import MessageCounts
 from keepq.queues.directory import Directory, QueueEntry, backlog_of
+from keepq.queues.lookups import dead_letter_queue_of, permits
 from keepq.store.catalog import Catalog
 from keepq.store.protocol import Store
 
@@ -49,10 +48,9 @@ class Overview:
         in_any_account = caller.admin or not self._directory.rights.binds(caller)
         seen = []
         for number, queue in enumerate(queues, start=1):
-            if in_any_account or queue.address.account == caller.account:
-                with suppress(AccessDenied):
-                    self._directory.check(caller, queue.address, "GetQueueAttributes")
-                    seen.append(queue)
+            is_listed = in_any_account or queue.address.account == caller.account
+            if is_listed and permits(self._directory, caller, queue.address, "GetQueueAttributes"):
+                seen.append(queue)
             if number % _CHECKS_PER_TURN == 0:
                 await asyncio.sleep(0)
         return await self._summaries(seen, count)
@@ -105,7 +103,7 @@ class Overview:
     def _sources_by_target_id(self) -> dict[int, list[Address]]:
         sources = defaultdict(list)
         for queue in self._directory.queues:
-            if target := self._dead_letter_queue(queue):
+            if target := dead_letter_queue_of(self._directory, queue):
                 sources[target.id].append(queue.address)
         return sources
 
@@ -113,10 +111,5 @@ class Overview:
         queue = self._directory.get(address)
         if queue is None:
             return []
-        target = self._dead_letter_queue(queue)
+        target = dead_letter_queue_of(self._directory, queue)
         return [queue, target] if target and target.id != queue.id else [queue]
-
-    def _dead_letter_queue(self, queue: QueueEntry) -> QueueEntry | None:
-        redrive = queue.value.settings.redrive
-        address = parse_arn(redrive.target_arn, "sqs") if redrive else None
-        return self._directory.get(address) if address else None

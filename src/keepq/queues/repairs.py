@@ -23,6 +23,7 @@ from keepq.model.sqs_errors import KmsDisabled
 from keepq.queues.criteria import Criteria, Inspected
 from keepq.queues.directory import Directory, QueueEntry, arn_of, backlog_of
 from keepq.queues.inspection import Inspection
+from keepq.queues.lookups import permits
 from keepq.queues.move_tasks import SOURCE_ACTIONS
 from keepq.queues.payloads import Payloads
 from keepq.queues.replacements import redriven
@@ -273,11 +274,8 @@ class Repairs:
         source = await self._directory.look_up_arn(arn)
         if source is None:
             return "source-gone"
-        try:
-            self._directory.check(caller, source.address, "SendMessage")
-        except AccessDenied:
-            return "forbidden"
-        return source
+        may_send = permits(self._directory, caller, source.address, "SendMessage")
+        return source if may_send else "forbidden"
 
     async def _commit(
         self, queue: QueueEntry, receipts: Sequence[Receipt], moves: Sequence[_Routed]

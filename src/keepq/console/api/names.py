@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 
 from keepq.functions.names import parse_reference
 from keepq.functions.registry import Registry
 from keepq.model.address import Address, Caller, parse_arn
-from keepq.model.errors import AccessDenied, InvalidParameterValue
+from keepq.model.errors import InvalidParameterValue
 from keepq.model.sqs_errors import QueueDoesNotExist
 from keepq.model.text import excerpt
 from keepq.queues.broker import Broker
+from keepq.queues.lookups import permits
 
 _URL = re.compile(
     r"(?:https?://(?:sqs\.(?P<region>[a-z0-9-]+)\.)?.*)?/(?P<account>[0-9]{12})/(?P<name>[^/]+)/?"
@@ -32,11 +32,11 @@ async def queue_named(broker: Broker, caller: Caller, text: str, action: str) ->
         address = caller.address(text)
         if url:
             address = Address(url["account"], url["region"] or caller.region, url["name"])
-        permitted = []
-        for queue in directory.namesakes(address.account, address.name):
-            with suppress(AccessDenied):
-                directory.check(caller, queue.address, action)
-                permitted.append(queue.address)
+        permitted = [
+            queue.address
+            for queue in directory.namesakes(address.account, address.name)
+            if permits(directory, caller, queue.address, action)
+        ]
         # Not every host that begins with `sqs.` goes on with a region.
         if permitted and not (url and url["region"] and directory.get(address)):
             address = _the_only(permitted, [each.arn("sqs") for each in permitted])

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from keepq.api.app import CONSOLE
 from keepq.console.activity import RunPoint
 from keepq.console.output_rights import check_output
-from keepq.console.web.charts import Chart, Series, chart
+from keepq.console.web.charts import SPANS_MS, Chart, Series, chart
 from keepq.console.web.formats import mapping_path
 from keepq.console.web.listing import listing
 from keepq.console.web.triggers import SEE_FUNCTION, functions_seen, trigger_of, triggers_seen
@@ -17,7 +17,6 @@ from keepq.functions.names import Reference
 from keepq.model.errors import AccessDenied, InvalidParameterValue
 from keepq.model.functions import Code, Command, Endpoint, Handler, Upload
 
-_SPANS_MS = {"15m": 900_000, "1h": 3_600_000, "6h": 21_600_000}
 _POINTS = 60
 _OUTPUT_LINES_MAX = 200
 
@@ -56,7 +55,7 @@ async def show_function(visit: Visit) -> Response:
         code=_describe(target.version.program.code),
         totals=parts.activity.function_totals(entry.id),
         charts=_charts(parts.activity.function_history(entry.id, _span_ms(visit), _POINTS)),
-        spans=_SPANS_MS,
+        spans=SPANS_MS,
         triggers=[each for each in triggers if each.function == entry.address],
         output=output,
     )
@@ -70,7 +69,7 @@ async def show_mapping(visit: Visit) -> Response:
         trigger=trigger_of(parts, entry),
         totals=parts.activity.mapping_totals(entry.id),
         charts=_charts(parts.activity.mapping_history(entry.id, _span_ms(visit), _POINTS)),
-        spans=_SPANS_MS,
+        spans=SPANS_MS,
     )
 
 
@@ -90,7 +89,7 @@ async def switch_mapping(visit: Visit) -> Response:
 
 
 def _span_ms(visit: Visit) -> int:
-    return _SPANS_MS.get(visit.query("span"), _SPANS_MS["15m"])
+    return SPANS_MS.get(visit.query("span"), SPANS_MS["15m"])
 
 
 def _charts(points: Sequence[RunPoint]) -> list[Chart]:

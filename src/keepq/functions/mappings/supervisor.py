@@ -11,7 +11,7 @@ from keepq.functions.mappings.rights import check_queue_rights
 from keepq.functions.registry import Registry
 from keepq.functions.slots import Slots
 from keepq.functions.workers.runner import Runner
-from keepq.model.address import Address, function_caller, parse_arn
+from keepq.model.address import Address, function_caller
 from keepq.model.clock import Clock
 from keepq.model.errors import AccessDenied
 from keepq.model.limits import Limits
@@ -20,6 +20,7 @@ from keepq.model.patterns import compile_pattern
 from keepq.queues.background import Background
 from keepq.queues.broker import Broker
 from keepq.queues.directory import QueueEntry
+from keepq.queues.lookups import queue_at
 from keepq.store.catalog import Entry
 from keepq.telemetry.counters import Ledger, MappingCounters
 
@@ -114,9 +115,9 @@ class Supervisor:
         self._replan(lambda each: f":function:{function.name}:" in f"{each.function_arn}:")
 
     def _replan(self, is_affected: Callable[[Mapping], bool]) -> None:
-        for mapping in self._mappings:
-            if mapping.address in self.pollers and is_affected(mapping.value):
-                self.pollers[mapping.address].replan()
+        for address, poller in self.pollers.items():
+            if (mapping := self._mappings.get(address)) and is_affected(mapping.value):
+                poller.replan()
 
     def _plan(self, address: Address, outdated: asyncio.Future[None]) -> Plan | None:
         logged = self._hindrances.pop(address, None)
@@ -139,8 +140,8 @@ class Supervisor:
     def _plan_or_missing(self, entry: Entry[Mapping], outdated: asyncio.Future[None]) -> Plan | str:
         mapping = entry.value
         function = self._registry.resolve(mapping.function_arn)
-        queue = self._queue(mapping.queue_arn)
-        filtered_to = self._queue(mapping.filtered_to_arn) if mapping.filtered_to_arn else None
+        queue = queue_at(self._broker.directory, mapping.queue_arn)
+        filtered_to = queue_at(self._broker.directory, mapping.filtered_to_arn)
         if function is None:
             return f"{mapping.function_arn} does not exist"
         if queue is None:
@@ -162,7 +163,3 @@ class Supervisor:
             mapping_counters=self.counters,
             function_counters=self._registry.counters,
         )
-
-    def _queue(self, arn: str) -> QueueEntry | None:
-        address = parse_arn(arn, "sqs")
-        return self._broker.directory.get(address) if address else None

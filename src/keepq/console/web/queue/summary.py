@@ -3,18 +3,17 @@
 from starlette.responses import Response
 
 from keepq.console.checks_survey import survey
-from keepq.console.web.charts import Chart, Series, chart
+from keepq.console.web.charts import SPANS_MS, Chart, Series, chart
 from keepq.console.web.queue.view import QueueView, open_queue
 from keepq.console.web.visits import Visit
 
-_SPANS_MS = {"15m": 900_000, "1h": 3_600_000, "6h": 21_600_000}
 _GROUPS_SHOWN = 20
 
 
 async def show(visit: Visit) -> Response:
     queue = await open_queue(visit, "GetQueueAttributes")
     parts, dead = visit.parts, queue.dead_letter_queue
-    span = visit.query("span") if visit.query("span") in _SPANS_MS else "1h"
+    span = visit.query("span") if visit.query("span") in SPANS_MS else "1h"
     findings = []
     if "x-live" not in visit.request.headers:
         only = queue.entry.address
@@ -28,8 +27,8 @@ async def show(visit: Visit) -> Response:
         rates=parts.activity.queue_rates(queue.entry.id),
         dead=dead,
         dead_counts=await dead.counts() if dead else None,
-        charts=_charts(queue, _SPANS_MS[span]),
-        spans=_SPANS_MS,
+        charts=_charts(queue, SPANS_MS[span]),
+        spans=SPANS_MS,
         span=span,
         findings=findings,
     )

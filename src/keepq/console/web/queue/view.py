@@ -7,9 +7,9 @@ from itertools import islice
 from keepq.console.web.formats import queue_path
 from keepq.console.web.visits import Visit
 from keepq.model.address import Address, parse_arn
-from keepq.model.errors import AccessDenied
 from keepq.model.queues import MessageCounts, QueueSettings
 from keepq.queues.directory import QueueEntry
+from keepq.queues.lookups import permits, queue_at
 from keepq.queues.move_tasks import SOURCE_ACTIONS
 
 _SUGGESTIONS_MAX = 200
@@ -51,19 +51,12 @@ class QueueView:
         return self.may(*SOURCE_ACTIONS)
 
     def may(self, *actions: str) -> bool:
-        try:
-            for action in actions:
-                self.visit.parts.broker.directory.check(
-                    self.visit.caller, self.entry.address, action
-                )
-        except AccessDenied:
-            return False
-        return True
+        directory = self.visit.parts.broker.directory
+        return permits(directory, self.visit.caller, self.entry.address, *actions)
 
     def neighbour(self, arn: str) -> "QueueView | None":
         """None unless that queue exists and the visitor may see it."""
-        address = parse_arn(arn, "sqs")
-        entry = self.visit.parts.broker.directory.get(address) if address else None
+        entry = queue_at(self.visit.parts.broker.directory, arn)
         view = QueueView(self.visit, entry) if entry else None
         return view if view and view.may("GetQueueAttributes") else None
 
