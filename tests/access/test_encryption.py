@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from base64 import b64encode
 from contextlib import closing
 
 import apsw
@@ -13,6 +14,7 @@ from keepq.model.clock import Clock
 from keepq.model.limits import Limits
 from keepq.queues.broker import Broker
 from keepq.store.sqlite import SqliteStore
+from tests.lambda_.helpers import create, invoke, zipped
 from tests.postgres import find_program, sql
 from tests.sqs.helpers import ACCOUNT, Queue, bodies, eventually, redrive_to
 from tests.triggers.endpoint import Endpoint
@@ -95,6 +97,45 @@ def test_nothing_of_a_message_or_event_is_readable_in_storage(
         assert holds(copy, CANARY)
         texts = [TRACE_ID, *(f"hidden-{name}" for name in hidden)]
         assert [text for text in texts if holds(copy, text)] == []
+
+
+def test_functions_variables_are_not_readable_in_storage_and_outlast_a_new_master_key(
+    start_server, stored_copies, tmp_path
+):
+    source = "import os\ndef handler(event, context): return os.environ['TOKEN']"
+    (tmp_path / "app.py").write_text(source)
+    config, key_file = tmp_path / "keepq.toml", tmp_path / "master.key"
+    config.write_text(
+        '[functions.declared]\nhandler = "app.handler"\nenvironment = { TOKEN = "hidden-declared" }'
+    )
+    old, new = (b64encode(bytes([number]) * 32).decode() for number in (1, 2))
+
+    def start(*keys):
+        key_file.write_text("\n".join(keys))
+        return start_server(
+            data=tmp_path / "data", config=config, master_key_file=key_file, allow_code_upload=True
+        )
+
+    server = start(old)
+    client = server.client("lambda")
+    first, second = ({"Variables": {"TOKEN": f"hidden-{each}"}} for each in ("first", "second"))
+    create(client, Code={"ZipFile": zipped(source)}, Environment=first, Publish=True)
+    client.update_function_configuration(FunctionName="f", Environment=second)
+    client.update_function_configuration(FunctionName="f", Description=CANARY)
+    before = client.list_functions(FunctionVersion="ALL")["Functions"]
+    for copy in stored_copies():
+        assert holds(copy, CANARY)
+        assert not holds(copy, "hidden-")
+
+    for keys in ([new, old], [new]):
+        server.stop()
+        server = start(*keys)
+    client = server.client("lambda")
+    assert client.list_functions(FunctionVersion="ALL")["Functions"] == before
+    tokens = ["hidden-declared", "hidden-second", "hidden-first"]
+    assert [each["Environment"]["Variables"]["TOKEN"] for each in before] == tokens
+    names = ["declared", "f", "f:1"]
+    assert [invoke(client, FunctionName=name)["Payload"] for name in names] == tokens
 
 
 def test_a_change_of_encryption_applies_to_later_messages(start_server, stored_copies, tmp_path):

@@ -3,11 +3,10 @@ import hashlib
 
 import pytest
 
-from keepq.functions.workers.runner import Runner
 from keepq.model.clock import Clock
 from keepq.model.functions import Handler, Upload
 from keepq.model.limits import Limits
-from tests.workers.support import SERVER_URL, any_credentials, function_of, zip_of
+from tests.workers.support import SERVER_URL, function_of, runner_of, zip_of
 
 
 @pytest.fixture
@@ -26,9 +25,7 @@ async def runner(clock, zips):
         return zips[sha256]
 
     tasks = asyncio.all_tasks()
-    runner = Runner(
-        clock, Limits(max_workers=2), read_zip=read_zip, issue_credentials=any_credentials
-    )
+    runner = runner_of(clock, Limits(max_workers=2), read_zip)
     runner.start(SERVER_URL)
     yield runner
     await runner.stop()

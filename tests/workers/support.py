@@ -8,6 +8,7 @@ import zipfile
 import psutil
 
 from keepq.access.sessions import Credentials
+from keepq.functions.workers.runner import Runner
 from keepq.model.address import Address
 from keepq.model.functions import Program, Runnable
 
@@ -64,5 +65,15 @@ def zip_of(files=(), links=(), mode=0o644):
     return data.getvalue()
 
 
-def any_credentials(function, function_id):
+def runner_of(clock, limits, read_zip=None):
+    return Runner(
+        clock,
+        limits,
+        read_zip=read_zip,
+        read_variables=lambda function, program: program.environment,
+        issue_credentials=_any_credentials,
+    )
+
+
+def _any_credentials(function, function_id):
     return Credentials("id", "secret", "token", expires_at_ms=2**62)

@@ -12,18 +12,17 @@ import uvloop
 
 from keepq.functions.workers import runner as runner_module
 from keepq.functions.workers.output import Output
-from keepq.functions.workers.runner import Runner
 from keepq.model.address import Address
 from keepq.model.functions import Command
 from keepq.model.limits import Limits
 from tests.workers.support import (
-    any_credentials,
     error,
     eventually,
     function_of,
     invoke,
     is_alive,
     reply,
+    runner_of,
 )
 
 OBEY = """
@@ -75,9 +74,7 @@ async def test_a_worker_killed_just_before_an_invocation_costs_nothing(clock, wr
     function = written(OBEY)
 
     async def kill_between_invocations():
-        runner = Runner(
-            clock, Limits(max_workers=1), read_zip=None, issue_credentials=any_credentials
-        )
+        runner = runner_of(clock, Limits(max_workers=1))
         try:
             for _ in range(4):
                 pid = await reply(runner, function)
@@ -178,13 +175,13 @@ from keepq.functions.workers.runner import Runner
 from keepq.model.clock import Clock
 from keepq.model.functions import Upload
 from keepq.model.limits import Limits
-from tests.workers.support import any_credentials, eventually, function_of, invoke, zip_of
+from tests.workers.support import runner_of, eventually, function_of, invoke, zip_of
 
 async def read_zip(_):
     return zip_of({"bootstrap": "#!/bin/sh\\nsleep 60 &\\necho $$ $! $PWD\\nwait"}, mode=0o755)
 
 async def main():
-    runner = Runner(Clock(), Limits(), read_zip=read_zip, issue_credentials=any_credentials)
+    runner = runner_of(Clock(), Limits(), read_zip)
     function = function_of(Upload("provided.al2023", "", "", 0))
     running = asyncio.create_task(invoke(runner, function))
     await eventually(lambda: runner.output(function.address))

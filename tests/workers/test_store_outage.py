@@ -5,10 +5,9 @@ import asyncio
 import pytest
 
 from keepq.functions.workers import runner as runner_module
-from keepq.functions.workers.runner import Runner
 from keepq.model.errors import ServiceUnavailable
 from keepq.model.limits import Limits
-from tests.workers.support import SERVER_URL, any_credentials, invoke, reply
+from tests.workers.support import SERVER_URL, invoke, reply, runner_of
 
 
 @pytest.mark.parametrize("outage", ["refuses", "hangs"])
@@ -24,7 +23,7 @@ async def test_a_function_is_throttled_until_the_store_is_back(
         return zips[sha256]
 
     function = uploaded("python3.12", {"app.py": "def handler(event, context): return 'ran'"})
-    runner = Runner(clock, Limits(), read_zip=read_zip, issue_credentials=any_credentials)
+    runner = runner_of(clock, Limits(), read_zip)
     runner.start(SERVER_URL)
     try:
         with monkeypatch.context() as patch:

@@ -9,13 +9,14 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec import structs
 
 from keepq.functions.declarations import declared_changes
+from keepq.functions.environments import Environments
 from keepq.functions.events import backlog_of
 from keepq.functions.names import NAME_LENGTH_MAX, Reference, parse_reference, unreachable
 from keepq.functions.permissions import Permissions
 from keepq.functions.registry import Function, FunctionEntry, Registry, Target, Version
 from keepq.functions.rules import check_function_tags, check_program
 from keepq.functions.workers.zips import check_zip
-from keepq.model.address import Caller
+from keepq.model.address import Address, Caller
 from keepq.model.clock import Clock
 from keepq.model.errors import InvalidParameterValue
 from keepq.model.functions import LATEST, FunctionDeclaration, Upload
@@ -45,11 +46,19 @@ def zip_key(archive: bytes) -> str:
 class FunctionAdmin:
     """These calls are rare, so each refreshes the catalog first."""
 
-    def __init__(self, store: Store, catalog: Catalog, registry: Registry, clock: Clock) -> None:
+    def __init__(
+        self,
+        store: Store,
+        catalog: Catalog,
+        registry: Registry,
+        environments: Environments,
+        clock: Clock,
+    ) -> None:
         self.catalog = catalog
         self.permissions = Permissions(catalog, registry)
         self._store = store
         self._registry = registry
+        self._environments = environments
         self._clock = clock
 
     async def find(
@@ -67,6 +76,9 @@ class FunctionAdmin:
         self._registry.rights.check_account(caller, "lambda:ListFunctions")
         await self.catalog.refresh()
         return list(self._registry.seen_by(caller))
+
+    def variables(self, target: Target) -> dict[str, str]:
+        return self._environments.variables(target.entry.address, target.version.program)
 
     async def read_zip(self, caller: Caller, key: str) -> bytes | None:
         """If it is the code of one of the account's functions that the caller may get."""
@@ -87,7 +99,10 @@ class FunctionAdmin:
         """Make the declared functions those of the file. Raises StartupError."""
         await self.catalog.refresh()
         now_ms = self._clock.now_ms()
-        if changes := declared_changes(self._registry, declarations, account, region, now_ms):
+        changes = declared_changes(
+            self._registry, self._environments, declarations, account, region, now_ms
+        )
+        if changes:
             await self._write(changes)
 
     @retried
@@ -113,12 +128,11 @@ class FunctionAdmin:
         if len(address.name) > NAME_LENGTH_MAX:
             rule = f"have length less than or equal to {NAME_LENGTH_MAX}"
             raise ValidationException(address.name, "functionName", rule)
-        check_program(version.program)
+        version = self._storable(address, version)
         check_function_tags(tags)
         await self.catalog.refresh()
         if self._registry.get(address) is not None:
             raise ResourceConflictException(f"Function already exist: {address.name}")
-        version = version.revised(modified_at_ms=self._clock.now_ms())
         function = Function(versions={LATEST: version}, tags=tags)
         if publish:
             function = _published(function)
@@ -149,8 +163,7 @@ class FunctionAdmin:
             raise InvalidParameterValue("A published version cannot be changed.")
         code = _uploaded_code(target, "changed")
         target.version.check_revision(revision_id)
-        version = change(target.version, code).revised(modified_at_ms=self._clock.now_ms())
-        check_program(version.program)
+        version = self._storable(target.entry.address, change(target.version, code))
         function = target.entry.value
         function = structs.replace(
             function, versions={**function.versions, LATEST: version}, changed_since_published=True
@@ -238,6 +251,11 @@ class FunctionAdmin:
                 " function ARN."
             )
         return target.entry
+
+    def _storable(self, function: Address, version: Version) -> Version:
+        check_program(version.program)
+        program = self._environments.sealed(function, version.program)
+        return version.revised(program=program, modified_at_ms=self._clock.now_ms())
 
     async def _save(self, target: Target, function: Function, qualifier: str | None) -> Target:
         fields = structs.asdict(function)

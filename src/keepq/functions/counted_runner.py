@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from keepq.functions.workers.pool import IssueCredentials
-from keepq.functions.workers.runner import Runner
+from keepq.functions.workers.runner import ReadVariables, Runner
 from keepq.model.clock import Clock
 from keepq.model.functions import Result, Runnable
 from keepq.model.limits import Limits
@@ -19,9 +19,16 @@ class CountedRunner(Runner):
         limits: Limits,
         *,
         read_zip: Callable[[str], Awaitable[bytes]],
+        read_variables: ReadVariables,
         issue_credentials: IssueCredentials,
     ) -> None:
-        super().__init__(clock, limits, read_zip=read_zip, issue_credentials=issue_credentials)
+        super().__init__(
+            clock,
+            limits,
+            read_zip=read_zip,
+            read_variables=read_variables,
+            issue_credentials=issue_credentials,
+        )
         self._counters = counters
 
     async def invoke(

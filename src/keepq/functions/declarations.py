@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+from msgspec import structs
+
+from keepq.functions.environments import Environments
 from keepq.functions.registry import Function, FunctionEntry, Registry, Version
 from keepq.model.address import Address, partition
 from keepq.model.errors import StartupError
@@ -11,6 +14,7 @@ from keepq.store.records import Put, Remove
 
 def declared_changes(
     registry: Registry,
+    environments: Environments,
     declarations: Sequence[FunctionDeclaration],
     account: str,
     region: str,
@@ -26,7 +30,7 @@ def declared_changes(
         address = Address(account, region, declaration.name)
         present = registry.get(address)
         if present is None:
-            function = _new(declaration, address, now_ms)
+            function = _new(_sealed(environments, address, declaration), address, now_ms)
             changes.append(registry.functions.put(address, function, new_backlog=True))
         elif present.value.declaration is None:
             raise StartupError(
@@ -34,9 +38,24 @@ def declared_changes(
                 " created over the API. Rename it in the file, or start without it and delete"
                 " the other."
             )
-        elif present.value.declaration != declaration:
-            changes.append(_updated(present, present.value.declaration, declaration, now_ms))
+        elif _opened(environments, present.address, present.value.declaration) != declaration:
+            sealed = _sealed(environments, present.address, declaration)
+            changes.append(_updated(present, present.value.declaration, sealed, now_ms))
     return changes
+
+
+def _sealed(
+    environments: Environments, address: Address, declaration: FunctionDeclaration
+) -> FunctionDeclaration:
+    return structs.replace(declaration, program=environments.sealed(address, declaration.program))
+
+
+def _opened(
+    environments: Environments, address: Address, declaration: FunctionDeclaration
+) -> FunctionDeclaration:
+    variables = environments.variables(address, declaration.program)
+    program = structs.replace(declaration.program, environment=variables)
+    return structs.replace(declaration, program=program)
 
 
 def _new(declaration: FunctionDeclaration, address: Address, now_ms: int) -> Function:

@@ -42,7 +42,8 @@ _RESERVED_VARIABLES = frozenset(
 def check_program(program: Program) -> None:
     if isinstance(program.code, Upload):
         _check_runtime(program.code)
-    _check_environment(program.environment)
+    if not isinstance(program.environment, bytes):  # Else it was checked before it was stored.
+        _check_environment(program.environment)
 
 
 def check_function_tags(tags: dict[str, str]) -> None:

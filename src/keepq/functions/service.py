@@ -7,6 +7,7 @@ from typing import Any
 from keepq.access.sessions import Sessions
 from keepq.functions.admin import FunctionAdmin
 from keepq.functions.counted_runner import CountedRunner
+from keepq.functions.environments import Environments
 from keepq.functions.invocations import Invocations
 from keepq.functions.mappings.admin import MappingAdmin
 from keepq.functions.mappings.supervisor import Supervisor
@@ -40,14 +41,16 @@ class Functions:
         self._shared_slots = None if leases is None else SharedSlots(leases, clock)
         slots = self._shared_slots or LocalSlots(clock)
         self.registry = registry = Registry(broker.catalog, broker.rights)
+        environments = Environments(broker.master_key)
         self.runner = runner = CountedRunner(
             registry.counters,
             clock,
             limits,
             read_zip=self._read_zip,
+            read_variables=environments.variables,
             issue_credentials=sessions.issue,
         )
-        self.admin = FunctionAdmin(store, broker.catalog, registry, clock)
+        self.admin = FunctionAdmin(store, broker.catalog, registry, environments, clock)
         self.mappings = MappingAdmin(broker, registry, clock, limits)
         self.invocations = Invocations(broker, store, registry, runner, slots, clock, limits)
         self.supervisor = Supervisor(broker, registry, runner, slots, clock, limits)

@@ -51,7 +51,8 @@ class Program(Struct, frozen=True, kw_only=True):
     code: Code
     timeout_s: int = 3
     memory_mb: int = 128
-    environment: dict[str, str] = {}
+    environment: dict[str, str] | bytes = {}
+    """The variables as they were given or, once stored, their ciphertext."""
 
 
 class FunctionDeclaration(Struct, frozen=True):

@@ -65,7 +65,7 @@ def with_architectures(version: Version, architectures: list[str] | None) -> Ver
     return structs.replace(version, inert_settings=inert)
 
 
-def describe(target: Target) -> Configuration:
+def describe(target: Target, variables: dict[str, str]) -> Configuration:
     name, version = target.entry.address.name, target.version
     program, inert = version.program, version.inert_settings
     modified = datetime.fromtimestamp(version.modified_at_ms / 1000, UTC)
@@ -82,7 +82,7 @@ def describe(target: Target) -> Configuration:
         description=version.description,
         timeout=program.timeout_s,
         memory_size=program.memory_mb,
-        environment=Environment(program.environment) if program.environment else None,
+        environment=Environment(variables) if variables else None,
         code_size=0,
         architectures=inert.get("Architectures", ["x86_64"]),
         tracing_config={"Mode": "PassThrough", **inert.get("TracingConfig", {})},

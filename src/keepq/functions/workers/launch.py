@@ -25,6 +25,7 @@ class Launch(NamedTuple):
 def launch_of(
     function: Runnable,
     directory: Path,
+    variables: dict[str, str],
     credentials: Credentials,
     *,
     runtime_api: str,
@@ -51,7 +52,7 @@ def launch_of(
     if not write_bytecode:
         defaults["PYTHONDONTWRITEBYTECODE"] = "1"
     # A function that brings a key of its own would be refused if it sent our token with it.
-    if "AWS_ACCESS_KEY_ID" not in function.program.environment:
+    if "AWS_ACCESS_KEY_ID" not in variables:
         defaults["AWS_ACCESS_KEY_ID"] = credentials.access_key_id
         defaults["AWS_SECRET_ACCESS_KEY"] = credentials.secret
         defaults["AWS_SESSION_TOKEN"] = credentials.session_token
@@ -75,7 +76,7 @@ def launch_of(
         if not code.runtime.startswith("provided"):
             is_our_loop = True
             reserved["AWS_EXECUTION_ENV"] = f"AWS_Lambda_{_lambda_name(code.runtime)}"
-    environment = defaults | function.program.environment | reserved
+    environment = defaults | variables | reserved
     return Launch(arguments, directory, environment, gives_receipts=is_our_loop)
 
 

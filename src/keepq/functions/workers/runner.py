@@ -18,13 +18,15 @@ from keepq.functions.workers.worker import START_UP_S_MAX, Worker
 from keepq.model.address import Address
 from keepq.model.clock import Clock
 from keepq.model.errors import ServiceUnavailable
-from keepq.model.functions import Endpoint, Result, Runnable, Upload
+from keepq.model.functions import Endpoint, Program, Result, Runnable, Upload
 from keepq.model.limits import Limits
 
 if TYPE_CHECKING:
     from keepq.functions.workers.endpoints import Endpoints
 
-__all__ = ["START_UP_S_MAX", "Runner"]
+__all__ = ["START_UP_S_MAX", "ReadVariables", "Runner"]
+
+ReadVariables = Callable[[Address, Program], dict[str, str]]
 
 logger = logging.getLogger(__name__)
 
@@ -38,8 +40,10 @@ class Runner:
         limits: Limits,
         *,
         read_zip: Callable[[str], Awaitable[bytes]],
+        read_variables: ReadVariables,
         issue_credentials: IssueCredentials,
     ) -> None:
+        self._read_variables = read_variables
         self._output = Output(clock)
         self._reaper = Reaper()
         self._pool = Pool(clock, limits, self._output, issue_credentials)
@@ -73,7 +77,7 @@ class Runner:
                 return await endpoints.post(function.program.code.url, invocation)
             return await self._invoke_in_worker(invocation)
         except ServiceUnavailable:
-            # The store could not give the zip. That is no fault of the function or the event.
+            # The zip or the variables cannot be read now, by no fault of the function or the event.
             return Result(status="throttled", payload=b"")
         except TimeoutError:
             return failures.timed_out(request_id, START_UP_S_MAX, phase="Init")
@@ -124,14 +128,19 @@ class Runner:
     async def _run(self, worker: Worker, invocation: Invocation, ready_by: float) -> Result | None:
         if worker.started:
             return await worker.run_again(invocation)
-        code = invocation.function.program.code
+        function = invocation.function
+        code = function.program.code
         assert not isinstance(code, Endpoint)
         if isinstance(code, Upload):
             directory = await self._unpacked(code, worker, ready_by)
         else:
             directory = Path(code.directory)
         await worker.start(
-            directory, self._reaper, self._endpoint_url, write_bytecode=self._write_bytecode
+            directory,
+            self._read_variables(function.address, function.program),
+            self._reaper,
+            self._endpoint_url,
+            write_bytecode=self._write_bytecode,
         )
         return await worker.run_first(invocation, ready_by=ready_by)
 

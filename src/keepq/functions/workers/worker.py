@@ -47,7 +47,13 @@ class Worker:
         )
 
     async def start(
-        self, directory: Path, reaper: Reaper, endpoint_url: str, *, write_bytecode: bool
+        self,
+        directory: Path,
+        variables: dict[str, str],
+        reaper: Reaper,
+        endpoint_url: str,
+        *,
+        write_bytecode: bool,
     ) -> None:
         address = await self._api.listen()
         if self.killed:
@@ -56,6 +62,7 @@ class Worker:
         launch = launch_of(
             self.function,
             directory,
+            variables,
             self.credentials,
             runtime_api=address,
             endpoint_url=endpoint_url,
