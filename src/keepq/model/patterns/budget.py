@@ -2,6 +2,8 @@
 
 STEPS_MAX = 2_000_000
 """A step is about one operator tried on one value."""
+CHARACTERS_PER_STEP = 32
+"""Of a text that is read from end to end."""
 
 
 class TooCostly(Exception):
@@ -12,11 +14,12 @@ class TooCostly(Exception):
 class Budget:
     """Share one among all the patterns that a message meets."""
 
-    def __init__(self) -> None:
+    def __init__(self, steps_max: int = STEPS_MAX) -> None:
         self.spent = 0
+        self._steps_max = steps_max
 
     def spend(self, steps: int) -> None:
         """Call it before the work, so that a refusal is quick."""
         self.spent += steps
-        if self.spent > STEPS_MAX:
+        if self.spent > self._steps_max:
             raise TooCostly

@@ -38,7 +38,7 @@ def compile_pattern(text: str) -> Pattern:
         raise InvalidPattern("Filter is not an object")
     reader = _Reader()
     combinations = reader.read_object(document, (), branch=0, depth=0) if document else [[]]
-    return Pattern(_tree(reader.matchers, combinations), (1 << len(combinations)) - 1)
+    return Pattern(_tree(reader.matchers, combinations), len(combinations))
 
 
 class _Reader:
@@ -96,17 +96,17 @@ def _check(count: int, limit: int, what: str) -> None:
         raise InvalidPattern(f"The pattern has more than {limit} {what}")
 
 
-def _tree(matchers: dict[Key, Matchers], combinations: list[Combination]) -> Field:
+def _tree(matchers: dict[Key, Matchers], combinations: list[Combination]) -> Field[Condition]:
     needed_by: defaultdict[Key, int] = defaultdict(int)
     for number, combination in enumerate(combinations):
         for key in combination:
             needed_by[key] |= 1 << number
-    root = Field()
+    root: Field[Condition] = Field()
     for (branch, path), accepted in matchers.items():
         field, users = root, needed_by[branch, path]
         for name in path:
-            if not accepted.accept([]):
-                field.needed_children[name] = field.needed_children.get(name, 0) | users
+            if not accepted.accepts_absence:
+                field.need(name, users)
             field = field.children.setdefault(name, Field())
         field.conditions.append(Condition(accepted, users))
     return root

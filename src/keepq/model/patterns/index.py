@@ -1,106 +1,137 @@
-"""Finds the few patterns that an event can match, without a look at the others."""
+"""Finds the few patterns that an event can match, without a look at the others.
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+The patterns' trees are merged into one, as if they were the branches of a `$or`, and the event is
+walked once. At each field, look-ups stand in for the conditions of all the patterns.
+"""
 
-from keepq.model.patterns.budget import Budget
-from keepq.model.patterns.matching import (
-    MISSING,
-    UNCLEAR,
-    Guard,
-    Object,
-    Path,
-    Pattern,
-    Steps,
-    follow,
-)
-from keepq.model.patterns.texts import PRESENT, Clue
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
-_ELEMENTS_MAX = 64
-"""For a longer array, all the patterns of its shelf are tried."""
+from keepq.model.patterns.budget import Budget, TooCostly
+from keepq.model.patterns.lookups import ClueFinder
+from keepq.model.patterns.matchers import Clue
+from keepq.model.patterns.matching import Condition, Field, Object, Pattern, Spend, walk
+
+_COMBINATIONS_PER_TREE = 2_048
+"""Every set of combinations is an integer of up to this many bits."""
+_STEPS_MAX = 100_000
+"""An event that takes more is left to each pattern, which reads only what it needs."""
 
 
 class PatternIndex:
-    """Files each pattern under the field in which it differs most from the others."""
-
     def __init__(self, patterns: Sequence[Pattern]) -> None:
         self._patterns = patterns
-        self._unfiled: list[int] = []
-        self._shelves: dict[Path, _Shelf] = {}
-        choices = [[guard for guard in each.guards if guard.matchers.clues] for each in patterns]
-        uses = Counter(
-            (guard.path, clue)
-            for guards in choices
-            for guard in guards
-            for clue in guard.matchers.clues
-        )
-
-        def crowding(guard: Guard) -> tuple[int, bool]:
-            clues = guard.matchers.clues
-            return max(uses[guard.path, clue] for clue in clues), PRESENT in clues
-
-        for position, guards in enumerate(choices):
-            if guards:
-                guard = min(guards, key=crowding)
-                shelf = self._shelves.setdefault(guard.path, _Shelf(guard.steps))
-                shelf.file(position, guard.matchers.clues)
-            else:
-                self._unfiled.append(position)
+        self._trees = [_Tree(patterns, positions) for positions in _runs(patterns)]
 
     def matching(self, event: Object, budget: Budget) -> list[int]:
         """The positions of the patterns that match, in order. Raises TooCostly."""
-        candidates = set(self._unfiled)
-        for shelf in self._shelves.values():
-            candidates.update(shelf.candidates(event))
-        return [each for each in sorted(candidates) if self._patterns[each].matches(event, budget)]
+        candidates = self.candidates(event, budget)
+        return [each for each in candidates if self._patterns[each].matches(event, budget)]
+
+    def candidates(self, event: Object, budget: Budget) -> Sequence[int]:
+        """The positions of the patterns that may match, in order."""
+        own = Budget(_STEPS_MAX)
+        found: list[int] = []
+        try:
+            for tree in self._trees:
+                found += tree.candidates(event, own.spend)
+        except TooCostly:
+            budget.spend(_STEPS_MAX)
+            return range(len(self._patterns))
+        budget.spend(own.spent)
+        return found
+
+
+def _runs(patterns: Sequence[Pattern]) -> Iterator[range]:
+    start = combinations = 0
+    for position, pattern in enumerate(patterns):
+        combinations += pattern.combination_count
+        if combinations > _COMBINATIONS_PER_TREE:
+            yield range(start, position)
+            start, combinations = position, pattern.combination_count
+    yield range(start, len(patterns))
+
+
+class _Tree:
+    def __init__(self, patterns: Sequence[Pattern], positions: range) -> None:
+        self._positions = positions
+        self._first_bits = [0]
+        roots = []
+        for position in positions:
+            roots.append((patterns[position].root, self._first_bits[-1]))
+            self._first_bits.append(self._first_bits[-1] + patterns[position].combination_count)
+        self._root = _merged(roots)
+        self._combinations = (1 << self._first_bits[-1]) - 1
+
+    def candidates(self, event: Object, spend: Spend) -> list[int]:
+        possible = walk(self._root, event, self._combinations, spend)
+        found = []
+        while possible:
+            place = bisect_right(self._first_bits, possible.bit_length() - 1) - 1
+            found.append(self._positions[place])
+            possible &= (1 << self._first_bits[place]) - 1
+        return found[::-1]
+
+
+def _merged(fields: Sequence[tuple[Field[Condition], int]]) -> "Field[_Shelf]":
+    """Each field comes with the bit at which its pattern's combinations start."""
+    merged: Field[_Shelf] = Field()
+    conditions = []
+    children = defaultdict(list)
+    for field, first_bit in fields:
+        for matchers, combinations in field.conditions:
+            conditions.append(Condition(matchers, combinations << first_bit))
+        for name, child in field.children.items():
+            children[name].append((child, first_bit))
+        for name, combinations in field.needed_children.items():
+            merged.need(name, combinations << first_bit)
+    while conditions:
+        merged.conditions.append(shelf := _Shelf(conditions))
+        conditions = shelf.left_over
+    merged.children = {name: _merged(each) for name, each in children.items()}
+    return merged
 
 
 class _Shelf:
-    """The patterns that are filed under one field."""
+    """Conditions on one field, of which no combination needs more than one."""
 
-    def __init__(self, steps: Steps) -> None:
-        self._steps = steps
-        self._all: list[int] = []
-        self._by_clue: defaultdict[Clue, list[int]] = defaultdict(list)
-        self._ranges: list[tuple[float, float, int]] = []
-        self._folds = False
-        self._lengths: dict[str, set[int]] = {"prefix": set(), "suffix": set()}
+    def __init__(self, conditions: Sequence[Condition]) -> None:
+        self.combinations = 0
+        self.left_over: list[Condition] = []
+        self._accept_absence = self._accept_most = 0
+        self._wanting: dict[Clue, int] = {}
+        self._refusing: dict[Clue, int] = {}
+        for condition in conditions:
+            if condition.combinations & self.combinations:
+                self.left_over.append(condition)
+            else:
+                self._file(condition)
+        self._finder = ClueFinder(self._wanting.keys() | self._refusing.keys())
 
-    def file(self, position: int, clues: Iterable[Clue]) -> None:
-        self._all.append(position)
-        for kind, value in clues:
-            self._by_clue[kind, value].append(position)
-            if kind in self._lengths:
-                self._lengths[kind].add(len(value))
-            elif kind == "range":
-                low, high = value
-                self._ranges.append((low, high, position))
-            elif kind == "folded":
-                self._folds = True
+    def _file(self, condition: Condition) -> None:
+        matchers, combinations = condition
+        self.combinations |= combinations
+        if matchers.accepts_absence:
+            self._accept_absence |= combinations
+        _add(self._wanting, matchers.wanted_clues(), combinations)
+        if (refused := matchers.refused_clues()) is not None:
+            self._accept_most |= combinations
+            _add(self._refusing, refused, combinations)
 
-    def candidates(self, event: Object) -> list[int]:
-        value = follow(event, self._steps)
-        if value is MISSING:
-            return []
-        leaves = value if isinstance(value, list) else [value]
-        if value is UNCLEAR or len(leaves) > _ELEMENTS_MAX:
-            return self._all
-        if any(isinstance(leaf, (dict, list)) for leaf in leaves):
-            return self._all
-        clues = {clue for leaf in leaves for clue in self._clues_in(leaf)}
-        found = [position for clue in clues for position in self._by_clue.get(clue, ())]
+    def failed(self, leaves: Sequence[object], spend: Spend) -> int:
+        accepted = 0 if leaves else self._accept_absence
         for leaf in leaves:
-            if isinstance(leaf, (int, float)):
-                found += [position for low, high, position in self._ranges if low <= leaf <= high]
-        return found
+            spend(self._finder.cost(leaf))
+            refused = 0
+            for clue in self._finder.clues_in(leaf):
+                accepted |= self._wanting.get(clue, 0)
+                refused |= self._refusing.get(clue, 0)
+            accepted |= self._accept_most & ~refused
+        return self.combinations & ~accepted
 
-    def _clues_in(self, leaf: object) -> Iterator[Clue]:
-        yield "value", leaf
-        yield PRESENT
-        if isinstance(leaf, str):
-            if self._folds:
-                yield "folded", leaf.casefold()
-            for length in self._lengths["prefix"]:
-                yield "prefix", leaf[:length]
-            for length in self._lengths["suffix"]:
-                yield "suffix", leaf[-length:]
+
+def _add(by_clue: dict[Clue, int], clues: set[Clue], combinations: int) -> None:
+    for clue in clues:
+        # Clues that only one condition has share its integer, which may be large.
+        by_clue[clue] = by_clue[clue] | combinations if clue in by_clue else combinations

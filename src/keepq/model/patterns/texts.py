@@ -4,22 +4,17 @@ import ipaddress
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from keepq.model.patterns.errors import InvalidPattern
 from keepq.model.text import excerpt
 
 TextTest = Callable[[str], bool]
 Operands = tuple[str, ...]
-Clue = tuple[str, Any]
-"""What an index can look up: a `value`, `prefix`, `suffix`, `folded` text, `range` or PRESENT."""
-PRESENT: Clue = ("present", None)
 
 IGNORE_CASE = "equals-ignore-case"
 _ADDRESS_LENGTH_MAX = 45
 _ADDRESS_STEPS = 30
 _AFFIXES_PER_STEP = 16
-_CLUE_LENGTH_MAX = 128
 _WILDCARD_TOKEN = re.compile(r"\\.?|\*+|[^\\*]+", re.DOTALL)
 
 
@@ -31,6 +26,9 @@ class Texts:
 
     def add(self, name: str, operand: str) -> None:
         self.operands.setdefault(name, []).append(operand)
+
+    def clues(self) -> set[tuple[str, str]]:
+        return {(name, each) for name, operands in self.operands.items() for each in operands}
 
     def test(self) -> TextTest:
         tests = [_TEXT_TESTS[name](tuple(operands)) for name, operands in self.operands.items()]
@@ -55,18 +53,6 @@ class Texts:
         return folds + sum(each.count("*") > 1 for each in self.operands.get("wildcard", ()))
 
 
-def clue_of(name: str, operand: str) -> Clue:
-    """What a text has if the operator accepts it."""
-    if name == "wildcard":
-        literals = _between_stars(operand)
-        name, operand = ("prefix", literals[0]) if literals[0] else ("suffix", literals[-1])
-    if name == "prefix" and operand:
-        return name, operand[:_CLUE_LENGTH_MAX]
-    if name == "suffix" and operand:
-        return name, operand[-_CLUE_LENGTH_MAX:]
-    return ("folded", operand.casefold()) if name == IGNORE_CASE else PRESENT
-
-
 def _prefixes(prefixes: Operands) -> TextTest:
     return lambda text: text.startswith(prefixes)
 
@@ -81,12 +67,12 @@ def _ignoring_case(make_test: Callable[[Operands], TextTest], operands: Operands
 
 
 def _wildcards(expressions: Operands) -> TextTest:
-    tests = [_wildcard(expression) for expression in expressions]
+    tests = [wildcard_test(expression) for expression in expressions]
     return lambda text: any(test(text) for test in tests)
 
 
-def _wildcard(expression: str) -> TextTest:
-    literals = _between_stars(expression)
+def wildcard_test(expression: str) -> TextTest:
+    literals = between_stars(expression)
     if len(literals) == 1:
         return literals[0].__eq__
     first, *middle, last = literals
@@ -106,7 +92,7 @@ def _wildcard(expression: str) -> TextTest:
     return test
 
 
-def _between_stars(expression: str) -> list[str]:
+def between_stars(expression: str) -> list[str]:
     literals: list[list[str]] = [[]]
     for token in _WILDCARD_TOKEN.finditer(expression):
         if token[0] == "*":
@@ -123,22 +109,22 @@ def _between_stars(expression: str) -> list[str]:
 
 
 def _cidrs(blocks: Operands) -> TextTest:
-    networks = [_network(block) for block in blocks]
+    networks = [network(block) for block in blocks]
 
     def test(text: str) -> bool:
-        found = _ip_address(text)
-        return found is not None and any(found in network for network in networks)
+        found = ip_address(text)
+        return found is not None and any(found in each for each in networks)
 
     return test
 
 
-def _network(block: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
+def network(block: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
     if block.count("/") != 1:
         raise InvalidPattern("Malformed CIDR, one '/' required")
     address, _, mask_bits = block.partition("/")
     if not (mask_bits.isascii() and mask_bits.isdigit()):
         raise InvalidPattern("Malformed CIDR, mask bits must be an integer")
-    if _ip_address(address) is None:
+    if ip_address(address) is None:
         raise InvalidPattern(f"Nonstandard IP address: {excerpt(address)}")
     try:
         return ipaddress.ip_network(block, strict=False)
@@ -146,7 +132,7 @@ def _network(block: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
         raise InvalidPattern("Malformed CIDR, too many mask bits") from None
 
 
-def _ip_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+def ip_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         return ipaddress.ip_address(text) if len(text) <= _ADDRESS_LENGTH_MAX else None
     except ValueError:
