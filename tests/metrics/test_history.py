@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from keepq.console import activity_depths
+from keepq.console import activity_depths, activity_sampler
 from keepq.telemetry import history
 from keepq.telemetry.history import COARSE, FINE, Flows, intervals
 from tests.lambda_.helpers import calls, create, eventually, invoke
@@ -59,6 +59,27 @@ def test_a_queue_at_rest_ages_for_hours_without_being_counted_each_step(node, mo
     assert {point.ready for point in points} == {1}
     assert points[-1].at_ms - points[0].at_ms == pytest.approx(360 * MINUTE_MS, rel=0.02)
     assert points[-1].oldest_age_ms == pytest.approx(480 * MINUTE_MS, rel=0.001)
+
+
+def test_idle_queues_are_all_charted_after_a_start_and_then_counted_a_few_at_a_time(
+    start_watched, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(activity_sampler, "_RECOUNTS_PER_STEP_MAX", 2)
+    node = start_watched(data=tmp_path)
+    for name in "abcde":
+        node.sqs.create_queue(QueueName=name)
+        node.send(name, "x")
+    node.server.stop()
+    node = start_watched(data=tmp_path)
+    node.step()
+    assert [node.queue_history(name)[-1].ready for name in "abcde"] == [1] * 5
+
+    counted, totals = counted_backlogs(node, monkeypatch), []
+    for seconds in (300, 2, 2, 2):
+        node.step(seconds)
+        totals.append(len(counted))
+    assert totals == [2, 4, 5, 5]
+    assert len({backlog.id for backlog in counted}) == 5
 
 
 def test_a_costly_count_is_reused_for_a_while(node, monkeypatch):

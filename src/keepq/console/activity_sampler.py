@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -22,7 +23,9 @@ from keepq.store.leases import Bulletins
 from keepq.store.protocol import Store
 from keepq.telemetry.history import FINE, Flows, Levels
 
-_COUNTS_PER_STEP_MAX = 1_000
+_COUNTS_PER_STEP_MAX = 250
+_RECOUNTS_PER_STEP_MAX = 10
+"""Of queues that are not known to have changed. This is all that idle queues cost."""
 _SURVEY_EVERY_MS = 300_000
 """Finds what nobody told of, such as the last work of a node that died."""
 _POSTING_S = 0.3
@@ -58,12 +61,13 @@ class Sampler:
         self._queues: dict[int, QueueEntry] = {}
         self._due: dict[int, None] = {}
         """The ids of the queues to count, the longest waiting first."""
+        self._unsure: deque[int] = deque()
+        """The ids that the latest survey has yet to count."""
+        self._unsure_per_step = _COUNTS_PER_STEP_MAX
         self._ran_before: set[int] = set()
         self._surveyed_at_ms = -math.inf
 
         broker.directory.queues.watch(self._queue_changed)
-        broker.directory.queues.watch(partial(_when_deleted, self.queue_levels.forget))
-        broker.directory.queues.watch(partial(_when_deleted, self.queue_flows.forget))
         functions.registry.functions.watch(partial(_when_deleted, self.function_flows.forget))
         functions.registry.functions.watch(partial(_when_deleted, self.output.forget))
         mappings = broker.catalog.collection("mapping", Mapping)
@@ -91,8 +95,7 @@ class Sampler:
         self._record(own, at_ms)
         if self._bulletins is not None:
             await self._exchange(self._bulletins, own)
-        if self._clock.steady_ms() >= self._surveyed_at_ms + _SURVEY_EVERY_MS:
-            await self._survey()
+        await self._survey()
         await self._count(at_ms)
 
     async def _exchange(self, bulletins: SealedBulletins, own: Bulletin) -> None:
@@ -122,11 +125,23 @@ class Sampler:
                 self.mapping_flows.add(mapping_id, at_ms, counts)
 
     async def _survey(self) -> None:
-        in_use = await self._store.oldest_ages_ms()
-        for queue in self._queues.values():
-            if queue.backlog_id in in_use or self.queue_levels.is_raised(queue.id):
-                self._due[queue.id] = None
-        self._surveyed_at_ms = self._clock.steady_ms()
+        """Makes a few queues due, in the room that those which have changed leave."""
+        now_ms = self._clock.steady_ms()
+        if not self._unsure and now_ms >= self._surveyed_at_ms + _SURVEY_EVERY_MS:
+            in_use = await self._store.oldest_ages_ms()
+            self._unsure.extend(
+                queue.id
+                for queue in self._queues.values()
+                if queue.backlog_id in in_use or self.queue_levels.is_raised(queue.id)
+            )
+            self._surveyed_at_ms = now_ms
+        room = max(_COUNTS_PER_STEP_MAX - len(self._due), _RECOUNTS_PER_STEP_MAX)
+        for _ in range(min(len(self._unsure), self._unsure_per_step, room)):
+            if (queue_id := self._unsure.popleft()) in self._queues:
+                self._due[queue_id] = None
+        if not self._unsure:
+            # Only the first survey hurries, since the charts are empty without it.
+            self._unsure_per_step = _RECOUNTS_PER_STEP_MAX
 
     async def _count(self, at_ms: int) -> None:
         chosen = [self._queues[each] for each in islice(self._due, _COUNTS_PER_STEP_MAX)]
@@ -149,6 +164,9 @@ class Sampler:
         if before is not None:
             del self._queues[before.id]
             self._due.pop(before.id, None)
+            if after is None or after.id != before.id:
+                self.queue_levels.forget(before.id)
+                self.queue_flows.forget(before.id)
         if after is not None:
             self._queues[after.id] = after
             if before is not None:

@@ -18,6 +18,8 @@ from keepq.store.records import Backlog
 _PAUSE_SHORTEST_MS = 1_000
 _PAUSE_LONGEST_MS = 30_000
 """Below the shortest retention, so that a message is noticed before it expires."""
+_BACKLOGS_PER_PAUSE = 1_000
+"""A look reads every backlog that has messages. Beyond this many, the pauses grow in step."""
 _BUSY_ROUND_MS = 1_000
 """How long one kind of work goes on before the other gets its turn."""
 
@@ -48,15 +50,16 @@ class Janitor:
             now_ms = self._clock.steady_ms()
             if now_ms >= expiry_due_ms or self._retention_shortened:
                 self._retention_shortened = False
-                pause_ms = await self._expire()
-                expiry_due_ms = now_ms + (max(pause_ms, _PAUSE_SHORTEST_MS) if pause_ms else 0)
+                expiry_due_ms = now_ms + await self._expire()
             if not await self._sweep():
-                await self._clock.wait(self._called, expiry_due_ms - self._clock.steady_ms())
+                left_ms = expiry_due_ms - self._clock.steady_ms()
+                await self._clock.wait(self._called, min(left_ms, _PAUSE_LONGEST_MS))
 
     async def _expire(self) -> int:
-        """Returns the time until more messages expire, or 0 if some are still there."""
+        """Returns the time until the next look, which is 0 if expired messages are still there."""
         ages_ms = await self._store.oldest_ages_ms()
-        pause_ms = _PAUSE_LONGEST_MS
+        stretch = max(1, len(ages_ms) / _BACKLOGS_PER_PAUSE)
+        pause_ms = int(_PAUSE_LONGEST_MS * stretch)
         for queue in [queue for queue in self._directory.queues if queue.backlog_id in ages_ms]:
             backlog = backlog_of(queue)
             left_ms = backlog.retention_ms - ages_ms[backlog.id]
@@ -68,7 +71,7 @@ class Janitor:
                 await self._store.expire(backlog)
                 await breathe()
                 pause_ms = 0
-        return pause_ms
+        return max(pause_ms, int(_PAUSE_SHORTEST_MS * stretch)) if pause_ms else 0
 
     async def _expire_queue(self, queue: QueueEntry) -> bool:
         """True if the round ended before the work did."""

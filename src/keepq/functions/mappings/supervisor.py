@@ -107,7 +107,7 @@ class Supervisor:
         self._unfinished.discard(poller)
 
     def _queue_changed(self, before: QueueEntry | None, after: QueueEntry | None) -> None:
-        if queue := after or before:
+        if self.pollers and (queue := after or before):
             name = f":{queue.address.name} "
             self._replan(lambda each: name in f"{each.queue_arn} {each.filtered_to_arn} ")
 
