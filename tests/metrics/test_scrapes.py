@@ -81,6 +81,21 @@ def test_duplicates_and_expired_messages_are_counted(node):
     }
 
 
+def test_messages_that_a_longer_retention_comes_too_late_for_are_counted(
+    start_watched, monkeypatch
+):
+    async def no_cleaning(self):
+        pass
+
+    monkeypatch.setattr("keepq.queues.janitor.Janitor.run", no_cleaning)
+    node = start_watched()
+    node.sqs.create_queue(QueueName="q", Attributes={"MessageRetentionPeriod": "60"})
+    node.send("q", "a", "b")
+    node.server.advance(60)
+    node.sqs.set_queue_attributes(QueueUrl="q", Attributes={"MessageRetentionPeriod": "600"})
+    assert node.scrape().of("queue", "q")["messages_expired_total"] == 2
+
+
 def test_a_dead_letter_is_counted_on_its_way_out_and_back(node):
     node.sqs.create_queue(QueueName="dead")
     policy = json.dumps({"deadLetterTargetArn": ARN + "dead", "maxReceiveCount": 1})

@@ -156,8 +156,8 @@ class QueueAdmin:
             self._check_redrive(caller, address._replace(region=caller.region), settings)
         if settings.retention_s > queue.value.settings.retention_s:
             # Otherwise messages that have expired, but are not yet removed, would come back.
-            while await self._store.expire(backlog_of(queue)):
-                pass
+            while expired := await self._store.expire(backlog_of(queue)):
+                self._directory.counters.of(queue.id).expired += expired
         await self._save_settings(queue, settings)
 
     @retried
