@@ -96,6 +96,14 @@ def test_admin_keys_never_lead_to_an_open_server(refusal):
     assert "hunter2" not in line
 
 
+@pytest.mark.parametrize(("secret", "is_short"), [("hunter2", True), ("hunter2" * 3, False)])
+def test_a_short_admin_secret_is_pointed_out_without_being_quoted(serve, secret, is_short):
+    env = {"KEEPQ_ADMIN_ACCESS_KEY_ID": "admin", "KEEPQ_ADMIN_SECRET_ACCESS_KEY": secret}
+    log = serve("--ephemeral", env=env).log()
+    assert ("KEEPQ_ADMIN_SECRET_ACCESS_KEY is short" in log) == is_short
+    assert secret not in log
+
+
 def test_open_mode_admits_the_host_names_that_it_is_given(serve):
     server = serve("--ephemeral", "--no-auth", "--allow-host", "Queue.test")
     for host, status in {"queue.test": 200, "keepq:9324": 200, "other.test": 403}.items():

@@ -22,12 +22,14 @@ log = logging.getLogger(__name__)
 
 # macOS reports no hard limit, yet refuses a soft one above a figure of its own.
 _OPEN_FILES_WANTED = (1_048_576, 65_536, 10_240)
+_ADMIN_SECRET_CHARACTERS_MIN = 20
 
 
 def run_until_signalled(config: Config, shared: socket.socket | None = None) -> None:
     """With `shared`, this is a worker: it serves on that socket, and its parent speaks for it."""
     log_to_stderr(config.server.log_format)
     _allow_many_connections()
+    gc.disable()  # Until it is ready: a large catalog is many new objects, and none is garbage.
     run_on_new_loop(_serve(config, shared))
 
 
@@ -64,6 +66,7 @@ def _collect_garbage_less_often() -> None:
     """Requests leave few cycles, yet looking for them took 8% of the CPU under load."""
     gc.freeze()
     gc.set_threshold(10_000)
+    gc.enable()
 
 
 def _log_start(config: Config) -> None:
@@ -76,6 +79,11 @@ def _log_start(config: Config) -> None:
         log.warning("--no-auth: anyone who can reach the port can read and delete messages")
     elif settings.allow_host:
         log.warning("--allow-host has no effect without --no-auth")
+    if config.admin_key and len(config.admin_key[1]) < _ADMIN_SECRET_CHARACTERS_MIN:
+        log.warning(
+            "%s is short enough to be guessed. Make one with `openssl rand -base64 30`",
+            SECRET_VARIABLE,
+        )
     known = {setting.variable.lower() for setting in SETTINGS.values()}
     known |= {ID_VARIABLE.lower(), SECRET_VARIABLE.lower(), TOKEN_VARIABLE.lower()}
     for variable in os.environ:
