@@ -32,7 +32,7 @@ async def test_a_key_sees_only_its_own_queues_and_no_other_names(site):
     [dead] = await overview.seen_by(key_allowing("GetQueueAttributes", queue="dead"))
     assert (dead.is_dead_letter, dead.dead_letter_sources) == (True, [])
     assert names(await overview.seen_by(key_allowing())) == ["dead", "q"]
-    assert names(await overview.everything()) == ["dead", "q", "theirs"]
+    assert names(await overview.seen_by(OWNER)) == ["dead", "q", "theirs"]
 
 
 async def test_queues_that_change_while_they_are_counted_are_counted_again(site, monkeypatch):
@@ -48,7 +48,7 @@ async def test_queues_that_change_while_they_are_counted_are_counted_again(site,
         return await counts(backlogs)
 
     monkeypatch.setattr(site.store, "counts", counts_after_changes)
-    [purged] = await site.broker.overview.everything()
+    [purged] = await site.broker.overview.seen_by(OWNER)
     assert (purged.queue.address.name, purged.counts.ready) == ("purged", 0)
 
 

@@ -116,7 +116,7 @@ async def test_kinds_of_failure_beyond_the_limit_are_only_counted(site, monkeypa
     await site.kill("q", {str(n): raised("KeyError", "", line=n) for n in range(5)})
 
     report = await site.broker.failures.grouped(OWNER, at("dead"))
-    assert (len(report.groups), report.ungrouped, report.complete) == (2, 3, True)
+    assert (len(report.groups), report.scanned, report.complete) == (2, 5, True)
 
 
 async def test_fifo_groups_show_their_size_and_what_blocks_them(site, monkeypatch):

@@ -34,12 +34,10 @@ class FailureGroup(Struct, kw_only=True):
 
 class FailureReport(Struct, kw_only=True):
     groups: list[FailureGroup]
-    """Largest first."""
+    """Largest first. Kinds of failure that come after `GROUPS_MAX` others are only scanned."""
     scanned: int
     total: int
     complete: bool
-    ungrouped: int
-    """Messages whose kind of failure came after `GROUPS_MAX` others."""
 
 
 class Failures:
@@ -69,7 +67,6 @@ class Failures:
             scanned=scanned,
             total=scanned if after is None else max(scanned, extent.total),
             complete=after is None,
-            ungrouped=scanned - sum(group.count for group in groups.values()),
         )
 
 

@@ -55,13 +55,8 @@ class Overview:
                 await asyncio.sleep(0)
         return await self._summaries(seen, count)
 
-    async def everything(self) -> list[QueueSummary]:
-        """The queues of all accounts. It checks no rights."""
-        await self._catalog.refresh()
-        return await self._summaries(list(self._directory.queues))
-
     async def _summaries(
-        self, queues: Sequence[QueueEntry], count: Count | None = None
+        self, queues: Sequence[QueueEntry], count: Count | None
     ) -> list[QueueSummary]:
         known = await count(queues) if count else {}
         counted = await self._counted([queue for queue in queues if queue.id not in known])

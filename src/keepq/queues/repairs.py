@@ -17,7 +17,7 @@ from keepq.model.address import Address, Caller
 from keepq.model.errors import AccessDenied, AwsError, InvalidParameterValue
 from keepq.model.limits import Limits
 from keepq.model.message_rules import check_draft
-from keepq.model.messages import Content, Draft, MessageAttribute
+from keepq.model.messages import Content, Draft
 from keepq.model.pacing import breathe
 from keepq.model.sqs_errors import KmsDisabled
 from keepq.queues.criteria import Criteria, Inspected
@@ -113,14 +113,13 @@ class Repairs:
         message_id: str,
         body: str,
         *,
-        attributes: dict[str, MessageAttribute] | None = None,
         to: Address | None = None,
         sequence: int | None = None,
     ) -> tuple[Address, str]:
         """Replace a message by an edited one, and return that one's queue and id.
 
-        Without `attributes` it keeps its own. Without `to` it goes to the queue that it was
-        dead-lettered from or, if there is none, to the back of its own.
+        It keeps its attributes. Without `to` it goes to the queue that it was dead-lettered from
+        or, if there is none, to the back of its own.
         """
         queue = await self._directory.find(caller, address, "DeleteMessage")
         message = await self._inspection.message(caller, address, message_id, sequence=sequence)
@@ -139,7 +138,7 @@ class Repairs:
 
         draft = Draft(
             body=body,
-            attributes=old.attributes if attributes is None and old else attributes or {},
+            attributes=old.attributes if old else {},
             group_id=stored.group_id,
             deduplication_id=stored.deduplication_id,
             trace_header=old.trace_header if old else None,
