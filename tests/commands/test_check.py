@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from keepq.console.checks import Consumer, DeadLetterQueue, LargestGroup, QueueFacts, findings
+from keepq.console.checks.rules import Consumer, DeadLetterQueue, LargestGroup, QueueFacts, findings
 from keepq.model.address import Address
 from keepq.model.queues import MessageCounts, QueueSettings, RedrivePolicy
 from tests.commands.support import create, lines_of

@@ -15,9 +15,9 @@ def start_watched(start_server, monkeypatch):
     made = []
 
     class Observed(wiring.Activity):
-        def __init__(self, store, broker, functions, *rest):
-            super().__init__(store, broker, functions, *rest)
-            made.append((self, store, broker, functions))
+        def __init__(self, store, broker, functions, clock, *rest):
+            super().__init__(store, broker, functions, clock, *rest)
+            made.append((self, store, broker, functions, clock))
 
     monkeypatch.setattr(wiring, "Activity", Observed)
 

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from keepq.console import activity_depths, activity_sampler
+from keepq.console.activity import depths, sampler
 from keepq.telemetry import history
 from keepq.telemetry.history import COARSE, FINE, Flows, intervals
 from tests.lambda_.helpers import calls, create, eventually, invoke
@@ -64,7 +64,7 @@ def test_a_queue_at_rest_ages_for_hours_without_being_counted_each_step(node, mo
 def test_idle_queues_are_all_charted_after_a_start_and_then_counted_a_few_at_a_time(
     start_watched, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(activity_sampler, "_RECOUNTS_PER_STEP_MAX", 2)
+    monkeypatch.setattr(sampler, "_RECOUNTS_PER_STEP_MAX", 2)
     node = start_watched(data=tmp_path)
     for name in "abcde":
         node.sqs.create_queue(QueueName=name)
@@ -83,8 +83,8 @@ def test_idle_queues_are_all_charted_after_a_start_and_then_counted_a_few_at_a_t
 
 
 def test_a_costly_count_is_reused_for_a_while(node, monkeypatch):
-    monkeypatch.setattr(activity_depths, "_CHEAP_HIDDEN_MAX", 2)
-    monkeypatch.setattr(activity_depths, "_REUSE_MS_PER_HIDDEN", 10_000)
+    monkeypatch.setattr(depths, "_CHEAP_HIDDEN_MAX", 2)
+    monkeypatch.setattr(depths, "_REUSE_MS_PER_HIDDEN", 10_000)
     node.sqs.create_queue(QueueName="q", Attributes={"DelaySeconds": "20"})
     node.send("q", *"abc")
     node.step()
@@ -118,6 +118,8 @@ def test_concurrency_is_the_peak_of_each_step_while_invocations_last(node, tmp_p
 @pytest.mark.parametrize("store_kind", ["sqlite"])
 def test_every_node_shows_the_work_and_output_of_all(start_watched, database_url):
     nodes = one, other = [start_watched(database=database_url) for _ in range(2)]
+    # Each clock froze as its node started, and the history relies on their agreeing.
+    one.server.advance((other.clock.now_ms() - one.clock.now_ms()) / 1000)
     one.sqs.create_queue(QueueName="q")
     create(one.lambda_)
     for node in nodes:

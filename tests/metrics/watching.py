@@ -30,8 +30,8 @@ class Scrape:
 
 
 class Watched:
-    def __init__(self, server, activity, store, broker, functions):
-        self.server, self.activity, self.store = server, activity, store
+    def __init__(self, server, activity, store, broker, functions, clock):
+        self.server, self.activity, self.store, self.clock = server, activity, store, clock
         self.sqs, self.lambda_ = server.client("sqs"), server.client("lambda")
         self._broker, self._functions = broker, functions
 

@@ -1,1 +1,1 @@
-"""Our own API, for looking at queues in ways that AWS has none for."""
+"""What people see of a server: its pages, its metrics, and the API that commands use."""

@@ -2,7 +2,7 @@
 
 from keepq.api.rest import Route
 from keepq.api.service import Call
-from keepq.console.checks_survey import survey
+from keepq.console.checks.survey import survey
 from keepq.functions.service import Functions
 from keepq.queues.broker import Broker
 from keepq.queues.overview import QueueSummary

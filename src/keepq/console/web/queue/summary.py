@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from keepq.console.checks_survey import survey
+from keepq.console.checks.survey import survey
 from keepq.console.web.charts import SPANS_MS, Chart, Series, chart
 from keepq.console.web.queue.view import QueueView, open_queue
 from keepq.console.web.visits import Visit

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from keepq.console.checks import Finding
+from keepq.console.checks.rules import Finding
 from keepq.model.address import Address, Caller, parse_arn
 from keepq.model.pacing import breathe
 from keepq.queues.directory import Directory

@@ -9,8 +9,8 @@ from keepq.api.dispatch import METRICS_PATH
 from keepq.api.http import Response
 from keepq.api.rest import Route
 from keepq.api.service import Call
-from keepq.console import metrics_figures as figures
-from keepq.console.activity_depths import Depths
+from keepq.console.activity.depths import Depths
+from keepq.console.metrics import figures
 from keepq.functions.service import Functions
 from keepq.model.address import Address
 from keepq.model.errors import AccessDenied, ServiceUnavailable

@@ -6,7 +6,7 @@ for the interval that ends at its `at_ms`.
 
 from typing import NamedTuple
 
-from keepq.console.activity_sampler import Sampler
+from keepq.console.activity.sampler import Sampler
 from keepq.functions.registry import FunctionEntry
 from keepq.functions.service import Functions
 from keepq.functions.workers.output import Line

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from contextlib import suppress
 
-from keepq.console.checks import (
+from keepq.console.checks.routes import route_findings
+from keepq.console.checks.rules import (
     DOMINATED_MESSAGES_MIN,
     Consumer,
     DeadLetterQueue,
@@ -12,7 +13,6 @@ from keepq.console.checks import (
     QueueFacts,
     findings,
 )
-from keepq.console.checks_routes import route_findings
 from keepq.functions.names import Reference
 from keepq.functions.service import Functions
 from keepq.model.address import Address, Caller

@@ -9,9 +9,9 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from keepq.console.activity_bulletins import Bulletin, QueueChanges, RunChanges, SealedBulletins
-from keepq.console.activity_depths import Depths
-from keepq.console.activity_output import ClusterOutput
+from keepq.console.activity.bulletins import Bulletin, QueueChanges, RunChanges, SealedBulletins
+from keepq.console.activity.depths import Depths
+from keepq.console.activity.output import ClusterOutput
 from keepq.functions.service import Functions
 from keepq.model.clock import Clock
 from keepq.model.errors import ServiceUnavailable

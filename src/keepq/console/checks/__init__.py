@@ -1,0 +1,1 @@
+"""Finds risky set-ups, for `keepq check` and the pages of queues."""
