@@ -5,7 +5,8 @@ from ipaddress import ip_network
 import pytest
 
 from keepq.model.errors import InvalidParameterValue
-from keepq.model.policy import add_permission, parse_policy
+from keepq.model.policy import parse_policy
+from keepq.model.queue_permissions import add_permission
 from keepq.model.sqs_errors import InvalidAttributeValue, OverLimit
 
 ARN = "arn:aws:sqs:us-east-1:000000000000:orders"

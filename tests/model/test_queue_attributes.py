@@ -6,7 +6,6 @@ from keepq.model.errors import AwsError, InvalidParameterValue
 from keepq.model.limits import Limits
 from keepq.model.queue_attributes import (
     changed_settings,
-    check_tags,
     default_attribute,
     first_difference,
     new_settings,
@@ -14,6 +13,7 @@ from keepq.model.queue_attributes import (
 )
 from keepq.model.queues import QueueSettings, RedrivePolicy
 from keepq.model.sqs_errors import InvalidAttributeName, InvalidAttributeValue
+from keepq.model.tags import check_tags
 from keepq.model.text import forbidden_character
 
 ARN = "arn:aws:sqs:us-east-1:000000000000:dead"

@@ -11,7 +11,7 @@ _COMMANDS = {
     "send": ("send", "send"),
     "peek": ("peek", "peek"),
     "redrive": ("redrive", "redrive"),
-    "export": ("peek", "export"),
+    "export": ("export", "export"),
     "import": ("import_", "import_messages"),
     "logs": ("logs", "logs"),
     "check": ("queues", "check"),

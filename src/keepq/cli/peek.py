@@ -1,6 +1,5 @@
-"""`keepq peek` and `keepq export`: read messages without receiving them."""
+"""`keepq peek`: read messages without receiving them."""
 
-import json
 import shutil
 import sys
 from enum import StrEnum
@@ -10,7 +9,7 @@ import typer
 
 from keepq.cli.client import Client, EndpointOption, QueueArgument
 from keepq.cli.output import JsonOption, Row, counted, fail, note, print_rows, shortened, timestamp
-from keepq.cli.progress import Progress, telling_how_far
+from keepq.cli.progress import Progress
 from keepq.cli.search import (
     ContainsOption,
     GroupOption,
@@ -25,17 +24,6 @@ _TABLE_ROWS_DEFAULT = 50
 _BODY_LENGTH_MIN = 40
 _LINE_LENGTH_IN_A_PIPE = 260
 _ROW = "{:36}  {:9}  {:8}  "
-_EXPORTED = (
-    "MessageId",
-    "Body",
-    "MessageAttributes",
-    "MessageGroupId",
-    "MessageDeduplicationId",
-    "TraceHeader",
-    "SentTimestamp",
-    "DeadLetterQueueSourceArn",
-    "LastError",
-)
 
 
 class State(StrEnum):
@@ -122,34 +110,3 @@ def _indented(text: str) -> list[str]:
 
 def _body(message: Row) -> str:
     return str(message["Body"] or f"({message['Unreadable']})")
-
-
-def export(
-    context: typer.Context,
-    queue: QueueArgument,
-    contains: ContainsOption = None,
-    ids: IdsOption = None,
-    group: GroupOption = None,
-    endpoint: EndpointOption = None,
-    as_json: Annotated[bool, typer.Option("--json", help="It always prints JSON Lines.")] = False,
-) -> None:
-    """Write messages to standard output, one JSON message a line, and leave them in the queue."""
-    search = Search(Client(endpoint), queue, criteria(context, ids, contains, group))
-    written = 0
-
-    def how_far() -> str:
-        return f"The export is incomplete, with {counted(written, 'message')}." if written else ""
-
-    with telling_how_far(how_far), Progress() as progress:
-        for page in search.pages(progress):
-            for message in page:
-                if message["Body"] is not None:
-                    line = {name: message[name] for name in _EXPORTED if message.get(name)}
-                    sys.stdout.write(json.dumps(line) + "\n")
-                    written += 1
-            sys.stdout.flush()
-    summary = f"Exported {counted(written, 'message')}."
-    unreadable = unreadable_warning(search.found - written + search.unreadable)
-    if faults := [each for each in (search.missing(), unreadable) if each]:
-        fail(" ".join([*faults, summary]))
-    note(summary)

@@ -9,8 +9,10 @@ from keepq.config.tables import Table, named_table
 from keepq.model.address import Address, parse_arn
 from keepq.model.errors import AwsError
 from keepq.model.limits import Limits
-from keepq.model.queue_attributes import check_tags, new_settings
+from keepq.model.queue_attributes import new_settings
 from keepq.model.queues import QueueDeclaration, QueueSettings
+from keepq.model.redrive_policies import MAX_RECEIVES_MAX
+from keepq.model.tags import check_tags
 
 # Each key is an AWS attribute in snake case. AWS's errors seldom say what would be right.
 _EXPECTED = {
@@ -35,7 +37,6 @@ _EXPECTED = {
 }
 _KEYS = (*_EXPECTED, "dead_letter", "tags")
 _DOCUMENTS = ("policy", "redrive_policy", "redrive_allow_policy")
-_MAX_RECEIVES_MAX = 1000
 
 
 def declare_queues(
@@ -127,8 +128,8 @@ class _QueueTable:
             check_table(where, dead_letter, ("queue", "max_receives"))
         match dead_letter:
             case {"queue": str(name), "max_receives": count} if name:
-                if type(count) is not int or not 1 <= count <= _MAX_RECEIVES_MAX:
-                    expected = f"a whole number from 1 to {_MAX_RECEIVES_MAX}"
+                if type(count) is not int or not 1 <= count <= MAX_RECEIVES_MAX:
+                    expected = f"a whole number from 1 to {MAX_RECEIVES_MAX}"
                     raise wrong_value(f"{where}.max_receives", count, expected)
                 target_arn = self._address._replace(name=name).arn("sqs")
                 return json.dumps({"deadLetterTargetArn": target_arn, "maxReceiveCount": count})

@@ -1,29 +1,24 @@
-"""Policies in their parsed form, and the edits of SQS's AddPermission and RemovePermission."""
+"""Policies in their parsed form."""
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
-from keepq.model.errors import InvalidParameterValue, MissingParameter, invalid_value
-from keepq.model.json_text import compact_json, parse_object
+from keepq.model.errors import InvalidParameterValue
+from keepq.model.json_text import parse_object
 from keepq.model.policy_conditions import Condition, Scalar, parse_conditions, refuse_variables
-from keepq.model.sqs_errors import InvalidAttributeValue, OverLimit
+from keepq.model.sqs_errors import InvalidAttributeValue
 from keepq.model.text import excerpt
 
 _QUEUE_QUOTAS = {"Bytes": 8192, "Statements": 20, "Principals": 50, "Conditions": 10, "Actions": 7}
 _IDENTITY_QUOTAS = {"Bytes": 10_240}
 _FUNCTION_QUOTAS = {"Bytes": 20_480}
 _TOPIC_QUOTAS = {"Bytes": 30_720, "Statements": 100, "Principals": 200}
-_WRITTEN_CHARACTERS_MAX = 65_536
-"""The quotas leave spacing out, but the text is kept as it was written."""
 _POLICIES_REMEMBERED = 4_096
 
-_LABEL = re.compile(r"[A-Za-z0-9_-]{1,80}")
-_ACCOUNT_ID = re.compile(r"[0-9]{12}")
 _AWS_PRINCIPAL = re.compile(r"\*|[0-9]{12}|arn(:[^:]*){3}:([0-9]{12}|[0-9]*[*?][0-9*?]*):.+")
 _ACTION = re.compile(r"\*|[A-Za-z0-9*?-]+:[A-Za-z0-9*?]+")
 SHAREABLE_ACTIONS = (
@@ -96,22 +91,27 @@ class _WrittenPolicy(Struct, rename="pascal", forbid_unknown_fields=True):
 def parse_policy(text: str) -> Policy:
     """A queue's."""
     try:
-        return _parse(_document(text), _QUEUE_QUOTAS)
+        return queue_policy_of(parse_object(text))
     except (ValueError, msgspec.ValidationError) as fault:
         raise InvalidAttributeValue(
             f"Invalid value for the parameter Policy. Reason: {excerpt(str(fault))}."
         ) from None
 
 
+def queue_policy_of(document: dict[str, Any]) -> Policy:
+    """Raises ValueError with a reason that is fit to show."""
+    return _parse(document, _QUEUE_QUOTAS)
+
+
 @lru_cache(maxsize=_POLICIES_REMEMBERED)
 def parse_identity_policy(text: str) -> Policy:
     """An access key's. It may name the actions of any service."""
     try:
-        document = _document(text)
+        document = parse_object(text)
         policy = _parse(document, _IDENTITY_QUOTAS)
         if not policy.statements:
             raise ValueError("A policy needs a Statement")
-        for statement in _as_list(document["Statement"]):
+        for statement in as_list(document["Statement"]):
             if "Principal" in statement or "NotPrincipal" in statement:
                 raise ValueError("It is about the key that has it, so it cannot have a Principal")
             if not (statement.get("Resource") or statement.get("NotResource")):
@@ -132,91 +132,17 @@ def parse_function_policy(text: str) -> Policy:
 @lru_cache(maxsize=_POLICIES_REMEMBERED)
 def parse_topic_policy(text: str) -> Policy:
     """Raises ValueError with a reason that is fit to show."""
-    return _parse(_document(text), _TOPIC_QUOTAS)
+    return _parse(parse_object(text), _TOPIC_QUOTAS)
 
 
 def _malformed(fault: Exception) -> InvalidParameterValue:
     return InvalidParameterValue(f"The policy is not valid. Reason: {excerpt(str(fault))}.")
 
 
-def add_permission(
-    policy: str | None,
-    queue_arn: str,
-    label: str,
-    account_ids: Sequence[str],
-    actions: Sequence[str],
-) -> str:
-    """The policy with one more statement, which lets the accounts call the actions."""
-    _check_permission(label, account_ids, actions)
-    document: dict[str, Any] = (
-        parse_object(policy)
-        if policy
-        else {"Version": "2008-10-17", "Id": f"{queue_arn}/SQSDefaultPolicy"}
-    )
-    statements = _as_list(document.get("Statement"))
-    if any(statement.get("Sid") == label for statement in statements):
-        raise invalid_value("Label", label, "Already exists.")
-    partition = queue_arn.split(":")[1]
-    roots = [f"arn:{partition}:iam::{account_id}:root" for account_id in account_ids]
-    added = {
-        "Sid": label,
-        "Effect": "Allow",
-        "Principal": {"AWS": _one_or_list(roots)},
-        "Action": _one_or_list([f"SQS:{action}" for action in actions]),
-        "Resource": queue_arn,
-    }
-    document["Statement"] = [*statements, added]
-    try:
-        _parse(document, _QUEUE_QUOTAS)
-    except ValueError as fault:
-        # Both the old policy and the new statement are well formed, so only a quota is left.
-        raise OverLimit(f"{fault}.") from None
-    return compact_json(document)
-
-
-def remove_permission(policy: str | None, label: str) -> str | None:
-    """The policy without the labelled statement, or None if that was its last."""
-    document = parse_object(policy) if policy else {}
-    statements = _as_list(document.get("Statement"))
-    kept = [statement for statement in statements if statement.get("Sid") != label]
-    if len(kept) == len(statements):
-        raise invalid_value("Label", excerpt(label), "can't find label.")
-    return compact_json(document | {"Statement": kept}) if kept else None
-
-
-def _check_permission(label: str, account_ids: Sequence[str], actions: Sequence[str]) -> None:
-    if not _LABEL.fullmatch(label):
-        raise invalid_value(
-            "Label",
-            excerpt(label),
-            "Can only include alphanumeric characters, hyphens, or underscores. 1 to 80 in length.",
-        )
-    if not account_ids:
-        raise MissingParameter("AWSAccountIds")
-    if not actions:
-        raise MissingParameter("Actions")
-    for account_id in account_ids:
-        if not _ACCOUNT_ID.fullmatch(account_id):
-            raise invalid_value("AWSAccountIds", excerpt(account_id), "Must be 12 digits.")
-    for action in actions:
-        if action not in SHAREABLE_ACTIONS:
-            raise invalid_value(
-                "ActionName",
-                f"SQS:{excerpt(action)}",
-                f"Only these actions can be shared: {', '.join(SHAREABLE_ACTIONS)}.",
-            )
-
-
-def _document(text: str) -> dict[str, Any]:
-    if len(text) > _WRITTEN_CHARACTERS_MAX:
-        raise ValueError(f"It is longer than {_WRITTEN_CHARACTERS_MAX} characters")
-    return parse_object(text)
-
-
 def _parse(document: dict[str, Any], quotas: dict[str, int]) -> Policy:
     _check_quota("Bytes", len(msgspec.json.encode(document)), quotas)
     written = msgspec.convert(document, _WrittenPolicy)
-    statements = [_statement(statement, quotas) for statement in _as_list(written.statement)]
+    statements = [_statement(statement, quotas) for statement in as_list(written.statement)]
     _check_quota("Statements", len(statements), quotas)
     principals = {principal for statement in statements for principal in statement.principals}
     _check_quota("Principals", len(principals), quotas)
@@ -227,7 +153,7 @@ def _statement(written: _WrittenStatement, quotas: dict[str, int]) -> Statement:
     principals = _either("Principal", written.principal, written.not_principal)
     if principals == "*":
         principals = {"AWS": "*"}
-    actions = _as_list(_either("Action", written.action, written.not_action))
+    actions = as_list(_either("Action", written.action, written.not_action))
     if not actions:
         raise ValueError("A statement needs an Action or a NotAction")
     _check_quota("Actions", len(actions), quotas)
@@ -236,8 +162,8 @@ def _statement(written: _WrittenStatement, quotas: dict[str, int]) -> Statement:
             raise ValueError(f"The action {action} is not of the form sqs:SendMessage")
     resources = _either("Resource", written.resource, written.not_resource)
     for names in (resources, *(principals or {}).values()):
-        refuse_variables(*_as_list(names))
-    for name in _as_list((principals or {}).get("AWS")):
+        refuse_variables(*as_list(names))
+    for name in as_list((principals or {}).get("AWS")):
         # A mistyped one would match nobody, and a Deny would then do nothing.
         if not _AWS_PRINCIPAL.fullmatch(name):
             raise ValueError(f"The principal {name} is not *, a 12-digit account or an ARN")
@@ -249,12 +175,12 @@ def _statement(written: _WrittenStatement, quotas: dict[str, int]) -> Statement:
         principals=frozenset(
             Principal(kind, name)
             for kind, names in (principals or {}).items()
-            for name in _as_list(names)
+            for name in as_list(names)
         ),
         not_principals=written.not_principal is not None,
         actions=frozenset(action.lower() for action in actions),
         not_actions=written.not_action is not None,
-        resources=frozenset(["*"] if resources is None else _as_list(resources)),
+        resources=frozenset(["*"] if resources is None else as_list(resources)),
         not_resources=written.not_resource is not None,
         conditions=conditions,
     )
@@ -271,12 +197,7 @@ def _check_quota(what: str, count: int, quotas: dict[str, int]) -> None:
         raise ValueError(f"{count} {what} were found, maximum allowed is {quotas[what]}")
 
 
-def _as_list(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     if value is None:
         return []
     return value if isinstance(value, list) else [value]
-
-
-def _one_or_list(values: list[str]) -> str | list[str]:
-    distinct = list(dict.fromkeys(values))
-    return distinct[0] if len(distinct) == 1 else distinct

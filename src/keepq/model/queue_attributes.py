@@ -18,19 +18,7 @@ from keepq.model.redrive_policies import (
     redrive_policy_json,
 )
 from keepq.model.sqs_errors import InvalidAttributeName, InvalidAttributeValue
-from keepq.model.tags import check_tags
 from keepq.model.text import excerpt
-
-__all__ = [
-    "changed_settings",
-    "check_tags",
-    "default_attribute",
-    "first_difference",
-    "new_settings",
-    "redrive_policy_json",
-    "select_queue_attributes",
-    "settings_attributes",
-]
 
 _STANDARD_NAME = re.compile(r"[A-Za-z0-9_-]{1,80}")
 _FIFO_NAME = re.compile(r"[A-Za-z0-9_-]{1,75}\.fifo")

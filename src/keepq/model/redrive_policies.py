@@ -10,7 +10,7 @@ from keepq.model.queues import RedriveAllowPolicy, RedrivePolicy
 from keepq.model.text import excerpt
 
 _MAX_RECEIVES_DEFAULT = 10
-_MAX_RECEIVES_MAX = 1000
+MAX_RECEIVES_MAX = 1000
 _SOURCE_COUNT_MAX = 10
 _ARN_CHARACTERS = re.compile(r"[!-~]{1,256}")
 
@@ -30,10 +30,10 @@ def parse_redrive_policy(text: str) -> RedrivePolicy:
             "Only following attributes are supported: [deadLetterTargetArn, maxReceiveCount]."
         )
     count = str(document.get("maxReceiveCount", _MAX_RECEIVES_DEFAULT))
-    if not re.fullmatch(r"[0-9]{1,10}", count) or not 1 <= int(count) <= _MAX_RECEIVES_MAX:
+    if not re.fullmatch(r"[0-9]{1,10}", count) or not 1 <= int(count) <= MAX_RECEIVES_MAX:
         raise refusal(
             f"Invalid value for maxReceiveCount: {excerpt(count)}, valid values are from 1 to "
-            f"{_MAX_RECEIVES_MAX} both inclusive."
+            f"{MAX_RECEIVES_MAX} both inclusive."
         )
     target_arn = document["deadLetterTargetArn"]
     if not _is_queue_arn(target_arn):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct, structs
 
-from keepq.model import policy
+from keepq.model import queue_permissions
 from keepq.model.address import Address, Caller, parse_arn
 from keepq.model.clock import Clock
 from keepq.model.limits import Limits
@@ -13,7 +13,6 @@ from keepq.model.policy_conditions import Facts
 from keepq.model.policy_evaluation import belongs_to, tagging_facts
 from keepq.model.queue_attributes import (
     changed_settings,
-    check_tags,
     first_difference,
     new_settings,
     select_queue_attributes,
@@ -21,6 +20,7 @@ from keepq.model.queue_attributes import (
 )
 from keepq.model.queues import Queue, QueueSettings
 from keepq.model.sqs_errors import PurgeQueueInProgress, QueueDeletedRecently, QueueNameExists
+from keepq.model.tags import check_tags
 from keepq.queues.directory import Directory, QueueEntry, arn_of, backlog_of
 from keepq.queues.redrive_rules import check_dead_letter_target
 from keepq.store.catalog import Catalog, retried
@@ -185,14 +185,16 @@ class QueueAdmin:
     ) -> None:
         queue = await self._find_for(caller, address, "AddPermission", ["Policy"])
         settings = queue.value.settings
-        text = policy.add_permission(settings.policy, arn_of(queue), label, account_ids, actions)
+        text = queue_permissions.add_permission(
+            settings.policy, arn_of(queue), label, account_ids, actions
+        )
         await self._save_settings(queue, structs.replace(settings, policy=text))
 
     @retried
     async def remove_permission(self, caller: Caller, address: Address, label: str) -> None:
         queue = await self._find_for(caller, address, "RemovePermission", ["Policy"])
         settings = queue.value.settings
-        text = policy.remove_permission(settings.policy, label)
+        text = queue_permissions.remove_permission(settings.policy, label)
         await self._save_settings(queue, structs.replace(settings, policy=text))
 
     async def _find_for(

@@ -2,8 +2,8 @@
 
 from keepq.model.address import Address, parse_arn
 from keepq.model.errors import invalid_value
-from keepq.model.queue_attributes import redrive_policy_json
 from keepq.model.queues import QueueSettings
+from keepq.model.redrive_policies import redrive_policy_json
 
 
 def check_dead_letter_target(

@@ -11,7 +11,8 @@ from keepq.model.events_errors import (
     ValidationException,
 )
 from keepq.model.json_text import compact_json, parse_object
-from keepq.model.policy import parse_function_policy, remove_permission
+from keepq.model.policy import parse_function_policy
+from keepq.model.queue_permissions import remove_permission
 
 _POLICY_BYTES_MAX = 10_240
 
