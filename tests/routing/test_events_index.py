@@ -64,7 +64,7 @@ def test_the_index_agrees_with_trying_every_pattern(written, events):
     index = PatternIndex(patterns)
     for event in events:
         expected = [position for position, each in enumerate(patterns) if each.matches(event)]
-        assert index.matching(event, Budget()) == expected
+        assert index.candidates(event, Budget()) == index.matching(event, Budget()) == expected
 
 
 EVENT = {

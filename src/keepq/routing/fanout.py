@@ -3,7 +3,6 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
 from typing import Any
 
 from keepq.model.clock import Clock
@@ -13,8 +12,9 @@ from keepq.model.messages import Sent
 from keepq.model.pacing import breathe
 from keepq.queues.broker import Broker
 from keepq.queues.outgoing import fifo_sequence_number
+from keepq.routing.fanout_admissions import Admissions
 from keepq.routing.fanout_drops import Drops, backlog_of_source
-from keepq.routing.fanout_placing import Admissions, Dropped, Placed, Placer
+from keepq.routing.fanout_placing import Dropped, Placed, Placer
 from keepq.routing.routes import Publication, SourceEntry
 from keepq.store.catalog import Collection
 from keepq.store.protocol import Store
@@ -35,6 +35,38 @@ class TooManyCopies(InvalidParameterValue):
             f"One request may make at most {COPIES_MAX} copies, of {COPIES_BYTES_MAX} bytes"
             " together. Nothing was published. Publish fewer or smaller messages at a time."
         )
+
+
+class _Pace:
+    """Bounds one publish, and makes it pause now and then for other requests."""
+
+    def __init__(self, large_publish: asyncio.Lock) -> None:
+        self._large_publish = large_publish
+        self._is_large = False
+        self._copies = self._size_bytes = 0
+        self._start_slice()
+
+    def fills_slice(self, size_bytes: int) -> bool:
+        """Count a copy. If this is true, call `pause`."""
+        self._copies += 1
+        self._size_bytes += size_bytes
+        return self._copies > self._slice_end_copies or self._size_bytes > self._slice_end_bytes
+
+    async def pause(self) -> None:
+        if self._copies > COPIES_MAX or self._size_bytes > COPIES_BYTES_MAX:
+            raise TooManyCopies
+        if not self._is_large:  # Large ones take turns, so that their memory does not add up.
+            self._is_large = await self._large_publish.acquire()
+        await breathe()
+        self._start_slice()
+
+    def _start_slice(self) -> None:
+        self._slice_end_copies = min(self._copies + _SLICE_COPIES, COPIES_MAX)
+        self._slice_end_bytes = min(self._size_bytes + _SLICE_BYTES, COPIES_BYTES_MAX)
+
+    def end(self) -> None:
+        if self._is_large:
+            self._large_publish.release()
 
 
 class Fanout:
@@ -58,17 +90,20 @@ class Fanout:
         """Raises `Conflict` if a source or queue has changed, and then nothing was stored."""
         if not publications:
             return []
-        async with AsyncExitStack() as until_stored:
+        pace = _Pace(self._large_publish)
+        try:
             if publications[0].ordering is None:
-                fans, outcomes = await self._prepare(publications, None, until_stored)
+                fans, outcomes = await self._prepare(publications, None, pace)
                 results = await self._store.publish(fans)
             else:
                 # The store refuses a number that was overtaken, so they set out in order.
                 async with self._numbering[publications[0].source.id]:
                     sequences = await self._store.draw_sequences(len(publications))
-                    fans, outcomes = await self._prepare(publications, sequences, until_stored)
+                    fans, outcomes = await self._prepare(publications, sequences, pace)
                     storing = asyncio.ensure_future(self._store.publish(fans))
                 results = await storing
+        finally:
+            pace.end()
         sent = []
         for publication, own, result in zip(publications, outcomes, results, strict=True):
             first = result.turn
@@ -86,30 +121,22 @@ class Fanout:
         self,
         publications: Sequence[Publication],
         sequences: Sequence[int] | None,
-        until_stored: AsyncExitStack,
+        pace: _Pace,
     ) -> tuple[list[Fan], list[list[Placed | Dropped]]]:
         placer = Placer(self._broker, self._limits, self._admissions)
         fans, outcomes = [], []
-        copies = size_bytes = slices = 0
         for index, publication in enumerate(publications):
             turn = number = None
             if sequences is not None and publication.ordering is not None:
                 turn = Turn(publication.message_id, sequences[index], *publication.ordering)
                 number = fifo_sequence_number(turn.sequence)
-            own = []
+            own, messages = [], []
             for copy in publication.copies(number):
                 outcome = placer.place_at_once(copy) or await placer.place(publication.source, copy)
                 own.append(outcome)
-                copies += 1
-                size_bytes += outcome.size_bytes
-                if copies > COPIES_MAX or size_bytes > COPIES_BYTES_MAX:
-                    raise TooManyCopies
-                if (filled := copies // _SLICE_COPIES + size_bytes // _SLICE_BYTES) > slices:
-                    if slices == 0:  # Large ones take turns, so that their memory does not add up.
-                        await until_stored.enter_async_context(self._large_publish)
-                    slices = filled
-                    await breathe()
-            messages = [(each.backlog, each.message) for each in own]
+                messages.append((outcome.backlog, outcome.message))
+                if pace.fills_slice(outcome.size_bytes):
+                    await pace.pause()
             fans.append(Fan(backlog_of_source(publication.source), messages, turn))
             outcomes.append(own)
         return fans, outcomes
@@ -123,6 +150,7 @@ class Fanout:
         counters = self.counters.of(publication.source.id)
         counters.published += 1
         counters.filtered += publication.filtered
+        of_queues, wake = self._broker.directory.counters, self._broker.waiters.wake
         for outcome, stored in zip(outcomes, accepted, strict=True):
             if isinstance(outcome, Dropped):
                 counters.dropped += 1
@@ -132,14 +160,14 @@ class Fanout:
                 counters.dead_lettered += 1
             else:
                 counters.delivered += 1
-            of_queue = self._broker.directory.counters.of(outcome.queue_id)
+            of_queue = of_queues.of(outcome.queue_id)
             if stored.duplicate:
                 of_queue.deduplicated += 1
                 continue
             of_queue.sent += 1
             of_queue.sent_bytes += outcome.size_bytes
             delay_ms = outcome.message.delay_ms + outcome.backlog.fifo_delay_ms
-            self._broker.waiters.wake(outcome.backlog.id, messages=1, in_ms=delay_ms)
+            wake(outcome.backlog.id, in_ms=delay_ms)
 
     def _forget_deleted(self, before: SourceEntry | None, after: SourceEntry | None) -> None:
         if before is not None and after is None:

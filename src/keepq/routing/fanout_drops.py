@@ -5,11 +5,11 @@ The note's FIFO group names the route and the cause, so the store's group rows d
 """
 
 import logging
-import uuid
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from keepq.model.clock import Clock
+from keepq.model.ids import new_id
 from keepq.routing.log_ration import LogRation
 from keepq.routing.routes import RefusalCode, Route, SourceEntry
 from keepq.store.protocol import Store
@@ -47,7 +47,7 @@ def note_of_drop(
     route: Route, code: RefusalCode, dead_letter_code: RefusalCode | None
 ) -> NewMessage:
     return NewMessage(
-        message_id=str(uuid.uuid4()),
+        message_id=new_id(),
         payload=Payload(0, b""),
         group_id=f"{code} {dead_letter_code or ''} {route.name}",
     )

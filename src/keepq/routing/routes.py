@@ -1,10 +1,12 @@
 """What topics and buses have in common: routes to queues, and the copies that take them."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+from keepq.model.address import Address, parse_arn
 from keepq.model.messages import Draft
 from keepq.store.catalog import Entry
 
@@ -12,6 +14,13 @@ SourceEntry = Entry[Any]
 """A topic or a bus. It owns a backlog, and gets a new version whenever one of its routes does."""
 
 RefusalCode = Literal["NO_RESOURCE", "NO_PERMISSIONS", "INVALID_PARAMETER", "KMS_DISABLED"]
+
+_QUEUE_ARN = re.compile(r"arn:aws[a-z-]*:sqs:[\w-]{1,64}:[0-9]{12}:[\w-]{1,80}(\.fifo)?", re.ASCII)
+
+
+def queue_address(arn: object) -> Address | None:
+    """None unless it is an ARN that a queue could have."""
+    return parse_arn(arn, "sqs") if isinstance(arn, str) and _QUEUE_ARN.fullmatch(arn) else None
 
 
 class Route(Struct, frozen=True, kw_only=True):
@@ -55,6 +64,8 @@ class Copy(Struct, frozen=True):
     """What the dead-letter queue gets, if that is not the draft itself."""
     refusal: Refusal | None = None
     """Set if the copy could not even be made, such as a template's result that is too large."""
+    like: Draft | None = None
+    """An earlier copy's draft, whose checks hold for this one: only an id in the body differs."""
 
 
 class Ordering(NamedTuple):

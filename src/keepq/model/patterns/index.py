@@ -15,6 +15,8 @@ from keepq.model.patterns.matching import Condition, Field, Object, Pattern, Spe
 
 _COMBINATIONS_PER_TREE = 2_048
 """Every set of combinations is an integer of up to this many bits."""
+_FEW_PATTERNS = 4
+"""Trying this many is quicker than the walk."""
 _STEPS_MAX = 100_000
 """An event that takes more is left to each pattern, which reads only what it needs."""
 
@@ -26,7 +28,8 @@ class PatternIndex:
 
     def matching(self, event: Object, budget: Budget) -> list[int]:
         """The positions of the patterns that match, in order. Raises TooCostly."""
-        candidates = self.candidates(event, budget)
+        count = len(self._patterns)
+        candidates = range(count) if count <= _FEW_PATTERNS else self.candidates(event, budget)
         return [each for each in candidates if self._patterns[each].matches(event, budget)]
 
     def candidates(self, event: Object, budget: Budget) -> Sequence[int]:

@@ -149,11 +149,11 @@ def _match_object(
             name, dot, rest = key.partition(".")
             if name in parent.children:
                 members.setdefault(name, []).append({rest: value} if dot else value)
+    lacking = 0
     for name, combinations in parent.needed_children.items():
         if name not in members:
-            possible &= ~combinations
-            if not possible:
-                break
+            lacking |= combinations
+    possible &= ~lacking
     for name, values in members.items():
         if not possible:
             break

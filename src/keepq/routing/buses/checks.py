@@ -24,6 +24,7 @@ from keepq.model.events_errors import (
 from keepq.model.patterns import InvalidPattern, Pattern, compile_pattern, parse_event
 from keepq.model.text import excerpt
 from keepq.routing.buses.inputs import compile_input
+from keepq.routing.routes import queue_address
 
 PATTERN_LENGTH_MAX = 4_096
 INPUT_LENGTH_MAX = 8_192
@@ -31,7 +32,6 @@ PATH_LENGTH_MAX = 256
 GROUP_ID_LENGTH_MAX = 100
 _TAGS_MAX = 50
 _GROUP_ID = re.compile(rf"[!-~]{{1,{GROUP_ID_LENGTH_MAX}}}")
-_QUEUE_ARN = re.compile(r"arn:aws[a-z-]*:sqs:[\w-]+:[0-9]{12}:[\w-]{1,80}(\.fifo)?", re.ASCII)
 
 
 def check_bus_name(name: str) -> None:
@@ -66,7 +66,7 @@ def compile_rule_pattern(text: str) -> Pattern:
 
 def check_target(target: Target) -> None:
     _check_name("A target's id", target.id, NAME_LENGTH_MAX)
-    if queue_address(target.arn).name.endswith(".fifo") and target.group_id is None:
+    if _queue_named(target.arn).name.endswith(".fifo") and target.group_id is None:
         raise ValidationException(
             f"Parameter(s) SqsParameters must be specified for target: {target.id}."
             " A FIFO queue needs a MessageGroupId."
@@ -92,15 +92,14 @@ def check_targets(targets: Sequence[Target]) -> None:
 
 
 def check_dead_letter_arn(arn: str) -> None:
-    if queue_address(arn).name.endswith(".fifo"):
+    if _queue_named(arn).name.endswith(".fifo"):
         raise invalid_parameter("DeadLetterConfig", "It must name a standard queue.")
 
 
-def queue_address(arn: str) -> Address:
-    address = parse_arn(arn, "sqs")
-    if address is not None and _QUEUE_ARN.fullmatch(arn):
+def _queue_named(arn: str) -> Address:
+    if address := queue_address(arn):
         return address
-    if address is None and arn.startswith("arn:"):
+    if parse_arn(arn, "sqs") is None and arn.startswith("arn:"):
         raise invalid_parameter(excerpt(arn), "keepq supports only SQS queues as targets.")
     raise invalid_parameter(excerpt(arn), "Provided Arn is not in correct format.")
 

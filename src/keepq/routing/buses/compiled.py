@@ -13,7 +13,8 @@ from keepq.routing.routes import Route
 
 class CompiledTarget(NamedTuple):
     route: Route
-    render: Render
+    render: Render | None
+    """None for the whole event."""
     group_id: str | None
 
 

@@ -25,6 +25,7 @@ from keepq.model.policy_conditions import Facts
 from keepq.model.policy_evaluation import Attempt, Resource
 from keepq.model.text import excerpt
 from keepq.store.catalog import Catalog, Entry
+from keepq.store.declared import DeclaredIndex
 from keepq.store.records import Put
 
 BusEntry = Entry[Bus]
@@ -76,9 +77,8 @@ class BusDirectory:
         self.rules = catalog.collection("rule", Rule)
         self._catalog = catalog
         self._clock = clock
-        self._declared: dict[tuple[str, str], BusEntry] = {}
+        self.declared = DeclaredIndex(self.buses).declared
         self._rules_by_bus: dict[Address, dict[str, RuleEntry]] = defaultdict(dict)
-        self.buses.watch(self._index_bus)
         self.rules.watch(self._index_rule)
 
     def get(self, address: Address) -> BusEntry | None:
@@ -86,9 +86,6 @@ class BusDirectory:
         if bus is None and address.name != DEFAULT_BUS:
             return self.declared(address.account, address.name)
         return bus
-
-    def declared(self, account: str, name: str) -> BusEntry | None:
-        return self._declared.get((account, name))
 
     def exists(self, address: Address) -> bool:
         return address.name == DEFAULT_BUS or self.get(address) is not None
@@ -171,12 +168,6 @@ class BusDirectory:
         except AccessDenied:
             return False
         return True
-
-    def _index_bus(self, before: BusEntry | None, after: BusEntry | None) -> None:
-        if before and before.value.declaration:
-            self._declared.pop((before.address.account, before.address.name), None)
-        if after and after.value.declaration:
-            self._declared[after.address.account, after.address.name] = after
 
     def _index_rule(self, before: RuleEntry | None, after: RuleEntry | None) -> None:
         if after is not None:

@@ -2,10 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
-from uuid import uuid4
 
 import msgspec
 
@@ -14,17 +12,19 @@ from keepq.model.events_errors import (
     MalformedDetail,
     NotAuthorizedForSourceException,
 )
+from keepq.model.ids import new_id
+from keepq.model.messages import Draft
 from keepq.model.patterns import parse_event
 from keepq.model.patterns.documents import is_nested_beyond
 from keepq.model.text import forbidden_character, size_bytes
 from keepq.routing.buses.paths import Node
+from keepq.routing.envelopes import sendable, time_in_milliseconds, time_in_seconds, to_json
 
 DETAIL_DEPTH_MAX = 500
 _DETAIL_TYPE_LENGTH_MAX = 128
 _RESOURCE_LENGTH_MAX = 2_048
 _TRACE_HEADER_LENGTH_MAX = 2_048
 _TIME_BYTES = 14
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _BETWEEN_SPACES = re.compile(r'(?:[^" \t\r\n]++|"(?:[^"\\]++|\\.)*+")++')
 
 
@@ -62,9 +62,10 @@ class Event:
             raise InvalidArgument("TraceHeader", "It holds a character that is not allowed.")
         if source.startswith("aws."):
             raise NotAuthorizedForSourceException("Not authorized for the source.")
-        self.id = str(uuid4())
+        self.id = new_id()
         self.trace_header = entry.trace_header
         self._now_ms = now_ms
+        self._last_draft: Draft | None = None
         self.head = {
             "version": "0",
             "id": self.id,
@@ -77,11 +78,19 @@ class Event:
         }
         self.document = self.head | {"detail": _parse_detail(self._detail)}
 
+    def draft(self, body: str, group_id: str | None) -> Draft:
+        """Targets in a row that get the same share one draft, which is then checked once."""
+        draft = self._last_draft
+        if draft is None or draft.body != body or draft.group_id != group_id:
+            draft = Draft(body=body, group_id=group_id, trace_header=self.trace_header)
+            self._last_draft = draft
+        return draft
+
     @cached_property
     def text(self) -> str:
         """The detail is never written anew, which would change its numbers."""
         detail = "".join(_BETWEEN_SPACES.findall(self._detail))
-        return _sendable(f'{to_json(self.head)[:-1]},"detail":{detail}}}')
+        return sendable(f'{to_json(self.head)[:-1]},"detail":{detail}}}')
 
     @cached_property
     def root(self) -> Node:
@@ -93,16 +102,7 @@ class Event:
 
     @property
     def ingestion_time(self) -> str:
-        return f"{_time(self._now_ms // 1000)[:-1]}.{self._now_ms % 1000:03}Z"
-
-
-def to_json(value: object) -> str:
-    return _sendable(msgspec.json.encode(value).decode())
-
-
-def _sendable(json_text: str) -> str:
-    """Escapes the only two characters that JSON allows in a string and SQS does not."""
-    return json_text.replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
+        return time_in_milliseconds(self._now_ms)
 
 
 def _required(name: str, value: str | None) -> str:
@@ -118,10 +118,9 @@ def _check_length(name: str, value: str, length_max: int) -> None:
 
 def _time(epoch_s: float) -> str:
     try:
-        moment = _EPOCH + timedelta(seconds=epoch_s)
+        return time_in_seconds(epoch_s)
     except OverflowError:
         raise InvalidArgument("Time", "Time must be in the years 1 to 9999.") from None
-    return moment.isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def _parse_detail(text: str) -> dict[str, Any]:

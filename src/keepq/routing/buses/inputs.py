@@ -12,8 +12,9 @@ from keepq.model.events_errors import ValidationException
 from keepq.model.patterns import Budget
 from keepq.model.patterns.documents import is_nested_beyond, parse_json
 from keepq.model.text import excerpt, forbidden_character
-from keepq.routing.buses.envelope import DETAIL_DEPTH_MAX, Event, to_json
+from keepq.routing.buses.envelope import DETAIL_DEPTH_MAX, Event
 from keepq.routing.buses.paths import CHARACTERS_COPIED_PER_STEP, JsonPath, parse_path
+from keepq.routing.envelopes import to_json
 
 Render = Callable[[Event, Address, Budget], str]
 """Takes the rule's address. Raises TooCostly or OutputTooLarge."""
@@ -42,8 +43,8 @@ class _Placeholder(NamedTuple):
     in_string: bool
 
 
-def compile_input(target: Target) -> Render:
-    """Raises ValidationException."""
+def compile_input(target: Target) -> Render | None:
+    """None if the target takes the whole event. Raises ValidationException."""
     given = (target.input, target.input_path, target.transformer)
     if sum(each is not None for each in given) > 1:
         raise ValidationException(
@@ -61,7 +62,7 @@ def compile_input(target: Target) -> Render:
         return partial(_select, path, "{}")
     if target.transformer is not None:
         return _compile_transformer(target.transformer, target.id)
-    return _BUILT_IN["aws.events.event.json"]
+    return None
 
 
 def _select(path: JsonPath, missing: str, event: Event, _: Address, budget: Budget) -> str:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -64,7 +63,9 @@ class Publisher:
     async def put(self, caller: Caller, entries: Sequence[Entry]) -> list[str | EntryError]:
         """For each entry, the event's id or why there is no event."""
         addresses = [bus_address(caller, entry.bus) for entry in entries]
-        await self._check_rights(caller, entries, addresses)
+        if not self._is_known_and_allowed(caller, entries, addresses):
+            await self.catalog.refresh()  # Another node may just have made it, or given the right.
+            self._check_rights(caller, entries, addresses)
         if sum(entry.size_bytes for entry in entries) > self._limits.max_message_bytes:
             raise ValidationException("Total size of the entries in the request is over the limit.")
         audiences = {address: self._audiences(address) for address in set(addresses)}
@@ -89,20 +90,24 @@ class Publisher:
                 self._note_unknown(address)
         return results
 
-    async def _check_rights(
+    def _is_known_and_allowed(
+        self, caller: Caller, entries: Sequence[Entry], addresses: Sequence[Address]
+    ) -> bool:
+        try:
+            self._check_rights(caller, entries, addresses)
+        except AccessDenied:
+            return False
+        return all(map(self._directory.get, addresses))
+
+    def _check_rights(
         self, caller: Caller, entries: Sequence[Entry], addresses: Sequence[Address]
     ) -> None:
-        def check() -> None:
-            for entry, address in zip(entries, addresses, strict=True):
-                given = {"events:source": entry.source, "events:detail-type": entry.detail_type}
-                facts = {key: [value] for key, value in given.items() if value}
-                self._directory.check(caller, Name(address), "PutEvents", facts)
-
-        if all(map(self._directory.get, addresses)):
-            with suppress(AccessDenied):
-                return check()
-        await self.catalog.refresh()  # Another node may just have made it, or granted the right.
-        return check()
+        if not self._directory.rights.binds(caller):
+            return
+        for entry, address in zip(entries, addresses, strict=True):
+            given = {"events:source": entry.source, "events:detail-type": entry.detail_type}
+            facts = {key: [value] for key, value in given.items() if value}
+            self._directory.check(caller, Name(address), "PutEvents", facts)
 
     def _audiences(self, address: Address) -> list[_Audience]:
         audiences = []
@@ -146,18 +151,20 @@ class _Batch:
             reason = f"It is too costly to match against the rules of its bus. {fault}"
             raise InvalidArgument("Detail", reason) from None
         finally:
-            if self._fills_slice(matching.spent):
-                await breathe()
+            self._steps_since_breath += matching.spent
+            if self._steps_since_breath > _SLICE_STEPS:
+                await self._breathe()
         for audience, rules in zip(audiences, matches, strict=True):
-            copies = []
+            copies: list[Copy] = []
             for rule in rules:
                 if rule.name in audience.hidden:
                     continue
                 for target in rule.targets:
                     spent_before = rendering.spent
                     copies.append(self._copy(event, rule, target, rendering))
-                    if self._fills_slice(_STEPS_PER_COPY + rendering.spent - spent_before):
-                        await breathe()
+                    self._steps_since_breath += _STEPS_PER_COPY + rendering.spent - spent_before
+                    if self._steps_since_breath > _SLICE_STEPS:
+                        await self._breathe()
             self._publish(event, audience.bus, copies, len(audience.rules.rules) - len(rules))
 
     def _publish(self, event: Event, bus: BusEntry, copies: list[Copy], filtered: int) -> None:
@@ -168,9 +175,10 @@ class _Batch:
     def _copy(
         self, event: Event, rule: CompiledRule, target: CompiledTarget, budget: Budget
     ) -> Copy:
+        route, render, group_id = target
         refusal = None
         try:
-            body = target.render(event, rule.address, budget)
+            body = render(event, rule.address, budget) if render else event.text
         except (TooCostly, OutputTooLarge) as fault:
             body = event.text
             refusal = Refusal("INVALID_PARAMETER", f"The target's input cannot be made. {fault}")
@@ -178,14 +186,13 @@ class _Batch:
         self._length += len(body)
         if self._copies > COPIES_MAX or self._length > COPIES_BYTES_MAX:
             raise TooManyCopies
-        draft = Draft(body=body, group_id=target.group_id, trace_header=event.trace_header)
-        return Copy(target.route, draft, partial(_dead_letter, event, target.route), refusal)
+        draft = event.draft(body, group_id)
+        as_dead_letter = partial(_dead_letter, event, route) if route.dead_letter_arn else None
+        return Copy(route, draft, as_dead_letter, refusal)
 
-    def _fills_slice(self, steps: int) -> bool:
-        self._steps_since_breath += steps
-        if is_full := self._steps_since_breath > _SLICE_STEPS:
-            self._steps_since_breath = 0
-        return is_full
+    async def _breathe(self) -> None:
+        self._steps_since_breath = 0
+        await breathe()
 
 
 def _dead_letter(event: Event, route: Route, refusal: Refusal) -> Draft:

@@ -51,7 +51,7 @@ class TopicAdmin:
     async def arns(self, caller: Caller) -> list[str]:
         self._directory.check_own(caller, caller.address("*"), "ListTopics")
         await self.catalog.refresh()
-        return [topic.address.arn("sns") for topic in self._directory.seen_from(caller)]
+        return [topic.address.arn("sns") for topic in self._directory.seen_by(caller)]
 
     @retried
     async def create(

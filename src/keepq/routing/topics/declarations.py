@@ -8,12 +8,12 @@ from keepq.model.address import Address, partition
 from keepq.model.errors import AwsError, StartupError
 from keepq.model.topics import Subscription, SubscriptionDeclaration, Topic, TopicDeclaration
 from keepq.queues.directory import Directory, arn_of
+from keepq.routing.routes import queue_address
 from keepq.routing.topics.directory import TopicDirectory, new_subscription_address
 from keepq.routing.topics.settings import (
     changed_topic_settings,
     check_queue_kinds,
     new_topic_settings,
-    queue_address,
     subscription_settings,
 )
 from keepq.store.catalog import Catalog, retried

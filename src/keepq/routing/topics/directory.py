@@ -2,7 +2,6 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from keepq.access.rights import Rights
@@ -18,6 +17,7 @@ from keepq.routing.routes import Route
 from keepq.routing.topics.filters import compile_filter
 from keepq.routing.topics.policies import SHAREABLE_ACTIONS, default_policy
 from keepq.store.catalog import Catalog, Entry
+from keepq.store.declared import DeclaredIndex
 
 TopicEntry = Entry[Topic]
 SubscriptionEntry = Entry[Subscription]
@@ -63,19 +63,10 @@ class TopicDirectory:
         self._rights = rights
         self.topics = catalog.collection("topic", Topic)
         self.subscriptions = catalog.collection("subscription", Subscription)
-        self._declared: dict[tuple[str, str], TopicEntry] = {}
+        index = DeclaredIndex(self.topics)
+        self.get, self.declared, self.seen_by = index.get, index.declared, index.seen_by
         self._subscribers: dict[Address, dict[Address, Subscriber]] = defaultdict(dict)
-        self.topics.watch(self._index_topic)
         self.subscriptions.watch(self._index_subscription)
-
-    def get(self, address: Address) -> TopicEntry | None:
-        return self.topics.get(address) or self.declared(address.account, address.name)
-
-    def declared(self, account: str, name: str) -> TopicEntry | None:
-        return self._declared.get((account, name))
-
-    def seen_from(self, caller: Caller) -> Iterator[TopicEntry]:
-        return (each for each in self.topics if self.get(caller.address(each.address.name)) is each)
 
     def subscribers(self, topic: Address) -> list[Subscriber]:
         return list(self._subscribers.get(topic, {}).values())
@@ -129,12 +120,6 @@ class TopicDirectory:
             self._rights.check(attempt, named.arn("sns"))
         except AccessDenied as refusal:
             raise AuthorizationError(refusal.message) from None
-
-    def _index_topic(self, before: TopicEntry | None, after: TopicEntry | None) -> None:
-        if before is not None and before.value.declaration is not None:
-            self._declared.pop((before.address.account, before.address.name), None)
-        if after is not None and after.value.declaration is not None:
-            self._declared[after.address.account, after.address.name] = after
 
     def _index_subscription(
         self, before: SubscriptionEntry | None, after: SubscriptionEntry | None

@@ -3,7 +3,6 @@
 import re
 from base64 import b64encode
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from hashlib import sha256
 
 import msgspec
@@ -17,6 +16,7 @@ from keepq.model.messages import Draft, MessageAttribute
 from keepq.model.sns_errors import InvalidParameter, ParameterValueInvalid
 from keepq.model.text import excerpt
 from keepq.model.topics import TopicSettings
+from keepq.routing.envelopes import time_in_milliseconds, to_json
 from keepq.routing.topics.filters import parse_array
 
 _SUBJECT = re.compile(r"[^\x00-\x1f\x7f-\x9f]{1,99}")
@@ -59,7 +59,7 @@ def checked_draft(notification: Notification, settings: TopicSettings) -> Draft:
 
 
 class Envelope:
-    """Written once for all subscriptions, which differ only in their UnsubscribeURL.
+    """Written once for all subscriptions, which differ only in the id in their UnsubscribeURL.
 
     It has no signature, since no client could verify one: they trust only Amazon's certificates.
     """
@@ -73,29 +73,25 @@ class Envelope:
         topic_arn: str,
         subject: str | None,
         at_ms: int,
+        base_url: str,
     ) -> None:
-        moment = datetime.fromtimestamp(at_ms // 1000, UTC)
-        fields = {
-            "Type": "Notification",
-            "MessageId": message_id,
-            "SequenceNumber": sequence_number,
-            "TopicArn": topic_arn,
-            "Subject": subject,
-            "Message": draft.body,
-            "Timestamp": f"{moment:%Y-%m-%dT%H:%M:%S}.{at_ms % 1000:03}Z",
-        }
-        self._head = "".join(_line(name, each) + "," for name, each in fields.items() if each)
-        attributes = _typed_values(draft.attributes)
-        self._tail = "," + _line("MessageAttributes", attributes) if attributes else ""
+        url = to_json(f"{base_url}/?Action=Unsubscribe&SubscriptionArn={topic_arn}:")
+        self._head = (
+            '{\n  "Type" : "Notification",'
+            f'\n  "MessageId" : "{message_id}"{_optional("SequenceNumber", sequence_number)},'
+            f'\n  "TopicArn" : {to_json(topic_arn)}{_optional("Subject", subject)},'
+            f'\n  "Message" : {to_json(draft.body)},'
+            f'\n  "Timestamp" : "{time_in_milliseconds(at_ms)}",'
+            f'\n  "UnsubscribeURL" : {url[:-1]}'
+        )
+        self._tail = f'"{_optional("MessageAttributes", _typed_values(draft.attributes))}\n}}'
 
-    def text(self, unsubscribe_url: str) -> str:
-        return f"{{{self._head}{_line('UnsubscribeURL', unsubscribe_url)}{self._tail}\n}}"
+    def text(self, subscription_id: str) -> str:
+        return f"{self._head}{subscription_id}{self._tail}"
 
 
-def _line(name: str, value: object) -> str:
-    # JSON may hold these two characters as they are, but a queue's message may not.
-    text = msgspec.json.encode(value).decode()
-    return f'\n  "{name}" : ' + text.replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
+def _optional(name: str, value: object) -> str:
+    return f',\n  "{name}" : {to_json(value)}' if value else ""
 
 
 def _typed_values(attributes: Mapping[str, MessageAttribute]) -> dict[str, dict[str, str]]:

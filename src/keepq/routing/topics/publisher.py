@@ -1,7 +1,6 @@
 """Turns published messages into a copy for each subscription that wants one."""
 
 import time
-import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
@@ -12,15 +11,16 @@ from msgspec.structs import replace
 from keepq.model.address import Caller
 from keepq.model.clock import Clock
 from keepq.model.errors import AwsError
+from keepq.model.ids import new_id
 from keepq.model.message_attributes import ATTRIBUTES_MAX
 from keepq.model.message_rules import message_size_bytes
 from keepq.model.messages import Draft, Sent
 from keepq.model.pacing import breathe
-from keepq.model.patterns import Budget, TooCostly, parse_event
+from keepq.model.patterns import Budget, Pattern, TooCostly, parse_event
 from keepq.model.sns_errors import BatchRequestTooLong, InvalidParameter
 from keepq.model.text import forbidden_character
 from keepq.routing.fanout import Fanout, TooManyCopies
-from keepq.routing.routes import Copy, Ordering, Publication, Refusal
+from keepq.routing.routes import Copy, Ordering, Publication, Refusal, Route
 from keepq.routing.topics.directory import Subscriber, TopicDirectory, TopicEntry
 from keepq.routing.topics.filters import attributes_as_event
 from keepq.routing.topics.notifications import Envelope, Notification, checked_draft, fault_of_text
@@ -73,8 +73,7 @@ class Publisher:
     ) -> tuple[TopicEntry, list[Draft | AwsError]]:
         topic = self._directory.find_in_copy(caller, topic_arn, "Publish")
         settings = topic.value.settings
-        size_bytes = sum(message_size_bytes(each.draft) for each in notifications)
-        if is_batch and size_bytes > settings.max_message_bytes:
+        if is_batch and _size_bytes(notifications) > settings.max_message_bytes:
             raise BatchRequestTooLong(
                 "The length of all the messages put together is more than the limit."
             )
@@ -83,13 +82,17 @@ class Publisher:
         ]
 
 
+def _size_bytes(notifications: Sequence[Notification]) -> int:
+    return sum(message_size_bytes(each.draft) for each in notifications)
+
+
 class _Message:
     """One checked message, in the forms that filters and queues need."""
 
     def __init__(
         self, topic: TopicEntry, draft: Draft, subject: str | None, at_ms: int, base_url: str
     ) -> None:
-        self._id = str(uuid.uuid4())
+        self._id = new_id()
         self._topic = topic
         self._draft = draft
         self._subject = subject
@@ -104,9 +107,10 @@ class _Message:
         takers = []
         pause_at_s = time.monotonic() + _MATCHING_SLICE_S
         for subscriber in subscribers:
-            if self._is_wanted_by(subscriber):
+            if subscriber.pattern is None or self._is_wanted_by(subscriber, subscriber.pattern):
                 takers.append(subscriber)
-            if time.monotonic() > pause_at_s:  # Many filters on a large body take a while.
+            # Many filters on a large body take a while.
+            if subscriber.pattern is not None and time.monotonic() > pause_at_s:
                 await breathe()
                 pause_at_s = time.monotonic() + _MATCHING_SLICE_S
         return Publication(
@@ -124,14 +128,12 @@ class _Message:
         in_group = self._topic.value.settings.throughput_scope == "MessageGroup"
         return Ordering(group_id, deduplication_id, in_group)
 
-    def _is_wanted_by(self, subscriber: Subscriber) -> bool:
-        if subscriber.pattern is None:
-            return True
+    def _is_wanted_by(self, subscriber: Subscriber, pattern: Pattern) -> bool:
         on_body = subscriber.entry.value.settings.filter_scope == "MessageBody"
         event = self._body_as_event if on_body else self._attributes_as_event
         owner = subscriber.entry.value.owner
         try:
-            return event is not None and subscriber.pattern.matches(event, self._budgets[owner])
+            return event is not None and pattern.matches(event, self._budgets[owner])
         except TooCostly:
             if owner != self._topic.address.account:
                 # Or another account's filter could keep a message from everybody else.
@@ -151,33 +153,36 @@ class _Message:
         return attributes_as_event(self._draft.attributes)
 
     def _copies(self, takers: Sequence[Subscriber], sequence_number: str | None) -> Iterator[Copy]:
-        topic_arn = self._topic.address.arn("sns")
         envelope = Envelope(
             self._draft,
             message_id=self._id,
             sequence_number=sequence_number,
-            topic_arn=topic_arn,
+            topic_arn=self._topic.address.arn("sns"),
             subject=self._subject,
             at_ms=self._at_ms,
+            base_url=self._base_url,
         )
+        for_fifo = for_standard = self._draft
+        if self._topic.value.settings.fifo:
+            for_standard = replace(for_fifo, group_id=None, deduplication_id=None)
+        first_of_kind: dict[bool, Draft] = {}
         for entry, _, route in takers:
-            draft = self._draft
-            if self._topic.value.settings.fifo and not route.queue_arn.endswith(".fifo"):
-                draft = replace(draft, group_id=None, deduplication_id=None)
-            url = f"{self._base_url}/?Action=Unsubscribe&SubscriptionArn={topic_arn}:{route.name}"
+            is_fifo = route.queue_arn.endswith(".fifo")
+            draft = for_fifo if is_fifo else for_standard
             refusal = self._refusals.get(route.name)
             if entry.value.settings.raw:
-                yield Copy(route, draft, partial(_raw_dead_letter, draft, envelope, url), refusal)
+                yield Copy(route, draft, partial(_raw_dead_letter, draft, envelope, route), refusal)
             else:
-                yield Copy(route, _enveloped(draft, envelope, url), refusal=refusal)
+                draft = _enveloped(draft, envelope, route)
+                yield Copy(route, draft, None, refusal, first_of_kind.setdefault(is_fifo, draft))
 
 
-def _enveloped(draft: Draft, envelope: Envelope, unsubscribe_url: str) -> Draft:
-    return replace(draft, body=envelope.text(unsubscribe_url), attributes={})
+def _enveloped(draft: Draft, envelope: Envelope, route: Route) -> Draft:
+    return replace(draft, body=envelope.text(route.name), attributes={})
 
 
-def _raw_dead_letter(draft: Draft, envelope: Envelope, unsubscribe_url: str, _: Refusal) -> Draft:
+def _raw_dead_letter(draft: Draft, envelope: Envelope, route: Route, _: Refusal) -> Draft:
     """What no queue can take raw would be lost, so it goes in its envelope."""
     if len(draft.attributes) > ATTRIBUTES_MAX or forbidden_character(draft.body):
-        return _enveloped(draft, envelope, unsubscribe_url)
+        return _enveloped(draft, envelope, route)
     return draft

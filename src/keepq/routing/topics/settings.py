@@ -7,17 +7,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from keepq.model.address import Address, parse_arn
 from keepq.model.json_text import compact_json, parse_object
 from keepq.model.sns_errors import InvalidParameter
 from keepq.model.text import excerpt, forbidden_character
 from keepq.model.topics import SubscriptionSettings, TopicSettings
+from keepq.routing.routes import queue_address
 from keepq.routing.topics.filters import compile_filter
 from keepq.routing.topics.policies import checked_policy
 
 _TOPIC_NAME = re.compile(r"[A-Za-z0-9_-]+(\.fifo)?")
 _TOPIC_NAME_LENGTH_MAX = 256
-_QUEUE_ARN = re.compile(r"arn:[a-z-]+:sqs:[\w-]{1,64}:[0-9]{12}:[\w-]{1,80}(\.fifo)?", re.ASCII)
 _MESSAGE_BYTES = range(1_024, 1_048_577)
 _DEFAULTS = TopicSettings()
 _FIFO_ONLY = ("ContentBasedDeduplication", "FifoThroughputScope")
@@ -105,10 +104,6 @@ def subscription_attributes(settings: SubscriptionSettings) -> dict[str, str]:
         redrive = {"deadLetterTargetArn": settings.dead_letter_arn}
         attributes["RedrivePolicy"] = compact_json(redrive)
     return attributes
-
-
-def queue_address(arn: object) -> Address | None:
-    return parse_arn(arn, "sqs") if isinstance(arn, str) and _QUEUE_ARN.fullmatch(arn) else None
 
 
 def check_queue_kinds(topic_fifo: bool, queue: str, dead_letter_queue: str | None) -> None:

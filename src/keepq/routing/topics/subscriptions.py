@@ -15,6 +15,7 @@ from keepq.model.sns_errors import AuthorizationError, InvalidParameter, NotFoun
 from keepq.model.text import excerpt
 from keepq.model.topics import Subscription, SubscriptionSettings
 from keepq.queues.directory import Directory
+from keepq.routing.routes import queue_address
 from keepq.routing.topics.directory import (
     SubscriptionEntry,
     TopicDirectory,
@@ -26,7 +27,6 @@ from keepq.routing.topics.directory import (
 from keepq.routing.topics.settings import (
     among_attributes,
     check_queue_kinds,
-    queue_address,
     subscription_attributes,
     subscription_settings,
 )
