@@ -175,6 +175,15 @@ def test_a_mapping_accounts_for_every_message_and_every_metric_is_documented(nod
     assert served - set(re.findall(r"^\| `(keepq_\w+)`", manual, re.MULTILINE)) == set()
 
 
+def test_a_nearly_full_disk_shows_although_the_store_is_up(node, monkeypatch):
+    assert node.scrape().value("keepq_store_trouble", kind="disk-full") == 0
+    monkeypatch.setattr(node.store, "trouble", lambda: "disk-full")
+    scrape = node.scrape()
+    assert scrape.value("keepq_store_up") == 1
+    assert scrape.value("keepq_store_trouble", kind="disk-full") == 1
+    assert scrape.value("keepq_store_trouble", kind="damaged") == 0
+
+
 def test_latency_has_labels_for_known_actions_only(node):
     node.sqs.create_queue(QueueName="q")
     node.send("q", "x")

@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import os
+from typing import get_args
 
 from keepq.access.keys import AccessKeys
 from keepq.api.dispatch import METRICS_PATH
@@ -20,7 +21,7 @@ from keepq.queues.directory import QueueEntry
 from keepq.queues.lookups import dead_letter_queue_of
 from keepq.routing.service import Routing
 from keepq.store.catalog import Entry
-from keepq.store.protocol import Store
+from keepq.store.protocol import Store, Trouble
 from keepq.telemetry.families import Family, Labels
 from keepq.telemetry.latency import Requests
 from keepq.wire.shapes import Shape
@@ -145,6 +146,8 @@ class Metrics:
         return [*families, unknown]
 
     async def _server_families(self) -> list[Family]:
+        is_up = await self._store.healthy()
+        trouble = self._store.trouble() if is_up else None
         return [
             Family(
                 "keepq_request_duration_seconds",
@@ -174,7 +177,13 @@ class Metrics:
                 "keepq_store_up",
                 "gauge",
                 "1 while the database takes writes.",
-                [({}, await self._store.healthy())],
+                [({}, is_up)],
+            ),
+            Family(
+                "keepq_store_trouble",
+                "gauge",
+                "1 while a database that is up needs an operator.",
+                [({"kind": kind}, kind == trouble) for kind in get_args(Trouble)],
             ),
         ]
 
