@@ -53,11 +53,6 @@ def raising(sqlstate):
 async def test_errors_are_sorted_into_conflicts_outages_and_faults(database, sqlstate, error):
     with pytest.raises(error):
         await database.fetch(raising(sqlstate))
-    with pytest.raises(error):
-        async with database.transaction() as connection:
-            await connection.execute("CREATE TABLE undone ()")
-            await connection.execute(raising(sqlstate))
-    assert not await database.fetch("SELECT FROM pg_tables WHERE tablename = 'undone'")
     assert await database.healthy() is (error is not ServiceUnavailable)
 
 

@@ -45,8 +45,12 @@ class Race:
     @asynccontextmanager
     async def uncommitted(self, queue):
         """What is done to the queue inside the block is committed at its end."""
-        async with self._store.database.transaction() as connection:
-            yield self.node(queue, connection)
+        connection = await self._store.database.connect()
+        try:
+            async with connection.transaction():
+                yield self.node(queue, connection)
+        finally:
+            await connection.close()
 
     async def start(self, work):
         """Return its task once that is done or waits for a lock. A send of "slow" always waits."""

@@ -60,6 +60,38 @@ async def test_claims_in_one_statement_keep_their_own_options_and_groups(fifo):
     assert [group.blocked_for_ms for group in await fifo.groups()] == [100, 200, 30_000]
 
 
+async def test_standard_claims_in_one_statement_get_what_they_would_in_turn(store, standard):
+    await standard.send(*"abcdefg")
+    claims = await asyncio.gather(
+        standard.claim(2),
+        standard.claim(3, max_bytes=1),
+        standard.claim(0),
+        standard.claim(3),
+        standard.claim(3),
+        standard.claim(1, find_next=True),
+    )
+    assert ["".join(bodies(claim.messages)) for claim in claims] == ["ab", "c", "", "def", "g", ""]
+    assert [claim.next_in_ms for claim in claims] == [None] * 5 + [30_000]
+    assert await commits(store) == 1
+
+
+async def test_standard_claims_in_one_statement_keep_their_own_timeouts(standard, clock):
+    await standard.send("a", "b")
+    await asyncio.gather(standard.take(1, hide_ms=200), standard.take(1, hide_ms=100))
+    clock.advance(100)
+    assert bodies(await standard.take()) == ["b"]
+
+
+async def test_standard_claims_in_one_statement_pass_over_a_dead_message(store, standard):
+    other = await Queue.create(store, "dead", fifo=False)
+    await standard.send("dead")
+    await standard.take(1, hide_ms=0)
+    await standard.send("a", "b")
+    claims = await asyncio.gather(*(standard.take(1, dead_letter=other.route()) for _ in range(2)))
+    assert [bodies(messages) for messages in claims] == [["a"], ["b"]]
+    assert bodies(await other.contents()) == ["dead"]
+
+
 async def test_key_used_again_in_a_group_outlives_its_first_use(store, fifo, clock):
     await fifo.send("a", group_id="a", deduplication_key="k")
     clock.advance(1000)

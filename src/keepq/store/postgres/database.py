@@ -7,8 +7,7 @@ database is away or back, and which host is the primary, so one bad connection f
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from typing import Any, Self
 
 import asyncpg
@@ -107,31 +106,6 @@ class Database:
             self._translate(error, connection)
             raise
 
-    @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[Connection]:
-        """Errors are those of `fetch`, but there is no time limit and no second try."""
-        connection = None
-        try:
-            async with asyncio.timeout(_CALL_TIMEOUT_S):
-                connection = await self._take()
-            try:
-                await connection.execute(connection.begin)
-                try:
-                    yield connection
-                except Exception as error:
-                    if not _is_outage(error, connection):
-                        await connection.execute("ROLLBACK")
-                    raise
-                await connection.execute("COMMIT")
-                connection.check_replicated()
-            except BaseException as error:
-                self._give_back(connection, error)
-                raise
-            self._give_back(connection)
-        except Exception as error:
-            self._translate(error, connection)
-            raise
-
     async def connect(self) -> Connection:
         """A connection to the primary that is the caller's to close."""
         self._refuse_if_away()
@@ -191,7 +165,7 @@ class Database:
         self._busy.discard(connection)
         self._turns.release()
         if error is None or (
-            isinstance(error, asyncpg.PostgresError | Conflict)
+            isinstance(error, asyncpg.PostgresError)
             and not _is_outage(error, connection)
             and not connection.is_in_transaction()
         ):

@@ -10,6 +10,10 @@ CREATE TYPE keepq.claim_result AS (
     unfinished boolean, over_limit boolean, next_in_ms bigint, ready_groups bigint
 );
 
+CREATE FUNCTION keepq.empty_claim() RETURNS keepq.claim_result LANGUAGE sql IMMUTABLE AS $$
+    SELECT ('{}', false, 0, 0, false, false, NULL, 0)::keepq.claim_result
+$$;
+
 -- How many dead messages one claim moves, and how many expired ones it removes.
 CREATE FUNCTION keepq.cleared_max() RETURNS integer LANGUAGE sql IMMUTABLE AS 'SELECT 100';
 
@@ -23,6 +27,7 @@ CREATE FUNCTION keepq.claim(
 DECLARE
     request keepq.claim_request;
     result keepq.claim_result;
+    together keepq.claim_result[];
     is_first boolean := true;
     answer_bytes bigint := 0;
 BEGIN
@@ -33,6 +38,15 @@ BEGIN
             SELECT keepq.lock_key('attempt', hashtextextended(attempt_id, backlog.id)) AS key
             FROM unnest(requests) WHERE attempt_id IS NOT NULL ORDER BY 1
         ) keys;
+    ELSE
+        together :=
+            keepq.claim_together(backlog, requests, route, answer_max_bytes, keepq.now_ms(clock));
+        IF together IS NOT NULL THEN
+            FOREACH result IN ARRAY together LOOP
+                RETURN NEXT result;
+            END LOOP;
+            RETURN;
+        END IF;
     END IF;
     FOREACH request IN ARRAY requests LOOP
         result := keepq.claim_one(backlog, request, route, is_first, clock);
@@ -51,7 +65,7 @@ CREATE FUNCTION keepq.claim_one(
 ) RETURNS keepq.claim_result LANGUAGE plpgsql AS $$
 DECLARE
     now_ms bigint := keepq.now_ms(clock);
-    result keepq.claim_result := ('{}'::keepq.stored_message[], false, 0, 0, false, false, NULL, 0);
+    result keepq.claim_result := keepq.empty_claim();
     horizon bigint := keepq.unbounded();
     most bigint := request.most;
     room bigint;
@@ -188,7 +202,7 @@ BEGIN
         first_received_at = coalesce(first_received_at, now_ms),
         visible_at = now_ms + request.hide_ms, claimed_at = now_ms, visibility_changed = false
     WHERE ctid = ANY (ARRAY(SELECT row_id FROM unnest(taken)));
-    SELECT keepq.stored_messages(backlog, taken, now_ms, with_failure => false) INTO messages;
+    messages := keepq.stored_messages(backlog, taken, now_ms, with_failure => false);
     IF backlog.fifo THEN
         PERFORM keepq.follow_heads(backlog, ARRAY(SELECT group_id FROM unnest(taken)), 0);
     END IF;
@@ -250,16 +264,23 @@ CREATE FUNCTION keepq.next_in_ms(
     backlog keepq.backlog_settings, request keepq.claim_request, result keepq.claim_result,
     horizon bigint, now_ms bigint
 ) RETURNS bigint LANGUAGE plpgsql AS $$
-DECLARE
-    skipped_retry_ms CONSTANT bigint := 20;
-    due_in_ms bigint;
 BEGIN
     IF result.unfinished AND result.expired + result.dead_lettered > 0 THEN
         RETURN 0;
     ELSIF result.over_limit THEN
         RETURN (SELECT visible_at - now_ms FROM keepq.visible_after(backlog, now_ms, now_ms) LIMIT 1);
     END IF;
-    due_in_ms := keepq.next_due_at(backlog, now_ms, horizon) - now_ms;
+    RETURN keepq.come_back_in_ms(
+        keepq.next_due_at(backlog, now_ms, horizon) - now_ms, request, result
+    );
+END $$;
+
+CREATE FUNCTION keepq.come_back_in_ms(
+    due_in_ms bigint, request keepq.claim_request, result keepq.claim_result
+) RETURNS bigint LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    skipped_retry_ms CONSTANT bigint := 20;
+BEGIN
     IF due_in_ms IS NULL OR due_in_ms > 0 THEN
         RETURN due_in_ms;
     END IF;

@@ -30,6 +30,7 @@ CREATE FUNCTION keepq.send(
 DECLARE
     backlog keepq.backlog_settings;
     now_ms bigint;
+    has_keys boolean;
     repeat record;
     repeats boolean[] := array_fill(false, ARRAY[cardinality(messages)]);
     arrived record;
@@ -48,16 +49,20 @@ BEGIN
         );
     END LOOP;
     now_ms := keepq.now_ms(clock);
-    sequences := keepq.draw_sequences(cardinality(messages));
+    SELECT coalesce(array_agg(nextval('keepq.message_sequence')), '{}'),
+        bool_or(deduplication_key IS NOT NULL)
+    INTO sequences, has_keys FROM unnest(messages);
     repeated_ids := array_fill(NULL::text, ARRAY[cardinality(messages)]);
 
-    FOR repeat IN SELECT * FROM keepq.find_repeats(messages, sequences, now_ms) LOOP
-        sequences[repeat.place] := repeat.first_sequence;
-        repeated_ids[repeat.place] := repeat.first_id;
-        repeats[repeat.place] := true;
-        SELECT * INTO backlog FROM unnest(backlogs) b WHERE b.id = repeat.in_backlog;
-        PERFORM keepq.force_replication(backlog);
-    END LOOP;
+    IF has_keys THEN
+        FOR repeat IN SELECT * FROM keepq.find_repeats(messages, sequences, now_ms) LOOP
+            sequences[repeat.place] := repeat.first_sequence;
+            repeated_ids[repeat.place] := repeat.first_id;
+            repeats[repeat.place] := true;
+            SELECT * INTO backlog FROM unnest(backlogs) b WHERE b.id = repeat.in_backlog;
+            PERFORM keepq.force_replication(backlog);
+        END LOOP;
+    END IF;
 
     -- One statement for all backlogs, since a publish may reach hundreds.
     WITH fresh AS (
