@@ -42,6 +42,18 @@ def test_each_copy_follows_its_own_queues_settings(start_server):
     assert site.bodies("late") == ["hello"]
 
 
+def test_envelopes_that_share_a_check_keep_their_own_urls_and_their_queues_limits(site):
+    topic, queues = site.topic("news"), [site.queue(name) for name in "abc"]
+    queues.insert(2, site.queue("small", MaximumMessageSize="1024"))
+    arns = {queue: site.subscribe(topic, queue, RawMessageDelivery="false") for queue in queues}
+    for _ in range(2):  # The second finds the queues remembered.
+        site.sns.publish(TopicArn=topic, Message="x" * 1000)
+    assert site.bodies("small") == []
+    for queue in "abc":
+        urls = [json.loads(body)["UnsubscribeURL"] for body in site.bodies(queue)]
+        assert [url.partition("SubscriptionArn=")[2] for url in urls] == [arns[queue]] * 2
+
+
 def test_a_copy_wakes_a_long_poll(nodes):
     publisher, consumer = nodes
     topic = publisher.topic("news", publisher.queue("mail"))
