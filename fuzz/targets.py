@@ -37,8 +37,8 @@ ACCOUNT, REGION = "000000000000", "us-east-1"
 QUEUE_ARN = f"arn:aws:sqs:{REGION}:{ACCOUNT}:jobs"
 NOW_S = 1_767_225_600
 _SHAPES = (sqs.SendMessageBatch, sqs.ReceiveMessage, sqs.CreateQueue, sns.PublishBatch)
-_HANDLES, _RECEIPT = Handles(b"secret"), Receipt(7, "0a1b-2c3d", 2)
-_HANDLE = _HANDLES.write(1, _RECEIPT)
+_HANDLES, _RECEIPT = Handles(b"secret", 1), Receipt(7, "0a1b-2c3d", 2)
+_HANDLE = _HANDLES.write(_RECEIPT)
 
 
 def _text(data: bytes) -> str:
@@ -80,8 +80,8 @@ def signature(data: bytes) -> None:
 
 def handle(data: bytes) -> None:
     text = data.decode(errors="surrogateescape")
-    assert _HANDLES.read(1, text) == (_RECEIPT if text == _HANDLE else None)
-    assert _HANDLES.read(2, text) is None
+    assert _HANDLES.read(text) == (_RECEIPT if text == _HANDLE else None)
+    assert Handles(b"secret", 2).read(text) is None
 
 
 def policy(data: bytes) -> None:

@@ -29,11 +29,12 @@ def reply_before_commit() -> None:
 def no_group_lock() -> None:
     """SQLite hands out any visible FIFO message, even while an earlier one is held."""
 
-    def visible_rows(tables, backlog, now_ms, limit, max_groups, last_sequence):
+    def visible_batches(tables, backlog, now_ms, count, limit, *_):
         oldest = tables.select("WHERE backlog_id = ? ORDER BY sequence LIMIT 200", (backlog.id,))
-        return [row for row in oldest if row.hidden_until(backlog) <= now_ms][:limit]
+        visible = [row for row in oldest if row.hidden_until(backlog) <= now_ms]
+        return [visible[number * limit :][:limit] for number in range(count)]
 
-    ready._fifo_rows = visible_rows
+    ready._fifo_batches = visible_batches
 
 
 def _answering_early(send):

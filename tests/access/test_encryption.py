@@ -7,6 +7,7 @@ from contextlib import closing
 
 import apsw
 import pytest
+from msgspec.structs import replace
 
 from keepq.access import vault as vault_module
 from keepq.access.master_key import Unreadable
@@ -169,7 +170,7 @@ async def test_data_keys_are_replaced_without_a_write_and_fit_one_message(store_
     for at in range(len(data)):
         for damaged in (data[:at], data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]):
             with pytest.raises(Unreadable):
-                await vault.open("id", payloads[0]._replace(data=damaged))
+                await vault.open("id", replace(payloads[0], data=damaged))
     await store.close()
 
 

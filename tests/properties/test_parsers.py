@@ -88,8 +88,8 @@ def test_presigned_url_verifies(path, secret):
 @quick
 @given(st.integers(0, 2**63), st.uuids(), st.integers(0, 2**63))
 def test_receipt_comes_back_from_its_handle(sequence, message_id, claim_number):
-    handles, receipt = Handles(b"secret"), Receipt(sequence, str(message_id), claim_number)
-    assert handles.read(1, handles.write(1, receipt)) == receipt
+    handles, receipt = Handles(b"secret", 1), Receipt(sequence, str(message_id), claim_number)
+    assert handles.read(handles.write(receipt)) == receipt
 
 
 @quick

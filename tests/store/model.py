@@ -7,6 +7,8 @@ predicting it. Everything else has one right answer.
 from dataclasses import dataclass
 from itertools import groupby, takewhile
 
+from msgspec.structs import replace
+
 from keepq.store.records import DEDUPLICATION_MS, Accepted, Outcome, Receipt
 from tests.store.support import TWELVE_HOURS_MS
 
@@ -48,7 +50,7 @@ class QueueModel:
         return [m for m in self._messages if self.now_ms - m.arrived_at_ms < self.retention_ms]
 
     def find(self, receipt):
-        return next((m for m in self.messages if m.receipt[:2] == receipt[:2]), None)
+        return next((m for m in self.messages if identity(m.receipt) == identity(receipt)), None)
 
     def visible_at_ms(self, message):
         if self.fifo and message.claimed_at_ms is None and not message.earlier_receives:
@@ -76,7 +78,7 @@ class QueueModel:
     def send(self, new, sequence):
         accepted_at_ms, first = self._keys.get(new.deduplication_key, (None, None))
         if first and self.now_ms - accepted_at_ms < DEDUPLICATION_MS:
-            return first._replace(duplicate=True)
+            return replace(first, duplicate=True)
         receipt = Receipt(sequence, new.message_id, 0)
         body, now_ms = new.payload.data.decode(), self.now_ms
         self._messages.append(Message(receipt, body, new.group_id, now_ms, now_ms + new.delay_ms))
@@ -171,3 +173,8 @@ class QueueModel:
         if unclaim:
             message.receives -= 1
         message.rehidden = True
+
+
+def identity(receipt):
+    """What all the claims of one message have in common."""
+    return receipt.sequence, receipt.message_id

@@ -4,6 +4,7 @@ import asyncio
 
 import asyncpg
 import pytest
+from msgspec.structs import replace
 
 from keepq.store.postgres.coalescer import STATEMENT_BYTES_MAX
 from keepq.store.records import DEDUPLICATION_MS, Conflict, Payload
@@ -99,7 +100,7 @@ async def test_key_used_again_in_a_group_outlives_its_first_use(store, fifo, clo
     [second] = await fifo.send("b", **in_group)
     clock.advance(DEDUPLICATION_MS - 1)
     await sweep(store)
-    assert await fifo.send("b", **in_group) == [second._replace(duplicate=True)]
+    assert await fifo.send("b", **in_group) == [replace(second, duplicate=True)]
 
 
 async def test_reader_that_is_ahead_gets_the_whole_catalog(store, standard):

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 
 import pytest
+from msgspec.structs import replace
 
 from keepq.store.records import Conflict, Move, Outcome, Put
 from tests.store.postgres_support import Race
@@ -91,7 +92,7 @@ async def test_key_is_deduplicated_between_groups_and_nodes(race, fifo):
     async with race.uncommitted(fifo) as sender:
         [first] = await sender.send("first", group_id="a", deduplication_key="k")
         second = await race.start(fifo.send("second", group_id="b", deduplication_key="k"))
-    assert await second == [first._replace(duplicate=True)]
+    assert await second == [replace(first, duplicate=True)]
     assert [group.group_id for group in await fifo.groups()] == ["a"]
 
 

@@ -1,5 +1,7 @@
 import uuid
 
+from msgspec.structs import replace
+
 from keepq.store.records import Outcome, Payload
 from tests.store.support import HIDE_MS, TWELVE_HOURS_MS, bodies
 
@@ -21,7 +23,7 @@ async def test_receipt_works_only_in_its_backlog_and_for_its_message(store, queu
     assert await other.delete(message) == [Outcome.GONE]
     assert await other.hide(message, 0) == Outcome.GONE
     await other.release(message)
-    mistaken = message.receipt._replace(message_id=str(uuid.uuid4()))
+    mistaken = replace(message.receipt, message_id=str(uuid.uuid4()))
     assert await store.delete(queue.backlog, [mistaken]) == [Outcome.GONE]
     assert await queue.counts() == (0, 1, 0)
 

@@ -1,5 +1,7 @@
 import asyncio
 
+from msgspec.structs import replace
+
 from keepq.store.records import Outcome, Payload
 from tests.store.support import HIDE_MS, Queue, bodies, documents, sweep
 
@@ -31,7 +33,7 @@ async def test_fifo_locks_keys_and_attempts_survive(fifo, reopen):
     await fifo.send("held", "blocked")
     held = await fifo.take(1, attempt_id="try")
     await reopen(fifo)
-    assert await fifo.send("again", deduplication_key="k") == [sent._replace(duplicate=True)]
+    assert await fifo.send("again", deduplication_key="k") == [replace(sent, duplicate=True)]
     assert await fifo.take() == []
     assert await fifo.take(1, attempt_id="try") == held
 

@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from keepq.store.records import DEDUPLICATION_MS, Accepted, Conflict, Payload
 from tests.store.support import HIDE_MS, bodies, sweep
@@ -139,12 +140,12 @@ async def test_duplicate_is_dropped_for_exactly_five_minutes(store, fifo, clock)
     clock.advance(DEDUPLICATION_MS - 1)
     await sweep(store)
     [second] = await fifo.send("second", deduplication_key="k", group_id="another")
-    assert second == first._replace(duplicate=True)
+    assert second == replace(first, duplicate=True)
     clock.advance(1)
     [third] = await fifo.send("third", deduplication_key="k")
     await sweep(store)
     [fourth] = await fifo.send("fourth", deduplication_key="k")
-    assert fourth == third._replace(duplicate=True)
+    assert fourth == replace(third, duplicate=True)
     assert bodies(await fifo.take()) == ["third"]
 
 

@@ -16,7 +16,7 @@ from hypothesis.stateful import (
 )
 
 from keepq.store.records import DEDUPLICATION_MS, Release
-from tests.store.model import QueueModel
+from tests.store.model import QueueModel, identity
 from tests.store.support import TWELVE_HOURS_MS, Queue, bodies, receipts, sweep
 
 SEED = 9324
@@ -203,8 +203,9 @@ class QueueMachine(RuleBasedStateMachine):
 
 
 async def compare(queue, model):
-    assert [(m.receipt[:2], m.state, m.receive_count) for m in await queue.contents()] == [
-        (m.receipt[:2], model.state(m), m.earlier_receives + m.receives) for m in model.messages
+    assert [(identity(m.receipt), m.state, m.receive_count) for m in await queue.contents()] == [
+        (identity(m.receipt), model.state(m), m.earlier_receives + m.receives)
+        for m in model.messages
     ]
     states = [model.state(message) for message in model.messages]
     assert await queue.counts() == tuple(map(states.count, ["ready", "in-flight", "delayed"]))

@@ -117,6 +117,7 @@ def _fill_functions(functions, sqs, own):
         Handler="app.handler",
         Role="arn:aws:iam::000000000000:role/test",
         Code={"ZipFile": code.getvalue()},
+        Environment={"Variables": {"TOKEN": "kept"}},
         Publish=True,
     )
     create(sqs, "dead")

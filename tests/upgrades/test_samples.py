@@ -115,6 +115,7 @@ def check_functions(functions):
     assert states == {arn("declared"): "Disabled", arn("failing"): "Disabled"}
     name = {"FunctionName": "uploaded"}
     versions = functions.list_versions_by_function(**name)["Versions"]
+    assert [each["Environment"] for each in versions] == [{"Variables": {"TOKEN": "kept"}}] * 2
     assert [each["Version"] for each in versions] == ["$LATEST", "1"]
     functions.put_function_concurrency(**name, ReservedConcurrentExecutions=1)
 

@@ -69,16 +69,13 @@ class Vault:
 
     def seal(self, key_id: int, message_id: str, data: bytes) -> Payload:
         """A disabled key works too, for the note on a message that was received before."""
-        version = self._newest_version(key_id)
         data_key = self._sealing.get(key_id)
-        if data_key is None or data_key.version != version or data_key.uses >= DATA_KEY_USES_MAX:
-            header = version.to_bytes(VERSION_BYTES) + os.urandom(SALT_BYTES)
-            try:
-                cipher = self._cipher(key_id, header)
-            except Unreadable:
-                raise DamagedDocument(self._keyring.by_id[key_id].key) from None
-            data_key = _DataKey(version, header, cipher, self._clock.steady_ms())
-            self._sealing[key_id] = data_key
+        if (
+            data_key is None
+            or data_key.uses >= DATA_KEY_USES_MAX
+            or data_key.version != self._newest_version(key_id)
+        ):
+            data_key = self._sealing[key_id] = self._new_data_key(key_id)
         data_key.uses += 1
         nonce = os.urandom(_NONCE_BYTES)
         ciphertext = data_key.cipher.encrypt(nonce, data, message_id.encode())
@@ -86,18 +83,22 @@ class Vault:
 
     async def open(self, message_id: str, payload: Payload) -> bytes:
         """Raises `KmsDisabled` or `Unreadable`."""
-        key_id, data = payload
-        if len(data) < _CIPHERTEXT_AT + _TAG_BYTES:
+        if len(payload.data) < _CIPHERTEXT_AT + _TAG_BYTES:
             raise Unreadable
-        header = data[:_HEADER_BYTES]
+        key_id, header = payload.key_id, payload.data[:_HEADER_BYTES]
         cipher = self._opening.get((key_id, header)) or await self._learn(key_id, header)
-        if self.is_disabled(key_id):
-            await self.check_enabled(key_id)
-        nonce = data[_HEADER_BYTES:_CIPHERTEXT_AT]
-        try:
-            return cipher.decrypt(nonce, data[_CIPHERTEXT_AT:], message_id.encode())
-        except InvalidTag:
-            raise Unreadable from None
+        await self.check_enabled(key_id)
+        return _decrypt(cipher, message_id, payload.data)
+
+    def open_at_once(self, message_id: str, payload: Payload) -> bytes | None:
+        """Like `open`, but None if the key is one that has to be looked into."""
+        key_id, data = payload.key_id, payload.data
+        cipher = self._opening.get((key_id, data[:_HEADER_BYTES]))
+        if cipher is None or len(data) < _CIPHERTEXT_AT + _TAG_BYTES:
+            return None
+        if self._keyring.accounts_with_disabled_keys and self.is_disabled(key_id):
+            return None
+        return _decrypt(cipher, message_id, data)
 
     def has_disabled_keys(self, account: str) -> bool:
         return account in self._keyring.accounts_with_disabled_keys
@@ -125,8 +126,17 @@ class Vault:
         finally:
             self._waiting.discard(changed)
 
+    def _new_data_key(self, key_id: int) -> _DataKey:
+        version = self._newest_version(key_id)
+        header = version.to_bytes(VERSION_BYTES) + os.urandom(SALT_BYTES)
+        try:
+            cipher = self._cipher(key_id, header)
+        except Unreadable:
+            raise DamagedDocument(self._keyring.by_id[key_id].key) from None
+        return _DataKey(version, header, cipher, self._clock.steady_ms())
+
     def _newest_version(self, key_id: int) -> int:
-        if key_id == self.managed_key_id:
+        if key_id == self._master_key.document_id:
             return self._master_key.newest_version
         return len(self._keyring.by_id[key_id].value.versions) - 1
 
@@ -158,3 +168,11 @@ class Vault:
         for changed in self._waiting:
             if not changed.done():
                 changed.set_result(True)
+
+
+def _decrypt(cipher: AESGCM, message_id: str, data: bytes) -> bytes:
+    nonce = data[_HEADER_BYTES:_CIPHERTEXT_AT]
+    try:
+        return cipher.decrypt(nonce, data[_CIPHERTEXT_AT:], message_id.encode())
+    except InvalidTag:
+        raise Unreadable from None

@@ -192,10 +192,12 @@ class BudgetedConnection(Connection):
     def _forget(self, cycle: RequestResponseCycle) -> None:
         """uvicorn would keep a request for as long as its connection is idle."""
         cycle.body = bytearray()
-        if cycle.response_complete and cycle.scope is self.scope and not self._in_body:
+        is_last = cycle.scope["headers"] is self.headers and not self._in_body
+        if cycle.response_complete and is_last:
             self.url = b""
             self.headers.clear()
-            self.scope.update({"path": "", "raw_path": b"", "query_string": b""})
+            if cycle is not self._short_cycle:
+                cycle.scope.update({"path": "", "raw_path": b"", "query_string": b""})
 
     def _hold_reply(self, size_bytes: int) -> None:
         """What the app holds while it writes in slices."""

@@ -64,12 +64,23 @@ class Door:
             origin = origin_of(head, self._settings.trusted_proxies)
             check_code_upload(self._settings, identity.caller(claim.credential.region, origin))
 
+    def admit_unchecked(self, request: Request, form: Form) -> Call | None:
+        """None if there are access keys. Without, whoever gets in acts as the account's root."""
+        if self._needs_keys:
+            return None
+        settings = self._settings
+        credential = sigv4.parse_credential(request.headers.get(b"authorization", b""), form)
+        check_browser_signed(request, signed=credential is not None)
+        region = credential.region if credential else self._region_without_signature(request)
+        scheme = scheme_of(request, settings.trusted_proxies)
+        return Call(account_root(settings.account_id, region), request, settings.public_url, scheme)
+
     async def admit(self, request: Request, form: Form) -> Call:
         """Once the service is known, the call must also pass `check_service`."""
+        if call := self.admit_unchecked(request, form):
+            return call
         settings = self._settings
         scheme = scheme_of(request, settings.trusted_proxies)
-        if not self._needs_keys:
-            return Call(self._unchecked(request, form), request, settings.public_url, scheme)
         origin = origin_of(request, settings.trusted_proxies)
         for_workers = request.scope["state"]["for_workers"]
         claim = _claim_of(request)
@@ -115,13 +126,6 @@ class Door:
         if identity is None:
             raise InvalidClientTokenId
         return identity
-
-    def _unchecked(self, request: Request, form: Form) -> Caller:
-        """Without access keys, whoever gets in acts as the root of the server's account."""
-        credential = sigv4.parse_credential(request.header(b"authorization"), form)
-        check_browser_signed(request, signed=credential is not None)
-        region = credential.region if credential else self._region_without_signature(request)
-        return account_root(self._settings.account_id, region)
 
     def _region_without_signature(self, request: Request) -> str:
         in_host = _REGION_IN_HOST.match(request.host.lower())

@@ -5,7 +5,7 @@ import math
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn import Config
-from uvicorn._types import ASGI3Application
+from uvicorn._types import ASGI3Application, HTTPScope
 from uvicorn.protocols.http.httptools_impl import (
     STATUS_LINE,
     HttpToolsProtocol,
@@ -46,10 +46,12 @@ class Connection(HttpToolsProtocol):
         "_due_s",
         "_idle",
         "_in_body",
+        "_in_head",
         "_refused",
         "_running",
         "_settings",
-        "_short",
+        "_short_cycle",
+        "_short_request",
         "_task",
         "_timer",
         "_timer_due_s",
@@ -83,10 +85,11 @@ class Connection(HttpToolsProtocol):
         self._refused = False
         self._task: asyncio.Task[None] | None = None
         self._running: RequestResponseCycle | None = None
+        self._short_cycle: ShortCycle | None = None
         # A request that will go the short way once its body is here.
-        self._short: ShortCycle | None = None
+        self._short_request: Request | None = None
         self._idle = False
-        self._in_body = False
+        self._in_head = self._in_body = False
         self._waits_for_server = False
         self._body_bytes = 0
         # Read since the parser last finished a head or gave some body. It buffers them unseen.
@@ -108,7 +111,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._short = None
+        self._short_request = self._short_cycle = None
         if self._running is not None:
             self._running.disconnected = True  # uvicorn tells only the last of a pipeline.
         if self._timer is not None:
@@ -119,7 +122,6 @@ class Connection(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         if self._refused:
             return
-        self._expect_head()
         self._unparsed_bytes += len(data)
         try:
             self.parser.feed_data(data)
@@ -127,11 +129,14 @@ class Connection(HttpToolsProtocol):
             self._ignore_upgrade(data[upgrade.args[0] :])
         except HttpParserError:
             self._refuse(MalformedHttpRequest("The request is not valid HTTP/1.1."))
-        if self._unparsed_bytes > HEAD_BYTES_MAX:
-            self._refuse(_head_too_large())
-        elif self.headers and len(self.headers) > HEADERS_MAX:
-            self._refuse(_too_many_headers())
-        self._arm_timer()
+        if self._unparsed_bytes or self._in_head:
+            self._expect_head()
+            if self._unparsed_bytes > HEAD_BYTES_MAX:
+                self._refuse(_head_too_large())
+            elif self.headers and len(self.headers) > HEADERS_MAX:
+                self._refuse(_too_many_headers())
+        if self._due_s < self._timer_due_s:
+            self._arm_timer()
 
     def shutdown(self) -> None:
         if self._refused:
@@ -143,27 +148,35 @@ class Connection(HttpToolsProtocol):
             self.loop.call_later(_TLS_GOODBYE_S, self.transport.abort)
 
     def on_message_begin(self) -> None:
-        self._expect_head()
-        super().on_message_begin()
+        """In place of uvicorn's, which makes a scope that the short way has no need of."""
+        self._in_head = True
+        self.url = b""
+        self.headers = []
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers.append((name.lower(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
         if self._refused or self.parser.should_upgrade():
             return
-        request = Request(self.scope, b"")
-        length_bytes = int(request.headers.get(b"content-length", 0))
+        headers = dict(self.headers)
+        length_bytes = int(headers.get(b"content-length", 0))
         if self._unparsed_bytes > HEAD_BYTES_MAX and self._head_bytes() > HEAD_BYTES_MAX:
             self._refuse(_head_too_large())
         elif len(self.headers) > HEADERS_MAX:
             self._refuse(_too_many_headers())
-        elif error := self._size_error(length_bytes):
+        elif length_bytes > BODY_BYTES_MAX and (error := self._size_error(length_bytes)):
             self._refuse(error)
         elif len(self.pipeline) >= PIPELINED_REQUESTS_MAX:
             self._drop()
         else:
-            if self._is_free() and may_go_short(self, request, length_bytes):
-                self.cycle = self._running = self._short = ShortCycle(self, request, length_bytes)
+            if self._is_free() and may_go_short(self, headers, length_bytes):
+                self._begin_short(headers)
             else:
+                self.scope = self._new_scope()
+                self.expect_100_continue = headers.get(b"expect", b"").lower() == b"100-continue"
                 super().on_headers_complete()
+            self._in_head = self._idle = False
             self._in_body = True
             self._body_bytes = self._unparsed_bytes = 0
             self._due_s = self.loop.time() + self._settings.body_timeout_s
@@ -173,11 +186,12 @@ class Connection(HttpToolsProtocol):
             return
         self._unparsed_bytes = 0
         self._body_bytes += len(body)
-        if error := self._size_error(self._body_bytes):
-            self._refuse(error)
+        short = self._short_request
+        if short is not None and len(body) == self._body_bytes:
+            short.body = body  # Nearly always the whole, so the deadline need not move.
             return
-        if self._short is not None and self._body_bytes == self._short.length_bytes:
-            self._short.body += body  # It is whole, so no deadline needs to move.
+        if self._body_bytes > BODY_BYTES_MAX and (error := self._size_error(self._body_bytes)):
+            self._refuse(error)
             return
         # Bytes earn time, so a trickle cannot hold the connection for ever.
         self._due_s = min(
@@ -192,9 +206,13 @@ class Connection(HttpToolsProtocol):
         self._in_body = False
         self._unparsed_bytes = 0
         self._due_s = math.inf
-        if self._short is not None:
-            self._task = self._short.start(self._dispatcher)
-            self._short = None
+        request, cycle = self._short_request, self._short_cycle
+        if request is not None and cycle is not None:
+            self._short_request = None
+            if cycle.body:
+                request.body += cycle.body
+                cycle.body.clear()
+            self._task = cycle.start(request)
         elif self.cycle.response_complete:
             self._rest()
         else:
@@ -205,7 +223,8 @@ class Connection(HttpToolsProtocol):
         if self.transport.is_closing():
             self._limit_closing()
             return
-        self.flow.resume_reading()
+        if self.flow.read_paused:
+            self.flow.resume_reading()
         if self.pipeline:
             self._start_asgi_task(*self.pipeline.pop())
         elif self._due_s == math.inf:
@@ -219,6 +238,28 @@ class Connection(HttpToolsProtocol):
     def _is_free(self) -> bool:
         """Whether every earlier request is answered, and the client keeps up with the replies."""
         return (self.cycle is None or self.cycle.response_complete) and not self.flow.write_paused
+
+    def _begin_short(self, headers: dict[bytes, bytes]) -> None:
+        cycle = self._short_cycle
+        if cycle is None or cycle.is_spent:
+            cycle = self._short_cycle = ShortCycle(self, self._new_scope(), self._dispatcher)
+        cycle.begin(self.headers)
+        self.cycle = self._running = cycle
+        self._short_request = Request(cycle.scope, b"", headers)
+
+    def _new_scope(self) -> HTTPScope:
+        """uvicorn fills in the method and path once it has let the request in."""
+        return {  # type: ignore[typeddict-item]
+            "type": "http",
+            "asgi": {"version": self.asgi_version, "spec_version": "2.3"},
+            "http_version": "1.1",
+            "server": self.server,
+            "client": self.client,
+            "scheme": self.scheme or "http",
+            "root_path": "",
+            "headers": self.headers,
+            "state": self.app_state.copy(),
+        }
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: ASGI3Application) -> None:
         self._running = cycle
@@ -255,8 +296,7 @@ class Connection(HttpToolsProtocol):
         self.data_received(b"\r\n".join([*lines, b"", rest]))
 
     def _size_error(self, body_bytes: int) -> AwsError | None:
-        if body_bytes <= BODY_BYTES_MAX:
-            return None
+        """For a body past the usual limit."""
         try:
             limit = (
                 ZIP_BODY_BYTES_MAX if self._dispatcher.admits_zip(self._head()) else BODY_BYTES_MAX
@@ -268,8 +308,8 @@ class Connection(HttpToolsProtocol):
         return RequestEntityTooLarge(f"The request's body is longer than {limit} bytes.")
 
     def _head(self) -> Request:
-        """The request so far. uvicorn fills in the method and path only once it has let it in."""
-        scope = self.scope.copy()
+        """The request so far."""
+        scope = self._new_scope()
         scope["method"] = self.parser.get_method().decode("latin-1")
         scope["raw_path"] = self.url.partition(b"?")[0]
         return Request(scope, b"")
@@ -318,7 +358,7 @@ class Connection(HttpToolsProtocol):
     def _refuse(self, error: AwsError) -> None:
         if self._refused:
             return
-        if self.scope is None or self.transport.is_closing() or self._owes_earlier_reply():
+        if self.headers is None or self.transport.is_closing() or self._owes_earlier_reply():
             self._drop()
             return
         self._refused = True
@@ -326,13 +366,14 @@ class Connection(HttpToolsProtocol):
             self.cycle.disconnected = True
             self.cycle.message_event.set()
         response = self._dispatcher.refusal(self._head(), error)
-        head = STATUS_LINE[response.status] + response.head()
-        self.transport.write(head + b"\r\nconnection: close\r\n\r\n" + response.body)
+        response.extra_headers.append((b"connection", b"close"))
+        self.transport.write(STATUS_LINE[response.status] + response.head() + response.body)
         # Closing with input unread would reset the connection and lose the reply. So what still
         # comes is thrown away, until the client hangs up or its time runs out.
         if self.transport.can_write_eof():
             self.transport.write_eof()
         self.flow.resume_reading()
+        self._short_request = None
         self.headers.clear()
         self.url = b""
 

@@ -4,7 +4,7 @@ import logging
 import re
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
 
 from keepq.api.callers import Door, check_service
@@ -20,7 +20,6 @@ from keepq.telemetry.logs import RequestScope, request_id
 from keepq.wire import json_protocol, query_replies, query_requests, rest_json, sigv4
 from keepq.wire.errors import InvalidAction, MethodNotAllowed, fault
 from keepq.wire.query_requests import Form
-from keepq.wire.shapes import Shape
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +29,6 @@ METRICS_PATH = "/_keepq/metrics"
 _LARGE_BODY_BYTES = 1024 * 1024
 _XML = b"text/xml"
 _JSON = b"application/json"
-_REQUEST_ID = b"x-amzn-requestid"
 _REST_PATH = re.compile(rb"/20[0-9]{2}-[0-9]{2}-[0-9]{2}/|/_keepq/")
 
 
@@ -53,6 +51,7 @@ class Dispatcher:
         self._sqs = sqs
         self._load_services = load_services
         self._load_routes = load_routes
+        self._json_targets: dict[bytes, tuple[JsonDialect, Service, str]] = {}
         assert sqs.json and sqs.query
         self._default_json, self._default_query = sqs.json, sqs.query
 
@@ -68,33 +67,33 @@ class Dispatcher:
     def _query(self) -> Sequence[tuple[QueryDialect, Service]]:
         return [(each.query, each) for each in self._services if each.query]
 
-    def _json_service(self, prefix: str) -> tuple[JsonDialect, Service | None]:
-        if prefix == self._default_json.target_prefix:
-            return self._default_json, self._sqs
-        for service in self._services:
+    def _json_target(self, target: bytes) -> tuple[JsonDialect, Service | None, str]:
+        """With the action's name. There is no service unless it has that action."""
+        if known := self._json_targets.get(target):
+            return known
+        prefix, _, name = target.decode("latin-1").rpartition(".")
+        is_sqs = prefix == self._default_json.target_prefix
+        for service in [self._sqs] if is_sqs else self._services:
             if service.json and service.json.target_prefix == prefix:
-                return service.json, service
-        return self._default_json, None
+                if name not in service.actions:
+                    return service.json, None, name
+                self._json_targets[target] = service.json, service, name
+                return service.json, service, name
+        return self._default_json, None, name
 
-    async def answer(self, request: Request, scope: RequestScope) -> Response:
-        started_s = time.monotonic()
+    def answer(self, request: Request, scope: RequestScope) -> Awaitable[Response]:
         if _speaks_rest(request):
-            response = await self._answer_rest(request, scope)
-        elif _speaks_json(request):
-            response = await self._answer_json(request, scope)
-        else:
-            response = await self._answer_query(request, scope)
-        duration_s = time.monotonic() - started_s
-        self._requests.observe(scope.service, scope.action, response.status, duration_s)
-        return response
+            return self._answer_rest(request, scope)
+        if _speaks_json(request):
+            return self._answer_json(request, scope)
+        return self._answer_query(request, scope)
 
     def refusal(self, request: Request, error: AwsError) -> Response:
         """The error in the protocol of a request of which only the head is known."""
         if _speaks_rest(request):
             return _rest_error(error)
         if _speaks_json(request):
-            prefix, _, _ = request.header(b"x-amz-target").rpartition(".")
-            dialect, _ = self._json_service(prefix)
+            dialect, _, _ = self._json_target(request.headers.get(b"x-amz-target", b""))
             return _json_error(error, dialect)
         return _query_error(error, self._default_query, request)
 
@@ -140,28 +139,32 @@ class Dispatcher:
                 encoded = b"" if route.status == 204 else json_protocol.encode(reply)
                 reply = Response(route.status, _JSON, encoded)
         except Exception as error:
-            return _rest_error(_as_aws_error(error))
-        if _REQUEST_ID not in dict(reply.extra_headers):
-            reply.extra_headers.append((_REQUEST_ID, request_id().encode()))
-        return reply
+            reply = _rest_error(_as_aws_error(error))
+        reply.request_id = scope.request_id
+        return self._timed(scope, reply)
 
     async def _answer_json(self, request: Request, scope: RequestScope) -> Response:
-        prefix, _, name = request.header(b"x-amz-target").rpartition(".")
-        dialect, service = self._json_service(prefix)
-        if service is not None and name in service.actions:
+        dialect, service, name = self._json_target(request.headers.get(b"x-amz-target", b""))
+        if service is not None:
             scope.service, scope.action = service.name, name
         try:
-            form = query_requests.parse_form(request.scope["query_string"])
-            call = await self._door.admit(request, form)
+            query = request.scope["query_string"]
+            form = query_requests.parse_form(query) if query else {}
+            call = self._door.admit_unchecked(request, form) or await self._door.admit(
+                request, form
+            )
             _check_method(request)
-            if service is None or name not in service.actions:
+            if service is None:
                 raise InvalidAction(name, dialect.unknown_action_note)
-            action = _checked_action(call, service, name)
-            reply = await action.handler(call, _decode_json(request, action.shape))
-            body = json_protocol.encode(reply)
+            shape, handler = _checked_action(call, service, name)
+            if not request.body and b"X-Amz-Signature=" in query:
+                asked = query_requests.decode_flat(form, shape)
+            else:
+                asked = json_protocol.decode(request.body, shape)
+            body = json_protocol.encode(await handler(call, asked))
         except Exception as error:
-            return _json_error(_as_aws_error(error), dialect)
-        return Response(200, dialect.content_type, body, [(_REQUEST_ID, scope.request_id.encode())])
+            return self._timed(scope, _json_error(_as_aws_error(error), dialect))
+        return self._timed(scope, Response(200, dialect.content_type, body, [], scope.request_id))
 
     async def _answer_query(self, request: Request, scope: RequestScope) -> Response:
         dialect = self._default_query
@@ -172,7 +175,7 @@ class Dispatcher:
             _check_method(request)
             name = form.get("Action")
             if not name:
-                return Response(404, _XML, b"<UnknownOperationException/>")
+                return self._timed(scope, Response(404, _XML, b"<UnknownOperationException/>"))
             dialect, service = self._query_service(request, form, name)
             if name not in service.actions:
                 raise InvalidAction(name, dialect.unknown_action_note)
@@ -185,8 +188,15 @@ class Dispatcher:
                 name, reply, namespace=dialect.xml_namespace, request_id=reply_id, as_json=as_json
             )
         except Exception as error:
-            return _query_error(_as_aws_error(error), dialect, request)
-        return Response(200, _JSON if as_json else _XML, body, [(_REQUEST_ID, reply_id.encode())])
+            return self._timed(scope, _query_error(_as_aws_error(error), dialect, request))
+        return self._timed(
+            scope, Response(200, _JSON if as_json else _XML, body, request_id=reply_id)
+        )
+
+    def _timed(self, scope: RequestScope, response: Response) -> Response:
+        duration_s = time.monotonic() - scope.started_s
+        self._requests.observe(scope.service, scope.action, response.status, duration_s)
+        return response
 
     def _query_service(
         self, request: Request, form: Form, action: str
@@ -195,7 +205,7 @@ class Dispatcher:
         offers = [offer for offer in self._query if action in offer[1].actions] or self._query
         if len(offers) == 1:
             return offers[0]
-        credential = sigv4.parse_credential(request.header(b"authorization"), form)
+        credential = sigv4.parse_credential(request.headers.get(b"authorization", b""), form)
         signed_for, version = credential.service if credential else None, form.get("Version")
         return min(
             offers, key=lambda offer: (offer[1].name != signed_for, offer[0].version != version)
@@ -211,13 +221,6 @@ def _check_method(request: Request) -> None:
 def _checked_action(call: Call, service: Service, name: str) -> Action:
     check_service(call, service.name, admits_anonymous=name in service.anonymous_actions)
     return service.actions[name]
-
-
-def _decode_json(request: Request, shape: type[Shape]) -> Shape:
-    query = request.scope["query_string"]
-    if not request.body and b"X-Amz-Signature=" in query:
-        return query_requests.decode_flat(query_requests.parse_form(query), shape)
-    return json_protocol.decode(request.body, shape)
 
 
 def _may_be_large(head: Request) -> bool:
@@ -253,20 +256,17 @@ def _no_route(method: str, path: str) -> AwsError:
 
 
 def _rest_error(error: AwsError) -> Response:
-    headers = [
-        (_REQUEST_ID, request_id().encode()),
-        (b"x-amzn-errortype", rest_json.error_code(error).encode()),
-    ]
-    return Response(error.status, _JSON, rest_json.encode_error(error), headers)
+    headers = [(b"x-amzn-errortype", rest_json.error_code(error).encode())]
+    return Response(error.status, _JSON, rest_json.encode_error(error), headers, request_id())
 
 
 def _json_error(error: AwsError, dialect: JsonDialect) -> Response:
     error = dialect.reword(error)
-    headers = [(_REQUEST_ID, request_id().encode())]
+    headers = []
     if dialect.error_namespace:
         headers.append((b"x-amzn-query-error", f"{error.query_code};{fault(error)}".encode()))
     body = json_protocol.encode_error(error, dialect.error_namespace)
-    return Response(error.status, dialect.content_type, body, headers)
+    return Response(error.status, dialect.content_type, body, headers, request_id())
 
 
 def _query_error(error: AwsError, dialect: QueryDialect, request: Request) -> Response:
@@ -275,8 +275,7 @@ def _query_error(error: AwsError, dialect: QueryDialect, request: Request) -> Re
     body = query_replies.encode_error(
         error, namespace=dialect.xml_namespace, request_id=reply_id, as_json=as_json
     )
-    headers = [(_REQUEST_ID, reply_id.encode())]
-    return Response(error.status, _JSON if as_json else _XML, body, headers)
+    return Response(error.status, _JSON if as_json else _XML, body, request_id=reply_id)
 
 
 def _as_aws_error(error: Exception) -> AwsError:

@@ -14,7 +14,7 @@ from keepq.model.address import Caller
 from keepq.model.errors import AccessDenied
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]{1,254}?)\.?)(?::[0-9]{0,5})?")
-_FORWARDED = re.compile(rb"\n(?:forwarded\n|x-forwarded-)")
+_OWN_SITE = (b"", b"none", b"same-origin")
 
 
 def check_route_in(request: Request, settings: FrontSettings) -> None:
@@ -24,9 +24,10 @@ def check_route_in(request: Request, settings: FrontSettings) -> None:
     headers = request.headers
     origin = headers.get(b"origin")
     foreign_origin = origin and origin.decode("latin-1").partition("://")[2].lower() != host.lower()
-    if foreign_origin or headers.get(b"sec-fetch-site", b"") not in (b"", b"none", b"same-origin"):
+    if foreign_origin or headers.get(b"sec-fetch-site", b"") not in _OWN_SITE:
         raise AccessDenied("Requests from another site's web page are refused.")
-    if settings.mode == "local" and _FORWARDED.search(b"\n%b\n" % b"\n".join(headers)):
+    is_proxied = b"forwarded" in headers or b"\nx-forwarded-" in b"\n" + b"\n".join(headers)
+    if is_proxied and settings.mode == "local":
         raise AccessDenied(
             "This server is for its own machine, so it refuses proxied requests. "
             "Set up an access key or, to let anyone in, start it with --no-auth."

@@ -15,9 +15,11 @@ Headers = list[tuple[bytes, bytes]]
 class Request:
     __slots__ = ("body", "headers", "scope")
 
-    def __init__(self, scope: HTTPScope, body: bytes) -> None:
+    def __init__(
+        self, scope: HTTPScope, body: bytes, headers: dict[bytes, bytes] | None = None
+    ) -> None:
         self.scope = scope
-        self.headers = dict(scope["headers"])
+        self.headers = dict(scope["headers"]) if headers is None else headers
         self.body = body
 
     @property
@@ -48,25 +50,43 @@ class Response(Struct):
     content_type: bytes
     body: bytes
     extra_headers: Headers = []
+    request_id: str = ""
     stream: AsyncGenerator[bytes, None] | None = None
     """Sent in place of `body`, as fast as the client reads. It is closed if the client leaves."""
 
     def headers(self) -> Headers:
-        length = [] if self.stream else [(b"content-length", b"%d" % len(self.body))]
-        return [
-            (b"content-type", self.content_type),
-            *length,
-            (b"date", _http_date(int(time.time()))),
-            # Replies hold users' text, which a browser must not take for a page.
-            (b"x-content-type-options", b"nosniff"),
-            *self.extra_headers,
-        ]
+        headers = [*_common_headers(self.content_type, int(time.time())), *self.extra_headers]
+        if not self.stream:
+            headers.append((b"content-length", b"%d" % len(self.body)))
+        if self.request_id:
+            headers.append((b"x-amzn-requestid", self.request_id.encode()))
+        return headers
 
     def head(self) -> bytes:
-        """The headers as they are sent, without the last line end."""
-        return b"\r\n".join(map(b": ".join, self.headers()))
+        """The headers as they are sent, with the empty line that ends them."""
+        if self.extra_headers or self.stream or not self.request_id:
+            return _lines(self.headers()) + b"\r\n"
+        return b"%bcontent-length: %d\r\nx-amzn-requestid: %b\r\n\r\n" % (
+            _common_lines(self.content_type, int(time.time())),
+            len(self.body),
+            self.request_id.encode(),
+        )
 
 
-@lru_cache(maxsize=1)
-def _http_date(epoch_s: int) -> bytes:
-    return formatdate(epoch_s, usegmt=True).encode()
+@lru_cache(maxsize=8)
+def _common_headers(content_type: bytes, epoch_s: int) -> Headers:
+    return [
+        (b"content-type", content_type),
+        (b"date", formatdate(epoch_s, usegmt=True).encode()),
+        # Replies hold users' text, which a browser must not take for a page.
+        (b"x-content-type-options", b"nosniff"),
+    ]
+
+
+@lru_cache(maxsize=8)
+def _common_lines(content_type: bytes, epoch_s: int) -> bytes:
+    return _lines(_common_headers(content_type, epoch_s))
+
+
+def _lines(headers: Headers) -> bytes:
+    return b"".join(b"%b: %b\r\n" % header for header in headers)

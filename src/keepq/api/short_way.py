@@ -12,17 +12,20 @@ from uvicorn.protocols.http.httptools_impl import (
 
 from keepq.api.app import send_response
 from keepq.api.dispatch import Dispatcher
-from keepq.api.http import Request, Response
+from keepq.api.http import Headers, Request, Response
 from keepq.model.errors import AwsError
 from keepq.telemetry.logs import RequestScope
 
 SHORT_BODY_BYTES_MAX = 64 * 1024
 """Of a request and of its reply."""
+_OK = STATUS_LINE[200]
 # uvicorn sets a cycle's event to wake an app that waits for the body, as no short cycle does.
 _UNHEARD = asyncio.Event()
 
 
-def may_go_short(connection: HttpToolsProtocol, head: Request, length_bytes: int) -> bool:
+def may_go_short(
+    connection: HttpToolsProtocol, headers: dict[bytes, bytes], length_bytes: int
+) -> bool:
     """Only the services' JSON and Query protocols answer a POST to the root."""
     parser = connection.parser
     return (
@@ -31,16 +34,20 @@ def may_go_short(connection: HttpToolsProtocol, head: Request, length_bytes: int
         and parser.get_method() == b"POST"
         and parser.get_http_version() == "1.1"
         and parser.should_keep_alive()
-        and b"expect" not in head.headers
-        and b"transfer-encoding" not in head.headers
+        and b"expect" not in headers
+        and b"transfer-encoding" not in headers
     )
 
 
 class ShortCycle(RequestResponseCycle):
-    """To its connection it is a cycle like any other, so the same limits and budgets bind it."""
+    """To its connection it is a cycle like any other, so the same limits and budgets bind it.
 
-    def __init__(self, connection: HttpToolsProtocol, head: Request, length_bytes: int) -> None:
-        scope = head.scope
+    One serves request after request, until a reply has had to go the long way.
+    """
+
+    def __init__(
+        self, connection: HttpToolsProtocol, scope: HTTPScope, dispatcher: Dispatcher
+    ) -> None:
         scope["method"] = "POST"
         scope["path"], scope["raw_path"], scope["query_string"] = "/", b"/", b""
         super().__init__(
@@ -56,22 +63,24 @@ class ShortCycle(RequestResponseCycle):
             keep_alive=True,
             on_response=connection.on_response_complete,
         )
-        self.length_bytes = length_bytes
-        self._request = head
+        self.is_spent = False
         self._connection = connection
+        self._dispatcher = dispatcher
+        self._task: asyncio.Task[None] | None = None
 
-    def start(self, dispatcher: Dispatcher) -> asyncio.Task[None]:
+    def begin(self, header_lines: Headers) -> None:
+        self.scope["headers"] = header_lines
+        self.response_started = self.response_complete = False
+
+    def start(self, request: Request) -> asyncio.Task[None]:
         """Once the whole body is here."""
-        request = self._request
-        request.body = bytes(self.body)
-        del self._request  # An idle connection keeps its last cycle.
-        self.body.clear()
-        self.more_body = False
-        self._task = self._connection.loop.create_task(self._answer(request, dispatcher))
-        self._connection.tasks.add(self._task)
+        connection = self._connection
+        self._task = connection.loop.create_task(self._answer(request))
+        connection.tasks.add(self._task)
         return self._task
 
-    async def _answer(self, request: Request, dispatcher: Dispatcher) -> None:
+    async def _answer(self, request: Request) -> None:
+        dispatcher, task = self._dispatcher, self._task
         try:
             if self.disconnected:
                 return
@@ -82,28 +91,23 @@ class ShortCycle(RequestResponseCycle):
                     response = dispatcher.refusal(request, error)
                 else:
                     response = await dispatcher.answer(request, served)
-                if self._fits_one_write(response):
-                    self._write(response)
+                # A success has only headers of the server's own making, which need no checking.
+                if (
+                    response.status == 200
+                    and len(response.body) <= SHORT_BODY_BYTES_MAX
+                    and self.keep_alive
+                    and not (self.disconnected or self.flow.write_paused)
+                ):
+                    self.response_started = self.response_complete = True
+                    self.transport.write(_OK + response.head() + response.body)
+                    self.on_response()
                 else:
+                    self.is_spent = True
                     await self.run_asgi(partial(_replay, response))
         finally:
-            self._connection.tasks.discard(self._task)  # A done callback costs a turn of the loop.
+            self._connection.tasks.discard(task)  # A done callback costs a turn of the loop.
             if not (self.response_complete or self.disconnected):
                 self.transport.abort()
-
-    def _fits_one_write(self, response: Response) -> bool:
-        """A success has only headers of the server's own making, which need no checking."""
-        return (
-            response.status == 200
-            and len(response.body) <= SHORT_BODY_BYTES_MAX
-            and self.keep_alive
-            and not (self.disconnected or self.flow.write_paused)
-        )
-
-    def _write(self, response: Response) -> None:
-        self.response_started = self.response_complete = True
-        self.transport.write(b"%b%b\r\n\r\n%b" % (STATUS_LINE[200], response.head(), response.body))
-        self.on_response()
 
 
 async def _replay(

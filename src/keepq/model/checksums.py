@@ -10,7 +10,7 @@ _BINARY_MARK = b"\x02"
 
 
 def body_md5(body: str) -> str:
-    return md5(utf8(body), usedforsecurity=False).hexdigest()
+    return md5(body.encode(), usedforsecurity=False).hexdigest()
 
 
 def attributes_md5(attributes: dict[str, MessageAttribute]) -> str:

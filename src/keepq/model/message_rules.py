@@ -37,8 +37,9 @@ def check_draft(draft: Draft, settings: QueueSettings, limits: Limits) -> Draft:
     if not draft.body:
         raise MissingParameter("MessageBody")
     attributes = draft.attributes and check_attributes(draft.attributes)
-    size_bytes_max = min(settings.max_message_bytes, limits.max_message_bytes)
-    if message_size_bytes(draft) > size_bytes_max:
+    size = message_size_bytes(draft)
+    if size > settings.max_message_bytes or size > limits.max_message_bytes:
+        size_bytes_max = min(settings.max_message_bytes, limits.max_message_bytes)
         raise InvalidParameterValue(
             "One or more parameters are invalid. "
             f"Reason: Message must be shorter than {size_bytes_max} bytes."
@@ -54,8 +55,10 @@ def check_draft(draft: Draft, settings: QueueSettings, limits: Limits) -> Draft:
         raise invalid_value(
             "DelaySeconds", draft.delay_s, f"DelaySeconds must be >= 0 and <= {DELAY_S_MAX}."
         )
-    _check_identifier("MessageGroupId", draft.group_id)
-    _check_identifier("MessageDeduplicationId", draft.deduplication_id)
+    if draft.group_id is not None:
+        _check_identifier("MessageGroupId", draft.group_id)
+    if draft.deduplication_id is not None:
+        _check_identifier("MessageDeduplicationId", draft.deduplication_id)
 
     if attributes:
         draft = replace(draft, attributes=attributes)
@@ -71,15 +74,15 @@ def check_draft(draft: Draft, settings: QueueSettings, limits: Limits) -> Draft:
 
 
 def check_batch_identifiers(draft: Draft, settings: QueueSettings) -> None:
-    """Raise the faults of one entry for which AWS refuses a whole SendMessageBatch."""
-    if not settings.fifo:
-        return
+    """Raise the faults of one entry for which AWS refuses a whole batch to a FIFO queue."""
     if draft.group_id is None:
         raise InvalidParameterValue(MissingParameter("MessageGroupId").message)
     _require_deduplication(draft, settings)
 
 
 def message_size_bytes(draft: Draft) -> int:
+    if not draft.attributes and draft.body.isascii():
+        return len(draft.body)
     size = size_bytes(draft.body)
     for name, attribute in draft.attributes.items():
         size += size_bytes(name) + size_bytes(attribute.data_type)
@@ -102,7 +105,8 @@ def check_receive(
         )
     if visibility_s is not None:
         check_visibility(visibility_s)
-    _check_identifier("ReceiveRequestAttemptId", attempt_id)
+    if attempt_id is not None:
+        _check_identifier("ReceiveRequestAttemptId", attempt_id)
 
 
 def check_visibility(visibility_s: int) -> None:
@@ -124,6 +128,8 @@ def _check_fifo_draft(draft: Draft, settings: QueueSettings) -> Draft:
         )
     if draft.group_id is None:
         raise MissingParameter("MessageGroupId")
+    if draft.deduplication_id is not None and draft.delay_s is None:
+        return draft
     _require_deduplication(draft, settings)
     deduplication_id = draft.deduplication_id or sha256(draft.body.encode()).hexdigest()
     # A delay of 0 is accepted here, but does not replace the queue's.
@@ -138,8 +144,8 @@ def _require_deduplication(draft: Draft, settings: QueueSettings) -> None:
         )
 
 
-def _check_identifier(parameter: str, value: str | None) -> None:
-    if value is not None and not _IDENTIFIER.fullmatch(value):
+def _check_identifier(parameter: str, value: str) -> None:
+    if not _IDENTIFIER.fullmatch(value):
         raise invalid_value(
             parameter,
             excerpt(value),

@@ -18,9 +18,11 @@ class Content(Struct, frozen=True, array_like=True):
     attributes: dict[str, MessageAttribute]
     sender_id: str
     trace_header: str | None = None
+    body_md5: str | None = None
+    """As its sender was told it, which spares each receive the work."""
 
 
-class Draft(Struct, frozen=True, kw_only=True):
+class Draft(Struct, frozen=True):
     """A message as its sender gave it."""
 
     body: str
@@ -34,10 +36,12 @@ class Draft(Struct, frozen=True, kw_only=True):
 class Sent(Struct, frozen=True):
     message_id: str
     sequence_number: str | None
-    """On FIFO queues only."""
+    """On FIFO queues and topics only."""
+    body_md5: str = ""
+    """From queues only."""
 
 
-class Delivery(Struct, frozen=True, kw_only=True):
+class Delivery(Struct, frozen=True):
     """One receive of one message."""
 
     message_id: str

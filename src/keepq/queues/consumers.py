@@ -13,9 +13,8 @@ from msgspec import Struct
 from keepq.model.address import Address, Caller
 from keepq.model.functions import Failure
 from keepq.model.messages import Delivery
-from keepq.queues.deliveries import delivery_of
+from keepq.queues.deliveries import deliveries_of
 from keepq.queues.directory import Directory, QueueEntry, backlog_of
-from keepq.queues.handles import Handles
 from keepq.queues.misbehaviour import Faults
 from keepq.queues.payloads import Payloads
 from keepq.queues.polls import Poll, Polls
@@ -70,7 +69,6 @@ class Consumers:
         self._waiters = waiters
         self._polls = polls
         self._faults = faults
-        self._handles = Handles(store.secret)
 
     async def wait_until_ready(
         self,
@@ -95,14 +93,10 @@ class Consumers:
     async def take(self, caller: Caller, address: Address, poll: Poll) -> Taken:
         polled = await self._polls.run(caller, address, poll)
         queue, claim = polled.queue, polled.claim
+        deliveries = deliveries_of(queue, polled.opened, self._store.secret)
         messages = [
-            Held(
-                delivery_of(queue, message, content, self._handles),
-                message.receipt,
-                message.payload,
-                polled.asked_at_ms,
-            )
-            for message, content in polled.opened
+            Held(delivery, message.receipt, message.payload, polled.asked_at_ms)
+            for delivery, (message, _) in zip(deliveries, polled.opened, strict=True)
         ]
         return Taken(messages, claim.next_in_ms == 0, claim.ready_groups)
 

@@ -1,25 +1,28 @@
-"""Turns a stored message into what its receiver sees."""
+"""Turns stored messages into what their receiver sees."""
 
-from keepq.model.messages import Content, Delivery
+from collections.abc import Sequence
+
+from keepq.model.messages import Delivery
 from keepq.queues.directory import QueueEntry
 from keepq.queues.handles import Handles
-from keepq.queues.outgoing import sequence_number
-from keepq.store.records import StoredMessage
+from keepq.queues.opener import Opened
+from keepq.queues.outgoing import fifo_sequence_number
 
 
-def delivery_of(
-    queue: QueueEntry, message: StoredMessage, content: Content, handles: Handles
-) -> Delivery:
-    receipt = message.receipt
-    return Delivery(
-        message_id=receipt.message_id,
-        receipt_handle=handles.write(queue.id, receipt),
-        content=content,
-        sent_at_ms=message.sent_at_ms,
-        first_received_at_ms=message.first_received_at_ms or 0,
-        receive_count=message.receive_count,
-        group_id=message.group_id,
-        deduplication_id=message.deduplication_id,
-        sequence_number=sequence_number(receipt.sequence, queue.value.settings),
-        dead_letter_source_arn=message.dead_letter_source_arn,
-    )
+def deliveries_of(queue: QueueEntry, opened: Sequence[Opened], secret: bytes) -> list[Delivery]:
+    handles, fifo = Handles(secret, queue.id), queue.value.settings.fifo
+    return [
+        Delivery(
+            message.receipt.message_id,
+            handles.write(message.receipt),
+            content,
+            message.sent_at_ms,
+            message.first_received_at_ms or 0,
+            message.receive_count,
+            message.group_id,
+            message.deduplication_id,
+            fifo_sequence_number(message.receipt.sequence) if fifo else None,
+            message.dead_letter_source_arn,
+        )
+        for message, content in opened
+    ]

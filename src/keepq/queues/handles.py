@@ -4,34 +4,40 @@ A handle is all hexadecimal digits. Amazon's are base64, and clients use other c
 own separators: the extended client for Python keeps only what follows the last hyphen.
 """
 
-import hashlib
-import hmac
+from hashlib import blake2b
+from hmac import compare_digest
+
+import msgspec
 
 from keepq.store.records import Receipt
 
 _HANDLE_LENGTH_MAX = 256
-_SIGNATURE_DIGITS = 32
+_SIGNATURE_BYTES = 16
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Receipt).decode
 
 
 class Handles:
-    def __init__(self, secret: bytes) -> None:
-        self._keyed = hashlib.blake2b(key=secret, digest_size=_SIGNATURE_DIGITS // 2)
+    """Those of one queue."""
 
-    def write(self, queue_id: int, receipt: Receipt) -> str:
-        claim = f"{receipt.message_id}.{receipt.sequence}.{receipt.claim_number}".encode().hex()
-        return claim + self._sign(queue_id, claim)
+    __slots__ = ("_prefix",)
 
-    def read(self, queue_id: int, handle: str) -> Receipt | None:
+    def __init__(self, secret: bytes, queue_id: int) -> None:
+        # BLAKE2 allows no length extension, so a secret prefix of fixed length makes it a MAC.
+        self._prefix = secret + queue_id.to_bytes(8)
+
+    def write(self, receipt: Receipt) -> str:
+        claim = _encode(receipt)
+        return (claim + blake2b(self._prefix + claim).digest()[:_SIGNATURE_BYTES]).hex()
+
+    def read(self, handle: str) -> Receipt | None:
         """None unless this very queue gave the handle out."""
-        if len(handle) > _HANDLE_LENGTH_MAX or not handle.isascii():
+        if len(handle) > _HANDLE_LENGTH_MAX:
             return None
-        claim, signature = handle[:-_SIGNATURE_DIGITS], handle[-_SIGNATURE_DIGITS:]
-        if not hmac.compare_digest(signature, self._sign(queue_id, claim)):
+        try:
+            claim = bytes.fromhex(handle)[:-_SIGNATURE_BYTES]
+        except ValueError:
             return None
-        message_id, sequence, claim_number = bytes.fromhex(claim).decode().split(".")
-        return Receipt(int(sequence), message_id, int(claim_number))
-
-    def _sign(self, queue_id: int, claim: str) -> str:
-        digest = self._keyed.copy()
-        digest.update(f"{queue_id}.{claim}".encode())
-        return digest.hexdigest()
+        signed = (claim + blake2b(self._prefix + claim).digest()[:_SIGNATURE_BYTES]).hex()
+        return _decode(claim) if compare_digest(handle, signed) else None

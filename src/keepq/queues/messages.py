@@ -1,9 +1,11 @@
 """Sends, receives, deletes and hides messages. A list of results matches its list of entries."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Sequence
 
 from keepq.model.address import Address, Caller
+from keepq.model.checksums import body_md5
 from keepq.model.errors import AwsError, invalid_value
 from keepq.model.limits import Limits
 from keepq.model.message_rules import (
@@ -21,11 +23,11 @@ from keepq.model.sqs_errors import (
     ReceiptHandleExpired,
     ReceiptHandleIsInvalid,
 )
-from keepq.queues.deliveries import delivery_of
+from keepq.queues.deliveries import deliveries_of
 from keepq.queues.directory import Directory, QueueEntry, backlog_of
 from keepq.queues.handles import Handles
 from keepq.queues.misbehaviour import Faults
-from keepq.queues.outgoing import new_message, sequence_number
+from keepq.queues.outgoing import fifo_sequence_number, new_message
 from keepq.queues.payloads import Payloads
 from keepq.queues.polls import Poll, Polls
 from keepq.queues.reply_room import ReplyRoom
@@ -34,6 +36,8 @@ from keepq.queues.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
 from keepq.store.records import Outcome, Receipt
+
+_LAPSED = Outcome.LAPSED
 
 
 class Messages:
@@ -58,7 +62,6 @@ class Messages:
         self._faults = faults
         self._throttle = throttle
         self._limits = limits
-        self._handles = Handles(store.secret)
 
     @retried
     async def send(self, caller: Caller, address: Address, draft: Draft) -> Sent:
@@ -76,22 +79,27 @@ class Messages:
         self, caller: Caller, address: Address, drafts: Sequence[Draft]
     ) -> list[Sent | AwsError]:
         queue = await self._directory.find(caller, address, "SendMessage")
-        checked: list[Draft | AwsError] = []
-        for draft in drafts:
-            try:
-                check_batch_identifiers(draft, queue.value.settings)
-            except AwsError:
-                await self._directory.confirm(queue)
-                raise
-            try:
-                checked.append(check_draft(draft, queue.value.settings, self._limits))
-            except AwsError as error:
-                checked.append(error)
-        valid = [each for each in checked if isinstance(each, Draft)]
-        if len(valid) < len(drafts):
+        settings = queue.value.settings
+        valid = []
+        errors: dict[int, AwsError] = {}
+        try:
+            if settings.fifo:
+                for draft in drafts:
+                    check_batch_identifiers(draft, settings)
+        except AwsError:
             await self._directory.confirm(queue)
-        sent = iter(await self._append(caller, queue, valid))
-        return [each if isinstance(each, AwsError) else next(sent) for each in checked]
+            raise
+        for index, draft in enumerate(drafts):
+            try:
+                valid.append(check_draft(draft, settings, self._limits))
+            except AwsError as error:
+                errors[index] = error
+        if errors:
+            await self._directory.confirm(queue)
+        results: list[Sent | AwsError] = [*await self._append(caller, queue, valid)]
+        for index, refusal in errors.items():
+            results.insert(index, refusal)
+        return results
 
     async def receive(
         self,
@@ -122,7 +130,7 @@ class Messages:
             abandoned=abandoned,
             room=room,
         )
-        polled = await self._polls.run(caller, address, poll)
+        polled = await self._polls.run(caller, address, poll, queue)
         if polled.claim.over_limit and not queue.value.settings.fifo and poll.wait_ms == 0:
             raise OverLimit(
                 f"The queue has reached its limit of {self._limits.max_in_flight}"
@@ -130,7 +138,7 @@ class Messages:
             )
         if not polled.opened:
             self._directory.counters.of(polled.queue.id).empty_receives += 1
-        return [delivery_of(polled.queue, *each, self._handles) for each in polled.opened]
+        return deliveries_of(polled.queue, polled.opened, self._store.secret)
 
     @retried
     async def delete(
@@ -139,22 +147,17 @@ class Messages:
         queue = await self._directory.find(caller, address, "DeleteMessage")
         self._throttle.admit(queue, "delete")
         backlog = backlog_of(queue)
-        errors: list[AwsError | None] = [None] * len(handles)
-        receipts: dict[int, Receipt] = {}
-        for index, handle in enumerate(handles):
-            try:
-                receipts[index] = self._receipt(queue, handle)
-            except AwsError as error:
-                errors[index] = error
-        if any(errors):
+        receipts = [*map(Handles(self._store.secret, queue.id).read, handles)]
+        valid = [*filter(None, receipts)]
+        if len(valid) < len(handles):
             await self._directory.confirm(queue)
         if faults := self._faults.of(queue):
-            outcomes = await faults.delete(queue, list(receipts.values()))
+            outcomes = await faults.delete(queue, valid)
         else:
-            outcomes = await self._store.delete(backlog, list(receipts.values()))
-        for index, outcome in zip(receipts, outcomes, strict=True):
-            if outcome is Outcome.LAPSED:
-                errors[index] = ReceiptHandleExpired(handles[index])
+            outcomes = await self._store.delete(backlog, valid)
+        errors: list[AwsError | None] = [None] * len(handles)
+        if len(valid) < len(handles) or _LAPSED in outcomes:
+            errors = _delete_errors(handles, receipts, outcomes)
         self._directory.counters.of(queue.id).deleted += errors.count(None)
         self._polls.wake_after_delete(backlog)
         return errors
@@ -168,10 +171,13 @@ class Messages:
         backlog = backlog_of(queue)
         errors: list[AwsError | None] = [None] * len(changes)
         hides: dict[int, tuple[Receipt, int]] = {}
+        handles = Handles(self._store.secret, queue.id)
         for index, (handle, visibility_s) in enumerate(changes):
             try:
                 check_visibility(visibility_s)
-                hides[index] = self._receipt(queue, handle), visibility_s * 1000
+                if (receipt := handles.read(handle)) is None:
+                    raise _invalid_handle(handle)
+                hides[index] = receipt, visibility_s * 1000
             except AwsError as error:
                 errors[index] = error
         if any(errors):
@@ -197,33 +203,51 @@ class Messages:
         except KmsDisabled:
             await self._directory.confirm(queue)
             raise
-        messages = [
-            new_message(draft, settings, caller.principal_id, self._payloads, key_id)
-            for draft in drafts
-        ]
-        accepted = await self._store.send([(backlog, message) for message in messages])
+        sender_id, payloads = caller.principal_id, self._payloads
+        digests, messages = [], []
+        for draft in drafts:
+            digest = body_md5(draft.body)
+            digests.append(digest)
+            messages.append(
+                (backlog, new_message(draft, settings, sender_id, payloads, key_id, digest))
+            )
+        accepted = await self._store.send(messages)
         counters = self._directory.counters.of(queue.id)
         sent = []
-        count_by_delay: dict[int, int] = {}
-        for draft, message, each in zip(drafts, messages, accepted, strict=True):
+        for draft, digest, each in zip(drafts, digests, accepted, strict=True):
             if each.duplicate:
                 counters.deduplicated += 1
             else:
                 counters.sent += 1
                 counters.sent_bytes += message_size_bytes(draft)
-            count_by_delay[message.delay_ms] = count_by_delay.get(message.delay_ms, 0) + 1
-            sent.append(Sent(each.message_id, sequence_number(each.sequence, settings)))
-        for delay_ms, count in count_by_delay.items():
-            self._waiters.wake(backlog.id, messages=count, in_ms=delay_ms + backlog.fifo_delay_ms)
+            number = fifo_sequence_number(each.sequence) if backlog.fifo else None
+            sent.append(Sent(each.message_id, number, digest))
+        if self._waiters.are_waiting(backlog.id):
+            for delay_ms, count in Counter(message.delay_ms for _, message in messages).items():
+                self._waiters.wake(
+                    backlog.id, messages=count, in_ms=delay_ms + backlog.fifo_delay_ms
+                )
         return sent
 
-    def _receipt(self, queue: QueueEntry, handle: str) -> Receipt:
-        receipt = self._handles.read(queue.id, handle)
+
+def _invalid_handle(handle: str) -> AwsError:
+    return ReceiptHandleIsInvalid(
+        f'The input receipt handle "{handle}" is not a valid receipt handle.'
+    )
+
+
+def _delete_errors(
+    handles: Sequence[str], receipts: Sequence[Receipt | None], outcomes: Sequence[Outcome]
+) -> list[AwsError | None]:
+    """There is an outcome only for each handle that has a receipt."""
+    remaining = iter(outcomes)
+    errors: list[AwsError | None] = []
+    for handle, receipt in zip(handles, receipts, strict=True):
         if receipt is None:
-            raise ReceiptHandleIsInvalid(
-                f'The input receipt handle "{handle}" is not a valid receipt handle.'
-            )
-        return receipt
+            errors.append(_invalid_handle(handle))
+        else:
+            errors.append(ReceiptHandleExpired(handle) if next(remaining) is _LAPSED else None)
+    return errors
 
 
 def _visibility_error(outcome: Outcome, handle: str, visibility_s: int) -> AwsError | None:

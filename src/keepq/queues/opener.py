@@ -25,14 +25,15 @@ class Opener:
         self._payloads = payloads
         self._vault = payloads.vault
 
+    def may_meet_locked(self, queue: QueueEntry) -> bool:
+        return self._vault.has_disabled_keys(queue.key.address.account)
+
     async def unlocked_limit(self, queue: QueueEntry, limit: int, max_bytes: int | None) -> int:
         """The limit at which a claim stops short of a locked message. Raises `KmsDisabled`.
 
         Looking first, unlike giving back afterwards, dead-letters nothing and survives a crash.
         """
         account = queue.address.account
-        if not self._vault.has_disabled_keys(account):
-            return limit
         if kms_key_id := queue.value.settings.kms_key_id:
             await self._vault.check_name_enabled(account, kms_key_id)
         ahead = await self._store.peek_ready(
@@ -50,10 +51,12 @@ class Opener:
 
     async def open(self, queue: QueueEntry, claimed: Sequence[StoredMessage]) -> list[Opened]:
         """Leaves out those that are damaged. Raises `KmsDisabled`."""
-        arn = arn_of(queue)
+        payloads = self._payloads
         opened, damaged = [], []
         for message in claimed:
-            content = await self._payloads.content(message, arn)
+            content = payloads.content_at_once(message)
+            if content is None:
+                content = await payloads.content(message, arn_of(queue))
             if content is None:
                 damaged.append(message)
             else:

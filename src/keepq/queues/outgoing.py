@@ -11,10 +11,15 @@ _SEQUENCE_NUMBER_BASE = 10**19
 
 
 def new_message(
-    draft: Draft, settings: QueueSettings, sender_id: str, payloads: Payloads, key_id: int
+    draft: Draft,
+    settings: QueueSettings,
+    sender_id: str,
+    payloads: Payloads,
+    key_id: int,
+    body_md5: str | None = None,
 ) -> NewMessage:
     message_id = new_id()
-    content = Content(draft.body, draft.attributes, sender_id, draft.trace_header)
+    content = Content(draft.body, draft.attributes, sender_id, draft.trace_header, body_md5)
     delay_s = settings.delay_s if draft.delay_s is None else draft.delay_s
     return NewMessage(
         message_id=message_id,
@@ -25,10 +30,6 @@ def new_message(
         deduplication_key=draft.deduplication_id,
         deduplicate_in_group=settings.deduplication_scope == "messageGroup",
     )
-
-
-def sequence_number(sequence: int, settings: QueueSettings) -> str | None:
-    return fifo_sequence_number(sequence) if settings.fifo else None
 
 
 def fifo_sequence_number(sequence: int) -> str:

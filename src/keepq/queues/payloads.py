@@ -56,6 +56,17 @@ class Payloads:
             return Payload(key_id, _checksum(message_id, data) + data)
         return self.vault.seal(key_id, message_id, data)
 
+    def content_at_once(self, message: StoredMessage) -> Content | None:
+        """None unless all is well with the message and its key. Then ask `content`."""
+        message_id, payload = message.receipt.message_id, message.payload
+        try:
+            if payload.key_id == _UNENCRYPTED:
+                return _content_decoder.decode(_checked(message_id, payload))
+            data = self.vault.open_at_once(message_id, payload)
+            return None if data is None else _content_decoder.decode(data)
+        except (Unreadable, msgspec.DecodeError):
+            return None
+
     async def content(self, message: StoredMessage, owner_arn: str) -> Content | None:
         """None if it is damaged, which is logged with the ARN of its queue or function."""
         message_id = message.receipt.message_id

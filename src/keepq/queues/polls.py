@@ -22,6 +22,7 @@ from keepq.store.records import (
     Backlog,
     Claim,
     ClaimRequest,
+    Conflict,
     DeadLetterRoute,
     Release,
     StoredMessage,
@@ -95,45 +96,64 @@ class Polls:
         if backlog.fifo or self._limits.max_in_flight:
             self._waiters.wake(backlog.id)  # A group, or room in flight, may be free now.
 
-    async def run(self, caller: Caller, address: Address, poll: Poll) -> Polled:
-        return await self._run_from(self._clock.steady_ms(), caller, address, poll)
+    async def run(
+        self, caller: Caller, address: Address, poll: Poll, queue: QueueEntry | None = None
+    ) -> Polled:
+        """Give the `queue` if it has just been found for this caller."""
+        started_at_ms = self._clock.steady_ms()
+        if queue is not None and _wait_ms(queue, poll) == 0:
+            try:
+                polled = await self._take(queue, poll)
+                if polled.opened or not polled.claim.unfinished:
+                    return polled
+            except Conflict:
+                await self.catalog.refresh()
+        return await self._wait_from(started_at_ms, caller, address, poll)
 
     @retried
-    async def _run_from(
+    async def _wait_from(
         self, started_at_ms: float, caller: Caller, address: Address, poll: Poll
     ) -> Polled:
         overtime_claims = 0
         while True:
             queue = await self._directory.find(caller, address, "ReceiveMessage")
-            backlog = backlog_of(queue)
-            asked_at_ms = self._clock.steady_ms()
-            if poll.is_abandoned():
-                self._waiters.wake(backlog.id)  # In case this poll was the one woken for work.
-                return Polled(queue, Claim(messages=[]), [], asked_at_ms)
-            with self._waiters.watch(backlog) as watch:
-                wait_ms = poll.wait_ms
-                if wait_ms is None:
-                    wait_ms = queue.value.settings.receive_wait_s * 1000
-                claim = await self._claim_in_turn(queue, poll, wait_ms, asked_at_ms)
-                poll.wait_ms = wait_ms  # The claim has shown that the settings are current.
-                opened = await self._open(queue, claim, poll.limit)
-                if opened and poll.is_abandoned():
-                    # The answer to the first try of a repeated attempt may have arrived.
-                    if not claim.replayed:
-                        await self._unclaim(address, [message for message, _ in opened])
-                    opened = []
-                    break
-                if opened or self._ending or (poll.limit == 0 and claim.next_in_ms == 0):
-                    break
-                remaining_ms = started_at_ms + wait_ms - self._clock.steady_ms()
+            with self._waiters.watch(backlog_of(queue)) as watch:
+                polled = await self._take(queue, poll)
+                claim = polled.claim
+                is_ready = poll.limit == 0 and claim.next_in_ms == 0
+                if polled.opened or is_ready or self._ending or poll.is_abandoned():
+                    return polled
+                remaining_ms = started_at_ms + _wait_ms(queue, poll) - self._clock.steady_ms()
                 if remaining_ms <= 0:
                     overtime_claims += 1
                     if not claim.unfinished or overtime_claims > _UNFINISHED_CLAIMS_MAX:
-                        break
+                        return polled
                 elif not claim.unfinished:
                     woken = await watch.sleep(poll.limit, remaining_ms, poll.abandoned)
                     if not woken or self._ending:
-                        break
+                        return polled
+
+    async def _take(self, queue: QueueEntry, poll: Poll) -> Polled:
+        """One claim, in its turn if the poll needs one."""
+        room, claim = poll.room, None
+        if room is not None:
+            poll.max_bytes = await room.enter(queue.id)
+        try:
+            asked_at_ms = self._clock.steady_ms()
+            if poll.is_abandoned():
+                self._waiters.wake(backlog_of(queue).id)  # In case it was woken for work.
+                return Polled(queue, Claim(messages=[]), [], asked_at_ms)
+            claim = await self._claim(queue, poll, asked_at_ms)
+        finally:
+            if room is not None:
+                room.leave(queue.id, poll.max_bytes, claim.messages if claim else ())
+        poll.wait_ms = _wait_ms(queue, poll)  # The claim has shown that the settings are current.
+        opened = await self._open(queue, claim, poll.limit) if claim.messages else []
+        if opened and poll.is_abandoned():
+            # The answer to the first try of a repeated attempt may have arrived.
+            if not claim.replayed:
+                await self._unclaim(queue.address, [message for message, _ in opened])
+            opened = []
         if opened:
             self._directory.counters.of(queue.id).received += len(opened)
         return Polled(queue, claim, opened, asked_at_ms)
@@ -154,35 +174,18 @@ class Polls:
                 claim.next_in_ms = 0
         return opened
 
-    async def _claim_in_turn(
-        self, queue: QueueEntry, poll: Poll, wait_ms: int, asked_at_ms: float
-    ) -> Claim:
-        if poll.room is None:
-            return await self._claim(queue, poll, wait_ms, asked_at_ms)
-        poll.max_bytes, claimed_bytes = await poll.room.enter(queue.id), 0
-        try:
-            if poll.is_abandoned():
-                self._waiters.wake(backlog_of(queue).id)  # In case it was woken for work.
-                return Claim(messages=[])
-            claim = await self._claim(queue, poll, wait_ms, self._clock.steady_ms())
-            claimed_bytes = sum(len(message.payload.data) for message in claim.messages)
-            return claim
-        finally:
-            poll.room.leave(queue.id, poll.max_bytes, claimed_bytes)
-
-    async def _claim(
-        self, queue: QueueEntry, poll: Poll, wait_ms: int, asked_at_ms: float
-    ) -> Claim:
+    async def _claim(self, queue: QueueEntry, poll: Poll, asked_at_ms: float) -> Claim:
         settings = queue.value.settings
         backlog = backlog_of(queue)
         limit = poll.limit
         if limit and (faults := self._faults.of(queue)):
             limit += faults.lookahead
-        try:
-            limit = await self._opener.unlocked_limit(queue, limit, poll.max_bytes)
-        except KmsDisabled:
-            await self._directory.confirm(queue)
-            raise
+        if self._opener.may_meet_locked(queue):
+            try:
+                limit = await self._opener.unlocked_limit(queue, limit, poll.max_bytes)
+            except KmsDisabled:
+                await self._directory.confirm(queue)
+                raise
         target, route = self._dead_letter_route(queue)
         request = ClaimRequest(
             limit=limit,
@@ -193,7 +196,7 @@ class Polls:
             dead_letter=route,
             max_in_flight=self._limits.max_in_flight or None,
             lookahead=self._limits.fifo_lookahead or None,
-            find_next=poll.find_next or wait_ms > 0,
+            find_next=poll.find_next or _wait_ms(queue, poll) > 0,
             groups_counted_max=poll.groups_counted_max,
         )
         claim = await self._store.claim(backlog, request)
@@ -203,7 +206,8 @@ class Polls:
             self._directory.counters.of(queue.id).dead_lettered += claim.dead_lettered
             self._directory.counters.of(target.id).moved_in += claim.dead_lettered
             self._waiters.wake(route.target.id, messages=claim.dead_lettered)
-        if claim.next_in_ms is not None or claim.messages:
+        has_news = claim.next_in_ms is not None or claim.messages
+        if has_news and self._waiters.are_waiting(backlog.id):
             next_in_ms = request.hide_ms if claim.next_in_ms is None else claim.next_in_ms
             # The store counted from some moment during the call. Too early only costs a look.
             elapsed_ms = int(self._clock.steady_ms() - asked_at_ms)
@@ -239,3 +243,7 @@ class Polls:
         # The queue may be gone, or have a new backlog, a shorter delay or another policy.
         if before is not None:
             self._waiters.wake_all(backlog_of(before).id)
+
+
+def _wait_ms(queue: QueueEntry, poll: Poll) -> int:
+    return queue.value.settings.receive_wait_s * 1000 if poll.wait_ms is None else poll.wait_ms

@@ -1,9 +1,11 @@
 """Bounds the messages that receives hold in memory, between the store and the client."""
 
 import asyncio
+from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
 from keepq.model.errors import ServiceUnavailable
+from keepq.store.records import StoredMessage
 
 CLAIMS_MAX = 64
 FULL_CLAIMS_MAX = 2
@@ -46,9 +48,11 @@ class ReplyRoom:
             return None
         return PARTIAL_CLAIM_BYTES
 
-    def leave(self, queue_id: int, max_bytes: int | None, claimed_bytes: int) -> None:
-        if claimed_bytes > _HEAVY_CLAIM_BYTES and not self._caught_up.is_set():
-            self._heavy_queue_ids.add(queue_id)
+    def leave(self, queue_id: int, max_bytes: int | None, claimed: Sequence[StoredMessage]) -> None:
+        if not self._caught_up.is_set():
+            claimed_bytes = sum(len(message.payload.data) for message in claimed)
+            if claimed_bytes > _HEAVY_CLAIM_BYTES:
+                self._heavy_queue_ids.add(queue_id)
         if max_bytes is None:
             self._full_claims -= 1
         self._turns.release()

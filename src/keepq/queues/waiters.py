@@ -56,6 +56,9 @@ class Waiters:
         """Enter this before claiming, so that news between the claim and the sleep is heard."""
         return Watch(self._rooms, backlog, self._clock)
 
+    def are_waiting(self, backlog_id: int) -> bool:
+        return backlog_id in self._rooms
+
     def wake(self, backlog_id: int, *, messages: int = 1, in_ms: int = 0) -> None:
         room = self._rooms.get(backlog_id)
         if room is None:

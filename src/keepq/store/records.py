@@ -85,14 +85,14 @@ class Backlog(Struct, frozen=True, kw_only=True):
     """Applied when reading, since a change also affects FIFO messages already queued."""
 
 
-class Payload(NamedTuple):
+class Payload(Struct, frozen=True):
     """Bytes that mean nothing to the store."""
 
     key_id: int
     data: bytes
 
 
-class NewMessage(Struct, frozen=True, kw_only=True):
+class NewMessage(Struct, frozen=True):
     message_id: str
     """A UUID in its usual text form."""
     payload: Payload
@@ -108,7 +108,7 @@ class NewMessage(Struct, frozen=True, kw_only=True):
     """Only if that was for the same group, whichever way the earlier message was sent."""
 
 
-class Accepted(NamedTuple):
+class Accepted(Struct, frozen=True):
     """For a duplicate, the id and sequence are those of the first message."""
 
     message_id: str
@@ -149,15 +149,18 @@ class Fanned(NamedTuple):
     """Empty if the turn is a duplicate."""
 
 
-class Receipt(NamedTuple):
-    """Names one claim of one message. With claim number 0, a message not yet claimed."""
+class Receipt(Struct, frozen=True, array_like=True):
+    """Names one claim of one message. With claim number 0, a message not yet claimed.
+
+    The field order is a storage format.
+    """
 
     sequence: int
     message_id: str
     claim_number: int
 
 
-class StoredMessage(Struct, frozen=True, kw_only=True):
+class StoredMessage(Struct, frozen=True):
     receipt: Receipt
     state: Literal["ready", "in-flight", "delayed"]
     payload: Payload

@@ -2,11 +2,12 @@
 
 import json
 import logging
-import os
 import time
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Literal, Self
+
+from keepq.model.ids import new_id
 
 LogFormat = Literal["text", "json"]
 
@@ -19,11 +20,12 @@ def printable(text: str) -> str:
 class RequestScope:
     """Within it, log lines carry `request_id`."""
 
-    __slots__ = ("action", "open", "request_id", "service")
+    __slots__ = ("action", "open", "request_id", "service", "started_s")
 
     def __init__(self) -> None:
-        self.request_id = _new_request_id()
+        self.request_id = new_id()
         self.service = self.action = "unknown"
+        self.started_s = time.monotonic()
         self.open = True
 
     def __enter__(self) -> Self:
@@ -39,18 +41,12 @@ _scope: ContextVar[RequestScope | None] = ContextVar("request", default=None)
 
 def request_id() -> str:
     """That of the request being served, or else a new one."""
-    return _served_request_id() or _new_request_id()
+    return _served_request_id() or new_id()
 
 
 def _served_request_id() -> str | None:
     scope = _scope.get()
     return scope.request_id if scope is not None and scope.open else None
-
-
-def _new_request_id() -> str:
-    """It looks like a UUID, at a third of the cost."""
-    digits = os.urandom(16).hex()
-    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
 
 
 class _TextFormatter(logging.Formatter):

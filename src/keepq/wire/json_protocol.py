@@ -36,7 +36,8 @@ def encode_error(error: AwsError, namespace: str | None) -> bytes:
 
 
 def _check_value_count(body: bytes) -> None:
-    if len(body) > VALUES_MAX and _has_too_many_values(body):
+    # A value and what separates it from the next take two bytes at least.
+    if len(body) > 2 * VALUES_MAX and _has_too_many_values(body):
         raise SerializationException(f"The request holds more than {VALUES_MAX} values.")
 
 

@@ -59,17 +59,17 @@ class Claim(Struct):
     """Only a presigned URL has this."""
 
 
-def parse_credential(authorization: str, form: Form) -> Credential | None:
+def parse_credential(authorization: bytes, form: Form) -> Credential | None:
     """From the Authorization header, else from the parameters of a presigned URL."""
-    if credential := _leading_credential(authorization[:_CLAIM_LENGTH_MAX].partition(",")[0]):
+    if credential := _leading_credential(authorization[:_CLAIM_LENGTH_MAX].partition(b",")[0]):
         return credential
     found = _CREDENTIAL.fullmatch(form.get("X-Amz-Credential", ""))
     return Credential(*found.groups()) if found else None
 
 
 @lru_cache(maxsize=256)
-def _leading_credential(before_comma: str) -> Credential | None:
-    found = _AUTHORIZATION.match(before_comma)
+def _leading_credential(before_comma: bytes) -> Credential | None:
+    found = _AUTHORIZATION.match(before_comma.decode("latin-1"))
     return Credential(*found.groups()) if found else None
 
 
@@ -158,7 +158,7 @@ def _from_url(form: Form) -> Claim:
             raise IncompleteSignature(f"A presigned URL needs a valid {name} parameter.")
     if form["X-Amz-Algorithm"] != ALGORITHM:
         raise IncompleteSignature(f"X-Amz-Algorithm must be {ALGORITHM}.")
-    credential = parse_credential("", form)
+    credential = parse_credential(b"", form)
     if credential is None:
         raise IncompleteSignature(
             "X-Amz-Credential must read: <key>/<date>/<region>/<service>/aws4_request"

@@ -53,14 +53,13 @@ class InvokeHandler:
         payload = call.request.body or b"{}"
         text = _checked_json(payload, _EVENT_BYTES_MAX if is_event else PAYLOAD_BYTES_MAX)
         name, qualifier, request_id = request.function_name, request.qualifier, logs.request_id()
-        headers: Headers = [(b"x-amzn-requestid", request_id.encode())]
         if is_event:
             await self._invocations.events.accept(call.caller, name, qualifier, text, request_id)
-            return Response(202, _JSON, b"", headers)
+            return Response(202, _JSON, b"")
 
         function = await self._registry.find(call.caller, name, qualifier)
         if options.invocation_type == "DryRun":
-            return Response(204, _JSON, b"", headers)
+            return Response(204, _JSON, b"")
         result = await self._invocations.call(
             function,
             payload,
@@ -68,7 +67,7 @@ class InvokeHandler:
             client_context=_client_context(options.client_context),
             abandoned=call.disconnected,
         )
-        headers.append((b"x-amz-executed-version", function.version.encode()))
+        headers: Headers = [(b"x-amz-executed-version", function.version.encode())]
         if result.status == "failed":
             headers.append((b"x-amz-function-error", b"Unhandled"))
         if options.log_type == "Tail":

@@ -28,6 +28,8 @@ def check_ids(action: str, ids: Sequence[str]) -> None:
         raise TooManyEntriesInBatchRequest(
             f"Maximum number of entries per request are {_ENTRIES_MAX}. You have sent {len(ids)}."
         )
+    if len(set(ids)) == len(ids) and all(map(_ENTRY_ID.fullmatch, ids)):
+        return
     for entry_id in ids:
         if not _ENTRY_ID.fullmatch(entry_id):
             raise InvalidBatchEntryId(
@@ -47,8 +49,13 @@ def failure(entry_id: str, error: AwsError) -> Failure:
     return Failure(entry_id, error.status < 500, error.query_code, error_text(text))
 
 
-def outcomes(errors: dict[str, AwsError | None]) -> tuple[list[Success], list[Failure]]:
+def outcomes(
+    ids: Sequence[str], errors: Sequence[AwsError | None]
+) -> tuple[list[Success], list[Failure]]:
+    if not any(errors):
+        return [*map(Success, ids)], []
+    pairs = list(zip(ids, errors, strict=True))
     return (
-        [Success(entry_id) for entry_id, error in errors.items() if error is None],
-        [failure(entry_id, error) for entry_id, error in errors.items() if error is not None],
+        [Success(entry_id) for entry_id, error in pairs if error is None],
+        [failure(entry_id, error) for entry_id, error in pairs if error is not None],
     )

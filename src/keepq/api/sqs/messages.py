@@ -20,35 +20,37 @@ class MessageHandlers:
     async def send(self, call: Call, request: shapes.SendMessage) -> shapes.SendMessageResult:
         draft = _draft(request, _call_trace(call))
         sent = await self._broker.messages.send(call.caller, address_of(call, request), draft)
-        return _send_result(None, request, draft, sent)
+        return _send_result(None, request, sent)
 
     async def send_batch(
         self, call: Call, request: shapes.SendMessageBatch
     ) -> shapes.SendMessageBatchResult:
         batches.check_ids("SendMessageBatch", [entry.id for entry in request.entries])
         call_trace = _call_trace(call)
-        drafts: dict[str, Draft] = {}
-        outcomes: dict[str, Sent | AwsError] = {}
-        for entry in request.entries:
+        drafts = []
+        errors: dict[int, AwsError] = {}
+        for index, entry in enumerate(request.entries):
             try:
-                drafts[entry.id] = _draft(entry, call_trace)
+                drafts.append(_draft(entry, call_trace))
             except AwsError as error:
-                outcomes[entry.id] = error
-        self._check_total_size(sum(map(message_size_bytes, drafts.values())))
-        sent = await self._broker.messages.send_batch(
-            call.caller, address_of(call, request), list(drafts.values())
+                errors[index] = error
+        self._check_total_size(sum(map(message_size_bytes, drafts)))
+        outcomes = await self._broker.messages.send_batch(
+            call.caller, address_of(call, request), drafts
         )
-        outcomes.update(zip(drafts, sent, strict=True))
+        for index, refusal in errors.items():
+            outcomes.insert(index, refusal)
 
-        result = shapes.SendMessageBatchResult()
-        for number, entry in enumerate(request.entries, 1):
-            outcome = outcomes[entry.id]
+        successful: list[shapes.SendMessageResult] = []
+        failed: list[shapes.Failure] = []
+        for entry, outcome in zip(request.entries, outcomes, strict=True):
             if isinstance(outcome, Sent):
-                result.successful.append(_send_result(entry.id, entry, drafts[entry.id], outcome))
+                successful.append(_send_result(entry.id, entry, outcome))
             else:
+                number = len(successful) + len(failed) + 1
                 cause = outcome if entry.message_body else _empty_body(number)
-                result.failed.append(batches.failure(entry.id, cause))
-        return result
+                failed.append(batches.failure(entry.id, cause))
+        return shapes.SendMessageBatchResult(successful, failed)
 
     async def receive(
         self, call: Call, request: shapes.ReceiveMessage
@@ -73,7 +75,8 @@ class MessageHandlers:
         [error] = await self._broker.messages.delete(
             call.caller, address_of(call, request), [_handle(request.receipt_handle)]
         )
-        _raise_if_failed(error)
+        if error is not None:
+            raise _alone(error)
 
     async def delete_batch(
         self, call: Call, request: shapes.DeleteMessageBatch
@@ -82,15 +85,15 @@ class MessageHandlers:
         batches.check_ids("DeleteMessageBatch", ids)
         handles = [entry.receipt_handle for entry in request.entries]
         errors = await self._broker.messages.delete(call.caller, address_of(call, request), handles)
-        outcomes = batches.outcomes(dict(zip(ids, errors, strict=True)))
-        return shapes.DeleteMessageBatchResult(*outcomes)
+        return shapes.DeleteMessageBatchResult(*batches.outcomes(ids, errors))
 
     async def change_visibility(self, call: Call, request: shapes.ChangeMessageVisibility) -> None:
         change = (_handle(request.receipt_handle), request.visibility_timeout)
         [error] = await self._broker.messages.change_visibility(
             call.caller, address_of(call, request), [change]
         )
-        _raise_if_failed(error)
+        if error is not None:
+            raise _alone(error)
 
     async def change_visibility_batch(
         self, call: Call, request: shapes.ChangeMessageVisibilityBatch
@@ -108,7 +111,9 @@ class MessageHandlers:
         for entry in request.entries:
             if entry.visibility_timeout is None:
                 errors[entry.id] = MissingParameter("VisibilityTimeout")
-        return shapes.ChangeMessageVisibilityBatchResult(*batches.outcomes(errors))
+        return shapes.ChangeMessageVisibilityBatchResult(
+            *batches.outcomes(list(errors), list(errors.values()))
+        )
 
     def _check_total_size(self, size_bytes: int) -> None:
         if size_bytes > self._limits.max_message_bytes:
@@ -124,12 +129,12 @@ def _call_trace(call: Call) -> str | None:
 
 def _draft(message: shapes.OutgoingMessage, call_trace: str | None) -> Draft:
     return Draft(
-        body=message.message_body,
-        attributes=_attributes(message.message_attributes) if message.message_attributes else {},
-        delay_s=message.delay_seconds,
-        group_id=message.message_group_id,
-        deduplication_id=message.message_deduplication_id,
-        trace_header=_trace_header(message) if message.message_system_attributes else call_trace,
+        message.message_body,
+        _attributes(message.message_attributes) if message.message_attributes else {},
+        message.delay_seconds,
+        message.message_group_id,
+        message.message_deduplication_id,
+        _trace_header(message) if message.message_system_attributes else call_trace,
     )
 
 
@@ -156,17 +161,18 @@ def _trace_header(message: shapes.OutgoingMessage) -> str | None:
 
 
 def _send_result(
-    entry_id: str | None, message: shapes.OutgoingMessage, draft: Draft, sent: Sent
+    entry_id: str | None, message: shapes.OutgoingMessage, sent: Sent
 ) -> shapes.SendMessageResult:
-    system = message.message_system_attributes
-    return shapes.SendMessageResult(
-        id=entry_id,
-        message_id=sent.message_id,
-        body_md5=body_md5(draft.body),
-        attributes_md5=attributes_md5(draft.attributes) if draft.attributes else None,
-        system_attributes_md5=attributes_md5(_attributes(system)) if system else None,
-        sequence_number=sent.sequence_number,
+    result = shapes.SendMessageResult(
+        sent.message_id, sent.body_md5, entry_id, sent.sequence_number
     )
+    if message.message_attributes:
+        result.attributes_md5 = attributes_md5(_attributes(message.message_attributes))
+    if message.message_system_attributes:
+        result.system_attributes_md5 = attributes_md5(
+            _attributes(message.message_system_attributes)
+        )
+    return result
 
 
 def _empty_body(number: int) -> EmptyValue:
@@ -175,9 +181,8 @@ def _empty_body(number: int) -> EmptyValue:
 
 def _message(delivery: Delivery, system_names: set[str], names: list[str]) -> shapes.Message:
     content = delivery.content
-    message = shapes.Message(
-        delivery.message_id, delivery.receipt_handle, body_md5(content.body), content.body
-    )
+    digest = content.body_md5 or body_md5(content.body)
+    message = shapes.Message(delivery.message_id, delivery.receipt_handle, digest, content.body)
     if system_names:
         message.attributes = {
             name: value
@@ -199,9 +204,8 @@ def _handle(receipt_handle: str) -> str:
     return receipt_handle
 
 
-def _raise_if_failed(error: AwsError | None) -> None:
+def _alone(error: AwsError) -> AwsError:
+    """Only an entry of a batch quotes the handle."""
     if isinstance(error, ReceiptHandleIsInvalid):
-        # Only an entry of a batch quotes the handle.
-        raise ReceiptHandleIsInvalid("The input receipt handle is invalid.")
-    if error is not None:
-        raise error
+        return ReceiptHandleIsInvalid("The input receipt handle is invalid.")
+    return error

@@ -131,14 +131,14 @@ class SendMessage(OutgoingMessage):
     queue_url: str
 
 
-class SendMessageResult(Shape, kw_only=True):
-    id: str | None = None
-    """In a batch only."""
+class SendMessageResult(Shape):
     message_id: str
     body_md5: str = field(name="MD5OfMessageBody")
+    id: str | None = None
+    """In a batch only."""
+    sequence_number: str | None = None
     attributes_md5: str | None = field(default=None, name="MD5OfMessageAttributes")
     system_attributes_md5: str | None = field(default=None, name="MD5OfMessageSystemAttributes")
-    sequence_number: str | None = None
 
 
 class ReceiveMessage(OnQueue):

@@ -26,7 +26,7 @@ def record_of(delivery: Delivery, queue: Address) -> Record:
         "attributes": delivery.system_attributes(),
         "messageAttributes": {name: _attribute(value) for name, value in attributes.items()},
         "md5OfMessageAttributes": attributes_md5(attributes) if attributes else None,
-        "md5OfBody": body_md5(content.body),
+        "md5OfBody": content.body_md5 or body_md5(content.body),
         "eventSource": "aws:sqs",
         "eventSourceARN": queue.arn("sqs"),
         "awsRegion": queue.region,

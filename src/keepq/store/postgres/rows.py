@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec.structs import astuple
+
 from keepq.model.address import Address
 from keepq.model.clock import Clock
 from keepq.store.records import (
@@ -43,7 +45,8 @@ def new_message(backlog: Backlog, message: NewMessage, *, deduplicate: bool = Tr
     return (
         backlog.id,
         message.message_id,
-        *message.payload,
+        message.payload.key_id,
+        message.payload.data,
         message.delay_ms,
         message.group_id,
         message.deduplication_id,
@@ -74,7 +77,8 @@ def dead_letter_route(route: DeadLetterRoute | None) -> Row | None:
 
 
 def giving_back(release: Release) -> Row:
-    return (release.receipt, release.hide_ms, release.unclaim, *(release.failure or (None, None)))
+    failure = astuple(release.failure) if release.failure else (None, None)
+    return (astuple(release.receipt), release.hide_ms, release.unclaim, *failure)
 
 
 def stored_message(row: Any) -> StoredMessage:

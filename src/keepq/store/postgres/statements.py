@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import astuple
+
 from keepq.model.clock import Clock
 from keepq.model.queues import VISIBILITY_S_MAX
 from keepq.store.postgres import rows
@@ -112,7 +114,7 @@ class SharedStatements:
         [(outcomes,)] = await self._fetch(
             "SELECT keepq.delete($1, $2, $3)",
             rows.backlog_settings(backlog),
-            receipts,
+            [*map(astuple, receipts)],
             rows.clock(self._clock),
         )
         if backlog.fifo:
@@ -125,7 +127,7 @@ class SharedStatements:
         [(outcomes,)] = await self._fetch(
             "SELECT keepq.hide($1, $2, $3, $4)",
             rows.backlog_settings(backlog),
-            hidings,
+            [(astuple(receipt), hide_ms, shortens) for receipt, hide_ms, shortens in hidings],
             VISIBILITY_S_MAX * 1000,
             rows.clock(self._clock),
         )

@@ -9,6 +9,8 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Self
 
+from msgspec.structs import astuple
+
 from keepq.model.clock import Clock
 from keepq.model.queues import MessageCounts
 from keepq.store.postgres import rows
@@ -237,7 +239,7 @@ class PostgresStore:
         await self._call(
             "move",
             rows.backlog_settings(source),
-            receipts,
+            [*map(astuple, receipts)],
             [rows.backlog_settings(target) for target in targets],
             [rows.new_message(*each, deduplicate=False) for each in replacements],
             [rows.catalog_change(change) for change in changes],

@@ -1,8 +1,10 @@
 """The claim: hides ready messages, after clearing dead and expired ones out of the way."""
 
 import sys
+from itertools import chain, islice
 
 import msgspec
+from msgspec.structs import replace
 
 from keepq.store.records import DEDUPLICATION_MS, Backlog, Claim, ClaimRequest, Receipt
 from keepq.store.sqlite import arrivals, cleaning, ready, views
@@ -13,71 +15,86 @@ _CLEARED_MAX = 100
 """How many dead messages one claim moves, and how many expired ones it removes."""
 
 
-def claim(tables: Tables, backlog: Backlog, request: ClaimRequest, now_ms: int) -> Claim:
+def may_share(request: ClaimRequest) -> bool:
+    """Whether equal requests can be served together, since none depends on what the others took."""
+    limited = request.max_in_flight is not None or request.lookahead is not None
+    return request.attempt_id is None and request.hide_ms > 0 and not limited
+
+
+def claim(
+    tables: Tables, backlog: Backlog, request: ClaimRequest, count: int, now_ms: int
+) -> list[Claim]:
+    """Serve `count` equal requests. The first reports what was cleared out of the way."""
     message_count = tables.check(backlog)
-    result = Claim(messages=[])
+    first = Claim(messages=[])
     if backlog.fifo:
         # An expired head stands between a consumer and the rest of its group.
-        result.expired = cleaning.expire(tables, backlog, now_ms, _CLEARED_MAX)
-        result.unfinished = result.expired > 0 and cleaning.has_expired(tables, backlog, now_ms)
+        first.expired = cleaning.expire(tables, backlog, now_ms, _CLEARED_MAX)
+        first.unfinished = first.expired > 0 and cleaning.has_expired(tables, backlog, now_ms)
     horizon = _horizon(tables, backlog, request, message_count)
 
     if rows := _earlier_attempt(tables, backlog, request, now_ms):
-        result.replayed = True
+        first.replayed = True
+        batches = [rows]
+        for row in rows:
+            row.visible_at, row.claimed_at = now_ms + request.hide_ms, now_ms
+        tables.update(backlog, rows)
     elif room := _room_in_flight(tables, backlog, request, message_count, now_ms):
         limit = min(room, request.limit)
-        rows = _deliverable(tables, backlog, request, limit, horizon, now_ms, result)
-        wall_ms = tables.wall_ms()
-        for row in rows:
-            row.claim_number += 1
-            row.receives += 1
-            row.first_received_at = row.first_received_at or wall_ms
+        batches = _deliverable(tables, backlog, request, count, limit, horizon, now_ms, first)
+        rows = [*chain(*batches)]
+        tables.mark_claimed(backlog, rows, now_ms, request.hide_ms)
         _remember_attempt(tables, backlog, request, rows, now_ms)
     else:
-        result.over_limit = True
+        first.over_limit = True
+        batches = [[]]
 
-    for row in rows:
-        row.visible_at = now_ms + request.hide_ms
-        row.claimed_at = now_ms
-        row.visibility_changed = False
-    tables.update(backlog, rows)
-    result.messages = [tables.stored(backlog, row, now_ms) for row in rows]
     if request.find_next:
-        result.next_in_ms = _next_in_ms(tables, backlog, horizon, now_ms, result)
+        first.next_in_ms = _next_in_ms(tables, backlog, horizon, now_ms, first)
     if backlog.fifo and request.groups_counted_max:
         counted_max = request.groups_counted_max
-        result.ready_groups = ready.count_groups(tables, backlog, now_ms, counted_max, horizon)
-    return result
+        first.ready_groups = ready.count_groups(tables, backlog, now_ms, counted_max, horizon)
+    messages = iter(tables.stored(backlog, rows, now_ms))
+    first.messages = [*islice(messages, len(batches[0]))]
+    others = [
+        replace(first, messages=[*islice(messages, len(batch))], expired=0, dead_lettered=0)
+        for batch in batches[1:]
+    ]
+    return [first, *others]
 
 
 def _deliverable(
     tables: Tables,
     backlog: Backlog,
     request: ClaimRequest,
+    count: int,
     limit: int,
     horizon: int,
     now_ms: int,
     result: Claim,
-) -> list[Row]:
+) -> list[list[Row]]:
     route = request.dead_letter
     while True:
-        rows = ready.rows(
+        batches = ready.batches(
             tables,
             backlog,
             now_ms,
+            count=count,
             limit=limit,
             max_bytes=request.max_bytes,
             max_groups=request.max_groups,
             last_sequence=horizon,
         )
-        if route is None or all(row.receives < route.max_receives for row in rows):
-            return rows
-        dead = [row for row in rows if row.receives >= route.max_receives]
+        if route is None:
+            return batches
+        dead = [row for row in chain(*batches) if row.receives >= route.max_receives]
+        if not dead:
+            return batches
         arrivals.dead_letter(tables, backlog, dead, route, now_ms)
         result.dead_lettered += len(dead)
         if result.dead_lettered >= _CLEARED_MAX or horizon != ready.ANY_SEQUENCE:
             result.unfinished = True  # A horizon has to be found again, too.
-            return [row for row in rows if row.receives < route.max_receives]
+            return [[row for row in rows if row.receives < route.max_receives] for rows in batches]
 
 
 def _horizon(tables: Tables, backlog: Backlog, request: ClaimRequest, message_count: int) -> int:

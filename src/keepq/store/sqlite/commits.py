@@ -7,10 +7,9 @@ commits see only what is durable, and every piece of work has to be short.
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import apsw
 
@@ -18,9 +17,11 @@ from keepq.store.sqlite.disk import Disk
 from keepq.store.sqlite.failures import Failures, RunAgain
 from keepq.store.sqlite.tables import Tables
 from keepq.store.sqlite.timeline import Timeline
+from keepq.store.sqlite.writes import AnyWrite, JoinedWrite, Write
 from keepq.telemetry.latency import Histogram
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 # A request crosses several turns of the loop on its way here. Waiting until none has joined for
 # a few turns gathers those under way, and costs a lone request only microseconds.
@@ -28,22 +29,6 @@ _QUIET_TURNS = 3
 _TURNS_MAX = 12
 _TRANSACTION_S_MAX = 0.02
 """Work that has not started by then goes into the next transaction."""
-
-
-@dataclass(slots=True)
-class _Write:
-    work: Callable[[], Any]
-    answer: asyncio.Future[Any]
-    result: Any = None
-    error: Exception | None = None
-
-    def finish(self) -> None:
-        if self.answer.done():
-            return
-        if self.error is None:
-            self.answer.set_result(self.result)
-        else:
-            self.answer.set_exception(self.error)
 
 
 class SharedCommit:
@@ -59,15 +44,33 @@ class SharedCommit:
         self._disk = disk
         self._failures = failures
         self._full_in_a_row = 0
-        self._waiting: deque[_Write] = deque()
+        self._waiting: deque[AnyWrite] = deque()
+        self._joinable: dict[Hashable, JoinedWrite] = {}
+        self._calls = 0
         self._scheduled: asyncio.Handle | None = None
 
     def submit(self, work: Callable[[], T]) -> asyncio.Future[T]:
-        """The work may be rolled back and run again, so it must touch only the database."""
-        answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Write(work, answer))
-        if self._scheduled is None:
-            self._gather(turns=0, quiet_turns=0, waiting_before=0)
+        """It runs after all earlier work, and before all later work."""
+        answer: asyncio.Future[T] = self._new_answer()
+        self._waiting.append(Write(work, answer))
+        self._joinable.clear()
+        return answer
+
+    def join(
+        self,
+        key: Hashable,
+        work: Callable[[list[Item]], list[T]],
+        items: Sequence[Item],
+        rows: int,
+        size_bytes: int = 0,
+    ) -> asyncio.Future[list[T]]:
+        """The items go to the work of a waiting call with the same key, if it has room."""
+        answer: asyncio.Future[list[T]] = self._new_answer()
+        write = self._joinable.get(key)
+        if write is None or not write.add(items, answer, rows, size_bytes):
+            write = self._joinable[key] = JoinedWrite(work)
+            write.add(items, answer, rows, size_bytes)
+            self._waiting.append(write)
         return answer
 
     def flush(self) -> None:
@@ -77,20 +80,28 @@ class SharedCommit:
         while self._waiting:
             self._commit()
 
-    def _gather(self, turns: int, quiet_turns: int, waiting_before: int) -> None:
-        waiting = len(self._waiting)
-        quiet_turns = quiet_turns + 1 if waiting == waiting_before else 0
+    def _new_answer(self) -> asyncio.Future[T]:
+        self._calls += 1
+        if self._scheduled is None:
+            self._loop = asyncio.get_running_loop()  # Asking for it is a system call.
+            self._scheduled = self._loop.call_soon(self._gather, 1, 0, self._calls)
+        return self._loop.create_future()
+
+    def _gather(self, turns: int, quiet_turns: int, calls_before: int) -> None:
+        quiet_turns = quiet_turns + 1 if self._calls == calls_before else 0
         if quiet_turns >= _QUIET_TURNS or turns >= _TURNS_MAX:
             self._scheduled = None
             self._commit()
             turns = quiet_turns = 0
         if self._waiting:
-            loop = asyncio.get_running_loop()
-            self._scheduled = loop.call_soon(self._gather, turns + 1, quiet_turns, waiting)
+            self._scheduled = self._loop.call_soon(
+                self._gather, turns + 1, quiet_turns, self._calls
+            )
 
     def _commit(self) -> None:
         if self._disk is not None:
             self._disk.forget_room()
+        self._joinable.clear()
         taken = [self._waiting.popleft()]
         begun_s = time.monotonic()
         changes_before = self._connection.total_changes()
@@ -105,6 +116,8 @@ class SharedCommit:
             return self._recover(error, blamed=[], innocent=taken)
         except Exception as error:
             self.failing |= isinstance(error, apsw.IOError | apsw.FullError)
+            if len(suspects := taken[-1].apart()) > 1:
+                return self._recover(error, blamed=[], innocent=taken[:-1] + suspects)
             return self._recover(error, blamed=taken[-1:], innocent=taken[:-1])
         version_before = self._connection.data_version()
         try:
@@ -127,8 +140,8 @@ class SharedCommit:
             write.finish()
         return None
 
-    def _run(self, write: _Write) -> None:
-        """Raises if the write failed halfway, which spoils the transaction.
+    def _run(self, write: AnyWrite) -> None:
+        """Raises if the write failed halfway, or for one of several callers.
 
         Savepoints would spare the others a second run, but would slow every write. A refusal
         normally comes before any change.
@@ -136,10 +149,10 @@ class SharedCommit:
         changes_before = self._connection.total_changes()
         write.error = None
         try:
-            write.result = write.work()
+            write.run()
         except Exception as error:
             changed = self._connection.total_changes() != changes_before
-            if changed or isinstance(error, apsw.Error | RunAgain):
+            if changed or isinstance(error, apsw.Error | RunAgain) or len(write.apart()) > 1:
                 raise
             write.error = error
 
@@ -147,8 +160,8 @@ class SharedCommit:
         self,
         error: Exception,
         *,
-        blamed: list[_Write],
-        innocent: list[_Write],
+        blamed: list[AnyWrite],
+        innocent: list[AnyWrite],
         may_repeat: bool = True,
     ) -> None:
         self._tables.forget_counters()

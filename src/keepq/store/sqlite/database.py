@@ -14,6 +14,8 @@ FILE_NAME = "keepq.db"
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _APPLICATION_ID = int.from_bytes(b"kepq")
 _CACHE_KIB = 64 * 1024
+_STATEMENTS_KEPT = 200
+_OPEN_FLAGS = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
 
 
 def open_database(directory: Path | None) -> apsw.Connection:
@@ -65,7 +67,7 @@ def _create(path: Path) -> None:
 
 
 def _connect(name: str) -> apsw.Connection:
-    connection = apsw.Connection(name)
+    connection = apsw.Connection(name, flags=_OPEN_FLAGS, statementcachesize=_STATEMENTS_KEPT)
     try:
         # The first read takes the lock, and the operating system frees it when we die.
         connection.pragma("locking_mode", "exclusive")

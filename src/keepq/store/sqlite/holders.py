@@ -13,14 +13,15 @@ def delete(
 ) -> list[Outcome]:
     tables.check(backlog)
     outcomes = []
+    done = Outcome.DONE  # Looking up a member is slow before Python 3.12.
     deleted: dict[int, Row] = {}
     for receipt, row in zip(receipts, tables.find_all(backlog, receipts, now_ms), strict=True):
         if row is None or row.sequence in deleted:
             outcomes.append(Outcome.GONE)
-        elif _has_lapsed(backlog, row, receipt, now_ms):
+        elif backlog.fifo and _has_lapsed(backlog, row, receipt, now_ms):
             outcomes.append(Outcome.LAPSED)
         else:
-            outcomes.append(Outcome.DONE)
+            outcomes.append(done)
             deleted[row.sequence] = row
     tables.remove(backlog, list(deleted.values()))
     return outcomes
@@ -40,7 +41,7 @@ def hide(
         visible_at = now_ms + hide_ms
         if row is None:
             outcomes.append(Outcome.GONE)
-        elif _has_lapsed(backlog, row, receipt, now_ms):
+        elif backlog.fifo and _has_lapsed(backlog, row, receipt, now_ms):
             outcomes.append(Outcome.LAPSED)
         elif hide_ms and visible_at - (row.claimed_at or now_ms) >= VISIBILITY_S_MAX * 1000:
             outcomes.append(Outcome.TOO_LONG)
@@ -71,13 +72,12 @@ def release(tables: Tables, backlog: Backlog, releases: Sequence[Release], now_m
             if row.receives + row.earlier_receives == 0:
                 row.first_received_at = None
         if each.failure is not None:
-            tables.delete_payloads([row.failure_id])
+            if row.failure_id:
+                tables.payloads.delete([row.failure_id])
             row.failure_id = tables.next_sequence()
-            tables.insert_payload(row.failure_id, each.failure)
+            tables.payloads.insert([(row.failure_id, each.failure.key_id, each.failure.data)])
         tables.update(backlog, [row])
 
 
 def _has_lapsed(backlog: Backlog, row: Row, receipt: Receipt, now_ms: int) -> bool:
-    return backlog.fifo and (
-        row.claim_number != receipt.claim_number or row.hidden_until(backlog) <= now_ms
-    )
+    return row.claim_number != receipt.claim_number or row.hidden_until(backlog) <= now_ms

@@ -13,31 +13,40 @@ from keepq.store.sqlite.tables import Tables
 ANY_SEQUENCE = 2**63 - 1
 
 
-def rows(
+def batches(
     tables: Tables,
     backlog: Backlog,
     now_ms: int,
     *,
+    count: int = 1,
     limit: int,
     max_bytes: int | None,
     max_groups: int | None = None,
     last_sequence: int = ANY_SEQUENCE,
-) -> list[Row]:
+) -> list[list[Row]]:
+    """What `count` claims would find, one after the other. No two share a FIFO group."""
     if backlog.fifo:
-        found = _fifo_rows(tables, backlog, now_ms, limit, max_groups or limit, last_sequence)
-    else:
-        found = tables.select(
-            """INDEXED BY message_by_visibility
-               WHERE backlog_id = ?1 AND visible_at > ?2 AND visible_at <= ?3
-                   AND enqueued_at > ?2 AND sequence <= ?4
-               ORDER BY visible_at, sequence LIMIT ?5""",
-            (backlog.id, now_ms - backlog.retention_ms, now_ms, last_sequence, limit),
+        groups_max = min(limit, max_groups or limit)
+        return _fifo_batches(
+            tables, backlog, now_ms, count, limit, max_bytes, groups_max, last_sequence
         )
-    return found if max_bytes is None else within_bytes(found, max_bytes)
+    rows = tables.select(
+        """INDEXED BY message_by_visibility
+           WHERE backlog_id = ?1 AND visible_at > ?2 AND visible_at <= ?3
+               AND enqueued_at > ?2 AND sequence <= ?4
+           ORDER BY visible_at, sequence LIMIT ?5""",
+        (backlog.id, now_ms - backlog.retention_ms, now_ms, last_sequence, count * limit),
+    )
+    found = []
+    taken = 0
+    for _ in range(count):
+        found.append(within_bytes(rows[taken : taken + limit], max_bytes))
+        taken += len(found[-1])
+    return found
 
 
 def next_in_ms(tables: Tables, backlog: Backlog, now_ms: int, last_sequence: int) -> int | None:
-    """How long until `rows` finds something, if nothing else happens."""
+    """How long until `batches` finds something, if nothing else happens."""
     if backlog.fifo:
         groups = _groups_due(tables, backlog, now_ms, ANY_SEQUENCE // 2, 1, last_sequence)
         due_at = groups[0][0] if groups else None
@@ -62,23 +71,40 @@ def first_visible_after(tables: Tables, backlog: Backlog, after_ms: int, now_ms:
     return visible_at
 
 
-def _fifo_rows(
-    tables: Tables, backlog: Backlog, now_ms: int, limit: int, max_groups: int, last_sequence: int
-) -> list[Row]:
-    found: list[Row] = []
-    groups = _groups_due(tables, backlog, now_ms, now_ms, min(limit, max_groups), last_sequence)
-    for _, _, group_id in groups:
-        oldest = tables.select(
-            """INDEXED BY message_by_group
-               WHERE backlog_id = ? AND group_id = ? AND sequence <= ? ORDER BY sequence LIMIT ?""",
-            (backlog.id, group_id, last_sequence, limit - len(found)),
-        )
-        for row in oldest:
-            if row.hidden_until(backlog) > now_ms or row.is_expired(backlog, now_ms):
+def _fifo_batches(
+    tables: Tables,
+    backlog: Backlog,
+    now_ms: int,
+    count: int,
+    limit: int,
+    max_bytes: int | None,
+    groups_max: int,
+    last_sequence: int,
+) -> list[list[Row]]:
+    groups = _groups_due(tables, backlog, now_ms, now_ms, count * groups_max, last_sequence)
+    cutoff_ms = now_ms - backlog.retention_ms
+    found = []
+    taken = 0
+    for _ in range(count):
+        batch: list[Row] = []
+        for _, _, group_id in groups[taken : taken + groups_max]:
+            taken += 1
+            oldest = tables.select(
+                """INDEXED BY message_by_group
+                   WHERE backlog_id = ? AND group_id = ? AND sequence <= ?
+                   ORDER BY sequence LIMIT ?""",
+                (backlog.id, group_id, last_sequence, limit - len(batch)),
+            )
+            for row in oldest:
+                if row.hidden_until(backlog) > now_ms or row.enqueued_at <= cutoff_ms:
+                    break
+                batch.append(row)
+            if len(batch) == limit:
                 break
-            found.append(row)
-        if len(found) == limit:
-            break
+        found.append(within_bytes(batch, max_bytes))
+        if len(found[-1]) < len(batch):
+            # The groups that did not fit at all are left for the next claim.
+            taken -= len({row.group_id for row in batch} - {row.group_id for row in found[-1]})
     return found
 
 

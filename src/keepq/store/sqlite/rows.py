@@ -1,6 +1,5 @@
 """A row of the message table."""
 
-from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -47,13 +46,12 @@ class Row(Struct):
         return "delayed" if self.claimed_at is None else "in-flight"
 
 
-def within_bytes(rows: Iterable[Row], max_bytes: int) -> list[Row]:
+def within_bytes(rows: list[Row], max_bytes: int | None) -> list[Row]:
     """The leading rows whose payloads fit, and always the first."""
-    fitting: list[Row] = []
-    total_bytes = 0
-    for row in rows:
-        total_bytes += row.payload_bytes
-        if fitting and total_bytes > max_bytes:
-            break
-        fitting.append(row)
-    return fitting
+    if max_bytes is not None:
+        total_bytes = 0
+        for count, row in enumerate(rows):
+            total_bytes += row.payload_bytes
+            if count and total_bytes > max_bytes:
+                return rows[:count]
+    return rows

@@ -99,31 +99,38 @@ class SqliteStore:
         return data if len(data) == size_bytes else None
 
     async def send(self, messages: Sequence[tuple[Backlog, NewMessage]]) -> list[Accepted]:
+        size_bytes = sum([len(message.payload.data) for _, message in messages])
         if self._disk is not None:
-            self._disk.require_room(sum(len(message.payload.data) for _, message in messages))
-        return await self._write(lambda: arrivals.send(self._tables, messages, self._now_ms()))
+            self._disk.require_room(size_bytes)
+        return await self._commits.join("send", self._send, messages, len(messages), size_bytes)
 
     async def draw_sequences(self, count: int) -> list[int]:
-        return [self._tables.next_sequence() for _ in range(count)]
+        return list(self._tables.draw_sequences(count))
 
     async def publish(self, fans: Sequence[Fan]) -> list[Fanned]:
+        sizes_bytes = [len(message.payload.data) for fan in fans for _, message in fan.copies]
+        size_bytes = sum(sizes_bytes)
         if self._disk is not None:
-            self._disk.require_room(
-                sum(len(message.payload.data) for fan in fans for _, message in fan.copies)
-            )
-        return await self._write(lambda: arrivals.publish(self._tables, fans, self._now_ms()))
+            self._disk.require_room(size_bytes)
+        rows = len(fans) + len(sizes_bytes)
+        return await self._commits.join("publish", self._publish, fans, rows, size_bytes)
 
     async def claim(self, backlog: Backlog, request: ClaimRequest) -> Claim:
-        if self._read(lambda: self._tables.check(backlog)) == 0:
+        if self._read(partial(self._tables.check, backlog)) == 0:
             return Claim(messages=[])  # Most polls are of empty queues, and need no commit.
-        return await self._write(
-            lambda: claims.claim(self._tables, backlog, request, self._now_ms())
+        shares = request.max_bytes is not None and claims.may_share(request)
+        [claim] = await self._commits.join(
+            (backlog, request) if shares else object(),
+            partial(self._claim, backlog),
+            [request],
+            request.limit,
+            request.max_bytes or 0,
         )
+        return claim
 
     async def delete(self, backlog: Backlog, receipts: Sequence[Receipt]) -> list[Outcome]:
-        return await self._write(
-            lambda: holders.delete(self._tables, backlog, receipts, self._now_ms())
-        )
+        work = partial(self._delete, backlog)
+        return await self._commits.join(backlog, work, receipts, len(receipts))
 
     async def hide(
         self, backlog: Backlog, changes: Sequence[tuple[Receipt, int]], *, old_may_shorten: bool
@@ -240,6 +247,18 @@ class SqliteStore:
             await self._save_clock_step()
         self._commits.flush()
         self._connection.close()
+
+    def _send(self, messages: list[tuple[Backlog, NewMessage]]) -> list[Accepted]:
+        return arrivals.send(self._tables, messages, self._now_ms())
+
+    def _publish(self, fans: list[Fan]) -> list[Fanned]:
+        return arrivals.publish(self._tables, fans, self._now_ms())
+
+    def _claim(self, backlog: Backlog, requests: list[ClaimRequest]) -> list[Claim]:
+        return claims.claim(self._tables, backlog, requests[0], len(requests), self._now_ms())
+
+    def _delete(self, backlog: Backlog, receipts: list[Receipt]) -> list[Outcome]:
+        return holders.delete(self._tables, backlog, receipts, self._now_ms())
 
     async def _uncover_group_heads(self, backlog: Backlog) -> None:
         """Group rows count expired messages, and may point at them, until those are removed."""

@@ -72,10 +72,10 @@ def peek_ready(
     tables: Tables, backlog: Backlog, limit: int, max_bytes: int, last_sequence: int, now_ms: int
 ) -> list[StoredMessage]:
     tables.check(backlog)
-    rows = ready.rows(
+    [rows] = ready.batches(
         tables, backlog, now_ms, limit=limit, max_bytes=max_bytes, last_sequence=last_sequence
     )
-    return [tables.stored(backlog, row, now_ms, with_failure=True) for row in rows]
+    return tables.stored(backlog, rows, now_ms, with_failures=True)
 
 
 def browse(
@@ -87,11 +87,8 @@ def browse(
         (backlog.id, after, limit + 1),
     )
     page = within_bytes(rows[:limit], max_bytes)
-    messages = [
-        tables.stored(backlog, row, now_ms, with_failure=True)
-        for row in page
-        if not row.is_expired(backlog, now_ms)
-    ]
+    live = [row for row in page if not row.is_expired(backlog, now_ms)]
+    messages = tables.stored(backlog, live, now_ms, with_failures=True)
     return Page(messages, page[-1].sequence if len(page) < len(rows) else None)
 
 

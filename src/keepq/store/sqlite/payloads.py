@@ -1,0 +1,62 @@
+"""The table of payloads. One on a damaged page reads as empty, and holds up no other."""
+
+from collections.abc import Sequence
+
+import apsw
+
+from keepq.store.records import Payload
+from keepq.store.sqlite.failures import Failures, RunAgain
+from keepq.store.sqlite.statements import insert_rows, runs
+
+_SELECT = "SELECT id, CAST(key_id AS INTEGER), CAST(data AS BLOB) FROM payload WHERE id"
+_LOST = Payload(0, b"")
+"""It fails its check above the store, as any damaged payload does."""
+
+
+class PayloadTable:
+    def __init__(self, cursor: apsw.Cursor, failures: Failures) -> None:
+        self._cursor = cursor
+        self._failures = failures
+        self._unreadable: set[int] = set()
+        self._irremovable: set[int] = set()
+
+    def insert(self, rows: Sequence[tuple[int, int, bytes]]) -> None:
+        insert_rows(self._cursor, "payload", rows)
+
+    def read(self, ids: list[int]) -> list[Payload]:
+        found = {}
+        if not self._failures.found_damage:
+            try:
+                found = self._select(" BETWEEN ? AND ?", runs(ids))
+            except apsw.CorruptError:
+                self._meet_damage()
+        if len(found) < len(ids):
+            for payload_id in set(ids) - found.keys() - self._unreadable:
+                try:
+                    found |= self._select(" = ?", [(payload_id,)])
+                except apsw.CorruptError:
+                    self._unreadable.add(payload_id)
+                    self._meet_damage()
+        return [found.get(payload_id, _LOST) for payload_id in ids]
+
+    def delete(self, ids: list[int]) -> None:
+        removable = set(ids) - self._irremovable
+        try:
+            self._cursor.executemany(
+                "DELETE FROM payload WHERE id BETWEEN ? AND ?", runs(removable)
+            )
+        except apsw.CorruptError:
+            self._irremovable.update(ids)
+            self._meet_damage()
+
+    def _select(self, condition: str, bindings: Sequence[tuple[int, ...]]) -> dict[int, Payload]:
+        return {
+            payload_id: Payload(key_id, data)
+            for payload_id, key_id, data in self._cursor.executemany(_SELECT + condition, bindings)
+            if key_id is not None and data is not None
+        }
+
+    def _meet_damage(self) -> None:
+        self._failures.note_damage()
+        if self._cursor.connection.in_transaction:
+            raise RunAgain from None  # SQLite commits no transaction that has met damage.
