@@ -63,3 +63,26 @@ def test_small_request_may_have_a_large_reply(server, queue):
         assert read_reply(connection).json["Messages"][0]["Body"] == body
         connection.sendall(post("ListQueues", {}))
         assert read_reply(connection).status == 200
+
+
+def test_nothing_of_one_request_is_left_for_the_next(server, queue):
+    def send(body, more=""):
+        return post("SendMessage", {"QueueUrl": queue, "MessageBody": body}, more=more)
+
+    requests = [
+        send("traced", "X-Amzn-Trace-Id: Root=1\r\n"),
+        send("x" * 20_000),
+        send("refused", "X-Forwarded-For: 192.0.2.1\r\n"),
+        send("plain"),
+    ]
+    with connect(server) as connection:
+        replies = [connection.sendall(each) or read_reply(connection) for each in requests]
+    assert [reply.status for reply in replies] == [200, 200, 403, 200]
+    assert len({reply.headers["x-amzn-requestid"] for reply in replies}) == 4
+    asked = {"QueueUrl": queue, "MaxNumberOfMessages": 10, "AttributeNames": ["AWSTraceHeader"]}
+    received = call_json(server, "ReceiveMessage", asked).json["Messages"]
+    assert [(each["Body"], each.get("Attributes")) for each in received] == [
+        ("traced", {"AWSTraceHeader": "Root=1"}),
+        ("x" * 20_000, None),
+        ("plain", None),
+    ]

@@ -89,7 +89,9 @@ def test_presigned_url_verifies(path, secret):
 @given(st.integers(0, 2**63), st.uuids(), st.integers(0, 2**63))
 def test_receipt_comes_back_from_its_handle(sequence, message_id, claim_number):
     handles, receipt = Handles(b"secret", 1), Receipt(sequence, str(message_id), claim_number)
-    assert handles.read(handles.write(receipt)) == receipt
+    handle = handles.write(receipt)
+    assert handles.read(handle) == receipt
+    assert [handles.read(each) for each in (handle.upper(), f" {handle}")] == [None, None]
 
 
 @quick

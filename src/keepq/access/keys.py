@@ -80,11 +80,9 @@ class AccessKeys:
         self._stored = catalog.collection("access-key", StoredKey)
         self._unwrapped: dict[str, KeyIdentity] = {}
         self._stored.watch(self._forget)
-
-    @property
-    def required(self) -> bool:
+        self.required = admin is not None
         """It can become true while the server runs, and never becomes false again."""
-        return self._from_variables is not None or self._mode.get(_MODE) is not None
+        self._mode.watch(self._follow_mode)
 
     @retried
     async def start(self) -> None:
@@ -206,6 +204,9 @@ class AccessKeys:
                 revoked=asyncio.get_running_loop().create_future(),
             )
         return identity
+
+    def _follow_mode(self, before: Entry[KeysMode] | None, after: Entry[KeysMode] | None) -> None:
+        self.required |= after is not None
 
     def _forget(self, before: Entry[StoredKey] | None, _: Entry[StoredKey] | None) -> None:
         identity = self._unwrapped.pop(before.address.name, None) if before else None

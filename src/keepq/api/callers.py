@@ -37,19 +37,15 @@ class Door:
         self._settings = settings
         self._keys = keys
 
-    @property
-    def _needs_keys(self) -> bool:
-        return self._settings.mode == "keys" or self._keys.required
-
     def check_route_in(self, request: Request) -> None:
-        if self._needs_keys:
+        if self._keys.required:
             check_host(request)
         else:
             check_route_in(request, self._settings)
 
     async def check_uploader(self, head: Request, *, of_code: bool) -> None:
         """Before a large body is read. Its signature can be checked only if it states its hash."""
-        if not self._needs_keys:
+        if not self._keys.required:
             return
         claim = _claim_of(head)
         if claim is None:
@@ -66,7 +62,7 @@ class Door:
 
     def admit_unchecked(self, request: Request, form: Form) -> Call | None:
         """None if there are access keys. Without, whoever gets in acts as the account's root."""
-        if self._needs_keys:
+        if self._keys.required:
             return None
         settings = self._settings
         credential = sigv4.parse_credential(request.headers.get(b"authorization", b""), form)
@@ -109,7 +105,7 @@ class Door:
     async def admit_scraper(self, request: Request, form: Form) -> Call:
         """For metrics alone, which a browser may open, and which also take the bearer token."""
         settings = self._settings
-        if self._needs_keys:
+        if self._keys.required:
             scheme, _, shown = request.headers.get(b"authorization", b"").partition(b" ")
             if scheme.lower() != b"bearer" or request.scope["state"]["for_workers"]:
                 return await self.admit(request, form)

@@ -26,8 +26,8 @@ def check_route_in(request: Request, settings: FrontSettings) -> None:
     foreign_origin = origin and origin.decode("latin-1").partition("://")[2].lower() != host.lower()
     if foreign_origin or headers.get(b"sec-fetch-site", b"") not in _OWN_SITE:
         raise AccessDenied("Requests from another site's web page are refused.")
-    is_proxied = b"forwarded" in headers or b"\nx-forwarded-" in b"\n" + b"\n".join(headers)
-    if is_proxied and settings.mode == "local":
+    names = b"\n" + b"\n".join(headers)
+    if settings.mode == "local" and (b"forwarded" in headers or names.count(b"\nx-forwarded-")):
         raise AccessDenied(
             "This server is for its own machine, so it refuses proxied requests. "
             "Set up an access key or, to let anyone in, start it with --no-auth."

@@ -280,7 +280,7 @@ class FunctionAdmin:
         dropped = {}
         for entry in [each for each in self._registry.functions if each.key in removed]:
             counts = await self._store.count(backlog_of(entry))
-            dropped[entry.address.name] = counts.ready + counts.in_flight + counts.delayed
+            dropped[entry.address.name] = counts.total
         await self.catalog.write(*changes)
         for name, events in dropped.items():
             if events:

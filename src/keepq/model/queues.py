@@ -68,3 +68,7 @@ class MessageCounts(Struct, frozen=True):
     oldest_age_ms: int | None
     groups_in_flight: int = 0
     """FIFO groups whose oldest message is in flight."""
+
+    @property
+    def total(self) -> int:
+        return self.ready + self.in_flight + self.delayed

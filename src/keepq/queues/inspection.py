@@ -130,7 +130,7 @@ class Inspection:
         backlog = backlog_of(await self._directory.find(caller, address, action))
         last_sequence = await self._store.last_sequence(backlog)
         counts = await self._store.count(backlog)
-        return Extent(counts.ready + counts.in_flight + counts.delayed, last_sequence)
+        return Extent(counts.total, last_sequence)
 
     @retried
     async def step(

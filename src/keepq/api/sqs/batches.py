@@ -28,8 +28,8 @@ def check_ids(action: str, ids: Sequence[str]) -> None:
         raise TooManyEntriesInBatchRequest(
             f"Maximum number of entries per request are {_ENTRIES_MAX}. You have sent {len(ids)}."
         )
-    if len(set(ids)) == len(ids) and all(map(_ENTRY_ID.fullmatch, ids)):
-        return
+    if len(set(ids)) == len(ids) and all(ids) and _ENTRY_ID.fullmatch("".join(ids)):
+        return  # Ids that are short enough to pass as one need no look each.
     for entry_id in ids:
         if not _ENTRY_ID.fullmatch(entry_id):
             raise InvalidBatchEntryId(

@@ -99,7 +99,7 @@ def _short_dead_letter_retention(queue: QueueFacts) -> Risks:
 
 def _dominant_group(queue: QueueFacts) -> Risks:
     counts, group = queue.counts, queue.largest_group
-    total = counts.ready + counts.in_flight + counts.delayed
+    total = counts.total
     if group is None or total < DOMINATED_MESSAGES_MIN:
         return
     if queue.is_dead_letter_queue and not queue.consumers:

@@ -87,7 +87,7 @@ async def _largest_group(
     broker: Broker, caller: Caller, summary: QueueSummary
 ) -> LargestGroup | None:
     counts = summary.counts
-    total = counts.ready + counts.in_flight + counts.delayed
+    total = counts.total
     if summary.queue.value.settings.fifo and total >= DOMINATED_MESSAGES_MIN:
         with suppress(AccessDenied, QueueDoesNotExist):
             report = await broker.groups.report(caller, summary.queue.address, limit=1)

@@ -23,7 +23,7 @@ class Alarm(NamedTuple):
 
 
 def held(summary: QueueSummary) -> int:
-    return summary.counts.ready + summary.counts.in_flight + summary.counts.delayed
+    return summary.counts.total
 
 
 def holds_dead_letters(summary: QueueSummary) -> bool:

@@ -48,6 +48,7 @@ class SharedCommit:
         self._joinable: dict[Hashable, JoinedWrite] = {}
         self._calls = 0
         self._scheduled: asyncio.Handle | None = None
+        self._loop: asyncio.AbstractEventLoop
 
     def submit(self, work: Callable[[], T]) -> asyncio.Future[T]:
         """It runs after all earlier work, and before all later work."""

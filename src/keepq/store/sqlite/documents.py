@@ -40,7 +40,7 @@ def read(connection: apsw.Connection, since_revision: int) -> CatalogUpdate:
     )
     changed = []
     for checksum, document_id, version, backlog_id, body, *names in documents:
-        kind, *address = (bytes(name or b"").decode(errors="replace") for name in names)
+        kind, *address = [(name or b"").decode(errors="replace") for name in names]
         key = DocumentKey(kind, Address(*address))
         if checksum != _checksum(document_id, kind, *address, version, backlog_id, body):
             raise DamagedDocument(key)

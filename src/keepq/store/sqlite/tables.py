@@ -29,7 +29,8 @@ _CHANGING = (
 _BY_KEY = "WHERE backlog_id = ? AND sequence = ?"
 _UPDATE = f"UPDATE message SET {', '.join(f'{name} = ?' for name in _CHANGING)} {_BY_KEY}"
 _IN_RUN = "WHERE backlog_id = ? AND sequence BETWEEN ? AND ?"
-_MARK_CLAIMED = f"""UPDATE message SET visible_at = ?, claimed_at = ?, visibility_changed = 0,
+_MARK_CLAIMED = f"""UPDATE OR FAIL message
+                    SET visible_at = ?, claimed_at = ?, visibility_changed = 0,
                         claim_number = claim_number + 1, receives = receives + 1,
                         first_received_at = coalesce(first_received_at, ?) {_IN_RUN}"""
 _TEXTS = ("message_id", "group_id", "deduplication_id", "dead_letter_source_arn")
