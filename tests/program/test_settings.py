@@ -82,7 +82,6 @@ def test_allowed_hosts_come_as_repeated_flags_a_comma_list_or_an_array(load):
     ("variable", "value"),
     [
         ("KEEPQ_PORT", "65536"),
-        ("KEEPQ_PORT", "tcp://10.0.0.1:9324"),
         ("KEEPQ_ACCOUNT_ID", "123"),
         ("KEEPQ_REGION", "us:east"),
         ("KEEPQ_PUBLIC_URL", "queue.example.com"),
@@ -95,6 +94,10 @@ def test_a_bad_variable_is_named_with_its_value(load, variable, value):
     with pytest.raises(StartupError) as refusal:
         load(env={variable: value})
     assert str(refusal.value).startswith(f'{variable}: "{value}" is not valid. Use ')
+
+
+def test_the_port_variable_that_kubernetes_sets_is_ignored(load):
+    assert load(env={"KEEPQ_PORT": "tcp://10.0.0.1:80"}).server.port == 9324
 
 
 def test_limits_override_single_figures_of_like_aws(load):

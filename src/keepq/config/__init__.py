@@ -43,6 +43,7 @@ def load_config(
     default_file: Path | None = None,
     limits: abc.Mapping[str, int | bool] | None = None,
     misbehaviour: abc.Mapping[str, float] | None = None,
+    not_from_file: abc.Container[str] = (),
 ) -> Config:
     """Raises StartupError for the first mistake.
 
@@ -53,7 +54,9 @@ def load_config(
     directory = path.parent if path else Path()
     with mistakes_in(path):
         tables = read_tables(path) if path else {}
-        server = merge(from_table(tables.get("server", {}), directory), *above_file)
+        in_file = from_table(tables.get("server", {}), directory)
+        in_file = {key: value for key, value in in_file.items() if key not in not_from_file}
+        server = merge(in_file, *above_file)
         base_limits = LIKE_AWS if server.like_aws else Limits()
         file_limits = override_limits(base_limits, tables.get("limits", {}))
         file_misbehaviour = misbehaviour_keys(tables.get("misbehaviour", {}))

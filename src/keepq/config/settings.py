@@ -189,6 +189,8 @@ def from_environment(environment: Mapping[str, str]) -> Level:
     # Compose files and systemd units leave a variable empty to mean that it is not set.
     given = {key: environment.get(setting.variable) for key, setting in SETTINGS.items()}
     given = {key: value for key, value in given.items() if value}
+    if (given.get("port") or "").startswith("tcp://"):
+        del given["port"]  # Kubernetes sets it so in each pod beside a Service named keepq.
     return _level(given, lambda setting: setting.variable, base=Path(), strict=False)
 
 

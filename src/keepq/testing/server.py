@@ -17,6 +17,8 @@ from keepq.testing.clients import make_client
 from keepq.testing.master_key import throwaway_master_key_file
 from keepq.testing.rest import Rest, WatchedClock
 
+_DEPLOYMENT = ("public_url", "tls_cert", "tls_key", "master_key_file")
+
 
 class _Run(NamedTuple):
     url: str
@@ -30,9 +32,9 @@ class Server:
     """A keepq server on a free loopback port, in memory unless given `data` or `database`.
 
     The options are those of `keepq serve`, and `limits` and `misbehaviour` hold keys of those
-    tables of keepq.toml. `KEEPQ_*` variables are not read, nor are the address and store in
-    `config`, so that a test cannot reach real data. `admin_key` is an id and a secret, and turns
-    signature checks on. With `frozen`, time moves only by `advance`.
+    tables of keepq.toml. `KEEPQ_*` variables are not read, nor are the addresses, store and key
+    files in `config`, so that a test cannot reach real data. `admin_key` is an id and a secret, and
+    turns signature checks on. With `frozen`, time moves only by `advance`.
     """
 
     def __init__(
@@ -81,7 +83,9 @@ class Server:
             "trusted_proxy": trusted_proxy,
         }
         variables = {ID_VARIABLE: admin_key[0], SECRET_VARIABLE: admin_key[1]} if admin_key else {}
-        self._config = load_config(flags, variables, limits=limits, misbehaviour=misbehaviour)
+        self._config = load_config(
+            flags, variables, limits=limits, misbehaviour=misbehaviour, not_from_file=_DEPLOYMENT
+        )
         self._clock = WatchedClock(frozen=frozen)
         self._clients: list[Any] = []
         self._current: _Run | None = None
