@@ -29,6 +29,14 @@ def sqs(action: str, queue: str | None = None, **fields: object) -> Request:
     return Request("/", headers, msgspec.json.encode(fields))
 
 
+def sqs_entries(action: str, queue: str, entries: list[Json]) -> Request:
+    """The action itself for one entry, else its batch, in which each entry's id is its place."""
+    if len(entries) == 1:
+        return sqs(action, queue, **entries[0])
+    numbered = [entry | {"Id": str(place)} for place, entry in enumerate(entries)]
+    return sqs(f"{action}Batch", queue, Entries=numbered)
+
+
 def events(action: str, **fields: object) -> Request:
     headers = f"Content-Type: application/x-amz-json-1.1\r\nX-Amz-Target: AWSEvents.{action}"
     return Request("/", headers, msgspec.json.encode(fields))

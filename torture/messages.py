@@ -31,15 +31,15 @@ def send_request(lane: Lane, messages: tuple[Message, ...], bodies: list[str]) -
     entries = []
     for message, body in zip(messages, bodies, strict=True):
         name = str(message.number)
-        entries.append({"Id": name, "MessageBody" if lane.kind == "queue" else "Message": body})
+        entries.append({"MessageBody" if lane.kind == "queue" else "Message": body})
         if lane.fifo:
             entries[-1].update(MessageGroupId=message.group, MessageDeduplicationId=name)
     if lane.kind == "queue":
-        return client.sqs("SendMessageBatch", lane.name, Entries=entries)
+        return client.sqs_entries("SendMessage", lane.name, entries)
     fields = {
         f"PublishBatchRequestEntries.member.{position}.{name}": value
         for position, entry in enumerate(entries, start=1)
-        for name, value in entry.items()
+        for name, value in (entry | {"Id": position}).items()
     }
     return client.sns("PublishBatch", {"TopicArn": arn("sns", lane.name), **fields})
 

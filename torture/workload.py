@@ -9,11 +9,13 @@ from contextlib import asynccontextmanager
 import msgspec
 
 from torture import lanes
-from torture.client import Client, Request, own_api, sqs
+from torture.client import Client, Request, own_api, sqs, sqs_entries
 from torture.history import Action, Call, History, Lane, Message
 from torture.messages import described, has_failed_entries, new_body, send_request
 
 _BATCH = 10
+_SINGLE_SHARE = 0.3
+"""Of sends and receives. One message goes by the action that takes only one."""
 _GROUPS_PER_PRODUCER = 40
 _REPEATED_SHARE = 0.05
 """Of acknowledged FIFO sends, which are then sent again."""
@@ -125,8 +127,9 @@ class Workload:
         client, chance = self.client(), self._chance
         groups = [f"{producer}-{n}" if lane.fifo else None for n in range(_GROUPS_PER_PRODUCER)]
         while True:
-            next_at_s = self.history.now_s() + chance.uniform(0, 2) * _BATCH / per_second
-            bodies = [new_body(next(self._numbers), chance) for _ in range(_BATCH)]
+            count = 1 if chance.random() < _SINGLE_SHARE else _BATCH
+            next_at_s = self.history.now_s() + chance.uniform(0, 2) * count / per_second
+            bodies = [new_body(next(self._numbers), chance) for _ in range(count)]
             some_groups = [groups[0], chance.choice(groups)]  # Consumers compete for the first.
             messages = tuple(described(body, chance.choice(some_groups)) for body in bodies)
             if lane.name in lanes.MAPPED:
@@ -147,14 +150,14 @@ class Workload:
     async def _consume(self, queue: str) -> None:
         client, batches = self.client(), itertools.count()
         released_share = _FAILING_RELEASED_SHARE if queue in lanes.DEAD_LETTERS else _RELEASED_SHARE
-        request = sqs(
-            "ReceiveMessage",
-            queue,
-            MaxNumberOfMessages=_BATCH,
-            WaitTimeSeconds=1,
-            MessageSystemAttributeNames=["MessageGroupId"],
-        )
         while True:
+            request = sqs(
+                "ReceiveMessage",
+                queue,
+                MaxNumberOfMessages=1 if self._chance.random() < _SINGLE_SHARE else _BATCH,
+                WaitTimeSeconds=1,
+                MessageSystemAttributeNames=["MessageGroupId"],
+            )
             receive, reply = await self._call(
                 client, "receive", queue, request, hidden_s=lanes.HIDDEN_S
             )
@@ -168,19 +171,16 @@ class Workload:
             if not found or next(batches) % _ABANDON_EVERY == 0:
                 continue
             await asyncio.sleep(self._chance.uniform(0, 0.01))
-            entries = [
-                {"Id": str(position), "ReceiptHandle": each["ReceiptHandle"]}
-                for position, each in enumerate(found)
-            ]
+            entries = [{"ReceiptHandle": each["ReceiptHandle"]} for each in found]
             if (
                 self._poison.get(queue) in receive.messages
                 or self._chance.random() < released_share
             ):
                 entries = [entry | {"VisibilityTimeout": 0} for entry in entries]
-                release = sqs("ChangeMessageVisibilityBatch", queue, Entries=entries)
+                release = sqs_entries("ChangeMessageVisibility", queue, entries)
                 await self._settle(client, "release", receive, release)
             else:
-                delete = sqs("DeleteMessageBatch", queue, Entries=entries)
+                delete = sqs_entries("DeleteMessage", queue, entries)
                 await self._settle(client, "delete", receive, delete)
             if queue == lanes.PURGED:
                 await asyncio.sleep(2)  # Leaves something for the purges to take.
