@@ -9,6 +9,8 @@ import msgspec
 from keepq.model.lambda_errors import ValidationException
 from keepq.wire.shapes import Shape
 
+_NESTED = (list, Shape)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
@@ -41,13 +43,17 @@ def check(value: object, path: str = "") -> None:
     """Apply the rules of a shape and of the shapes within it."""
     if isinstance(value, list):
         for position, item in enumerate(value, 1):
-            check(item, f"{path}{position}.member.")
+            if isinstance(item, _NESTED):
+                check(item, f"{path}{position}.member.")
     elif isinstance(value, Shape):
         for attribute, name, rule in _rules(type(value)):
             member = getattr(value, attribute)
-            if rule and member is not None and (broken := rule.broken_by(member)):
+            if member is None:
+                continue
+            if rule and (broken := rule.broken_by(member)):
                 raise ValidationException(member, path + name, broken)
-            check(member, f"{path}{name}.")
+            if isinstance(member, _NESTED):
+                check(member, f"{path}{name}.")
 
 
 def camel_case(name: str) -> str:
