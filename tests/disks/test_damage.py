@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 
 import pytest
 from botocore.exceptions import ClientError
@@ -163,3 +164,13 @@ def test_random_damage_never_gives_a_wrong_body_or_an_internal_error(tmp_path, c
                 assert error.response["ResponseMetadata"]["HTTPStatusCode"] != 500, seed
         server.stop()
     assert started
+
+
+def test_sends_are_refused_once_the_data_directory_has_gone(start_server, data):
+    server = start_server(data)
+    sqs = server.client("sqs")
+    send(sqs, create(sqs, "q"), "a")
+    shutil.rmtree(data)
+    assert "cannot reach its data directory" in refused(send, sqs, "q", "b")
+    assert health(server) == (503, "down")
+    assert bodies(receive(sqs, "q")) == ["a"]

@@ -36,12 +36,12 @@ class Disk:
         """Above the floor, less what the writes that wait for the next commit will take."""
 
     def has_room(self, size_bytes: int) -> bool:
-        lacking_bytes = _FLOOR_BYTES + size_bytes - shutil.disk_usage(self._directory).free
+        lacking_bytes = _FLOOR_BYTES + size_bytes - self._free_bytes()
         return lacking_bytes <= 0 or lacking_bytes <= free_page_bytes(self._connection)
 
     def require_room(self, size_bytes: int) -> None:
         if size_bytes >= self._room_bytes:
-            self._room_bytes = shutil.disk_usage(self._directory).free - _FLOOR_BYTES
+            self._room_bytes = self._free_bytes() - _FLOOR_BYTES
         if size_bytes < self._room_bytes or self.has_room(size_bytes):
             self._room_bytes -= size_bytes
             return
@@ -55,10 +55,10 @@ class Disk:
         self._room_bytes = 0
 
     def keep_reserve(self) -> None:
-        with suppress(OSError):  # The next sweep tries again.
+        with suppress(OSError, ServiceUnavailable):  # The next sweep tries again.
             if self._reserve.exists() and self._reserve.stat().st_size == _RESERVE_BYTES:
                 return
-            fits = shutil.disk_usage(self._directory).free >= 2 * _RESERVE_BYTES
+            fits = self._free_bytes() >= 2 * _RESERVE_BYTES
             if fits and self.has_room(_RESERVE_BYTES):
                 self._reserve.write_bytes(bytes(_RESERVE_BYTES))
 
@@ -80,6 +80,14 @@ class Disk:
             self._occupy_freed_space()
         self._failures.report(f"The disk of {self._directory} is full, so its reserve was released")
         return True
+
+    def _free_bytes(self) -> int:
+        try:
+            return shutil.disk_usage(self._directory).free
+        except OSError as error:
+            # Its files may still be open, but what is written to them would be lost.
+            self._failures.report(f"Cannot reach {self._directory}: {error.strerror}")
+            raise ServiceUnavailable("The server cannot reach its data directory.") from None
 
     def _occupy_freed_space(self) -> None:
         """Before whatever filled the disk takes it too, make it a longer log and free pages."""

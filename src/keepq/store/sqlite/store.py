@@ -229,10 +229,11 @@ class SqliteStore:
         """There are no other nodes."""
 
     async def healthy(self) -> bool:
-        if not self._commits.failing:
-            return True
         try:
-            await self._write(self._tables.next_sequence)  # The smallest write there is.
+            if self._disk is not None:
+                self._disk.has_room(0)
+            if self._commits.failing:
+                await self._write(self._tables.next_sequence)  # The smallest write there is.
         except ServiceUnavailable:
             return False
         return True
@@ -240,7 +241,10 @@ class SqliteStore:
     def trouble(self) -> Trouble | None:
         if self._failures.found_damage:
             return "damaged"
-        return None if self._disk is None or self._disk.has_room(0) else "disk-full"
+        with suppress(ServiceUnavailable):  # Then it is not healthy.
+            if self._disk is not None and not self._disk.has_room(0):
+                return "disk-full"
+        return None
 
     async def close(self) -> None:
         with suppress(ServiceUnavailable):
