@@ -100,12 +100,18 @@ class AccessKeys:
                 " KEEPQ_ADMIN_ACCESS_KEY_ID and KEEPQ_ADMIN_SECRET_ACCESS_KEY"
             )
 
+    def find_at_once(self, access_key_id: str) -> Identity | None:
+        """None if it takes a look at the store to tell."""
+        if self._from_variables and access_key_id == self._from_variables.access_key_id:
+            return self._from_variables
+        return self._unwrapped.get(access_key_id) if self._freshness.is_recent() else None
+
     async def find(self, access_key_id: str, session_token: str | None) -> Identity | None:
         """Raises `ExpiredToken`, or `ServiceUnavailable` if a revocation might have been missed."""
         if session_token:
             return await self.sessions.find(access_key_id, session_token)
-        if self._from_variables and access_key_id == self._from_variables.access_key_id:
-            return self._from_variables
+        if identity := self.find_at_once(access_key_id):
+            return identity
         if self._identity(access_key_id) is None:
             await self._freshness.current()
         else:
@@ -118,7 +124,8 @@ class AccessKeys:
             return False
         if self._from_variables and caller.principal_id == self._from_variables.access_key_id:
             return False
-        return self._stored.get(_address(caller.principal_id)) is None
+        key_id = caller.principal_id
+        return key_id not in self._unwrapped and self._stored.get(_address(key_id)) is None
 
     def require_admin(self, caller: Caller) -> None:
         if self.required and not caller.admin:

@@ -22,6 +22,10 @@ class Freshness:
         self._next_read_s = -math.inf
         self._reading: asyncio.Task[None] | None = None
 
+    def is_recent(self) -> bool:
+        """Whether `recent` would have nothing to do."""
+        return time.monotonic() - self._known_until_s <= _RENEW_AFTER_S
+
     async def recent(self) -> None:
         """Make sure that the copy is under a second old. A busy node renews it without waiting."""
         now_s = time.monotonic()

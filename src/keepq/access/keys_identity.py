@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Protocol
 
 from keepq.model.address import Caller, Origin, partition
@@ -18,7 +19,7 @@ class Identity(Protocol):
     def caller(self, region: str, origin: Origin) -> Caller: ...
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class KeyIdentity:
     access_key_id: str
     secret: str = field(repr=False)
@@ -28,13 +29,18 @@ class KeyIdentity:
     revoked: asyncio.Future[None] | None = None
 
     def caller(self, region: str, origin: Origin) -> Caller:
-        return Caller(
-            account=self.account,
-            region=region,
-            principal_id=self.access_key_id,
-            arn=f"arn:{partition(region)}:iam::{self.account}:user/{self.access_key_id}",
-            kind="key",
-            admin=self.admin,
-            policy=self.policy,
-            origin=origin,
-        )
+        return _caller(self, region, origin)
+
+
+@lru_cache(maxsize=64)
+def _caller(key: KeyIdentity, region: str, origin: Origin) -> Caller:
+    return Caller(
+        account=key.account,
+        region=region,
+        principal_id=key.access_key_id,
+        arn=f"arn:{partition(region)}:iam::{key.account}:user/{key.access_key_id}",
+        kind="key",
+        admin=key.admin,
+        policy=key.policy,
+        origin=origin,
+    )

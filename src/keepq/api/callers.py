@@ -52,7 +52,7 @@ class Door:
             if of_code:
                 raise MissingAuthenticationToken
             return
-        identity = await self._identity(claim)
+        identity = self._known_identity(claim) or await self._identity(claim)
         stated_hash = head.headers.get(b"x-amz-content-sha256", b"")
         if _SHA256.fullmatch(stated_hash):
             sigv4_proof.verify(claim, _signed_parts(head), identity.secret, body_hash=stated_hash)
@@ -60,24 +60,13 @@ class Door:
             origin = origin_of(head, self._settings.trusted_proxies)
             check_code_upload(self._settings, identity.caller(claim.credential.region, origin))
 
-    def admit_unchecked(self, request: Request, form: Form) -> Call | None:
-        """None if there are access keys. Without, whoever gets in acts as the account's root."""
-        if self._keys.required:
-            return None
-        settings = self._settings
-        credential = sigv4.parse_credential(request.headers.get(b"authorization", b""), form)
-        check_browser_signed(request, signed=credential is not None)
-        region = credential.region if credential else self._region_without_signature(request)
-        scheme = scheme_of(request, settings.trusted_proxies)
-        return Call(account_root(settings.account_id, region), request, settings.public_url, scheme)
-
     async def admit(self, request: Request, form: Form) -> Call:
         """Once the service is known, the call must also pass `check_service`."""
-        if call := self.admit_unchecked(request, form):
-            return call
+        if not self._keys.required:
+            return self._admit_unchecked(request, form)
         settings = self._settings
-        scheme = scheme_of(request, settings.trusted_proxies)
         origin = origin_of(request, settings.trusted_proxies)
+        scheme = "https" if origin.secure else "http"
         for_workers = request.scope["state"]["for_workers"]
         claim = _claim_of(request)
         if claim is None:
@@ -92,7 +81,7 @@ class Door:
                 origin=origin,
             )
             return Call(caller, request, settings.public_url, scheme)
-        identity = await self._identity(claim)
+        identity = self._known_identity(claim) or await self._identity(claim)
         sigv4_proof.verify(claim, _signed_parts(request), identity.secret)
         if for_workers:
             origin = structs.replace(origin, secure=True)  # It never left this machine.
@@ -115,13 +104,28 @@ class Door:
         caller = structs.replace(account_root(settings.account_id, settings.region), admin=True)
         return Call(caller, request, settings.public_url, request.scope["scheme"])
 
-    async def _identity(self, claim: sigv4.Claim) -> Identity:
+    def _known_identity(self, claim: sigv4.Claim) -> Identity | None:
+        """With None, ask `_identity`."""
         # Clients sign by the real time, wherever a test has moved the server's clock.
         sigv4.check_time(claim, time.time())
+        if claim.session_token:
+            return None
+        return self._keys.find_at_once(claim.credential.access_key_id)
+
+    async def _identity(self, claim: sigv4.Claim) -> Identity:
         identity = await self._keys.find(claim.credential.access_key_id, claim.session_token)
         if identity is None:
             raise InvalidClientTokenId
         return identity
+
+    def _admit_unchecked(self, request: Request, form: Form) -> Call:
+        """Without access keys, whoever gets in acts as the account's root."""
+        settings = self._settings
+        credential = sigv4.parse_credential(request.headers.get(b"authorization", b""), form)
+        check_browser_signed(request, signed=credential is not None)
+        region = credential.region if credential else self._region_without_signature(request)
+        scheme = scheme_of(request, settings.trusted_proxies)
+        return Call(account_root(settings.account_id, region), request, settings.public_url, scheme)
 
     def _region_without_signature(self, request: Request) -> str:
         in_host = _REGION_IN_HOST.match(request.host.lower())

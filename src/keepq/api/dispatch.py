@@ -150,9 +150,7 @@ class Dispatcher:
         try:
             query = request.scope["query_string"]
             form = query_requests.parse_form(query) if query else {}
-            call = self._door.admit_unchecked(request, form) or await self._door.admit(
-                request, form
-            )
+            call = await self._door.admit(request, form)
             _check_method(request)
             if service is None:
                 raise InvalidAction(name, dialect.unknown_action_note)

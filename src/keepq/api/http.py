@@ -4,7 +4,6 @@ import time
 from collections.abc import AsyncGenerator
 from email.utils import formatdate
 from functools import lru_cache
-from typing import cast
 
 from msgspec import Struct
 from uvicorn._types import HTTPScope
@@ -13,19 +12,16 @@ Headers = list[tuple[bytes, bytes]]
 
 
 class Request:
-    __slots__ = ("body", "headers", "scope")
+    __slots__ = ("body", "header_lines", "headers", "scope")
 
     def __init__(
         self, scope: HTTPScope, body: bytes, headers: dict[bytes, bytes] | None = None
     ) -> None:
         self.scope = scope
-        self.headers = dict(scope["headers"]) if headers is None else headers
-        self.body = body
-
-    @property
-    def header_lines(self) -> Headers:
+        self.header_lines: Headers = scope["headers"]  # type: ignore[assignment]
         """With any repeats, of which `headers` keeps only the last."""
-        return cast(Headers, self.scope["headers"])
+        self.headers = dict(self.header_lines) if headers is None else headers
+        self.body = body
 
     def header(self, name: bytes) -> str:
         """By its name in lower case. Empty if it was not sent."""

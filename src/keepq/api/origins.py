@@ -13,9 +13,9 @@ _HOPS_MAX = 32
 
 def origin_of(request: Request, trusted_proxies: tuple[str, ...]) -> Origin:
     """Only X-Forwarded-For and -Proto count: a proxy that sets them passes `Forwarded` on."""
-    peer = request.scope["client"]
+    scope = request.scope
+    peer, scheme = scope["client"], scope["scheme"]
     ip, trusted = _judge(peer[0], trusted_proxies) if peer else (None, False)
-    scheme = request.scope["scheme"]
     if trusted:
         if schemes := _listed(request, b"x-forwarded-proto"):
             scheme = schemes[-1].lower()
@@ -25,7 +25,7 @@ def origin_of(request: Request, trusted_proxies: tuple[str, ...]) -> Origin:
             ip, trusted = _judge(found[found.lastindex or 0] if found else "", trusted_proxies)
             if not trusted:
                 break
-    return Origin(secure=scheme == "https", ip=ip, user_agent=request.header(b"user-agent") or None)
+    return Origin(scheme == "https", ip, request.header(b"user-agent") or None)
 
 
 def scheme_of(request: Request, trusted_proxies: tuple[str, ...]) -> str:

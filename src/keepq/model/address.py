@@ -28,7 +28,7 @@ def parse_arn(arn: str, service: str) -> Address | None:
     return None
 
 
-class Origin(Struct, frozen=True, kw_only=True):
+class Origin(Struct, frozen=True):
     """Where a call came from, for the conditions of policies."""
 
     secure: bool = True

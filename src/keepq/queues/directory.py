@@ -56,9 +56,13 @@ class Directory:
     ) -> QueueEntry:
         """`action` is as policies name it, without `sqs:`. A batch goes by its single action."""
         if queue := self.get(address):
+            has_policy = queue.value.settings.policy is not None
+            if caller.kind == "unchecked" or (
+                not has_policy and self.rights.is_at_home(caller, address.account)
+            ):
+                return queue  # As `check` would find, in more steps.
             try:
-                if caller.kind != "unchecked":
-                    self.check(caller, address, action, facts)
+                self.check(caller, address, action, facts)
                 return queue
             except AccessDenied:
                 pass

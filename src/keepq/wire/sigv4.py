@@ -50,10 +50,12 @@ class Credential(NamedTuple):
 
 
 class Claim(Struct):
+    signature: bytes
     credential: Credential
     signed_headers: tuple[bytes, ...]
-    signature: str
     timestamp: str
+    signed_s: float
+    """The timestamp, in seconds since the epoch."""
     session_token: str | None
     expires_s: int | None = None
     """Only a presigned URL has this."""
@@ -80,25 +82,26 @@ def read_claim(
 
     Raises IncompleteSignature if the signature leaves open what the request means.
     """
+    # Without repeats, the keys are the names that were sent.
+    sent = tuple(headers if len(headers) == len(header_lines) else map(_NAME, header_lines))
+    if not query:
+        return _from_headers(headers, sent)
     form = parse_form(query)
-    presigned = bool(form) and any(name in form for name in _PRESIGNED)
-    if b"authorization" in headers:
-        if presigned:
-            raise IncompleteSignature("Sign in the Authorization header or in the URL, not both.")
-        claim = _from_headers(headers)
-    elif presigned:
-        claim = _from_url(form)
+    if not any(name in form for name in _PRESIGNED):
+        claim = _from_headers(headers, sent)
+    elif b"authorization" in headers:
+        raise IncompleteSignature("Sign in the Authorization header or in the URL, not both.")
     else:
-        return None
-    _check_coverage(tuple(map(_NAME, header_lines)), claim.signed_headers)
-    if query:
+        claim = _from_url(form)
+        _check_coverage(sent, claim.signed_headers)
+    if claim is not None:
         _check_no_repeats(query)
     return claim
 
 
 def check_time(claim: Claim, now_s: float) -> None:
     """The texts begin as AWS's do, because SDKs look for them to correct their clocks."""
-    signed_s = _epoch_s(claim.timestamp)
+    signed_s = claim.signed_s
     life_s = SKEW_S_MAX if claim.expires_s is None else claim.expires_s
     if now_s > signed_s + life_s:
         raise SignatureDoesNotMatch(
@@ -118,19 +121,28 @@ def timestamp_of(epoch_s: float) -> str:
     return datetime.fromtimestamp(epoch_s, UTC).strftime("%Y%m%dT%H%M%SZ")
 
 
-def _from_headers(headers: Mapping[bytes, bytes]) -> Claim:
-    authorization = headers[b"authorization"].decode("latin-1")
+def _from_headers(headers: Mapping[bytes, bytes], sent: tuple[bytes, ...]) -> Claim | None:
+    authorization = headers.get(b"authorization")
+    if authorization is None:
+        return None
     if len(authorization) > _CLAIM_LENGTH_MAX:
         raise IncompleteSignature("The Authorization header is too long.")
-    before_signature, _, signature = authorization.rpartition("Signature=")
-    credential, signed_headers = _parse_authorization(before_signature)
-    timestamp = headers.get(b"x-amz-date", b"").decode("latin-1") or _from_date_header(headers)
-    token = headers.get(b"x-amz-security-token", b"").decode("latin-1")
-    return Claim(credential, signed_headers, signature.strip(), timestamp, token or None)
+    before_signature, _, signature = authorization.rpartition(b"Signature=")
+    date, token = headers.get(b"x-amz-date"), headers.get(b"x-amz-security-token")
+    terms = _terms(before_signature, date, None if date else headers.get(b"date"), token, sent)
+    return Claim(signature.strip(), *terms)
 
 
-@lru_cache(maxsize=256)
-def _parse_authorization(text: str) -> tuple[Credential, tuple[bytes, ...]]:
+@lru_cache(maxsize=128)
+def _terms(
+    before_signature: bytes,
+    amazon_date: bytes | None,
+    http_date: bytes | None,
+    token: bytes | None,
+    sent: tuple[bytes, ...],
+) -> tuple[Credential, tuple[bytes, ...], str, float, str | None]:
+    """The fields of a claim that a client's requests in one second share."""
+    text = before_signature.decode("latin-1")
     found = _AUTHORIZATION.match(text)
     rest = found and _AFTER_CREDENTIAL.fullmatch(text, found.end())
     if not found or not rest:
@@ -138,11 +150,15 @@ def _parse_authorization(text: str) -> tuple[Credential, tuple[bytes, ...]]:
             f"The Authorization header must read: {ALGORITHM} Credential=<key>/<date>/<region>/"
             "<service>/aws4_request, SignedHeaders=<names>, Signature=<hex>"
         )
-    return Credential(*found.groups()), tuple(rest[1].encode("latin-1").split(b";"))
+    signed = tuple(rest[1].encode("latin-1").split(b";"))
+    timestamp = amazon_date.decode("latin-1") if amazon_date else _from_date_header(http_date)
+    _check_coverage(sent, signed)
+    session_token = token.decode("latin-1") if token else None
+    return Credential(*found.groups()), signed, timestamp, _epoch_s(timestamp), session_token
 
 
-def _from_date_header(headers: Mapping[bytes, bytes]) -> str:
-    date = headers.get(b"date", b"").decode("latin-1")
+def _from_date_header(value: bytes | None) -> str:
+    date = (value or b"").decode("latin-1")
     if _TIMESTAMP.fullmatch(date):
         return date
     try:
@@ -170,10 +186,11 @@ def _from_url(form: Form) -> Claim:
     if not token.isascii():
         raise IncompleteSignature("X-Amz-Security-Token is not valid.")
     return Claim(
+        form["X-Amz-Signature"].encode(),
         credential,
         tuple(form["X-Amz-SignedHeaders"].encode().split(b";")),
-        form["X-Amz-Signature"],
         form["X-Amz-Date"],
+        _epoch_s(form["X-Amz-Date"]),
         token or None,
         int(expires),
     )
@@ -200,7 +217,6 @@ def _check_no_repeats(query: bytes) -> None:
         raise IncompleteSignature("A parameter in the URL of a signed request is repeated.")
 
 
-@lru_cache(maxsize=32)
 def _epoch_s(timestamp: str) -> float:
     try:
         if _TIMESTAMP.fullmatch(timestamp):
