@@ -21,8 +21,8 @@ from keepq.model.limits import Limits
 from keepq.model.messages import Draft
 from keepq.queues.broker import Broker
 from keepq.queues.consumers import Return
-from keepq.queues.criteria import Criteria
 from keepq.queues.polls import Poll
+from keepq.queues.repair.criteria import Criteria
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.protocol import Store
 from keepq.store.sqlite import SqliteStore

@@ -5,7 +5,7 @@ import json
 import threading
 from urllib.request import urlopen
 
-from keepq.queues.inspection import Inspection
+from keepq.queues.repair.inspection import Inspection
 from tests.sqs.helpers import eventually
 
 HANDLER = """

@@ -16,7 +16,7 @@ ON_FIRST_USE = {
     *("keepq.api.events", "keepq.api.lambda_", "keepq.api.sns"),
     *("keepq.config.buses", "keepq.config.functions", "keepq.config.mappings"),
     *("keepq.config.topics", "keepq.console.api", "keepq.console.metrics"),
-    *("keepq.queues.inspection", "keepq.queues.repairs"),
+    "keepq.queues.repair",
     *("keepq.routing.buses", "keepq.routing.fanout", "keepq.routing.topics"),
 }
 

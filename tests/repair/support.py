@@ -7,9 +7,9 @@ from keepq.model.limits import Limits
 from keepq.model.messages import Draft
 from keepq.queues.broker import Broker
 from keepq.queues.consumers import Return
-from keepq.queues.criteria import Criteria
 from keepq.queues.directory import backlog_of
 from keepq.queues.polls import Poll
+from keepq.queues.repair.criteria import Criteria
 from keepq.store.records import NewMessage, Payload
 
 ACCOUNT = "000000000000"

@@ -1,5 +1,5 @@
 from keepq.model.functions import Failure
-from keepq.queues.failure_keys import key_of, place_of
+from keepq.queues.repair.failure_keys import key_of, place_of
 
 
 def test_a_python_failure_is_placed_in_the_innermost_frame_outside_libraries():

@@ -4,8 +4,8 @@ import pytest
 
 from keepq.model.errors import AccessDenied, AwsError, InvalidParameterValue
 from keepq.model.messages import MessageAttribute
-from keepq.queues.criteria import Criteria
 from keepq.queues.move_tasks import SOURCE_ACTIONS
+from keepq.queues.repair.criteria import Criteria
 from tests.repair.support import OWNER, at, key_allowing, last, raised
 
 

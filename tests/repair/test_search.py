@@ -4,7 +4,7 @@ import pytest
 
 from keepq.model.errors import AccessDenied, ResourceNotFoundException
 from keepq.model.messages import MessageAttribute
-from keepq.queues.criteria import Criteria
+from keepq.queues.repair.criteria import Criteria
 from tests.repair.support import OWNER, at, key_allowing, last, raised
 
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from botocore.exceptions import ClientError
 
-from keepq.routing import fanout
+from keepq.routing.fanout import service as fanout
 from tests.access.conftest import ADMIN_KEY
 from tests.commands.support import Commands
 from tests.routing.fanout_support import Site

@@ -2,7 +2,7 @@
 
 import pytest
 
-from keepq.routing.fanout_drops import DROPS_KEPT_S
+from keepq.routing.fanout.drops import DROPS_KEPT_S
 from tests.access.conftest import ADMIN_KEY
 from tests.commands.support import Commands
 from tests.metrics.watching import Scrape

@@ -33,11 +33,11 @@ from keepq.store.catalog import Catalog
 from keepq.store.protocol import Store
 
 if TYPE_CHECKING:
-    from keepq.queues.failures import Failures
-    from keepq.queues.groups import Groups
-    from keepq.queues.inspection import Inspection
     from keepq.queues.overview import Overview
-    from keepq.queues.repairs import Repairs
+    from keepq.queues.repair.failures import Failures
+    from keepq.queues.repair.groups import Groups
+    from keepq.queues.repair.inspection import Inspection
+    from keepq.queues.repair.repairs import Repairs
 
 
 class Broker:
@@ -88,25 +88,25 @@ class Broker:
 
     @cached_property
     def inspection(self) -> "Inspection":
-        from keepq.queues.inspection import Inspection
+        from keepq.queues.repair.inspection import Inspection
 
         return Inspection(self._store, self.catalog, self.directory, self.payloads)
 
     @cached_property
     def failures(self) -> "Failures":
-        from keepq.queues.failures import Failures
+        from keepq.queues.repair.failures import Failures
 
         return Failures(self.inspection)
 
     @cached_property
     def groups(self) -> "Groups":
-        from keepq.queues.groups import Groups
+        from keepq.queues.repair.groups import Groups
 
         return Groups(self._store, self.catalog, self.directory, self.inspection)
 
     @cached_property
     def repairs(self) -> "Repairs":
-        from keepq.queues.repairs import Repairs
+        from keepq.queues.repair.repairs import Repairs
 
         return Repairs(
             self._store,

@@ -13,6 +13,7 @@ from keepq.model.policy_evaluation import Attempt, Resource
 from keepq.model.queues import Queue
 from keepq.model.sqs_errors import InvalidAddress, QueueDoesNotExist
 from keepq.store.catalog import Catalog, Entry
+from keepq.store.declared import DeclaredIndex
 from keepq.store.records import Backlog, Conflict
 from keepq.telemetry.counters import Ledger, QueueCounters
 
@@ -46,6 +47,7 @@ class Directory:
         self._catalog = catalog
         self.queues = catalog.collection("queue", Queue)
         self._by_name: dict[str, dict[Address, QueueEntry]] = defaultdict(dict)
+        self.declared = DeclaredIndex(self.queues).declared
         self._hinted: set[Address] = set()
         self.queues.watch(self._index)
         self.counters = Ledger(QueueCounters)
@@ -95,6 +97,14 @@ class Directory:
         shareable = action in SHAREABLE_ACTIONS
         self.rights.check(Attempt(caller, f"sqs:{action}", resource, shareable, facts or {}), named)
 
+    def permits(self, caller: Caller, address: Address, *actions: str) -> bool:
+        try:
+            for action in actions:
+                self.check(caller, address, action)
+        except AccessDenied:
+            return False
+        return True
+
     async def find_unguarded(self, address: Address) -> QueueEntry:
         """For what needs no right, such as giving back a message that one holds."""
         queue = await self.look_up(address)
@@ -124,11 +134,13 @@ class Directory:
     def get(self, address: Address) -> QueueEntry | None:
         return self.queues.get(address) or self.declared(address.account, address.name)
 
-    def declared(self, account: str, name: str) -> QueueEntry | None:
-        for queue in self.namesakes(account, name):
-            if queue.value.declaration is not None:
-                return queue
-        return None
+    def get_by_arn(self, arn: str | None) -> QueueEntry | None:
+        address = parse_arn(arn, "sqs") if arn else None
+        return self.get(address) if address else None
+
+    def dead_letter_queue_of(self, queue: QueueEntry) -> QueueEntry | None:
+        redrive = queue.value.settings.redrive
+        return self.get_by_arn(redrive.target_arn) if redrive else None
 
     def seen_from(self, account: str, region: str) -> Iterator[QueueEntry]:
         for name in self._by_name:
@@ -137,9 +149,7 @@ class Directory:
 
     def dead_letter_sources(self, target: QueueEntry) -> Iterator[QueueEntry]:
         for queue in self.queues:
-            redrive = queue.value.settings.redrive
-            address = parse_arn(redrive.target_arn, "sqs") if redrive else None
-            found = self.get(address) if address else None
+            found = self.dead_letter_queue_of(queue)
             if found is not None and found.id == target.id:
                 yield queue
 

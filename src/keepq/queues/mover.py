@@ -15,7 +15,6 @@ from keepq.model.move_tasks import MoveTask
 from keepq.model.sqs_errors import KmsDisabled, QueueDoesNotExist
 from keepq.queues.background import Background
 from keepq.queues.directory import Directory, QueueEntry, backlog_of
-from keepq.queues.lookups import permits
 from keepq.queues.move_tasks import SOURCE_ACTIONS
 from keepq.queues.payloads import Payloads
 from keepq.queues.replacements import redriven
@@ -134,7 +133,7 @@ class Mover:
         return None
 
     def _starter_may(self, task: Entry[MoveTask], queue: QueueEntry, *actions: str) -> bool:
-        return permits(self._directory, task.value.starter, queue.address, *actions)
+        return self._directory.permits(task.value.starter, queue.address, *actions)
 
     async def _finish_or_wait(self, task: Entry[MoveTask], backlog: Backlog) -> None:
         """Wait only for messages that were counted at the start and that someone now holds back."""

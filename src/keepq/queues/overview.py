@@ -9,7 +9,6 @@ from msgspec import Struct
 from keepq.model.address import Address, Caller
 from keepq.model.queues import MessageCounts
 from keepq.queues.directory import Directory, QueueEntry, backlog_of
-from keepq.queues.lookups import dead_letter_queue_of, permits
 from keepq.store.catalog import Catalog
 from keepq.store.protocol import Store
 
@@ -49,7 +48,7 @@ class Overview:
         seen = []
         for number, queue in enumerate(queues, start=1):
             is_listed = in_any_account or queue.address.account == caller.account
-            if is_listed and permits(self._directory, caller, queue.address, "GetQueueAttributes"):
+            if is_listed and self._directory.permits(caller, queue.address, "GetQueueAttributes"):
                 seen.append(queue)
             if number % _CHECKS_PER_TURN == 0:
                 await asyncio.sleep(0)
@@ -98,7 +97,7 @@ class Overview:
     def _sources_by_target_id(self) -> dict[int, list[Address]]:
         sources = defaultdict(list)
         for queue in self._directory.queues:
-            if target := dead_letter_queue_of(self._directory, queue):
+            if target := self._directory.dead_letter_queue_of(queue):
                 sources[target.id].append(queue.address)
         return sources
 
@@ -106,5 +105,5 @@ class Overview:
         queue = self._directory.get(address)
         if queue is None:
             return []
-        target = dead_letter_queue_of(self._directory, queue)
+        target = self._directory.dead_letter_queue_of(queue)
         return [queue, target] if target and target.id != queue.id else [queue]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from keepq.model.address import Address, Caller, parse_arn
+from keepq.model.address import Address, Caller
 from keepq.model.clock import Clock
 from keepq.model.errors import AwsError
 from keepq.model.limits import Limits
@@ -221,8 +221,7 @@ class Polls:
         if redrive is None:
             return None, None
         # The copy will do: a target is older than the policy that names it, unless it was remade.
-        address = parse_arn(redrive.target_arn, "sqs")
-        target = None if address is None else self._directory.get(address)
+        target = self._directory.get_by_arn(redrive.target_arn)
         if target is None or target.id == queue.id:
             return None, None  # With nowhere to go, messages stay and are delivered again.
         return target, DeadLetterRoute(

@@ -15,8 +15,8 @@ from keepq.store.protocol import Store
 
 if TYPE_CHECKING:
     from keepq.routing.buses.service import Buses
-    from keepq.routing.fanout import Fanout
-    from keepq.routing.fanout_drops import DropCount
+    from keepq.routing.fanout.drops import DropCount
+    from keepq.routing.fanout.service import Fanout
     from keepq.routing.routes import Source
     from keepq.routing.topics import Topics
 
@@ -31,7 +31,7 @@ class Routing:
 
     @cached_property
     def fanout(self) -> "Fanout":
-        from keepq.routing.fanout import Fanout
+        from keepq.routing.fanout.service import Fanout
 
         return Fanout(self._store, self._broker, self._clock, self._limits)
 

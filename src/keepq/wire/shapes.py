@@ -97,7 +97,7 @@ def build(document: object, shape: type[ShapeT]) -> ShapeT:
 def _refuse_surrogates(value: object, name: str) -> None:
     """They have no UTF-8 form, so nothing further in could store, hash or log them."""
     match value:
-        case str() if _SURROGATE.search(value):
+        case str() if not value.isascii() and _SURROGATE.search(value):
             raise InvalidParameterValue(f"Value for parameter {name} is not valid Unicode.")
         case list():
             for item in value:

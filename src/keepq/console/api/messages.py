@@ -10,9 +10,9 @@ from keepq.api.service import Call
 from keepq.console.api.names import queue_named
 from keepq.console.api.streams import json_lines
 from keepq.queues.broker import Broker
-from keepq.queues.criteria import Criteria, Inspected
-from keepq.queues.inspection import SearchStep
-from keepq.queues.repairs import SKIP_REASONS, Progress
+from keepq.queues.repair.criteria import Criteria, Inspected
+from keepq.queues.repair.inspection import SearchStep
+from keepq.queues.repair.repairs import SKIP_REASONS, Progress
 from keepq.wire.constraints import Rule
 from keepq.wire.shapes import Shape
 

@@ -10,7 +10,6 @@ from keepq.model.errors import InvalidParameterValue
 from keepq.model.sqs_errors import QueueDoesNotExist
 from keepq.model.text import excerpt
 from keepq.queues.broker import Broker
-from keepq.queues.lookups import permits
 
 _URL = re.compile(
     r"(?:https?://(?:sqs\.(?P<region>[a-z0-9-]+)\.)?.*)?/(?P<account>[0-9]{12})/(?P<name>[^/]+)/?"
@@ -35,7 +34,7 @@ async def queue_named(broker: Broker, caller: Caller, text: str, action: str) ->
         permitted = [
             queue.address
             for queue in directory.namesakes(address.account, address.name)
-            if permits(directory, caller, queue.address, action)
+            if directory.permits(caller, queue.address, action)
         ]
         # Not every host that begins with `sqs.` goes on with a region.
         if permitted and not (url and url["region"] and directory.get(address)):

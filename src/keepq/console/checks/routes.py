@@ -6,8 +6,8 @@ from keepq.console.checks.rules import Finding
 from keepq.model.address import Address, Caller, parse_arn
 from keepq.model.pacing import breathe
 from keepq.queues.directory import Directory
-from keepq.routing.fanout_admissions import admitting_queue
-from keepq.routing.fanout_drops import DropCount, cause_of_drop
+from keepq.routing.fanout.admissions import admitting_queue
+from keepq.routing.fanout.drops import DropCount, cause_of_drop
 from keepq.routing.routes import Refusal, Route, Source
 from keepq.routing.service import Routing
 

@@ -20,7 +20,6 @@ from keepq.model.errors import AccessDenied
 from keepq.model.mappings import Mapping
 from keepq.model.sqs_errors import QueueDoesNotExist
 from keepq.queues.broker import Broker
-from keepq.queues.lookups import dead_letter_queue_of, queue_at
 from keepq.queues.overview import QueueSummary
 from keepq.routing.service import Routing
 
@@ -40,7 +39,7 @@ async def survey(
         queue.id
         for source in routing.sources(caller)
         for route in source.routes
-        if (queue := queue_at(broker.directory, route.dead_letter_arn))
+        if (queue := broker.directory.get_by_arn(route.dead_letter_arn))
     }
     facts = []
     for summary in summaries:
@@ -48,7 +47,7 @@ async def survey(
         if only not in (None, queue.address):
             continue
         settings = queue.value.settings
-        target = dead_letter_queue_of(broker.directory, queue)
+        target = broker.directory.dead_letter_queue_of(queue)
         dead_letter_queue = None
         if target is not None and target.id in seen:
             retention_s = target.value.settings.retention_s
@@ -74,7 +73,7 @@ def _consumers_by_queue_id(
 ) -> defaultdict[int, list[Consumer]]:
     registry, consumers = functions.registry, defaultdict(list)
     for mapping in broker.catalog.collection("mapping", Mapping):
-        queue = queue_at(broker.directory, mapping.value.queue_arn)
+        queue = broker.directory.get_by_arn(mapping.value.queue_arn)
         function = registry.resolve(mapping.value.function_arn)
         if queue is None or function is None:
             continue

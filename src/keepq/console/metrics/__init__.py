@@ -18,7 +18,6 @@ from keepq.model.errors import AccessDenied, ServiceUnavailable
 from keepq.model.mappings import Mapping
 from keepq.queues.broker import Broker
 from keepq.queues.directory import QueueEntry
-from keepq.queues.lookups import dead_letter_queue_of
 from keepq.routing.service import Routing
 from keepq.store.catalog import Entry
 from keepq.store.protocol import Store, Trouble
@@ -83,7 +82,7 @@ class Metrics:
         except ServiceUnavailable:
             counts = {}  # The rest matters most while the store is away.
         depths = [(labels, counts[queue.id]) for labels, queue in queues if queue.id in counts]
-        named = (dead_letter_queue_of(self._directory, queue) for _, queue in queues)
+        named = (self._directory.dead_letter_queue_of(queue) for _, queue in queues)
         targets = {target.id for target in named if target}
         return [
             *(figure.family("keepq_queue", depths) for figure in figures.QUEUE_DEPTH),

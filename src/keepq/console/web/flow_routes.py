@@ -8,7 +8,7 @@ from keepq.console.web.flow_layout import Edge, Node
 from keepq.console.web.formats import number
 from keepq.console.web.triggers import queue_address
 from keepq.model.address import Caller
-from keepq.routing.fanout_admissions import admitting_queue
+from keepq.routing.fanout.admissions import admitting_queue
 from keepq.routing.routes import Refusal, Route, Source
 
 _LABEL_CHARACTERS_MAX = 14

@@ -10,8 +10,8 @@ from keepq.console.web.listing import listing
 from keepq.console.web.visits import Page, Visit
 from keepq.model.address import Address
 from keepq.model.errors import AwsError
-from keepq.queues.failures import FailureReport
 from keepq.queues.overview import QueueSummary
+from keepq.queues.repair.failures import FailureReport
 
 _ALARMS_MAX = 4
 

@@ -20,7 +20,6 @@ from keepq.model.patterns import compile_pattern
 from keepq.queues.background import Background
 from keepq.queues.broker import Broker
 from keepq.queues.directory import QueueEntry
-from keepq.queues.lookups import queue_at
 from keepq.store.catalog import Entry
 from keepq.telemetry.counters import Ledger, MappingCounters
 
@@ -140,8 +139,8 @@ class Supervisor:
     def _plan_or_missing(self, entry: Entry[Mapping], outdated: asyncio.Future[None]) -> Plan | str:
         mapping = entry.value
         function = self._registry.resolve(mapping.function_arn)
-        queue = queue_at(self._broker.directory, mapping.queue_arn)
-        filtered_to = queue_at(self._broker.directory, mapping.filtered_to_arn)
+        queue = self._broker.directory.get_by_arn(mapping.queue_arn)
+        filtered_to = self._broker.directory.get_by_arn(mapping.filtered_to_arn)
         if function is None:
             return f"{mapping.function_arn} does not exist"
         if queue is None:

@@ -19,7 +19,7 @@ from keepq.routing.buses.compiled import CompiledRule, CompiledRules, CompiledTa
 from keepq.routing.buses.directory import BusDirectory, BusEntry, Name, bus_address
 from keepq.routing.buses.envelope import Entry, Event
 from keepq.routing.buses.inputs import OutputTooLarge
-from keepq.routing.fanout import COPIES_BYTES_MAX, COPIES_MAX, Fanout, TooManyCopies
+from keepq.routing.fanout.service import COPIES_BYTES_MAX, COPIES_MAX, Fanout, TooManyCopies
 from keepq.routing.log_ration import LogRation
 from keepq.routing.routes import Copy, Publication, Refusal, Route
 from keepq.store.catalog import Catalog, retried

@@ -13,7 +13,7 @@ from keepq.routing.buses.declarations import BusDeclarations
 from keepq.routing.buses.directory import BusDirectory, Name
 from keepq.routing.buses.publisher import Publisher
 from keepq.routing.buses.rules import RuleAdmin
-from keepq.routing.fanout import Fanout
+from keepq.routing.fanout.service import Fanout
 from keepq.routing.routes import Source
 
 

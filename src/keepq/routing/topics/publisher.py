@@ -19,7 +19,7 @@ from keepq.model.pacing import breathe
 from keepq.model.patterns import Budget, Pattern, TooCostly, parse_event
 from keepq.model.sns_errors import BatchRequestTooLong, InvalidParameter
 from keepq.model.text import forbidden_character
-from keepq.routing.fanout import Fanout, TooManyCopies
+from keepq.routing.fanout.service import Fanout, TooManyCopies
 from keepq.routing.routes import Copy, Ordering, Publication, Refusal, Route
 from keepq.routing.topics.directory import Subscriber, TopicDirectory, TopicEntry
 from keepq.routing.topics.filters import attributes_as_event

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from keepq.model.address import Caller
 from keepq.model.clock import Clock
 from keepq.queues.broker import Broker
-from keepq.routing.fanout import Fanout
+from keepq.routing.fanout.service import Fanout
 from keepq.routing.routes import Source
 from keepq.routing.topics.admin import TopicAdmin
 from keepq.routing.topics.declarations import TopicDeclarations

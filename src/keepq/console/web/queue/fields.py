@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from keepq.model.errors import InvalidParameterValue
-from keepq.queues.criteria import Criteria
+from keepq.queues.repair.criteria import Criteria
 from keepq.store.records import StoredMessage
 
 _LINE_END = re.compile(r"(\r\n|\r|\n)")

@@ -10,7 +10,7 @@ from keepq.console.web.queue.view import QueueView, open_queue
 from keepq.console.web.visits import Visit
 from keepq.model.errors import AwsError, InvalidParameterValue
 from keepq.model.messages import MessageAttribute
-from keepq.queues.criteria import Inspected
+from keepq.queues.repair.criteria import Inspected
 
 
 async def show(visit: Visit) -> Response:

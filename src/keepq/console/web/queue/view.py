@@ -9,7 +9,6 @@ from keepq.console.web.visits import Visit
 from keepq.model.address import Address, parse_arn
 from keepq.model.queues import MessageCounts, QueueSettings
 from keepq.queues.directory import QueueEntry
-from keepq.queues.lookups import permits, queue_at
 from keepq.queues.move_tasks import SOURCE_ACTIONS
 
 _SUGGESTIONS_MAX = 200
@@ -52,11 +51,11 @@ class QueueView:
 
     def may(self, *actions: str) -> bool:
         directory = self.visit.parts.broker.directory
-        return permits(directory, self.visit.caller, self.entry.address, *actions)
+        return directory.permits(self.visit.caller, self.entry.address, *actions)
 
     def neighbour(self, arn: str) -> "QueueView | None":
         """None unless that queue exists and the visitor may see it."""
-        entry = queue_at(self.visit.parts.broker.directory, arn)
+        entry = self.visit.parts.broker.directory.get_by_arn(arn)
         view = QueueView(self.visit, entry) if entry else None
         return view if view and view.may("GetQueueAttributes") else None
 

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from keepq.model.address import Address, Caller
 from keepq.model.pacing import breathe
-from keepq.queues.criteria import Inspected
 from keepq.queues.directory import Directory, backlog_of
-from keepq.queues.inspection import Inspection
+from keepq.queues.repair.criteria import Inspected
+from keepq.queues.repair.inspection import Inspection
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
 from keepq.store.records import Group

@@ -10,9 +10,9 @@ from keepq.model.errors import ResourceNotFoundException
 from keepq.model.pacing import breathe
 from keepq.model.sqs_errors import KmsDisabled
 from keepq.model.text import excerpt
-from keepq.queues.criteria import Criteria, Inspected
 from keepq.queues.directory import Directory, QueueEntry, arn_of, backlog_of
 from keepq.queues.payloads import Payloads
+from keepq.queues.repair.criteria import Criteria, Inspected
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
 from keepq.store.records import Page, StoredMessage

@@ -13,8 +13,8 @@ from keepq.model.sqs_errors import KmsDisabled
 from keepq.queues.broker import Broker
 from keepq.queues.directory import backlog_of
 from keepq.queues.outgoing import new_message
-from keepq.routing.fanout_admissions import Admissions, Target, Way, admitting_queue
-from keepq.routing.fanout_drops import backlog_of_source, note_of_drop
+from keepq.routing.fanout.admissions import Admissions, Target, Way, admitting_queue
+from keepq.routing.fanout.drops import backlog_of_source, note_of_drop
 from keepq.routing.routes import Copy, Refusal, RefusalCode, Route, SourceEntry
 from keepq.store.records import Backlog, NewMessage
 

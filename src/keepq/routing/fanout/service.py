@@ -12,9 +12,9 @@ from keepq.model.messages import Sent
 from keepq.model.pacing import breathe
 from keepq.queues.broker import Broker
 from keepq.queues.outgoing import fifo_sequence_number
-from keepq.routing.fanout_admissions import Admissions
-from keepq.routing.fanout_drops import Drops, backlog_of_source
-from keepq.routing.fanout_placing import Dropped, Placed, Placer
+from keepq.routing.fanout.admissions import Admissions
+from keepq.routing.fanout.drops import Drops, backlog_of_source
+from keepq.routing.fanout.placing import Dropped, Placed, Placer
 from keepq.routing.routes import Publication, SourceEntry
 from keepq.store.catalog import Collection
 from keepq.store.protocol import Store

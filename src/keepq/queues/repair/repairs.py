@@ -20,12 +20,11 @@ from keepq.model.message_rules import check_draft
 from keepq.model.messages import Content, Draft
 from keepq.model.pacing import breathe
 from keepq.model.sqs_errors import KmsDisabled
-from keepq.queues.criteria import Criteria, Inspected
 from keepq.queues.directory import Directory, QueueEntry, arn_of, backlog_of
-from keepq.queues.inspection import Inspection
-from keepq.queues.lookups import permits
 from keepq.queues.move_tasks import SOURCE_ACTIONS
 from keepq.queues.payloads import Payloads
+from keepq.queues.repair.criteria import Criteria, Inspected
+from keepq.queues.repair.inspection import Inspection
 from keepq.queues.replacements import redriven
 from keepq.queues.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
@@ -273,7 +272,7 @@ class Repairs:
         source = await self._directory.look_up_arn(arn)
         if source is None:
             return "source-gone"
-        may_send = permits(self._directory, caller, source.address, "SendMessage")
+        may_send = self._directory.permits(caller, source.address, "SendMessage")
         return source if may_send else "forbidden"
 
     async def _commit(

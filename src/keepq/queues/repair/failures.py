@@ -7,10 +7,10 @@ from msgspec import Struct, field
 from keepq.model.address import Address, Caller
 from keepq.model.functions import Failure
 from keepq.model.pacing import breathe
-from keepq.queues.criteria import Inspected
 from keepq.queues.directory import arn_of
-from keepq.queues.failure_keys import LOCKED, NO_FAILURE, place_of
-from keepq.queues.inspection import Inspection
+from keepq.queues.repair.criteria import Inspected
+from keepq.queues.repair.failure_keys import LOCKED, NO_FAILURE, place_of
+from keepq.queues.repair.inspection import Inspection
 
 GROUPS_MAX = 500
 _SOURCES_MAX = 20

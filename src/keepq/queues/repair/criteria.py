@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from keepq.model.functions import Failure
 from keepq.model.messages import Content
-from keepq.queues.failure_keys import LOCKED, key_of
+from keepq.queues.repair.failure_keys import LOCKED, key_of
 from keepq.store.records import StoredMessage
 
 _JSON_LAYERS_MAX = 3

@@ -1,0 +1,1 @@
+"""What an operator does with stored messages: search, group, redrive, edit and delete."""

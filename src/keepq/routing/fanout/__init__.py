@@ -1,0 +1,1 @@
+"""Takes the copies that topics and buses make to their queues."""
