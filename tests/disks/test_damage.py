@@ -87,6 +87,36 @@ def test_row_whose_id_is_no_longer_text_blocks_nothing(start_server, data, name)
     assert drain_past_damage(server.start().client("sqs"), name) == ["a", "b"]
 
 
+def test_seek_that_a_damaged_page_leads_astray_deletes_no_other_body(start_server, data):
+    server = start_server(data)
+    sqs = server.client("sqs")
+    create(sqs, "q")
+    for _ in range(6):
+        send(sqs, "q", *(f"{number} {'x' * 200}" for number in range(10)))
+    held = [message for _ in range(6) for message in receive(sqs, "q")]
+    server.stop()
+    [(page,)] = query(
+        data, "SELECT pageno FROM dbstat WHERE pagetype = 'internal' AND name = 'payload'"
+    )
+    content = (data / "keepq.db").read_bytes()[(page - 1) * PAGE_BYTES :]
+    first_key_at = int.from_bytes(content[12:14]) + 4
+    overwrite(data, (page - 1) * PAGE_BYTES + first_key_at, bytes([content[first_key_at] ^ 32]))
+    delete(server.start().client("sqs"), "q", [held[20]])
+    server.stop()
+    assert len(query(data, "SELECT data FROM payload")) == 59
+
+
+def test_row_with_a_damaged_key_holds_up_no_other(start_server, data):
+    server = start_server(data)
+    sqs = server.client("sqs")
+    message_id = send(sqs, create(sqs, "q"), "a", "b", "lost", "d")[2].encode()
+    server.stop()
+    content = (data / "keepq.db").read_bytes()
+    sequence_at = content.index(message_id) - 1
+    overwrite(data, sequence_at, bytes([content[sequence_at] ^ 1]))
+    assert drain_past_damage(server.start().client("sqs"), "q") == ["a", "b", "d"]
+
+
 def test_setting_with_one_digit_changed_stops_the_start(start_server, data):
     server = start_server(data)
     create(server.client("sqs"), "orders", MessageRetentionPeriod="900060")

@@ -84,6 +84,11 @@ async def test_dead_letters_are_moved_and_reported_once(store, standard):
     assert bodies(await dead.contents()) == ["x", "y"]
 
 
+async def test_receivers_that_hide_nothing_all_see_the_message(standard):
+    await standard.send("a")
+    assert taken(await take_together(standard, callers=3, limit=1, hide_ms=0)) == [["a"]] * 3
+
+
 async def test_limit_in_flight_binds_the_receivers_together(standard):
     await standard.send(*"abcdef")
     claims = await take_together(standard, callers=3, limit=2, max_in_flight=3)

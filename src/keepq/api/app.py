@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 
@@ -56,7 +57,7 @@ class App:
             body = await _read_body(receive, keep=True)
             if body is None:
                 return
-            request.body = body
+            request.body, served.started_s = body, time.monotonic()
             response = await self._route(request, served)
         await send_response(response, scope, send)
 

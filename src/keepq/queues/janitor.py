@@ -17,7 +17,7 @@ from keepq.store.records import Backlog
 
 _PAUSE_SHORTEST_MS = 1_000
 _PAUSE_LONGEST_MS = 30_000
-"""Below the shortest retention, so that a message is noticed before it expires."""
+"""Unless stretched, below the shortest retention, so that a message is seen before it expires."""
 _BACKLOGS_PER_PAUSE = 1_000
 """A look reads every backlog that has messages. Beyond this many, the pauses grow in step."""
 _BUSY_ROUND_MS = 1_000

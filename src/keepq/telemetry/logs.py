@@ -26,6 +26,7 @@ class RequestScope:
         self.request_id = new_id()
         self.service = self.action = "unknown"
         self.started_s = time.monotonic()
+        """When the whole request had come."""
         self.open = True
 
     def __enter__(self) -> Self:

@@ -44,6 +44,9 @@ class _Checked(Struct, frozen=True):
     draft: Draft
     size_bytes: int
 
+    def passed_unchanged(self, draft: Draft | None) -> bool:
+        return self.given is draft and self.draft is draft
+
 
 class Placer:
     """Serves one publish, in which it looks up each route's queue and key once."""
@@ -118,9 +121,11 @@ class Placer:
     def _seal(self, target: Target, draft: Draft, like: Draft | None = None) -> Placed | Refusal:
         settings, last = target.settings, self._last_checked
         # The copies of a message are mostly alike, and so are their queues.
-        if last and last.given is draft and last.settings == settings:
+        if last is not None and last.settings != settings:
+            last = None
+        if last is not None and last.given is draft:
             draft = last.draft
-        elif not (last and last.given is like and last.draft is like and last.settings == settings):
+        elif last is None or not last.passed_unchanged(like):
             try:
                 checked = check_draft(draft, settings, self._limits)
             except AwsError as error:

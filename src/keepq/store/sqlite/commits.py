@@ -117,6 +117,9 @@ class SharedCommit:
             return self._recover(error, blamed=[], innocent=taken)
         except Exception as error:
             self.failing |= isinstance(error, apsw.IOError | apsw.FullError)
+            if isinstance(error, apsw.CorruptError) and not self._failures.found_damage:
+                self._failures.note_damage()  # From now on, statements keep off other rows.
+                return self._recover(error, blamed=[], innocent=taken)
             if len(suspects := taken[-1].apart()) > 1:
                 return self._recover(error, blamed=[], innocent=taken[:-1] + suspects)
             return self._recover(error, blamed=taken[-1:], innocent=taken[:-1])

@@ -6,9 +6,9 @@ import apsw
 
 from keepq.store.records import Payload
 from keepq.store.sqlite.failures import Failures, RunAgain
-from keepq.store.sqlite.statements import insert_rows, runs
+from keepq.store.sqlite.statements import insert_rows, with_keys
 
-_SELECT = "SELECT id, CAST(key_id AS INTEGER), CAST(data AS BLOB) FROM payload WHERE id"
+_SELECT = "SELECT id, CAST(key_id AS INTEGER), CAST(data AS BLOB) FROM payload WHERE "
 _LOST = Payload(0, b"")
 """It fails its check above the store, as any damaged payload does."""
 
@@ -27,27 +27,29 @@ class PayloadTable:
         found = {}
         if not self._failures.found_damage:
             try:
-                found = self._select(" BETWEEN ? AND ?", runs(ids))
+                found = self._select(*with_keys("id", ids, damaged=False))
             except apsw.CorruptError:
                 self._meet_damage()
         if len(found) < len(ids):
             for payload_id in set(ids) - found.keys() - self._unreadable:
                 try:
-                    found |= self._select(" = ?", [(payload_id,)])
+                    found |= self._select("id = ?", [(payload_id,)])
                 except apsw.CorruptError:
                     self._unreadable.add(payload_id)
                     self._meet_damage()
         return [found.get(payload_id, _LOST) for payload_id in ids]
 
     def delete(self, ids: list[int]) -> None:
-        removable = set(ids) - self._irremovable
-        try:
-            self._cursor.executemany(
-                "DELETE FROM payload WHERE id BETWEEN ? AND ?", runs(removable)
-            )
-        except apsw.CorruptError:
-            self._irremovable.update(ids)
-            self._meet_damage()
+        if not self._failures.found_damage:
+            condition, bindings = with_keys("id", ids, damaged=False)
+            self._cursor.executemany("DELETE FROM payload WHERE " + condition, bindings)
+            return
+        for payload_id in set(ids) - self._irremovable:
+            try:
+                self._cursor.execute("DELETE FROM payload WHERE id = ?", (payload_id,))
+            except apsw.CorruptError:
+                self._irremovable.add(payload_id)
+                self._meet_damage()
 
     def _select(self, condition: str, bindings: Sequence[tuple[int, ...]]) -> dict[int, Payload]:
         return {

@@ -10,11 +10,23 @@ import apsw
 _ROWS_PER_INSERT = 10
 
 
-def runs(numbers: Iterable[int]) -> list[tuple[int, int]]:
-    """The first and last of each run of consecutive numbers, for BETWEEN.
+def with_keys(
+    column: str, keys: Iterable[int], *bindings: int, damaged: bool
+) -> tuple[str, list[tuple[int, ...]]]:
+    """A condition that finds these keys, and the `bindings` followed by its own for each run of it.
 
-    Messages that arrive together tend to leave together, and IN would build a table each time.
+    Messages that arrive together tend to leave together, so consecutive keys go as one range. A
+    range also reads the rows around it, so in a damaged file each key goes alone.
     """
+    if damaged:
+        return f"{column} = ?", [(*bindings, key) for key in set(keys)]
+    # SQLite trusts its seek for the start of a range, and a damaged page can make it land early.
+    condition = f"{column} BETWEEN ? AND ? AND +{column} >= ?"
+    return condition, [(*bindings, first, last, first) for first, last in _runs(keys)]
+
+
+def _runs(numbers: Iterable[int]) -> list[tuple[int, int]]:
+    """The first and last of each run of consecutive numbers."""
     ordered = sorted(set(numbers))
     if not ordered:
         return []

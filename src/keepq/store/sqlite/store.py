@@ -60,7 +60,7 @@ class SqliteStore:
         try:
             self._tables = Tables(self._connection, clock, failures)
             self._timeline = Timeline(self._connection, clock)
-        except (apsw.CorruptError, TypeError, UnicodeDecodeError) as error:
+        except (apsw.CorruptError, apsw.SQLError, TypeError, UnicodeDecodeError) as error:
             self._connection.close()
             raise StartupError(
                 f"The database in {directory} is damaged. Restore a backup."

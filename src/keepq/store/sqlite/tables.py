@@ -15,7 +15,7 @@ from keepq.store.sqlite.backlogs import Backlogs
 from keepq.store.sqlite.failures import Failures
 from keepq.store.sqlite.payloads import PayloadTable
 from keepq.store.sqlite.rows import Row
-from keepq.store.sqlite.statements import insert_rows, runs
+from keepq.store.sqlite.statements import insert_rows, with_keys
 
 _CHANGING = (
     "visible_at",
@@ -28,11 +28,10 @@ _CHANGING = (
 )
 _BY_KEY = "WHERE backlog_id = ? AND sequence = ?"
 _UPDATE = f"UPDATE message SET {', '.join(f'{name} = ?' for name in _CHANGING)} {_BY_KEY}"
-_IN_RUN = "WHERE backlog_id = ? AND sequence BETWEEN ? AND ?"
-_MARK_CLAIMED = f"""UPDATE OR FAIL message
+_MARK_CLAIMED = """UPDATE OR FAIL message
                     SET visible_at = ?, claimed_at = ?, visibility_changed = 0,
                         claim_number = claim_number + 1, receives = receives + 1,
-                        first_received_at = coalesce(first_received_at, ?) {_IN_RUN}"""
+                        first_received_at = coalesce(first_received_at, ?) """
 _TEXTS = ("message_id", "group_id", "deduplication_id", "dead_letter_source_arn")
 _TEXTS_AS_BYTES = ", ".join(
     f"CAST({name} AS BLOB)" if name in _TEXTS else name for name in Row.__struct_fields__
@@ -94,13 +93,13 @@ class Tables:
         self, backlog: Backlog, receipts: Sequence[Receipt], now_ms: int
     ) -> list[Row | None]:
         sequences = [receipt.sequence for receipt in receipts]
+        where, bindings = self._where(backlog, sequences)
         cutoff_ms = now_ms - backlog.retention_ms
-        # The plus keeps SQLite from choosing the index by age, which would be a scan.
-        found = self.select(
-            _IN_RUN + " AND +enqueued_at > ?",
-            *[(backlog.id, *run, cutoff_ms) for run in runs(sequences)],
-        )
-        rows = {(row.sequence, row.message_id): row for row in found}
+        rows = {
+            (row.sequence, row.message_id): row
+            for row in self.select(where, *bindings)
+            if row.enqueued_at > cutoff_ms
+        }
         return [rows.get((receipt.sequence, receipt.message_id)) for receipt in receipts]
 
     def stored(
@@ -142,10 +141,9 @@ class Tables:
             row.claim_number += 1
             row.receives += 1
             row.first_received_at = row.first_received_at or wall_ms
-        self.cursor.executemany(
-            _MARK_CLAIMED,
-            [(visible_at_ms, now_ms, wall_ms, backlog.id, *run) for run in _runs_of(rows)],
-        )
+        sequences = [row.sequence for row in rows]
+        where, bindings = self._where(backlog, sequences, visible_at_ms, now_ms, wall_ms)
+        self.cursor.executemany(_MARK_CLAIMED + where, bindings)
         if backlog.fifo:
             heads.follow_changed(self.cursor, rows)
 
@@ -156,9 +154,8 @@ class Tables:
             heads.follow_changed(self.cursor, rows)
 
     def remove(self, backlog: Backlog, rows: Sequence[Row], *, keep_payloads: bool = False) -> None:
-        self.cursor.executemany(
-            "DELETE FROM message " + _IN_RUN, [(backlog.id, *run) for run in _runs_of(rows)]
-        )
+        where, bindings = self._where(backlog, [row.sequence for row in rows])
+        self.cursor.executemany("DELETE FROM message " + where, bindings)
         if not keep_payloads:
             failure_ids = [row.failure_id for row in rows if row.failure_id]
             self.payloads.delete([row.payload_id for row in rows] + failure_ids)
@@ -166,9 +163,19 @@ class Tables:
         if backlog.fifo:
             heads.follow_removed(self.cursor, rows)
 
-
-def _runs_of(rows: Sequence[Row]) -> list[tuple[int, int]]:
-    return runs([row.sequence for row in rows])
+    def _where(
+        self, backlog: Backlog, sequences: list[int], *earlier_bindings: int
+    ) -> tuple[str, list[tuple[int, ...]]]:
+        condition, bindings = with_keys(
+            "sequence",
+            sequences,
+            *earlier_bindings,
+            backlog.id,
+            backlog.id,
+            damaged=self._failures.found_damage,
+        )
+        # The backlog is checked again for the same reason as the start of a range.
+        return f"WHERE backlog_id = ? AND +backlog_id = ? AND {condition}", bindings
 
 
 def _as_text(column: Any) -> Any:

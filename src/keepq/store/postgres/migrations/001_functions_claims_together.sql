@@ -22,7 +22,9 @@ DECLARE
     results keepq.claim_result[] := '{}';
 BEGIN
     FOREACH request IN ARRAY requests LOOP
-        IF request.hide_ms <> (requests[1]).hide_ms OR request.max_in_flight IS NOT NULL THEN
+        IF request.hide_ms <> (requests[1]).hide_ms OR request.hide_ms = 0
+            OR request.max_in_flight IS NOT NULL
+        THEN
             RETURN NULL;
         END IF;
         wanted := wanted + request.most;
