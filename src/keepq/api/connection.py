@@ -18,6 +18,7 @@ from keepq.api.http import Request
 from keepq.api.settings import FrontSettings
 from keepq.api.short_way import ShortCycle, may_go_short
 from keepq.model.errors import AccessDenied, AwsError
+from keepq.model.pacing import on_next_tick
 from keepq.wire.errors import (
     MalformedHttpRequest,
     RequestEntityTooLarge,
@@ -328,7 +329,7 @@ class Connection(HttpToolsProtocol):
             if self._timer is not None:
                 self._timer.cancel()
             self._timer_due_s = self._due_s
-            self._timer = self.loop.call_at(self._due_s, self._check_deadline)
+            self._timer = self.loop.call_at(on_next_tick(self._due_s), self._check_deadline)
 
     def _check_deadline(self) -> None:
         self._timer_due_s = math.inf

@@ -7,6 +7,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from keepq.model.pacing import on_next_tick
+
+_LONG_WAIT_MS = 5_000
+
 # Each of these goes on counting while the machine sleeps.
 if sys.platform == "win32":
     _uptime_ns = time.monotonic_ns
@@ -59,8 +63,10 @@ class Clock:
         for timer in sorted(self._timers, key=lambda timer: timer.due_ms):
             timer.arm()
 
-    def call_later(self, delay_ms: float, callback: Callable[[], object]) -> "Timer":
-        return Timer(self, self._timers, self.steady_ms() + delay_ms, callback)
+    def call_later(
+        self, delay_ms: float, callback: Callable[[], object], *, may_be_late: bool = False
+    ) -> "Timer":
+        return Timer(self, self._timers, self.steady_ms() + delay_ms, callback, may_be_late)
 
     async def wait(self, event: asyncio.Event, timeout_ms: float | None) -> None:
         """Return when the event is set or the time is up, and leave the event clear."""
@@ -84,7 +90,9 @@ class Clock:
             if not answer.done():
                 answer.set_result(False)
 
-        timer = None if timeout_ms is None else self.call_later(timeout_ms, give_up)
+        timer = None
+        if timeout_ms is not None:
+            timer = self.call_later(timeout_ms, give_up, may_be_late=timeout_ms >= _LONG_WAIT_MS)
         if abandoned is not None:
             abandoned.add_done_callback(give_up)
         try:
@@ -107,12 +115,18 @@ class Timer:
     """A callback that runs once, when its clock's `steady_ms` reaches `due_ms`."""
 
     def __init__(
-        self, clock: Clock, pending: set["Timer"], due_ms: float, callback: Callable[[], object]
+        self,
+        clock: Clock,
+        pending: set["Timer"],
+        due_ms: float,
+        callback: Callable[[], object],
+        may_be_late: bool,
     ) -> None:
         self.due_ms = due_ms
         self._clock = clock
         self._pending = pending
         self._callback = callback
+        self._may_be_late = may_be_late
         self._handle: asyncio.Handle | None = None
         pending.add(self)
         self.arm()
@@ -125,7 +139,10 @@ class Timer:
         if remaining_ms <= 0:
             self._handle = loop.call_soon(self._fire)
         elif self._clock.frozen_at_ms is None:
-            self._handle = loop.call_later(remaining_ms / 1000, self._fire)
+            at_s = loop.time() + remaining_ms / 1000
+            self._handle = loop.call_at(
+                on_next_tick(at_s) if self._may_be_late else at_s, self._fire
+            )
 
     def cancel(self) -> None:
         self._pending.discard(self)
