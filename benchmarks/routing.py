@@ -9,14 +9,12 @@ import json
 import statistics
 import sys
 import time
-from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 from benchmarks.connection import Json, RequestFailed, ResponseReader
-from benchmarks.support import ACCOUNT, REGION, Report, Server, positive, run
-from tests.postgres import Postgres
+from benchmarks.support import ACCOUNT, REGION, Report, Server, database_if, positive, run
 
 CONNECTIONS = 32
 TURN_S = 0.3
@@ -172,13 +170,10 @@ async def compare(server: Server, options: argparse.Namespace, report: Report) -
 
 
 async def measure(options: argparse.Namespace, scratch: Path, report: Report) -> None:
-    with ExitStack() as stack:
-        database = None
-        if options.postgres:
-            # When this runs as root, the database runs as somebody else.
-            await asyncio.to_thread(scratch.chmod, 0o711)
-            database = stack.enter_context(Postgres(parent_directory=scratch)).url()
-        server = stack.enter_context(Server(scratch / "data", database=database))
+    with (
+        database_if(options.postgres, scratch) as database,
+        Server(scratch / "data", database=database) as server,
+    ):
         await compare(server, options, report)
 
 

@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from benchmarks.fill import Shape, fill, fill_database
-from benchmarks.support import ACCOUNT, REGION, Report, percentile, positive, run
+from benchmarks.support import ACCOUNT, REGION, Report, database_if, percentile, positive, run
 from keepq.model.address import Caller
 from keepq.model.clock import Clock
 from keepq.model.functions import Failure
@@ -104,7 +104,14 @@ async def measure_repairs(broker: Broker, options: argparse.Namespace, report: R
 
 
 async def measure(options: argparse.Namespace, scratch: Path, report: Report) -> None:
-    data, url, clock = scratch / "data", options.database, Clock()
+    with database_if(options.postgres, scratch) as url:
+        await measure_store(options, scratch / "data", url, report)
+
+
+async def measure_store(
+    options: argparse.Namespace, data: Path, url: str | None, report: Report
+) -> None:
+    clock = Clock()
     for shape, messages in ((LARGE, options.messages), (DEAD, options.dead_letters)):
         if url:
             await fill_database(url, shape, messages, BODY_BYTES)
@@ -133,5 +140,5 @@ if __name__ == "__main__":
     parser.add_argument("--messages", type=positive, default=1_000_000)
     parser.add_argument("--dead-letters", type=positive, default=50_000)
     parser.add_argument("--queues", type=positive, default=2_000)
-    parser.add_argument("--database", metavar="URL", help="an empty PostgreSQL database to use")
+    parser.add_argument("--postgres", action="store_true", help="use a throw-away PostgreSQL")
     sys.exit(run(measure, parser))

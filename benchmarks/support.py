@@ -17,6 +17,7 @@ import psutil
 
 from benchmarks.connection import ANY_KEY, Connection, Json, Key
 from keepq.testing.master_key import throwaway_master_key_file
+from tests.postgres import Postgres
 
 MIB = 2**20
 ACCOUNT = "000000000000"
@@ -163,6 +164,17 @@ class Report:
         self.misses += not met
         verdict = "ok" if met else "MISSED"
         print(f"  {label:<40}{value:>17}  {target:<19} {verdict:<7}{note}".rstrip(), flush=True)
+
+
+@contextmanager
+def database_if(wanted: bool, scratch: Path) -> Iterator[str | None]:
+    """The URL of a throw-away PostgreSQL."""
+    if not wanted:
+        yield None
+        return
+    scratch.chmod(0o711)  # When this runs as root, the database runs as somebody else.
+    with Postgres(parent_directory=scratch) as postgres:
+        yield postgres.url()
 
 
 @contextmanager
