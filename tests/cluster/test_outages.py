@@ -56,6 +56,20 @@ async def test_errors_are_sorted_into_conflicts_outages_and_faults(database, sql
     assert await database.healthy() is (error is not ServiceUnavailable)
 
 
+async def test_a_connection_that_is_dropped_between_two_steps_of_a_call_is_an_outage(
+    database, monkeypatch
+):
+    look_up_types = asyncpg.Connection._introspect_types
+
+    async def drop_first(connection, *arguments):
+        connection.terminate()
+        return await look_up_types(connection, *arguments)
+
+    monkeypatch.setattr(asyncpg.Connection, "_introspect_types", drop_first)
+    with pytest.raises(ServiceUnavailable):
+        await database.fetch("SELECT NULL::keepq.claim_request")
+
+
 async def test_a_deadlocked_statement_runs_again(database):
     await database.fetch("CREATE SEQUENCE tries")
     await database.fetch(

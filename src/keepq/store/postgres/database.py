@@ -72,8 +72,9 @@ class Database:
         try:
             await migrate(connection)
         except BaseException as error:
+            is_outage = _is_outage(error, connection)
             connection.terminate()
-            if isinstance(error, asyncpg.PostgresError) or _is_outage(error, connection):
+            if is_outage or isinstance(error, asyncpg.PostgresError):
                 raise StartupError(
                     f"cannot set up the database at {host}: {cause_of(error)} See its log."
                 ) from None
@@ -246,10 +247,11 @@ class Database:
 def _is_outage(error: BaseException, connection: Connection | None) -> bool:
     if isinstance(error, asyncpg.PostgresError):
         return bool(error.sqlstate.startswith(_CANNOT_WORK_NOW))
-    if isinstance(error, asyncpg.InterfaceError | asyncpg.InternalClientError):
-        # The driver also raises these for our own mistakes, which must not pass for outages.
-        return connection is not None and connection.is_closed()
-    return isinstance(error, OSError | Unusable)
+    if isinstance(error, OSError | Unusable):
+        return True
+    # On a connection that closed under it, the driver may raise anything, even AttributeError. On
+    # an open one, such an error is our own mistake, and must not pass for an outage.
+    return isinstance(error, Exception) and connection is not None and connection.is_closed()
 
 
 def _unavailable() -> ServiceUnavailable:
