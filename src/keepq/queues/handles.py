@@ -28,8 +28,7 @@ class Handles:
         self._prefix = secret + queue_id.to_bytes(8)
 
     def write(self, receipt: Receipt) -> str:
-        claim = _encode(receipt)
-        return (claim + blake2b(self._prefix + claim).digest()[:_SIGNATURE_BYTES]).hex()
+        return self._signed(_encode(receipt))
 
     def read(self, handle: str) -> Receipt | None:
         """None unless this very queue gave the handle out."""
@@ -39,5 +38,7 @@ class Handles:
             claim = bytes.fromhex(handle)[:-_SIGNATURE_BYTES]
         except ValueError:
             return None
-        signed = (claim + blake2b(self._prefix + claim).digest()[:_SIGNATURE_BYTES]).hex()
-        return _decode(claim) if compare_digest(handle, signed) else None
+        return _decode(claim) if compare_digest(handle, self._signed(claim)) else None
+
+    def _signed(self, claim: bytes) -> str:
+        return (claim + blake2b(self._prefix + claim).digest()[:_SIGNATURE_BYTES]).hex()
