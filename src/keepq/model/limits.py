@@ -23,6 +23,10 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     move_task_seconds: Count = 0
     dead_letter_retention_from_send: bool = False
     old_handles_shorten_visibility: bool = False
+    downtime_counts_towards_retention: bool = False
+    keep_discarded_seconds: Count = 345_600
+    """How long a message that keepq dropped can be got back. Here 0 keeps none."""
+    max_discarded_bytes: Annotated[int, Meta(ge=1_048_576, le=2**62)] = 1_073_741_824
 
     fifo_failure_holds_group: bool = True
     """When a handler reports a FIFO message as failed, its group's later ones are kept too."""
@@ -49,6 +53,7 @@ LIKE_AWS = Limits(
     move_task_seconds=36 * 3600,
     dead_letter_retention_from_send=True,
     old_handles_shorten_visibility=True,
+    downtime_counts_towards_retention=True,
     fifo_failure_holds_group=False,
     differing_filters_on_a_queue=True,
 )

@@ -12,6 +12,9 @@ from keepq.store.records import (
     CatalogUpdate,
     Claim,
     ClaimRequest,
+    Discard,
+    DiscardCount,
+    DocumentKey,
     Fan,
     Fanned,
     Group,
@@ -49,6 +52,13 @@ class Store(Protocol):
     - A call that takes a `Backlog` raises `Conflict` if the owning document has changed or gone.
     - A database that cannot do the work now raises `ServiceUnavailable`.
     - A message as old as its backlog's retention is gone for every call, removed yet or not.
+      The transaction that removes it keeps it as discarded.
+    - Time in which no server ran counts neither towards retention nor towards the time for which
+      discarded messages are kept. It counts for everything else.
+    - Discarded messages belong to the key of the document that dropped them, and keep their
+      sequence, payload and failure. They are kept for `Limits.keep_discarded_seconds`, and those
+      that are "expired" no longer than their retention. Beyond `Limits.max_discarded_bytes` the
+      oldest of the largest source are erased, and when the disk is low all are.
     - A message that is hidden until a time is visible at that time.
     - Sequences rise in the order of arrival, across all backlogs, and are never reused.
     """
@@ -140,6 +150,34 @@ class Store(Protocol):
     async def browse(self, backlog: Backlog, *, after: int, limit: int, max_bytes: int) -> Page:
         """Messages in every state with a sequence above `after`, in order, changing nothing."""
 
+    async def discard(
+        self,
+        backlog: Backlog,
+        receipts: Sequence[Receipt],
+        discard: Discard,
+        failure: Payload | None = None,
+    ) -> int:
+        """Remove claimed messages, keep them as discarded, and count them.
+
+        A receipt that is not its message's latest is ignored. `failure` replaces their note.
+        """
+
+    async def browse_discarded(
+        self, source: DocumentKey, *, after: int, limit: int, max_bytes: int
+    ) -> Page:
+        """Like `browse`. Each message is "ready", and has `discarded` filled in."""
+
+    async def replace_discarded(
+        self,
+        source: DocumentKey,
+        receipts: Sequence[Receipt],
+        replacements: Sequence[tuple[Backlog, NewMessage]],
+    ) -> None:
+        """Like `replace`. Raises `Conflict` if any of the discarded messages has gone."""
+
+    async def discard_counts(self, source: DocumentKey | None = None) -> list[DiscardCount]:
+        """Of one source or of all. The cost grows with the counts, not with the messages kept."""
+
     async def groups(self, backlog: Backlog, *, after: str, limit: int) -> list[Group]:
         """A FIFO backlog's groups whose ids sort above `after`, in order."""
 
@@ -156,10 +194,13 @@ class Store(Protocol):
         """The age of the oldest message, expired or not, by the id of each backlog in use."""
 
     async def expire(self, backlog: Backlog) -> int:
-        """Remove a slice of the expired messages and count them. Repeat until it returns 0."""
+        """Discard a slice of the expired messages and count them. Repeat until it returns 0."""
 
     async def sweep(self) -> bool:
-        """Clear a slice of abandoned backlogs, old keys and blobs, and free space. True if more."""
+        """Clear a slice of what is no longer needed, and free space. True if there is more.
+
+        That is abandoned backlogs, old keys and blobs, and discarded messages past their bounds.
+        """
 
     def backup(self) -> AbstractAsyncContextManager[Path]:
         """A consistent copy in a file that lasts for the block. May raise `BackupRefused`."""

@@ -1,5 +1,6 @@
 """What goes into a Store and what comes back."""
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Literal, NamedTuple
 
@@ -36,6 +37,20 @@ class DocumentKey(NamedTuple):
     address: Address
 
 
+DiscardReason = Literal["expired", "filtered", "undeliverable", "failed"]
+"""The first two are a queue's, and a purge or the queue's deletion erases them."""
+
+
+class Discard(Struct, frozen=True):
+    """Why keepq dropped a message. It is stored in the clear, so it quotes nothing of it."""
+
+    reason: DiscardReason
+    cause: str = ""
+    """Finer than the reason, such as a route and its refusal. Messages are counted by it."""
+    target_arn: str | None = None
+    """The queue that it was meant for, if that is not its source."""
+
+
 class Document(Struct, frozen=True):
     key: DocumentKey
     id: int
@@ -55,6 +70,9 @@ class Put(Struct, frozen=True):
     """Give the document an empty backlog, and abandon the one that it had."""
     blobs: tuple[str, ...] | None = None
     """The keys of all the blobs that it needs, or None if those have not changed."""
+    retention_before_cut_ms: int | None = None
+    """Given when the retention is shortened. It bounds how long the messages that are already
+    there are kept once they expire, in place of the new one. Of several cuts, the longest holds."""
 
 
 class Remove(Struct, frozen=True):
@@ -62,6 +80,8 @@ class Remove(Struct, frozen=True):
 
     key: DocumentKey
     expected_version: int
+    discard: Discard | None = None
+    """With this, `sweep` keeps the backlog's messages as discarded instead of erasing them."""
 
 
 class CatalogUpdate(Struct, frozen=True):
@@ -83,6 +103,8 @@ class Backlog(Struct, frozen=True, kw_only=True):
     retention_ms: int
     fifo_delay_ms: int = 0
     """Applied when reading, since a change also affects FIFO messages already queued."""
+    expiry: Discard | None = Discard("expired")
+    """How messages past the retention are kept. With None they are erased."""
 
 
 class Payload(Struct, frozen=True):
@@ -135,12 +157,24 @@ class Turn(NamedTuple):
         )
 
 
+class NewDiscard(NamedTuple):
+    """A message that is dropped without ever having been in a backlog."""
+
+    source: DocumentKey
+    """The document need not exist."""
+    message: NewMessage
+    discard: Discard
+
+
 class Fan(NamedTuple):
     """One published message, as the copies that were made of it."""
 
-    source: Backlog
+    source: Backlog | None
+    """None if there is no such topic or bus, and then it has only discards."""
     copies: list[tuple[Backlog, NewMessage]]
     turn: Turn | None = None
+    discards: Sequence[NewDiscard] = ()
+    """The copies that no queue took. Like the others, they are dropped with a duplicate turn."""
 
 
 class Fanned(NamedTuple):
@@ -173,6 +207,31 @@ class StoredMessage(Struct, frozen=True):
     dead_letter_source_arn: str | None
     failure: Payload | None = None
     """The latest note from `release`. A claim does not read it."""
+    earlier_receives: int = 0
+    """The part of `receive_count` from before it was dead-lettered."""
+    discarded: "Discarded | None" = None
+
+
+class Discarded(Struct, frozen=True):
+    discard: Discard
+    at_ms: int
+    """On the wall clock."""
+    kept_for_ms: int
+    """How much longer, unless it has to give way."""
+
+
+class DiscardCount(Struct, frozen=True, kw_only=True):
+    """Of the messages that one source dropped for one reason, cause and target."""
+
+    source: DocumentKey
+    discard: Discard
+    kept: int
+    kept_bytes: int
+    """Of payloads, and a fixed amount for each row."""
+    lost: int
+    """Never kept, or erased to make room. It returns to 0 a day after the last such loss."""
+    last_sequence: int
+    """No kept message has a higher one."""
 
 
 class DeadLetterRoute(Struct, frozen=True, kw_only=True):
@@ -215,7 +274,10 @@ class Claim(Struct, kw_only=True):
     over_limit: bool = False
     """`max_in_flight` was already reached."""
     next_in_ms: int | None = None
-    """When to claim again if nothing else happens: 0 for now, None for never."""
+    """When to claim again if nothing else happens: 0 for now, None for never.
+
+    That includes the time at which a message that blocks its FIFO group expires.
+    """
     ready_groups: int = 0
     """The groups that the next claim could take from."""
 
