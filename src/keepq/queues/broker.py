@@ -19,6 +19,7 @@ from keepq.queues.backups import Backups
 from keepq.queues.consumers import Consumers
 from keepq.queues.declarations import Declarations
 from keepq.queues.directory import Directory
+from keepq.queues.drops import Drops
 from keepq.queues.janitor import Janitor
 from keepq.queues.messages import Messages
 from keepq.queues.misbehaviour import Faults
@@ -63,6 +64,7 @@ class Broker:
         self.payloads = payloads = Payloads(Vault(self.master_key, self.keyring, clock))
         self.rights = Rights(clock)
         self.directory = directory = Directory(catalog, self.rights)
+        self.drops = Drops(clock, limits)
         self.waiters = waiters = Waiters(clock)
         store.listen(News(catalog, waiters))
         throttle = Throttle(directory, clock, limits)

@@ -20,9 +20,9 @@ from keepq.routing.buses.directory import BusDirectory, BusEntry, Name, bus_addr
 from keepq.routing.buses.envelope import Entry, Event
 from keepq.routing.buses.inputs import OutputTooLarge
 from keepq.routing.fanout.service import COPIES_BYTES_MAX, COPIES_MAX, Fanout, TooManyCopies
-from keepq.routing.log_ration import LogRation
 from keepq.routing.routes import Copy, Publication, Refusal, Route
 from keepq.store.catalog import Catalog, retried
+from keepq.telemetry.log_ration import LogRation
 
 _SLICE_STEPS = 50_000
 _STEPS_PER_COPY = 50

@@ -10,10 +10,10 @@ from typing import NamedTuple, cast
 
 from keepq.model.clock import Clock
 from keepq.model.ids import new_id
-from keepq.routing.log_ration import LogRation
 from keepq.routing.routes import RefusalCode, Route, SourceEntry
 from keepq.store.protocol import Store
 from keepq.store.records import Backlog, NewMessage, Payload
+from keepq.telemetry.log_ration import LogRation
 
 DROPS_KEPT_S = 24 * 3600
 

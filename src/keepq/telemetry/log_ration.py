@@ -1,4 +1,4 @@
-"""Keeps a fault that every publish repeats from flooding the log."""
+"""Keeps a fault that repeats from flooding the log."""
 
 from collections.abc import Hashable
 
