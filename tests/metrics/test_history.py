@@ -140,7 +140,7 @@ def test_every_node_shows_the_work_and_output_of_all(start_watched, database_url
         assert node.scrape().of("queue", "q")["messages_sent_total"] == 3
     count, cursor = printed(one)
     assert (count, printed(other)[0], printed(other, cursor)[0]) == (2, 2, 0)
-    stored = [bytes(row[0]) for row in sql(database_url, "SELECT sealed FROM keepq.bulletin")]
+    stored = [bytes(row[0]) for row in sql(database_url, "SELECT sealed_body FROM keepq.bulletin")]
     assert stored
     assert not any(b"handling" in each for each in stored)
 

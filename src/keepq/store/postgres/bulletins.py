@@ -14,9 +14,10 @@ _POST = f"""
         DELETE FROM keepq.bulletin WHERE (node_id, number) IN (
             SELECT node_id, number FROM keepq.bulletin
             WHERE posted_at < now() - interval '{_KEPT_S} s' FOR UPDATE SKIP LOCKED))
-    INSERT INTO keepq.bulletin (node_id, number, sealed) VALUES ($1::uuid, $2::bigint, $3::bytea)"""
+    INSERT INTO keepq.bulletin (node_id, number, sealed_body)
+    VALUES ($1::uuid, $2::bigint, $3::bytea)"""
 _READ = f"""
-    SELECT node_id::text, number, sealed FROM keepq.bulletin
+    SELECT node_id::text, number, sealed_body FROM keepq.bulletin
     WHERE node_id <> $1::uuid AND posted_at > now() - interval '{_KEPT_S} s'
         AND number > coalesce(($2::text::jsonb ->> node_id::text)::bigint, 0)
     ORDER BY posted_at, number LIMIT 300"""

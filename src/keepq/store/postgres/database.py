@@ -32,7 +32,7 @@ _RETRY_EVERY_S = 0.2
 _CROWDED_RETRY_S = 0.05
 _CLOSE_TIMEOUT_S = 1
 _FULL_REMEMBERED_S = 5
-_PROBE = "SELECT keepq.begin_write() FROM keepq.format FOR NO KEY UPDATE"
+_PROBE = "SELECT keepq.start_write() FROM keepq.format FOR NO KEY UPDATE"
 """A row lock is logged, so its commit needs a primary, its disk and its synchronous standby."""
 
 _STALE = "KQ409"

@@ -9,9 +9,11 @@ from typing import Any
 import asyncpg
 
 from keepq.store.postgres.address import DatabaseAddress, Host
+from keepq.store.postgres.schema import FENCE, fenced
 
 _NEXT_HOST_AFTER_S = 0.2
 _REACH_FIX = "Check the host and port, and that PostgreSQL is running."
+_OTHER_FORMAT = "it no longer has this keepq's format. Restart the node with the keepq that fits."
 _FIXES = {
     "28": "Check the user, the password, sslmode and the server's pg_hba.conf.",
     "3D": "Create the database, or correct its name.",
@@ -52,10 +54,12 @@ class Connection(asyncpg.Connection):  # type: ignore[misc]
         if wrapped:
             await self.execute(self.begin)
         try:
-            rows: list[Any] = await self.fetch(sql, *args)
-        except asyncpg.PostgresError:
+            rows: list[Any] = await self.fetch(fenced(sql), *args)
+        except asyncpg.PostgresError as error:
             if wrapped and not self.is_closed():
                 await self.execute("ROLLBACK")
+            if isinstance(error, asyncpg.UndefinedTableError) and FENCE in str(error):
+                raise Unusable(_OTHER_FORMAT) from None
             raise
         if wrapped:
             await self.execute("COMMIT")

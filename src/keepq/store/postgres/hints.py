@@ -139,7 +139,7 @@ class Hints:
 
     async def _due_backlogs(self, backlogs: list[Backlog]) -> list[int]:
         rows = await self._database.fetch(
-            "SELECT keepq.due_backlogs($1, $2, $3, $4, $5, $6)",
+            "SELECT keepq.backlogs_due($1, $2, $3, $4, $5, $6)",
             [backlog.id for backlog in backlogs],
             [backlog.fifo for backlog in backlogs],
             [backlog.retention_ms for backlog in backlogs],

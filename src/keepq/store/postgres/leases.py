@@ -1,4 +1,4 @@
-"""A node's lease in PostgreSQL. The rules are in `migrations/001_leases.sql`."""
+"""A node's lease in PostgreSQL. The rules are in `functions/leases.sql`."""
 
 import itertools
 import uuid
@@ -24,7 +24,7 @@ class PostgresLeases:
 
     async def _renew(self, asks: Sequence[Ask], lease_s: int) -> dict[str, Grant]:
         rows = await self._database.fetch(
-            "SELECT * FROM keepq.renew_lease($1::uuid, $2::bigint, $3::integer, $4::text::jsonb)",
+            "SELECT * FROM keepq.renew_node($1::uuid, $2::bigint, $3::integer, $4::text::jsonb)",
             self._node_id,
             next(self._renewals),
             lease_s,

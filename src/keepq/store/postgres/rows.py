@@ -1,4 +1,4 @@
-"""Records to and from the composite types of the same names in the migrations."""
+"""Records to and from the composite types of the same names in `functions/`."""
 
 from typing import Any
 

@@ -1,7 +1,7 @@
 """The Store protocol on PostgreSQL. Its promises are stated in `keepq.store.protocol`.
 
 Each operation is a function in the database, so that it takes one round trip. They are in
-`migrations/`, and `001_foundations.sql` has the rules that they follow.
+`functions/`, and `foundations.sql` has the rules that they follow.
 """
 
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ _CLAIMS_PER_STATEMENT_MAX = 32
 """Each claim has to step over what the earlier ones in its transaction took."""
 _COUNTS_PER_STATEMENT_MAX = 500
 _FANS_PER_STATEMENT_MAX = 100
-_AWAIT_STANDBY = "SELECT keepq.begin_write() FROM keepq.format FOR KEY SHARE"
+_AWAIT_STANDBY = "SELECT keepq.start_write() FROM keepq.format FOR KEY SHARE"
 """A logged lock that nobody waits for. Its commit is replicated after all that is visible now."""
 
 
@@ -79,7 +79,7 @@ class PostgresStore:
         return cls(database, hints, clock, secret)
 
     async def catalog_read(self, since_revision: int) -> CatalogUpdate:
-        [row] = await self.database.fetch("SELECT * FROM keepq.catalog_read($1)", since_revision)
+        [row] = await self.database.fetch("SELECT * FROM keepq.catalog_since($1)", since_revision)
         if row["revision"] != since_revision:
             # A change can be visible although the standby lacks it. After a failover its revision
             # would be given out again, and this node would take one queue's backlog for another's.
@@ -96,18 +96,18 @@ class PostgresStore:
             await self._call("blob_write_chunk", key, len(data), offset, chunk)
 
     async def blob_read(self, key: str) -> bytes | None:
-        found = await self.database.fetch("SELECT size_bytes FROM keepq.blob WHERE key = $1", key)
+        found = await self.database.fetch("SELECT total_bytes FROM keepq.blob WHERE key = $1", key)
         if not found:
             return None
         [(size_bytes,)] = found
         chunks = []
         for offset in range(0, size_bytes, BLOB_CHUNK_BYTES):
             chunks += await self.database.fetch(
-                "SELECT data FROM keepq.blob_chunk WHERE key = $1 AND offset_bytes = $2",
+                "SELECT bytes FROM keepq.blob_chunk WHERE key = $1 AND offset_bytes = $2",
                 key,
                 offset,
             )
-        data = b"".join(chunk["data"] for chunk in chunks)
+        data = b"".join(chunk["bytes"] for chunk in chunks)
         return data if len(data) == size_bytes else None
 
     async def send(self, messages: Sequence[tuple[Backlog, NewMessage]]) -> list[Accepted]:
@@ -116,7 +116,7 @@ class PostgresStore:
         return await self._sends.submit(backlogs, messages, size_bytes)
 
     async def draw_sequences(self, count: int) -> list[int]:
-        [(sequences,)] = await self.database.fetch("SELECT keepq.draw_sequences($1)", count)
+        [(sequences,)] = await self.database.fetch("SELECT keepq.next_sequences($1)", count)
         return list(sequences)
 
     async def publish(self, fans: Sequence[Fan]) -> list[Fanned]:

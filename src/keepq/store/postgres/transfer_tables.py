@@ -57,8 +57,10 @@ TABLES = (
     Table("store", _same("only_row secret revision"), "store", converters=(("only_row", bool),)),
     Table("document", _same("id kind account region name version backlog_id body"), "document"),
     Table("removal", _same("revision kind account region name"), "removal"),
-    Table("blob", _same("key size_bytes") | _times("needed_at"), "blob"),
-    Table("blob_chunk", _same("key offset_bytes data"), "blob_chunk", large_rows=True),
+    Table("blob", {"key": "key", "total_bytes": "size_bytes"} | _times("needed_at"), "blob"),
+    Table(
+        "blob_chunk", _same("key offset_bytes") | {"bytes": "data"}, "blob_chunk", large_rows=True
+    ),
     Table("blob_need", _same("document_id key"), "blob_need"),
     Table("backlog", _same("id version"), "backlog"),
     Table("counter", {"backlog_id": "id", "message_count": "message_count"}, "backlog"),

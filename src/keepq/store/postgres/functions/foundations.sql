@@ -48,7 +48,7 @@ BEGIN
     RAISE 'the caller''s view is out of date' USING ERRCODE = 'KQ409';
 END $$;
 
-CREATE FUNCTION keepq.begin_write() RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION keepq.start_write() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         RAISE 'keepq needs default_transaction_isolation = ''read committed'' for its role';
@@ -76,7 +76,7 @@ END $$;
 -- Start writing to a backlog. It cannot be purged, deleted or changed until we commit.
 CREATE FUNCTION keepq.enter(backlog keepq.backlog_settings) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM keepq.begin_write(), pg_advisory_xact_lock_shared(keepq.lock_key('backlog', backlog.id));
+    PERFORM keepq.start_write(), pg_advisory_xact_lock_shared(keepq.lock_key('backlog', backlog.id));
     PERFORM keepq.check_version(backlog);
 END $$;
 

@@ -68,7 +68,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     now_ms bigint := keepq.now_ms(clock);
 BEGIN
-    PERFORM keepq.begin_write();
+    PERFORM keepq.start_write();
     -- An array, because OR would stop at the first that is true. Keys come last, since a sender
     -- may have to wait for one.
     RETURN true = ANY (ARRAY[

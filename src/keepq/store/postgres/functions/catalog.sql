@@ -9,7 +9,7 @@ CREATE TYPE keepq.catalog_change AS (
 
 CREATE FUNCTION keepq.removals_kept() RETURNS bigint LANGUAGE sql IMMUTABLE AS 'SELECT 10000';
 
-CREATE FUNCTION keepq.catalog_read(
+CREATE FUNCTION keepq.catalog_since(
     since_revision bigint,
     OUT revision bigint, OUT complete boolean,
     OUT removed keepq.removal[], OUT changed keepq.document[]
@@ -31,7 +31,7 @@ END $$;
 -- Held until the commit, so revisions follow commit order. It comes before any backlog's lock.
 CREATE FUNCTION keepq.lock_catalog() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM keepq.begin_write();
+    PERFORM keepq.start_write();
     PERFORM FROM keepq.store FOR UPDATE;
 END $$;
 
@@ -95,11 +95,11 @@ BEGIN
 END $$;
 
 CREATE FUNCTION keepq.blob_write_chunk(
-    blob_key text, total_bytes bigint, at_bytes bigint, chunk bytea, clock keepq.clock
+    blob_key text, size_bytes bigint, at_bytes bigint, chunk bytea, clock keepq.clock
 ) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM keepq.begin_write();
-    INSERT INTO keepq.blob VALUES (blob_key, total_bytes, keepq.now_ms(clock))
+    PERFORM keepq.start_write();
+    INSERT INTO keepq.blob VALUES (blob_key, size_bytes, keepq.now_ms(clock))
     ON CONFLICT (key) DO UPDATE SET needed_at = excluded.needed_at;
     INSERT INTO keepq.blob_chunk VALUES (blob_key, at_bytes, chunk) ON CONFLICT DO NOTHING;
 END $$;

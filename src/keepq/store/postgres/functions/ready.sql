@@ -49,7 +49,7 @@ BEGIN
 END $$;
 
 -- Those of the backlogs that have a message ready now.
-CREATE FUNCTION keepq.due_backlogs(
+CREATE FUNCTION keepq.backlogs_due(
     ids bigint[], fifo boolean[], retention_ms bigint[], fifo_delay_ms bigint[],
     now_override_ms bigint, shift_ms bigint
 ) RETURNS SETOF bigint LANGUAGE plpgsql STABLE AS $$

@@ -16,7 +16,7 @@ BEGIN
     ON CONFLICT (backlog_id, group_id) DO UPDATE SET message_count = 0 WHERE false;
 END $$;
 
-CREATE FUNCTION keepq.draw_sequences(wanted integer) RETURNS bigint[] LANGUAGE plpgsql AS $$
+CREATE FUNCTION keepq.next_sequences(wanted integer) RETURNS bigint[] LANGUAGE plpgsql AS $$
 BEGIN
     RETURN ARRAY(SELECT nextval('keepq.message_sequence') FROM generate_series(1, wanted));
 END $$;
