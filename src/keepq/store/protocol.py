@@ -22,6 +22,7 @@ from keepq.store.records import (
     NewMessage,
     Outcome,
     Page,
+    Payload,
     Put,
     Receipt,
     Release,
