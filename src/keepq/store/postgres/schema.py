@@ -25,8 +25,8 @@ MIGRATIONS = [(_format_of(name), script) for name, script in _scripts("migration
 FORMAT = MIGRATIONS[-1][0]
 
 _BY_NAME = _scripts("functions")
-FUNCTIONS = [_BY_NAME.pop("foundations.sql"), *_BY_NAME.values()]
-"""The others use the types of the first. They run in the order of their names."""
+_FIRST, _LAST = _BY_NAME.pop("foundations.sql"), _BY_NAME.pop("tuning.sql")
+FUNCTIONS = [_FIRST, *_BY_NAME.values(), _LAST]
 FUNCTIONS_DIGEST = hashlib.sha256("".join(FUNCTIONS).encode()).hexdigest()
 
 FENCE = f"keepq.format_{FORMAT}"
