@@ -96,3 +96,5 @@ class Result(Struct, frozen=True, kw_only=True):
     """The reply or, after a failure, Lambda's JSON with errorType, errorMessage and stackTrace."""
     output_tail: bytes = b""
     """The last 4 KiB that it printed."""
+    never_ran: bool = False
+    """It failed before its runtime or endpoint took the event, so the event is not to blame."""

@@ -32,6 +32,16 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """When a handler reports a FIFO message as failed, its group's later ones are kept too."""
     differing_filters_on_a_queue: bool = False
     """Each of two such mappings would delete the other's messages."""
+    filters_on_unknown_keys: bool = False
+    """Such a filter can never match, so its mapping would discard what it was meant to handle."""
+    unasked_item_failures_retried: bool = True
+    """A reply's batchItemFailures count even if the mapping did not ask for them."""
+    retries_in_smaller_batches: bool = True
+    """So that no message is dead-lettered for another's fault."""
+    failed_load_spends_receive: bool = False
+    """Also an attempt of an asynchronous event."""
+    visibility_must_cover_timeout: bool = False
+    """Refuse an enabled mapping whose function may run for longer than the queue hides."""
     scaling_start: Positive = 5
     scaling_per_minute: Count = 300
     """Here 0 means no growth."""
@@ -56,4 +66,9 @@ LIKE_AWS = Limits(
     downtime_counts_towards_retention=True,
     fifo_failure_holds_group=False,
     differing_filters_on_a_queue=True,
+    filters_on_unknown_keys=True,
+    unasked_item_failures_retried=False,
+    retries_in_smaller_batches=False,
+    failed_load_spends_receive=True,
+    visibility_must_cover_timeout=True,
 )
