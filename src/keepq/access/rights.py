@@ -27,6 +27,9 @@ class Rights:
             return self.has_keys()
         return caller.kind != "unchecked"
 
+    def administers(self, caller: Caller) -> bool:
+        return not self.binds(caller) or (caller.admin and not self._is_revoked(caller))
+
     def is_at_home(self, caller: Caller, account: str) -> bool:
         """Whether the caller may do anything to the account's resources that have no policy."""
         return (

@@ -11,11 +11,13 @@ from keepq.cli.output import counted, fail, note
 from keepq.cli.progress import Progress, telling_how_far
 from keepq.cli.search import (
     ContainsOption,
+    DiscardedOption,
     GroupOption,
     IdsOption,
     Search,
     criteria,
     unreadable_warning,
+    with_withheld,
 )
 
 _EXPORTED = (
@@ -28,6 +30,10 @@ _EXPORTED = (
     "SentTimestamp",
     "DeadLetterQueueSourceArn",
     "LastError",
+    "Reason",
+    "Cause",
+    "TargetArn",
+    "DiscardedTimestamp",
 )
 
 
@@ -37,11 +43,14 @@ def export(
     contains: ContainsOption = None,
     ids: IdsOption = None,
     group: GroupOption = None,
+    discarded: DiscardedOption = False,
     endpoint: EndpointOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="It always prints JSON Lines.")] = False,
 ) -> None:
     """Write messages to standard output, one JSON message a line, and leave them in the queue."""
-    search = Search(Client(endpoint), queue, criteria(context, ids, contains, group))
+    search = Search(
+        Client(endpoint), queue, criteria(context, ids, contains, group, discarded=discarded)
+    )
     written = 0
 
     def how_far() -> str:
@@ -52,10 +61,11 @@ def export(
             for message in page:
                 if message["Body"] is not None:
                     line = {name: message[name] for name in _EXPORTED if message.get(name)}
+                    line.setdefault("Body", "")  # An event's may be empty.
                     sys.stdout.write(json.dumps(line) + "\n")
                     written += 1
             sys.stdout.flush()
-    summary = f"Exported {counted(written, 'message')}."
+    summary = with_withheld(f"Exported {counted(written, 'message')}.", search.withheld)
     unreadable = unreadable_warning(search.found - written + search.unreadable)
     if faults := [each for each in (search.missing(), unreadable) if each]:
         fail(" ".join([*faults, summary]))

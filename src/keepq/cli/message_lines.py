@@ -41,6 +41,11 @@ class _Line(msgspec.Struct, rename="pascal", forbid_unknown_fields=True):
     receive_count: Any = None
     last_error: Any = None
     dead_letter_queue_source_arn: Any = None
+    reason: Any = None
+    cause: Any = None
+    target_arn: Any = None
+    discarded_timestamp: Any = None
+    kept_for_seconds: Any = None
 
 
 _decode = msgspec.json.Decoder(_Line).decode

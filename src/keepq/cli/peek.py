@@ -12,11 +12,13 @@ from keepq.cli.output import JsonOption, Row, counted, fail, note, print_rows, s
 from keepq.cli.progress import Progress
 from keepq.cli.search import (
     ContainsOption,
+    DiscardedOption,
     GroupOption,
     IdsOption,
     Search,
     criteria,
     unreadable_warning,
+    with_withheld,
 )
 from keepq.telemetry.logs import printable
 
@@ -24,6 +26,7 @@ _TABLE_ROWS_DEFAULT = 50
 _BODY_LENGTH_MIN = 40
 _LINE_LENGTH_IN_A_PIPE = 260
 _ROW = "{:36}  {:9}  {:8}  "
+_DISCARDED_ROW = "{:36}  {:13}  {:8}  "
 
 
 class State(StrEnum):
@@ -45,6 +48,7 @@ def peek(
     ids: IdsOption = None,
     group: GroupOption = None,
     state: Annotated[State | None, typer.Option(help="Only those in this state.")] = None,
+    discarded: DiscardedOption = False,
     endpoint: EndpointOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -53,7 +57,7 @@ def peek(
     With --id, a message is shown whole, with its stack trace.
     """
     as_table = not as_json and not ids
-    request = criteria(context, ids, contains, group)
+    request = criteria(context, ids, contains, group, discarded=discarded)
     request |= {"State": state, "Limit": limit or (_TABLE_ROWS_DEFAULT if as_table else None)}
     search = Search(Client(endpoint), queue, request)
     with Progress() as progress:
@@ -62,12 +66,14 @@ def peek(
                 print_rows(page, {}, as_json=True)
                 continue
             if as_table and number == 0:
-                print(_ROW.format("MESSAGE ID", "STATE", "RECEIVES") + "BODY")
+                row, state_name = (_DISCARDED_ROW, "REASON") if discarded else (_ROW, "STATE")
+                print(row.format("MESSAGE ID", state_name, "RECEIVES") + "BODY")
             for message in page:
                 print(_table_row(message) if as_table else _whole(message), flush=True)
     if missing := search.missing():
         fail(missing)
     summary = f"Found {counted(search.found, 'message')} among {search.scanned:,} read."
+    summary = with_withheld(summary, search.withheld)
     more = "There may be more: raise --limit." if search.has_more else ""
     note(" ".join(filter(None, (summary, more, unreadable_warning(search.unreadable)))))
 
@@ -75,7 +81,8 @@ def peek(
 def _table_row(message: Row) -> str:
     """Its columns have fixed widths, so that it can be shown as soon as it is found."""
     length = shutil.get_terminal_size().columns if sys.stdout.isatty() else _LINE_LENGTH_IN_A_PIPE
-    row = _ROW.format(message["MessageId"], message["State"], message["ReceiveCount"])
+    layout, state = (_DISCARDED_ROW, "Reason") if "Reason" in message else (_ROW, "State")
+    row = layout.format(message["MessageId"], message[state], message["ReceiveCount"])
     row += shortened(_body(message), max(length - len(row), _BODY_LENGTH_MIN))
     if error := message["LastError"]:
         row += "\n" + shortened(f"  {error['Type']}: {error['Message']}", max(length, len(row)))
@@ -85,7 +92,11 @@ def _table_row(message: Row) -> str:
 def _whole(message: Row) -> str:
     facts = {
         "Message": message["MessageId"],
-        "State": message["State"],
+        "State": None if "Reason" in message else message["State"],
+        "Discarded": timestamp(message["DiscardedTimestamp"]) if "Reason" in message else None,
+        "Reason": message.get("Reason"),
+        "Cause": message.get("Cause"),
+        "Meant for": message.get("TargetArn"),
         "Sent": timestamp(message["SentTimestamp"]),
         "Receives": message["ReceiveCount"],
         "Group": message.get("MessageGroupId"),
@@ -109,4 +120,4 @@ def _indented(text: str) -> list[str]:
 
 
 def _body(message: Row) -> str:
-    return str(message["Body"] or f"({message['Unreadable']})")
+    return f"({message['Unreadable']})" if message["Body"] is None else str(message["Body"])

@@ -10,11 +10,13 @@ from keepq.cli.output import JsonOption, counted, fail, note
 from keepq.cli.progress import Progress, telling_how_far
 from keepq.cli.search import (
     ContainsOption,
+    DiscardedOption,
     GroupOption,
     IdsOption,
     criteria,
     unmatched_warning,
     unreadable_warning,
+    with_withheld,
 )
 
 
@@ -28,14 +30,16 @@ def redrive(
         str | None,
         typer.Option(metavar="QUEUE", help="[default: the queue that each message came from]"),
     ] = None,
+    discarded: DiscardedOption = False,
     endpoint: EndpointOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Move messages out of a dead-letter queue: all of them, or those chosen.
 
+    With --discarded, it tries their queue or function again.
     `keepq peek` with the same options shows which would move.
     """
-    client, request = Client(endpoint), criteria(context, ids, contains, group)
+    client, request = Client(endpoint), criteria(context, ids, contains, group, discarded=discarded)
     report: dict[str, Any] = {}
 
     def how_far() -> str:
@@ -55,6 +59,7 @@ def redrive(
     faults = [unmatched_warning(report["UnmatchedIds"]), unreadable_warning(report["Unreadable"])]
     faults += [f"Left {each['Count']:,}: {each['Explanation']}." for each in report["Skipped"]]
     summary = f"Redrove {counted(report['Moved'], 'message')}."
+    summary = with_withheld(summary, report.get("Withheld", 0))
     if any(faults):
         fail(" ".join(filter(None, [*faults, summary])))
     note(summary)

@@ -16,13 +16,25 @@ ContainsOption = Annotated[
     typer.Option(metavar="TEXT", help="Only those with this in the body or the last error."),
 ]
 GroupOption = Annotated[str | None, typer.Option(metavar="ID", help="Only those of this group.")]
+DiscardedOption = Annotated[
+    bool,
+    typer.Option(
+        "--discarded",
+        help="Those that keepq dropped. QUEUE may then also be a topic, a bus or a function.",
+    ),
+]
 IdsOption = Annotated[
     list[str] | None, typer.Option("--id", metavar="ID ...", help="Only these messages.")
 ]
 
 
 def criteria(
-    context: typer.Context, ids: Sequence[str] | None, contains: str | None, group: str | None
+    context: typer.Context,
+    ids: Sequence[str] | None,
+    contains: str | None,
+    group: str | None,
+    *,
+    discarded: bool,
 ) -> dict[str, object]:
     """Arguments that are left over are more ids, as in `--id A B`."""
     if context.args and not ids:
@@ -31,7 +43,12 @@ def criteria(
         # An unset shell variable must not select everything.
         fail("--contains is empty. Leave it out to take all messages.")
     unique_ids = list(dict.fromkeys([*ids, *context.args])) if ids else None
-    return {"MessageIds": unique_ids, "Contains": contains, "MessageGroupId": group}
+    return {
+        "MessageIds": unique_ids,
+        "Contains": contains,
+        "MessageGroupId": group,
+        "Discarded": discarded,
+    }
 
 
 class Search:
@@ -41,7 +58,7 @@ class Search:
         self._events = client.events("POST", "queues", queue, "search", body=request)
         ids = request.get("MessageIds")
         self._ids_not_found = dict.fromkeys(ids if isinstance(ids, list) else ())
-        self.found = self.scanned = self.unreadable = 0
+        self.found = self.scanned = self.unreadable = self.withheld = 0
         self.has_more = False
 
     def pages(self, progress: Progress) -> Iterator[list[Row]]:
@@ -49,7 +66,7 @@ class Search:
             messages = event["Messages"]
             self.found += len(messages)
             self.scanned, self.unreadable = event["Scanned"], event["Unreadable"]
-            self.has_more = event["More"]
+            self.has_more, self.withheld = event["More"], event.get("Withheld", 0)
             for message in messages:
                 self._ids_not_found.pop(message["MessageId"], None)
             if messages:
@@ -68,6 +85,10 @@ def unmatched_warning(ids: Sequence[str]) -> str:
         return ""
     rest = f" and {len(ids) - _IDS_NAMED_MAX:,} more" if len(ids) > _IDS_NAMED_MAX else ""
     return f"No message matches --id {', '.join(ids[:_IDS_NAMED_MAX])}{rest}."
+
+
+def with_withheld(summary: str, count: int) -> str:
+    return f"{summary} This key has no right to {count:,} more." if count else summary
 
 
 def unreadable_warning(count: int) -> str:

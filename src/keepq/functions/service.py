@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from keepq.access.sessions import Sessions
@@ -12,6 +13,7 @@ from keepq.functions.invocations import Invocations
 from keepq.functions.mappings.admin import MappingAdmin
 from keepq.functions.mappings.supervisor import Supervisor
 from keepq.functions.registry import Registry
+from keepq.functions.replays import backlog_for_replay
 from keepq.functions.shared_slots import SharedSlots
 from keepq.functions.slots import LocalSlots
 from keepq.model.clock import Clock
@@ -54,6 +56,7 @@ class Functions:
         self.mappings = MappingAdmin(broker, registry, clock, limits)
         self.invocations = Invocations(broker, store, registry, runner, slots, clock, limits)
         self.supervisor = Supervisor(broker, registry, runner, slots, clock, limits)
+        broker.function_backlog = partial(backlog_for_replay, registry)
         registry.watch(runner.retire)
         registry.functions.watch(sessions.follow_function)
 

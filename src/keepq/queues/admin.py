@@ -21,7 +21,8 @@ from keepq.model.queue_attributes import (
 from keepq.model.queues import Queue, QueueSettings
 from keepq.model.sqs_errors import PurgeQueueInProgress, QueueDeletedRecently, QueueNameExists
 from keepq.model.tags import check_tags
-from keepq.queues.directory import Directory, QueueEntry, arn_of, backlog_of
+from keepq.queues.directory import Directory, QueueEntry, arn_of, backlog_of, noting_cut
+from keepq.queues.janitor import Janitor
 from keepq.queues.redrive_rules import check_dead_letter_target
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
@@ -38,11 +39,18 @@ class QueueAdmin:
     """These calls are rare, so those that only read refresh the catalog first."""
 
     def __init__(
-        self, store: Store, catalog: Catalog, directory: Directory, clock: Clock, limits: Limits
+        self,
+        store: Store,
+        catalog: Catalog,
+        directory: Directory,
+        janitor: Janitor,
+        clock: Clock,
+        limits: Limits,
     ) -> None:
         self.catalog = catalog
         self._store = store
         self._directory = directory
+        self._janitor = janitor
         self._clock = clock
         self._limits = limits
         self._deleted = catalog.collection("deleted-queue", DeletedQueue)
@@ -156,8 +164,7 @@ class QueueAdmin:
             self._check_redrive(caller, address._replace(region=caller.region), settings)
         if settings.retention_s > queue.value.settings.retention_s:
             # Otherwise messages that have expired, but are not yet removed, would come back.
-            while expired := await self._store.expire(backlog_of(queue)):
-                self._directory.counters.of(queue.id).expired += expired
+            await self._janitor.expire_all(queue)
         await self._save_settings(queue, settings)
 
     @retried
@@ -208,7 +215,7 @@ class QueueAdmin:
 
     async def _save_settings(self, queue: QueueEntry, settings: QueueSettings) -> None:
         change = queue.replaced(settings=settings, modified_at_ms=self._clock.now_ms())
-        await self.catalog.write(change)
+        await self.catalog.write(noting_cut(change, queue.value.settings, settings))
 
     def _check_redrive(self, caller: Caller, source: Address, settings: QueueSettings) -> None:
         named = parse_arn(settings.redrive.target_arn, "sqs") if settings.redrive else None

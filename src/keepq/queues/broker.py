@@ -19,7 +19,7 @@ from keepq.queues.backups import Backups
 from keepq.queues.consumers import Consumers
 from keepq.queues.declarations import Declarations
 from keepq.queues.directory import Directory
-from keepq.queues.drops import Drops
+from keepq.queues.drops import Drops, FunctionBacklog
 from keepq.queues.janitor import Janitor
 from keepq.queues.messages import Messages
 from keepq.queues.misbehaviour import Faults
@@ -35,6 +35,7 @@ from keepq.store.protocol import Store
 
 if TYPE_CHECKING:
     from keepq.queues.overview import Overview
+    from keepq.queues.repair.discards import Discards
     from keepq.queues.repair.failures import Failures
     from keepq.queues.repair.groups import Groups
     from keepq.queues.repair.inspection import Inspection
@@ -64,21 +65,25 @@ class Broker:
         self.payloads = payloads = Payloads(Vault(self.master_key, self.keyring, clock))
         self.rights = Rights(clock)
         self.directory = directory = Directory(catalog, self.rights)
-        self.drops = Drops(clock, limits)
+        self.drops = drops = Drops(clock, limits)
+        self.function_backlog: FunctionBacklog = lambda caller, address, qualifier: None
+        """The functions set it, so that their discarded events can be redriven."""
         self.waiters = waiters = Waiters(clock)
         store.listen(News(catalog, waiters))
         throttle = Throttle(directory, clock, limits)
         self._background = Background(clock)
         self._moves = Background(clock)
         faults = Faults(misbehaviour, store, directory, waiters)
-        self._polls = Polls(store, catalog, directory, payloads, waiters, faults, clock, limits)
+        self._polls = Polls(
+            store, catalog, directory, payloads, waiters, faults, drops, clock, limits
+        )
         self._declarations = Declarations(catalog, directory, clock, limits)
-        self.janitor = Janitor(store, catalog, directory, waiters, clock)
+        self.janitor = Janitor(store, catalog, directory, waiters, drops, clock)
         self._mover = Mover(
             store, catalog, directory, payloads, waiters, self._moves, clock, limits
         )
 
-        self.queues = QueueAdmin(store, catalog, directory, clock, limits)
+        self.queues = QueueAdmin(store, catalog, directory, self.janitor, clock, limits)
         self.messages = Messages(
             store, catalog, directory, payloads, waiters, self._polls, faults, throttle, limits
         )
@@ -89,10 +94,16 @@ class Broker:
         self.move_tasks = MoveTasks(store, catalog, directory, clock, limits)
 
     @cached_property
+    def discards(self) -> "Discards":
+        from keepq.queues.repair.discards import Discards
+
+        return Discards(self._store, self.catalog, self.directory, self.janitor)
+
+    @cached_property
     def inspection(self) -> "Inspection":
         from keepq.queues.repair.inspection import Inspection
 
-        return Inspection(self._store, self.catalog, self.directory, self.payloads)
+        return Inspection(self._store, self.catalog, self.directory, self.payloads, self.discards)
 
     @cached_property
     def failures(self) -> "Failures":
@@ -117,6 +128,7 @@ class Broker:
             self.payloads,
             self.waiters,
             self.inspection,
+            self.function_backlog,
             self._limits,
         )
 

@@ -11,7 +11,7 @@ from keepq.model.errors import AwsError, StartupError
 from keepq.model.limits import Limits
 from keepq.model.queue_attributes import changed_settings, default_attribute, new_settings
 from keepq.model.queues import Queue, QueueDeclaration, QueueSettings
-from keepq.queues.directory import Directory
+from keepq.queues.directory import Directory, noting_cut
 from keepq.queues.redrive_rules import check_dead_letter_target
 from keepq.store.catalog import Catalog, retried
 
@@ -45,8 +45,11 @@ class Declarations:
                 with _blaming(address.name):
                     target = self._dead_letter_target(queue.settings, planned)
                     check_dead_letter_target(address, queue.settings, target)
-            if present is None or present.value != queue:
-                changes.append(self._directory.queues.put(address, queue, new_backlog=not present))
+            if present is None:
+                changes.append(self._directory.queues.put(address, queue, new_backlog=True))
+            elif present.value != queue:
+                change = self._directory.queues.put(address, queue)
+                changes.append(noting_cut(change, present.value.settings, queue.settings))
         if changes:
             await self.catalog.write(*changes)
 

@@ -4,17 +4,19 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator
 
+from msgspec import structs
+
 from keepq.access.rights import Rights
 from keepq.model.address import Address, Caller, parse_arn
 from keepq.model.errors import AccessDenied
 from keepq.model.policy import SHAREABLE_ACTIONS, parse_policy
 from keepq.model.policy_conditions import Facts
 from keepq.model.policy_evaluation import Attempt, Resource
-from keepq.model.queues import Queue
+from keepq.model.queues import Queue, QueueSettings
 from keepq.model.sqs_errors import InvalidAddress, QueueDoesNotExist
 from keepq.store.catalog import Catalog, Entry
 from keepq.store.declared import DeclaredIndex
-from keepq.store.records import Backlog, Conflict
+from keepq.store.records import Backlog, Conflict, Put
 from keepq.telemetry.counters import Ledger, QueueCounters
 
 QueueEntry = Entry[Queue]
@@ -35,6 +37,13 @@ def backlog_of(queue: QueueEntry) -> Backlog:
         retention_ms=settings.retention_s * 1000,
         fifo_delay_ms=settings.delay_s * 1000 if settings.fifo else 0,
     )
+
+
+def noting_cut(change: Put, before: QueueSettings, after: QueueSettings) -> Put:
+    """What a shorter retention drops is kept as long as the earlier one would have kept it."""
+    if after.retention_s >= before.retention_s:
+        return change
+    return structs.replace(change, retention_before_cut_ms=before.retention_s * 1000)
 
 
 def arn_of(queue: QueueEntry) -> str:

@@ -2,14 +2,18 @@
 
 import logging
 from collections import Counter
+from collections.abc import Callable
 
-from keepq.model.address import Address, parse_arn
+from keepq.model.address import Address, Caller, parse_arn
 from keepq.model.clock import Clock
 from keepq.model.limits import Limits
-from keepq.store.records import Discard, DiscardReason, DocumentKey
+from keepq.store.records import Backlog, Discard, DiscardReason, DocumentKey
 from keepq.telemetry.log_ration import LogRation
 
 EXPIRED = Discard("expired")
+
+FunctionBacklog = Callable[[Caller, Address, str | None], Backlog | None]
+"""Where an event for this function and qualifier would wait, or None if either is gone."""
 
 SOURCE_KINDS = {
     "queue": ("sqs", ""),

@@ -1,7 +1,6 @@
-"""Removes expired, purged and deleted messages in slices.
+"""Discards expired messages, and removes purged, deleted and long-discarded ones, in slices.
 
-No answer depends on this work, because the store already treats such messages as gone. It only
-gets the space back.
+No answer of AWS's API depends on this work, because the store already treats such messages as gone.
 """
 
 import asyncio
@@ -10,6 +9,7 @@ from collections.abc import Callable, Iterable
 from keepq.model.clock import Clock
 from keepq.model.pacing import breathe
 from keepq.queues.directory import Directory, QueueEntry, backlog_of
+from keepq.queues.drops import EXPIRED, Drops
 from keepq.queues.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
@@ -26,12 +26,19 @@ _BUSY_ROUND_MS = 1_000
 
 class Janitor:
     def __init__(
-        self, store: Store, catalog: Catalog, directory: Directory, waiters: Waiters, clock: Clock
+        self,
+        store: Store,
+        catalog: Catalog,
+        directory: Directory,
+        waiters: Waiters,
+        drops: Drops,
+        clock: Clock,
     ) -> None:
         self.catalog = catalog
         self._store = store
         self._directory = directory
         self._waiters = waiters
+        self._drops = drops
         self._clock = clock
         self._called = asyncio.Event()
         self._retention_shortened = False
@@ -42,6 +49,14 @@ class Janitor:
         """Look after backlogs that belong to no queue."""
         self._other_backlogs.append(backlogs)
 
+    def call(self) -> None:
+        """There is something to sweep."""
+        self._called.set()
+
+    async def expire_all(self, queue: QueueEntry) -> None:
+        while await self._expire_queue(queue):
+            pass
+
     @retried
     async def run(self) -> None:
         expiry_due_ms = self._clock.steady_ms()
@@ -51,7 +66,7 @@ class Janitor:
             if now_ms >= expiry_due_ms or self._retention_shortened:
                 self._retention_shortened = False
                 expiry_due_ms = now_ms + await self._expire()
-            if not await self._sweep():
+            if not await self.sweep():
                 left_ms = expiry_due_ms - self._clock.steady_ms()
                 await self._clock.wait(self._called, min(left_ms, _PAUSE_LONGEST_MS))
 
@@ -79,6 +94,7 @@ class Janitor:
         until_ms = self._clock.steady_ms() + _BUSY_ROUND_MS
         while expired := await self._store.expire(backlog):
             self._directory.counters.of(queue.id).expired += expired
+            self._drops.note(queue.key, EXPIRED, expired)
             if backlog.fifo:
                 self._waiters.wake(backlog.id)  # The head of a blocked group may have gone.
             await breathe()
@@ -86,7 +102,7 @@ class Janitor:
                 return True
         return False
 
-    async def _sweep(self) -> bool:
+    async def sweep(self) -> bool:
         """True if the round ended before the work did."""
         until_ms = self._clock.steady_ms() + _BUSY_ROUND_MS
         while await self._store.sweep():

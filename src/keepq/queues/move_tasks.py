@@ -57,6 +57,9 @@ class MoveTasks:
             raise InvalidParameterValue("Source queue must be configured as a Dead Letter Queue.")
         if destination_arn:
             destination = await self._find(caller, destination_arn, "DestinationArn", "SendMessage")
+            if destination.id == source.id:
+                reason = "Destination queue must not be the source queue."
+                raise invalid_value("DestinationArn", destination_arn, reason)
             if destination.value.settings.fifo != source.value.settings.fifo:
                 reason = "Destination queue must be the same type of queue as the source."
                 raise invalid_value("DestinationArn", destination_arn, reason)

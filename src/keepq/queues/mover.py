@@ -102,6 +102,8 @@ class Mover:
         for message in messages:
             arn = task.value.destination_arn or message.dead_letter_source_arn
             target = await self._directory.look_up_arn(arn) if arn else None
+            if target is not None and target.id == source.id:
+                target = arn = None  # It would only wipe the message's error and source.
             if target is not None and self._starter_may(task, target, "SendMessage"):
                 try:
                     moves.append(await self._move(message, task.value.source_arn, target))

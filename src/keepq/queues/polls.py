@@ -11,6 +11,7 @@ from keepq.model.errors import AwsError
 from keepq.model.limits import Limits
 from keepq.model.sqs_errors import KmsDisabled
 from keepq.queues.directory import Directory, QueueEntry, arn_of, backlog_of
+from keepq.queues.drops import EXPIRED, Drops
 from keepq.queues.misbehaviour import Faults
 from keepq.queues.opener import Opened, Opener
 from keepq.queues.payloads import Payloads
@@ -73,6 +74,7 @@ class Polls:
         payloads: Payloads,
         waiters: Waiters,
         faults: Faults,
+        drops: Drops,
         clock: Clock,
         limits: Limits,
     ) -> None:
@@ -82,6 +84,7 @@ class Polls:
         self._opener = Opener(store, payloads)
         self._waiters = waiters
         self._faults = faults
+        self._drops = drops
         self._clock = clock
         self._limits = limits
         self._ending = False
@@ -202,6 +205,7 @@ class Polls:
         claim = await self._store.claim(backlog, request)
         if claim.expired:
             self._directory.counters.of(queue.id).expired += claim.expired
+            self._drops.note(queue.key, EXPIRED, claim.expired)
         if target is not None and route is not None and claim.dead_lettered:
             self._directory.counters.of(queue.id).dead_lettered += claim.dead_lettered
             self._directory.counters.of(target.id).moved_in += claim.dead_lettered

@@ -8,11 +8,14 @@ from keepq.api.http import Response
 from keepq.api.rest import Route
 from keepq.api.service import Call
 from keepq.console.api.names import queue_named
+from keepq.console.api.sources import source_named
 from keepq.console.api.streams import json_lines
+from keepq.model.address import Caller
 from keepq.queues.broker import Broker
 from keepq.queues.repair.criteria import Criteria, Inspected
-from keepq.queues.repair.inspection import SearchStep
-from keepq.queues.repair.repairs import SKIP_REASONS, Progress
+from keepq.queues.repair.destinations import SKIP_REASONS
+from keepq.queues.repair.inspection import Place, SearchStep
+from keepq.queues.repair.repairs import Progress
 from keepq.wire.constraints import Rule
 from keepq.wire.shapes import Shape
 
@@ -25,6 +28,8 @@ class ListMessages(Shape):
 
 class Selection(Shape):
     queue: str
+    discarded: bool = False
+    """Then `queue` may also name a topic, a bus or a function."""
     message_ids: list[str] | None = None
     contains: str | None = None
     message_group_id: str | None = None
@@ -64,6 +69,11 @@ class Message(Shape):
     message_deduplication_id: str | None = None
     trace_header: str | None = None
     dead_letter_queue_source_arn: str | None = None
+    reason: str | None = None
+    cause: str | None = None
+    target_arn: str | None = None
+    discarded_timestamp: int | None = None
+    kept_for_seconds: int | None = None
 
 
 class MessagePage(Shape):
@@ -77,6 +87,7 @@ class Found(Shape):
     total: int
     unreadable: int
     more: bool
+    withheld: int = 0
 
 
 class Skipped(Shape):
@@ -93,6 +104,7 @@ class Redriven(Shape):
     skipped: list[Skipped]
     unreadable: int
     unmatched_ids: list[str]
+    withheld: int = 0
 
 
 def message_routes(broker: Broker) -> list[Route]:
@@ -105,16 +117,16 @@ def message_routes(broker: Broker) -> list[Route]:
 
     async def search(call: Call, request: Search) -> Response:
         caller = call.caller
-        address = await queue_named(broker, caller, request.queue, "ReceiveMessage")
-        steps = broker.inspection.search(caller, address, _criteria(request), limit=request.limit)
+        place = await _place(broker, caller, request)
+        steps = broker.inspection.search(caller, place, _criteria(request), limit=request.limit)
         return await json_lines(call, steps, _found)
 
     async def redrive(call: Call, request: Redrive) -> Response:
         caller, to = call.caller, None
-        address = await queue_named(broker, caller, request.queue, "ReceiveMessage")
+        place = await _place(broker, caller, request)
         if request.to is not None:
             to = await queue_named(broker, caller, request.to, "SendMessage")
-        steps = broker.repairs.redrive(caller, address, _criteria(request), to=to)
+        steps = broker.repairs.redrive(caller, place, _criteria(request), to=to)
         return await json_lines(call, steps, _redriven)
 
     return [
@@ -122,6 +134,12 @@ def message_routes(broker: Broker) -> list[Route]:
         Route("POST", "/_keepq/api/queues/{Queue}/search", search),
         Route("POST", "/_keepq/api/queues/{Queue}/redrive", redrive),
     ]
+
+
+async def _place(broker: Broker, caller: Caller, selection: Selection) -> Place:
+    if selection.discarded:
+        return await source_named(broker, caller, selection.queue)
+    return await queue_named(broker, caller, selection.queue, "ReceiveMessage")
 
 
 def _criteria(selection: Selection) -> Criteria:
@@ -136,21 +154,29 @@ def _criteria(selection: Selection) -> Criteria:
 
 def _found(step: SearchStep) -> Found:
     messages = [_message(each) for each in step.matches]
-    return Found(messages, step.scanned, step.total, step.unreadable, step.next_after is not None)
+    more = step.next_after is not None
+    return Found(messages, step.scanned, step.total, step.unreadable, more, step.withheld)
 
 
 def _redriven(step: Progress) -> Redriven:
     skipped = [Skipped(skip, count, SKIP_REASONS[skip]) for skip, count in step.skipped.items()]
     unmatched_ids = sorted(step.unmatched_ids) if step.finished else []
     return Redriven(
-        step.scanned, step.total, step.matched, step.done, skipped, step.unreadable, unmatched_ids
+        step.scanned,
+        step.total,
+        step.matched,
+        step.done,
+        skipped,
+        step.unreadable,
+        unmatched_ids,
+        step.withheld,
     )
 
 
 def _message(inspected: Inspected) -> Message:
     stored, content, failure = inspected.stored, inspected.content, inspected.failure
     error = LastError(failure.error_type, failure.message, failure.stack_trace) if failure else None
-    return Message(
+    message = Message(
         message_id=stored.receipt.message_id,
         body=content.body if content else None,
         state=stored.state,
@@ -167,3 +193,10 @@ def _message(inspected: Inspected) -> Message:
         trace_header=content.trace_header if content else None,
         dead_letter_queue_source_arn=stored.dead_letter_source_arn,
     )
+    if discarded := stored.discarded:
+        message.reason = discarded.discard.reason
+        message.cause = discarded.discard.cause or None
+        message.target_arn = discarded.discard.target_arn
+        message.discarded_timestamp = discarded.at_ms
+        message.kept_for_seconds = discarded.kept_for_ms // 1000
+    return message

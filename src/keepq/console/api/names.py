@@ -11,7 +11,7 @@ from keepq.model.sqs_errors import QueueDoesNotExist
 from keepq.model.text import excerpt
 from keepq.queues.broker import Broker
 
-_URL = re.compile(
+QUEUE_URL = re.compile(
     r"(?:https?://(?:sqs\.(?P<region>[a-z0-9-]+)\.)?.*)?/(?P<account>[0-9]{12})/(?P<name>[^/]+)/?"
 )
 
@@ -27,7 +27,7 @@ async def queue_named(broker: Broker, caller: Caller, text: str, action: str) ->
     directory = broker.directory
     address = parse_arn(text, "sqs")
     if address is None:
-        url = _URL.fullmatch(text)
+        url = QUEUE_URL.fullmatch(text)
         address = caller.address(text)
         if url:
             address = Address(url["account"], url["region"] or caller.region, url["name"])

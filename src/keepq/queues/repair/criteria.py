@@ -8,7 +8,8 @@ from msgspec import Struct
 from keepq.model.functions import Failure
 from keepq.model.messages import Content
 from keepq.queues.repair.failure_keys import LOCKED, key_of
-from keepq.store.records import StoredMessage
+from keepq.queues.repair.sequences import Sequences
+from keepq.store.records import Discard, StoredMessage
 
 _JSON_LAYERS_MAX = 3
 """JSON inside a JSON string is escaped twice, as in a topic's envelope."""
@@ -20,6 +21,8 @@ class Inspected(Struct, frozen=True):
     failure: Failure | None
     unreadable: Literal["locked", "damaged"] | None = None
     """Why there is no content. A locked message is under a key that is disabled."""
+    qualifier: str | None = None
+    """The version that an asynchronous event was for."""
 
     @property
     def failure_key(self) -> str:
@@ -39,6 +42,11 @@ class Criteria(Struct, frozen=True, kw_only=True):
     """The whole value of the named attribute or, without a name, of any."""
     state: Literal["ready", "in-flight", "delayed"] | None = None
     failure_key: str | None = None
+    discard: Discard | None = None
+    last_sequence: int | None = None
+    """Keeps a repair of all messages to those that had arrived when they were counted."""
+    sequences: Sequences | None = None
+    """Keeps a repair to those that a search found, since others may have come to match."""
 
     @property
     def reads_content(self) -> bool:
@@ -51,6 +59,9 @@ class Criteria(Struct, frozen=True, kw_only=True):
             (self.message_ids is None or stored.receipt.message_id in self.message_ids)
             and self.group_id in (None, stored.group_id)
             and self.state in (None, stored.state)
+            and self.discard in (None, stored.discarded and stored.discarded.discard)
+            and (self.last_sequence is None or stored.receipt.sequence <= self.last_sequence)
+            and (self.sequences is None or stored.receipt.sequence in self.sequences)
         )
 
     def matches(self, message: Inspected) -> bool:

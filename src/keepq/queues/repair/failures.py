@@ -4,13 +4,13 @@ from collections import Counter
 
 from msgspec import Struct, field
 
-from keepq.model.address import Address, Caller
+from keepq.model.address import Caller
 from keepq.model.functions import Failure
 from keepq.model.pacing import breathe
-from keepq.queues.directory import arn_of
 from keepq.queues.repair.criteria import Inspected
 from keepq.queues.repair.failure_keys import LOCKED, NO_FAILURE, place_of
-from keepq.queues.repair.inspection import Inspection
+from keepq.queues.repair.inspection import READING, Inspection, Place, arn_of_holder
+from keepq.queues.repair.sequences import Sequences
 
 GROUPS_MAX = 500
 _SOURCES_MAX = 20
@@ -28,6 +28,7 @@ class FailureGroup(Struct, kw_only=True):
     """When a message failed or, where that is not recorded, was sent."""
     last_at_ms: int
     count: int = 0
+    sequences: Sequences = field(default_factory=Sequences)
     source_arns: Counter[str] = field(default_factory=Counter)
     """How many were dead-lettered from each queue, for the first few queues."""
 
@@ -45,18 +46,16 @@ class Failures:
         self._inspection = inspection
 
     async def grouped(
-        self, caller: Caller, address: Address, *, scanned_max: int = 200_000
+        self, caller: Caller, place: Place, *, scanned_max: int = 200_000
     ) -> FailureReport:
         """Of the oldest messages, up to about `scanned_max`."""
-        extent = await self._inspection.extent(caller, address, "ReceiveMessage")
+        extent = await self._inspection.extent(caller, place, "ReceiveMessage")
         groups: dict[str, FailureGroup] = {}
         scanned = 0
         after: int | None = 0
         while after is not None and scanned < scanned_max:
-            queue, page = await self._inspection.step(
-                caller, address, "ReceiveMessage", after, extent
-            )
-            arn = arn_of(queue)
+            holder, page = await self._inspection.step(caller, place, READING, after, extent)
+            arn = arn_of_holder(holder)
             for stored in page.messages:
                 _add(groups, await self._inspection.inspected(stored, arn))
             scanned += len(page.messages)
@@ -87,6 +86,7 @@ def _add(groups: dict[str, FailureGroup], message: Inspected) -> None:
         )
     group = groups[key]
     group.count += 1
+    group.sequences.add(stored.receipt.sequence)
     group.first_at_ms = min(group.first_at_ms, at_ms)
     group.last_at_ms = max(group.last_at_ms, at_ms)
     source_arn, sources = stored.dead_letter_source_arn, group.source_arns

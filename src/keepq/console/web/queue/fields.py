@@ -7,26 +7,17 @@ from typing import Any
 
 from keepq.model.errors import InvalidParameterValue
 from keepq.queues.repair.criteria import Criteria
-from keepq.store.records import StoredMessage
+from keepq.queues.repair.sequences import Sequences
 
 _LINE_END = re.compile(r"(\r\n|\r|\n)")
 
 
-class Scope(Criteria, frozen=True, kw_only=True):
-    last_sequence: int | None = None
-    """Keeps a repair to the messages that had arrived when its question gave their number."""
-
-    def admits(self, stored: StoredMessage) -> bool:
-        is_later = self.last_sequence is not None and stored.receipt.sequence > self.last_sequence
-        return not is_later and super().admits(stored)
-
-
-def scope_of(fields: Mapping[str, Any]) -> Scope:
+def scope_of(fields: Mapping[str, Any]) -> Criteria:
     state = fields.get("state") or None
     if state not in (None, "ready", "in-flight", "delayed"):
         raise InvalidParameterValue("The state must be ready, in-flight or delayed.")
     ids = fields.get("id", "").replace(",", " ").lower().split()
-    return Scope(
+    return Criteria(
         text=fields.get("text") or None,
         message_ids=frozenset(ids) if ids else None,
         group_id=fields.get("group", "").strip() or None,
@@ -35,6 +26,7 @@ def scope_of(fields: Mapping[str, Any]) -> Scope:
         state=state,
         failure_key=fields.get("failure") or None,
         last_sequence=whole_number(fields.get("last", ""), "The last position"),
+        sequences=Sequences.unpacked(fields["found"]) if "found" in fields else None,
     )
 
 

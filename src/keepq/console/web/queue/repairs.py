@@ -9,7 +9,8 @@ from keepq.console.web.queue.fields import scope_of
 from keepq.console.web.queue.streams import Pace, Update, streamed
 from keepq.console.web.queue.view import open_queue
 from keepq.console.web.visits import Visit
-from keepq.queues.repair.repairs import SKIP_REASONS, Progress
+from keepq.queues.repair.destinations import SKIP_REASONS
+from keepq.queues.repair.repairs import Progress
 
 _GROUPS_SHOWN = 50
 

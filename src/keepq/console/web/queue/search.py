@@ -6,17 +6,19 @@ from contextlib import aclosing
 from msgspec import structs
 from starlette.responses import Response
 
-from keepq.console.web.queue.fields import Scope, scope_of, whole_number
+from keepq.console.web.queue.fields import scope_of, whole_number
 from keepq.console.web.queue.streams import Pace, Update, streamed
 from keepq.console.web.queue.view import QueueView, open_queue
 from keepq.console.web.visits import Visit
+from keepq.queues.repair.criteria import Criteria
+from keepq.queues.repair.sequences import Sequences
 
 PAGE_MESSAGES = 50
 
 
 async def show(visit: Visit) -> Response:
     queue = await open_queue(visit, "ReceiveMessage")
-    is_search = scope_of(visit.request.query_params) != Scope()
+    is_search = scope_of(visit.request.query_params) != Criteria()
     return visit.render("queue/messages.html", queue=queue, is_search=is_search)
 
 
@@ -30,17 +32,19 @@ async def _updates(visit: Visit, queue: QueueView) -> AsyncGenerator[Update, Non
     inspection = visit.parts.broker.inspection
     scope = scope_of(visit.request.query_params)
     after = whole_number(visit.query("after"), "The position") or 0
-    is_search = scope != Scope()
+    is_search = scope != Criteria()
     if scope.last_sequence is None:
         extent = await inspection.extent(visit.caller, visit.address, "ReceiveMessage")
         scope = structs.replace(scope, last_sequence=extent.last_sequence)
     limit = None if is_search and not after else PAGE_MESSAGES + 1
-    matched, pace = 0, Pace()
+    matched, found, pace = 0, Sequences(), Pace()
     steps = inspection.search(visit.caller, visit.address, scope, after=after, limit=limit)
     async with aclosing(steps):
         async for step in steps:
             shown = step.matches[: max(0, PAGE_MESSAGES - matched)]
             matched += len(step.matches)
+            for message in step.matches:
+                found.add(message.stored.receipt.sequence)
             after = shown[-1].stored.receipt.sequence if shown else after
             finished = step.next_after is None or matched == limit
             if shown or finished or pace.is_due():
@@ -53,5 +57,6 @@ async def _updates(visit: Visit, queue: QueueView) -> AsyncGenerator[Update, Non
                     "after": after,
                     "more": matched > PAGE_MESSAGES,
                     "last": scope.last_sequence,
+                    "found": found.packed() if finished and limit is None else None,
                     "finished": finished,
                 }

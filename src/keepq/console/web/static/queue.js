@@ -111,6 +111,7 @@ function startSearch(results) {
   criteria.delete("after");
   let matched = 0; // Stays 0 until all are counted, since a question must give their number.
   let after = null;
+  let pinned = null; // Names those that a search counted, since others may come to match.
 
   /** The buttons act on the selection or, without one, on all that match. */
   function offerRepairs() {
@@ -119,7 +120,7 @@ function startSearch(results) {
     const ids = [...rows.querySelectorAll(":checked")].map((box) => box.value);
     const count = ids.length || matched;
     buttons.dataset.count = count;
-    buttons.dataset.fields = ids.length ? new URLSearchParams({ id: ids.join(" ") }) : criteria;
+    buttons.dataset.fields = new URLSearchParams(ids.length ? { id: ids.join(" ") } : (pinned ?? criteria));
     const all = matched ? `all ${figure(matched)}${isSearch ? " found" : ""}` : "all";
     for (const button of buttons.children) {
       button.disabled = !count;
@@ -151,6 +152,7 @@ function startSearch(results) {
         after = update.more || !update.finished ? update.after : null;
         if (isFirst) found.textContent = describe(update);
         if (isFirst && update.finished) matched = update.matched;
+        if (update.found) pinned = { ...Object.fromEntries(criteria), found: update.found };
       }
     } catch (error) {
       found.textContent += `. ${stopper.signal.aborted ? "Cancelled." : error.message}`;
