@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from keepq.console.web.queue.bodies import formatted_json
-from tests.console.queues import fill, path, stall_after_one_step, take_all
+from tests.console.queues import account, confirm, fill, path, stall_after_one_step, take_all
 from tests.sqs.helpers import PATIENCE_S
 
 
@@ -109,3 +109,19 @@ def test_markup_in_a_message_stays_text(page, sqs):
     page.goto(path("jobs", "/messages"))
     expect(shown(page)).to_have_text([body])
     expect(page.locator("#planted")).to_have_count(0)
+
+
+@pytest.mark.parametrize("verb", ["Delete", "Redrive"])
+def test_a_repair_leaves_the_messages_that_came_to_match_after_the_search(page, server, sqs, verb):
+    sqs.create_queue(QueueName="other")
+    fill(sqs, "jobs", ["a", "b", "c"], DelaySeconds=10)
+    fill(sqs, "jobs", ["found"])
+    fill(sqs, "jobs", ["d", "e"], DelaySeconds=10)
+    page.goto(path("jobs", "/messages?state=ready"))
+    expect(page.locator("#found")).to_have_text("Found 1 in 6 messages")
+    server.advance(10)
+    page.get_by_label("Redrive to").fill("other")
+    page.get_by_role("button", name=f"{verb} all 1 found").click()
+    assert confirm(page).startswith(f"{verb} 1 message from jobs")
+    assert " 1 message from jobs" in account(page)
+    assert sorted(each["Body"] for each in take_all(sqs, "jobs")) == list("abcde")

@@ -4,6 +4,7 @@ import pytest
 
 from keepq.model.errors import AccessDenied, AwsError, InvalidParameterValue
 from keepq.model.messages import MessageAttribute
+from keepq.model.queues import QueueDeclaration
 from keepq.queues.move_tasks import SOURCE_ACTIONS
 from keepq.queues.repair.criteria import Criteria
 from tests.repair.support import OWNER, at, key_allowing, last, raised
@@ -89,9 +90,20 @@ async def test_a_redrive_that_stops_halfway_loses_and_doubles_nothing(site):
     assert await site.bodies("to.fifo") == bodies
 
 
-async def test_a_redrive_to_the_same_queue_ends_with_the_messages_that_were_there(site):
-    await site.send("q", *map(str, range(200)))
-    assert (await site.redrive("q", to="q")).done == 200
+async def test_a_redrive_into_the_same_queue_is_refused_however_it_is_asked_for(site):
+    await site.broker.start([QueueDeclaration(name="own")])
+    await site.broker.stop()
+    await site.create("q", dead="own")
+    await site.kill("q", {"a": raised("KeyError", "price")})
+    repairs, tasks = site.broker.repairs, site.broker.move_tasks
+    for same in (at("own"), at("own")._replace(region="eu-west-1")):
+        with pytest.raises(InvalidParameterValue, match="own itself"):
+            await last(repairs.redrive(OWNER, at("own"), Criteria(), to=same))
+        with pytest.raises(InvalidParameterValue, match="must not be the source"):
+            await tasks.start(OWNER, at("own").arn("sqs"), same.arn("sqs"), None)
+    [kept] = await site.messages("own")
+    assert kept.failure.error_type == "KeyError"
+    assert kept.stored.dead_letter_source_arn == at("q").arn("sqs")
 
 
 async def test_two_redrives_at_once_move_each_message_once(site):
