@@ -20,6 +20,7 @@ from keepq.functions.service import Functions
 from keepq.listener import check_reach, listen, listen_for_workers, local_url_of, url_of
 from keepq.model.clock import Clock
 from keepq.model.errors import ServiceUnavailable, StartupError
+from keepq.model.limits import Limits
 from keepq.queues.broker import Broker
 from keepq.routing.service import Routing
 from keepq.store.leases import Bulletins, Leases
@@ -50,7 +51,7 @@ async def running(
         listener = stack.enter_context(shared or listen(config))
         url = url_of(listener, secure=tls is not None)
 
-        store, leases, bulletins = await _open_store(settings, clock)
+        store, leases, bulletins = await _open_store(settings, clock, limits)
         stack.push_async_callback(store.close)
 
         broker = Broker(
@@ -171,15 +172,19 @@ async def running(
 
 
 async def _open_store(
-    settings: ServerSettings, clock: Clock
+    settings: ServerSettings, clock: Clock, limits: Limits
 ) -> tuple[Store, Leases | None, Bulletins | None]:
     if settings.database is None:
-        return SqliteStore(None if settings.ephemeral else settings.data, clock), None, None
+        return (
+            SqliteStore(None if settings.ephemeral else settings.data, clock, limits=limits),
+            None,
+            None,
+        )
     from keepq.store.postgres.bulletins import PostgresBulletins
     from keepq.store.postgres.leases import PostgresLeases
     from keepq.store.postgres.store import PostgresStore
 
-    store = await PostgresStore.open(settings.database, clock)
+    store = await PostgresStore.open(settings.database, clock, limits=limits)
     return store, PostgresLeases(store.database), PostgresBulletins(store.database)
 
 

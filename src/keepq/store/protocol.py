@@ -55,11 +55,12 @@ class Store(Protocol):
     - A message as old as its backlog's retention is gone for every call, removed yet or not.
       The transaction that removes it keeps it as discarded.
     - Time in which no server ran counts neither towards retention nor towards the time for which
-      discarded messages are kept. It counts for everything else.
+      discarded messages are kept. Nor is it part of a message's age. It counts for all else.
     - Discarded messages belong to the key of the document that dropped them, and keep their
       sequence, payload and failure. They are kept for `Limits.keep_discarded_seconds`, and those
-      that are "expired" no longer than their retention. Beyond `Limits.max_discarded_bytes` the
-      oldest of the largest source are erased, and when the disk is low all are.
+      that are "expired" no longer than their retention, both from when they were removed. The
+      oldest of the largest source are erased while there are more than
+      `Limits.max_discarded_bytes`, and while the disk is low.
     - A message that is hidden until a time is visible at that time.
     - Sequences rise in the order of arrival, across all backlogs, and are never reused.
     """
@@ -174,7 +175,10 @@ class Store(Protocol):
         receipts: Sequence[Receipt],
         replacements: Sequence[tuple[Backlog, NewMessage]],
     ) -> None:
-        """Like `replace`. Raises `Conflict` if any of the discarded messages has gone."""
+        """Like `replace`. Raises `Conflict` if any of the discarded messages has gone.
+
+        A replacement with the id of a removed message keeps its failure and dead-letter source.
+        """
 
     async def discard_counts(self, source: DocumentKey | None = None) -> list[DiscardCount]:
         """Of one source or of all. The cost grows with the counts, not with the messages kept."""

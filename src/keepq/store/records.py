@@ -13,6 +13,9 @@ DEDUPLICATION_MS = 300_000
 """How long a deduplication key or a receive attempt is remembered."""
 BLOB_KEPT_MS = 3_600_000
 BLOB_CHUNK_BYTES = 1024 * 1024
+DISCARDED_ROW_BYTES = 256
+"""What a discarded message counts for besides its payload."""
+LOSS_SHOWN_MS = 86_400_000
 
 
 class Conflict(Exception):
@@ -276,7 +279,7 @@ class Claim(Struct, kw_only=True):
     next_in_ms: int | None = None
     """When to claim again if nothing else happens: 0 for now, None for never.
 
-    That includes the time at which a message that blocks its FIFO group expires.
+    On a FIFO backlog it is no later than the oldest message expires, which may unblock its group.
     """
     ready_groups: int = 0
     """The groups that the next claim could take from."""

@@ -12,6 +12,7 @@ from typing import Any, Self
 from msgspec.structs import astuple
 
 from keepq.model.clock import Clock
+from keepq.model.limits import Limits
 from keepq.model.queues import MessageCounts
 from keepq.store.postgres import rows
 from keepq.store.postgres.coalescer import Coalescer
@@ -66,7 +67,7 @@ class PostgresStore:
         self._releases = Coalescer(statements.release)
 
     @classmethod
-    async def open(cls, url: str, clock: Clock) -> Self:
+    async def open(cls, url: str, clock: Clock, *, limits: Limits | None = None) -> Self:
         """Raises `StartupError` if the database cannot be used."""
         database = await Database.open(url)
         try:

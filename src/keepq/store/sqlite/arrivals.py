@@ -1,4 +1,4 @@
-"""The ways in which messages enter a backlog: sent, published, dead-lettered or moved."""
+"""The ways in which messages enter a backlog: sent, published, dead-lettered, moved or put back."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -8,9 +8,11 @@ from keepq.store.records import (
     Backlog,
     Conflict,
     DeadLetterRoute,
+    DocumentKey,
     Fan,
     Fanned,
     Move,
+    NewDiscard,
     NewMessage,
     Put,
     Receipt,
@@ -67,18 +69,43 @@ def send(
 
 def publish(tables: Tables, fans: Sequence[Fan], now_ms: int) -> list[Fanned]:
     for fan in fans:
-        tables.check(fan.source)
+        if fan.source is not None:
+            tables.check(fan.source)
     turns = [
-        fan.turn and deduplication.take_turn(tables, fan.source, fan.turn, now_ms) for fan in fans
+        deduplication.take_turn(tables, fan.source, fan.turn, now_ms)
+        if fan.source and fan.turn
+        else None
+        for fan in fans
     ]
     kept = [
         [] if turn and turn.duplicate else fan.copies for fan, turn in zip(fans, turns, strict=True)
     ]
     accepted = iter(send(tables, [copy for copies in kept for copy in copies], now_ms))
+    for fan, turn in zip(fans, turns, strict=True):
+        if fan.discards and not (turn and turn.duplicate):
+            _discard_new(tables, fan.discards, now_ms)
     return [
         Fanned(turn, list(islice(accepted, len(copies))))
         for turn, copies in zip(turns, kept, strict=True)
     ]
+
+
+def _discard_new(tables: Tables, discards: Sequence[NewDiscard], now_ms: int) -> None:
+    for source, message, discard in discards:
+        sequence = tables.add_payload(message.payload)
+        row = Row(
+            backlog_id=0,
+            sequence=sequence,
+            message_id=message.message_id,
+            payload_id=sequence,
+            payload_bytes=len(message.payload.data),
+            sent_at=tables.wall_ms(),
+            enqueued_at=now_ms,
+            visible_at=now_ms,
+            group_id=message.group_id,
+            deduplication_id=message.deduplication_id,
+        )
+        tables.discarded.keep(source, discard, [row], now_ms)
 
 
 def move(
@@ -113,6 +140,33 @@ def replace(
         rows[row.sequence] = row
     send(tables, replacements, now_ms, deduplicate=False)
     tables.remove(source, list(rows.values()))
+
+
+def replace_discarded(
+    tables: Tables,
+    source: DocumentKey,
+    receipts: Sequence[Receipt],
+    replacements: Sequence[tuple[Backlog, NewMessage]],
+    now_ms: int,
+) -> None:
+    rows = {}
+    for receipt in receipts:
+        row = tables.discarded.find(source, receipt, now_ms)
+        if row is None or row.sequence in rows:
+            raise Conflict
+        rows[row.sequence] = row
+    by_id = {row.message_id: row for row in rows.values()}
+    accepted = send(tables, replacements, now_ms, deduplicate=False)
+    for (backlog, message), new in zip(replacements, accepted, strict=True):
+        if old := by_id.get(message.message_id):
+            failures = tables.payloads.read([old.failure_id]) if old.failure_id else []
+            failure_id = tables.add_payload(failures[0]) if failures else None
+            tables.execute(
+                """UPDATE message SET failure_id = ?, dead_letter_source_arn = ?
+                   WHERE backlog_id = ? AND sequence = ?""",
+                (failure_id, old.dead_letter_source_arn, backlog.id, new.sequence),
+            )
+    tables.discarded.remove(list(rows.values()))
 
 
 def dead_letter(

@@ -124,8 +124,13 @@ def _next_in_ms(
         return 0
     if result.over_limit:
         visible_at = ready.first_visible_after(tables, backlog, now_ms, now_ms)
-        return None if visible_at is None else visible_at - now_ms
-    return ready.next_in_ms(tables, backlog, now_ms, horizon)
+        due_in_ms = None if visible_at is None else visible_at - now_ms
+    else:
+        due_in_ms = ready.next_in_ms(tables, backlog, now_ms, horizon)
+    if not backlog.fifo or due_in_ms == 0:
+        return due_in_ms
+    times_ms = (due_in_ms, ready.expiry_in_ms(tables, backlog, now_ms))
+    return min((each for each in times_ms if each is not None), default=None)
 
 
 def _earlier_attempt(

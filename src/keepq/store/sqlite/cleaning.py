@@ -2,18 +2,17 @@
 
 import time
 
-from keepq.store.records import Backlog
-from keepq.store.sqlite import blobs
+import msgspec
+
+from keepq.store.records import Backlog, Discard, DocumentKey
+from keepq.store.sqlite import blobs, documents
 from keepq.store.sqlite.disk import free_page_bytes
-from keepq.store.sqlite.rows import within_bytes
+from keepq.store.sqlite.rows import SLICE_BYTES, SLICE_ROWS, Row, within_bytes
 from keepq.store.sqlite.tables import Tables
 
-SLICE_ROWS = 250
 FIFO_SLICE_ROWS = 100
 """Each row may be in another group, and so on other pages."""
 
-_SLICE_BYTES = 4 * 1024 * 1024
-"""Freeing a large payload reads all of its pages."""
 _FREE_BYTES_KEPT = 32 * 1024 * 1024
 """A backlog that comes and goes reuses this much, without the file shrinking and growing."""
 _SHRINK_STEP_PAGES = 16
@@ -24,19 +23,38 @@ def expire(tables: Tables, backlog: Backlog, now_ms: int, limit: int) -> int:
     rows = tables.select(
         """INDEXED BY message_by_age
            WHERE backlog_id = ? AND enqueued_at <= ? ORDER BY enqueued_at LIMIT ?""",
-        (backlog.id, now_ms - backlog.retention_ms, limit),
+        (backlog.id, tables.cutoff_ms(backlog, now_ms), limit),
     )
-    rows = within_bytes(rows, _SLICE_BYTES)
+    rows = within_bytes(rows, SLICE_BYTES)
     if rows:
-        tables.remove(backlog, rows)
+        tables.remove(backlog, rows, keep_payloads=backlog.expiry is not None)
+        if backlog.expiry is not None:
+            _keep_expired(tables, backlog, backlog.expiry, rows, now_ms)
     return len(rows)
+
+
+def _keep_expired(
+    tables: Tables, backlog: Backlog, discard: Discard, rows: list[Row], now_ms: int
+) -> None:
+    source = documents.owner(tables, backlog)
+    if discard.reason != "expired":
+        tables.discarded.keep(source, discard, rows, now_ms)
+        return
+    before_cut_ms, cut_sequence = tables.execute(
+        "SELECT retention_before_cut_ms, cut_sequence FROM backlog WHERE id = ?", (backlog.id,)
+    ).get
+    older = [row for row in rows if row.sequence <= cut_sequence]
+    newer = [row for row in rows if row.sequence > cut_sequence]
+    longest_ms = max(before_cut_ms, backlog.retention_ms)
+    tables.discarded.keep(source, discard, older, now_ms, longest_ms=longest_ms)
+    tables.discarded.keep(source, discard, newer, now_ms, longest_ms=backlog.retention_ms)
 
 
 def has_expired(tables: Tables, backlog: Backlog, now_ms: int) -> bool:
     found = tables.execute(
         """SELECT 1 FROM message INDEXED BY message_by_age
            WHERE backlog_id = ? AND enqueued_at <= ? LIMIT 1""",
-        (backlog.id, now_ms - backlog.retention_ms),
+        (backlog.id, tables.cutoff_ms(backlog, now_ms)),
     )
     return found.get is not None
 
@@ -47,7 +65,8 @@ def sweep(tables: Tables, now_ms: int) -> bool:
         _forget_keys(tables, "attempt", "backlog_id, key", now_ms),
     ]
     more_blobs = blobs.sweep(tables.connection, now_ms)
-    return _clear_abandoned(tables) or any(more_keys) or more_blobs or _shrink_file(tables)
+    more_messages = _clear_abandoned(tables, now_ms) or tables.discarded.sweep(now_ms)
+    return more_messages or any(more_keys) or more_blobs or _shrink_file(tables)
 
 
 def _forget_keys(tables: Tables, table: str, primary_key: str, now_ms: int) -> bool:
@@ -59,15 +78,20 @@ def _forget_keys(tables: Tables, table: str, primary_key: str, now_ms: int) -> b
     return tables.connection.changes() == SLICE_ROWS
 
 
-def _clear_abandoned(tables: Tables) -> bool:
-    backlog_id = tables.execute("SELECT id FROM backlog WHERE version IS NULL LIMIT 1").get
-    if backlog_id is None:
+def _clear_abandoned(tables: Tables, now_ms: int) -> bool:
+    found = tables.execute("SELECT id, discard FROM backlog WHERE version IS NULL LIMIT 1").get
+    if found is None:
         return False
+    backlog_id, kept_as = found
     rows = tables.select("WHERE backlog_id = ? ORDER BY sequence LIMIT ?", (backlog_id, SLICE_ROWS))
     if rows:
         # As if it were standard, because its groups are dropped below and need no upkeep.
         backlog = Backlog(id=backlog_id, version=0, fifo=False, retention_ms=0)
-        tables.remove(backlog, within_bytes(rows, _SLICE_BYTES))
+        rows = within_bytes(rows, SLICE_BYTES)
+        tables.remove(backlog, rows, keep_payloads=kept_as is not None)
+        if kept_as is not None:
+            source, discard = msgspec.json.decode(kept_as, type=tuple[DocumentKey, Discard])
+            tables.discarded.keep(source, discard, rows, now_ms)
         return True
     tables.execute(
         """DELETE FROM message_group WHERE backlog_id = ?1 AND group_id IN

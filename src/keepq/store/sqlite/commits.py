@@ -131,7 +131,6 @@ class SharedCommit:
                 self._timeline.save()
             self._connection.execute("COMMIT")
         except Exception as error:
-            self._timeline.forget_saved()
             self.failing = True
             # The error may come from the checkpoint after it. A second run would double the work.
             may_repeat = self._connection.data_version() == version_before
@@ -169,6 +168,7 @@ class SharedCommit:
         may_repeat: bool = True,
     ) -> None:
         self._tables.forget_counters()
+        self._timeline.forget_saved()
         if self._connection.in_transaction:
             with suppress(apsw.Error):  # Then the next BEGIN fails, and we come here again.
                 self._connection.execute("ROLLBACK")

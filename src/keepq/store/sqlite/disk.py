@@ -17,6 +17,7 @@ RESERVE_NAME = "reserve"
 LOG_KEPT_BYTES = 8 * 1024 * 1024
 
 _FLOOR_BYTES = 32 * 1024 * 1024
+_LOW_MARGIN_BYTES = 8 * 1024 * 1024
 _RESERVE_BYTES = 16 * 1024 * 1024
 _SPARE_PAGES_BYTES = 3 * 1024 * 1024
 
@@ -38,6 +39,13 @@ class Disk:
     def has_room(self, size_bytes: int) -> bool:
         lacking_bytes = _FLOOR_BYTES + size_bytes - self._free_bytes()
         return lacking_bytes <= 0 or lacking_bytes <= free_page_bytes(self._connection)
+
+    def is_low(self) -> bool:
+        """Whether sends will soon be refused, so that discarded messages have to give way."""
+        try:
+            return not self.has_room(_LOW_MARGIN_BYTES)
+        except ServiceUnavailable:
+            return False  # Erasing would not help.
 
     def require_room(self, size_bytes: int) -> None:
         if size_bytes >= self._room_bytes:

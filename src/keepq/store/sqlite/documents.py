@@ -8,6 +8,7 @@ import msgspec
 
 from keepq.model.address import Address
 from keepq.store.records import (
+    Backlog,
     CatalogUpdate,
     Conflict,
     DamagedDocument,
@@ -48,6 +49,13 @@ def read(connection: apsw.Connection, since_revision: int) -> CatalogUpdate:
     return CatalogUpdate(revision, removed, changed, complete)
 
 
+def owner(tables: Tables, backlog: Backlog) -> DocumentKey:
+    kind, *address = tables.execute(
+        "SELECT kind, account, region, name FROM document WHERE version = ?", (backlog.version,)
+    ).get
+    return DocumentKey(kind, Address(*address))
+
+
 def write(tables: Tables, changes: Sequence[Put | Remove], now_ms: int) -> None:
     tables.backlogs.forget_versions()
     connection = tables.connection
@@ -68,6 +76,8 @@ def write(tables: Tables, changes: Sequence[Put | Remove], now_ms: int) -> None:
             "UPDATE backlog SET version = ? WHERE id = ?",
             (revision if keeps_backlog else None, backlog_id),
         )
+        if backlog_id is not None:
+            _follow_change(tables, change, backlog_id)
         needed = change.blobs if isinstance(change, Put) else ()
         if needed is not None:
             blobs.set_needs(connection, document_id or revision, needed, now_ms)
@@ -77,12 +87,35 @@ def write(tables: Tables, changes: Sequence[Put | Remove], now_ms: int) -> None:
             _remove(connection, change.key, document_id, revision)
 
 
+def _follow_change(tables: Tables, change: Put | Remove, backlog_id: int) -> None:
+    """Settle what becomes of the messages that the document drops, or has dropped."""
+    if isinstance(change, Remove) or change.new_backlog:
+        tables.discarded.purge(change.key)
+    if isinstance(change, Remove):
+        if change.discard is not None:
+            kept_as = msgspec.json.encode((change.key, change.discard))
+            tables.execute("UPDATE backlog SET discard = ? WHERE id = ?", (kept_as, backlog_id))
+    elif change.retention_before_cut_ms is not None:
+        # An earlier cut is forgotten once the messages from before it have left.
+        tables.execute(
+            """UPDATE backlog
+               SET cut_sequence = ?1,
+                   retention_before_cut_ms = max(?2, retention_before_cut_ms * EXISTS (
+                       SELECT 1 FROM message WHERE backlog_id = ?3 AND sequence <= cut_sequence))
+               WHERE id = ?3""",
+            (tables.next_sequence(), change.retention_before_cut_ms, backlog_id),
+        )
+
+
 def _put(
     connection: apsw.Connection, put: Put, document_id: int, revision: int, backlog_id: int | None
 ) -> None:
     if put.new_backlog:
         backlog_id = revision
-        connection.execute("INSERT INTO backlog VALUES (?, ?, 0)", (backlog_id, revision))
+        connection.execute(
+            "INSERT INTO backlog (id, version, message_count) VALUES (?, ?, 0)",
+            (backlog_id, revision),
+        )
     columns = (document_id, put.key.kind, *put.key.address, revision, backlog_id, put.body)
     connection.execute(
         "INSERT OR REPLACE INTO document VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",

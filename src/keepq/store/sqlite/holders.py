@@ -1,9 +1,10 @@
-"""What the holder of a receipt can do: delete, hide and release."""
+"""What the holder of a receipt can do: delete, hide, release and discard."""
 
 from collections.abc import Sequence
 
 from keepq.model.queues import VISIBILITY_S_MAX
-from keepq.store.records import Backlog, Outcome, Receipt, Release
+from keepq.store.records import Backlog, Discard, Outcome, Payload, Receipt, Release
+from keepq.store.sqlite import documents
 from keepq.store.sqlite.rows import Row
 from keepq.store.sqlite.tables import Tables
 
@@ -72,11 +73,39 @@ def release(tables: Tables, backlog: Backlog, releases: Sequence[Release], now_m
             if row.receives + row.earlier_receives == 0:
                 row.first_received_at = None
         if each.failure is not None:
-            if row.failure_id:
-                tables.payloads.delete([row.failure_id])
-            row.failure_id = tables.next_sequence()
-            tables.payloads.insert([(row.failure_id, each.failure.key_id, each.failure.data)])
+            _note_failure(tables, row, each.failure)
         tables.update(backlog, [row])
+
+
+def discard(
+    tables: Tables,
+    backlog: Backlog,
+    receipts: Sequence[Receipt],
+    why: Discard,
+    failure: Payload | None,
+    now_ms: int,
+) -> int:
+    tables.check(backlog)
+    latest = {
+        row.sequence: row
+        for receipt, row in zip(receipts, tables.find_all(backlog, receipts, now_ms), strict=True)
+        if row is not None and row.claim_number == receipt.claim_number
+    }
+    rows = list(latest.values())
+    tables.remove(backlog, rows, keep_payloads=True)
+    if failure is not None:
+        for row in rows:
+            _note_failure(tables, row, failure)
+    longest_ms = backlog.retention_ms if why.reason == "expired" else None
+    source = documents.owner(tables, backlog)
+    tables.discarded.keep(source, why, rows, now_ms, longest_ms=longest_ms)
+    return len(rows)
+
+
+def _note_failure(tables: Tables, row: Row, failure: Payload) -> None:
+    if row.failure_id:
+        tables.payloads.delete([row.failure_id])
+    row.failure_id = tables.add_payload(failure)
 
 
 def _has_lapsed(backlog: Backlog, row: Row, receipt: Receipt, now_ms: int) -> bool:

@@ -35,7 +35,7 @@ def batches(
            WHERE backlog_id = ?1 AND visible_at > ?2 AND visible_at <= ?3
                AND enqueued_at > ?2 AND sequence <= ?4
            ORDER BY visible_at, sequence LIMIT ?5""",
-        (backlog.id, now_ms - backlog.retention_ms, now_ms, last_sequence, count * limit),
+        (backlog.id, tables.cutoff_ms(backlog, now_ms), now_ms, last_sequence, count * limit),
     )
     found = []
     taken = 0
@@ -51,8 +51,19 @@ def next_in_ms(tables: Tables, backlog: Backlog, now_ms: int, last_sequence: int
         groups = _groups_due(tables, backlog, now_ms, ANY_SEQUENCE // 2, 1, last_sequence)
         due_at = groups[0][0] if groups else None
     else:
-        due_at = first_visible_after(tables, backlog, now_ms - backlog.retention_ms, now_ms)
+        due_at = first_visible_after(tables, backlog, tables.cutoff_ms(backlog, now_ms), now_ms)
     return None if due_at is None else max(0, due_at - now_ms)
+
+
+def expiry_in_ms(tables: Tables, backlog: Backlog, now_ms: int) -> int | None:
+    """How long until the oldest message expires."""
+    oldest_ms: int | None = tables.execute(
+        "SELECT min(enqueued_at) FROM message INDEXED BY message_by_age WHERE backlog_id = ?",
+        (backlog.id,),
+    ).get
+    if oldest_ms is None:
+        return None
+    return max(0, backlog.retention_ms - tables.timeline.age_ms(oldest_ms, now_ms))
 
 
 def count_groups(
@@ -66,7 +77,7 @@ def first_visible_after(tables: Tables, backlog: Backlog, after_ms: int, now_ms:
         """SELECT visible_at FROM message INDEXED BY message_by_visibility
            WHERE backlog_id = ? AND visible_at > ? AND enqueued_at > ?
            ORDER BY visible_at LIMIT 1""",
-        (backlog.id, after_ms, now_ms - backlog.retention_ms),
+        (backlog.id, after_ms, tables.cutoff_ms(backlog, now_ms)),
     ).get
     return visible_at
 
@@ -82,7 +93,7 @@ def _fifo_batches(
     last_sequence: int,
 ) -> list[list[Row]]:
     groups = _groups_due(tables, backlog, now_ms, now_ms, count * groups_max, last_sequence)
-    cutoff_ms = now_ms - backlog.retention_ms
+    cutoff_ms = tables.cutoff_ms(backlog, now_ms)
     found = []
     taken = 0
     for _ in range(count):
@@ -124,7 +135,7 @@ def _groups_due(
                 backlog.id,
                 follows_delay,
                 delay_ms,
-                now_ms - backlog.retention_ms,
+                tables.cutoff_ms(backlog, now_ms),
                 by_ms,
                 last_sequence,
                 limit,

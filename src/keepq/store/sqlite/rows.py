@@ -1,10 +1,22 @@
 """A row of the message table."""
 
-from typing import Literal
+from typing import Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
 from keepq.store.records import Backlog, Receipt
+
+SLICE_ROWS = 250
+"""As many as can be removed in a few milliseconds."""
+SLICE_BYTES = 4 * 1024 * 1024
+"""Freeing a large payload reads all of its pages."""
+
+
+class HasPayload(Protocol):
+    payload_bytes: int
+
+
+AnyRow = TypeVar("AnyRow", bound=HasPayload)
 
 
 class Row(Struct):
@@ -32,9 +44,6 @@ class Row(Struct):
     def receipt(self) -> Receipt:
         return Receipt(self.sequence, self.message_id, self.claim_number)
 
-    def is_expired(self, backlog: Backlog, now_ms: int) -> bool:
-        return self.enqueued_at <= now_ms - backlog.retention_ms
-
     def hidden_until(self, backlog: Backlog) -> int:
         if self.visible_at is None:
             return self.enqueued_at + backlog.fifo_delay_ms
@@ -46,7 +55,7 @@ class Row(Struct):
         return "delayed" if self.claimed_at is None else "in-flight"
 
 
-def within_bytes(rows: list[Row], max_bytes: int | None) -> list[Row]:
+def within_bytes(rows: list[AnyRow], max_bytes: int | None) -> list[AnyRow]:
     """The leading rows whose payloads fit, and always the first."""
     if max_bytes is not None:
         total_bytes = 0

@@ -12,6 +12,7 @@ import apsw
 
 from keepq.model.clock import Clock
 from keepq.model.errors import ServiceUnavailable, StartupError
+from keepq.model.limits import Limits
 from keepq.model.pacing import breathe
 from keepq.model.queues import MessageCounts
 from keepq.store.protocol import Listener, Trouble
@@ -24,6 +25,9 @@ from keepq.store.records import (
     Claim,
     ClaimRequest,
     Conflict,
+    Discard,
+    DiscardCount,
+    DocumentKey,
     Fan,
     Fanned,
     Group,
@@ -31,6 +35,7 @@ from keepq.store.records import (
     NewMessage,
     Outcome,
     Page,
+    Payload,
     Put,
     Receipt,
     Release,
@@ -43,23 +48,33 @@ from keepq.store.sqlite.commits import SharedCommit
 from keepq.store.sqlite.database import open_database
 from keepq.store.sqlite.disk import Disk
 from keepq.store.sqlite.failures import Failures
+from keepq.store.sqlite.rows import SLICE_ROWS
 from keepq.store.sqlite.tables import Tables
 from keepq.store.sqlite.timeline import Timeline
 
 T = TypeVar("T")
 
 _COUNTING_SLICE_S = 0.005
+_OVERDUE_S_MAX = 0.5
+"""How long counting discarded messages waits for those past their time to be erased."""
 
 
 class SqliteStore:
     """Without a directory, it lives in memory. Raises `StartupError` if it cannot be opened."""
 
-    def __init__(self, directory: Path | None, clock: Clock) -> None:
+    def __init__(
+        self, directory: Path | None, clock: Clock, *, limits: Limits | None = None
+    ) -> None:
+        limits = limits or Limits()
         self._connection = open_database(directory)
         self._failures = failures = Failures()
         try:
-            self._tables = Tables(self._connection, clock, failures)
-            self._timeline = Timeline(self._connection, clock)
+            self._timeline = Timeline(
+                self._connection, clock, downtime_counts=limits.downtime_counts_towards_retention
+            )
+            self._tables = Tables(
+                self._connection, self._timeline, limits, failures, self._disk_is_low
+            )
         except (apsw.CorruptError, apsw.SQLError, TypeError, UnicodeDecodeError) as error:
             self._connection.close()
             raise StartupError(
@@ -109,6 +124,7 @@ class SqliteStore:
 
     async def publish(self, fans: Sequence[Fan]) -> list[Fanned]:
         sizes_bytes = [len(message.payload.data) for fan in fans for _, message in fan.copies]
+        sizes_bytes += [len(each.message.payload.data) for fan in fans for each in fan.discards]
         size_bytes = sum(sizes_bytes)
         if self._disk is not None:
             self._disk.require_room(size_bytes)
@@ -174,6 +190,48 @@ class SqliteStore:
             lambda: views.browse(self._tables, backlog, after, limit, max_bytes, self._now_ms())
         )
 
+    async def discard(
+        self,
+        backlog: Backlog,
+        receipts: Sequence[Receipt],
+        discard: Discard,
+        failure: Payload | None = None,
+    ) -> int:
+        return await self._write(
+            lambda: holders.discard(
+                self._tables, backlog, receipts, discard, failure, self._now_ms()
+            )
+        )
+
+    async def browse_discarded(
+        self, source: DocumentKey, *, after: int, limit: int, max_bytes: int
+    ) -> Page:
+        return self._read(
+            lambda: self._tables.discarded.browse(source, after, limit, max_bytes, self._now_ms())
+        )
+
+    async def replace_discarded(
+        self,
+        source: DocumentKey,
+        receipts: Sequence[Receipt],
+        replacements: Sequence[tuple[Backlog, NewMessage]],
+    ) -> None:
+        await self._write(
+            lambda: arrivals.replace_discarded(
+                self._tables, source, receipts, replacements, self._now_ms()
+            )
+        )
+
+    async def discard_counts(self, source: DocumentKey | None = None) -> list[DiscardCount]:
+        discarded = self._tables.discarded
+        until_s = time.monotonic() + _OVERDUE_S_MAX
+        with suppress(ServiceUnavailable):  # Then the counts include some that are past their time.
+            while time.monotonic() < until_s and self._read(
+                lambda: discarded.overdue(self._now_ms(), 1)
+            ):
+                await self._write(lambda: discarded.erase_overdue(self._now_ms()))
+        return self._read(lambda: discarded.counts(source, self._now_ms()))
+
     async def groups(self, backlog: Backlog, *, after: str, limit: int) -> list[Group]:
         await self._uncover_group_heads(backlog)
         return self._read(lambda: views.groups(self._tables, backlog, after, limit, self._now_ms()))
@@ -201,7 +259,7 @@ class SqliteStore:
     async def expire(self, backlog: Backlog) -> int:
         def expire_slice() -> int:
             self._tables.check(backlog)
-            limit = cleaning.FIFO_SLICE_ROWS if backlog.fifo else cleaning.SLICE_ROWS
+            limit = cleaning.FIFO_SLICE_ROWS if backlog.fifo else SLICE_ROWS
             return cleaning.expire(self._tables, backlog, self._now_ms(), limit)
 
         return await self._write(expire_slice)
@@ -209,7 +267,7 @@ class SqliteStore:
     async def sweep(self) -> bool:
         if self._disk is not None:
             self._disk.keep_reserve()
-        await self._save_clock_step()
+        await self._save_time(even_running=self._timeline.heartbeat_is_due())
         pages_before = self._connection.pragma("page_count")
         more = await self._write(lambda: cleaning.sweep(self._tables, self._now_ms()))
         if self._connection.pragma("page_count") < pages_before:
@@ -248,7 +306,7 @@ class SqliteStore:
 
     async def close(self) -> None:
         with suppress(ServiceUnavailable):
-            await self._save_clock_step()
+            await self._save_time(even_running=True)
         self._commits.flush()
         self._connection.close()
 
@@ -271,9 +329,15 @@ class SqliteStore:
         ):
             await self.expire(backlog)
 
-    async def _save_clock_step(self) -> None:
-        if self._timeline.has_unsaved_step():
+    async def _save_time(self, *, even_running: bool) -> None:
+        """Save a step of the wall clock. How long we have run matters only to messages."""
+        if self._timeline.has_unsaved_step() or (
+            even_running and self._read(partial(views.holds_messages, self._tables))
+        ):
             await self._write(self._timeline.save)
+
+    def _disk_is_low(self) -> bool:
+        return self._disk is not None and self._disk.is_low()
 
     def _read(self, query: Callable[[], T]) -> T:
         try:

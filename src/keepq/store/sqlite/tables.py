@@ -1,6 +1,6 @@
 """Reads and writes message rows, and keeps the counters and group rows in step with them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, starmap
 from operator import attrgetter
 from typing import Any
@@ -8,14 +8,16 @@ from typing import Any
 import apsw
 from msgspec import structs
 
-from keepq.model.clock import Clock
-from keepq.store.records import Backlog, Receipt, StoredMessage
+from keepq.model.limits import Limits
+from keepq.store.records import Backlog, Payload, Receipt, StoredMessage
 from keepq.store.sqlite import heads
 from keepq.store.sqlite.backlogs import Backlogs
+from keepq.store.sqlite.discarded import DiscardedTable
 from keepq.store.sqlite.failures import Failures
 from keepq.store.sqlite.payloads import PayloadTable
 from keepq.store.sqlite.rows import Row
 from keepq.store.sqlite.statements import insert_rows, with_keys
+from keepq.store.sqlite.timeline import Timeline
 
 _CHANGING = (
     "visible_at",
@@ -41,7 +43,14 @@ _changing_and_key_of = attrgetter(*_CHANGING, "backlog_id", "sequence")
 
 
 class Tables:
-    def __init__(self, connection: apsw.Connection, clock: Clock, failures: Failures) -> None:
+    def __init__(
+        self,
+        connection: apsw.Connection,
+        timeline: Timeline,
+        limits: Limits,
+        failures: Failures,
+        disk_is_low: Callable[[], bool],
+    ) -> None:
         self.connection = connection
         self.cursor = connection.cursor()  # Making one costs as much as a short statement.
         self.execute = self.cursor.execute
@@ -49,7 +58,9 @@ class Tables:
         self.payloads = PayloadTable(self.cursor, failures)
         self.backlogs = Backlogs(connection)
         self.check = self.backlogs.check
-        self.wall_ms = clock.now_ms
+        self.discarded = DiscardedTable(self.cursor, self.payloads, timeline, limits, disk_is_low)
+        self.timeline = timeline
+        self.wall_ms = timeline.wall_ms
         self._failures = failures
         self._last_sequence: int = self.execute("SELECT last_sequence FROM store").get
         self._saved_sequence: int | None = self._last_sequence
@@ -63,6 +74,11 @@ class Tables:
     def next_sequence(self) -> int:
         return self.draw_sequences(1)[0]
 
+    def add_payload(self, payload: Payload) -> int:
+        payload_id = self.next_sequence()
+        self.payloads.insert([(payload_id, payload.key_id, payload.data)])
+        return payload_id
+
     def save_counters(self) -> None:
         """Call before each commit, so that counts hold and a restart reuses no sequence."""
         self.backlogs.save()
@@ -74,6 +90,10 @@ class Tables:
         """Call after a rollback."""
         self.backlogs.forget()
         self._saved_sequence = None
+
+    def cutoff_ms(self, backlog: Backlog, now_ms: int) -> int:
+        """Messages that arrived at this time or before have expired."""
+        return self.timeline.earlier_ms(now_ms, backlog.retention_ms)
 
     def select(self, clauses: str, *bindings: Sequence[int | str]) -> list[Row]:
         """Rows by `SELECT * FROM message <clauses>`, for each set of bindings in turn."""
@@ -94,7 +114,7 @@ class Tables:
     ) -> list[Row | None]:
         sequences = [receipt.sequence for receipt in receipts]
         where, bindings = self._where(backlog, sequences)
-        cutoff_ms = now_ms - backlog.retention_ms
+        cutoff_ms = self.cutoff_ms(backlog, now_ms)
         rows = {
             (row.sequence, row.message_id): row
             for row in self.select(where, *bindings)
@@ -120,6 +140,7 @@ class Tables:
                 self.payloads.read([row.failure_id])[0]
                 if with_failures and row.failure_id
                 else None,
+                row.earlier_receives,
             )
             for row, payload in zip(rows, payloads, strict=True)
         ]

@@ -3,7 +3,11 @@
 It starts as the wall clock, and from then on only counts time that passes, so setting the wall
 clock does not move it. While the server is down the machine's uptime does the counting. Only across
 a reboot is there nothing but the wall clock to say how long that took.
+
+Running time is the timeline less the outages in which no server ran. Retention is measured in it.
 """
+
+from bisect import bisect_right
 
 import apsw
 
@@ -11,12 +15,15 @@ from keepq.model.clock import Clock
 
 _STEP_MS = 1_000
 """A smaller difference is not worth a write of its own."""
+_HEARTBEAT_MS = 60_000
+"""After a crash, up to this much of an idle server's running time is taken for an outage."""
 
 
 class Timeline:
-    def __init__(self, connection: apsw.Connection, clock: Clock) -> None:
+    def __init__(self, connection: apsw.Connection, clock: Clock, *, downtime_counts: bool) -> None:
         self._connection = connection
         self._clock = clock
+        self.wall_ms = clock.now_ms
         self._boot_id = clock.boot_id()
         saved_ms, wall_ms, uptime_ms, boot_id = connection.execute(
             "SELECT saved_at, saved_wall_ms, saved_uptime_ms, saved_boot_id FROM store"
@@ -29,9 +36,38 @@ class Timeline:
             now_ms = saved_ms + max(0, clock.now_ms() - wall_ms)
         self._booted_at_ms: int = now_ms - clock.uptime_ms()
         self._saved_lead_ms: int | None = 0 if saved_ms is None else saved_ms - wall_ms
+        self._saved_at_ms: int = now_ms
+
+        # For each outage: where it lies in running time, and the downtime by its end.
+        outages = dict(connection.execute("SELECT * FROM outage ORDER BY running_at"))
+        self._outage: tuple[int, int] | None = None
+        """The one that this start ended."""
+        if saved_ms is not None and now_ms > saved_ms and not downtime_counts:
+            earlier_ms = max(outages.values(), default=0)
+            self._outage = (saved_ms - earlier_ms, earlier_ms + now_ms - saved_ms)
+            outages.update([self._outage])
+        self._outage_saved = False
+        self._outages_at_ms: list[int] = [*outages]
+        self._outage_ends_ms: list[int] = [*map(sum, outages.items())]
+        self._downtimes_ms: list[int] = [0, *outages.values()]
 
     def now_ms(self) -> int:
         return self._booted_at_ms + self._clock.uptime_ms()
+
+    def running_ms(self, at_ms: int) -> int:
+        """The running time of a moment at which a server ran."""
+        return at_ms - self._downtimes_ms[bisect_right(self._outage_ends_ms, at_ms)]
+
+    def age_ms(self, since_ms: int, now_ms: int) -> int:
+        return self.running_ms(now_ms) - self.running_ms(since_ms)
+
+    def earlier_ms(self, now_ms: int, by_running_ms: int) -> int:
+        """The latest moment since which servers have run for that long."""
+        running_ms = now_ms - self._downtimes_ms[-1] - by_running_ms
+        return running_ms + self._downtimes_ms[bisect_right(self._outages_at_ms, running_ms)]
+
+    def heartbeat_is_due(self) -> bool:
+        return self.now_ms() - self._saved_at_ms >= _HEARTBEAT_MS
 
     def has_unsaved_step(self) -> bool:
         """After a reboot, a step of the wall clock that was not saved would count as downtime."""
@@ -48,8 +84,12 @@ class Timeline:
                SET saved_at = ?, saved_wall_ms = ?, saved_uptime_ms = ?, saved_boot_id = ?""",
             (now_ms, wall_ms, uptime_ms, self._boot_id),
         )
-        self._saved_lead_ms = now_ms - wall_ms
+        if self._outage and not self._outage_saved:
+            self._connection.execute("INSERT OR REPLACE INTO outage VALUES (?, ?)", self._outage)
+            self._outage_saved = True
+        self._saved_lead_ms, self._saved_at_ms = now_ms - wall_ms, now_ms
 
     def forget_saved(self) -> None:
-        """Call after a commit that failed."""
+        """Call after a rollback."""
         self._saved_lead_ms = None
+        self._outage_saved = False

@@ -11,7 +11,7 @@ _FIRST_COUNT_LIMIT = 20_000
 
 def count(tables: Tables, backlog: Backlog, now_ms: int) -> MessageCounts:
     message_count = tables.check(backlog)
-    cutoff_ms = now_ms - backlog.retention_ms
+    cutoff_ms = tables.cutoff_ms(backlog, now_ms)
     oldest_ms = tables.execute(
         """SELECT min(enqueued_at) FROM message INDEXED BY message_by_age
            WHERE backlog_id = ? AND enqueued_at > ?""",
@@ -28,7 +28,9 @@ def count(tables: Tables, backlog: Backlog, now_ms: int) -> MessageCounts:
         ready=_count_live(tables, backlog, message_count, cutoff_ms) - in_flight - delayed,
         in_flight=in_flight,
         delayed=delayed,
-        oldest_age_ms=None if oldest_ms is None else max(0, now_ms - oldest_ms),
+        oldest_age_ms=None
+        if oldest_ms is None
+        else max(0, tables.timeline.age_ms(oldest_ms, now_ms)),
         groups_in_flight=_count_held(tables, backlog, now_ms) if backlog.fifo and in_flight else 0,
     )
 
@@ -63,7 +65,7 @@ def count_hidden(tables: Tables, backlog: Backlog, now_ms: int) -> tuple[int, in
     in_flight, hidden = tables.execute(
         """SELECT count(claimed_at), count(*) FROM message INDEXED BY message_by_visibility
            WHERE backlog_id = ? AND visible_at > ? AND enqueued_at > ?""",
-        (backlog.id, now_ms, now_ms - backlog.retention_ms),
+        (backlog.id, now_ms, tables.cutoff_ms(backlog, now_ms)),
     ).get
     return in_flight, hidden - in_flight
 
@@ -87,7 +89,8 @@ def browse(
         (backlog.id, after, limit + 1),
     )
     page = within_bytes(rows[:limit], max_bytes)
-    live = [row for row in page if not row.is_expired(backlog, now_ms)]
+    cutoff_ms = tables.cutoff_ms(backlog, now_ms)
+    live = [row for row in page if row.enqueued_at > cutoff_ms]
     messages = tables.stored(backlog, live, now_ms, with_failures=True)
     return Page(messages, page[-1].sequence if len(page) < len(rows) else None)
 
@@ -110,9 +113,17 @@ def last_sequence(tables: Tables, backlog: Backlog) -> int:
 
 def oldest_ages_ms(tables: Tables, now_ms: int) -> dict[int, int]:
     found = tables.execute(
-        """SELECT id, ? - (SELECT min(enqueued_at) FROM message INDEXED BY message_by_age
-                           WHERE backlog_id = backlog.id)
-           FROM backlog WHERE version IS NOT NULL AND message_count > 0""",
-        (now_ms,),
+        """SELECT id, (SELECT min(enqueued_at) FROM message INDEXED BY message_by_age
+                       WHERE backlog_id = backlog.id)
+           FROM backlog WHERE version IS NOT NULL AND message_count > 0"""
     )
-    return dict(found)
+    return {
+        backlog_id: tables.timeline.age_ms(oldest_ms, now_ms)
+        for backlog_id, oldest_ms in found
+        if oldest_ms is not None
+    }
+
+
+def holds_messages(tables: Tables) -> bool:
+    query = "SELECT EXISTS (SELECT 1 FROM message) OR EXISTS (SELECT 1 FROM discarded)"
+    return bool(tables.execute(query).get)
