@@ -93,8 +93,8 @@ async def test_a_redrive_that_stops_halfway_loses_and_doubles_nothing(site):
 async def test_a_redrive_into_the_same_queue_is_refused_however_it_is_asked_for(site):
     await site.broker.start([QueueDeclaration(name="own")])
     await site.broker.stop()
-    await site.create("q", dead="own")
-    await site.kill("q", {"a": raised("KeyError", "price")})
+    await site.create("jobs", dead="own")
+    await site.kill("jobs", {"a": raised("KeyError", "price")})
     repairs, tasks = site.broker.repairs, site.broker.move_tasks
     for same in (at("own"), at("own")._replace(region="eu-west-1")):
         with pytest.raises(InvalidParameterValue, match="own itself"):
@@ -103,7 +103,7 @@ async def test_a_redrive_into_the_same_queue_is_refused_however_it_is_asked_for(
             await tasks.start(OWNER, at("own").arn("sqs"), same.arn("sqs"), None)
     [kept] = await site.messages("own")
     assert kept.failure.error_type == "KeyError"
-    assert kept.stored.dead_letter_source_arn == at("q").arn("sqs")
+    assert kept.stored.dead_letter_source_arn == at("jobs").arn("sqs")
 
 
 async def test_two_redrives_at_once_move_each_message_once(site):
