@@ -83,7 +83,7 @@ MISTAKES = {
     "[functions.h]\nhandler = 'a.b'\nurl = 'http://a'": "h.url: it does not go with handler.",
     "[functions.h]\nurl = 'localhost:80'": "functions.h.url: it is not valid.",
     "[functions.h]\nhandler = 'app'": 'such as "app.handler"',
-    "[functions.h]\ncommand = []": "functions.h.command: [] is not valid.",
+    "[functions.h]\ncommand = []": "functions.h.command: it is not valid.",
     "[functions.h]\ncommand = 'a \"b'": "functions.h.command: No closing quotation.",
     "code = 'absent'": 'functions.g.code: there is no folder "absent".',
     "runtime = 'python3.12'": 'Use "python" or "node".',

@@ -93,7 +93,9 @@ def _arguments(table: Table) -> tuple[str, ...]:
         or not all(isinstance(each, str) and "\0" not in each for each in arguments)
         or not (arguments and arguments[0])
     ):
-        raise table.wrong("command", 'text or a list of texts, such as ["./bootstrap", "--fast"]')
+        # An argument may be a password, so none is quoted.
+        expected = 'text or a list of texts, such as ["./bootstrap", "--fast"]'
+        raise table.mistake("command", f"it is not valid. Use {expected}.")
     return tuple(arguments)
 
 

@@ -77,6 +77,14 @@ class FunctionAdmin:
         await self.catalog.refresh()
         return list(self._registry.seen_by(caller))
 
+    def shows_variables(self, caller: Caller, target: Target) -> bool:
+        """In any reply. As on Lambda, a key that may make the call sees them."""
+        reference = Reference(target.entry.address, target.qualifier)
+        return caller.kind != "function" or any(
+            self._registry.permits(caller, action, reference)
+            for action in ("GetFunction", "GetFunctionConfiguration")
+        )
+
     def variables(self, target: Target) -> dict[str, str]:
         return self._environments.variables(target.entry.address, target.version.program)
 
@@ -91,6 +99,18 @@ class FunctionAdmin:
             ):
                 return await self._store.blob_read(key)
         return None
+
+    @retried
+    async def seal_stored(self) -> None:
+        """Encrypt the URLs and arguments that format 1 held in clear."""
+        changes = []
+        for entry in self._registry.functions:
+            sealed = self._environments.sealed_function(entry.address, entry.value)
+            if sealed != entry.value:
+                changes.append(entry.replaced(**structs.asdict(sealed)))
+        if changes:
+            await self.catalog.write(*changes)
+            logger.info("Encrypted the stored URLs and arguments of %d functions", len(changes))
 
     @retried
     async def apply_declared(

@@ -1,12 +1,16 @@
-"""Counts every invocation of a function, whoever asked for it."""
+"""Runs functions as the catalog holds them, and counts every invocation, whoever asked for it."""
 
 import time
 from collections.abc import Awaitable, Callable
 
+from msgspec import structs
+
 from keepq.functions.workers.pool import IssueCredentials
 from keepq.functions.workers.runner import ReadVariables, Runner
+from keepq.model.address import Address
 from keepq.model.clock import Clock
-from keepq.model.functions import Result, Runnable
+from keepq.model.errors import ServiceUnavailable
+from keepq.model.functions import Code, Program, Result, Runnable
 from keepq.model.limits import Limits
 from keepq.telemetry.counters import FunctionCounters, Ledger
 
@@ -19,6 +23,7 @@ class CountedRunner(Runner):
         limits: Limits,
         *,
         read_zip: Callable[[str], Awaitable[bytes]],
+        read_code: Callable[[Address, Program], Code],
         read_variables: ReadVariables,
         issue_credentials: IssueCredentials,
     ) -> None:
@@ -30,6 +35,7 @@ class CountedRunner(Runner):
             issue_credentials=issue_credentials,
         )
         self._counters = counters
+        self._read_code = read_code
 
     async def invoke(
         self,
@@ -39,6 +45,11 @@ class CountedRunner(Runner):
         request_id: str,
         client_context: str | None = None,
     ) -> Result:
+        try:
+            code = self._read_code(function.address, function.program)
+        except ServiceUnavailable:  # By no fault of the function or the event.
+            return Result(status="throttled", payload=b"")
+        function = structs.replace(function, program=structs.replace(function.program, code=code))
         self._counters.of(function.function_id).begin()
         status, started_s = None, time.monotonic()
         try:

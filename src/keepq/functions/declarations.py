@@ -53,8 +53,11 @@ def _sealed(
 def _opened(
     environments: Environments, address: Address, declaration: FunctionDeclaration
 ) -> FunctionDeclaration:
-    variables = environments.variables(address, declaration.program)
-    program = structs.replace(declaration.program, environment=variables)
+    program = structs.replace(
+        declaration.program,
+        code=environments.code(address, declaration.program),
+        environment=environments.variables(address, declaration.program),
+    )
     return structs.replace(declaration, program=program)
 
 

@@ -1,32 +1,70 @@
-"""Functions' environment variables often hold secrets, so the catalog has them encrypted."""
+"""Functions' variables, URLs and arguments may hold secrets, so the catalog has them encrypted."""
+
+from typing import TypeVar
 
 import msgspec
 from msgspec import structs
 
 from keepq.access.master_key import MasterKey
+from keepq.functions.registry import Function
 from keepq.model.address import Address
-from keepq.model.functions import Program
+from keepq.model.functions import Code, Command, Endpoint, Program
+
+T = TypeVar("T")
 
 
 class Environments:
+    """Its methods raise `ServiceUnavailable` on a node that has missed a rotation of the key."""
+
     def __init__(self, master_key: MasterKey) -> None:
         self._master_key = master_key
 
     def sealed(self, function: Address, program: Program) -> Program:
         """The program as it may be stored."""
-        if not program.environment or isinstance(program.environment, bytes):
-            return program
-        encoded = msgspec.json.encode(program.environment)
-        wrapped = self._master_key.wrap(encoded, _context(function))
-        return structs.replace(program, environment=wrapped)
+        code, environment = program.code, program.environment
+        if environment and not isinstance(environment, bytes):
+            environment = self._wrap(environment, "environment", function)
+        match code:
+            case Endpoint(sealed=b""):
+                code = Endpoint("", self._wrap(code.url, "url", function))
+            case Command(sealed=b""):
+                wrapped = self._wrap(code.arguments, "arguments", function)
+                code = Command((), code.directory, wrapped)
+        return structs.replace(program, code=code, environment=environment)
+
+    def sealed_function(self, address: Address, function: Function) -> Function:
+        """For a document of format 1. An equal one comes back if it has nothing in clear."""
+        versions = {
+            name: structs.replace(each, program=self.sealed(address, each.program))
+            for name, each in function.versions.items()
+        }
+        if declaration := function.declaration:
+            program = self.sealed(address, declaration.program)
+            declaration = structs.replace(declaration, program=program)
+        return structs.replace(function, versions=versions, declaration=declaration)
 
     def variables(self, function: Address, program: Program) -> dict[str, str]:
-        """Raises `ServiceUnavailable` on a node that has missed a rotation of the master key."""
         if not isinstance(program.environment, bytes):
             return program.environment
-        encoded = self._master_key.unwrap(program.environment, _context(function))
-        return msgspec.json.decode(encoded, type=dict[str, str])
+        return self._unwrap(program.environment, dict[str, str], "environment", function)
+
+    def code(self, function: Address, program: Program) -> Code:
+        """With its URL or arguments in clear."""
+        match code := program.code:
+            case Endpoint() if code.sealed:
+                return Endpoint(self._unwrap(code.sealed, str, "url", function))
+            case Command() if code.sealed:
+                arguments = self._unwrap(code.sealed, tuple[str, ...], "arguments", function)
+                return Command(arguments, code.directory)
+        return code
+
+    def _wrap(self, value: object, use: str, function: Address) -> bytes:
+        return self._master_key.wrap(msgspec.json.encode(value), _context(use, function))
+
+    def _unwrap(self, wrapped: bytes, value_type: type[T], use: str, function: Address) -> T:
+        encoded = self._master_key.unwrap(wrapped, _context(use, function))
+        return msgspec.json.decode(encoded, type=value_type)
 
 
-def _context(function: Address) -> str:
-    return f"environment {function.account} {function.region} {function.name}"
+def _context(use: str, function: Address) -> str:
+    return f"{use} {function.account} {function.region} {function.name}"

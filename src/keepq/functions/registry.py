@@ -23,6 +23,22 @@ from keepq.telemetry.counters import FunctionCounters, Ledger
 
 INVOKE = "InvokeFunction"
 
+_REVEALING_ACTIONS = frozenset(
+    {
+        "GetFunction",
+        "GetFunctionConfiguration",
+        "ListVersionsByFunction",
+        "PublishVersion",
+        "UpdateFunctionCode",
+        "UpdateFunctionConfiguration",
+        "AddPermission",
+    }
+)
+"""They show a function's variables, code or output, or could be used to get at them."""
+_ALLOWS_NONE_OF_THEM = compact_json(
+    {"Statement": {"Effect": "Allow", "Action": f"lambda:{INVOKE}", "Resource": "*"}}
+)
+
 
 def policy_text(statements: list[dict[str, Any]]) -> str:
     return compact_json({"Version": "2012-10-17", "Id": "default", "Statement": statements})
@@ -143,6 +159,9 @@ class Registry:
     ) -> None:
         """Raises `AccessDenied`. To another account, a missing function is a forbidden one."""
         account = reference.address.account
+        if action in _REVEALING_ACTIONS and self._is_other_function(caller, reference.address):
+            # So only a grant in the policy of the function that it asks about can admit it.
+            caller = structs.replace(caller, policy=_ALLOWS_NONE_OF_THEM)
         # A function's own policy can only allow, so it never binds a caller who is at home.
         if not self.rights.binds(caller) or self.rights.is_at_home(caller, account):
             return
@@ -184,6 +203,12 @@ class Registry:
                 callback(entry.address)
 
         self.functions.watch(changed)
+
+    def _is_other_function(self, caller: Caller, address: Address) -> bool:
+        if caller.kind != "function":
+            return False
+        entry = self.get(address)
+        return entry is None or Reference(entry.address).arn != caller.arn
 
     def _target(self, reference: Reference) -> Target | None:
         entry = self.get(reference.address)

@@ -12,6 +12,7 @@ from keepq.functions.environments import Environments
 from keepq.functions.invocations import Invocations
 from keepq.functions.mappings.admin import MappingAdmin
 from keepq.functions.mappings.supervisor import Supervisor
+from keepq.functions.output_rights import OutputRights
 from keepq.functions.registry import Registry
 from keepq.functions.replays import backlog_for_replay
 from keepq.functions.shared_slots import SharedSlots
@@ -43,12 +44,14 @@ class Functions:
         self._shared_slots = None if leases is None else SharedSlots(leases, clock)
         slots = self._shared_slots or LocalSlots(clock)
         self.registry = registry = Registry(broker.catalog, broker.rights)
+        self.output_rights = OutputRights(broker, registry)
         environments = Environments(broker.master_key)
         self.runner = runner = CountedRunner(
             registry.counters,
             clock,
             limits,
             read_zip=self._read_zip,
+            read_code=environments.code,
             read_variables=environments.variables,
             issue_credentials=sessions.issue,
         )
@@ -72,6 +75,7 @@ class Functions:
 
         None leaves what other nodes have declared as it is.
         """
+        await self.admin.seal_stored()
         if functions is not None:
             await self.admin.apply_declared(functions, account=account, region=region)
         if mappings is not None:

@@ -1,6 +1,6 @@
 """A function as it is run, and what comes of running it. Field names are a storage format."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -23,12 +23,16 @@ class Command(Struct, frozen=True, tag="command"):
 
     arguments: tuple[str, ...]
     directory: str
+    sealed: bytes = b""
+    """Once stored, the ciphertext of the arguments, which are then empty."""
 
 
 class Endpoint(Struct, frozen=True, tag="endpoint"):
     """A URL that gets the event as a POST."""
 
     url: str
+    sealed: bytes = b""
+    """Once stored, the ciphertext of the URL, which is then empty."""
 
 
 class Upload(Struct, frozen=True, tag="upload"):
@@ -63,6 +67,13 @@ class FunctionDeclaration(Struct, frozen=True):
     reserved_concurrency: int | None = None
 
 
+class Feed(NamedTuple):
+    """A queue whose messages a function is given."""
+
+    queue: Address
+    queue_id: int
+
+
 class Runnable(Struct, frozen=True, kw_only=True):
     """One version of one function."""
 
@@ -74,6 +85,8 @@ class Runnable(Struct, frozen=True, kw_only=True):
     """As it was invoked, with the qualifier if there was one."""
     program: Program
     reserved_concurrency: int | None = None
+    feed: Feed | None = None
+    """If a mapping runs it."""
 
 
 class Failure(Struct, frozen=True, kw_only=True):
@@ -96,5 +109,7 @@ class Result(Struct, frozen=True, kw_only=True):
     """The reply or, after a failure, Lambda's JSON with errorType, errorMessage and stackTrace."""
     output_tail: bytes = b""
     """The last 4 KiB that it printed."""
+    output_feeds: tuple[Feed, ...] = ()
+    """The queues whose messages that output may quote."""
     never_ran: bool = False
     """It failed before its runtime or endpoint took the event, so the event is not to blame."""

@@ -12,7 +12,7 @@ from keepq.functions.service import Functions
 
 def routes(service: Functions, settings: FrontSettings) -> list[Route]:
     return [
-        *InvokeHandler(service.registry, service.invocations).routes(),
+        *InvokeHandler(service.registry, service.invocations, service.output_rights).routes(),
         *FunctionHandlers(service.admin, settings).routes(),
         *PermissionHandlers(service.admin).routes(),
         *TagHandlers(service).routes(),

@@ -25,6 +25,15 @@ class Environment(Shape):
     variables: dict[str, str] = field(default_factory=dict)
 
 
+class EnvironmentFailure(Shape):
+    error_code: str
+    message: str
+
+
+class WithheldEnvironment(Shape):
+    error: EnvironmentFailure
+
+
 class TracingConfig(Shape):
     mode: Annotated[str | None, Rule(one_of=("Active", "PassThrough"))] = None
 
@@ -143,7 +152,7 @@ class Configuration(Shape, kw_only=True):
     description: str
     timeout: int
     memory_size: int
-    environment: Environment | None = None
+    environment: Environment | WithheldEnvironment | None = None
     runtime: str | None = None
     handler: str | None = None
     code_size: int

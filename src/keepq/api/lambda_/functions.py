@@ -31,6 +31,13 @@ FUNCTION = FUNCTIONS + "/{FunctionName}"
 _CODE = "/2015-03-31/code"
 _CODE_LINK_S = 600
 _PAGE_SIZE_MAX = 50
+_WITHHELD = shapes.WithheldEnvironment(
+    shapes.EnvironmentFailure(
+        "AccessDeniedException",
+        "A function sees another's variables only if that one's policy allows it"
+        " lambda:GetFunctionConfiguration.",
+    )
+)
 
 
 class FunctionHandlers:
@@ -75,7 +82,7 @@ class FunctionHandlers:
             publish=request.publish,
         )
         # With Publish, Lambda gives the new version's number but the function's own ARN.
-        return structs.replace(self._describe(target), function_arn=Target(target.entry).arn)
+        return structs.replace(self._describe(call, target), function_arn=Target(target.entry).arn)
 
     async def update_configuration(
         self, call: Call, request: shapes.UpdateFunctionConfiguration
@@ -83,9 +90,10 @@ class FunctionHandlers:
         check_code_upload(self._settings, call.caller)
         change = partial(configured, request)
         return self._describe(
+            call,
             await self._admin.update(
                 call.caller, request.function_name, change, revision_id=request.revision_id
-            )
+            ),
         )
 
     async def update_code(
@@ -109,7 +117,7 @@ class FunctionHandlers:
             publish=request.publish,
             dry_run=request.dry_run,
         )
-        return self._describe(target)
+        return self._describe(call, target)
 
     async def publish(self, call: Call, request: shapes.PublishVersion) -> shapes.Configuration:
         target = await self._admin.publish(
@@ -119,7 +127,7 @@ class FunctionHandlers:
             code_sha256=request.code_sha256,
             revision_id=request.revision_id,
         )
-        return self._describe(target)
+        return self._describe(call, target)
 
     async def delete(self, call: Call, request: shapes.Named) -> None:
         await self._admin.delete(call.caller, request.function_name, request.qualifier)
@@ -132,13 +140,13 @@ class FunctionHandlers:
             location = shapes.CodeLocation("S3", url)
         else:
             location = shapes.CodeLocation("keepq.toml")
-        reply = shapes.FunctionReply(self._describe(target), location, function.tags)
+        reply = shapes.FunctionReply(self._describe(call, target), location, function.tags)
         if function.reserved_concurrency is not None:
             reply.concurrency = shapes.Concurrency(function.reserved_concurrency)
         return reply
 
     async def get_configuration(self, call: Call, request: shapes.Named) -> shapes.Configuration:
-        return self._describe(await self._find(call, "GetFunctionConfiguration", request))
+        return self._describe(call, await self._find(call, "GetFunctionConfiguration", request))
 
     async def download(self, call: Call, request: shapes.DownloadCode) -> Response:
         archive = await self._admin.read_zip(call.caller, request.key)
@@ -158,7 +166,7 @@ class FunctionHandlers:
             targets = [Target(entry, name) for entry in entries for name in entry.value.versions]
         else:
             targets = [Target(entry) for entry in entries]
-        return shapes.FunctionList(*self._described_page(targets, request))
+        return shapes.FunctionList(*self._described_page(call, targets, request))
 
     async def list_versions(
         self, call: Call, request: shapes.ListVersionsByFunction
@@ -167,7 +175,7 @@ class FunctionHandlers:
             call.caller, "ListVersionsByFunction", request.function_name
         )
         targets = [Target(entry, name) for name in entry.value.versions]
-        return shapes.VersionList(*self._described_page(targets, request))
+        return shapes.VersionList(*self._described_page(call, targets, request))
 
     async def put_concurrency(
         self, call: Call, request: shapes.PutFunctionConcurrency
@@ -188,16 +196,21 @@ class FunctionHandlers:
     async def _find(self, call: Call, action: str, request: shapes.Named) -> Target:
         return await self._admin.find(call.caller, action, request.function_name, request.qualifier)
 
-    def _describe(self, target: Target) -> shapes.Configuration:
-        return describe(target, self._admin.variables(target))
+    def _describe(self, call: Call, target: Target) -> shapes.Configuration:
+        if self._admin.shows_variables(call.caller, target):
+            return describe(target, self._admin.variables(target))
+        return structs.replace(describe(target, {}), environment=_WITHHELD)
 
     def _described_page(
-        self, targets: list[Target], request: shapes.ListFunctions | shapes.ListVersionsByFunction
+        self,
+        call: Call,
+        targets: list[Target],
+        request: shapes.ListFunctions | shapes.ListVersionsByFunction,
     ) -> tuple[list[shapes.Configuration], str | None]:
         found, next_marker = page(
             targets, _order, request.marker, request.max_items, most=_PAGE_SIZE_MAX
         )
-        return [self._describe(target) for target in found], next_marker
+        return [self._describe(call, target) for target in found], next_marker
 
 
 def _order(target: Target) -> str:

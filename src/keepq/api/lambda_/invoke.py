@@ -11,6 +11,7 @@ from keepq.api.lambda_.functions import FUNCTION
 from keepq.api.rest import Route
 from keepq.api.service import Call
 from keepq.functions.invocations import Invocations
+from keepq.functions.output_rights import OutputRights
 from keepq.functions.registry import Registry
 from keepq.model.functions import PAYLOAD_BYTES_MAX
 from keepq.model.json_text import compact_json, parse_object
@@ -35,7 +36,10 @@ class Options(Shape):
 
 
 class InvokeHandler:
-    def __init__(self, registry: Registry, invocations: Invocations) -> None:
+    def __init__(
+        self, registry: Registry, invocations: Invocations, output_rights: OutputRights
+    ) -> None:
+        self._output_rights = output_rights
         self._registry = registry
         self._invocations = invocations
 
@@ -71,7 +75,8 @@ class InvokeHandler:
         if result.status == "failed":
             headers.append((b"x-amz-function-error", b"Unhandled"))
         if options.log_type == "Tail":
-            headers.append((b"x-amz-log-result", b64encode(result.output_tail)))
+            tail = self._output_rights.tail(call.caller, result)
+            headers.append((b"x-amz-log-result", b64encode(tail)))
         return Response(200, _JSON, result.payload, headers)
 
 

@@ -6,7 +6,7 @@ from keepq.api.rest import Route
 from keepq.api.service import Call
 from keepq.console.activity import Activity
 from keepq.console.api.names import function_region
-from keepq.console.output_rights import OUTPUT_ACTION, check_output
+from keepq.functions.output_rights import OUTPUT_ACTION
 from keepq.functions.service import Functions
 from keepq.queues.broker import Broker
 from keepq.wire.shapes import Shape
@@ -36,8 +36,8 @@ def function_routes(broker: Broker, functions: Functions, activity: Activity) ->
         region = function_region(registry, call.caller, request.function_name, OUTPUT_ACTION)
         caller = structs.replace(call.caller, region=region)
         function = (await registry.locate(caller, OUTPUT_ACTION, request.function_name)).entry
-        check_output(broker, registry, caller, function)
         lines, cursor = activity.output(function, request.cursor)
+        lines = functions.output_rights.readable(caller, function, lines)
         return Output([Line(each.at_ms, each.request_id, each.text) for each in lines], cursor)
 
     return [Route("POST", "/_keepq/api/functions/{FunctionName}/output", read_output)]

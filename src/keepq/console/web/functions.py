@@ -7,7 +7,6 @@ from starlette.responses import Response
 
 from keepq.api.app import CONSOLE
 from keepq.console.activity import RunPoint
-from keepq.console.output_rights import check_output
 from keepq.console.web.charts import SPANS_MS, Chart, Series, chart
 from keepq.console.web.formats import mapping_path
 from keepq.console.web.listing import listing
@@ -45,8 +44,8 @@ async def show_function(visit: Visit) -> Response:
     entry = target.entry
     output = None
     with suppress(AccessDenied):
-        check_output(parts.broker, registry, caller, entry)
-        output = parts.activity.output(entry)[0][-_OUTPUT_LINES_MAX:]
+        printed, _ = parts.activity.output(entry)
+        output = parts.functions.output_rights.readable(caller, entry, printed)[-_OUTPUT_LINES_MAX:]
     triggers = await triggers_seen(parts, caller)
     return visit.render(
         "function.html",

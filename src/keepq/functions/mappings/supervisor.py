@@ -5,6 +5,8 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
+from msgspec import structs
+
 from keepq.functions.mappings.job import Plan
 from keepq.functions.mappings.poller import Poller
 from keepq.functions.mappings.rights import check_queue_rights
@@ -14,6 +16,7 @@ from keepq.functions.workers.runner import Runner
 from keepq.model.address import Address, function_caller
 from keepq.model.clock import Clock
 from keepq.model.errors import AccessDenied
+from keepq.model.functions import Feed
 from keepq.model.limits import Limits
 from keepq.model.mappings import Mapping
 from keepq.model.patterns import compile_pattern
@@ -157,7 +160,7 @@ class Supervisor:
             queue=queue.address,
             settings=queue.value.settings,
             filtered_to=filtered_to.address if filtered_to else None,
-            function=function,
+            function=structs.replace(function, feed=Feed(queue.address, queue.id)),
             outdated=outdated,
             mapping_counters=self.counters,
             function_counters=self._registry.counters,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from keepq.model.address import Address
 from keepq.model.clock import Clock
+from keepq.model.functions import Feed
 
 _FUNCTION_BYTES_MAX = 256 * 1024
 _TOTAL_BYTES_MAX = 16 * 1024 * 1024
@@ -23,6 +24,8 @@ class Line(NamedTuple):
     at_ms: int
     request_id: str
     text: str
+    feeds: tuple[Feed, ...]
+    """The queues whose messages it may quote."""
 
 
 @dataclass
@@ -43,7 +46,13 @@ class Output:
     def lines(self, function: Address) -> list[Line]:
         return [line for line, _ in self._recent.get(function, _Recent()).lines]
 
-    def add(self, function: Address, request_id: str, printed: bytes | bytearray) -> None:
+    def add(
+        self,
+        function: Address,
+        request_id: str,
+        printed: bytes | bytearray,
+        feeds: tuple[Feed, ...],
+    ) -> None:
         recent = self._recent.setdefault(function, _Recent())
         self._recent.move_to_end(function)
         now_ms = self._clock.now_ms()
@@ -51,7 +60,7 @@ class Output:
         for raw in lines[-_FUNCTION_LINES_MAX:]:
             kept = raw[:_LINE_BYTES_MAX].removesuffix(b"\r")
             self._last_number += 1
-            line = Line(self._last_number, now_ms, request_id, kept.decode(errors="replace"))
+            line = Line(self._last_number, now_ms, request_id, kept.decode(errors="replace"), feeds)
             size_bytes = len(kept) + _LINE_OVERHEAD_BYTES
             recent.lines.append((line, size_bytes))
             recent.size_bytes += size_bytes
@@ -75,14 +84,18 @@ class Capture:
 
     def __init__(self, output: Output, function: Address) -> None:
         self.tail = b""
+        self.feeds: tuple[Feed, ...] = ()
+        """All that have ever fed the worker, since a buffer or a thread may print much later."""
         self._output = output
         self._function = function
         self._request_id = ""
         self._unsplit = bytearray()
         self._timer: asyncio.TimerHandle | None = None
 
-    def begin(self, request_id: str) -> None:
+    def begin(self, request_id: str, feed: Feed | None) -> None:
         self.flush()
+        if feed is not None and feed not in self.feeds:
+            self.feeds += (feed,)
         self._request_id = request_id
         self.tail = b""
 
@@ -104,5 +117,6 @@ class Capture:
             self._timer.cancel()
             self._timer = None
         if count_bytes:
-            self._output.add(self._function, self._request_id, self._unsplit[:count_bytes])
+            printed = self._unsplit[:count_bytes]
+            self._output.add(self._function, self._request_id, printed, self.feeds)
             del self._unsplit[:count_bytes]

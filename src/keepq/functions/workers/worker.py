@@ -74,7 +74,7 @@ class Worker:
 
     async def run_first(self, invocation: Invocation, *, ready_by: float) -> Result:
         """`ready_by` is a time of the event loop."""
-        self._capture.begin(invocation.request_id)
+        self._capture.begin(invocation.request_id, invocation.function.feed)
         api = self._api
         if not await self._wait(lambda: api.is_waiting() or bool(api.init_failure), ready_by):
             too_slow = failures.timed_out(invocation.request_id, START_UP_S_MAX, phase="Init")
@@ -90,7 +90,7 @@ class Worker:
         if not await self._wait(self._api.is_waiting, ready_by):
             self.kill()
             return None
-        self._capture.begin(invocation.request_id)
+        self._capture.begin(invocation.request_id, invocation.function.feed)
         assert self._process is not None
         self._process.take_receipt()  # The one for the last event.
         result = await self._run(invocation)
@@ -138,7 +138,9 @@ class Worker:
         if self._process is not None:
             self._process.read_output()
         self._capture.flush()
-        return structs.replace(result, output_tail=self._capture.tail)
+        return structs.replace(
+            result, output_tail=self._capture.tail, output_feeds=self._capture.feeds
+        )
 
     def _exited(self, status: int) -> None:
         self.reusable = False
