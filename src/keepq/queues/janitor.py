@@ -17,9 +17,9 @@ from keepq.store.records import Backlog
 
 _PAUSE_SHORTEST_MS = 1_000
 _PAUSE_LONGEST_MS = 30_000
-"""Unless stretched, below the shortest retention, so that a message is seen before it expires."""
 _BACKLOGS_PER_PAUSE = 1_000
-"""A look reads every backlog that has messages. Beyond this many, the pauses grow in step."""
+"""A look reads every backlog that has messages. Beyond this many, the pauses grow in step,
+but never past a queue's retention, so that each message is seen by the time it expires."""
 _BUSY_ROUND_MS = 1_000
 """How long one kind of work goes on before the other gets its turn."""
 
@@ -41,6 +41,7 @@ class Janitor:
         self._drops = drops
         self._clock = clock
         self._called = asyncio.Event()
+        self._pause_ms = 0
         self._retention_shortened = False
         directory.queues.watch(self._call_if_needed)
         self._other_backlogs: list[Callable[[], Iterable[Backlog]]] = []
@@ -74,7 +75,8 @@ class Janitor:
         """Returns the time until the next look, which is 0 if expired messages are still there."""
         ages_ms = await self._store.oldest_ages_ms()
         stretch = max(1, len(ages_ms) / _BACKLOGS_PER_PAUSE)
-        pause_ms = int(_PAUSE_LONGEST_MS * stretch)
+        retentions_ms = [each.value.settings.retention_s * 1000 for each in self._directory.queues]
+        pause_ms = self._pause_ms = min([int(_PAUSE_LONGEST_MS * stretch), *retentions_ms])
         for queue in [queue for queue in self._directory.queues if queue.backlog_id in ages_ms]:
             backlog = backlog_of(queue)
             left_ms = backlog.retention_ms - ages_ms[backlog.id]
@@ -112,9 +114,9 @@ class Janitor:
         return False
 
     def _call_if_needed(self, before: QueueEntry | None, after: QueueEntry | None) -> None:
-        if before is None:
-            return
-        if after and after.value.settings.retention_s < before.value.settings.retention_s:
-            self._retention_shortened = True
-        if self._retention_shortened or after is None or after.backlog_id != before.backlog_id:
+        if after is not None:
+            allowed_for_ms = before.value.settings.retention_s * 1000 if before else self._pause_ms
+            self._retention_shortened |= after.value.settings.retention_s * 1000 < allowed_for_ms
+        is_abandoned = before and (after is None or after.backlog_id != before.backlog_id)
+        if self._retention_shortened or is_abandoned:
             self._called.set()

@@ -4,7 +4,7 @@ from keepq.console.api.names import QUEUE_URL, queue_named
 from keepq.functions.registry import Function
 from keepq.model.address import Caller
 from keepq.model.buses import DEFAULT_BUS, Bus
-from keepq.model.errors import InvalidParameterValue, ResourceNotFoundException
+from keepq.model.errors import AccessDenied, InvalidParameterValue, ResourceNotFoundException
 from keepq.model.queues import Queue
 from keepq.model.text import excerpt
 from keepq.model.topics import Topic
@@ -55,7 +55,8 @@ async def source_named(broker: Broker, caller: Caller, text: str) -> DocumentKey
     if (bus.kind, name) == ("bus", DEFAULT_BUS):
         return bus  # It exists without a document.
     if not broker.discards.is_admin(caller):
-        raise refusal(text, ["ReceiveMessage"])
+        refused = refusal(text, ["ReceiveMessage"])
+        raise AccessDenied(f"{refused.message} Or the name is wrong.")
     raise ResourceNotFoundException(
         f"There is no queue, topic, bus or function {excerpt(text)},"
         " and no discarded message is kept under that name."
