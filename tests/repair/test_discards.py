@@ -1,6 +1,7 @@
 """Discarded messages, below the commands and the console."""
 
 import asyncio
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -145,7 +146,7 @@ async def test_a_copy_is_redriven_only_to_a_queue_that_takes_it(site):
 
 async def until(condition):
     async with asyncio.timeout(PATIENCE_S):
-        while not condition():
+        while not condition():  # noqa: ASYNC110
             await asyncio.sleep(0.005)
 
 
@@ -168,11 +169,11 @@ async def test_many_busy_queues_do_not_put_off_the_expiry_of_another(site, monke
     monkeypatch.setattr(janitor, "_BACKLOGS_PER_PAUSE", 0.01)  # One queue stands for 100,000.
     await site.create("busy")
     await site.send("busy", "a")
+    looks = AsyncMock(wraps=site.store.oldest_ages_ms)
+    monkeypatch.setattr(site.store, "oldest_ages_ms", looks)
     await site.broker.start()
-    [job] = site.broker.jobs()
-    await until(lambda: site.clock.is_at_rest(job))
+    await until(lambda: looks.call_count)
     await site.create("brief", MessageRetentionPeriod="60")
-    await until(lambda: site.clock.is_at_rest(job))
     await site.send("brief", "b")
     site.clock.advance(60_000)
     await until(lambda: site.broker.drops.totals)
