@@ -17,6 +17,7 @@ from keepq.queues.repair.sequences import Sequences
 from keepq.store.records import Discard, DocumentKey, Fan, NewDiscard, NewMessage
 from tests.repair.support import ACCOUNT, OWNER, at, key_allowing, last, raised
 from tests.sqs.helpers import PATIENCE_S
+from tests.workers.support import eventually
 
 TOPIC = DocumentKey("topic", at("news"))
 
@@ -137,17 +138,12 @@ async def test_a_copy_is_redriven_only_to_a_queue_that_takes_it(site):
     await site.create("small", MaximumMessageSize="1024")
     await site.create("q.fifo")
     await site.create("large")
-    await drop_copy(site, "x" * 2000, "small")
+    await drop_copy(site, "x" * 1_048_600, "small")
     assert (await redrive(site, TOPIC)).skipped == {"refused": 1}
+    assert (await redrive(site, TOPIC, to="small")).skipped == {"refused": 1}
     assert (await redrive(site, TOPIC, to="q.fifo")).skipped == {"no-group": 1}
     assert (await redrive(site, TOPIC, to="large")).done == 1
-    assert await site.bodies("large") == ["x" * 2000]
-
-
-async def until(condition):
-    async with asyncio.timeout(PATIENCE_S):
-        while not condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.005)
+    assert await site.bodies("large") == ["x" * 1_048_600]
 
 
 async def test_the_message_behind_an_expired_head_is_served_without_the_janitor(site):
@@ -158,7 +154,7 @@ async def test_the_message_behind_an_expired_head_is_served_without_the_janitor(
     await site.send("q.fifo", "behind", group_id="g")
     poll = Poll(limit=1, wait_ms=3_600_000, abandoned=None)
     taking = asyncio.create_task(site.broker.consumers.take(OWNER, at("q.fifo"), poll))
-    await until(site.broker.waiters.awaited_backlogs)
+    await eventually(site.broker.waiters.awaited_backlogs)
     site.clock.advance(30_000)
     [held] = (await asyncio.wait_for(taking, PATIENCE_S)).messages
     assert held.delivery.content.body == "behind"
@@ -172,11 +168,11 @@ async def test_many_busy_queues_do_not_put_off_the_expiry_of_another(site, monke
     looks = AsyncMock(wraps=site.store.oldest_ages_ms)
     monkeypatch.setattr(site.store, "oldest_ages_ms", looks)
     await site.broker.start()
-    await until(lambda: looks.call_count)
+    await eventually(lambda: looks.call_count)
     await site.create("brief", MessageRetentionPeriod="60")
     await site.send("brief", "b")
     site.clock.advance(60_000)
-    await until(lambda: site.broker.drops.totals)
+    await eventually(lambda: site.broker.drops.totals)
     await site.broker.stop()
 
 

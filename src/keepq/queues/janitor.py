@@ -88,7 +88,8 @@ class Janitor:
                 await self._store.expire(backlog)
                 await breathe()
                 pause_ms = 0
-        return max(pause_ms, int(_PAUSE_SHORTEST_MS * stretch)) if pause_ms else 0
+        shortest_ms = min(int(_PAUSE_SHORTEST_MS * stretch), self._pause_ms)
+        return max(pause_ms, shortest_ms) if pause_ms else 0
 
     async def _expire_queue(self, queue: QueueEntry) -> bool:
         """True if the round ended before the work did."""

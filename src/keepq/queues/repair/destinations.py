@@ -8,7 +8,7 @@ from msgspec import structs
 from keepq.model.address import Address, Caller
 from keepq.model.errors import AwsError, InvalidParameterValue
 from keepq.model.limits import Limits
-from keepq.model.message_rules import check_draft
+from keepq.model.message_rules import check_draft, message_size_bytes
 from keepq.model.messages import Content, Draft
 from keepq.model.sqs_errors import KmsDisabled
 from keepq.queues.directory import Directory, QueueEntry, backlog_of
@@ -89,7 +89,7 @@ class Destinations:
                     f"Messages cannot be redriven from {to.name} into {to.name} itself, because"
                     " that would only wipe their errors and sources. Name another queue."
                 )
-            return [await self._to_queue(holder, each, target) for each in messages]
+            return [await self._to_queue(holder, each, target, is_named=True) for each in messages]
         if isinstance(holder, DocumentKey) and holder.kind == "function":
             return [self._to_function(caller, holder.address, each) for each in messages]
         arns = [_origin_arn(holder, each.stored) for each in messages]
@@ -133,7 +133,12 @@ class Destinations:
         return Routed(Move(event.stored.receipt, backlog, _unchanged(event.stored)), None)
 
     async def _to_queue(
-        self, holder: Holder, message: Inspected, target: QueueEntry | Skip
+        self,
+        holder: Holder,
+        message: Inspected,
+        target: QueueEntry | Skip,
+        *,
+        is_named: bool = False,
     ) -> Routed | Skip:
         stored, content = message.stored, message.content
         if stored.state == "in-flight":
@@ -146,7 +151,7 @@ class Destinations:
             # With its id, an expired dead letter keeps its error and its source.
             return Routed(Move(stored.receipt, backlog_of(target), _unchanged(stored)), target.id)
         if not _is_queue(holder):
-            fitted = self._fitted(stored, content, target) if content else "damaged"
+            fitted = self._fitted(stored, content, target, is_named) if content else "damaged"
             if isinstance(fitted, str):
                 return fitted
             stored = fitted
@@ -156,7 +161,7 @@ class Destinations:
             return "locked"
 
     def _fitted(
-        self, stored: StoredMessage, content: Content, target: QueueEntry
+        self, stored: StoredMessage, content: Content, target: QueueEntry, is_named: bool
     ) -> StoredMessage | Skip:
         """No queue has accepted this message yet, so it is held to the rules of a send."""
         settings, deduplication_id = target.value.settings, None
@@ -171,8 +176,14 @@ class Destinations:
             deduplication_id=deduplication_id,
             trace_header=content.trace_header,
         )
+        limits = self._limits
+        if is_named and settings.max_message_bytes >= limits.max_message_bytes:
+            # An envelope can take a copy past every queue's limit, and it must have a way out.
+            size_bytes = message_size_bytes(draft)
+            settings = structs.replace(settings, max_message_bytes=size_bytes)
+            limits = structs.replace(limits, max_message_bytes=size_bytes)
         try:
-            check_draft(draft, settings, self._limits)
+            check_draft(draft, settings, limits)
         except AwsError:
             return "refused"
         return structs.replace(stored, deduplication_id=deduplication_id)
