@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 
 from keepq.model.clock import Clock
+from keepq.model.limits import Limits
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.sqlite import SqliteStore
 from tests.store.support import Queue
@@ -33,8 +34,8 @@ def open_store(request, backend, tmp_path, clock):
         source = "new_database" if hasattr(request.module, "BACKENDS") else "borrow_database"
         return partial(PostgresStore.open, request.getfixturevalue(source)(), clock)
 
-    async def open_sqlite():
-        return SqliteStore(tmp_path / "data", clock)
+    async def open_sqlite(**options):
+        return SqliteStore(tmp_path / "data", clock, **options)
 
     return open_sqlite
 
@@ -52,12 +53,13 @@ def store(open_stores):
 
 
 @pytest.fixture
-def reopen(open_stores, open_store):
+def reopen(open_stores, open_store, clock):
     """Closes the store, opens its database again, and points the given queues at the result."""
 
-    async def reopen(*queues):
+    async def reopen(*queues, down_ms=0, **limits):
         await open_stores.pop().close()
-        open_stores.append(await open_store())
+        clock.frozen_at_ms += down_ms  # On PostgreSQL, `advance` is time in which a node ran.
+        open_stores.append(await open_store(limits=Limits(**limits)))
         for queue in queues:
             queue.store = open_stores[0]
         return open_stores[0]

@@ -4,6 +4,7 @@ A store may choose the order between groups, so `check_claim` judges a claim ins
 predicting it. Everything else has one right answer.
 """
 
+import math
 from dataclasses import dataclass
 from itertools import groupby, takewhile
 
@@ -40,6 +41,7 @@ class QueueModel:
         self._messages = []
         self._keys = {}
         self._attempts = {}
+        self._filtered = []
 
     @property
     def now_ms(self):
@@ -161,6 +163,22 @@ class QueueModel:
             message.hidden_until_ms = until_ms
             message.rehidden = True
         return Outcome.DONE
+
+    def discard(self, receipt):
+        message = self.find(receipt)
+        if message is None or message.receipt != receipt:
+            return 0
+        self._messages.remove(message)
+        self._filtered.append(message)
+        return 1
+
+    def dropped(self):
+        """Each with its reason, and with the earliest time at which it may be erased."""
+        live = self.messages
+        expired = [m for m in self._messages if m not in live]
+        return [(m, "filtered", math.inf) for m in self._filtered] + [
+            (m, "expired", m.arrived_at_ms + 2 * self.retention_ms) for m in expired
+        ]
 
     def release(self, receipt, hide_ms, unclaim):
         message = self.find(receipt)

@@ -44,6 +44,21 @@ async def sweep(store):
         pass
 
 
+async def discarded(store, source, limit=100, max_bytes=2**20):
+    messages, after = [], 0
+    while after is not None:
+        page = await store.browse_discarded(source, after=after, limit=limit, max_bytes=max_bytes)
+        messages += page.messages
+        after = page.next_after
+    return messages
+
+
+async def discard_counts(store, source=None):
+    """Kept and lost."""
+    counts = await store.discard_counts(source)
+    return {(each.source, each.discard): (each.kept, each.lost) for each in counts}
+
+
 class Queue:
     """A document with a backlog, and the settings that a broker would keep in it."""
 
@@ -61,8 +76,9 @@ class Queue:
         )
         return cls(store, name, backlog)
 
-    async def configure(self, *, new_backlog=False, **settings):
-        await self.store.catalog_write([Put(self.key, self.backlog.version, b"", new_backlog)])
+    async def configure(self, *, new_backlog=False, retention_before_cut_ms=None, **settings):
+        put = Put(self.key, self.backlog.version, b"", new_backlog, None, retention_before_cut_ms)
+        await self.store.catalog_write([put])
         found = (await documents(self.store))[self.key]
         self.backlog = replace(self.backlog, id=found.backlog_id, version=found.version, **settings)
 

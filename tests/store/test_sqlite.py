@@ -186,6 +186,7 @@ async def test_space_is_reused(store, queue, clock, connections, ending):
             case "expiry":
                 clock.advance(RETENTION_MS)
                 await queue.expire()
+                clock.advance(RETENTION_MS)
         await sweep(store)
         pages.append(connections[0].pragma("page_count"))
     assert pages[-1] <= pages[0] * 1.1

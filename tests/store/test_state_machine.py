@@ -15,9 +15,9 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from keepq.store.records import DEDUPLICATION_MS, Release
+from keepq.store.records import DEDUPLICATION_MS, Discard, Release
 from tests.store.model import QueueModel, identity
-from tests.store.support import TWELVE_HOURS_MS, Queue, bodies, receipts, sweep
+from tests.store.support import TWELVE_HOURS_MS, Queue, bodies, discarded, receipts, sweep
 
 SEED = 9324
 PHASES = [Phase.generate]
@@ -46,6 +46,8 @@ class QueueMachine(RuleBasedStateMachine):
         return queue, QueueModel(self.clock, fifo=self.fifo, retention_ms=RETENTION_MS)
 
     def teardown(self):
+        self.run(self.queue.expire())
+        self.check_discarded()
         self.run(self.queue.remove())
         self.run(self.dead_queue.remove())
 
@@ -151,6 +153,13 @@ class QueueMachine(RuleBasedStateMachine):
         self.run(self.store.release(self.queue.backlog, [release]))
         self.model.release(receipt, hide_ms, unclaim)
 
+    @precondition(lambda self: self.receipts)
+    @rule(age=recent)
+    def discard(self, age):
+        receipt = self.receipt(age)
+        count = self.run(self.store.discard(self.queue.backlog, [receipt], Discard("filtered")))
+        assert count == self.model.discard(receipt)
+
     @rule(
         batch=st.lists(drafts, min_size=3, max_size=5),
         age=st.integers(0, 2),
@@ -188,6 +197,17 @@ class QueueMachine(RuleBasedStateMachine):
             self.model.purge()
         self.run(self.queue.expire())
         self.run(sweep(self.store))
+        self.check_discarded()
+
+    def check_discarded(self):
+        """Everything that was dropped is kept for its time, and nothing else is."""
+        found = self.run(discarded(self.store, self.queue.key))
+        kept = {(m.payload.data.decode(), m.discarded.discard.reason) for m in found}
+        dropped = {(m.body, reason): until_ms for m, reason, until_ms in self.model.dropped()}
+        due = {each for each, until_ms in dropped.items() if until_ms > self.model.now_ms}
+        assert due <= kept <= dropped.keys()
+        counts = self.run(self.store.discard_counts(self.queue.key))
+        assert sum(each.kept for each in counts) == len(found) == len(kept)
 
     @precondition(lambda self: self.receipts)
     @rule()

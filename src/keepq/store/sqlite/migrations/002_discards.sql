@@ -68,3 +68,10 @@ CREATE TABLE discarded (
 
 CREATE INDEX discarded_by_age ON discarded (discarded_at);
 CREATE INDEX discarded_by_erasure ON discarded (erase_at) WHERE erase_at IS NOT NULL;
+
+-- Format 1 held endpoints' URLs and commands' arguments in clear, and a file keeps what was deleted.
+ALTER TABLE store ADD COLUMN vacuum_due INTEGER NOT NULL DEFAULT 0;
+UPDATE store SET vacuum_due = EXISTS (
+    SELECT 1 FROM document WHERE kind = 'function'
+    UNION ALL SELECT 1 FROM removal WHERE kind = 'function'
+);
