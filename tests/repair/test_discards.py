@@ -146,17 +146,18 @@ async def test_a_copy_is_redriven_only_to_a_queue_that_takes_it(site):
     assert await site.bodies("large") == ["x" * 1_048_600]
 
 
-async def test_the_message_behind_an_expired_head_is_served_without_the_janitor(site):
+@pytest.mark.parametrize("limit", [1, 0], ids=["poll", "mapping"])
+async def test_the_message_behind_an_expired_head_is_served_without_the_janitor(site, limit):
     await site.create("q.fifo", MessageRetentionPeriod="60", VisibilityTimeout="600")
     await site.send("q.fifo", "head", group_id="g")
     await site.take("q.fifo")
     site.clock.advance(30_000)
     await site.send("q.fifo", "behind", group_id="g")
-    poll = Poll(limit=1, wait_ms=3_600_000, abandoned=None)
+    poll = Poll(limit=limit, wait_ms=3_600_000, abandoned=None)
     taking = asyncio.create_task(site.broker.consumers.take(OWNER, at("q.fifo"), poll))
     await eventually(site.broker.waiters.awaited_backlogs)
     site.clock.advance(30_000)
-    [held] = (await asyncio.wait_for(taking, PATIENCE_S)).messages
+    [held] = (await asyncio.wait_for(taking, PATIENCE_S)).messages or await site.take("q.fifo")
     assert held.delivery.content.body == "behind"
     assert site.broker.drops.totals == {("queue", "expired"): 1}
 

@@ -102,6 +102,8 @@ async def test_a_redrive_into_the_same_queue_is_refused_however_it_is_asked_for(
         with pytest.raises(InvalidParameterValue, match="must not be the source"):
             await tasks.start(OWNER, at("own").arn("sqs"), same.arn("sqs"), None)
     [kept] = await site.messages("own")
+    with pytest.raises(InvalidParameterValue, match="own itself"):
+        await repairs.resend(OWNER, at("own"), kept.stored.receipt.message_id, "a", to=at("own"))
     assert kept.failure.error_type == "KeyError"
     assert kept.stored.dead_letter_source_arn == at("jobs").arn("sqs")
 

@@ -85,10 +85,7 @@ class Destinations:
         if to is not None:
             target = await self.named(caller, holder, to)
             if not isinstance(holder, DocumentKey) and target.id == holder.id:
-                raise InvalidParameterValue(
-                    f"Messages cannot be redriven from {to.name} into {to.name} itself, because"
-                    " that would only wipe their errors and sources. Name another queue."
-                )
+                raise into_itself(to)
             return [await self._to_queue(holder, each, target, is_named=True) for each in messages]
         if isinstance(holder, DocumentKey) and holder.kind == "function":
             return [self._to_function(caller, holder.address, each) for each in messages]
@@ -187,6 +184,13 @@ class Destinations:
         except AwsError:
             return "refused"
         return structs.replace(stored, deduplication_id=deduplication_id)
+
+
+def into_itself(queue: Address) -> InvalidParameterValue:
+    return InvalidParameterValue(
+        f"Messages cannot be redriven from {queue.name} into {queue.name} itself, because that"
+        " would only wipe their errors and sources. Name another queue."
+    )
 
 
 def _is_queue(holder: Holder) -> bool:

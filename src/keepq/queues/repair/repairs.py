@@ -23,7 +23,7 @@ from keepq.queues.drops import FunctionBacklog
 from keepq.queues.move_tasks import SOURCE_ACTIONS
 from keepq.queues.payloads import Payloads
 from keepq.queues.repair.criteria import Criteria, Inspected
-from keepq.queues.repair.destinations import SKIP_REASONS, Destinations, Routed, Skip
+from keepq.queues.repair.destinations import SKIP_REASONS, Destinations, Routed, Skip, into_itself
 from keepq.queues.repair.inspection import Holder, Inspection, Place, arn_of_holder
 from keepq.queues.replacements import redriven
 from keepq.queues.waiters import Waiters
@@ -124,6 +124,8 @@ class Repairs:
             target = await self._destinations.named(caller, queue, to or address)
         if isinstance(target, str):
             raise _left_alone(target)
+        if target.id == queue.id and stored.dead_letter_source_arn and old and old.body == body:
+            raise into_itself(queue.address)
 
         draft = Draft(
             body=body,
