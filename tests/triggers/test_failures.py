@@ -1,4 +1,5 @@
 import pytest
+from botocore.exceptions import ClientError
 
 from tests.sqs.helpers import eventually
 
@@ -74,11 +75,31 @@ def test_only_reported_items_are_kept(rig, endpoint):
     assert [each["Body"] for each in jobs.peek()] == ["b"]
 
 
-def test_a_report_is_ignored_without_the_setting(rig, endpoint):
-    jobs = rig()
+@pytest.mark.parametrize(("like_aws", "kept"), [(False, ["b"]), (True, [])])
+def test_a_report_that_was_not_asked_for(rig, endpoint, caplog, like_aws, kept):
+    jobs = rig(like_aws=like_aws)
     jobs.queue.fill("a", "b")
     endpoint.next().report("b")
-    jobs.settled()
+    jobs.server.wait_until_idle()
+    assert [each["Body"] for each in jobs.peek()] == kept
+    assert "does not ask for them" in caplog.text
+
+
+def test_without_a_visibility_timeout_a_batch_stays_hidden_and_a_retry_waits(rig, endpoint):
+    jobs = rig(queue="visibility_timeout = 0")
+    jobs.queue.send("a")
+    [invocation] = endpoint.take(1)
+    invocation.fail()
+    jobs.failures_noted()
+    assert endpoint.is_quiet()
+    jobs.server.advance(1)
+    assert endpoint.next().receive_counts == [2]
+
+
+def test_like_aws_only_a_disabled_mapping_may_outrun_the_visibility_timeout(rig):
+    jobs = rig("enabled = false", queue="visibility_timeout = 29", like_aws=True)
+    with pytest.raises(ClientError, match="29 seconds is less than Function timeout: 30 seconds"):
+        jobs.update(Enabled=True)
 
 
 def test_a_malformed_reply_deletes_nothing(rig, endpoint):

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 import pytest
 
 from keepq.functions.mappings.scaling import Ramp, Scaler
-from keepq.functions.mappings.verdicts import backoff_ms, failure_in, judge
+from keepq.functions.mappings.verdicts import backoff_ms, failure_in, judge, lists_failures
 from keepq.functions.slots import LocalSlots, Quota
 from keepq.model.clock import Clock
-from keepq.model.functions import Result
+from keepq.model.functions import Handler, Program, Result
 from keepq.model.mappings import Backoff
 
 AWS = Ramp(start=5, per_minute=300, ceiling=1250)
@@ -46,6 +46,14 @@ def test_every_form_of_reply(reply, kept):
     result = Result(status="succeeded", payload=reply)
     verdict = judge(deliveries, result, reports_items=True, keeps_order=False)
     assert verdict.failed.keys() == set(kept)
+
+
+def test_only_a_list_with_entries_is_an_unasked_report():
+    for reply in (b'"ok"', b"\xff", b'"batchItemFailures"', b'[{"batchItemFailures": [1]}]'):
+        assert not lists_failures(reply)
+    for value in (b"[]", b"null", b'"a"', b'{"a": 1}', b"["):
+        assert not lists_failures(b'{"batchItemFailures": %s}' % value)
+    assert lists_failures(b'{"batchItemFailures": ["a"], "mean": NaN}')
 
 
 def test_a_failure_note_is_bounded_whatever_the_runtime_sent():
@@ -93,3 +101,19 @@ async def test_a_freed_slot_goes_to_whoever_holds_least():
     slots.release(await waiting[1])
     assert await waiting[0]
     assert await slots.acquire(quiet, timeout_ms=0) is None
+
+
+@pytest.mark.parametrize(("functions", "taken"), [(1, 60), (11, 54), (100, 32)])
+async def test_a_busy_function_leaves_workers_for_the_others(functions, taken):
+    slots = LocalSlots(Clock(frozen=True))
+    version = SimpleNamespace(program=Program(code=Handler("python", "app.handler", ".")))
+    value = SimpleNamespace(reserved_concurrency=None, versions={"$LATEST": version})
+    for function_id in range(functions):
+        slots.follow_function(None, SimpleNamespace(id=function_id, value=value))
+
+    async def take(function_id):
+        workers = Quota("workers", 64, per_node=True, function_id=function_id)
+        return await slots.acquire([workers], timeout_ms=0) is not None
+
+    assert sum([await take(0) for _ in range(64)]) == taken
+    assert sum([await take(other) for other in range(1, 65)]) == 64 - taken

@@ -37,6 +37,7 @@ def test_a_batch_that_outlasts_the_grace_comes_back(rig, endpoint, start_server,
 
     [left] = left_behind(start_server, tmp_path)
     assert (left["State"], left["LastError"]["Type"]) == ("ready", "ServerStopped")
+    assert left["ReceiveCount"] == 0
 
 
 def test_a_batch_that_was_running_at_a_kill_is_delivered_again(

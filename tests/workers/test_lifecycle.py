@@ -10,6 +10,7 @@ import psutil
 import pytest
 import uvloop
 
+from keepq.functions.workers import pool as pool_module
 from keepq.functions.workers import runner as runner_module
 from keepq.functions.workers.output import Output
 from keepq.model.address import Address
@@ -94,6 +95,32 @@ async def test_a_hang_at_start_times_out(runner, tmp_path, monkeypatch):
     monkeypatch.setattr(runner_module, "START_UP_S_MAX", 0.2)
     failure = await error(runner, function_of(Command(("sleep", "60"), str(tmp_path))))
     assert "Init timed out" in failure["errorMessage"]
+
+
+async def test_only_a_failure_before_the_event_is_one_that_never_ran(runner, written):
+    for name, source in enumerate(["import absent", "raise KeyError", "import os; os._exit(1)"]):
+        assert (await invoke(runner, written(source, name=str(name)))).never_ran
+    for act in ("import absent", "os._exit(1)"):
+        result = await invoke(runner, written(OBEY), act)
+        assert (result.status, result.never_ran) == ("failed", False)
+
+
+async def test_starts_take_turns_but_hold_up_no_other_function(
+    clock, written, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(pool_module, "_usable_cores", lambda: 1)
+    wait = "import os, time\nprint('loading')\nwhile not os.path.exists('go'): time.sleep(0.01)"
+    slow = written(wait + OBEY, file="slow.py", handler="slow.handler", name="slow")
+    runner = runner_of(clock, Limits())
+    try:
+        burst = asyncio.gather(*(reply(runner, slow, has_caller=True) for _ in range(20)))
+        await eventually(lambda: len(runner.output(slow.address)) >= 2)
+        await reply(runner, written(OBEY))
+        assert len(runner.output(slow.address)) == 2
+        (tmp_path / "go").touch()
+        assert len(await burst) == 20
+    finally:
+        await runner.stop()
 
 
 async def test_a_missing_program_is_named_and_holds_no_place(runner, tmp_path):

@@ -86,7 +86,7 @@ class _Reader:
             ),
         )
         timeout_s = self._programs[function].timeout_s
-        if fault := rules.first_fault(mapping, self._queues[queue], timeout_s):
+        if fault := rules.first_fault(mapping, self._queues[queue], timeout_s, self._limits):
             raise Mistake(f"{table.where}.{fault.key}", fault.advice)
         self._check_neighbours(table, mapping)
         self._check_circle(table, mapping)

@@ -44,6 +44,7 @@ class CountedRunner(Runner):
         *,
         request_id: str,
         client_context: str | None = None,
+        has_caller: bool = False,
     ) -> Result:
         try:
             code = self._read_code(function.address, function.program)
@@ -54,7 +55,11 @@ class CountedRunner(Runner):
         status, started_s = None, time.monotonic()
         try:
             result = await super().invoke(
-                function, payload, request_id=request_id, client_context=client_context
+                function,
+                payload,
+                request_id=request_id,
+                client_context=client_context,
+                has_caller=has_caller,
             )
             status = result.status
             return result

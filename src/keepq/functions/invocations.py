@@ -105,7 +105,11 @@ class Invocations:
                     raise TooManyRequestsException(reason)
                 held.callback(self._slots.release, slot)
             result = await self._runner.invoke(
-                function, payload, request_id=request_id, client_context=client_context
+                function,
+                payload,
+                request_id=request_id,
+                client_context=client_context,
+                has_caller=True,
             )
         if result.status == "throttled":
             raise TooManyRequestsException(_CAPACITY_EXCEEDED)

@@ -61,6 +61,7 @@ class Functions:
         self.supervisor = Supervisor(broker, registry, runner, slots, clock, limits)
         broker.function_backlog = partial(backlog_for_replay, registry)
         registry.watch(runner.retire)
+        registry.functions.watch(slots.follow_function)
         registry.functions.watch(sessions.follow_function)
 
     async def declare(

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from keepq.functions.registry import FunctionEntry
 from keepq.model.clock import Clock
 from keepq.model.functions import Endpoint, Runnable
 from keepq.model.limits import Limits
@@ -17,16 +18,22 @@ class Quota(NamedTuple):
     per_node: bool = False
     ceiling: int | None = None
     """For a limit that each node works out for itself: the highest applies, but at most this."""
+    function_id: int | None = None
+    """For a quota that all functions share, and of which each must be able to get a place."""
 
 
 Slot = tuple[Quota, ...]
+
+_PLACES_PER_SPARE = 16
 
 
 def function_quotas(function: Runnable, limits: Limits) -> Slot:
     reserved = Quota(f"function/{function.function_id}", function.reserved_concurrency)
     if isinstance(function.program.code, Endpoint):
         return (reserved,)
-    return reserved, Quota("workers", limits.max_workers, per_node=True)
+    return reserved, Quota(
+        "workers", limits.max_workers, per_node=True, function_id=function.function_id
+    )
 
 
 class Slots(Protocol):
@@ -46,6 +53,12 @@ class Slots(Protocol):
     def release(self, slot: Slot) -> None:
         """Give back what `acquire` returned, once."""
 
+    def kept_for_others(self, quota: Quota) -> int:
+        """The places of a shared quota that this function may not take just now.
+
+        A running invocation cannot be interrupted, so a place has to be free before it is needed.
+        """
+
     def held_elsewhere(self, key: str) -> int:
         """By other nodes, as last heard. It is kept up only while this one holds or wants some."""
 
@@ -60,6 +73,19 @@ class LocalSlots:
         self._clock = clock
         self._held: Counter[str] = Counter()
         self._waiting: dict[asyncio.Future[bool], Slot] = {}
+        self._may_need_worker: set[int] = set()
+        self._workers_held: Counter[int] = Counter()
+        """Both are by function id."""
+
+    def follow_function(self, before: FunctionEntry | None, after: FunctionEntry | None) -> None:
+        """Give this to the `watch` of the functions' collection."""
+        if before is not None:
+            self._may_need_worker.discard(before.id)
+        if after is not None and after.value.reserved_concurrency != 0:
+            codes = (version.program.code for version in after.value.versions.values())
+            if not all(isinstance(code, Endpoint) for code in codes):
+                self._may_need_worker.add(after.id)
+        self._serve_waiting()
 
     async def acquire(
         self,
@@ -93,7 +119,16 @@ class LocalSlots:
 
     def release(self, slot: Slot) -> None:
         self._held -= Counter(quota.key for quota in slot)
+        self._workers_held -= Counter(_function_ids(slot))
         self._serve_waiting()
+
+    def kept_for_others(self, quota: Quota) -> int:
+        if quota.limit is None or quota.function_id not in self._workers_held:
+            return 0
+        running = len(self._workers_held.keys() & self._may_need_worker)
+        without_any = len(self._may_need_worker) - running
+        spare = quota.limit // _PLACES_PER_SPARE  # For functions that have yet to be created.
+        return min(max(without_any, spare), quota.limit // 2)
 
     def held_elsewhere(self, key: str) -> int:
         return 0
@@ -106,7 +141,7 @@ class LocalSlots:
 
         def is_free(quota: Quota) -> bool:
             held = self._held[quota.key] + self.held_elsewhere(quota.key)
-            return quota.limit is None or held < quota.limit
+            return quota.limit is None or held < quota.limit - self.kept_for_others(quota)
 
         return any(all(map(is_free, wanted)) for wanted in self._waiting.values())
 
@@ -120,7 +155,14 @@ class LocalSlots:
         if not all(map(self._has_room, slot)):
             return False
         self._held.update(quota.key for quota in slot)
+        self._workers_held.update(_function_ids(slot))
         return True
 
     def _has_room(self, quota: Quota) -> bool:
-        return quota.limit is None or self._held[quota.key] < quota.limit
+        if quota.limit is None:
+            return True
+        return self._held[quota.key] < quota.limit - self.kept_for_others(quota)
+
+
+def _function_ids(slot: Slot) -> list[int]:
+    return [quota.function_id for quota in slot if quota.function_id is not None]

@@ -88,7 +88,7 @@ class Broker:
             store, catalog, directory, payloads, waiters, self._polls, faults, throttle, limits
         )
         self.consumers = Consumers(
-            store, catalog, directory, payloads, waiters, self._polls, faults
+            store, catalog, directory, payloads, waiters, self._polls, faults, self.drops
         )
         self.backups = Backups(store, self.rights)
         self.move_tasks = MoveTasks(store, catalog, directory, clock, limits)

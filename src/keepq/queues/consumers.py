@@ -1,7 +1,7 @@
 """What a consumer inside the server can do beyond SQS's own calls.
 
-It can wait without claiming, give a receive back, say why a message failed, and move a message
-that it holds. Long lists are worked through in slices, so that other requests get their turn.
+It can wait without claiming, give a receive back, say why a message failed, and move or discard a
+message that it holds. Long lists are worked through in slices, so that others get their turn.
 """
 
 import asyncio
@@ -15,13 +15,14 @@ from keepq.model.functions import Failure
 from keepq.model.messages import Delivery
 from keepq.queues.deliveries import deliveries_of
 from keepq.queues.directory import Directory, QueueEntry, backlog_of
+from keepq.queues.drops import Drops
 from keepq.queues.misbehaviour import Faults
 from keepq.queues.payloads import Payloads
 from keepq.queues.polls import Poll, Polls
 from keepq.queues.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
-from keepq.store.records import Conflict, Move, NewMessage, Payload, Receipt, Release
+from keepq.store.records import Conflict, Discard, Move, NewMessage, Payload, Receipt, Release
 
 _SLICE_MESSAGES = 250
 _IDLE_WAIT_MS = 3_600_000
@@ -35,6 +36,8 @@ class Held(Struct, frozen=True):
     payload: Payload
     claimed_at_ms: float
     """On the steady clock."""
+    attempt: int
+    """Its receives in this queue, which are those that a redrive policy counts."""
 
 
 class Taken(Struct, frozen=True):
@@ -61,6 +64,7 @@ class Consumers:
         waiters: Waiters,
         polls: Polls,
         faults: Faults,
+        drops: Drops,
     ) -> None:
         self.catalog = catalog
         self._store = store
@@ -69,6 +73,7 @@ class Consumers:
         self._waiters = waiters
         self._polls = polls
         self._faults = faults
+        self._drops = drops
 
     async def wait_until_ready(
         self,
@@ -95,7 +100,13 @@ class Consumers:
         queue, claim = polled.queue, polled.claim
         deliveries = deliveries_of(queue, polled.opened, self._store.secret)
         messages = [
-            Held(delivery, message.receipt, message.payload, polled.asked_at_ms)
+            Held(
+                delivery,
+                message.receipt,
+                message.payload,
+                polled.asked_at_ms,
+                message.receive_count - message.earlier_receives,
+            )
             for delivery, (message, _) in zip(deliveries, polled.opened, strict=True)
         ]
         return Taken(messages, claim.next_in_ms == 0, claim.ready_groups)
@@ -103,6 +114,13 @@ class Consumers:
     async def delete(self, caller: Caller, address: Address, messages: Sequence[Held]) -> None:
         for some in _slices(messages):
             await self._delete(caller, address, some)
+
+    async def discard(
+        self, caller: Caller, address: Address, messages: Sequence[Held], discard: Discard
+    ) -> None:
+        """Like `delete`, but they can be got back."""
+        for some in _slices(messages):
+            await self._discard(caller, address, some, discard)
 
     async def release(self, address: Address, returns: Sequence[Return]) -> None:
         """Needs no right, so that a consumer who has lost its own leaves nothing hidden."""
@@ -142,6 +160,17 @@ class Consumers:
         else:
             await self._store.delete(backlog, receipts)
         self._directory.counters.of(queue.id).deleted += len(messages)
+        self._polls.wake_after_delete(backlog)
+
+    @retried
+    async def _discard(
+        self, caller: Caller, address: Address, messages: Sequence[Held], discard: Discard
+    ) -> None:
+        queue = await self._directory.find(caller, address, "DeleteMessage")
+        backlog = backlog_of(queue)
+        count = await self._store.discard(backlog, [held.receipt for held in messages], discard)
+        self._directory.counters.of(queue.id).deleted += count
+        self._drops.note(queue.key, discard, count)
         self._polls.wake_after_delete(backlog)
 
     @retried

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from keepq.console.web import Parts
 from keepq.functions.mappings.admin import MappingEntry
+from keepq.functions.mappings.hindrances import Hindrance
 from keepq.functions.names import Reference, parse_function_arn
 from keepq.functions.registry import FunctionEntry
 from keepq.model.address import Address, Caller, parse_arn
@@ -20,7 +21,7 @@ class Trigger(NamedTuple):
     entry: MappingEntry
     queue: Address
     function: Address
-    hindrance: str | None
+    hindrance: Hindrance | None
     """Why it is enabled and yet takes no messages."""
 
 

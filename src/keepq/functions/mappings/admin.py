@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import structs
 
 from keepq.functions.mappings.declarations import Declarations
+from keepq.functions.mappings.filters import first_unknown_key
 from keepq.functions.mappings.neighbours import Neighbours
 from keepq.functions.mappings.rights import check_queue_rights
 from keepq.functions.mappings.rules import filters_differ, first_fault
@@ -45,9 +46,10 @@ class MappingAdmin:
         self._rights = broker.rights
         self._registry = registry
         self._clock = clock
+        self._limits = limits
         self._mappings = self.catalog.collection("mapping", Mapping)
         self._neighbours = Neighbours(broker, registry, limits)
-        self._declarations = Declarations(self.catalog, self._neighbours, clock)
+        self._declarations = Declarations(self.catalog, self._neighbours, clock, limits)
 
     async def apply_declared(
         self, mappings: Sequence[Mapping], *, account: str, region: str
@@ -74,7 +76,7 @@ class MappingAdmin:
         )
         check_function_tags(mapping.tags)
         self._check_queue_rights(caller, mapping, function)
-        _check(mapping, self._queue(caller.region, queue_arn), function)
+        self._check(mapping, self._queue(caller.region, queue_arn), function)
         self._check_neighbours(address, mapping)
         await self.catalog.write(self._neighbours.guard(), self._mappings.put(address, mapping))
         return address, mapping
@@ -113,7 +115,7 @@ class MappingAdmin:
             function = await self._function(caller, function_name or before.function_arn)
             mapping = structs.replace(mapping, function_arn=function.arn)
             self._check_queue_rights(caller, mapping, function)
-            _check(mapping, self._queue(caller.region, mapping.queue_arn), function)
+            self._check(mapping, self._queue(caller.region, mapping.queue_arn), function)
             if mapping.function_arn != before.function_arn or filters_differ(mapping, before):
                 self._check_neighbours(entry.address, mapping)
         change = entry.replaced(**structs.asdict(mapping))
@@ -213,14 +215,18 @@ class MappingAdmin:
             )
         return queue.value.settings
 
+    def _check(self, mapping: Mapping, queue: QueueSettings, function: Runnable) -> None:
+        if fault := first_fault(mapping, queue, function.program.timeout_s, self._limits):
+            raise InvalidParameterValue(fault.refusal)
+        if unknown := first_unknown_key(mapping.filters, self._limits):
+            raise InvalidParameterValue(
+                f"Invalid filter pattern definition. In filter {unknown.number}, {unknown.cause}."
+                f" {unknown.fix}"
+            )
+
     def _check_neighbours(self, address: Address, mapping: Mapping) -> None:
         others = ((entry.address, entry.value) for entry in self._mappings)
         self._neighbours.check(address, mapping, others)
-
-
-def _check(mapping: Mapping, queue: QueueSettings, function: Runnable) -> None:
-    if fault := first_fault(mapping, queue, function.program.timeout_s):
-        raise InvalidParameterValue(fault.refusal)
 
 
 def _not_found() -> ResourceNotFoundException:

@@ -6,10 +6,13 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
+from keepq.functions.mappings.filters import first_unknown_key
 from keepq.functions.mappings.neighbours import Neighbours, Pair
+from keepq.functions.mappings.rules import filters_differ
 from keepq.model.address import Address
 from keepq.model.clock import Clock
 from keepq.model.errors import AwsError, StartupError
+from keepq.model.limits import Limits
 from keepq.model.mappings import Mapping
 from keepq.store.catalog import Catalog, retried
 from keepq.store.records import Put, Remove
@@ -26,10 +29,13 @@ class Declarations:
     which it leaves.
     """
 
-    def __init__(self, catalog: Catalog, neighbours: Neighbours, clock: Clock) -> None:
+    def __init__(
+        self, catalog: Catalog, neighbours: Neighbours, clock: Clock, limits: Limits
+    ) -> None:
         self.catalog = catalog
         self._neighbours = neighbours
         self._clock = clock
+        self._limits = limits
         self._mappings = catalog.collection("mapping", Mapping)
         self._earlier = catalog.collection("mapping-declaration", Mapping)
 
@@ -41,6 +47,8 @@ class Declarations:
             known.get(self._neighbours.pair(each), Address(account, region, _uuid(each))): each
             for each in declarations
         }
+        for number, (address, declaration) in enumerate(declared.items(), 1):
+            self._check_filters(number, address, declaration)
         planned = {each.address: each.value for each in self._mappings if not each.value.declared}
         planned |= {address: self._plan(address, each) for address, each in declared.items()}
 
@@ -99,6 +107,17 @@ class Declarations:
         if mapping == present.value:
             return mapping
         return structs.replace(mapping, modified_at_ms=self._clock.now_ms())
+
+    def _check_filters(self, number: int, address: Address, declaration: Mapping) -> None:
+        """Here and not with the file, as filters that are already stored only pause the mapping."""
+        stored = (self._mappings.get(address), self._earlier.get(address))
+        if any(each and not filters_differ(each.value, declaration) for each in stored):
+            return
+        if unknown := first_unknown_key(declaration.filters, self._limits):
+            raise StartupError(
+                f"In the config file, mappings[{number}].filters[{unknown.number}]:"
+                f" {unknown.cause}. {unknown.fix}"
+            )
 
     def _check(self, address: Address, planned: dict[Address, Mapping]) -> None:
         try:

@@ -40,7 +40,7 @@ def event_of(encoded_records: Sequence[bytes]) -> bytes:
 def passes(filters: Sequence[Pattern], record: Record) -> bool:
     """A body that is a JSON object is matched as one, and any other as text.
 
-    One that takes too many steps passes, because to fail a filter is to be deleted.
+    One that takes too many steps passes, because to fail a filter is to be discarded.
     """
     if not filters:
         return True

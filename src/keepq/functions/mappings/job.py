@@ -4,14 +4,15 @@ import asyncio
 import logging
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 import msgspec
 from msgspec import Struct, structs
 
-from keepq.functions.mappings.batches import Batch
+from keepq.functions.mappings.batches import Batch, size_on_attempt
 from keepq.functions.mappings.events import passes, record_of
-from keepq.functions.mappings.verdicts import Verdict, backoff_ms, judge
+from keepq.functions.mappings.verdicts import Verdict, backoff_ms, failure_in, judge
 from keepq.functions.workers.runner import START_UP_S_MAX, Runner
 from keepq.model.address import Address, Caller
 from keepq.model.clock import Clock
@@ -25,6 +26,7 @@ from keepq.model.queues import QueueSettings
 from keepq.model.sqs_errors import KmsDisabled
 from keepq.queues.consumers import Consumers, Held, Return
 from keepq.queues.polls import Poll
+from keepq.store.records import Discard
 from keepq.telemetry.counters import FunctionCounters, Ledger, MappingCounters
 
 _CLAIM_MESSAGES_MAX = 500
@@ -35,8 +37,11 @@ _GATHERING_MS = 2_000
 """For the claims themselves, on top of the window."""
 _SORTING_SLICE_S = 0.02
 _THROTTLED_WAIT_MS = 1_000
+_VISIBILITY_S_MIN = 1
+"""With none at all, a failing message would run without a pause."""
 _SETTLE_RETRY_FIRST_MS = 100
 _SETTLE_RETRY_LONGEST_MS = 1_000
+_FILTERED = Discard("filtered")
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +74,9 @@ class Job:
         self._consumers = consumers
         self._clock = clock
         self._limits = limits
-        self._batch = Batch(plan.mapping, fifo=plan.settings.fifo, window_ms=window_ms)
+        self._batch = Batch(
+            plan.mapping, fifo=plan.settings.fifo, window_ms=window_ms, size_for=self._size_for
+        )
         self._run_ms = (START_UP_S_MAX + plan.function.program.timeout_s) * 1000 + _MARGIN_MS
         self._hide_ms = window_ms + _GATHERING_MS + self._run_ms
         self._request_id = str(uuid.uuid4())
@@ -80,12 +87,25 @@ class Job:
     def messages(self) -> list[Held]:
         return self._batch.messages
 
-    async def gather(self, *, max_groups: int | None, groups_counted_max: int) -> None:
-        """Fill the batch until it closes. It may be empty, if others took the messages."""
+    @property
+    def next_size(self) -> int:
+        return self._batch.next_size
+
+    async def gather(
+        self, *, likely_size: int, max_groups: int | None, groups_counted_max: int
+    ) -> None:
+        """Fill the batch until it closes. It may be empty, if others took the messages.
+
+        The first claim stops at `likely_size`, or each small batch of retries would claim a full
+        one and give most of it back.
+        """
         plan, batch = self._plan, self._batch
         while batch.free_places and not plan.outdated.done():
+            slice_size = min(
+                _CLAIM_MESSAGES_MAX, batch.free_places if self.messages else likely_size
+            )
             poll = Poll(
-                limit=min(batch.free_places, _CLAIM_MESSAGES_MAX),
+                limit=min(batch.free_places, slice_size),
                 hide_ms=self._hide_ms,
                 wait_ms=batch.window_left_ms(self._clock.steady_ms()),
                 abandoned=plan.outdated,
@@ -103,9 +123,7 @@ class Job:
             self.more_ready, self.ready_groups = taken.more_ready, taken.ready_groups
             await self._sort(taken.messages)
             # Without a window, a claim that was cut into slices still counts as one.
-            sliced = len(taken.messages) == _CLAIM_MESSAGES_MAX and self.has_time_to_run(
-                _GATHERING_MS // 2
-            )
+            sliced = len(taken.messages) == slice_size and self.has_time_to_run(_GATHERING_MS // 2)
             in_window = taken.messages and batch.window_left_ms(self._clock.steady_ms())
             if not (in_window or sliced):
                 return
@@ -115,9 +133,11 @@ class Job:
         claimed_at_ms = self.messages[0].claimed_at_ms if self.messages else self._clock.steady_ms()
         return self._clock.steady_ms() + self._run_ms + spare_ms <= claimed_at_ms + self._hide_ms
 
-    async def give_back(self, *, wait_ms: int = 0) -> None:
-        """As if the batch had never been claimed."""
-        await self._release([Return(held, wait_ms=wait_ms, unclaim=True) for held in self.messages])
+    async def give_back(self, *, wait_ms: int = 0, failure: Failure | None = None) -> None:
+        """As if the batch had never been claimed, but for the note."""
+        await self._release(
+            [Return(held, wait_ms=wait_ms, unclaim=True, failure=failure) for held in self.messages]
+        )
 
     async def run(self, runner: Runner) -> Result:
         event = self._batch.event()
@@ -132,28 +152,40 @@ class Job:
         except asyncio.CancelledError:
             text = "The server stopped before the function had finished."
             failure = self._noted(Failure(error_type="ServerStopped", message=text))
-            await self._release(
-                [Return(held, wait_ms=0, failure=failure) for held in self.messages]
-            )
+            await self.give_back(failure=failure)
             raise
         finally:
             self._plan.counters().end(status)
 
-    async def settle(self, result: Result) -> None:
+    async def settle(self, result: Result, *, reports_items: bool) -> None:
+        plan = self._plan
+        carry_out: Callable[[], Awaitable[None]]
+        if result.never_ran and not self._limits.failed_load_spends_receive:
+            # Without a wait, since another node may be able to run them. This one pauses.
+            carry_out = partial(self.give_back, failure=self._noted(failure_in(result.payload)))
+        else:
+            verdict = judge(
+                [held.delivery for held in self.messages],
+                result,
+                reports_items=reports_items,
+                keeps_order=plan.settings.fifo and self._limits.fifo_failure_holds_group,
+            )
+            plan.counters().failed += len(verdict.failed)
+            carry_out = partial(self._carry_out, verdict, throttled=result.status == "throttled")
+        try:
+            await self._persist(carry_out)
+        except asyncio.CancelledError:
+            await carry_out()  # A stop must not dead-letter what succeeded on its last attempt.
+            raise
+
+    async def _persist(self, carry_out: Callable[[], Awaitable[None]]) -> None:
         """Outlast a store that is unavailable, or work that is done would be done again."""
         plan = self._plan
-        verdict = judge(
-            [held.delivery for held in self.messages],
-            result,
-            reports_items=plan.mapping.report_batch_item_failures,
-            keeps_order=plan.settings.fifo and self._limits.fifo_failure_holds_group,
-        )
-        plan.counters().failed += len(verdict.failed)
         hidden_until_ms = self.messages[-1].claimed_at_ms + self._hide_ms
         retry_ms = _SETTLE_RETRY_FIRST_MS
         while True:
             try:
-                return await self._carry_out(verdict, throttled=result.status == "throttled")
+                return await carry_out()
             except ServiceUnavailable as error:
                 if self._clock.steady_ms() + retry_ms >= hidden_until_ms:
                     raise
@@ -210,7 +242,7 @@ class Job:
             if unmatched and plan.filtered_to is not None:
                 await self._consumers.divert(plan.caller, plan.queue, unmatched, plan.filtered_to)
             elif unmatched:
-                await self._consumers.delete(plan.caller, plan.queue, unmatched)
+                await self._consumers.discard(plan.caller, plan.queue, unmatched, _FILTERED)
         except AccessDenied:
             await self._release([Return(held, wait_ms=0, unclaim=True) for held in unmatched])
             raise
@@ -222,7 +254,15 @@ class Job:
         if backoff := self._plan.mapping.retry_backoff:
             return backoff_ms(backoff, held.delivery.receive_count)
         since_claim_ms = self._clock.steady_ms() - held.claimed_at_ms
-        return max(0, int(self._plan.settings.visibility_s * 1000 - since_claim_ms))
+        visibility_s = max(self._plan.settings.visibility_s, _VISIBILITY_S_MIN)
+        return max(0, int(visibility_s * 1000 - since_claim_ms))
+
+    def _size_for(self, attempt: int, batch_size: int) -> int:
+        if not self._limits.retries_in_smaller_batches:
+            return batch_size
+        redrive = self._plan.settings.redrive
+        max_receives = redrive.max_receives if redrive else None
+        return size_on_attempt(attempt, batch_size, max_receives=max_receives)
 
     def _noted(self, failure: Failure) -> Failure:
         if self._plan.queue.account != self._plan.function.address.account:

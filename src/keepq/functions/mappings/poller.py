@@ -11,32 +11,40 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from keepq.functions.mappings.hindrances import Hindrance, Pauses, cannot_start
 from keepq.functions.mappings.job import Job, Plan
 from keepq.functions.mappings.scaling import Demand, Ramp, Scaler, groups_per_batch, ramp_of
+from keepq.functions.mappings.verdicts import failure_in, lists_failures
 from keepq.functions.slots import Quota, Slot, Slots, function_quotas
 from keepq.functions.workers.folders import FOLDER_CHECK_MS, missing_folder
-from keepq.functions.workers.runner import Runner
+from keepq.functions.workers.runner import START_UP_S_MAX, Runner
 from keepq.model.clock import Clock
 from keepq.model.errors import AccessDenied, AwsError
 from keepq.model.functions import Result
 from keepq.model.limits import Limits
 from keepq.model.sqs_errors import KmsDisabled
 from keepq.queues.consumers import Consumers
+from keepq.queues.polls import Poll
+from keepq.telemetry.log_ration import LogRation
 
 _BUSY_GROUP_WAIT_MS = 1_000
 _ELSEWHERE_CHECK_MS = 1_000
 _FIFO_BATCH_GROUPS_MAX = 10
+_START_KNOWN_WITHIN_MS = (START_UP_S_MAX + 1) * 1000
+_KEY_DISABLED = Hindrance(
+    "key-disabled", "its queue's next message is under a disabled key", "Enable the key."
+)
 
 logger = logging.getLogger(__name__)
 
 
 class Poller:
-    """`plan` gives None while the mapping cannot or must not poll."""
+    """`plan` gives None while the mapping is disabled."""
 
     def __init__(
         self,
         name: str,
-        plan: Callable[[asyncio.Future[None]], Plan | None],
+        plan: Callable[[asyncio.Future[None]], Plan | Hindrance | None],
         consumers: Consumers,
         runner: Runner,
         slots: Slots,
@@ -44,6 +52,7 @@ class Poller:
         limits: Limits,
     ) -> None:
         self.invocations: set[asyncio.Task[None]] = set()
+        self.hindrance: Hindrance | None = None
         self._name = name
         self._quota_key = f"mapping/{name}"
         self._plan = plan
@@ -56,6 +65,9 @@ class Poller:
         self._busy_groups: set[str | None] = set()
         self._outdated: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._retired = False
+        self._pauses = Pauses()
+        self._pauses_changed: asyncio.Future[bool] | None = None
+        self._log_ration = LogRation(clock)
 
     def replan(self) -> None:
         """Give back what has not started, and look at the mapping anew."""
@@ -71,11 +83,14 @@ class Poller:
         while not self._retired:
             self._outdated = asyncio.get_running_loop().create_future()
             try:
-                if plan := self._plan(self._outdated):
+                plan = self._plan(self._outdated)
+                if isinstance(plan, Plan):
                     await self._poll(plan)
                 else:
+                    self._hinder(plan)
                     await self._clock.until(self._outdated)
             except KmsDisabled:
+                self._hinder(_KEY_DISABLED)
                 self._observe("idle")
                 await self._consumers.wait_for_keys(self._outdated)
             except AccessDenied:
@@ -91,9 +106,12 @@ class Poller:
 
     async def _poll(self, plan: Plan) -> None:
         self._scaler.change_ramp(ramp_of(plan.mapping, self._limits))
-        more_ready, ready_groups = False, 0
+        self._resume()  # What has changed may be the repair.
+        more_ready, ready_groups, likely_size = False, 0, plan.mapping.batch_size
         window_ms = plan.mapping.batch_window_s * 1000
         while not plan.outdated.done():
+            if self._pauses.failing and not await self._is_time_to_try(plan):
+                continue
             if not more_ready:
                 self._observe("idle")
                 seen = await self._consumers.wait_until_ready(
@@ -104,25 +122,59 @@ class Poller:
                 await self._wait_for_folder(plan)
                 more_ready = False
             elif slot := await self._slot(plan):
+                if self._pauses.failing and self._pauses.left_ms(self._clock.steady_ms()):
+                    self._slots.release(slot)  # It came from a batch that could not start.
+                    continue
                 job = Job(plan, self._consumers, self._clock, self._limits, window_ms=window_ms)
-                started = await self._gather_and_start(plan, job, slot, ready_groups)
+                started = await self._gather_and_start(plan, job, slot, ready_groups, likely_size)
+                likely_size = job.next_size
                 # Messages that were given back have waited out their window already.
                 waited = not started and job.messages
                 window_ms = 0 if waited else plan.mapping.batch_window_s * 1000
                 more_ready, ready_groups = job.more_ready, job.ready_groups
 
+    async def _is_time_to_try(self, plan: Plan) -> bool:
+        """While the function cannot start. It sits out the pause, or a part of it."""
+        if self._pauses.has_started(self._clock.steady_ms()):
+            self._resume()
+            return True
+        if left_ms := self._pauses.left_ms(self._clock.steady_ms()):
+            self._observe("idle")
+            self._pauses_changed = asyncio.get_running_loop().create_future()
+            await self._clock.answer(self._pauses_changed, left_ms, plan.outdated)
+            return False
+        look = Poll(limit=0, wait_ms=0, abandoned=plan.outdated, find_next=True)
+        taken = await self._consumers.take(plan.caller, plan.queue, look)
+        if not (taken.more_ready or self._limits.failed_load_spends_receive):
+            self._resume()  # The messages have gone elsewhere, so nothing waits any more.
+        return True
+
+    def _resume(self) -> None:
+        self._pauses = Pauses()
+        self._hinder(None)
+        self._wake_from_pause()
+
+    def _wake_from_pause(self) -> None:
+        if self._pauses_changed is not None and not self._pauses_changed.done():
+            self._pauses_changed.set_result(True)
+
+    def _hinder(self, hindrance: Hindrance | None) -> None:
+        if hindrance and hindrance != self.hindrance and self._log_ration.take(hindrance):
+            logger.warning(
+                "The mapping %s waits, because %s. %s", self._name, hindrance.cause, hindrance.fix
+            )
+        self.hindrance = hindrance
+
     async def _wait_for_folder(self, plan: Plan) -> None:
         """Every invocation here would fail, and spend receives that another node could use."""
         self._observe("idle")
         program = plan.function.program
-        logger.warning(
-            "The mapping %s waits on this server, which has no folder %s",
-            self._name,
-            missing_folder(program),
-        )
+        cause = f"this server has no folder {missing_folder(program)}"
+        self._hinder(Hindrance("cannot-start", cause, "Put the function's code there."))
         while missing_folder(program) and not plan.outdated.done():
             never: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
             await self._clock.answer(never, FOLDER_CHECK_MS, plan.outdated)
+        self._resume()
 
     async def _slot(self, plan: Plan) -> Slot | None:
         """None if the limit may have grown, or the plan is outdated."""
@@ -143,12 +195,15 @@ class Poller:
             self._observe("served")
         return slot
 
-    async def _gather_and_start(self, plan: Plan, job: Job, slot: Slot, ready_groups: int) -> bool:
+    async def _gather_and_start(
+        self, plan: Plan, job: Job, slot: Slot, ready_groups: int, likely_size: int
+    ) -> bool:
         started = False
         wait_ms = 0
         term = self._slots.term()
         try:
             await job.gather(
+                likely_size=likely_size,
                 max_groups=groups_per_batch(
                     ready_groups=ready_groups, free_slots=self._free_slots(plan)
                 ),
@@ -164,6 +219,9 @@ class Poller:
                 and self._slots.term() == term
             ):
                 self._busy_groups |= groups
+                if self._pauses.failing:
+                    now_ms = self._clock.steady_ms()
+                    self._pauses.try_again(now_ms, known_within_ms=_START_KNOWN_WITHIN_MS)
                 name = f"Running {plan.function.address.name} on a batch from {plan.queue.name}"
                 invocation = self._invoke(plan, job, slot, groups)
                 self.invocations.add(asyncio.create_task(invocation, name=name))
@@ -181,7 +239,7 @@ class Poller:
             finally:
                 self._busy_groups -= groups
             self._back_off_if_failing(plan, result)
-            await job.settle(result)
+            await job.settle(result, reports_items=self._reports_items(plan, result))
         except AwsError as error:
             if isinstance(error, AccessDenied):
                 self.replan()
@@ -193,16 +251,43 @@ class Poller:
             self._slots.release(slot)
 
     def _back_off_if_failing(self, plan: Plan, result: Result) -> None:
+        now_ms = self._clock.steady_ms()
         # As on AWS, a function that reports its own failures is not slowed down by errors.
-        if result.status == "throttled" or (
-            result.status == "failed" and not plan.mapping.report_batch_item_failures
-        ):
-            self._scaler.back_off(self._clock.steady_ms())
+        is_error = result.status == "failed" and not plan.mapping.report_batch_item_failures
+        if is_error or result.never_ran or result.status == "throttled":
+            self._scaler.back_off(now_ms)
+        if plan.outdated.done():
+            return  # It says nothing about the function as it is now.
+        if result.never_ran:
+            self._pauses.fail(now_ms)
+            self._hinder(cannot_start(plan.function.address.name, failure_in(result.payload)))
+            self._wake_from_pause()
+        elif self._pauses.failing:
+            self._resume()
+
+    def _reports_items(self, plan: Plan, result: Result) -> bool:
+        if plan.mapping.report_batch_item_failures:
+            return True
+        if result.status != "succeeded" or not lists_failures(result.payload):
+            return False
+        is_heeded = self._limits.unasked_item_failures_retried
+        if self._log_ration.take("unasked"):
+            logger.warning(
+                "The function %s listed batchItemFailures, but the mapping %s does not ask for"
+                " them. They are %s. Set report_batch_item_failures (ReportBatchItemFailures in"
+                " FunctionResponseTypes)",
+                plan.function.address.name,
+                self._name,
+                "retried, though AWS would delete them" if is_heeded else "deleted, as on AWS",
+            )
+        return is_heeded
 
     def _free_slots(self, plan: Plan) -> int:
         """At most this many, since other mappings share the function's quotas."""
         free = [
-            quota.limit - (len(self.invocations) if quota.per_node else self._running())
+            quota.limit
+            - self._slots.kept_for_others(quota)
+            - (len(self.invocations) if quota.per_node else self._running())
             for quota in function_quotas(plan.function, self._limits)
             if quota.limit is not None
         ]

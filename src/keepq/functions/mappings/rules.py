@@ -3,6 +3,7 @@
 import json
 from typing import NamedTuple
 
+from keepq.model.limits import Limits
 from keepq.model.mappings import Mapping
 from keepq.model.patterns import InvalidPattern, compile_pattern
 from keepq.model.queues import QueueSettings
@@ -27,13 +28,16 @@ class Fault(NamedTuple):
     """The cause and the fix, in the file's terms."""
 
 
-def first_fault(mapping: Mapping, queue: QueueSettings, function_timeout_s: int) -> Fault | None:
+def first_fault(
+    mapping: Mapping, queue: QueueSettings, function_timeout_s: int, limits: Limits
+) -> Fault | None:
     """For a mapping whose numbers are each in their range."""
+    checks_timeout = limits.visibility_must_cover_timeout and mapping.enabled
     return (
         _batching_fault(mapping, fifo=queue.fifo)
         or _scaling_fault(mapping)
         or _filter_fault(mapping.filters)
-        or _timeout_fault(queue.visibility_s, function_timeout_s)
+        or (_timeout_fault(queue.visibility_s, function_timeout_s) if checks_timeout else None)
     )
 
 

@@ -7,6 +7,8 @@ from functools import partial
 
 from msgspec import structs
 
+from keepq.functions.mappings.filters import first_unknown_key
+from keepq.functions.mappings.hindrances import Hindrance
 from keepq.functions.mappings.job import Plan
 from keepq.functions.mappings.poller import Poller
 from keepq.functions.mappings.rights import check_queue_rights
@@ -46,8 +48,7 @@ class Supervisor:
         self._broker = broker
         self._registry = registry
         self._clock = clock
-        self._hindrances: dict[Address, str] = {}
-        """Why each waiting mapping waits, so that it is logged once."""
+        self._limits = limits
         self._mappings = broker.catalog.collection("mapping", Mapping)
         self.counters = Ledger(MappingCounters)
         self._mappings.watch(self.counters.follow)
@@ -68,9 +69,9 @@ class Supervisor:
         self._registry.watch(self._function_changed)
         self._mappings.watch(self._mapping_changed)
 
-    def hindrance(self, mapping: Address) -> str | None:
-        """Why an enabled mapping takes no messages."""
-        return self._hindrances.get(mapping)
+    def hindrance(self, mapping: Address) -> Hindrance | None:
+        """Why an enabled mapping takes no messages on this node."""
+        return self.pollers[mapping].hindrance if mapping in self.pollers else None
 
     def jobs(self) -> set[asyncio.Task[None]]:
         return self._background.tasks()
@@ -94,7 +95,6 @@ class Supervisor:
     def _mapping_changed(self, before: Entry[Mapping] | None, after: Entry[Mapping] | None) -> None:
         if before is not None and after is None and before.address in self.pollers:
             self.pollers.pop(before.address).retire()
-            self._hindrances.pop(before.address, None)
         elif after is not None and after.address in self.pollers:
             self.pollers[after.address].replan()
         elif after is not None and not self._stopping:
@@ -121,35 +121,38 @@ class Supervisor:
             if (mapping := self._mappings.get(address)) and is_affected(mapping.value):
                 poller.replan()
 
-    def _plan(self, address: Address, outdated: asyncio.Future[None]) -> Plan | None:
-        logged = self._hindrances.pop(address, None)
+    def _plan(self, address: Address, outdated: asyncio.Future[None]) -> Plan | Hindrance | None:
         entry = self._mappings.get(address)
         if entry is None or not entry.value.enabled:
             return None
         try:
-            plan = self._plan_or_missing(entry, outdated)
+            return self._plan_if_possible(entry, outdated)
         except AccessDenied as refusal:
-            plan = f"it lacks a right. {refusal.message}"
             timer = self._clock.call_later(_RIGHTS_CHECK_MS, self.pollers[address].replan)
             outdated.add_done_callback(lambda _: timer.cancel())
-        if isinstance(plan, Plan):
-            return plan
-        self._hindrances[address] = plan
-        if plan != logged:
-            logger.warning("The mapping %s waits, because %s", address.name, plan)
-        return None
+            cause = f"it lacks a right. {refusal.message.rstrip('.')}"
+            return Hindrance("no-right", cause, "Allow that in the queue's policy.")
 
-    def _plan_or_missing(self, entry: Entry[Mapping], outdated: asyncio.Future[None]) -> Plan | str:
+    def _plan_if_possible(
+        self, entry: Entry[Mapping], outdated: asyncio.Future[None]
+    ) -> Plan | Hindrance:
         mapping = entry.value
         function = self._registry.resolve(mapping.function_arn)
         queue = self._broker.directory.get_by_arn(mapping.queue_arn)
         filtered_to = self._broker.directory.get_by_arn(mapping.filtered_to_arn)
         if function is None:
-            return f"{mapping.function_arn} does not exist"
+            return _missing(mapping.function_arn)
         if queue is None:
-            return f"{mapping.queue_arn} does not exist"
+            return _missing(mapping.queue_arn)
         if mapping.filtered_to_arn and filtered_to is None:
-            return f"{mapping.filtered_to_arn} does not exist"
+            return _missing(mapping.filtered_to_arn)
+        if unknown := first_unknown_key(mapping.filters, self._limits):
+            return Hindrance(
+                "filter", f"in its filter {unknown.number}, {unknown.cause}", unknown.fix
+            )
+        if function.reserved_concurrency == 0:
+            cause = f"the reserved concurrency of {function.address.name} is 0"
+            return Hindrance("no-concurrency", cause, "Raise it, or remove it.")
         caller = function_caller(function.address, function.address.region)
         check_queue_rights(self._broker.directory, caller, mapping)
         return Plan(
@@ -165,3 +168,7 @@ class Supervisor:
             mapping_counters=self.counters,
             function_counters=self._registry.counters,
         )
+
+
+def _missing(arn: str) -> Hindrance:
+    return Hindrance("missing", f"{arn} does not exist", "Create it, or delete the mapping.")

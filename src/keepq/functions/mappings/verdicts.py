@@ -1,5 +1,6 @@
 """Reads what came of an invocation, and decides each message's fate. Pure."""
 
+import json
 import math
 from collections.abc import Sequence
 
@@ -61,6 +62,18 @@ def judge(
         elif delivery.group_id in stopped_groups:
             verdict.held_back.add(delivery.message_id)
     return verdict
+
+
+def lists_failures(reply: bytes) -> bool:
+    """Whether it is an object with a non-empty list batchItemFailures, valid or not."""
+    if b"batchItemFailures" not in reply:
+        return False
+    try:
+        document = json.loads(reply)  # Unlike msgspec, it reads the NaN that Python writes.
+    except (ValueError, RecursionError):
+        return False
+    listed = document.get("batchItemFailures") if isinstance(document, dict) else None
+    return isinstance(listed, list) and bool(listed)
 
 
 def failure_in(payload: bytes) -> Failure:

@@ -37,7 +37,10 @@ class Endpoints:
             return failures.timed_out(invocation.request_id, timeout_s)
         except (aiohttp.ClientError, OSError, ValueError) as error:
             cause = f"The request to the endpoint failed: {_cause(error)}"
-            return failures.aborted("Endpoint.ConnectionError", invocation.request_id, cause)
+            failure = failures.aborted("Endpoint.ConnectionError", invocation.request_id, cause)
+            # These two are raised only before any of the request is sent.
+            is_unsent = isinstance(error, aiohttp.ClientConnectorError | aiohttp.InvalidURL)
+            return failures.never_ran(failure) if is_unsent else failure
 
     async def close(self) -> None:
         await self._session.close()

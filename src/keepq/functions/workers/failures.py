@@ -3,6 +3,7 @@
 import signal
 
 import msgspec
+from msgspec import structs
 
 from keepq.model.functions import PAYLOAD_BYTES_MAX, Result
 
@@ -12,6 +13,10 @@ REPLY_BYTES_MAX = PAYLOAD_BYTES_MAX + 100
 def failed(error_type: str, message: str) -> Result:
     document = {"errorType": error_type, "errorMessage": message}
     return Result(status="failed", payload=msgspec.json.encode(document))
+
+
+def never_ran(failure: Result) -> Result:
+    return structs.replace(failure, never_ran=True)
 
 
 def aborted(error_type: str, request_id: str, cause: str) -> Result:

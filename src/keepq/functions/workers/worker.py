@@ -27,6 +27,8 @@ class Worker:
         self.credentials = credentials
         self.reusable = True
         self.killed = False
+        self.was_too_slow = False
+        """It was still loading when its time to start ran out."""
         self.gone: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._capture = Capture(output, function.address)
         self._changed = asyncio.Event()
@@ -72,28 +74,32 @@ class Worker:
             launch, reaper, on_output=self._capture.write, on_exit=self._exited
         )
 
-    async def run_first(self, invocation: Invocation, *, ready_by: float) -> Result:
-        """`ready_by` is a time of the event loop."""
+    async def load(self, invocation: Invocation, *, ready_by: float) -> Result | None:
+        """Wait for it to ask for its first event, or say why it did not.
+
+        `ready_by` is a time of the event loop.
+        """
         self._capture.begin(invocation.request_id, invocation.function.feed)
         api = self._api
         if not await self._wait(lambda: api.is_waiting() or bool(api.init_failure), ready_by):
+            self.was_too_slow = not self.gone.done()
             too_slow = failures.timed_out(invocation.request_id, START_UP_S_MAX, phase="Init")
             return self._lost(invocation, too_slow)
         if api.init_failure is not None:
             self.kill()
             return self._with_output(api.init_failure)
-        return await self._run(invocation)
+        return None
 
-    async def run_again(self, invocation: Invocation) -> Result | None:
+    async def run_again(self, invocation: Invocation, *, ready_by: float) -> Result | None:
         """None if the worker turned out to be dead or stuck before it began on the event."""
-        ready_by = asyncio.get_running_loop().time() + _RETURN_S_MAX
+        ready_by = min(ready_by, asyncio.get_running_loop().time() + _RETURN_S_MAX)
         if not await self._wait(self._api.is_waiting, ready_by):
             self.kill()
             return None
         self._capture.begin(invocation.request_id, invocation.function.feed)
         assert self._process is not None
         self._process.take_receipt()  # The one for the last event.
-        result = await self._run(invocation)
+        result = await self.run(invocation)
         if not self.gone.done():
             return result
         began = self._process.take_receipt()
@@ -109,7 +115,8 @@ class Worker:
         elif not self.gone.done():
             self._exited(0)
 
-    async def _run(self, invocation: Invocation) -> Result:
+    async def run(self, invocation: Invocation) -> Result:
+        """For a worker that is asking for an event."""
         timeout_s = self.function.program.timeout_s
         self._api.send(invocation)
         deadline = asyncio.get_running_loop().time() + timeout_s
