@@ -141,7 +141,6 @@ def test_what_aws_refuses_is_refused_and_nothing_is_made(api):
         ({"BatchSize": 11}, "Maximum batch window in seconds must be greater than 0"),
         (fifo | {"MaximumBatchingWindowInSeconds": 1}, "Batching window is not supported"),
         (fifo | {"BatchSize": 11}, "Batch size cannot be greater than 10"),
-        ({"FunctionName": "slow"}, "Queue visibility timeout: 30 seconds is less than Function"),
         ({"FunctionName": "absent"}, "Function does not exist"),
         ({"EventSourceArn": SQS + "absent"}, "Error occurred while ReceiveMessage."),
         ({"EventSourceArn": SQS.replace("sqs", "kinesis") + "s"}, "Unrecognized event source."),

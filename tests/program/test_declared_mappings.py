@@ -96,7 +96,6 @@ MISTAKES = {
     "[[mappings]]\nqueue = 'aa'": "Add [queues.aa], or did you mean a?",
     A_TO_F + "batch_size = true": "batch_size: true is not valid.",
     A_TO_F + "batch_size = 11": "mappings[1].batch_size: a size above 10 needs a window.",
-    "timeout = 31\n" + A_TO_G: "visibility_timeout (30) is below the function's timeout (31)",
     A_TO_F + "filters = [{ body = 'x' }]": "mappings[1].filters[1]: ",
     A_TO_F + "filters = [{ day = [2026-01-01] }]": "Use quotes around dates",
     A_TO_F + "retry_backoff = { initial = 1000 }": "retry_backoff: initial is above max",

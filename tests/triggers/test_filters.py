@@ -1,5 +1,5 @@
 import json
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import pytest
 from botocore.exceptions import ClientError
@@ -83,8 +83,13 @@ def test_a_message_that_matches_no_filter_is_kept_as_discarded(rig, endpoint, ca
     jobs = rig('filters = [{ body = ["wanted"] }]')
     jobs.queue.fill("unwanted", "wanted")
     assert endpoint.next().bodies == ["wanted"]
-    with urlopen(f"{jobs.server.url}/_keepq/api/queues/jobs/messages?discarded=true") as reply:
-        [kept] = json.load(reply)["Messages"]
+    search = Request(
+        f"{jobs.server.url}/_keepq/api/queues/jobs/search",
+        b'{"Discarded": true}',
+        {"Content-Type": "application/json"},
+    )
+    with urlopen(search) as reply:
+        [kept] = [each for line in reply for each in json.loads(line).get("Messages", [])]
     assert (kept["Body"], kept["Reason"]) == ("unwanted", "filtered")
     assert "no filter matched" in caplog.text
 

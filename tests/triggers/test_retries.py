@@ -43,7 +43,7 @@ def dead_letters(jobs):
 
 def waiting(server):
     """What `keepq check` and the metrics say of waiting mappings."""
-    with urlopen(f"{server.url}/_keepq/api/check") as reply:
+    with urlopen(f"{server.url}/_keepq/api/findings") as reply:
         findings = [
             each for each in json.load(reply)["Findings"] if each["Rule"] == "mapping-waits"
         ]
@@ -123,10 +123,11 @@ def test_a_refused_connection_spends_no_receive_and_pauses_longer_each_time(
         for second in range(8):
             jobs.server.wait_until_idle()
             [message] = jobs.peek()
-            tries += [(second, message["LastError"]["RequestId"])]
+            tries += [(second, message["LastError"]["Message"])]
             assert (message["State"], message["ReceiveCount"]) == ("ready", 0)
             jobs.server.advance(1)
-        first_seen = {request_id: second for second, request_id in reversed(tries)}
+        # Each try's error has a request id of its own.
+        first_seen = {error: second for second, error in reversed(tries)}
         assert sorted(first_seen.values()) == [0, 1, 3, 7]
         [finding], [series] = waiting(jobs.server)
         assert "Connection refused" in finding["Cause"] and 'reason="cannot-start"' in series

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from contextlib import suppress
 
+from keepq.console.checks.mappings import mapping_findings
 from keepq.console.checks.routes import route_findings
 from keepq.console.checks.rules import (
     DOMINATED_MESSAGES_MIN,
@@ -65,7 +66,10 @@ async def survey(
             )
         )
     of_routes = await route_findings(broker.directory, routing, caller)
-    return [each for each in of_routes if only in (None, each.queue)] + findings(facts)
+    of_mappings = mapping_findings(broker, functions, caller)
+    return [each for each in (*of_mappings, *of_routes) if only in (None, each.queue)] + findings(
+        facts
+    )
 
 
 def _consumers_by_queue_id(

@@ -124,6 +124,16 @@ class Metrics:
             *(figure.family("keepq_queue", counters) for figure in figures.QUEUE),
             *(figure.family("keepq_function", functions) for figure in figures.FUNCTION),
             *(figure.family("keepq_mapping", mappings) for figure in figures.MAPPING),
+            Family(
+                "keepq_mapping_waiting",
+                "gauge",
+                "1 for each enabled mapping that takes no messages, with the reason.",
+                [
+                    (_mapping_labels(each) | {"reason": hindrance.reason}, 1)
+                    for each in self._mappings
+                    if (hindrance := supervisor.hindrance(each.address))
+                ],
+            ),
         ]
 
     def _routing_families(self) -> list[Family]:

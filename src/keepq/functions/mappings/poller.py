@@ -43,7 +43,8 @@ class Poller:
 
     def __init__(
         self,
-        name: str,
+        uuid: str,
+        queue_name: str,
         plan: Callable[[asyncio.Future[None]], Plan | Hindrance | None],
         consumers: Consumers,
         runner: Runner,
@@ -53,8 +54,8 @@ class Poller:
     ) -> None:
         self.invocations: set[asyncio.Task[None]] = set()
         self.hindrance: Hindrance | None = None
-        self._name = name
-        self._quota_key = f"mapping/{name}"
+        self._name = f"{uuid} from {queue_name}"
+        self._quota_key = f"mapping/{uuid}"
         self._plan = plan
         self._consumers = consumers
         self._runner = runner

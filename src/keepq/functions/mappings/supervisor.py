@@ -99,7 +99,8 @@ class Supervisor:
             self.pollers[after.address].replan()
         elif after is not None and not self._stopping:
             address = after.address
-            poller = self._new_poller(address.name, partial(self._plan, address))
+            queue_name = after.value.queue_arn.rpartition(":")[2]
+            poller = self._new_poller(address.name, queue_name, partial(self._plan, address))
             self.pollers[address] = poller
             self._unfinished.add(poller)
             self._background.start(f"The mapping {address.name}", partial(self._run, poller))
