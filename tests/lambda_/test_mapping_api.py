@@ -11,9 +11,6 @@ FUNCTIONS = """\
 handler = "app.handler"
 [functions.second]
 handler = "app.handler"
-[functions.slow]
-handler = "app.handler"
-timeout = 31
 """
 SQS = "arn:aws:sqs:us-east-1:000000000000:"
 LAMBDA = "arn:aws:lambda:us-east-1:000000000000:"
