@@ -2,9 +2,12 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
+from keepq.model.limits import Limits
 from keepq.store.postgres.hints import Hints
 from keepq.store.postgres.store import PostgresStore
+from keepq.store.postgres.timeline import Timeline
 from tests.store.support import Queue
 
 _GATE = """
@@ -38,8 +41,11 @@ class Race:
 
     def node(self, queue, database=None):
         """The queue on a store that shares no statement with any other."""
-        hints = Hints(self._store.database, self._clock)
-        store = PostgresStore(database or self._store.database, hints, self._clock, b"")
+        timeline = Timeline(self._store.database, self._clock, downtime_counts=False)
+        hints = Hints(self._store.database, timeline)
+        if database is not None:
+            database = SimpleNamespace(fetch=database.fetch, disk_was_full=lambda: False)
+        store = PostgresStore(database or self._store.database, hints, timeline, b"", Limits())
         return Queue(store, queue.key.address.name, queue.backlog)
 
     @asynccontextmanager

@@ -32,6 +32,8 @@ _RETRY_EVERY_S = 0.2
 _CROWDED_RETRY_S = 0.05
 _CLOSE_TIMEOUT_S = 1
 _FULL_REMEMBERED_S = 5
+_LOW_AFTER_FULL_S = 30
+"""Long enough for a sweep to come by."""
 _PROBE = "SELECT keepq.start_write() FROM keepq.format FOR NO KEY UPDATE"
 """A row lock is logged, so its commit needs a primary, its disk and its synchronous standby."""
 
@@ -117,6 +119,9 @@ class Database:
 
     async def healthy(self) -> bool:
         return not self._away and time.monotonic() >= self._full_until_s
+
+    def disk_was_full(self) -> bool:
+        return self._full_until_s > 0 and time.monotonic() < self._full_until_s + _LOW_AFTER_FULL_S
 
     async def close(self) -> None:
         self._away = True

@@ -108,6 +108,7 @@ async def _installed_digest(connection: Connection) -> str | None:
 
 async def _install_functions(connection: Connection) -> None:
     await _drop_functions(connection)
+    await connection.execute("SET LOCAL check_function_bodies = off")  # They call later ones.
     for script in schema.FUNCTIONS:
         await connection.execute(script)
     await connection.execute(

@@ -13,9 +13,9 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from keepq.model.clock import Clock
 from keepq.model.errors import ServiceUnavailable
 from keepq.store.postgres.database import Database
+from keepq.store.postgres.timeline import Timeline
 from keepq.store.protocol import Listener
 from keepq.store.records import Backlog
 
@@ -37,9 +37,9 @@ logger = logging.getLogger(__name__)
 
 
 class Hints:
-    def __init__(self, database: Database, clock: Clock) -> None:
+    def __init__(self, database: Database, timeline: Timeline) -> None:
         self._database = database
-        self._clock = clock
+        self._timeline = timeline
         self._node = secrets.token_hex(8)
         self._listener: Listener | None = None
         self._unsent: set[str] = set()
@@ -138,16 +138,14 @@ class Hints:
             self._listener.backlog_due(backlog_id)
 
     async def _due_backlogs(self, backlogs: list[Backlog]) -> list[int]:
-        rows = await self._database.fetch(
-            "SELECT keepq.backlogs_due($1, $2, $3, $4, $5, $6)",
+        statement = self._timeline.statement(
+            "backlogs_due",
             [backlog.id for backlog in backlogs],
             [backlog.fifo for backlog in backlogs],
             [backlog.retention_ms for backlog in backlogs],
             [backlog.fifo_delay_ms for backlog in backlogs],
-            None if self._clock.frozen_at_ms is None else self._clock.now_ms(),
-            self._clock.shift_ms,
         )
-        return [backlog_id for [backlog_id] in rows]
+        return [backlog_id for [backlog_id] in await self._database.fetch(*statement)]
 
     async def _poll_catalog(self) -> None:
         await _wait(self._catalog_stale, _CATALOG_POLL_S)

@@ -2,19 +2,23 @@
 
 from typing import Any
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from keepq.model.address import Address
-from keepq.model.clock import Clock
 from keepq.store.records import (
     Backlog,
     CatalogUpdate,
     Claim,
     ClaimRequest,
     DeadLetterRoute,
+    Discard,
+    DiscardCount,
+    Discarded,
     Document,
     DocumentKey,
+    NewDiscard,
     NewMessage,
+    Page,
     Payload,
     Put,
     Receipt,
@@ -26,10 +30,6 @@ from keepq.store.records import (
 Row = tuple[object, ...]
 
 
-def clock(clock: Clock) -> Row:
-    return (None if clock.frozen_at_ms is None else clock.now_ms(), clock.shift_ms)
-
-
 def backlog_settings(backlog: Backlog) -> Row:
     return (backlog.id, backlog.version, backlog.fifo, backlog.retention_ms, backlog.fifo_delay_ms)
 
@@ -37,8 +37,15 @@ def backlog_settings(backlog: Backlog) -> Row:
 def catalog_change(change: Put | Remove) -> Row:
     named = (change.key.kind, *change.key.address, change.expected_version)
     if isinstance(change, Remove):
-        return (*named, None, False, ())
-    return (*named, change.body, change.new_backlog, change.blobs)
+        return (*named, None, False, (), None, discard(change.discard, is_kept=True))
+    return (
+        *named,
+        change.body,
+        change.new_backlog,
+        change.blobs,
+        change.retention_before_cut_ms,
+        None,
+    )
 
 
 def new_message(backlog: Backlog, message: NewMessage, *, deduplicate: bool = True) -> Row:
@@ -52,6 +59,30 @@ def new_message(backlog: Backlog, message: NewMessage, *, deduplicate: bool = Tr
         message.deduplication_id,
         message.deduplication_key if deduplicate else None,
         message.deduplicate_in_group,
+    )
+
+
+def source(key: DocumentKey) -> list[str]:
+    return [key.kind, *key.address]
+
+
+def discard(why: Discard | None, *, is_kept: bool, retention_ms: int | None = None) -> Row | None:
+    if why is None:
+        return None
+    return (why.reason, why.cause, why.target_arn or "", is_kept, retention_ms)
+
+
+def new_discard(dropped: NewDiscard, turn_place: int | None, *, is_kept: bool) -> Row:
+    message = dropped.message
+    return (
+        source(dropped.source),
+        discard(dropped.discard, is_kept=is_kept),
+        message.message_id,
+        message.payload.key_id,
+        message.payload.data,
+        message.group_id,
+        message.deduplication_id,
+        turn_place,
     )
 
 
@@ -94,6 +125,7 @@ def stored_message(row: Any) -> StoredMessage:
         deduplication_id=row["deduplication_id"],
         dead_letter_source_arn=row["dead_letter_source_arn"],
         failure=None if failure_data is None else Payload(row["failure_key_id"], failure_data),
+        earlier_receives=row["earlier_receives"],
     )
 
 
@@ -121,3 +153,31 @@ def catalog_update(row: Any) -> CatalogUpdate:
 
 def _key(row: Any) -> DocumentKey:
     return DocumentKey(row["kind"], Address(row["account"], row["region"], row["name"]))
+
+
+def discarded_page(found: list[Any]) -> Page:
+    messages = [
+        replace(
+            stored_message(row["message"]),
+            discarded=Discarded(_discard(row), row["discarded_wall_ms"], row["kept_for_ms"]),
+        )
+        for row in found
+        if row["next_after"] is None
+    ]
+    return Page(messages, found[-1]["next_after"] if found else None)
+
+
+def discard_count(row: Any) -> DiscardCount:
+    kind, *address = row["source"]
+    return DiscardCount(
+        source=DocumentKey(kind, Address(*address)),
+        discard=_discard(row),
+        kept=row["kept"],
+        kept_bytes=row["kept_bytes"],
+        lost=row["lost"],
+        last_sequence=row["last_sequence"],
+    )
+
+
+def _discard(row: Any) -> Discard:
+    return Discard(row["reason"], row["cause"], row["target_arn"] or None)

@@ -6,12 +6,13 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from keepq.model.clock import Clock
 from keepq.model.queues import VISIBILITY_S_MAX
 from keepq.store.postgres import rows
 from keepq.store.postgres.coalescer import STATEMENT_BYTES_MAX
 from keepq.store.postgres.database import Database
+from keepq.store.postgres.discards import DiscardLimits
 from keepq.store.postgres.hints import Hints
+from keepq.store.postgres.timeline import Timeline
 from keepq.store.records import (
     Accepted,
     Backlog,
@@ -33,20 +34,22 @@ def in_lock_order(backlogs: Iterable[Backlog]) -> tuple[Backlog, ...]:
 
 
 class SharedStatements:
-    def __init__(self, database: Database, hints: Hints, clock: Clock) -> None:
+    def __init__(
+        self, database: Database, hints: Hints, timeline: Timeline, discard_limits: DiscardLimits
+    ) -> None:
         self.latency = Histogram()
         self._database = database
         self._hints = hints
-        self._clock = clock
+        self._timeline = timeline
+        self._discard_limits = discard_limits
 
     async def send(
         self, backlogs: tuple[Backlog, ...], messages: list[tuple[Backlog, NewMessage]]
     ) -> list[Accepted]:
         [(sequences, repeated_ids)] = await self._fetch(
-            "SELECT * FROM keepq.send($1, $2, $3)",
+            "send",
             [rows.backlog_settings(backlog) for backlog in backlogs],
             [rows.new_message(backlog, message) for backlog, message in messages],
-            rows.clock(self._clock),
         )
         for backlog in backlogs:
             self._hints.backlog_changed(backlog.id)
@@ -63,27 +66,32 @@ class SharedStatements:
         sources, backlogs = ends
         turns, turn_sequences = [], []
         turn_places: list[int | None] = []
-        for source, copies, turn in fans:
-            if turn is not None:
+        discards = []
+        is_kept = self._discard_limits.keeps_any
+        for source, copies, turn, dropped in fans:
+            place = None
+            if source is not None and turn is not None:
                 turns.append(rows.new_message(source, turn.as_message()))
                 turn_sequences.append(turn.sequence)
-            turn_places += [None if turn is None else len(turns)] * len(copies)
+                place = len(turns)
+            turn_places += [place] * len(copies)
+            discards += [rows.new_discard(each, place, is_kept=is_kept) for each in dropped]
         [(first_sequences, first_ids, sequences, repeated_ids)] = await self._fetch(
-            "SELECT * FROM keepq.publish($1, $2, $3, $4, $5, $6, $7)",
+            "publish",
             [rows.backlog_settings(source) for source in sources],
             turns,
             turn_sequences,
             [rows.backlog_settings(backlog) for backlog in backlogs],
             [rows.new_message(*copy) for fan in fans for copy in fan.copies],
             turn_places,
-            rows.clock(self._clock),
+            discards,
         )
         for backlog in backlogs:
             self._hints.backlog_changed(backlog.id)
         firsts = zip(first_sequences, first_ids, strict=True)
         stored = zip(sequences, repeated_ids, strict=True)
         results = []
-        for _, copies, turn in fans:
+        for _, copies, turn, _ in fans:
             first = None if turn is None else _accepted(turn.message_id, *next(firsts))
             kept = [] if first and first.duplicate else copies
             accepted = [_accepted(message.message_id, *next(stored)) for _, message in kept]
@@ -96,12 +104,12 @@ class SharedStatements:
         """May serve only the first few requests."""
         backlog, route = source
         served = await self._fetch(
-            "SELECT * FROM keepq.claim($1, $2, $3, $4, $5)",
+            "claim",
             rows.backlog_settings(backlog),
             [rows.claim_request(request) for request in requests],
             rows.dead_letter_route(route),
+            self._discard_limits.row(backlog, backlog.expiry),
             STATEMENT_BYTES_MAX,
-            rows.clock(self._clock),
         )
         claims = [rows.claim_result(row) for row in served]
         if any(claim.messages for claim in claims):
@@ -112,10 +120,9 @@ class SharedStatements:
 
     async def delete(self, backlog: Backlog, receipts: list[Receipt]) -> list[Outcome]:
         [(outcomes,)] = await self._fetch(
-            "SELECT keepq.delete($1, $2, $3)",
+            "delete",
             rows.backlog_settings(backlog),
             [*map(astuple, receipts)],
-            rows.clock(self._clock),
         )
         if backlog.fifo:
             self._hints.backlog_changed(backlog.id)
@@ -125,28 +132,26 @@ class SharedStatements:
         self, backlog: Backlog, hidings: list[tuple[Receipt, int, bool]]
     ) -> list[Outcome]:
         [(outcomes,)] = await self._fetch(
-            "SELECT keepq.hide($1, $2, $3, $4)",
+            "hide",
             rows.backlog_settings(backlog),
             [(astuple(receipt), hide_ms, shortens) for receipt, hide_ms, shortens in hidings],
             VISIBILITY_S_MAX * 1000,
-            rows.clock(self._clock),
         )
         self._hints.backlog_changed(backlog.id)
         return [Outcome[name] for name in outcomes]
 
     async def release(self, backlog: Backlog, releases: list[Release]) -> list[None]:
         await self._fetch(
-            "SELECT keepq.release($1, $2, $3)",
+            "release",
             rows.backlog_settings(backlog),
             [rows.giving_back(release) for release in releases],
-            rows.clock(self._clock),
         )
         self._hints.backlog_changed(backlog.id)
         return [None] * len(releases)
 
-    async def _fetch(self, sql: str, *args: object) -> list[Any]:
+    async def _fetch(self, function: str, *args: object) -> list[Any]:
         begun_s = time.monotonic()
-        found = await self._database.fetch(sql, *args)
+        found = await self._database.fetch(*self._timeline.statement(function, *args))
         self.latency.observe(time.monotonic() - begun_s)
         return found
 

@@ -4,11 +4,13 @@ Each operation is a function in the database, so that it takes one round trip. T
 `functions/`, and `foundations.sql` has the rules that they follow.
 """
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+import asyncpg
 from msgspec.structs import astuple
 
 from keepq.model.clock import Clock
@@ -17,8 +19,10 @@ from keepq.model.queues import MessageCounts
 from keepq.store.postgres import rows
 from keepq.store.postgres.coalescer import Coalescer
 from keepq.store.postgres.database import Database
+from keepq.store.postgres.discards import DiscardLimits
 from keepq.store.postgres.hints import Hints
 from keepq.store.postgres.statements import SharedStatements, in_lock_order
+from keepq.store.postgres.timeline import Timeline
 from keepq.store.protocol import Listener
 from keepq.store.records import (
     BLOB_CHUNK_BYTES,
@@ -29,6 +33,9 @@ from keepq.store.records import (
     CatalogUpdate,
     Claim,
     ClaimRequest,
+    Discard,
+    DiscardCount,
+    DocumentKey,
     Fan,
     Fanned,
     Group,
@@ -36,6 +43,7 @@ from keepq.store.records import (
     NewMessage,
     Outcome,
     Page,
+    Payload,
     Put,
     Receipt,
     Release,
@@ -50,14 +58,23 @@ _FANS_PER_STATEMENT_MAX = 100
 _AWAIT_STANDBY = "SELECT keepq.start_write() FROM keepq.format FOR KEY SHARE"
 """A logged lock that nobody waits for. Its commit is replicated after all that is visible now."""
 
+_DAMAGE = (asyncpg.DataCorruptedError, asyncpg.NumericValueOutOfRangeError)
+
+Result = TypeVar("Result")
+
+logger = logging.getLogger(__name__)
+
 
 class PostgresStore:
-    def __init__(self, database: Database, hints: Hints, clock: Clock, secret: bytes) -> None:
+    def __init__(
+        self, database: Database, hints: Hints, timeline: Timeline, secret: bytes, limits: Limits
+    ) -> None:
         self.database = database
         self.secret = secret
         self._hints = hints
-        self._clock = clock
-        statements = SharedStatements(database, hints, clock)
+        self._timeline = timeline
+        self._discard_limits = DiscardLimits(database, limits)
+        statements = SharedStatements(database, hints, timeline, self._discard_limits)
         self.commit_latency = statements.latency
         self._sends = Coalescer(statements.send)
         self._publishes = Coalescer(statements.publish, _FANS_PER_STATEMENT_MAX)
@@ -70,14 +87,20 @@ class PostgresStore:
     async def open(cls, url: str, clock: Clock, *, limits: Limits | None = None) -> Self:
         """Raises `StartupError` if the database cannot be used."""
         database = await Database.open(url)
+        limits = limits or Limits()
+        timeline = Timeline(
+            database, clock, downtime_counts=limits.downtime_counts_towards_retention
+        )
         try:
             [(secret,)] = await database.fetch("SELECT secret FROM keepq.store")
-            hints = Hints(database, clock)
+            await timeline.start()
+            hints = Hints(database, timeline)
             await hints.start()
         except BaseException:
+            await timeline.close()
             await database.close()
             raise
-        return cls(database, hints, clock, secret)
+        return cls(database, hints, timeline, secret, limits)
 
     async def catalog_read(self, since_revision: int) -> CatalogUpdate:
         [row] = await self.database.fetch("SELECT * FROM keepq.catalog_since($1)", since_revision)
@@ -121,13 +144,17 @@ class PostgresStore:
         return list(sequences)
 
     async def publish(self, fans: Sequence[Fan]) -> list[Fanned]:
-        sources = in_lock_order(fan.source for fan in fans)
+        sources = in_lock_order(fan.source for fan in fans if fan.source is not None)
         backlogs = in_lock_order(backlog for fan in fans for backlog, _ in fan.copies)
         size_bytes = sum(len(message.payload.data) for fan in fans for _, message in fan.copies)
+        size_bytes += sum(len(each.message.payload.data) for fan in fans for each in fan.discards)
         return await self._publishes.submit((sources, backlogs), fans, size_bytes)
 
     async def claim(self, backlog: Backlog, request: ClaimRequest) -> Claim:
-        [claim] = await self._claims.submit((backlog, request.dead_letter), [request])
+        source = (backlog, request.dead_letter)
+        [claim] = await self._despite_damage(
+            backlog, lambda: self._claims.submit(source, [request])
+        )
         return claim
 
     async def delete(self, backlog: Backlog, receipts: Sequence[Receipt]) -> list[Outcome]:
@@ -147,7 +174,9 @@ class PostgresStore:
     ) -> list[StoredMessage]:
         await self._uncover_group_heads(backlog)
         settings = rows.backlog_settings(backlog)
-        [(messages,)] = await self._call("peek_ready", settings, limit, max_bytes, last_sequence)
+        [(messages,)] = await self._despite_damage(
+            backlog, lambda: self._call("peek_ready", settings, limit, max_bytes, last_sequence)
+        )
         return [rows.stored_message(each) for each in messages]
 
     async def move(
@@ -167,8 +196,61 @@ class PostgresStore:
 
     async def browse(self, backlog: Backlog, *, after: int, limit: int, max_bytes: int) -> Page:
         settings = rows.backlog_settings(backlog)
-        [(messages, next_after)] = await self._call("browse", settings, after, limit, max_bytes)
+        [(messages, next_after)] = await self._despite_damage(
+            backlog, lambda: self._call("browse", settings, after, limit, max_bytes), after
+        )
         return Page([rows.stored_message(each) for each in messages], next_after)
+
+    async def discard(
+        self,
+        backlog: Backlog,
+        receipts: Sequence[Receipt],
+        discard: Discard,
+        failure: Payload | None = None,
+    ) -> int:
+        [(removed,)] = await self._call(
+            "discard_claimed",
+            rows.backlog_settings(backlog),
+            [*map(astuple, receipts)],
+            self._discard_limits.row(backlog, discard),
+            *(astuple(failure) if failure else (None, None)),
+        )
+        if backlog.fifo:
+            self._hints.backlog_changed(backlog.id)
+        return int(removed)
+
+    async def browse_discarded(
+        self, source: DocumentKey, *, after: int, limit: int, max_bytes: int
+    ) -> Page:
+        keep_ms = self._discard_limits.keep_ms
+        return rows.discarded_page(
+            await self._call(
+                "browse_discarded", rows.source(source), after, limit, max_bytes, keep_ms
+            )
+        )
+
+    async def replace_discarded(
+        self,
+        source: DocumentKey,
+        receipts: Sequence[Receipt],
+        replacements: Sequence[tuple[Backlog, NewMessage]],
+    ) -> None:
+        targets = in_lock_order(target for target, _ in replacements)
+        await self._call(
+            "replace_discarded",
+            rows.source(source),
+            [*map(astuple, receipts)],
+            [rows.backlog_settings(target) for target in targets],
+            [rows.new_message(*each, deduplicate=False) for each in replacements],
+            self._discard_limits.keep_ms,
+        )
+        for backlog in targets:
+            self._hints.backlog_changed(backlog.id)
+
+    async def discard_counts(self, source: DocumentKey | None = None) -> list[DiscardCount]:
+        named = None if source is None else rows.source(source)
+        found = await self._call("discard_counts", named, self._discard_limits.keep_ms)
+        return [rows.discard_count(row) for row in found]
 
     async def groups(self, backlog: Backlog, *, after: str, limit: int) -> list[Group]:
         await self._uncover_group_heads(backlog)
@@ -176,7 +258,8 @@ class PostgresStore:
         return [Group(*row) for row in found]
 
     async def count(self, backlog: Backlog) -> MessageCounts:
-        [row] = await self._call("count", rows.backlog_settings(backlog))
+        settings = rows.backlog_settings(backlog)
+        [row] = await self._despite_damage(backlog, lambda: self._call("count", settings))
         return MessageCounts(*row)
 
     async def counts(self, backlogs: Sequence[Backlog]) -> dict[int, MessageCounts]:
@@ -188,7 +271,7 @@ class PostgresStore:
         return counts
 
     async def last_sequence(self, backlog: Backlog) -> int:
-        query = "SELECT keepq.last_sequence($1)"
+        query = "SELECT keepq.highest_sequence($1)"
         [row] = await self.database.fetch(query, rows.backlog_settings(backlog))
         return int(row[0])
 
@@ -196,13 +279,18 @@ class PostgresStore:
         return dict(await self._call("oldest_ages_ms"))
 
     async def expire(self, backlog: Backlog) -> int:
-        [(removed,)] = await self._call("expire", rows.backlog_settings(backlog))
+        settings = rows.backlog_settings(backlog)
+        expiry = self._discard_limits.row(backlog, backlog.expiry)
+        [(removed,)] = await self._despite_damage(
+            backlog, lambda: self._call("expire", settings, expiry)
+        )
         if removed and backlog.fifo:
             self._hints.backlog_changed(backlog.id)
         return int(removed)
 
     async def sweep(self) -> bool:
-        [(more,)] = await self._call("sweep", BLOB_KEPT_MS)
+        limits = self._discard_limits
+        [(more,)] = await self._call("sweep", BLOB_KEPT_MS, limits.keep_ms, limits.max_bytes)
         return bool(more)
 
     def backup(self) -> AbstractAsyncContextManager[Path]:
@@ -225,6 +313,7 @@ class PostgresStore:
         for coalescer in (self._sends, self._claims, self._deletes, self._hides, self._releases):
             await coalescer.finish()
         await self._hints.close()
+        await self._timeline.close()
         await self.database.close()
 
     async def _move(
@@ -252,10 +341,22 @@ class PostgresStore:
             self._hints.catalog_changed()
 
     async def _call(self, function: str, *arguments: object) -> list[Any]:
-        """The rows of one of our functions whose last parameter is the clock."""
-        arguments = (*arguments, rows.clock(self._clock))
-        places = ", ".join(f"${number}" for number in range(1, len(arguments) + 1))
-        return await self.database.fetch(f"SELECT * FROM keepq.{function}({places})", *arguments)
+        return await self.database.fetch(*self._timeline.statement(function, *arguments))
+
+    async def _despite_damage(
+        self, backlog: Backlog, call: Callable[[], Awaitable[Result]], after: int = 0
+    ) -> Result:
+        try:
+            return await call()
+        except _DAMAGE as error:
+            for (message_id,) in await self._call("mend", rows.backlog_settings(backlog), after):
+                logger.error(
+                    "Message %r is damaged in the database (%s). What cannot be used of it is"
+                    " set aside, and the others are served. Check PostgreSQL's disk",
+                    message_id,
+                    type(error).__name__,
+                )
+        return await call()
 
     async def _uncover_group_heads(self, backlog: Backlog) -> None:
         """Group rows count expired messages, and may point at them, until those are removed."""

@@ -4,7 +4,8 @@ CREATE TYPE keepq.catalog_change AS (
     kind text, account text, region text, name text, expected_version bigint,
     body bytea,  -- NULL to remove the document.
     new_backlog boolean,
-    blobs text[]  -- NULL if they have not changed.
+    blobs text[],  -- NULL if they have not changed.
+    retention_before_cut_ms bigint, discard keepq.discard
 );
 
 CREATE FUNCTION keepq.removals_kept() RETURNS bigint LANGUAGE sql IMMUTABLE AS 'SELECT 10000';
@@ -58,6 +59,7 @@ BEGIN
             SET version = CASE WHEN change.body IS NOT NULL AND NOT change.new_backlog
                 THEN new_revision END
             WHERE id = present.backlog_id;
+            PERFORM keepq.plan_discards(present.backlog_id, change);
         END IF;
         IF change.new_backlog THEN
             INSERT INTO keepq.backlog VALUES (new_revision, new_revision);

@@ -22,7 +22,7 @@ CREATE FUNCTION keepq.cleared_max() RETURNS integer LANGUAGE sql IMMUTABLE AS 'S
 -- must wait for a group: to wait while holding other groups could deadlock with a sender.
 CREATE FUNCTION keepq.claim(
     backlog keepq.backlog_settings, requests keepq.claim_request[], route keepq.dead_letter_route,
-    answer_max_bytes bigint, clock keepq.clock
+    expiry keepq.discard, answer_max_bytes bigint, clock keepq.clock
 ) RETURNS SETOF keepq.claim_result LANGUAGE plpgsql AS $$
 DECLARE
     request keepq.claim_request;
@@ -31,6 +31,7 @@ DECLARE
     is_first boolean := true;
     answer_bytes bigint := 0;
 BEGIN
+    backlog.retention_ms := keepq.stretched_ms(backlog.retention_ms, clock);
     PERFORM keepq.enter(backlog);
     IF backlog.fifo THEN
         -- A retry may reach another node while the first try is still running.
@@ -39,8 +40,7 @@ BEGIN
             FROM unnest(requests) WHERE attempt_id IS NOT NULL ORDER BY 1
         ) keys;
     ELSE
-        together :=
-            keepq.claim_together(backlog, requests, route, answer_max_bytes, keepq.now_ms(clock));
+        together := keepq.claim_together(backlog, requests, route, answer_max_bytes, clock);
         IF together IS NOT NULL THEN
             FOREACH result IN ARRAY together LOOP
                 RETURN NEXT result;
@@ -49,7 +49,7 @@ BEGIN
         END IF;
     END IF;
     FOREACH request IN ARRAY requests LOOP
-        result := keepq.claim_one(backlog, request, route, is_first, clock);
+        result := keepq.claim_one(backlog, request, route, expiry, is_first, clock);
         EXIT WHEN result.messages IS NULL;
         RETURN NEXT result;
         answer_bytes := answer_bytes + pg_column_size(result.messages);
@@ -61,7 +61,7 @@ END $$;
 -- NULL if the request would have to wait, which only the first of a transaction may do.
 CREATE FUNCTION keepq.claim_one(
     backlog keepq.backlog_settings, request keepq.claim_request, route keepq.dead_letter_route,
-    is_first boolean, clock keepq.clock
+    expiry keepq.discard, is_first boolean, clock keepq.clock
 ) RETURNS keepq.claim_result LANGUAGE plpgsql AS $$
 DECLARE
     now_ms bigint := keepq.now_ms(clock);
@@ -87,7 +87,7 @@ BEGIN
     END IF;
     IF backlog.fifo AND is_first THEN
         -- An expired head stands between a consumer and the rest of its group.
-        result.expired := keepq.remove_expired(backlog, now_ms, keepq.cleared_max());
+        result.expired := keepq.remove_expired(backlog, expiry, keepq.cleared_max(), now_ms, clock);
         result.unfinished := result.expired > 0 AND keepq.has_expired(backlog, now_ms);
     END IF;
     IF backlog.fifo AND request.lookahead IS NOT NULL THEN
@@ -105,7 +105,7 @@ BEGIN
 
     IF most > 0 AND NOT result.replayed THEN
         choice := keepq.choose(
-            backlog, request, route, most, horizon, now_ms,
+            backlog, request, route, most, horizon, now_ms, clock.lead_ms,
             may_wait => is_first AND earlier IS NULL AND result.expired = 0
         );
         IF choice.contended AND NOT is_first THEN
@@ -117,7 +117,8 @@ BEGIN
     END IF;
     IF cardinality(taken) > 0 THEN
         now_ms := keepq.now_ms(clock);  -- Time spent waiting is not taken from the timeout.
-        result.messages := keepq.hand_out(backlog, request, taken, result.replayed, now_ms);
+        result.messages :=
+            keepq.hand_out(backlog, request, taken, result.replayed, now_ms, clock.lead_ms);
     END IF;
 
     IF request.find_next THEN
@@ -135,7 +136,7 @@ END $$;
 -- Lock the messages to hand out. `contended` means that it did nothing, although a group is due.
 CREATE FUNCTION keepq.choose(
     backlog keepq.backlog_settings, request keepq.claim_request, route keepq.dead_letter_route,
-    most bigint, horizon bigint, now_ms bigint, may_wait boolean,
+    most bigint, horizon bigint, now_ms bigint, lead_ms bigint, may_wait boolean,
     OUT chosen keepq.candidate[], OUT dead_lettered integer, OUT unfinished boolean,
     OUT contended boolean
 ) LANGUAGE plpgsql AS $$
@@ -177,7 +178,7 @@ BEGIN
             contended := dead_lettered = 0;
             EXIT;
         END IF;
-        PERFORM keepq.dead_letter(backlog, dead, route, now_ms);
+        PERFORM keepq.dead_letter(backlog, dead, route, now_ms, lead_ms);
         dead_lettered := dead_lettered + cardinality(dead);
         -- A horizon has to be found again, too.
         IF dead_lettered >= keepq.cleared_max() OR horizon <> keepq.unbounded() THEN
@@ -191,7 +192,7 @@ END $$;
 -- A replay rewrites its messages too, so its answer waits for the standby like any other.
 CREATE FUNCTION keepq.hand_out(
     backlog keepq.backlog_settings, request keepq.claim_request, taken keepq.candidate[],
-    is_replay boolean, now_ms bigint
+    is_replay boolean, now_ms bigint, lead_ms bigint
 ) RETURNS keepq.stored_message[] LANGUAGE plpgsql AS $$
 DECLARE
     counted integer := (NOT is_replay)::integer;
@@ -199,7 +200,7 @@ DECLARE
 BEGIN
     UPDATE keepq.message SET
         claim_number = claim_number + counted, receives = receives + counted,
-        first_received_at = coalesce(first_received_at, now_ms),
+        first_received_at = coalesce(first_received_at, now_ms - lead_ms),
         visible_at = now_ms + request.hide_ms, claimed_at = now_ms, visibility_changed = false
     WHERE ctid = ANY (ARRAY(SELECT row_id FROM unnest(taken)));
     messages := keepq.stored_messages(backlog, taken, now_ms, with_failure => false);

@@ -4,9 +4,10 @@
 -- nothing changed, if the requests differ in their timeout or have a cap, or if a message is dead.
 CREATE FUNCTION keepq.claim_together(
     backlog keepq.backlog_settings, requests keepq.claim_request[], route keepq.dead_letter_route,
-    answer_max_bytes bigint, now_ms bigint
+    answer_max_bytes bigint, clock keepq.clock
 ) RETURNS keepq.claim_result[] LANGUAGE plpgsql AS $$
 DECLARE
+    now_ms bigint := keepq.now_ms(clock);
     request keepq.claim_request;
     wanted bigint := 0;
     find_next boolean := false;
@@ -47,7 +48,7 @@ BEGIN
     END LOOP;
 
     IF taken > 0 THEN
-        messages := keepq.hand_out(backlog, requests[1], ready[:taken], false, now_ms);
+        messages := keepq.hand_out(backlog, requests[1], ready[:taken], false, now_ms, clock.lead_ms);
     END IF;
     IF find_next THEN
         due_in_ms := keepq.next_due_at(backlog, now_ms, keepq.unbounded()) - now_ms;

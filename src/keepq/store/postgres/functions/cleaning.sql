@@ -2,13 +2,15 @@
 
 CREATE FUNCTION keepq.slice_rows() RETURNS integer LANGUAGE sql IMMUTABLE AS 'SELECT 1000';
 
-CREATE FUNCTION keepq.remove_slice(backlog keepq.backlog_settings, locked keepq.candidate[])
-RETURNS integer LANGUAGE plpgsql AS $$
+CREATE FUNCTION keepq.slice_bytes() RETURNS bigint LANGUAGE sql IMMUTABLE AS 'SELECT 16777216';
+
+CREATE FUNCTION keepq.remove_slice(
+    backlog keepq.backlog_settings, discard keepq.discard, clock keepq.clock, locked keepq.candidate[]
+) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
-    slice_bytes CONSTANT bigint := 16 * 1024 * 1024;
-    row_ids tid[] := ARRAY(SELECT row_id FROM unnest(keepq.within_bytes(locked, slice_bytes)));
+    row_ids tid[] := ARRAY(SELECT row_id FROM unnest(keepq.within_bytes(locked, keepq.slice_bytes())));
 BEGIN
-    PERFORM keepq.remove(backlog, row_ids);
+    PERFORM keepq.drop_messages(backlog, row_ids, discard, clock);
     RETURN cardinality(row_ids);
 END $$;
 
@@ -21,14 +23,16 @@ BEGIN
     RETURN FOUND;
 END $$;
 
-CREATE FUNCTION keepq.remove_expired(backlog keepq.backlog_settings, now_ms bigint, most integer)
-RETURNS integer LANGUAGE plpgsql AS $$
+CREATE FUNCTION keepq.remove_expired(
+    backlog keepq.backlog_settings, expiry keepq.discard, most integer, now_ms bigint,
+    clock keepq.clock
+) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     cutoff_ms bigint := now_ms - backlog.retention_ms;
     locked_groups text[];
 BEGIN
     IF NOT backlog.fifo THEN
-        RETURN keepq.remove_slice(backlog, ARRAY(
+        RETURN keepq.remove_slice(backlog, expiry, clock, ARRAY(
             SELECT (ctid, sequence, group_id, payload_bytes, receives)::keepq.candidate
             FROM keepq.message WHERE backlog_id = backlog.id AND enqueued_at <= cutoff_ms
             ORDER BY enqueued_at LIMIT most FOR UPDATE SKIP LOCKED
@@ -45,7 +49,7 @@ BEGIN
     IF cardinality(locked_groups) = 0 THEN
         RETURN 0;
     END IF;
-    RETURN keepq.remove_slice(backlog, ARRAY(
+    RETURN keepq.remove_slice(backlog, expiry, clock, ARRAY(
         SELECT (ctid, sequence, group_id, payload_bytes, receives)::keepq.candidate FROM (
             SELECT ctid, * FROM keepq.message
             WHERE backlog_id = backlog.id AND enqueued_at <= cutoff_ms
@@ -55,16 +59,18 @@ BEGIN
     ));
 END $$;
 
-CREATE FUNCTION keepq.expire(backlog keepq.backlog_settings, clock keepq.clock) RETURNS integer
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION keepq.expire(backlog keepq.backlog_settings, expiry keepq.discard, clock keepq.clock)
+RETURNS integer LANGUAGE plpgsql AS $$
 BEGIN
+    backlog.retention_ms := keepq.stretched_ms(backlog.retention_ms, clock);
     PERFORM keepq.enter(backlog);
-    RETURN keepq.remove_expired(backlog, keepq.now_ms(clock), keepq.slice_rows());
+    RETURN keepq.remove_expired(backlog, expiry, keepq.slice_rows(), keepq.now_ms(clock), clock);
 END $$;
 
 -- This and the functions that it calls return true if there may be more to do.
-CREATE FUNCTION keepq.sweep(blob_kept_ms bigint, clock keepq.clock) RETURNS boolean
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION keepq.sweep(
+    blob_kept_ms bigint, keep_discarded_ms bigint, max_discarded_bytes bigint, clock keepq.clock
+) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     now_ms bigint := keepq.now_ms(clock);
 BEGIN
@@ -72,7 +78,9 @@ BEGIN
     -- An array, because OR would stop at the first that is true. Keys come last, since a sender
     -- may have to wait for one.
     RETURN true = ANY (ARRAY[
-        keepq.clear_abandoned(), keepq.clear_blob(now_ms - blob_kept_ms), keepq.forget_keys(now_ms)
+        keepq.bound_discarded(keep_discarded_ms, max_discarded_bytes, keepq.running_ms(clock)),
+        keepq.clear_abandoned(keep_discarded_ms > 0 AND max_discarded_bytes > 0, clock),
+        keepq.clear_blob(now_ms - blob_kept_ms), keepq.forget_keys(now_ms)
     ]);
 END $$;
 
@@ -93,8 +101,10 @@ BEGIN
 END $$;
 
 -- Nobody can enter an abandoned backlog, so its row is the only lock that this needs.
-CREATE FUNCTION keepq.clear_abandoned() RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE FUNCTION keepq.clear_abandoned(may_keep boolean, clock keepq.clock) RETURNS boolean
+LANGUAGE plpgsql AS $$
 DECLARE
+    discard keepq.discard;
     abandoned keepq.backlog_settings;
 BEGIN
     -- As if it were standard, because its groups are dropped below and need no upkeep.
@@ -103,13 +113,20 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     END IF;
-    IF keepq.remove_slice(abandoned, keepq.in_sequence(abandoned, 0, keepq.slice_rows())) > 0 THEN
+    SELECT discard_reason, discard_cause, discard_target_arn, may_keep, NULL INTO discard
+    FROM keepq.backlog WHERE id = abandoned.id;
+    IF keepq.remove_slice(
+        abandoned, discard, clock, keepq.in_sequence(abandoned, 0, keepq.slice_rows())
+    ) > 0 THEN
+        RETURN true;
+    ELSIF keepq.erase_queues_discards(abandoned.id, keepq.running_ms(clock)) THEN
         RETURN true;
     END IF;
     DELETE FROM keepq.message_group WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM keepq.message_group WHERE backlog_id = abandoned.id LIMIT keepq.slice_rows()
     ));
     IF NOT FOUND THEN
+        DELETE FROM keepq.payload WHERE backlog_id = -abandoned.id;  -- Set aside as damaged.
         DELETE FROM keepq.counter WHERE backlog_id = abandoned.id;
         DELETE FROM keepq.backlog WHERE id = abandoned.id;
     END IF;

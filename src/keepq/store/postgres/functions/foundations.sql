@@ -7,7 +7,16 @@
 -- A join or `= ANY` planned on an empty table would read the whole backlog. A ctid holds still
 -- while its row, or its row's group, is locked.
 
-CREATE TYPE keepq.clock AS (now_override_ms bigint, shift_ms bigint);
+-- See timeline.sql. A function that nodes call stretches the retention that they give it.
+CREATE TYPE keepq.clock AS (
+    now_override_ms bigint, shift_ms bigint, lead_ms bigint, downtime_ms bigint,
+    outage_ends bigint[], outage_lengths_ms bigint[]
+);
+
+-- How to drop a message. `retention_ms` is the backlog's own, unstretched.
+CREATE TYPE keepq.discard AS (
+    reason text, cause text, target_arn text, is_kept boolean, retention_ms bigint
+);
 
 CREATE TYPE keepq.backlog_settings AS (
     id bigint, version bigint, fifo boolean, retention_ms bigint, fifo_delay_ms bigint
@@ -15,6 +24,11 @@ CREATE TYPE keepq.backlog_settings AS (
 
 CREATE TYPE keepq.dead_letter_route AS (
     target keepq.backlog_settings, max_receives bigint, source_arn text, restart_retention boolean
+);
+
+CREATE TYPE keepq.new_message AS (
+    backlog_id bigint, message_id text, key_id bigint, data bytea, delay_ms bigint, group_id text,
+    deduplication_id text, deduplication_key text, deduplicate_in_group boolean
 );
 
 -- Enough of a message to choose it and to change it.
@@ -25,14 +39,20 @@ CREATE TYPE keepq.candidate AS (
 CREATE TYPE keepq.stored_message AS (
     sequence bigint, message_id text, claim_number bigint, state text, key_id bigint, data bytea,
     sent_at bigint, first_received_at bigint, receive_count integer, group_id text,
-    deduplication_id text, dead_letter_source_arn text, failure_key_id bigint, failure_data bytea
+    deduplication_id text, dead_letter_source_arn text, failure_key_id bigint, failure_data bytea,
+    earlier_receives integer
 );
 
+CREATE FUNCTION keepq.database_ms() RETURNS bigint LANGUAGE sql AS $$
+    SELECT floor(date_part('epoch', clock_timestamp()) * 1000)::bigint
+$$;
+
 CREATE FUNCTION keepq.now_ms(clock keepq.clock) RETURNS bigint LANGUAGE sql AS $$
-    SELECT coalesce(
-        clock.now_override_ms,
-        floor(date_part('epoch', clock_timestamp()) * 1000)::bigint + clock.shift_ms
-    )
+    SELECT coalesce(clock.now_override_ms, keepq.database_ms()) + clock.shift_ms + clock.lead_ms
+$$;
+
+CREATE FUNCTION keepq.running_ms(clock keepq.clock) RETURNS bigint LANGUAGE sql AS $$
+    SELECT keepq.now_ms(clock) - clock.downtime_ms
 $$;
 
 -- How long a deduplication key or a receive attempt is remembered.
@@ -154,8 +174,9 @@ BEGIN
 END $$;
 
 -- Remove locked messages.
-CREATE FUNCTION keepq.remove(backlog keepq.backlog_settings, row_ids tid[]) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION keepq.remove(
+    backlog keepq.backlog_settings, row_ids tid[], keep_payloads boolean DEFAULT false
+) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     sequences bigint[];
     group_ids text[];
@@ -165,10 +186,12 @@ BEGIN
     IF sequences IS NULL THEN
         RETURN;
     END IF;
-    DELETE FROM keepq.payload WHERE ctid = ANY (ARRAY(
-        SELECT (SELECT ctid FROM keepq.payload WHERE backlog_id = backlog.id AND sequence = s)
-        FROM unnest(sequences) s
-    ));
+    IF NOT keep_payloads THEN
+        DELETE FROM keepq.payload WHERE ctid = ANY (ARRAY(
+            SELECT (SELECT ctid FROM keepq.payload WHERE backlog_id = backlog.id AND sequence = s)
+            FROM unnest(sequences) s
+        ));
+    END IF;
     PERFORM keepq.follow_heads(backlog, group_ids, -1);
     PERFORM keepq.add_to_count(backlog, -cardinality(sequences));
 END $$;
@@ -210,7 +233,7 @@ BEGIN
             coalesce(p.key_id, 0), coalesce(p.data, ''),
             m.sent_at, m.first_received_at, m.earlier_receives + m.receives,
             m.group_id, m.deduplication_id, m.dead_letter_source_arn,
-            m.failure_key_id, CASE WHEN with_failure THEN m.failure_data END
+            m.failure_key_id, CASE WHEN with_failure THEN m.failure_data END, m.earlier_receives
         )::keepq.stored_message
         FROM unnest(candidates) WITH ORDINALITY c,
         LATERAL (

@@ -49,6 +49,7 @@ DECLARE
     row_ids tid[] := '{}';
     outcomes text[] := '{}';
 BEGIN
+    backlog.retention_ms := keepq.stretched_ms(backlog.retention_ms, clock);
     PERFORM keepq.enter(backlog);
     PERFORM keepq.lock_messages(backlog, receipts);
     now_ms := keepq.now_ms(clock);
@@ -90,6 +91,7 @@ DECLARE
     group_ids text[] := '{}';
     outcomes text[] := '{}';
 BEGIN
+    backlog.retention_ms := keepq.stretched_ms(backlog.retention_ms, clock);
     PERFORM keepq.enter(backlog);
     PERFORM keepq.lock_messages(backlog, ARRAY(SELECT receipt FROM unnest(hidings)));
     now_ms := keepq.now_ms(clock);
@@ -132,6 +134,7 @@ DECLARE
     named record;
     group_ids text[] := '{}';
 BEGIN
+    backlog.retention_ms := keepq.stretched_ms(backlog.retention_ms, clock);
     PERFORM keepq.enter(backlog);
     PERFORM keepq.lock_messages(backlog, ARRAY(SELECT receipt FROM unnest(releases)));
     now_ms := keepq.now_ms(clock);

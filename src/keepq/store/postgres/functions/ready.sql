@@ -38,9 +38,13 @@ CREATE FUNCTION keepq.next_due_at(
 ) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF backlog.fifo THEN
-        RETURN (
+        -- The oldest message may block its group until it expires.
+        RETURN least((
             SELECT due_at FROM keepq.groups_due(backlog, now_ms, keepq.unbounded(), 1, last_sequence)
-        );
+        ), (
+            SELECT enqueued_at + backlog.retention_ms
+            FROM keepq.arrivals(backlog.id, 0, keepq.unbounded(), 1)
+        ));
     END IF;
     RETURN (
         SELECT visible_at FROM keepq.visible_after(backlog, now_ms - backlog.retention_ms, now_ms)
@@ -50,16 +54,16 @@ END $$;
 
 -- Those of the backlogs that have a message ready now.
 CREATE FUNCTION keepq.backlogs_due(
-    ids bigint[], fifo boolean[], retention_ms bigint[], fifo_delay_ms bigint[],
-    now_override_ms bigint, shift_ms bigint
+    ids bigint[], fifo boolean[], retention_ms bigint[], fifo_delay_ms bigint[], clock keepq.clock
 ) RETURNS SETOF bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    now_ms bigint := keepq.now_ms((now_override_ms, shift_ms));
+    now_ms bigint := keepq.now_ms(clock);
 BEGIN
     RETURN QUERY
     SELECT b.id FROM unnest(ids, fifo, retention_ms, fifo_delay_ms) b (id, is_fifo, kept, delay)
-    WHERE keepq.next_due_at((b.id, 0, b.is_fifo, b.kept, b.delay), now_ms, keepq.unbounded())
-        <= now_ms;
+    WHERE keepq.next_due_at(
+        (b.id, 0, b.is_fifo, keepq.stretched_ms(b.kept, clock), b.delay), now_ms, keepq.unbounded()
+    ) <= now_ms;
 END $$;
 
 -- A group's messages, from its head to the first one that cannot be handed out.

@@ -1,10 +1,5 @@
 -- The ways in which messages enter a backlog: sent, dead-lettered or moved.
 
-CREATE TYPE keepq.new_message AS (
-    backlog_id bigint, message_id text, key_id bigint, data bytea, delay_ms bigint, group_id text,
-    deduplication_id text, deduplication_key text, deduplicate_in_group boolean
-);
-
 -- Lock or create groups. Sequences are drawn only after this, so within a group their order is
 -- commit order, and nobody drops a group as empty while a message is on its way in.
 CREATE FUNCTION keepq.open_groups(backlog keepq.backlog_settings, group_ids text[]) RETURNS void
@@ -75,7 +70,7 @@ BEGIN
         backlog_id, sequence, message_id, payload_bytes, sent_at, enqueued_at, visible_at,
         group_id, deduplication_id
     )
-    SELECT backlog_id, sequence, message_id, length(data), now_ms, now_ms,
+    SELECT backlog_id, sequence, message_id, length(data), now_ms - clock.lead_ms, now_ms,
         CASE WHEN backlog_id <> ALL (fifo_ids) THEN now_ms + delay_ms END,
         group_id, deduplication_id
     FROM fresh;
@@ -182,7 +177,7 @@ END $$;
 
 CREATE FUNCTION keepq.dead_letter(
     source keepq.backlog_settings, dead keepq.candidate[], route keepq.dead_letter_route,
-    now_ms bigint
+    now_ms bigint, lead_ms bigint
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     target keepq.backlog_settings := route.target;
@@ -201,7 +196,7 @@ BEGIN
             dead_letter_source_arn, failure_key_id, failure_data
         )
         SELECT target.id, new_sequence, message_id, payload_bytes,
-            CASE WHEN target.fifo THEN now_ms ELSE sent_at END,
+            CASE WHEN target.fifo THEN now_ms - lead_ms ELSE sent_at END,
             CASE WHEN target.fifo OR route.restart_retention THEN now_ms ELSE enqueued_at END,
             now_ms, group_id, CASE WHEN target.fifo THEN message_id END,
             earlier_receives + receives, first_received_at,
@@ -225,6 +220,7 @@ DECLARE
     now_ms bigint;
     row_ids tid[];
 BEGIN
+    source.retention_ms := keepq.stretched_ms(source.retention_ms, clock);
     IF cardinality(changes) > 0 THEN
         PERFORM keepq.lock_catalog();
     END IF;

@@ -6,7 +6,7 @@
 CREATE FUNCTION keepq.publish(
     sources keepq.backlog_settings[], turns keepq.new_message[], turn_sequences bigint[],
     backlogs keepq.backlog_settings[], copies keepq.new_message[], turn_places integer[],
-    clock keepq.clock,
+    discards keepq.new_discard[], clock keepq.clock,
     OUT first_sequences bigint[], OUT first_ids text[],
     OUT sequences bigint[], OUT repeated_ids text[]
 ) LANGUAGE plpgsql AS $$
@@ -54,6 +54,10 @@ BEGIN
             SELECT c.copy FROM (SELECT unnest(copies) AS copy, unnest(turn_places) AS place) c
             WHERE first_ids[c.place] IS NULL
         );
+        discards := ARRAY(SELECT d FROM unnest(discards) d WHERE first_ids[d.turn_place] IS NULL);
     END IF;
     SELECT * INTO sequences, repeated_ids FROM keepq.send(backlogs, copies, clock);
+    IF cardinality(discards) > 0 THEN
+        PERFORM keepq.discard_new(discards, clock);
+    END IF;
 END $$;

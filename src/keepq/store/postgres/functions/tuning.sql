@@ -8,8 +8,9 @@ DECLARE
 BEGIN
     FOREACH entry_point IN ARRAY ARRAY[
         'browse', 'catalog_since', 'catalog_write', 'claim', 'count', 'counts', 'delete',
-        'backlogs_due', 'expire', 'groups', 'hide', 'last_sequence', 'move', 'oldest_ages_ms',
-        'peek_ready', 'publish', 'release', 'send', 'sweep'
+        'backlogs_due', 'expire', 'groups', 'hide', 'highest_sequence', 'move', 'oldest_ages_ms',
+        'peek_ready', 'publish', 'release', 'send', 'sweep',
+        'browse_discarded', 'discard_claimed', 'discard_counts', 'mend', 'replace_discarded'
     ] LOOP
         EXECUTE format(
             'ALTER FUNCTION keepq.%I

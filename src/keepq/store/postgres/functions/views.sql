@@ -7,10 +7,12 @@ CREATE FUNCTION keepq.count(
 ) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     now_ms bigint := keepq.now_ms(clock);
-    cutoff_ms bigint := now_ms - backlog.retention_ms;
+    cutoff_ms bigint;
 BEGIN
+    backlog.retention_ms := keepq.stretched_ms(backlog.retention_ms, clock);
+    cutoff_ms := now_ms - backlog.retention_ms;
     PERFORM keepq.check_version(backlog);
-    SELECT greatest(0, now_ms - enqueued_at) INTO oldest_age_ms
+    SELECT greatest(0, keepq.age_ms(enqueued_at, clock)) INTO oldest_age_ms
     FROM keepq.arrivals(backlog.id, cutoff_ms, keepq.unbounded(), 1);
     SELECT count(claimed_at), count(*) - count(claimed_at) INTO in_flight, delayed
     FROM keepq.visible_after(backlog, now_ms, now_ms);
@@ -88,6 +90,7 @@ DECLARE
     ready keepq.candidate[] := '{}';
     due_group text;
 BEGIN
+    backlog.retention_ms := keepq.stretched_ms(backlog.retention_ms, clock);
     PERFORM keepq.check_version(backlog);
     IF backlog.fifo THEN
         FOR due_group IN
@@ -131,6 +134,7 @@ DECLARE
     following keepq.candidate[] := keepq.in_sequence(backlog, after, most + 1);
     page keepq.candidate[] := keepq.within_bytes(following[:most], max_bytes);
 BEGIN
+    backlog.retention_ms := keepq.stretched_ms(backlog.retention_ms, clock);
     PERFORM keepq.check_version(backlog);
     messages := keepq.stored_messages(backlog, page, keepq.now_ms(clock), with_failure => true);
     IF cardinality(page) < cardinality(following) THEN
@@ -153,7 +157,7 @@ BEGIN
     ORDER BY g.group_id LIMIT most;
 END $$;
 
-CREATE FUNCTION keepq.last_sequence(backlog keepq.backlog_settings) RETURNS bigint
+CREATE FUNCTION keepq.highest_sequence(backlog keepq.backlog_settings) RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     PERFORM keepq.check_version(backlog);
@@ -165,11 +169,9 @@ END $$;
 
 CREATE FUNCTION keepq.oldest_ages_ms(clock keepq.clock)
 RETURNS TABLE (backlog_id bigint, age_ms bigint) LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    now_ms bigint := keepq.now_ms(clock);
 BEGIN
     RETURN QUERY
-    SELECT b.id, now_ms - oldest.enqueued_at
+    SELECT b.id, keepq.age_ms(oldest.enqueued_at, clock)
     FROM keepq.backlog b, LATERAL keepq.arrivals(b.id, 0, keepq.unbounded(), 1) oldest
     WHERE b.version IS NOT NULL;
 END $$;
