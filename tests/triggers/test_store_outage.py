@@ -65,3 +65,18 @@ def test_an_outage_that_outlasts_the_batch_frees_its_slot(rig, endpoint, monkeyp
     outage.refused(1)
     jobs.server.advance(60)
     assert endpoint.next().receive_counts == [2]
+
+
+def test_an_outage_does_not_spend_the_last_attempt_of_a_message_that_waits_its_turn(
+    rig, endpoint, monkeypatch
+):
+    jobs = rig(queue='dead_letter = { queue = "other", max_receives = 2 }')
+    jobs.queue.fill("a", "b")
+    endpoint.next().fail()
+    jobs.failures_noted(2)
+    outage = Outage(monkeypatch, "release")
+    jobs.server.advance(30)
+    outage.refused(1)
+    outage.over = True
+    jobs.server.advance(1)
+    assert sorted(each.bodies for each in endpoint.take(2)) == [["a"], ["b"]]

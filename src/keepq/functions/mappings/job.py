@@ -5,6 +5,7 @@ import logging
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -135,9 +136,7 @@ class Job:
 
     async def give_back(self, *, wait_ms: int = 0, failure: Failure | None = None) -> None:
         """As if the batch had never been claimed, but for the note."""
-        await self._release(
-            [Return(held, wait_ms=wait_ms, unclaim=True, failure=failure) for held in self.messages]
-        )
+        await self._unclaim(self.messages, wait_ms=wait_ms, failure=failure)
 
     async def run(self, runner: Runner) -> Result:
         event = self._batch.event()
@@ -159,35 +158,50 @@ class Job:
 
     async def settle(self, result: Result, *, reports_items: bool) -> None:
         plan = self._plan
-        carry_out: Callable[[], Awaitable[None]]
         if result.never_ran and not self._limits.failed_load_spends_receive:
             # Without a wait, since another node may be able to run them. This one pauses.
-            carry_out = partial(self.give_back, failure=self._noted(failure_in(result.payload)))
-        else:
-            verdict = judge(
-                [held.delivery for held in self.messages],
-                result,
-                reports_items=reports_items,
-                keeps_order=plan.settings.fifo and self._limits.fifo_failure_holds_group,
-            )
-            plan.counters().failed += len(verdict.failed)
-            carry_out = partial(self._carry_out, verdict, throttled=result.status == "throttled")
-        try:
-            await self._persist(carry_out)
-        except asyncio.CancelledError:
-            await carry_out()  # A stop must not dead-letter what succeeded on its last attempt.
-            raise
+            await self.give_back(failure=self._noted(failure_in(result.payload)))
+            return
+        verdict = judge(
+            [held.delivery for held in self.messages],
+            result,
+            reports_items=reports_items,
+            keeps_order=plan.settings.fifo and self._limits.fifo_failure_holds_group,
+        )
+        plan.counters().failed += len(verdict.failed)
+        throttled = result.status == "throttled"
+        await self._persist(partial(self._carry_out, verdict, throttled=throttled), self.messages)
 
-    async def _persist(self, carry_out: Callable[[], Awaitable[None]]) -> None:
-        """Outlast a store that is unavailable, or work that is done would be done again."""
+    async def _unclaim(
+        self, messages: Sequence[Held], *, wait_ms: int = 0, failure: Failure | None = None
+    ) -> None:
+        returns = [Return(held, wait_ms, unclaim=True, failure=failure) for held in messages]
+        if returns:
+            await self._persist(partial(self._release, returns), messages)
+
+    async def _persist(
+        self, carry_out: Callable[[], Awaitable[None]], messages: Sequence[Held]
+    ) -> None:
+        """Outlast an outage of the store, or work is done again and unused receives are spent."""
+        task = asyncio.current_task()
+        assert task is not None
+        try:
+            if not task.cancelling():
+                return await self._retry(carry_out, messages[-1].claimed_at_ms + self._hide_ms)
+        except asyncio.CancelledError:
+            with suppress(ServiceUnavailable):
+                await carry_out()  # A stop leaves time for one more try.
+            raise
+        return await carry_out()
+
+    async def _retry(self, carry_out: Callable[[], Awaitable[None]], until_ms: float) -> None:
         plan = self._plan
-        hidden_until_ms = self.messages[-1].claimed_at_ms + self._hide_ms
         retry_ms = _SETTLE_RETRY_FIRST_MS
         while True:
             try:
                 return await carry_out()
             except ServiceUnavailable as error:
-                if self._clock.steady_ms() + retry_ms >= hidden_until_ms:
+                if self._clock.steady_ms() + retry_ms >= until_ms:
                     raise
                 if retry_ms == _SETTLE_RETRY_FIRST_MS:
                     logger.warning(
@@ -236,15 +250,14 @@ class Job:
                 unmatched.append(held)
             elif not self._batch.add(held, msgspec.json.encode(record), now_ms):
                 overflow.append(held)
-        if overflow:
-            await self._release([Return(held, wait_ms=0, unclaim=True) for held in overflow])
+        await self._unclaim(overflow)
         try:
             if unmatched and plan.filtered_to is not None:
                 await self._consumers.divert(plan.caller, plan.queue, unmatched, plan.filtered_to)
             elif unmatched:
                 await self._consumers.discard(plan.caller, plan.queue, unmatched, _FILTERED)
-        except AccessDenied:
-            await self._release([Return(held, wait_ms=0, unclaim=True) for held in unmatched])
+        except (AccessDenied, ServiceUnavailable):
+            await self._unclaim(unmatched)
             raise
         if unmatched:
             plan.counters().filtered += len(unmatched)
