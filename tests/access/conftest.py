@@ -2,12 +2,21 @@
 
 import pytest
 
+from keepq.access import guesses
+
 ADMIN_KEY = ("AKIDADMINOFTHETESTS", "secret/of+the/admin/of/the/tests")
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def store_kind(request):
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def _prompt_refusals(monkeypatch):
+    """These tests send wrong secrets by the hundred."""
+    monkeypatch.setattr(guesses, "_BETWEEN_CHECKS_S", 0)
+    monkeypatch.setattr(guesses, "_BETWEEN_REFUSALS_S", 0)
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from keepq.access.guesses import Guesses
 from keepq.access.keys_freshness import Freshness
 from keepq.access.keys_identity import Identity, KeyIdentity
 from keepq.access.master_key import MasterKey
@@ -74,6 +75,7 @@ class AccessKeys:
         self._from_variables = admin and KeyIdentity(
             access_key_id=admin[0], secret=admin[1], account=account, admin=True
         )
+        self.guesses = Guesses(clock)
         self._freshness = Freshness(catalog)
         self.sessions = Sessions(master_key, self._freshness, clock)
         self._mode = catalog.collection("access-mode", KeysMode)
@@ -117,6 +119,10 @@ class AccessKeys:
         else:
             await self._freshness.recent()
         return self._identity(access_key_id)
+
+    def could_be_guessed(self, identity: Identity) -> bool:
+        """keepq makes all secrets but the one in the admin variables."""
+        return identity is self._from_variables
 
     def is_revoked(self, caller: Caller) -> bool:
         """For work that goes on after the request that began it."""

@@ -7,8 +7,15 @@ from typing import Protocol
 
 from keepq.model.address import Caller, Origin, partition
 
+UNKNOWN_KEY = "an unknown access key"
+"""The log leaves its id out, which may be a secret that was typed into the wrong field."""
+
 
 class Identity(Protocol):
+    @property
+    def name(self) -> str:
+        """For the log."""
+
     @property
     def secret(self) -> str: ...
 
@@ -27,6 +34,10 @@ class KeyIdentity:
     admin: bool
     policy: str | None = None
     revoked: asyncio.Future[None] | None = None
+
+    @property
+    def name(self) -> str:
+        return f"the access key {self.access_key_id}"
 
     def caller(self, region: str, origin: Origin) -> Caller:
         return _caller(self, region, origin)

@@ -45,9 +45,15 @@ class FunctionIdentity:
     function: Address
     secret: str = field(repr=False)
     revoked: asyncio.Future[None]
+    issued_at_ms: int
+
+    @property
+    def name(self) -> str:
+        return f"the function {self.function.name}"
 
     def caller(self, region: str, origin: Origin) -> Caller:
-        return msgspec.structs.replace(function_caller(self.function, region), origin=origin)
+        caller = function_caller(self.function, region)
+        return msgspec.structs.replace(caller, origin=origin, issued_at_ms=self.issued_at_ms)
 
 
 class Sessions:
@@ -89,7 +95,8 @@ class Sessions:
         deleted = self._deletions.get((claims.function, claims.function_id))
         if deleted is None:
             return None
-        return FunctionIdentity(claims.function, claims.secret, deleted)
+        issued_at_ms = claims.expires_at_ms - LIFETIME_MS
+        return FunctionIdentity(claims.function, claims.secret, deleted, issued_at_ms)
 
     def _claims(self, session_token: str) -> _Claims | None:
         try:

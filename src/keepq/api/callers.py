@@ -7,13 +7,15 @@ from functools import lru_cache
 
 from msgspec import structs
 
+from keepq.access.guesses import Client
 from keepq.access.keys import AccessKeys, Identity
+from keepq.access.keys_identity import UNKNOWN_KEY
 from keepq.api.guards import check_browser_signed, check_code_upload, check_host, check_route_in
 from keepq.api.http import Request
 from keepq.api.origins import origin_of, scheme_of
 from keepq.api.service import Call
 from keepq.api.settings import FrontSettings
-from keepq.model.address import Caller, partition
+from keepq.model.address import Caller, Origin, partition
 from keepq.model.errors import AccessDenied
 from keepq.wire import sigv4, sigv4_proof
 from keepq.wire.query_requests import Form
@@ -25,6 +27,8 @@ from keepq.wire.signature_errors import (
 
 _REGION_IN_HOST = re.compile(r"sqs\.([a-z]{2,4}(?:-[a-z]+){1,2}-[0-9]{1,2})\.")
 _SHA256 = re.compile(rb"[0-9a-f]{64}")
+_IN_SIGNATURE = "in a signature"
+_METRICS_TOKEN = "the metrics token"
 _WORKERS_ONLY = (
     "This port is only for the workers of functions, with the credentials they are given."
 )
@@ -52,12 +56,13 @@ class Door:
             if of_code:
                 raise MissingAuthenticationToken
             return
-        identity = self._known_identity(claim) or await self._identity(claim)
+        origin = origin_of(head, self._settings.trusted_proxies)
+        client = client_of(head, origin)
+        identity = self._known_identity(claim) or await self._identity(claim, client)
         stated_hash = head.headers.get(b"x-amz-content-sha256", b"")
         if _SHA256.fullmatch(stated_hash):
-            sigv4_proof.verify(claim, _signed_parts(head), identity.secret, body_hash=stated_hash)
+            await self._verify(claim, head, identity, client, body_hash=stated_hash)
         if of_code:
-            origin = origin_of(head, self._settings.trusted_proxies)
             check_code_upload(self._settings, identity.caller(claim.credential.region, origin))
 
     async def admit(self, request: Request, form: Form) -> Call:
@@ -81,8 +86,9 @@ class Door:
                 origin=origin,
             )
             return Call(caller, request, settings.public_url, scheme)
-        identity = self._known_identity(claim) or await self._identity(claim)
-        sigv4_proof.verify(claim, _signed_parts(request), identity.secret)
+        client = client_of(request, origin)
+        identity = self._known_identity(claim) or await self._identity(claim, client)
+        await self._verify(claim, request, identity, client)
         if for_workers:
             origin = structs.replace(origin, secure=True)  # It never left this machine.
         caller = identity.caller(claim.credential.region, origin)
@@ -98,11 +104,38 @@ class Door:
             scheme, _, shown = request.headers.get(b"authorization", b"").partition(b" ")
             if scheme.lower() != b"bearer" or request.scope["state"]["for_workers"]:
                 return await self.admit(request, form)
-            token = settings.metrics_token
-            if token is None or not hmac.compare_digest(shown.strip(), token.encode()):
-                raise AccessDenied("The bearer token is not this server's KEEPQ_METRICS_TOKEN.")
+            await self._check_metrics_token(request, shown.strip())
         caller = structs.replace(account_root(settings.account_id, settings.region), admin=True)
         return Call(caller, request, settings.public_url, request.scope["scheme"])
+
+    async def _check_metrics_token(self, request: Request, shown: bytes) -> None:
+        guesses, token = self._keys.guesses, self._settings.metrics_token
+        client = client_of(request, origin_of(request, self._settings.trusted_proxies))
+        await guesses.await_turn(client, _METRICS_TOKEN)
+        if token is None or not hmac.compare_digest(shown, token.encode()):
+            await guesses.refuse(client, _METRICS_TOKEN, "in a scrape")
+            raise AccessDenied("The bearer token is not this server's KEEPQ_METRICS_TOKEN.")
+        guesses.accept(client, _METRICS_TOKEN)
+
+    async def _verify(
+        self,
+        claim: sigv4.Claim,
+        request: Request,
+        identity: Identity,
+        client: Client,
+        *,
+        body_hash: bytes = b"",
+    ) -> None:
+        guesses, is_paced = self._keys.guesses, self._keys.could_be_guessed(identity)
+        if is_paced:
+            await guesses.await_turn(client, identity.name)
+        try:
+            sigv4_proof.verify(claim, _signed_parts(request), identity.secret, body_hash=body_hash)
+        except SignatureDoesNotMatch:
+            await guesses.refuse(client, identity.name, _IN_SIGNATURE)
+            raise
+        if is_paced:
+            guesses.accept(client, identity.name)
 
     def _known_identity(self, claim: sigv4.Claim) -> Identity | None:
         """With None, ask `_identity`."""
@@ -112,9 +145,10 @@ class Door:
             return None
         return self._keys.find_at_once(claim.credential.access_key_id)
 
-    async def _identity(self, claim: sigv4.Claim) -> Identity:
+    async def _identity(self, claim: sigv4.Claim, client: Client) -> Identity:
         identity = await self._keys.find(claim.credential.access_key_id, claim.session_token)
         if identity is None:
+            await self._keys.guesses.refuse(client, UNKNOWN_KEY, _IN_SIGNATURE)
             raise InvalidClientTokenId
         return identity
 
@@ -139,6 +173,12 @@ def check_service(call: Call, service: str, *, admits_anonymous: bool = False) -
         if service == "sqs":
             raise AccessDenied("Access to the resource is denied. This action must be signed.")
         raise MissingAuthenticationToken
+
+
+def client_of(request: Request, origin: Origin) -> Client:
+    """The body need not have been read."""
+    body_bytes = len(request.body) or int(request.headers.get(b"content-length", 0))
+    return Client(origin.ip, request.scope["state"]["disconnected"], body_bytes)
 
 
 def _claim_of(request: Request) -> sigv4.Claim | None:

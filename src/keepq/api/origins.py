@@ -25,7 +25,8 @@ def origin_of(request: Request, trusted_proxies: tuple[str, ...]) -> Origin:
             ip, trusted = _judge(found[found.lastindex or 0] if found else "", trusted_proxies)
             if not trusted:
                 break
-    return Origin(scheme == "https", ip, request.header(b"user-agent") or None)
+    agent, referer = request.header(b"user-agent"), request.header(b"referer")
+    return Origin(scheme == "https", ip, agent or None, referer=referer or None)
 
 
 def scheme_of(request: Request, trusted_proxies: tuple[str, ...]) -> str:

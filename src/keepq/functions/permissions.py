@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from keepq.functions.names import parse_reference
 from keepq.functions.registry import Registry, Target, policy_text
 from keepq.model.address import Caller
 from keepq.model.errors import InvalidParameterValue, ResourceNotFoundException
 from keepq.model.functions import LATEST
 from keepq.model.lambda_errors import PolicyLengthExceededException, ResourceConflictException
 from keepq.model.policy import parse_function_policy
+from keepq.model.policy_conditions import Facts
 from keepq.store.catalog import Catalog, retried
 
 Statement = dict[str, Any]
@@ -30,7 +32,8 @@ class Permissions:
         revision_id: str | None,
     ) -> Statement:
         """Returns the statement with its Resource filled in."""
-        target = await self._find(caller, "AddPermission", name, qualifier, revision_id)
+        facts = _principal_facts(statement)
+        target = await self._find(caller, "AddPermission", name, qualifier, revision_id, facts)
         if target.qualifier == LATEST:
             raise InvalidParameterValue("We currently do not support adding policies for $LATEST.")
         if any(each["Sid"] == statement["Sid"] for each in target.version.permissions):
@@ -59,7 +62,11 @@ class Permissions:
         statement_id: str,
         revision_id: str | None,
     ) -> None:
-        target = await self._find(caller, "RemovePermission", name, qualifier, revision_id)
+        await self.catalog.refresh()
+        named = self._registry.target(parse_reference(caller, name, qualifier))
+        present = {each["Sid"]: each for each in named.version.permissions} if named else {}
+        facts = _principal_facts(present[statement_id]) if statement_id in present else {}
+        target = await self._find(caller, "RemovePermission", name, qualifier, revision_id, facts)
         statements = target.version.permissions
         if not statements:
             raise ResourceNotFoundException("No policy is associated with the given resource.")
@@ -71,10 +78,16 @@ class Permissions:
         await self._save(target, kept)
 
     async def _find(
-        self, caller: Caller, action: str, name: str, qualifier: str | None, revision_id: str | None
+        self,
+        caller: Caller,
+        action: str,
+        name: str,
+        qualifier: str | None,
+        revision_id: str | None,
+        facts: Facts,
     ) -> Target:
         await self.catalog.refresh()
-        target = await self._registry.locate(caller, action, name, qualifier)
+        target = await self._registry.locate(caller, action, name, qualifier, facts)
         target.version.check_revision(revision_id)
         return target
 
@@ -82,3 +95,14 @@ class Permissions:
         version = target.version.revised(permissions=statements)
         versions = {**target.entry.value.versions, target.version_name: version}
         await self.catalog.write(target.entry.replaced(versions=versions))
+
+
+def _principal_facts(statement: Statement) -> Facts:
+    principal = statement["Principal"]
+    names = [principal] if isinstance(principal, str) else principal.values()
+    # AddPermission stores an account's id as its root's ARN.
+    return {
+        "lambda:principal": [
+            each.split(":")[-2] if each.endswith(":root") else each for each in names
+        ]
+    }

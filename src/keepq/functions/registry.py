@@ -123,7 +123,7 @@ class Registry:
     def resolve(self, function_arn: str) -> Runnable | None:
         """From the catalog's copy, which may lag."""
         reference = parse_function_arn(function_arn)
-        target = self._target(reference) if reference else None
+        target = self.target(reference) if reference else None
         return target.runnable() if target else None
 
     async def find(
@@ -142,11 +142,11 @@ class Registry:
     ) -> Target:
         """`action` is as policies name it, without `lambda:`."""
         reference = parse_reference(caller, name_or_arn, qualifier)
-        target = self._target(reference)
+        target = self.target(reference)
         if target is None or not self.permits(caller, action, reference, facts):
             await self._catalog.refresh()
             self.check(caller, action, reference, facts)
-            target = self._target(reference)
+            target = self.target(reference)
         is_declared = target is not None and target.entry.value.declaration is not None
         if reference.address.region != caller.region and not is_declared:
             raise unreachable(caller, reference.address)
@@ -165,7 +165,7 @@ class Registry:
         # A function's own policy can only allow, so it never binds a caller who is at home.
         if not self.rights.binds(caller) or self.rights.is_at_home(caller, account):
             return
-        entry, target = self.get(reference.address), self._target(reference)
+        entry, target = self.get(reference.address), self.target(reference)
         statements = target.version.permissions if target else []
         # Spelling out $LATEST must not get round a Deny of the function.
         qualifier = None if reference.qualifier == LATEST else reference.qualifier
@@ -190,7 +190,7 @@ class Registry:
     def written(self, address: Address, qualifier: str | None) -> Target:
         """What a caller has just written, unless another was quick to delete it."""
         reference = Reference(address, qualifier)
-        target = self._target(reference)
+        target = self.target(reference)
         if target is None:
             raise FunctionNotFound(reference.arn)
         return target
@@ -210,7 +210,8 @@ class Registry:
         entry = self.get(address)
         return entry is None or Reference(entry.address).arn != caller.arn
 
-    def _target(self, reference: Reference) -> Target | None:
+    def target(self, reference: Reference) -> Target | None:
+        """It checks no rights."""
         entry = self.get(reference.address)
         if entry is None or (reference.qualifier or LATEST) not in entry.value.versions:
             return None

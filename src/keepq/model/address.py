@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 
 class Address(NamedTuple):
@@ -37,6 +37,9 @@ class Origin(Struct, frozen=True):
     user_agent: str | None = None
     source_arn: str | None = None
     """The resource on whose behalf a service calls, such as a topic."""
+    referer: str | None = None
+    via: str | None = None
+    """The service that makes the call with the caller's rights, as SQS does in a move task."""
 
 
 class Caller(Struct, frozen=True, kw_only=True):
@@ -52,6 +55,11 @@ class Caller(Struct, frozen=True, kw_only=True):
     policy: str | None = None
     """A key's identity policy. Without one it may do anything in its account but administer."""
     origin: Origin = Origin()
+    issued_at_ms: int | None = None
+    """Of temporary credentials: a worker's, or a login to the console."""
+
+    def through(self, service: str) -> "Caller":
+        return structs.replace(self, origin=structs.replace(self.origin, via=service))
 
     def address(self, name: str) -> Address:
         """The address that a bare name has for this caller."""

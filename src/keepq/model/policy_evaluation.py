@@ -1,7 +1,6 @@
 """Decides whether a caller may do something, in AWS's order. It knows no service in particular."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from enum import Enum
 
 from msgspec import Struct
@@ -9,11 +8,8 @@ from msgspec import Struct
 from keepq.model.address import Caller
 from keepq.model.policy import Policy, Principal, Statement, parse_identity_policy
 from keepq.model.policy_conditions import Facts, holds
+from keepq.model.policy_facts import caller_facts, tag_facts
 from keepq.model.policy_wildcards import is_arn_like, is_like
-
-_USER_AGENT_CHARACTERS_MAX = 1_024
-"""It is the only fact whose length the caller chooses freely."""
-_PRINCIPAL_TYPES = {"key": "User", "function": "AssumedRole", "anonymous": "Anonymous"}
 
 
 class Decision(Enum):
@@ -51,7 +47,7 @@ def belongs_to(caller: Caller, account: str) -> bool:
 
 
 def tagging_facts(tags: Mapping[str, str]) -> Facts:
-    return _tag_facts("aws:requesttag/", tags) | {"aws:tagkeys": list(tags)}
+    return tag_facts("aws:requesttag/", tags) | {"aws:tagkeys": list(tags)}
 
 
 def decide(attempt: Attempt, now_ms: int) -> Decision:
@@ -127,51 +123,12 @@ class _Matcher:
     def _known(self) -> Facts:
         """Worked out only for a statement that has conditions."""
         if self._facts is None:
-            single = self._of_call() | self._of_caller()
+            attempt, resource = self._attempt, self._attempt.resource
             self._facts = {
-                **{key: [value] for key, value in single.items() if value},
-                **_tag_facts("aws:resourcetag/", self._attempt.resource.tags),
-                **self._attempt.facts,
+                **caller_facts(attempt.caller, self._caller_arn, self._now_ms),
+                "aws:requestedregion": [self._region],
+                "aws:resourceaccount": [resource.account],
+                **tag_facts("aws:resourcetag/", resource.tags),
+                **attempt.facts,
             }
         return self._facts
-
-    def _of_call(self) -> dict[str, str | None]:
-        origin, now_s = self._attempt.caller.origin, self._now_ms // 1000
-        source_account = self._attempt.caller.account if origin.source_arn else None
-        return {
-            "aws:currenttime": datetime.fromtimestamp(now_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
-            "aws:epochtime": str(now_s),
-            "aws:securetransport": str(origin.secure).lower(),
-            "aws:sourceip": origin.ip,
-            "aws:useragent": (origin.user_agent or "")[:_USER_AGENT_CHARACTERS_MAX],
-            "aws:sourcearn": origin.source_arn,
-            "aws:sourceaccount": source_account,
-            "aws:sourceowner": source_account,
-            "aws:requestedregion": self._region,
-            "aws:resourceaccount": self._attempt.resource.account,
-        }
-
-    def _of_caller(self) -> dict[str, str | None]:
-        caller = self._attempt.caller
-        if caller.kind == "service":
-            return {"aws:principalisawsservice": "true", "aws:principalservicename": caller.arn}
-        facts: dict[str, str | None] = {"aws:principaltype": _PRINCIPAL_TYPES[caller.kind]}
-        if caller.kind == "anonymous":
-            return facts | {"aws:principalaccount": "anonymous", "aws:userid": "anonymous"}
-        return facts | {
-            "aws:principalaccount": caller.account,
-            "aws:principalarn": self._caller_arn,
-            "aws:principalisawsservice": "false",
-            "aws:viaawsservice": "false",
-            "aws:userid": caller.principal_id,
-            "aws:username": caller.arn.rpartition("/")[2] if caller.kind == "key" else None,
-            "lambda:sourcefunctionarn": caller.arn if caller.kind == "function" else None,
-        }
-
-
-def _tag_facts(prefix: str, tags: Mapping[str, str]) -> dict[str, list[str]]:
-    """Condition keys ignore case and tags do not, so one key can have several values."""
-    facts: dict[str, list[str]] = {}
-    for key, value in tags.items():
-        facts.setdefault(prefix + key.lower(), []).append(value)
-    return facts

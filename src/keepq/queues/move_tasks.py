@@ -120,7 +120,7 @@ class MoveTasks:
             )
         await self.catalog.refresh()
         for action in actions:
-            self._directory.check(caller, address, action)
+            self._directory.check(acting_for(caller, action), address, action)
         queue = self._directory.get(address)
         if queue is None or address.account != caller.account:
             raise ResourceNotFoundException(
@@ -145,6 +145,11 @@ class MoveTasks:
         )
         if allowed and running >= allowed:
             raise OverLimit(f"An account may have only {allowed} active message move tasks.")
+
+
+def acting_for(caller: Caller, action: str) -> Caller:
+    """As on AWS, SQS itself makes a task's calls on messages, with its starter's rights."""
+    return caller if "MoveTask" in action else caller.through("sqs.amazonaws.com")
 
 
 def _check_range(parameter: str, value: int, highest: int) -> None:

@@ -15,7 +15,7 @@ from keepq.model.move_tasks import MoveTask
 from keepq.model.sqs_errors import KmsDisabled, QueueDoesNotExist
 from keepq.queues.background import Background
 from keepq.queues.directory import Directory, QueueEntry, backlog_of
-from keepq.queues.move_tasks import SOURCE_ACTIONS
+from keepq.queues.move_tasks import SOURCE_ACTIONS, acting_for
 from keepq.queues.payloads import Payloads
 from keepq.queues.replacements import redriven
 from keepq.queues.waiters import Waiters
@@ -135,7 +135,10 @@ class Mover:
         return None
 
     def _starter_may(self, task: Entry[MoveTask], queue: QueueEntry, *actions: str) -> bool:
-        return self._directory.permits(task.value.starter, queue.address, *actions)
+        return all(
+            self._directory.permits(acting_for(task.value.starter, action), queue.address, action)
+            for action in actions
+        )
 
     async def _finish_or_wait(self, task: Entry[MoveTask], backlog: Backlog) -> None:
         """Wait only for messages that were counted at the start and that someone now holds back."""

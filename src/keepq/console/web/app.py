@@ -109,8 +109,8 @@ async def _admit_and_handle(page: Page, visit: Visit) -> Response:
     region = request.path_params.get("region", parts.settings.region)
     if not parts.keys.required:
         visit.visitor = account_root(parts.settings.account_id, region)
-    elif identity := await visit.sessions.identity(visit.cookie):
-        visit.visitor = identity.caller(region, visit.origin)
+    elif caller := await visit.sessions.caller(visit.cookie, region, visit.origin):
+        visit.visitor = caller
     elif page.needs_login:
         wanted = request.scope["raw_path"] + b"?" + request.scope["query_string"]
         query = urlencode({"next": wanted.rstrip(b"?") if page.method == "GET" else CONSOLE})

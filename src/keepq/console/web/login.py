@@ -2,6 +2,7 @@
 
 from starlette.responses import Response
 
+from keepq.access.guesses import Client
 from keepq.api.app import CONSOLE
 from keepq.console.web.sessions import LIFETIME_S, stranger_cookie
 from keepq.console.web.visits import Page, Visit
@@ -15,7 +16,9 @@ async def show(visit: Visit) -> Response:
 
 async def log_in(visit: Visit) -> Response:
     key_id, secret = visit.field("access_key_id").strip(), visit.field("secret").strip()
-    cookie = await visit.sessions.log_in(key_id, secret)
+    disconnected = visit.request.scope["state"]["disconnected"]
+    client = Client(visit.origin.ip, disconnected, len(await visit.request.body()))
+    cookie = await visit.sessions.log_in(key_id, secret, client)
     if cookie is None:
         return visit.render("login.html", 403, error="No key has that id and secret.")
     response = visit.redirect(_destination(visit))

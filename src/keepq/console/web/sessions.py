@@ -7,10 +7,12 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 
 import msgspec
 
+from keepq.access.guesses import Client
 from keepq.access.keys import Identity
+from keepq.access.keys_identity import UNKNOWN_KEY
 from keepq.access.master_key import Unreadable
 from keepq.console.web import Parts
-from keepq.model.address import Address
+from keepq.model.address import Address, Caller, Origin
 from keepq.store.catalog import retried
 
 COOKIE = "keepq_console"
@@ -41,10 +43,15 @@ class Sessions:
         self.catalog = parts.broker.catalog
         self._ended = self.catalog.collection("ended-login", _EndedLogin)
 
-    async def log_in(self, access_key_id: str, secret: str) -> str | None:
+    async def log_in(self, access_key_id: str, secret: str, client: Client) -> str | None:
         """The cookie's new value, or None if there is no such key and secret."""
-        identity = await self._holder(access_key_id, _digest(secret))
-        if identity is None:
+        guesses = self._keys.guesses
+        identity = await self._keys.find(access_key_id, None)
+        if identity is not None and self._keys.could_be_guessed(identity):
+            await guesses.await_turn(client, identity.name)
+        if identity is None or not _has_secret(identity, _digest(secret)):
+            name = identity.name if identity else UNKNOWN_KEY
+            await guesses.refuse(client, name, "at the console's login")
             return None
         expires_at_ms = self._clock.now_ms() + LIFETIME_S * 1000
         login = _Login(secrets.token_hex(16), access_key_id, _digest(secret), expires_at_ms)
@@ -58,9 +65,14 @@ class Sessions:
             ended = self._ended.put(Address("", "", login.id), _EndedLogin(login.expires_at_ms))
             await self.catalog.write(ended, *old)
 
-    async def identity(self, cookie: str) -> Identity | None:
+    async def caller(self, cookie: str, region: str, origin: Origin) -> Caller | None:
+        """As in AWS's console, a login counts as temporary credentials."""
         login = await self._login(cookie)
-        return await self._holder(login.access_key_id, login.secret_digest) if login else None
+        identity = await self._keys.find(login.access_key_id, None) if login else None
+        if login is None or identity is None or not _has_secret(identity, login.secret_digest):
+            return None
+        issued_at_ms = login.expires_at_ms - LIFETIME_S * 1000
+        return msgspec.structs.replace(identity.caller(region, origin), issued_at_ms=issued_at_ms)
 
     def form_token(self, cookie: str) -> str:
         return self.seal(_digest(cookie), "form")
@@ -88,11 +100,9 @@ class Sessions:
         is_ended = self._ended.get(Address("", "", login.id)) is not None
         return None if is_ended or login.expires_at_ms <= self._clock.now_ms() else login
 
-    async def _holder(self, access_key_id: str, secret_digest: bytes) -> Identity | None:
-        identity = await self._keys.find(access_key_id, None)
-        if identity and hmac.compare_digest(_digest(identity.secret), secret_digest):
-            return identity
-        return None
+
+def _has_secret(identity: Identity, secret_digest: bytes) -> bool:
+    return hmac.compare_digest(_digest(identity.secret), secret_digest)
 
 
 def stranger_cookie() -> str:
