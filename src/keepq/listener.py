@@ -9,7 +9,7 @@ import sys
 from keepq.config import Config
 from keepq.config.settings import ServerSettings
 from keepq.model.errors import StartupError
-from keepq.store.sqlite.database import FILE_NAME
+from keepq.store.sqlite.files import FILE_NAME
 
 _BACKLOG = 4096
 _FIXES = {

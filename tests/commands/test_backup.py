@@ -1,5 +1,4 @@
 import os
-import shutil
 import subprocess
 import threading
 from base64 import b64encode
@@ -43,10 +42,9 @@ def test_a_backup_taken_under_writes_is_restored(
     assert sorted(each.name for each in tmp_path.iterdir()) == ["live", "saved.db"]
     assert "add --force" in keepq.complaint("backup", "saved.db")
 
-    (tmp_path / "restored").mkdir()
-    shutil.copy(saved, tmp_path / "restored/keepq.db")
-    shutil.copy(tmp_path / "live/master.key", tmp_path / "restored")
-    restored = start_server(data=tmp_path / "restored", **server_options)
+    key_file = tmp_path / "live/master.key"
+    keepq.run("restore", "saved.db", "--data", "restored", "--master-key-file", str(key_file))
+    restored = start_server(data=tmp_path / "restored", master_key_file=key_file, **server_options)
     bodies = [row["Body"] for row in commands_for(restored).rows("export", "jobs")]
     assert len(bodies) >= before and bodies == acknowledged[: len(bodies)]
 

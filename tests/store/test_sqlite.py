@@ -9,7 +9,7 @@ import pytest
 from keepq.model.errors import ServiceUnavailable, StartupError
 from keepq.store.records import Conflict, Outcome, Payload, Put
 from keepq.store.sqlite import SqliteStore
-from keepq.store.sqlite.database import FILE_NAME
+from keepq.store.sqlite.files import FILE_NAME
 from tests.store.support import RETENTION_MS, Queue, bodies, documents, key, sweep
 
 MIB = 2**20

@@ -76,6 +76,18 @@ class MasterKey:
         await self._bring_up_to_date(file)
         self._documents.watch(self._load)
 
+    async def unlock_to_read(self, file: Path) -> None:
+        """Like `unlock`, but it never writes, as a step of a rotation would."""
+        await self.catalog.refresh()
+        self._masters = master_key_file.read_keys(file)
+        entry = self._documents.get(_ADDRESS)
+        if entry is not None and self._opened(entry.value) is None:
+            raise StartupError(
+                f"the master key in {file} is not the one that this data is encrypted with. Give"
+                " the right file with --master-key-file: after a rotation, the key of that time."
+            )
+        self._documents.watch(self._load)
+
     @property
     def newest_version(self) -> int:
         return len(self._roots) - 1

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from keepq.model.errors import StartupError
-from keepq.store.sqlite.database import sync_directory
+from keepq.store.sqlite.files import sync_directory
 
 FILE_NAME = "master.key"
 """In the data directory, unless --master-key-file names another."""

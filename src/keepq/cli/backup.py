@@ -20,8 +20,7 @@ _COPY_TIMEOUT_S = 3600
 _ADVICE = (
     "The backup lacks the master key, and cannot be read without it. Keep a copy of the key apart"
     " from the backup: it is master.key in the server's data directory, or its --master-key-file.",
-    "To restore, copy the backup to keepq.db in an empty directory, put master.key beside it, and"
-    " run `keepq serve --data DIRECTORY`.",
+    "To restore it, stop the server and run `keepq restore FILE --data DIRECTORY`.",
 )
 
 
@@ -32,7 +31,7 @@ def backup(
     as_json: JsonOption = False,
 ) -> None:
     """Save a consistent copy of a running server's data. For PostgreSQL, use pg_dump."""
-    from keepq.store.sqlite.database import sync_directory
+    from keepq.store.sqlite.files import sync_directory
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the unfinished file is removed.
     client = Client(endpoint, timeout_s=_COPY_TIMEOUT_S)
@@ -86,9 +85,10 @@ def _download(client: Client, copy: IO[bytes], progress: Progress) -> tuple[int,
 def _verify(path: Path) -> None:
     import apsw
 
-    uri, flags = f"{path.absolute().as_uri()}?immutable=1", apsw.SQLITE_OPEN_URI
+    from keepq.store.sqlite.files import open_alone
+
     try:
-        with closing(apsw.Connection(uri, flags | apsw.SQLITE_OPEN_READONLY)) as database:
+        with closing(open_alone(path)) as database:
             verdict = database.execute("PRAGMA quick_check(1)").get
     except apsw.Error as error:
         verdict = error

@@ -16,6 +16,7 @@ _COMMANDS = {
     "logs": ("logs", "logs"),
     "check": ("queues", "check"),
     "backup": ("backup", "backup"),
+    "restore": ("restore", "restore"),
     "migrate": ("migrate", "migrate"),
     "access-key": ("access_keys", "app"),
     "encryption-key": ("encryption_keys", "app"),

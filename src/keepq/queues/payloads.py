@@ -79,6 +79,9 @@ class Payloads:
             )
         return content
 
+    async def is_intact(self, message_id: str, payload: Payload) -> bool:
+        return await self._read(_content_decoder, message_id, payload) is not None
+
     async def failure(self, message: StoredMessage, owner_arn: str) -> Failure | None:
         if message.failure is None:
             return None

@@ -9,7 +9,8 @@ import apsw
 from keepq.model.errors import StartupError
 from keepq.store.records import DamagedDocument
 from keepq.store.sqlite import documents
-from keepq.store.sqlite.database import FILE_NAME, check_format
+from keepq.store.sqlite.files import FILE_NAME, lock, require_own_log
+from keepq.store.sqlite.migration import check_format
 
 
 @contextmanager
@@ -23,8 +24,8 @@ def opened_source(directory: Path) -> Iterator[apsw.Connection]:
         # Only a connection that could write can take the lock.
         with closing(apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READWRITE)) as connection:
             # A server that was killed leaves a log, which is read but stays as it is.
-            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, int(has_log))
-            connection.pragma("locking_mode", "exclusive")
+            lock(connection, keep_log=has_log)
+            require_own_log(connection, path)
             connection.pragma("query_only", True)
             check_format(connection, str(path))
             documents.read(connection, 0)  # Their checksums stay behind, so check them now.

@@ -15,6 +15,7 @@ import apsw
 from keepq.model.errors import ServiceUnavailable
 from keepq.model.pacing import breathe
 from keepq.store.records import BackupRefused
+from keepq.store.sqlite.files import mark_as_backup
 
 _FILE_NAME = "backup.partial"
 _STEP_PAGES = 512
@@ -37,6 +38,7 @@ class Backups:
         try:
             try:
                 await self._copy()
+                mark_as_backup(self._path)
             except (OSError, apsw.Error) as error:
                 raise ServiceUnavailable(f"The backup failed: {error}.") from error
             yield self._path

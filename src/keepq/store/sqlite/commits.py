@@ -107,6 +107,8 @@ class SharedCommit:
         begun_s = time.monotonic()
         changes_before = self._connection.total_changes()
         try:
+            if self._disk is not None:
+                self._disk.require_own_bytes()
             self._connection.execute("BEGIN")
             until_s = begun_s + _TRANSACTION_S_MAX
             self._run(taken[-1])
@@ -129,6 +131,7 @@ class SharedCommit:
             wrote = self._connection.total_changes() != changes_before
             if wrote:
                 self._timeline.save()
+                self._tables.execute("UPDATE store SET commits = commits + 1")
             self._connection.execute("COMMIT")
         except Exception as error:
             self.failing = True

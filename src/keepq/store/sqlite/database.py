@@ -1,33 +1,33 @@
 """Opens the database: locks it, makes it durable and brings its format up to date."""
 
-import os
+import logging
 from contextlib import suppress
 from pathlib import Path
 
 import apsw
 
 from keepq.model.errors import StartupError
+from keepq.store.sqlite import files
 from keepq.store.sqlite.disk import LOG_KEPT_BYTES, RESERVE_NAME
+from keepq.store.sqlite.files import FILE_NAME, LOG_NAME, sync_directory
+from keepq.store.sqlite.migration import check_format, migrate
 
-FILE_NAME = "keepq.db"
-
-_MIGRATIONS = Path(__file__).with_name("migrations")
-_APPLICATION_ID = int.from_bytes(b"kepq")
 _CACHE_KIB = 64 * 1024
 _STATEMENTS_KEPT = 200
 _OPEN_FLAGS = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
+
+logger = logging.getLogger(__name__)
 
 
 def open_database(directory: Path | None) -> apsw.Connection:
     """Without a directory, the database is in memory."""
     if directory is None:
-        return _connect(":memory:")
+        return _connect(None)
     path = directory / FILE_NAME
     try:
-        if path.is_file() and not path.stat().st_size and (directory / RESERVE_NAME).exists():
-            raise apsw.CorruptError("it is empty, but the directory has been in use")
-        _create(path)
-        return _connect(str(path))
+        if not path.is_file() or not path.stat().st_size:
+            _create(path)
+        return _connect(path)
     except apsw.BusyError as error:
         raise StartupError(
             f"The data directory {directory} is locked by another keepq server."
@@ -36,7 +36,7 @@ def open_database(directory: Path | None) -> apsw.Connection:
     except (apsw.NotADBError, apsw.CorruptError, UnicodeDecodeError) as error:
         raise StartupError(
             f"{path} is damaged or is not a keepq database ({error})."
-            " Restore it from a backup, or choose another directory with --data."
+            " Restore a backup with `keepq restore`, or choose another directory with --data."
         ) from error
     except (OSError, apsw.Error) as error:
         cause = error.strerror if isinstance(error, OSError) else error
@@ -46,32 +46,40 @@ def open_database(directory: Path | None) -> apsw.Connection:
         ) from error
 
 
-def sync_directory(directory: Path) -> None:
-    """Make the names in a directory survive a power loss. Windows has no such call."""
-    if os.name == "posix":
-        descriptor = os.open(directory, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def _create(path: Path) -> None:
-    missing = [each for each in (path, *path.absolute().parents) if not each.exists()]
-    if not missing:
-        return
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    path.touch(mode=0o600)  # SQLite gives its log the same mode.
+def create_directory(directory: Path) -> None:
+    missing = [each for each in (directory, *directory.absolute().parents) if not each.exists()]
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     for created in missing:
         sync_directory(created.parent)
 
 
-def _connect(name: str) -> apsw.Connection:
+def _create(path: Path) -> None:
+    directory = path.parent
+    if files.commits_in_log(path):  # SQLite would delete it.
+        raise StartupError(
+            f"{path} is missing or empty, but its log {LOG_NAME} is there. Put the file back, or"
+            " restore a backup with `keepq restore`. To start with no data, remove the log."
+        )
+    if (directory / RESERVE_NAME).exists():
+        if path.exists():
+            raise apsw.CorruptError("it is empty, but the directory has been in use")
+        logger.warning("%s is missing from a directory that was in use. It starts empty", path)
+    create_directory(directory)
+    if not path.exists():
+        path.touch(mode=0o600)  # SQLite gives its log the same mode.
+        sync_directory(directory)
+
+
+def _connect(path: Path | None) -> apsw.Connection:
+    name = ":memory:" if path is None else str(path)
+    had_log = path is not None and files.log_of(path).exists()
     connection = apsw.Connection(name, flags=_OPEN_FLAGS, statementcachesize=_STATEMENTS_KEPT)
     try:
-        # The first read takes the lock, and the operating system frees it when we die.
-        connection.pragma("locking_mode", "exclusive")
+        files.lock(connection, keep_log=had_log)
+        if path is not None:
+            files.require_own_log(connection, path)
         check_format(connection, name)
+        connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
         if connection.pragma("page_count") == 0:
             connection.pragma("auto_vacuum", "incremental")
         connection.pragma("journal_mode", "wal")
@@ -86,35 +94,10 @@ def _connect(name: str) -> apsw.Connection:
         # is visible now, and replies will rest on it. This syncs the log even on a full disk.
         with suppress(apsw.FullError):
             connection.wal_checkpoint()
-        _migrate(connection)
+        migrate(connection)
+        with suppress(apsw.FullError):  # So that the file says which format it has.
+            connection.wal_checkpoint()
     except BaseException:
         connection.close()
         raise
     return connection
-
-
-def _scripts() -> list[Path]:
-    return sorted(_MIGRATIONS.glob("*.sql"))
-
-
-def check_format(connection: apsw.Connection, name: str) -> None:
-    has_tables = connection.execute("SELECT count(*) FROM sqlite_schema").get > 0
-    if has_tables and connection.pragma("application_id") != _APPLICATION_ID:
-        raise apsw.NotADBError("it belongs to another program")
-    found, known = connection.pragma("user_version"), len(_scripts())
-    if found > known:
-        raise StartupError(
-            f"{name} has storage format {found}, which is newer than this keepq knows ({known})."
-            " Upgrade keepq."
-        )
-
-
-def _migrate(connection: apsw.Connection) -> None:
-    # IMMEDIATE, so that a read-only file fails here and not at the first send.
-    connection.execute("BEGIN IMMEDIATE")
-    found = connection.pragma("user_version")
-    for number, script in enumerate(_scripts()[found:], start=found + 1):
-        connection.execute(script.read_text(encoding="utf-8"))
-        connection.pragma("application_id", _APPLICATION_ID)
-        connection.pragma("user_version", number)
-    connection.execute("COMMIT")

@@ -2,8 +2,11 @@
 
 Even a receive has to write. So sends stop at a floor of free space, and if something else fills
 the disk, the log is reused from its start, and failing that a reserve file is given up.
+
+It also notices when the files that are open are no longer those that the next start will find.
 """
 
+import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +15,7 @@ import apsw
 
 from keepq.model.errors import ServiceUnavailable
 from keepq.store.sqlite.failures import Failures
+from keepq.store.sqlite.files import FILE_NAME, LOG_NAME, log_of, read_header
 
 RESERVE_NAME = "reserve"
 LOG_KEPT_BYTES = 8 * 1024 * 1024
@@ -35,6 +39,53 @@ class Disk:
         self._failures = failures
         self._room_bytes = 0
         """Above the floor, less what the writes that wait for the next commit will take."""
+        path = directory.absolute() / FILE_NAME
+        paths = {FILE_NAME: path, LOG_NAME: log_of(path)}
+        self._opened = {name: (each, each.stat()) for name, each in paths.items()}
+        # The file's own, which lags behind the log's until a checkpoint.
+        header = read_header(connection)
+        self._storage_format = header.storage_format if header else 0
+        self._overwritten = False
+        """Whether another file's bytes were copied into ours. Then nothing in it can be trusted."""
+
+    def require_files(self) -> None:
+        """What is written to a file that has lost its name is gone when the server stops."""
+        for name, (path, opened) in self._opened.items():
+            try:
+                if os.path.samestat(opened, path.stat()):
+                    continue
+                fate = "was replaced"
+            except OSError as error:
+                self._free_bytes()  # It says so if the whole directory has gone.
+                gone = isinstance(error, FileNotFoundError)
+                fate = "was removed" if gone else f"cannot be reached ({error.strerror})"
+            if name == LOG_NAME:
+                self.rewind_log()  # The database file is still there, and can take all of it.
+                advice = f"Its contents were moved to {FILE_NAME}. Restart the server"
+            else:
+                advice = "Before you stop it, save its data with `keepq backup` or `keepq export`"
+            self._failures.report(
+                f"{path} {fate} under the running server, so sends are refused. {advice}"
+            )
+            raise ServiceUnavailable(f"The server's database file {name} {fate}.")
+        self.require_own_bytes()
+
+    def require_own_bytes(self) -> None:
+        """`cp` onto the database keeps its name and its inode, but a backup's header shows."""
+        if not self._overwritten:
+            try:
+                header = read_header(self._connection)
+            except apsw.Error as error:
+                raise self._failures.unavailable(error) from error
+            if header and not header.is_backup and header.storage_format >= self._storage_format:
+                return
+            self._overwritten = True
+            self._connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+        self._failures.report(
+            f"{self._directory / FILE_NAME} was overwritten under the running server, so all calls"
+            " that write are refused. Stop the server, and use `keepq restore`"
+        )
+        raise ServiceUnavailable(f"The server's database file {FILE_NAME} was overwritten.")
 
     def has_room(self, size_bytes: int) -> bool:
         lacking_bytes = _FLOOR_BYTES + size_bytes - self._free_bytes()
@@ -49,6 +100,7 @@ class Disk:
 
     def require_room(self, size_bytes: int) -> None:
         if size_bytes >= self._room_bytes:
+            self.require_files()
             self._room_bytes = self._free_bytes() - _FLOOR_BYTES
         if size_bytes < self._room_bytes or self.has_room(size_bytes):
             self._room_bytes -= size_bytes

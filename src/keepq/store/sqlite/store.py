@@ -92,6 +92,8 @@ class SqliteStore:
         return self._read(lambda: documents.read(self._connection, since_revision))
 
     async def catalog_write(self, changes: Sequence[Put | Remove]) -> None:
+        if self._disk is not None:
+            self._disk.require_files()
         await self._write(lambda: documents.write(self._tables, changes, self._now_ms()))
 
     async def blob_write(self, key: str, data: bytes) -> None:
@@ -266,6 +268,8 @@ class SqliteStore:
 
     async def sweep(self) -> bool:
         if self._disk is not None:
+            with suppress(ServiceUnavailable):  # So that an idle server logs it too.
+                self._disk.require_files()
             self._disk.keep_reserve()
         await self._save_time(even_running=self._timeline.heartbeat_is_due())
         pages_before = self._connection.pragma("page_count")
@@ -289,6 +293,7 @@ class SqliteStore:
     async def healthy(self) -> bool:
         try:
             if self._disk is not None:
+                self._disk.require_files()
                 self._disk.has_room(0)
             if self._commits.failing:
                 await self._write(self._tables.next_sequence)  # The smallest write there is.

@@ -12,6 +12,9 @@ ALTER TABLE backlog ADD COLUMN cut_sequence INTEGER NOT NULL DEFAULT 0;
 -- JSON: whose messages those of an abandoned backlog become, and why. With NULL they are erased.
 ALTER TABLE backlog ADD COLUMN discard BLOB;
 
+-- Each commit that writes adds one, so that a start can tell whether a log continues this file.
+ALTER TABLE store ADD COLUMN commits INTEGER NOT NULL DEFAULT 1;
+
 ALTER TABLE store ADD COLUMN discarded_bytes INTEGER NOT NULL DEFAULT 0;
 
 CREATE TABLE discard_source (

@@ -1,0 +1,76 @@
+"""Brings a database's storage format up to date, in one transaction."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import apsw
+
+from keepq.model.errors import StartupError
+
+_SCRIPTS = Path(__file__).with_name("migrations")
+_APPLICATION_ID = int.from_bytes(b"kepq")
+_PROGRESS_EVERY_S = 1
+_STEPS_BETWEEN_LOOKS = 10_000
+
+logger = logging.getLogger(__name__)
+
+
+def check_format(connection: apsw.Connection, name: str) -> None:
+    has_tables = connection.execute("SELECT count(*) FROM sqlite_schema").get > 0
+    if has_tables and connection.pragma("application_id") != _APPLICATION_ID:
+        raise apsw.NotADBError("it belongs to another program")
+    found, known = connection.pragma("user_version"), len(_scripts())
+    if found > known:
+        raise StartupError(
+            f"{name} has storage format {found}, which is newer than this keepq knows ({known})."
+            " Upgrade keepq."
+        )
+
+
+def migrate(connection: apsw.Connection) -> None:
+    """After a crash the format is the old one or the new one, and never in between."""
+    # IMMEDIATE, so that a read-only file fails here and not at the first send.
+    connection.execute("BEGIN IMMEDIATE")
+    scripts, found = _scripts(), connection.pragma("user_version")
+    upgrading = 0 < found < len(scripts)
+    if upgrading:
+        logger.info(
+            "Migrating the data from storage format %d to %d. Messages: %s",
+            found,
+            len(scripts),
+            f"{int(connection.execute('SELECT total(message_count) FROM backlog').get):,}",
+        )
+    for number, script in enumerate(scripts[found:], start=found + 1):
+        with showing_progress(connection, f"Migrating to storage format {number}"):
+            connection.execute(script.read_text(encoding="utf-8"))
+        connection.pragma("application_id", _APPLICATION_ID)
+        connection.pragma("user_version", number)
+    connection.execute("COMMIT")
+    if upgrading:
+        logger.info("Migrated to storage format %d, which older keepqs cannot open", len(scripts))
+
+
+@contextmanager
+def showing_progress(connection: apsw.Connection, work: str) -> Iterator[None]:
+    """Log a line each second for as long as the block's statements run."""
+    begun_s = shown_s = time.monotonic()
+
+    def show() -> bool:
+        nonlocal shown_s
+        if time.monotonic() >= shown_s + _PROGRESS_EVERY_S:
+            shown_s = time.monotonic()
+            logger.info("%s: %d s so far", work, shown_s - begun_s)
+        return False  # True would interrupt the statement.
+
+    connection.set_progress_handler(show, _STEPS_BETWEEN_LOOKS)
+    try:
+        yield
+    finally:
+        connection.set_progress_handler(None)
+
+
+def _scripts() -> list[Path]:
+    return sorted(_SCRIPTS.glob("*.sql"))
