@@ -73,7 +73,7 @@ def test_a_failing_event_is_retried_after_one_and_two_minutes(server, client, tm
         server.advance(seconds)
         let_what_is_due_finish()
         assert calls(log) == [request_id] * attempts
-    assert f"Dropped event {request_id}: f failed 3 times" in caplog.text
+    assert "function:f (failed): the function failed 3 times" in caplog.text
 
 
 def test_a_throttled_event_waits_for_up_to_six_hours(server, client, tmp_path, caplog):
@@ -84,7 +84,7 @@ def test_a_throttled_event_waits_for_up_to_six_hours(server, client, tmp_path, c
     server.advance(5 * 3600)
     invoke(client, {"log": str(young)}, InvocationType="Event")
     server.advance(3600)
-    eventually(lambda: "Dropped 1 events of f" in caplog.text, lambda: server.advance(10))
+    eventually(lambda: "the event waited for 6 hours" in caplog.text, lambda: server.advance(10))
     client.delete_function_concurrency(FunctionName="f")
     eventually(lambda: calls(young))
     assert calls(old) == []

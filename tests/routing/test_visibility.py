@@ -2,11 +2,12 @@
 
 import pytest
 
-from keepq.routing.fanout.drops import DROPS_KEPT_S
+from keepq.model.limits import Limits
 from tests.access.conftest import ADMIN_KEY
 from tests.commands.support import Commands
 from tests.metrics.watching import Scrape
 from tests.routing.fanout_support import Site
+from tests.sqs.helpers import eventually
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -23,7 +24,7 @@ def findings(tmp_path):
     return check
 
 
-def test_dropped_copies_are_reported_after_a_restart_for_a_day(start_server, tmp_path, findings):
+def test_dropped_copies_are_reported_after_a_restart_while_kept(start_server, tmp_path, findings):
     site = Site(start_server(tmp_path / "data"))
     topic = site.topic("news", "gone")
     site.rule("placed", "lost", dead_letter="dead")
@@ -35,10 +36,12 @@ def test_dropped_copies_are_reported_after_a_restart_for_a_day(start_server, tmp
     site = Site(start_server(tmp_path / "data"))
     found = findings(site)
     assert "topic news dropped 3 copies" in found["dropped-copies", "gone"]
-    assert "rule placed of the bus default dropped 1 copy" in found["dropped-copies", "lost"]
+    assert "bus default dropped 1 copy" in found["dropped-copies", "lost"]
+    assert "rule placed, target lost" in found["dropped-copies", "lost"]
     assert "dead-letter queue does not exist" in found["dropped-copies", "lost"]
-    site.server.advance(DROPS_KEPT_S)
-    assert set(findings(site)) == {("route-to-missing-queue", q) for q in ("gone", "lost", "dead")}
+    site.server.advance(Limits().keep_discarded_seconds)
+    lasting = {("route-to-missing-queue", queue) for queue in ("gone", "lost", "dead")}
+    eventually(lambda: set(findings(site)) == lasting)
 
 
 def test_a_route_that_its_queue_does_not_admit_is_found_in_advance(start_server, findings):
@@ -61,7 +64,7 @@ def test_drops_are_logged_once_a_minute_without_the_body(start_server, caplog):
         site.server.advance(seconds)
         site.sns.publish(TopicArn=topic, Message="confidential")
     lines = [each.getMessage() for each in caplog.records if each.name.startswith("keepq")]
-    assert sum("Dropped a copy" in line and ":gone" in line for line in lines) == 2
+    assert sum("Discarded 1 message" in line and ":gone" in line for line in lines) == 2
     assert not any("confidential" in line for line in lines)
 
 

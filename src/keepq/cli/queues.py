@@ -52,4 +52,5 @@ def check(endpoint: EndpointOption = None, as_json: JsonOption = False) -> None:
             queue = each["Queue"] if namesakes[each["Queue"]] == 1 else each["QueueArn"]
             lines = (f"{queue}: {each['Rule']}", f"  {each['Cause']}", f"  Fix: {each['Fix']}")
             print(*map(printable, lines), sep="\n", end="\n\n", flush=True)
-    fail(f"found {counted(len(findings), 'risk')} in {counted(len(names), 'queue')}.")
+    noun = "queue" if all(":sqs:" in arn for arn in names) else "resource"
+    fail(f"found {counted(len(findings), 'risk')} in {counted(len(names), noun)}.")

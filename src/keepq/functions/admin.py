@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import logging
 from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
 
@@ -10,7 +9,7 @@ from msgspec import structs
 
 from keepq.functions.declarations import declared_changes
 from keepq.functions.environments import Environments
-from keepq.functions.events import backlog_of
+from keepq.functions.events import FUNCTION_DELETED, backlog_of
 from keepq.functions.names import NAME_LENGTH_MAX, Reference, parse_reference, unreachable
 from keepq.functions.permissions import Permissions
 from keepq.functions.registry import Function, FunctionEntry, Registry, Target, Version
@@ -28,6 +27,7 @@ from keepq.model.lambda_errors import (
 )
 from keepq.model.policy_conditions import Facts
 from keepq.model.policy_evaluation import tagging_facts
+from keepq.queues.drops import Drops
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
 from keepq.store.records import Put, Remove
@@ -35,8 +35,6 @@ from keepq.store.records import Put, Remove
 _ZIP_BYTES_MAX = 50 * 1024 * 1024
 # They share one document, which every node keeps in memory.
 _PUBLISHED_VERSIONS_MAX = 1_000
-
-logger = logging.getLogger(__name__)
 
 
 def zip_key(archive: bytes) -> str:
@@ -52,6 +50,7 @@ class FunctionAdmin:
         catalog: Catalog,
         registry: Registry,
         environments: Environments,
+        drops: Drops,
         clock: Clock,
     ) -> None:
         self.catalog = catalog
@@ -59,6 +58,7 @@ class FunctionAdmin:
         self._store = store
         self._registry = registry
         self._environments = environments
+        self._drops = drops
         self._clock = clock
 
     async def find(
@@ -295,16 +295,21 @@ class FunctionAdmin:
             await self._store.blob_write(await asyncio.to_thread(zip_key, archive), archive)
 
     async def _write(self, changes: Sequence[Put | Remove]) -> None:
-        """For changes that may remove functions, whose waiting events then go with them."""
+        """For changes that may remove functions, whose waiting events are then discarded."""
         removed = {change.key for change in changes if isinstance(change, Remove)}
-        dropped = {}
+        waiting = {}
         for entry in [each for each in self._registry.functions if each.key in removed]:
-            counts = await self._store.count(backlog_of(entry))
-            dropped[entry.address.name] = counts.total
-        await self.catalog.write(*changes)
-        for name, events in dropped.items():
-            if events:
-                logger.warning("Dropped %d events, because function %s was deleted", events, name)
+            waiting[entry.key] = (await self._store.count(backlog_of(entry))).total
+        await self.catalog.write(
+            *(
+                structs.replace(each, discard=FUNCTION_DELETED)
+                if isinstance(each, Remove)
+                else each
+                for each in changes
+            )
+        )
+        for function, events in waiting.items():
+            self._drops.note(function, FUNCTION_DELETED, events)
 
 
 def base64_digest(code: Upload) -> str:

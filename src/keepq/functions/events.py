@@ -4,8 +4,11 @@ import asyncio
 import logging
 from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+from msgspec import structs
+
+from keepq.functions.mappings.verdicts import failure_in
 from keepq.functions.registry import INVOKE, FunctionEntry, Registry, Target
 from keepq.functions.slots import Quota, Slot, Slots, function_quotas
 from keepq.functions.workers.folders import FOLDER_CHECK_MS, missing_folder
@@ -16,12 +19,21 @@ from keepq.model.errors import AwsError
 from keepq.model.functions import LATEST
 from keepq.model.limits import Limits
 from keepq.model.messages import Content, MessageAttribute
+from keepq.model.pacing import breathe
 from keepq.queues.background import Background
 from keepq.queues.broker import Broker
 from keepq.queues.payloads import DAMAGED_HIDE_MS
 from keepq.store.catalog import retried
 from keepq.store.protocol import Store
-from keepq.store.records import Backlog, ClaimRequest, NewMessage, Release, StoredMessage
+from keepq.store.records import (
+    Backlog,
+    ClaimRequest,
+    Discard,
+    NewMessage,
+    Payload,
+    Release,
+    StoredMessage,
+)
 
 _AGE_MAX_MS = 6 * 3600 * 1000
 _RETRY_WAITS_MS = (60_000, 120_000)
@@ -32,14 +44,28 @@ _START_MARGIN_MS = 30_000
 _EXPIRY_CHECK_MS = 60_000
 _QUALIFIER = "qualifier"
 
+FUNCTION_DELETED = Discard("failed", "the function was deleted")
+_VERSION_DELETED = Discard("failed", "the function's version was deleted")
+_FAILED = Discard("failed", f"the function failed {len(_RETRY_WAITS_MS) + 1} times")
+_TOO_OLD = Discard("failed", "the event waited for 6 hours")
+
 logger = logging.getLogger(__name__)
+
+
+class _GivenUp(NamedTuple):
+    discard: Discard
+    failure: Payload | None = None
 
 
 def backlog_of(function: FunctionEntry) -> Backlog:
     if function.backlog_id is None:
         raise LookupError(f"the function {function.address.name} has no backlog")
     return Backlog(
-        id=function.backlog_id, version=function.version, fifo=False, retention_ms=_AGE_MAX_MS
+        id=function.backlog_id,
+        version=function.version,
+        fifo=False,
+        retention_ms=_AGE_MAX_MS,
+        expiry=_TOO_OLD,
     )
 
 
@@ -60,6 +86,8 @@ class Events:
         self.catalog = broker.catalog
         self._waiters = broker.waiters
         self._payloads = broker.payloads
+        self._drops = broker.drops
+        self._janitor = broker.janitor
         self._store = store
         self._registry = registry
         self._runner = runner
@@ -103,6 +131,8 @@ class Events:
     def _function_changed(self, before: FunctionEntry | None, after: FunctionEntry | None) -> None:
         if before is not None and before.id in self._outdated:
             self._outdated.pop(before.id).set_result(None)
+        if before is not None and (after is None or after.id != before.id):
+            self._janitor.call()  # Its sweep is what keeps the events that were waiting.
         if after is not None and (before is None or before.id != after.id):
             name = f"Running the events of {after.address.name}"
             self._background.start(name, partial(self._drain, after))
@@ -128,6 +158,7 @@ class Events:
             return _AGE_MAX_MS
         runnable = Target(function).runnable()
         if missing_folder(runnable.program):
+            await self._expire(function)
             return FOLDER_CHECK_MS  # An attempt here would be wasted, and another node may have it.
         quotas = (
             Quota(f"events/{function.id}", self._limits.scaling_ceiling),
@@ -135,7 +166,7 @@ class Events:
         )
         slot = await self._slots.acquire(quotas, timeout_ms=_EXPIRY_CHECK_MS, abandoned=outdated)
         if slot is None:
-            self._note_expired(function, await self._store.expire(backlog))
+            await self._expire(function)
             return 0
         timeout_s = max(each.program.timeout_s for each in function.value.versions.values())
         hide_ms = timeout_s * 1000 + _START_MARGIN_MS
@@ -146,44 +177,42 @@ class Events:
         except BaseException:
             self._slots.release(slot)
             raise
-        self._note_expired(function, claim.expired)
+        self._note_discarded(function, _TOO_OLD, claim.expired)
         if claim.messages:
             name = f"Running {function.address.name} on an event"
             self._spawn(self._attempt(function, claim.messages[0], slot), name)
         else:
             self._slots.release(slot)
-            self._note_expired(function, await self._store.expire(backlog))
+            await self._expire(function)
         next_in_ms = hide_ms if claim.next_in_ms is None else claim.next_in_ms
         return 0 if claim.unfinished else next_in_ms - int(self._clock.steady_ms() - asked_at_ms)
 
     async def _attempt(self, function: FunctionEntry, event: StoredMessage, slot: Slot) -> None:
         try:
             try:
-                release = await self._run(function, event)
+                outcome = await self._run(function, event)
             except asyncio.CancelledError:
                 await self._settle(function, event, Release(receipt=event.receipt, unclaim=True))
                 raise
             finally:
                 self._slots.release(slot)
-            await self._settle(function, event, release)
+            await self._settle(function, event, outcome)
         except AwsError as error:
             logger.warning("Event %s will run again: %s", event.receipt.message_id, error.message)
 
-    async def _run(self, function: FunctionEntry, event: StoredMessage) -> Release | None:
-        """Returns how to put the event back, or None if it is done with."""
-        request_id, name = event.receipt.message_id, function.address.name
+    async def _run(
+        self, function: FunctionEntry, event: StoredMessage
+    ) -> Release | _GivenUp | None:
+        """Returns what is to become of the event, or None if it succeeded."""
+        request_id = event.receipt.message_id
         content = await self._payloads.content(event, Target(function).runnable().arn)
         if content is None:
             return Release(receipt=event.receipt, hide_ms=DAMAGED_HIDE_MS)
         qualifier = content.attributes[_QUALIFIER].string_value
         if (qualifier or LATEST) not in function.value.versions:
-            logger.warning("Dropped event %s: %s:%s was deleted", request_id, name, qualifier)
-            self._registry.counters.of(function.id).events_dropped += 1
-            return None
-        started_ms = self._clock.steady_ms()
-        result = await self._runner.invoke(
-            Target(function, qualifier).runnable(), content.body.encode(), request_id=request_id
-        )
+            return _GivenUp(_VERSION_DELETED)
+        runnable, started_ms = Target(function, qualifier).runnable(), self._clock.steady_ms()
+        result = await self._runner.invoke(runnable, content.body.encode(), request_id=request_id)
         ran_ms = int(self._clock.steady_ms() - started_ms)
         if result.status == "throttled":
             # Waiting for as long as the event is old doubles the wait each time.
@@ -192,30 +221,41 @@ class Events:
             return Release(receipt=event.receipt, hide_ms=ran_ms + wait_ms, unclaim=True)
         if result.status == "succeeded":
             return None
-        attempts = event.receive_count
-        if attempts <= len(_RETRY_WAITS_MS):
-            return Release(receipt=event.receipt, hide_ms=ran_ms + _RETRY_WAITS_MS[attempts - 1])
-        logger.warning("Dropped event %s: %s failed %d times", request_id, name, attempts)
-        self._registry.counters.of(function.id).events_dropped += 1
-        return None
+        failure = structs.replace(
+            failure_in(result.payload),
+            function_arn=runnable.arn,
+            request_id=request_id,
+            failed_at_ms=self._clock.now_ms(),
+        )
+        note = self._payloads.seal(event.payload.key_id, request_id, failure)
+        if event.receive_count > len(_RETRY_WAITS_MS):
+            return _GivenUp(_FAILED, note)
+        wait_ms = _RETRY_WAITS_MS[event.receive_count - 1]
+        return Release(receipt=event.receipt, hide_ms=ran_ms + wait_ms, failure=note)
 
     @retried
     async def _settle(
-        self, function: FunctionEntry, event: StoredMessage, release: Release | None
+        self, function: FunctionEntry, event: StoredMessage, outcome: Release | _GivenUp | None
     ) -> None:
         current = self._current(function)
         if current is None:
             return
         backlog = backlog_of(current)
-        if release is None:
+        if outcome is None:
             await self._store.delete(backlog, [event.receipt])
+        elif isinstance(outcome, _GivenUp):
+            count = await self._store.discard(backlog, [event.receipt], *outcome)
+            self._note_discarded(function, outcome.discard, count)
         else:
-            await self._store.release(backlog, [release])
+            await self._store.release(backlog, [outcome])
             self._waiters.wake(backlog.id)
 
-    def _note_expired(self, function: FunctionEntry, events: int) -> None:
+    async def _expire(self, function: FunctionEntry) -> None:
+        while expired := await self._store.expire(backlog_of(function)):
+            self._note_discarded(function, _TOO_OLD, expired)
+            await breathe()
+
+    def _note_discarded(self, function: FunctionEntry, discard: Discard, events: int) -> None:
         if events:
             self._registry.counters.of(function.id).events_dropped += events
-            logger.warning(
-                "Dropped %d events of %s, which waited for 6 hours", events, function.address.name
-            )
+            self._drops.note(function.key, discard, events)

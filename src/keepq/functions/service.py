@@ -55,7 +55,9 @@ class Functions:
             read_variables=environments.variables,
             issue_credentials=sessions.issue,
         )
-        self.admin = FunctionAdmin(store, broker.catalog, registry, environments, clock)
+        self.admin = FunctionAdmin(
+            store, broker.catalog, registry, environments, broker.drops, clock
+        )
         self.mappings = MappingAdmin(broker, registry, clock, limits)
         self.invocations = Invocations(broker, store, registry, runner, slots, clock, limits)
         self.supervisor = Supervisor(broker, registry, runner, slots, clock, limits)

@@ -47,6 +47,10 @@ def parse_source_arn(arn: str) -> DocumentKey | None:
     return None
 
 
+def why_discarded(discard: Discard) -> str:
+    return discard.cause or _WHY[discard.reason]
+
+
 class Drops:
     def __init__(self, clock: Clock, limits: Limits) -> None:
         self._keeps = limits.keep_discarded_seconds > 0
@@ -69,7 +73,7 @@ class Drops:
             arn,
             f" for {discard.target_arn}" if discard.target_arn else "",
             discard.reason,
-            why or _WHY[discard.reason],
+            why or why_discarded(discard),
             f"`keepq peek {arn} --discarded` shows all that are kept"
             if self._keeps
             else "None is kept, since keep_discarded_seconds is 0",

@@ -1,5 +1,6 @@
 """Puts topics and buses together. Each is loaded on first use."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -10,12 +11,11 @@ from keepq.model.clock import Clock
 from keepq.model.limits import Limits
 from keepq.model.topics import TopicDeclaration
 from keepq.queues.broker import Broker
-from keepq.store.catalog import retried
 from keepq.store.protocol import Store
+from keepq.store.records import DiscardCount, DocumentKey
 
 if TYPE_CHECKING:
     from keepq.routing.buses.service import Buses
-    from keepq.routing.fanout.drops import DropCount
     from keepq.routing.fanout.service import Fanout
     from keepq.routing.routes import Source
     from keepq.routing.topics import Topics
@@ -75,10 +75,11 @@ class Routing:
         found = [source for kind in self._kinds_in_use() for source in kind.sources(caller)]
         return sorted(found, key=lambda source: (source.entry.address, source.kind))
 
-    @retried
-    async def sources_with_drops(self, caller: Caller) -> "list[tuple[Source, list[DropCount]]]":
-        """`sources`, as of now, each with what its routes dropped in the last day."""
+    async def sources_with_drops(self, caller: Caller) -> "list[tuple[Source, list[DiscardCount]]]":
+        """`sources`, as of now, each with the counts of what it has discarded."""
         await self.catalog.refresh()
         sources = self.sources(caller)
-        counts = await self.fanout.drops.counts([source.entry for source in sources])
-        return list(zip(sources, counts, strict=True))
+        counts: defaultdict[DocumentKey, list[DiscardCount]] = defaultdict(list)
+        for count in await self._store.discard_counts() if sources else ():
+            counts[count.source].append(count)
+        return [(source, counts[source.entry.key]) for source in sources]

@@ -48,10 +48,11 @@ def queue_routes(broker: Broker, functions: Functions, routing: Routing) -> list
         return QueueList([_queue(each) for each in await broker.overview.seen_by(call.caller)])
 
     async def list_findings(call: Call, request: ListAll) -> FindingList:
+        found = await survey(broker, functions, routing, call.caller)
         return FindingList(
             [
-                Finding(rule, queue.name, queue.arn("sqs"), cause, fix)
-                for rule, queue, cause, fix in await survey(broker, functions, routing, call.caller)
+                Finding(rule, queue.name, arn or queue.arn("sqs"), cause, fix)
+                for rule, queue, cause, fix, arn in found
             ]
         )
 

@@ -7,7 +7,6 @@ from keepq.model.address import Address, Caller, parse_arn
 from keepq.model.pacing import breathe
 from keepq.queues.directory import Directory
 from keepq.routing.fanout.admissions import admitting_queue
-from keepq.routing.fanout.drops import DropCount, cause_of_drop
 from keepq.routing.routes import Refusal, Route, Source
 from keepq.routing.service import Routing
 
@@ -16,29 +15,13 @@ _ROUTES_WITHOUT_PAUSE = 100
 
 async def route_findings(directory: Directory, routing: Routing, caller: Caller) -> list[Finding]:
     found: list[Finding] = []
-    for source, drops in await routing.sources_with_drops(caller):
-        routes = {route.name: route for route in source.routes}
-        for drop in drops:
-            if route := routes.get(drop.route_name):
-                found.append(_dropped(directory, source, route, drop))
+    for source in routing.sources(caller):
         for route in source.routes:
             if route.enabled:
                 found += _broken(directory, source, route)
-        if len(routes) > _ROUTES_WITHOUT_PAUSE:
+        if len(source.routes) > _ROUTES_WITHOUT_PAUSE:
             await breathe()
     return found
-
-
-def _dropped(directory: Directory, source: Source, route: Route, drop: DropCount) -> Finding:
-    copies = "1 copy" if drop.copies == 1 else f"{drop.copies:,} copies"
-    return Finding(
-        "dropped-copies",
-        _address(directory, source, route.queue_arn),
-        f"The {_describe(source, route)} dropped {copies} in the last 24 hours:"
-        f" {cause_of_drop(drop.code, drop.dead_letter_code)}.",
-        "Mend the cause, give the route a dead-letter queue that takes its copies, and publish"
-        " them again. This finding ends after 24 hours, or with the route.",
-    )
 
 
 def _broken(directory: Directory, source: Source, route: Route) -> Iterator[Finding]:

@@ -50,6 +50,8 @@ class Finding(NamedTuple):
     queue: Address
     cause: str
     fix: str
+    arn: str | None = None
+    """Given if `queue` is in fact the address of a bus or a function."""
 
 
 Risks = Iterator[tuple[str, str]]

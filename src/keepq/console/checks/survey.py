@@ -3,6 +3,7 @@
 from collections import defaultdict
 from contextlib import suppress
 
+from keepq.console.checks.discards import discard_findings
 from keepq.console.checks.mappings import mapping_findings
 from keepq.console.checks.routes import route_findings
 from keepq.console.checks.rules import (
@@ -65,11 +66,14 @@ async def survey(
                 largest_group=await _largest_group(broker, caller, summary),
             )
         )
-    of_routes = await route_findings(broker.directory, routing, caller)
-    of_mappings = mapping_findings(broker, functions, caller)
-    return [each for each in (*of_mappings, *of_routes) if only in (None, each.queue)] + findings(
-        facts
-    )
+    others = [
+        *mapping_findings(broker, functions, caller),
+        *await discard_findings(broker, routing, caller),
+        *await route_findings(broker.directory, routing, caller),
+    ]
+    if only is not None:
+        others = [each for each in others if each.queue == only and each.arn is None]
+    return others + findings(facts)
 
 
 def _consumers_by_queue_id(

@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import os
+from contextlib import suppress
 from typing import get_args
 
 from keepq.access.keys import AccessKeys
@@ -11,7 +12,7 @@ from keepq.api.http import Response
 from keepq.api.rest import Route
 from keepq.api.service import Call
 from keepq.console.activity.depths import Depths
-from keepq.console.metrics import figures
+from keepq.console.metrics import discards, figures
 from keepq.functions.service import Functions
 from keepq.model.address import Address
 from keepq.model.errors import AccessDenied, ServiceUnavailable
@@ -47,6 +48,7 @@ class Metrics:
         self._requests = requests
         self.route = Route("GET", METRICS_PATH, self._scrape)
         self._store = store
+        self._drops = broker.drops
         self._directory = broker.directory
         self._mappings = broker.catalog.collection("mapping", Mapping)
         self._functions = functions
@@ -62,7 +64,10 @@ class Metrics:
         exposition = await asyncio.to_thread(importlib.import_module, "keepq.telemetry.exposition")
         queues = [(_labels("queue", each.address), each) for each in self._directory.queues]
         shared = await self._depth_families(queues)
+        with suppress(ServiceUnavailable):
+            shared += discards.kept_families(await self._store.discard_counts())
         own = [
+            discards.dropped_family(self._drops),
             *self._counter_families(queues),
             *self._routing_families(),
             *await self._server_families(),

@@ -27,7 +27,7 @@ QUEUE: list[Figure[QueueCounters]] = [
     Figure("messages_received_total", lambda q: q.received, "Deliveries, repeats included."),
     Figure("empty_receives_total", lambda q: q.empty_receives, "Receives that found nothing."),
     Figure("messages_deleted_total", lambda q: q.deleted, "Deletes, repeats included."),
-    Figure("messages_expired_total", lambda q: q.expired, "Messages lost to retention."),
+    Figure("messages_expired_total", lambda q: q.expired, "Messages past the retention."),
     Figure(
         "messages_dead_lettered_total",
         lambda q: q.dead_lettered,

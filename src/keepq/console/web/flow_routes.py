@@ -23,7 +23,7 @@ async def routing_graph(parts: Parts, caller: Caller) -> tuple[list[Node], list[
             continue
         key, name = source.entry.address.arn(source.kind), source.entry.address.name
         kind = "Topic" if source.kind == "topic" else "Event bus"
-        if dropped := sum(drop.copies for drop in drops if drop.route_name in names):
+        if dropped := sum(drop.kept + drop.lost for drop in drops):
             nodes[key] = Node(key, kind, name, f"{number(dropped)} dropped", "red", "")
         else:
             detail = "1 route" if len(names) == 1 else f"{number(len(names))} routes"

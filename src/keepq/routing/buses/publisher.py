@@ -1,34 +1,32 @@
 """PutEvents: matches each event against its bus's rules, and hands the copies to the fan-out."""
 
-import logging
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 from keepq.model.address import Address, Caller
-from keepq.model.buses import bus_arn
 from keepq.model.clock import Clock
 from keepq.model.errors import AccessDenied
 from keepq.model.events_errors import EntryError, InvalidArgument, ValidationException
 from keepq.model.limits import Limits
-from keepq.model.messages import Draft, MessageAttribute
+from keepq.model.messages import Content, Draft, MessageAttribute
 from keepq.model.pacing import breathe
 from keepq.model.patterns import Budget, TooCostly
 from keepq.model.text import excerpt
+from keepq.queues.broker import Broker
 from keepq.routing.buses.compiled import CompiledRule, CompiledRules, CompiledTarget, RuleSet
 from keepq.routing.buses.directory import BusDirectory, BusEntry, Name, bus_address
 from keepq.routing.buses.envelope import Entry, Event
 from keepq.routing.buses.inputs import OutputTooLarge
+from keepq.routing.fanout.drops import NO_SUCH_BUS
 from keepq.routing.fanout.service import COPIES_BYTES_MAX, COPIES_MAX, Fanout, TooManyCopies
 from keepq.routing.routes import Copy, Publication, Refusal, Route
-from keepq.store.catalog import Catalog, retried
-from keepq.telemetry.log_ration import LogRation
+from keepq.store.catalog import retried
+from keepq.store.records import DocumentKey, NewDiscard, NewMessage
 
 _SLICE_STEPS = 50_000
 _STEPS_PER_COPY = 50
 """What a copy counts for in a slice, apart from the steps of its template."""
-
-logger = logging.getLogger(__name__)
 
 
 class _Audience(NamedTuple):
@@ -43,21 +41,22 @@ class _Audience(NamedTuple):
 class Publisher:
     def __init__(
         self,
-        catalog: Catalog,
+        broker: Broker,
         directory: BusDirectory,
         compiled: CompiledRules,
         fanout: Fanout,
         clock: Clock,
         limits: Limits,
     ) -> None:
-        self.catalog = catalog
+        self.catalog = broker.catalog
         self.events_for_unknown_buses = 0
         self._directory = directory
         self._compiled = compiled
         self._fanout = fanout
         self._clock = clock
         self._limits = limits
-        self._log_ration = LogRation(clock)
+        self._payloads = broker.payloads
+        self._drops = broker.drops
 
     @retried
     async def put(self, caller: Caller, entries: Sequence[Entry]) -> list[str | EntryError]:
@@ -71,6 +70,7 @@ class Publisher:
         audiences = {address: self._audiences(address) for address in set(addresses)}
         unknown = {address for address in audiences if not self._directory.exists(address)}
         results: list[str | EntryError] = []
+        discards: list[NewDiscard] = []
         batch, now_ms = _Batch(), self._clock.now_ms()
         try:
             for entry, address in zip(entries, addresses, strict=True):
@@ -80,14 +80,15 @@ class Publisher:
                     )
                     await batch.add(event, audiences[address])
                     results.append(event.id)
+                    if address in unknown:
+                        discards.append(self._discarded(event, address))
                 except EntryError as error:
                     results.append(error)
-            await self._fanout.publish(batch.publications)
+            await self._fanout.publish(batch.publications, discards)
         except TooManyCopies as error:
             raise ValidationException(error.message) from None
-        for address, result in zip(addresses, results, strict=True):
-            if address in unknown and isinstance(result, str):
-                self._note_unknown(address)
+        for each in discards:
+            self._note_unknown(each.source)
         return results
 
     def _is_known_and_allowed(
@@ -120,20 +121,22 @@ class Publisher:
             audiences.append(_Audience(shared, rules, hidden))
         return audiences
 
-    def _note_unknown(self, address: Address) -> None:
+    def _discarded(self, event: Event, bus: Address) -> NewDiscard:
+        content = Content(event.text, {}, "events.amazonaws.com", event.trace_header)
+        payload = self._payloads.seal(self._payloads.vault.managed_key_id, event.id, content)
+        message = NewMessage(message_id=event.id, payload=payload)
+        return NewDiscard(DocumentKey("bus", bus), message, NO_SUCH_BUS)
+
+    def _note_unknown(self, source: DocumentKey) -> None:
         self.events_for_unknown_buses += 1
-        if not self._log_ration.take(address):
-            return
+        address = source.address
         elsewhere = sorted(
             bus.address.region
             for bus in self._directory.buses
             if bus.address._replace(region=address.region) == address
         )
-        logger.warning(
-            "Dropped an event for %s, which %s",
-            bus_arn(address),
-            f"exists only in {', '.join(elsewhere)}" if elsewhere else "does not exist",
-        )
+        why = f"the bus exists only in {', '.join(elsewhere)}" if elsewhere else NO_SUCH_BUS.cause
+        self._drops.note(source, NO_SUCH_BUS, why=why)
 
 
 class _Batch:

@@ -25,7 +25,7 @@ class Buses:
         self.rules = RuleAdmin(catalog, self.directory)
         self._declarations = BusDeclarations(catalog, self.directory)
         self._compiled = CompiledRules(self.directory)
-        self.publisher = Publisher(catalog, self.directory, self._compiled, fanout, clock, limits)
+        self.publisher = Publisher(broker, self.directory, self._compiled, fanout, clock, limits)
         fanout.follow(self.directory.buses)
 
     async def declare(

@@ -1,4 +1,7 @@
-"""Decides where each copy goes: to its queue, to its dead-letter queue, or nowhere."""
+"""Decides where each copy goes: to its queue, to its dead-letter queue, or among the discarded."""
+
+import sys
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -7,16 +10,16 @@ from keepq.model.errors import AwsError
 from keepq.model.ids import new_id
 from keepq.model.limits import Limits
 from keepq.model.message_rules import check_draft, message_size_bytes
-from keepq.model.messages import Draft
+from keepq.model.messages import Content, Draft
 from keepq.model.queues import QueueSettings
 from keepq.model.sqs_errors import KmsDisabled
 from keepq.queues.broker import Broker
 from keepq.queues.directory import backlog_of
 from keepq.queues.outgoing import new_message
 from keepq.routing.fanout.admissions import Admissions, Target, Way, admitting_queue
-from keepq.routing.fanout.drops import backlog_of_source, note_of_drop
-from keepq.routing.routes import Copy, Refusal, RefusalCode, Route, SourceEntry
-from keepq.store.records import Backlog, NewMessage
+from keepq.routing.fanout.drops import undeliverable
+from keepq.routing.routes import Copy, Refusal, Route, SourceEntry
+from keepq.store.records import Backlog, NewDiscard, NewMessage
 
 
 class Placed(Struct, frozen=True):
@@ -28,14 +31,8 @@ class Placed(Struct, frozen=True):
 
 
 class Dropped(Struct, frozen=True):
-    """Its message is the note that stays with the topic or bus."""
-
-    backlog: Backlog
-    message: NewMessage
+    kept: NewDiscard
     size_bytes: int
-    route: Route
-    code: RefusalCode
-    dead_letter_code: RefusalCode | None
 
 
 class _Checked(Struct, frozen=True):
@@ -78,31 +75,46 @@ class Placer:
         if route.dead_letter_arn is not None:
             letter = copy.as_dead_letter(refusal) if copy.as_dead_letter else draft
             letter = _fitted(letter, fifo=route.dead_letter_arn.endswith(".fifo"))
-            second = await self._offer(route, route.dead_letter_arn, letter)
+            second = await self._offer(route, route.dead_letter_arn, letter, any_size=True)
             if isinstance(second, Placed):
-                return replace(second, is_dead_letter=True)
+                return second
             dead_letter_code = second.code
-        return Dropped(
-            backlog_of_source(source),
-            note_of_drop(route, refusal.code, dead_letter_code),
-            message_size_bytes(draft),
-            route,
-            refusal.code,
-            dead_letter_code,
+        message_id = new_id()
+        content = Content(draft.body, draft.attributes, route.principal, draft.trace_header)
+        message = NewMessage(
+            message_id=message_id,
+            payload=self._payloads.seal(await self._key_for_discard(route), message_id, content),
+            group_id=draft.group_id,
+            deduplication_id=draft.deduplication_id,
         )
+        discard = undeliverable(copy, refusal.code, dead_letter_code)
+        return Dropped(NewDiscard(source.key, message, discard), message_size_bytes(draft))
 
-    async def _offer(self, route: Route, queue_arn: str, draft: Draft) -> Placed | Refusal:
+    async def _key_for_discard(self, route: Route) -> int:
+        """It is always encrypted, and under its queue's own key if that can be used."""
+        queue = self._broker.directory.get_by_arn(route.queue_arn)
+        if queue is not None and queue.value.settings.kms_key_id is not None:
+            with suppress(KmsDisabled):
+                return await self._payloads.key_for(queue)
+        return self._payloads.vault.managed_key_id
+
+    async def _offer(
+        self, route: Route, queue_arn: str, draft: Draft, *, any_size: bool = False
+    ) -> Placed | Refusal:
         key = queue_arn, route.source_arn, route.granted
         if (target := self._targets.get(key)) is None:
             target = self._targets[key] = await self._look_up(route, queue_arn)
-        outcome = target if isinstance(target, Refusal) else self._seal(target, draft)
+        if isinstance(target, Refusal):
+            outcome: Placed | Refusal = target
+        else:
+            outcome = self._seal_any_size(target, draft) if any_size else self._seal(target, draft)
         if isinstance(outcome, Placed) or self._refreshed:
             return outcome
         # Another node may just have made the queue, or changed what it takes.
         await self._broker.catalog.refresh()
         self._refreshed = True
         self._targets.clear()
-        return await self._offer(route, queue_arn, draft)
+        return await self._offer(route, queue_arn, draft, any_size=any_size)
 
     async def _look_up(self, route: Route, queue_arn: str) -> Target | Refusal:
         queue = admitting_queue(self._broker.directory, route, queue_arn)
@@ -136,6 +148,17 @@ class Placer:
             draft = checked
         message = new_message(draft, settings, target.sender_id, self._payloads, target.key_id)
         return Placed(target.backlog, message, last.size_bytes, target.queue_id, False)
+
+    def _seal_any_size(self, target: Target, letter: Draft) -> Placed | Refusal:
+        """An envelope can take an acknowledged message past every limit on size."""
+        settings = replace(target.settings, max_message_bytes=sys.maxsize)
+        limits = replace(self._limits, max_message_bytes=sys.maxsize)
+        try:
+            letter = check_draft(letter, settings, limits)
+        except AwsError as error:
+            return Refusal("INVALID_PARAMETER", error.message)
+        message = new_message(letter, settings, target.sender_id, self._payloads, target.key_id)
+        return Placed(target.backlog, message, message_size_bytes(letter), target.queue_id, True)
 
 
 def _fitted(letter: Draft, *, fifo: bool) -> Draft:

@@ -13,12 +13,11 @@ from keepq.model.pacing import breathe
 from keepq.queues.broker import Broker
 from keepq.queues.outgoing import fifo_sequence_number
 from keepq.routing.fanout.admissions import Admissions
-from keepq.routing.fanout.drops import Drops, backlog_of_source
 from keepq.routing.fanout.placing import Dropped, Placed, Placer
 from keepq.routing.routes import Publication, SourceEntry
 from keepq.store.catalog import Collection
 from keepq.store.protocol import Store
-from keepq.store.records import Accepted, Fan, Turn
+from keepq.store.records import Accepted, Backlog, Fan, NewDiscard, Turn
 from keepq.telemetry.counters import Ledger, SourceCounters
 
 COPIES_MAX = 15_000
@@ -27,6 +26,19 @@ COPIES_BYTES_MAX = 64 * 1024 * 1024
 
 _SLICE_COPIES = 250
 _SLICE_BYTES = 2 * 1024 * 1024
+
+
+def backlog_of_source(source: SourceEntry) -> Backlog:
+    """It holds a FIFO topic's turns. Its only messages are the empty notes that 0.1.0 left."""
+    if source.backlog_id is None:
+        raise LookupError(f"{source.address.name} has no backlog")
+    return Backlog(
+        id=source.backlog_id,
+        version=source.version,
+        fifo=True,
+        retention_ms=24 * 3600 * 1000,
+        expiry=None,
+    )
 
 
 class TooManyCopies(InvalidParameterValue):
@@ -72,7 +84,6 @@ class _Pace:
 class Fanout:
     def __init__(self, store: Store, broker: Broker, clock: Clock, limits: Limits) -> None:
         self.counters = Ledger(SourceCounters)
-        self.drops = Drops(store, clock)
         self._store = store
         self._broker = broker
         self._limits = limits
@@ -81,20 +92,26 @@ class Fanout:
         self._large_publish = asyncio.Lock()
 
     def follow(self, sources: Collection[Any]) -> None:
-        """Keep counts for these topics or buses, and clear away their old notes of drops."""
+        """Keep counts for these topics or buses, and clear away their old notes."""
         sources.watch(self.counters.follow)
         sources.watch(self._forget_deleted)
         self._broker.janitor.also_expire(lambda: map(backlog_of_source, sources))
 
-    async def publish(self, publications: Sequence[Publication]) -> list[Sent]:
-        """Raises `Conflict` if a source or queue has changed, and then nothing was stored."""
-        if not publications:
+    async def publish(
+        self, publications: Sequence[Publication], discards: Sequence[NewDiscard] = ()
+    ) -> list[Sent]:
+        """Raises `Conflict` if a source or queue has changed, and then nothing was stored.
+
+        `discards` are the events of the same call whose bus does not exist.
+        """
+        if not publications and not discards:
             return []
         pace = _Pace(self._large_publish)
         try:
-            if publications[0].ordering is None:
+            if discards or publications[0].ordering is None:
                 fans, outcomes = await self._prepare(publications, None, pace)
-                results = await self._store.publish(fans)
+                strays = [Fan(None, [], None, discards)] if discards else []
+                results = (await self._store.publish(fans + strays))[: len(fans)]
             else:
                 # The store refuses a number that was overtaken, so they set out in order.
                 async with self._numbering[publications[0].source.id]:
@@ -130,14 +147,17 @@ class Fanout:
             if sequences is not None and publication.ordering is not None:
                 turn = Turn(publication.message_id, sequences[index], *publication.ordering)
                 number = fifo_sequence_number(turn.sequence)
-            own, messages = [], []
+            own, messages, discards = [], [], []
             for copy in publication.copies(number):
                 outcome = placer.place_at_once(copy) or await placer.place(publication.source, copy)
                 own.append(outcome)
-                messages.append((outcome.backlog, outcome.message))
+                if isinstance(outcome, Placed):
+                    messages.append((outcome.backlog, outcome.message))
+                else:
+                    discards.append(outcome.kept)
                 if pace.fills_slice(outcome.size_bytes):
                     await pace.pause()
-            fans.append(Fan(backlog_of_source(publication.source), messages, turn))
+            fans.append(Fan(backlog_of_source(publication.source), messages, turn, discards))
             outcomes.append(own)
         return fans, outcomes
 
@@ -151,17 +171,19 @@ class Fanout:
         counters.published += 1
         counters.filtered += publication.filtered
         of_queues, wake = self._broker.directory.counters, self._broker.waiters.wake
-        for outcome, stored in zip(outcomes, accepted, strict=True):
+        stored_copies = iter(accepted)
+        for outcome in outcomes:
             if isinstance(outcome, Dropped):
                 counters.dropped += 1
-                self.drops.log(outcome.route, outcome.code, outcome.dead_letter_code)
+                source, _, discard = outcome.kept
+                self._broker.drops.note(source, discard)
                 continue
             if outcome.is_dead_letter:
                 counters.dead_lettered += 1
             else:
                 counters.delivered += 1
             of_queue = of_queues.of(outcome.queue_id)
-            if stored.duplicate:
+            if next(stored_copies).duplicate:
                 of_queue.deduplicated += 1
                 continue
             of_queue.sent += 1
