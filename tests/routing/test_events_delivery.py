@@ -77,7 +77,7 @@ def test_a_bad_entry_fails_alone_and_an_unknown_bus_is_logged(rig, caplog):
         None,
     ]
     assert [json.loads(body)["id"] for body in rig.bodies("q")] == [reply["Entries"][5]["EventId"]]
-    assert "event-bus/typo, which does not exist" in caplog.text
+    assert "event-bus/typo (undeliverable): the bus does not exist" in caplog.text
     with fails("ValidationException", "Total size of the entries in the request is over"):
         rig.events.put_events(Entries=[entry({"a": "x" * 600_000})] * 2)
 

@@ -1,6 +1,7 @@
 """Creates, changes, publishes and deletes functions."""
 
 import asyncio
+import logging
 import hashlib
 from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
@@ -39,6 +40,9 @@ _PUBLISHED_VERSIONS_MAX = 1_000
 
 def zip_key(archive: bytes) -> str:
     return hashlib.sha256(archive).hexdigest()
+
+
+logger = logging.getLogger(__name__)
 
 
 class FunctionAdmin:
@@ -300,16 +304,15 @@ class FunctionAdmin:
         waiting = {}
         for entry in [each for each in self._registry.functions if each.key in removed]:
             waiting[entry.key] = (await self._store.count(backlog_of(entry))).total
-        await self.catalog.write(
-            *(
-                structs.replace(each, discard=FUNCTION_DELETED)
-                if isinstance(each, Remove)
-                else each
-                for each in changes
-            )
-        )
+        await self.catalog.write(*map(_keeping_events, changes))
         for function, events in waiting.items():
             self._drops.note(function, FUNCTION_DELETED, events)
+
+
+def _keeping_events(change: Put | Remove) -> Put | Remove:
+    if isinstance(change, Remove):
+        return structs.replace(change, discard=FUNCTION_DELETED)
+    return change
 
 
 def base64_digest(code: Upload) -> str:

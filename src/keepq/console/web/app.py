@@ -21,7 +21,7 @@ from keepq.api import http
 from keepq.api.app import CONSOLE
 from keepq.api.callers import account_root
 from keepq.api.origins import origin_of
-from keepq.console.web import Parts, flow_map, functions, login, overview, queue
+from keepq.console.web import Parts, discarded, flow_map, functions, login, overview, queue
 from keepq.console.web.sessions import COOKIE, Sessions, stranger_cookie
 from keepq.console.web.visits import Page, Visit
 from keepq.model.errors import (
@@ -39,6 +39,7 @@ PAGES: list[Page] = [
     *overview.PAGES,
     *functions.PAGES,
     *flow_map.PAGES,
+    *discarded.PAGES,
 ]
 
 _FORM_FIELDS_MAX = 2_000

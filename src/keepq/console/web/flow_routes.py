@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from keepq.console.web import Parts
 from keepq.console.web.flow_layout import Edge, Node
-from keepq.console.web.formats import number
+from keepq.console.web.formats import discarded_path, number
 from keepq.console.web.triggers import queue_address
 from keepq.model.address import Caller
 from keepq.routing.fanout.admissions import admitting_queue
@@ -24,7 +24,8 @@ async def routing_graph(parts: Parts, caller: Caller) -> tuple[list[Node], list[
         key, name = source.entry.address.arn(source.kind), source.entry.address.name
         kind = "Topic" if source.kind == "topic" else "Event bus"
         if dropped := sum(drop.kept + drop.lost for drop in drops):
-            nodes[key] = Node(key, kind, name, f"{number(dropped)} dropped", "red", "")
+            path = f"{discarded_path(source.entry.key)}/messages"
+            nodes[key] = Node(key, kind, name, f"{number(dropped)} dropped", "red", path)
         else:
             detail = "1 route" if len(names) == 1 else f"{number(len(names))} routes"
             nodes[key] = Node(key, kind, name, detail, "green", "")

@@ -9,6 +9,7 @@ from markupsafe import Markup
 from keepq.api.app import CONSOLE
 from keepq.model import durations
 from keepq.model.address import Address
+from keepq.store.records import DocumentKey
 
 NOTHING = "\N{EN DASH}"
 
@@ -56,6 +57,10 @@ def function_path(address: Address) -> str:
 
 def mapping_path(address: Address) -> str:
     return _path("mappings", address)
+
+
+def discarded_path(source: DocumentKey) -> str:
+    return _path(f"discarded/{source.kind}", source.address)
 
 
 def _path(kind: str, address: Address) -> str:

@@ -8,6 +8,7 @@ from starlette.responses import Response
 from keepq.api.app import CONSOLE
 from keepq.console.activity import RunPoint
 from keepq.console.web.charts import SPANS_MS, Chart, Series, chart
+from keepq.console.web.discarded import kept_by_source
 from keepq.console.web.formats import mapping_path
 from keepq.console.web.listing import listing
 from keepq.console.web.triggers import SEE_FUNCTION, functions_seen, trigger_of, triggers_seen
@@ -49,6 +50,7 @@ async def show_function(visit: Visit) -> Response:
     triggers = await triggers_seen(parts, caller)
     return visit.render(
         "function.html",
+        discarded=kept_by_source(await parts.broker.discards.counts(caller, entry.key)),
         function=entry,
         program=target.version.program,
         code=_describe(target.version.program.code),

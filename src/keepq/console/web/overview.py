@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
+from keepq.console.web.discarded import kept_by_source
 from keepq.console.web.formats import queue_path
 from keepq.console.web.listing import listing
 from keepq.console.web.visits import Page, Visit
@@ -39,8 +40,9 @@ _FILTERS: dict[str, Callable[[QueueSummary], object]] = {
 async def show(visit: Visit) -> Response:
     activity = visit.parts.activity
     summaries = await visit.parts.broker.overview.seen_by(visit.caller, activity.depths.count)
+    discarded = kept_by_source(await visit.parts.broker.discards.counts(visit.caller))
     if not summaries:
-        return visit.render("overview_empty.html")
+        return visit.render("overview_empty.html", discarded=discarded)
     figures: dict[str, Callable[[QueueSummary], float]] = {
         "ready": lambda each: each.counts.ready,
         "in-flight": lambda each: each.counts.in_flight,
@@ -64,6 +66,7 @@ async def show(visit: Visit) -> Response:
         sort=sort if sort in figures else None,
         alarms=[await _alarm(visit, each) for each in dead[:_ALARMS_MAX]],
         dead=dead,
+        discarded=discarded,
         working=working,
         oldest_ms=max(map(figures["oldest"], working), default=0) or None,
         queue_count=len(summaries),

@@ -4,6 +4,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from keepq.api.app import CONSOLE
 from keepq.console.web import charts, formats
+from keepq.queues.drops import why_discarded
 
 templates = Environment(
     loader=PackageLoader("keepq.console.web"),
@@ -24,5 +25,7 @@ templates.globals.update(
     queue_path=formats.queue_path,
     function_path=formats.function_path,
     mapping_path=formats.mapping_path,
+    discarded_path=formats.discarded_path,
+    why_discarded=why_discarded,
     sparkline=charts.sparkline,
 )

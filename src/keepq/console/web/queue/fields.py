@@ -8,6 +8,7 @@ from typing import Any
 from keepq.model.errors import InvalidParameterValue
 from keepq.queues.repair.criteria import Criteria
 from keepq.queues.repair.sequences import Sequences
+from keepq.store.records import Discard
 
 _LINE_END = re.compile(r"(\r\n|\r|\n)")
 
@@ -17,6 +18,9 @@ def scope_of(fields: Mapping[str, Any]) -> Criteria:
     if state not in (None, "ready", "in-flight", "delayed"):
         raise InvalidParameterValue("The state must be ready, in-flight or delayed.")
     ids = fields.get("id", "").replace(",", " ").lower().split()
+    discard = None
+    if reason := fields.get("reason"):
+        discard = Discard(reason, fields.get("cause", ""), fields.get("target") or None)
     return Criteria(
         text=fields.get("text") or None,
         message_ids=frozenset(ids) if ids else None,
@@ -24,6 +28,7 @@ def scope_of(fields: Mapping[str, Any]) -> Criteria:
         attribute_name=fields.get("attribute", "").strip() or None,
         attribute_value=fields.get("value") or None,
         state=state,
+        discard=discard,
         failure_key=fields.get("failure") or None,
         last_sequence=whole_number(fields.get("last", ""), "The last position"),
         sequences=Sequences.unpacked(fields["found"]) if "found" in fields else None,

@@ -6,7 +6,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from keepq.console.web.queue.bodies import formatted_json
 from keepq.console.web.queue.fields import edited_text, whole_number
-from keepq.console.web.queue.view import QueueView, open_queue
+from keepq.console.web.queue.view import DiscardedView, QueueView, open_messages, open_queue
 from keepq.console.web.visits import Visit
 from keepq.model.errors import AwsError, InvalidParameterValue
 from keepq.model.messages import MessageAttribute
@@ -14,12 +14,12 @@ from keepq.queues.repair.criteria import Inspected
 
 
 async def show(visit: Visit) -> Response:
-    queue = await open_queue(visit, "ReceiveMessage")
-    return _page(queue, await _find(visit))
+    queue = await open_messages(visit, "ReceiveMessage")
+    return _page(queue, await _find(queue))
 
 
 async def download(visit: Visit) -> Response:
-    message = await _find(visit)
+    message = await _find(await open_messages(visit, "ReceiveMessage"))
     if message.content is None:
         raise InvalidParameterValue(f"The message is {message.unreadable}, so it cannot be read.")
     disposition = f'attachment; filename="{message.stored.receipt.message_id}.txt"'
@@ -28,7 +28,7 @@ async def download(visit: Visit) -> Response:
 
 async def resend(visit: Visit) -> Response:
     queue = await open_queue(visit, "ReceiveMessage")
-    message = await _find(visit)
+    message = await _find(queue)
     receipt = message.stored.receipt
     body = edited_text(visit.field("body"), message.content.body if message.content else "")
     try:
@@ -46,16 +46,19 @@ async def resend(visit: Visit) -> Response:
     return visit.redirect(f"{queue.path}/messages", notice)
 
 
-async def _find(visit: Visit) -> Inspected:
+async def _find(queue: QueueView | DiscardedView) -> Inspected:
+    visit = queue.visit
     return await visit.parts.broker.inspection.message(
         visit.caller,
-        visit.address,
+        queue.place,
         visit.request.path_params["message_id"],
         sequence=whole_number(visit.query("at"), "The position") or None,
     )
 
 
-def _page(queue: QueueView, message: Inspected, problem: AwsError | None = None) -> Response:
+def _page(
+    queue: QueueView | DiscardedView, message: Inspected, problem: AwsError | None = None
+) -> Response:
     content = message.content
     attributes = content.attributes if content else {}
     return queue.visit.render(

@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from keepq.console.web.queue.fields import scope_of
 from keepq.console.web.queue.streams import Pace, Update, streamed
-from keepq.console.web.queue.view import open_queue
+from keepq.console.web.queue.view import open_messages, open_queue
 from keepq.console.web.visits import Visit
 from keepq.queues.repair.destinations import SKIP_REASONS
 from keepq.queues.repair.repairs import Progress
@@ -30,15 +30,16 @@ async def show_failures(visit: Visit) -> Response:
 
 
 async def redrive(visit: Visit) -> Response:
-    queue = await open_queue(visit, "StartMessageMoveTask")
+    queue = await open_messages(visit, "StartMessageMoveTask")
     work = visit.parts.broker.repairs.redrive(
-        visit.caller, visit.address, scope_of(visit.form), to=queue.named(visit.field("to"))
+        visit.caller, queue.place, scope_of(visit.form), to=queue.named(visit.field("to"))
     )
     return await _report(work)
 
 
 async def delete(visit: Visit) -> Response:
-    work = visit.parts.broker.repairs.delete(visit.caller, visit.address, scope_of(visit.form))
+    queue = await open_messages(visit, "DeleteMessage")
+    work = visit.parts.broker.repairs.delete(visit.caller, queue.place, scope_of(visit.form))
     return await _report(work)
 
 

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from keepq.console.web.queue.fields import scope_of, whole_number
 from keepq.console.web.queue.streams import Pace, Update, streamed
-from keepq.console.web.queue.view import QueueView, open_queue
+from keepq.console.web.queue.view import DiscardedView, QueueView, open_messages, open_queue
 from keepq.console.web.visits import Visit
 from keepq.queues.repair.criteria import Criteria
 from keepq.queues.repair.sequences import Sequences
@@ -23,22 +23,22 @@ async def show(visit: Visit) -> Response:
 
 
 async def stream(visit: Visit) -> Response:
-    updates = _updates(visit, await open_queue(visit, "ReceiveMessage"))
+    updates = _updates(visit, await open_messages(visit, "ReceiveMessage"))
     return streamed(updates, await anext(updates))
 
 
-async def _updates(visit: Visit, queue: QueueView) -> AsyncGenerator[Update, None]:
+async def _updates(visit: Visit, queue: QueueView | DiscardedView) -> AsyncGenerator[Update, None]:
     """One page of rows. The first page of a search goes on to count all the matches."""
     inspection = visit.parts.broker.inspection
     scope = scope_of(visit.request.query_params)
     after = whole_number(visit.query("after"), "The position") or 0
     is_search = scope != Criteria()
     if scope.last_sequence is None:
-        extent = await inspection.extent(visit.caller, visit.address, "ReceiveMessage")
+        extent = await inspection.extent(visit.caller, queue.place, "ReceiveMessage")
         scope = structs.replace(scope, last_sequence=extent.last_sequence)
     limit = None if is_search and not after else PAGE_MESSAGES + 1
     matched, found, pace = 0, Sequences(), Pace()
-    steps = inspection.search(visit.caller, visit.address, scope, after=after, limit=limit)
+    steps = inspection.search(visit.caller, queue.place, scope, after=after, limit=limit)
     async with aclosing(steps):
         async for step in steps:
             shown = step.matches[: max(0, PAGE_MESSAGES - matched)]

@@ -36,6 +36,7 @@ const VERBS = {
 };
 
 const dialog = byId("repair");
+const showsDiscarded = "discarded" in dialog.dataset;
 
 function showAccount(title, lines) {
   byId("repair-title").textContent = title;
@@ -56,7 +57,8 @@ async function repair(button) {
   const verb = VERBS[button.dataset.repair];
   const isDelete = verb === VERBS.delete;
   const to = isDelete ? "" : byId("destination").value.trim();
-  const where = `from ${dialog.dataset.queue}` + (isDelete ? "" : ` to ${to || source || "where each came from"}`);
+  const [from, home] = showsDiscarded ? ["discarded by", "where each was meant to go"] : ["from", "where each came from"];
+  const where = `${from} ${dialog.dataset.queue}` + (isDelete ? "" : ` to ${to || source || home}`);
   const question = `${verb.ask} ${messages(Number(count))} ${where}?`;
   if (!(await ask(isDelete ? `${question} This cannot be undone.` : question, verb.ask, isDelete))) return;
 
@@ -130,7 +132,8 @@ function startSearch(results) {
   }
 
   function describe({ matched, scanned, total, unreadable, finished }) {
-    if (!isSearch) return total ? messages(total) : "The queue is empty";
+    if (!isSearch && total) return messages(total);
+    if (!isSearch) return showsDiscarded ? "No discarded messages" : "The queue is empty";
     const among = finished ? messages(total) : `the first ${figure(scanned)} of ${figure(total)}`;
     const unread = unreadable ? `; ${figure(unreadable)} could not be read` : "";
     return `Found ${figure(matched)} in ${among}${unread}`;
