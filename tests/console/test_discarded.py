@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 from tests.access.accounts import Key, allow, arn
@@ -43,6 +45,18 @@ def test_a_queue_and_a_missing_bus_list_what_they_dropped(server, page):
     page.locator(".messages tbody a").click()
     expect(page.locator(".facts")).to_contain_text("the bus does not exist")
     page.get_by_role("button", name="Delete it").click()
+    confirm(page)
+    assert "Deleted 1 message" in account(page)
+
+
+def test_deleting_all_spares_those_discarded_after_the_page_was_loaded(server, page):
+    site = Site(server)
+    topic = site.topic("news", "gone")
+    site.sns.publish(TopicArn=topic, Message="shown")
+    page.goto("discarded/topic/000000000000/us-east-1/news/messages")
+    expect(page.locator("#chosen")).to_have_attribute("data-fields", re.compile("found="))
+    site.sns.publish(TopicArn=topic, Message="later")
+    page.get_by_role("button", name="Delete all 1").click()
     confirm(page)
     assert "Deleted 1 message" in account(page)
 

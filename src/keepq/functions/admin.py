@@ -1,8 +1,8 @@
 """Creates, changes, publishes and deletes functions."""
 
 import asyncio
-import logging
 import hashlib
+import logging
 from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
 

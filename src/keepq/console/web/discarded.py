@@ -23,16 +23,25 @@ class SourceTotal(NamedTuple):
     source: DocumentKey
     kept: int
     most_common: DiscardCount
+    is_alarming: bool
 
 
 def kept_by_source(counts: Iterable[DiscardCount]) -> list[SourceTotal]:
-    """The largest first."""
+    """The largest first, but those that only filtered last."""
     own: defaultdict[DocumentKey, list[DiscardCount]] = defaultdict(list)
     for count in _largest_first(counts):
         if count.kept:
             own[count.source].append(count)
-    totals = (SourceTotal(key, sum(c.kept for c in each), each[0]) for key, each in own.items())
-    return sorted(totals, key=lambda total: total.kept, reverse=True)
+    totals = [
+        SourceTotal(
+            source,
+            kept=sum(count.kept for count in kinds),
+            most_common=kinds[0],
+            is_alarming=any(count.discard.reason != "filtered" for count in kinds),
+        )
+        for source, kinds in own.items()
+    ]
+    return sorted(totals, key=lambda total: (total.is_alarming, total.kept), reverse=True)
 
 
 async def show_all(visit: Visit) -> Response:

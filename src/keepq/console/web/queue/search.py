@@ -36,7 +36,9 @@ async def _updates(visit: Visit, queue: QueueView | DiscardedView) -> AsyncGener
     if scope.last_sequence is None:
         extent = await inspection.extent(visit.caller, queue.place, "ReceiveMessage")
         scope = structs.replace(scope, last_sequence=extent.last_sequence)
-    limit = None if is_search and not after else PAGE_MESSAGES + 1
+    # An old message may be discarded at any time, so `last_sequence` cannot say which were shown.
+    names_all = is_search or queue.shows_discarded
+    limit = None if names_all and not after else PAGE_MESSAGES + 1
     matched, found, pace = 0, Sequences(), Pace()
     steps = inspection.search(visit.caller, queue.place, scope, after=after, limit=limit)
     async with aclosing(steps):
@@ -50,7 +52,7 @@ async def _updates(visit: Visit, queue: QueueView | DiscardedView) -> AsyncGener
             if shown or finished or pace.is_due():
                 yield {
                     "rows": visit.html("queue/rows.html", queue=queue, messages=shown),
-                    "matched": matched if is_search else step.total,
+                    "matched": matched if names_all else step.total,
                     "scanned": step.scanned,
                     "total": step.total,
                     "unreadable": step.unreadable,
