@@ -75,7 +75,10 @@ def test_the_transfer_reads_every_column_of_every_sqlite_table():
         for query in [LAST_SEQUENCE, *(table.query for table in TABLES)]:
             connection.execute(query).fetchall()
     only_for_sqlite = {
+        ("discard_source", "kept_bytes"),
         ("document", "checksum"),
+        ("store", "discarded_bytes"),
+        ("store", "vacuum_due"),
         ("store", "saved_boot_id"),
         ("store", "saved_uptime_ms"),
     }

@@ -9,8 +9,15 @@ import apsw
 from keepq.model.errors import StartupError
 from keepq.store.records import DamagedDocument
 from keepq.store.sqlite import documents
+from keepq.store.sqlite.database import open_database
 from keepq.store.sqlite.files import FILE_NAME, lock, require_own_log
 from keepq.store.sqlite.migration import check_format
+
+_FORMAT_1_AS_2 = """
+    CREATE TEMP VIEW backlog AS
+        SELECT *, 0 AS retention_before_cut_ms, 0 AS cut_sequence, NULL AS discard
+        FROM main.backlog"""
+_NEW_IN_FORMAT_2 = ("outage", "discard_source", "discard_count", "discarded")
 
 
 @contextmanager
@@ -26,8 +33,10 @@ def opened_source(directory: Path) -> Iterator[apsw.Connection]:
             # A server that was killed leaves a log, which is read but stays as it is.
             lock(connection, keep_log=has_log)
             require_own_log(connection, path)
-            connection.pragma("query_only", True)
             check_format(connection, str(path))
+            if connection.pragma("user_version") == 1:
+                _show_as_format_2(connection)
+            connection.pragma("query_only", True)
             documents.read(connection, 0)  # Their checksums stay behind, so check them now.
             yield connection
     except DamagedDocument as error:
@@ -42,3 +51,12 @@ def opened_source(directory: Path) -> Iterator[apsw.Connection]:
         ) from None
     except PermissionError:
         raise StartupError(f"cannot read {path}. Run as the user who owns it.") from None
+
+
+def _show_as_format_2(connection: apsw.Connection) -> None:
+    """With temporary tables, so that the earlier keepq can still open the file."""
+    connection.execute(_FORMAT_1_AS_2)
+    with closing(open_database(None)) as empty:
+        for table in _NEW_IN_FORMAT_2:
+            definition = empty.execute("SELECT sql FROM sqlite_schema WHERE name = ?", (table,)).get
+            connection.execute(definition.replace("CREATE TABLE", "CREATE TEMP TABLE"))
