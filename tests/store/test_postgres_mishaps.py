@@ -72,7 +72,7 @@ async def test_damaged_rows_are_logged_and_the_rest_is_served(database_url, fifo
         queue = await Queue.create(store, "jobs", fifo=fifo_queue)
         torn, overflowing, _ = await queue.send("x" * 20_000, "b", "c")
         [(toast,)] = await store.database.fetch(
-            "SELECT reltoastrelid::regclass::text FROM pg_class WHERE oid = 'keepq.payload'::regclass"
+            "SELECT reltoastrelid::regclass::text FROM pg_class WHERE relname = 'payload'"
         )
         await store.database.fetch(
             "UPDATE keepq.message SET receives = 2147483647 WHERE sequence = $1",
