@@ -117,7 +117,8 @@ class Guesses:
         """Returns when the client may be told."""
         self._proofs.pop(client.disconnected, None)
         network, now_s = _network_of(client.ip), time.monotonic()
-        suspect = self._suspects[network] = self._suspects.pop(network, None) or _Suspect()
+        suspect = self._suspects.setdefault(network, _Suspect())
+        self._suspects.move_to_end(network)
         if len(self._suspects) > _ADDRESSES_MAX:
             self._suspects.popitem(last=False)
         suspect.wrong_secrets += 1

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +23,14 @@ def migrate(
     target: Annotated[
         str, typer.Option("--to", metavar="URL", help="postgresql://... of an empty database.")
     ],
+    master_key_file: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            envvar="KEEPQ_MASTER_KEY_FILE",
+            help="The server's, if it is not in DIR. It encrypts what 0.1.0 stored in clear.",
+        ),
+    ] = None,
 ) -> None:
     """Copy a stopped server's data to PostgreSQL, and verify it.
 
@@ -29,19 +38,37 @@ def migrate(
     """
     # Neither refusal quotes its argument, which may hold a password.
     if context.args:
-        sys.exit("keepq: migrate takes only --from and --to. Put the URL in quotes.")
+        sys.exit(
+            "keepq: migrate takes only options, such as --from and --to. Put the URL in quotes."
+        )
     if "://" in source or "password=" in source:
         sys.exit("keepq: --from takes a data directory, and --to the database's URL.")
 
     from keepq.access.master_key_file import FILE_NAME
+    from keepq.functions.migration import sealed_bodies
     from keepq.store.postgres.transfer import transfer
+    from keepq.store.records import Document
+
+    key_file = master_key_file or Path(source).absolute() / FILE_NAME
+
+    async def seal(documents: Sequence[Document]) -> dict[int, bytes]:
+        try:
+            return await sealed_bodies(documents, key_file)
+        except StartupError as error:
+            if master_key_file is not None:
+                raise
+            print(
+                "keepq: functions' URLs and arguments stay in clear until the first node starts,"
+                f" for want of --master-key-file: {printable(str(error))}",
+                file=sys.stderr,
+            )
+            return {}
 
     try:
-        messages = asyncio.run(transfer(Path(source), target, _Progress().show))
+        messages = asyncio.run(transfer(Path(source), target, _Progress().show, seal))
     except StartupError as error:
         sys.exit(f"keepq: {printable(str(error))}")
     print(f"Migrated and verified. Messages: {messages:,}.")
-    key_file = Path(source).absolute() / FILE_NAME
     if key_file.exists():
         needed = f"a copy of {printable(str(key_file))}, unless the server was given another"
     else:

@@ -115,6 +115,7 @@ class FunctionAdmin:
         if changes:
             await self.catalog.write(*changes)
             logger.info("Encrypted the stored URLs and arguments of %d functions", len(changes))
+        await self._store.erase_remains()
 
     @retried
     async def apply_declared(

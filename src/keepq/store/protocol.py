@@ -207,6 +207,12 @@ class Store(Protocol):
         That is abandoned backlogs, old keys and blobs, and discarded messages past their bounds.
         """
 
+    async def erase_remains(self) -> None:
+        """After an upgrade from format 1, see that no backup can show a document's older bodies.
+
+        Call it at every start, before serving. It may take long, but only once.
+        """
+
     def backup(self) -> AbstractAsyncContextManager[Path]:
         """A consistent copy in a file that lasts for the block. May raise `BackupRefused`."""
 

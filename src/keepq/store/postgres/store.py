@@ -293,6 +293,9 @@ class PostgresStore:
         [(more,)] = await self._call("sweep", BLOB_KEPT_MS, limits.keep_ms, limits.max_bytes)
         return bool(more)
 
+    async def erase_remains(self) -> None:
+        """A dump has only live rows."""
+
     def backup(self) -> AbstractAsyncContextManager[Path]:
         raise BackupRefused(
             "This server keeps its data in PostgreSQL. Back it up with `pg_dump --schema=keepq`,"

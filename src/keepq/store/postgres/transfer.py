@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,9 +18,13 @@ from keepq.store.postgres.database import Database
 from keepq.store.postgres.database_connections import Connection, Unusable, cause_of
 from keepq.store.postgres.transfer_source import opened_source
 from keepq.store.postgres.transfer_tables import LAST_SEQUENCE, TABLES, Table
+from keepq.store.records import Document
+from keepq.store.sqlite import documents
 
 Progress = Callable[[str, int, int], None]
 """Takes the name of a step, the rows that are done, and the rows in all."""
+Revise = Callable[[Sequence[Document]], Awaitable[Mapping[int, bytes]]]
+"""Takes the catalog, and gives the bodies that are to replace some, by their documents' ids."""
 
 _ROWS_AT_ONCE = 500
 _LARGE_ROWS_AT_ONCE = 32
@@ -49,10 +53,11 @@ class _Checksum:
         self.total += int.from_bytes(hashlib.sha256(_encode(row)).digest())
 
 
-async def transfer(directory: Path, url: str, progress: Progress) -> int:
+async def transfer(directory: Path, url: str, progress: Progress, revise: Revise) -> int:
     """Returns the number of messages. Raises `StartupError`."""
     async with AsyncExitStack() as stack:
         source = stack.enter_context(opened_source(directory))
+        bodies = await revise(documents.read(source, 0).changed)
         database = await Database.open(url)
         stack.push_async_callback(database.close)
         outcome = "Nothing was migrated."
@@ -61,7 +66,7 @@ async def transfer(directory: Path, url: str, progress: Progress) -> int:
             target = await database.connect()
             stack.callback(target.terminate)
             await _begin(target)
-            messages = await _fill(source, target, progress)
+            messages = await _fill(source, target, bodies, progress)
             outcome = "Run it again: if it finds the database in use, all the data has arrived."
             await target.execute("COMMIT")
             target.check_replicated()
@@ -97,11 +102,13 @@ async def _refuse_if_used(target: Connection) -> None:
         )
 
 
-async def _fill(source: apsw.Connection, target: Connection, progress: Progress) -> int:
+async def _fill(
+    source: apsw.Connection, target: Connection, bodies: Mapping[int, bytes], progress: Progress
+) -> int:
     counts = {table.name: table.count(source) for table in TABLES}
     for table in TABLES:
         if count := counts[table.name]:
-            copied = await _copy(source, target, table, count, progress)
+            copied = await _copy(_rows(source, table, bodies), target, table, count, progress)
             if copied.rows != count or await _read_back(target, table, count, progress) != copied:
                 raise StartupError(
                     f"the table {table.name} did not read back as it was written."
@@ -112,13 +119,29 @@ async def _fill(source: apsw.Connection, target: Connection, progress: Progress)
     return counts["message"]
 
 
+def _rows(
+    source: apsw.Connection, table: Table, bodies: Mapping[int, bytes]
+) -> Iterator[list[Any]]:
+    if table.name != "document":
+        yield from table.rows(source)
+        return
+    for row in table.rows(source):
+        named = dict(zip(table.columns, row, strict=True))
+        named["body"] = bodies.get(named["id"], named["body"])
+        yield list(named.values())
+
+
 async def _copy(
-    source: apsw.Connection, target: Connection, table: Table, count: int, progress: Progress
+    source_rows: Iterator[list[Any]],
+    target: Connection,
+    table: Table,
+    count: int,
+    progress: Progress,
 ) -> _Checksum:
     checksum = _Checksum()
 
     async def rows() -> AsyncIterator[list[Any]]:
-        for row in table.rows(source):
+        for row in source_rows:
             checksum.add(row)
             yield row
             if checksum.rows % _LARGE_ROWS_AT_ONCE == 0 or checksum.rows == count:

@@ -42,7 +42,7 @@ from keepq.store.records import (
     Remove,
     StoredMessage,
 )
-from keepq.store.sqlite import arrivals, blobs, claims, cleaning, documents, holders, views
+from keepq.store.sqlite import arrivals, blobs, claims, cleaning, documents, holders, remains, views
 from keepq.store.sqlite.backups import Backups
 from keepq.store.sqlite.commits import SharedCommit
 from keepq.store.sqlite.database import open_database
@@ -82,6 +82,7 @@ class SqliteStore:
             ) from error
         self._now_ms = self._timeline.now_ms
         self._disk = None if directory is None else Disk(directory, self._connection, failures)
+        self._directory = directory
         self._backups = None if directory is None else Backups(directory, self._connection)
         self._commits = SharedCommit(self._tables, self._timeline, self._disk, failures)
         self._write = self._commits.submit
@@ -278,6 +279,10 @@ class SqliteStore:
             # The file shrinks at a checkpoint, which is slow if it has to cut off much at once.
             self._read(self._connection.wal_checkpoint)
         return more
+
+    async def erase_remains(self) -> None:
+        if self._directory is not None:
+            remains.erase(self._connection, self._directory)
 
     def backup(self) -> AbstractAsyncContextManager[Path]:
         if self._backups is None:
