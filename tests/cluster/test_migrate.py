@@ -197,4 +197,4 @@ def test_data_that_reads_back_changed_is_not_committed(
 def test_mistakes_in_the_command_never_show_the_password(stopped, database_url, migrate):
     assert "does not exist" in refusal(migrate(stopped, database_url + "_missing"))
     assert "--from takes a data directory" in refusal(migrate(database_url, stopped))
-    assert "only --from and --to" in refusal(migrate(stopped, "", database_url))
+    assert "Put the URL in quotes" in refusal(migrate(stopped, "", database_url))

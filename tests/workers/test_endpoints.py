@@ -72,3 +72,12 @@ async def test_an_error_names_its_cause_and_not_the_urls_secrets(runner, caplog)
     failure = await error(runner, function_of(Endpoint(url)))
     assert failure["errorMessage"].endswith("Connection refused")
     assert "hush" not in f"{failure}{caplog.text}"
+
+
+async def test_an_error_page_is_quoted_without_the_urls_secrets(runner, endpoint):
+    async def echo(request):
+        return web.Response(status=404, text=f"Cannot POST {request.raw_path}")
+
+    url = (await endpoint(echo)).program.code.url + "in/T0kenInPath?v=2&key=hunter%202"
+    failure = await error(runner, function_of(Endpoint(url)))
+    assert failure["errorMessage"].endswith("404: Cannot POST /in/***?v=2&key=***")

@@ -4,6 +4,7 @@ import asyncio
 import io
 import os
 import ssl
+from urllib.parse import unquote, urlsplit
 
 import aiohttp
 import msgspec
@@ -15,6 +16,8 @@ from keepq.model.functions import Result
 # Below the 2 to 5 s after which common servers close, or a POST could cross with the close.
 _KEEP_ALIVE_S = 1.5
 _QUOTED_BYTES_MAX = 1_000
+_SECRET_CHARACTERS_MIN = 6
+"""A shorter part of a URL, such as `v=2`'s value, would match all over a page."""
 _WRITE_BYTES_MAX = 1024 * 1024  # aiohttp wants anything larger as a stream.
 
 
@@ -58,14 +61,14 @@ class Endpoints:
                 body += chunk
                 if len(body) > failures.REPLY_BYTES_MAX:
                     return failures.reply_too_large()
-        return _result(response.status, bytes(body))
+        return _result(response.status, bytes(body), url)
 
 
 class _ErrorDocument(msgspec.Struct, rename="camel"):
     error_type: str
 
 
-def _result(status: int, body: bytes) -> Result:
+def _result(status: int, body: bytes, url: str) -> Result:
     if 200 <= status < 300:
         return Result(status="succeeded", payload=body)
     if status == 429:
@@ -73,10 +76,21 @@ def _result(status: int, body: bytes) -> Result:
     try:
         msgspec.json.decode(body, type=_ErrorDocument)
     except (ValueError, RecursionError):
-        quoted = body[:_QUOTED_BYTES_MAX].decode(errors="replace").strip()
+        quoted = _without_secrets(body, url)[:_QUOTED_BYTES_MAX].decode(errors="replace").strip()
         message = f"The endpoint answered with status {status}: {quoted}".removesuffix(": ")
         return failures.failed("Endpoint.HttpError", message)
     return Result(status="failed", payload=body)
+
+
+def _without_secrets(page: bytes, url: str) -> bytes:
+    """Error pages often repeat the address that was asked for."""
+    parts = urlsplit(url)
+    values = [field.split("=", 1)[-1] for field in parts.query.split("&")]
+    given = [parts.username or "", parts.password or "", *parts.path.split("/"), *values]
+    for secret in sorted({*given, *map(unquote, given)}, key=len, reverse=True):
+        if len(secret) >= _SECRET_CHARACTERS_MIN:
+            page = page.replace(secret.encode(), b"***")
+    return page
 
 
 def _cause(error: Exception) -> str:
