@@ -74,7 +74,7 @@ class Machine(Clock):
     [
         (0, -RETENTION_MS, (1, 1, 0)),
         (0, HIDE_MS, (2, 0, 0)),
-        (0, RETENTION_MS, (0, 0, 0)),
+        (0, RETENTION_MS, (2, 0, 0)),
         (RETENTION_MS, HIDE_MS - 1, (1, 1, 0)),
         (-RETENTION_MS, HIDE_MS, (2, 0, 0)),
     ],

@@ -103,6 +103,21 @@ async def test_the_files_of_format_1_are_told_apart_too(data, tmp_path, restored
     assert_refused_unharmed(mixed)
 
 
+async def test_commits_behind_damage_in_the_log_are_reported(data, tmp_path, caplog):
+    store = SqliteStore(data, Clock())
+    await write(store, "first", "second", "third")
+    crashed = as_after_a_crash(data, tmp_path / "crashed")
+    await store.close()
+    await SqliteStore(as_after_a_crash(crashed, tmp_path / "whole"), Clock()).close()
+    assert "damaged" not in caplog.text
+    log = crashed / "keepq.db-wal"
+    log.write_bytes(log.read_bytes().replace(b"second", b"Second", 1))
+    store = SqliteStore(crashed, Clock())
+    assert list(await documents(store)) == [key("first")]
+    await store.close()
+    assert "its last 2 commits cannot be read" in caplog.text
+
+
 async def test_a_log_without_its_database_is_kept(data, tmp_path):
     store = SqliteStore(data, Clock())
     await write(store, "only in the log")

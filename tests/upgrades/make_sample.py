@@ -142,6 +142,8 @@ def _fill_routes(sns, events, sqs):
     settings = {"RawMessageDelivery": "true", "FilterPolicy": '{"kind": [{"exists": false}]}'}
     sns.subscribe(TopicArn=topic, Protocol="sqs", Endpoint=arn("routed"), Attributes=settings)
     sns.publish(TopicArn=topic, Message="published before")
+    event = {"EventBusName": "missing", "Source": "shop", "DetailType": "t", "Detail": "{}"}
+    events.put_events(Entries=[event])
     events.create_event_bus(Name="shop")
     events.put_rule(Name="placed", EventBusName="shop", EventPattern='{"source": ["shop"]}')
     target = {"Id": "routed", "Arn": arn("routed"), "InputPath": "$.detail"}

@@ -31,8 +31,9 @@ def arn(queue):
     return f"arn:aws:sqs:us-east-1:000000000000:{queue}"
 
 
-def peek(client, queue):
-    return [row for page in Search(client, queue, {}).pages(Progress()) for row in page]
+def peek(client, queue, discarded=False):
+    search = Search(client, queue, {"Discarded": discarded})
+    return [row for page in search.pages(Progress()) for row in page]
 
 
 def sample_server(sample, scratch, **store):

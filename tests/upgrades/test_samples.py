@@ -59,6 +59,12 @@ def test_everything_in_a_sample_is_there_and_works(
         check_settings(sqs)
         check_messages(sqs, own, facts)
         check_routes(server, sqs)
+        if sample.name != "format-1":
+            [discarded] = peek(own, "missing", discarded=True)
+            assert (discarded["Reason"], json.loads(discarded["Body"])["source"]) == (
+                "undeliverable",
+                "shop",
+            )
         check_functions(server.client("lambda"))
         page = Request(f"{server.url}/_keepq/console/", headers={"Cookie": facts["ended_cookie"]})
         with urlopen(page) as reply:

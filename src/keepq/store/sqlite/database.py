@@ -93,7 +93,9 @@ def _connect(path: Path | None) -> apsw.Connection:
         # A server that was killed may have left a commit that was written but never synced. It
         # is visible now, and replies will rest on it. This syncs the log even on a full disk.
         with suppress(apsw.FullError):
-            connection.wal_checkpoint()
+            frames, _ = connection.wal_checkpoint()
+            if path is not None:
+                _report_lost_commits(path, frames)
         migrate(connection)
         with suppress(apsw.FullError):  # So that the file says which format it has.
             connection.wal_checkpoint()
@@ -101,3 +103,15 @@ def _connect(path: Path | None) -> apsw.Connection:
         connection.close()
         raise
     return connection
+
+
+def _report_lost_commits(path: Path, whole_frames: int) -> None:
+    """SQLite takes damage for the end of the log. A crash tears only the commit under way."""
+    commits = files.commits_in_log(path, after_frames=whole_frames)
+    if commits > 1:
+        logger.error(
+            "%s is damaged, and its last %d commits cannot be read. Unless the disk had refused"
+            " them, messages that they sent are lost, and those that they deleted come back",
+            files.log_of(path),
+            commits,
+        )

@@ -85,11 +85,12 @@ def log_of(path: Path) -> Path:
     return Path(f"{os.path.realpath(path)}-wal")
 
 
-def commits_in_log(path: Path) -> int:
+def commits_in_log(path: Path, *, after_frames: int = 0) -> int:
     """Of the log beside `path`. Checksums are not read, so it may count one that was torn."""
     commits = 0
     with suppress(FileNotFoundError, struct.error), log_of(path).open("rb") as log:
         page_bytes, salts = _LOG_HEADER.unpack(log.read(_LOG_HEADER.size))
+        log.seek(after_frames * (_FRAME_HEADER.size + page_bytes), os.SEEK_CUR)
         while True:
             pages_after_commit, frame_salts = _FRAME_HEADER.unpack(log.read(_FRAME_HEADER.size))
             if frame_salts != salts:
