@@ -178,13 +178,14 @@ class Postgres(_Daemon):
 
     _STOP_SIGNAL = signal.SIGINT  # A fast shutdown, which does not wait for clients to leave.
 
-    def __init__(self, settings=None, *, parent_directory=None, standby_of=None):
+    def __init__(self, settings=None, *, parent_directory=None, standby_of=None, synchronous=True):
         super().__init__(
             standby_of.password if standby_of else secrets.token_hex(12), parent_directory
         )
         self.settings = dict(settings or {})
         self.data = self.directory / "data"
         self._primary = standby_of
+        self._synchronous = synchronous
         self._programs = Path(find_program("initdb")).resolve().parent
         self._spare_databases = []
         self._known_types = {}
@@ -224,9 +225,29 @@ class Postgres(_Daemon):
 
         return patch.object(asyncpg.Connection, "_introspect_types", remembered)
 
-    def standby(self):
-        """Another server, for `with`. Once it runs, every commit here waits for it."""
-        return Postgres(self.settings, parent_directory=self.directory.parent, standby_of=self)
+    def standby(self, *, synchronous=True):
+        """Another server, for `with`. Every commit here waits for a synchronous one."""
+        parent = self.directory.parent
+        return Postgres(
+            self.settings, parent_directory=parent, standby_of=self, synchronous=synchronous
+        )
+
+    def wait_for_standby(self):
+        """Until it has all that is committed now."""
+        [(written,)] = sql(self.url(), "SELECT pg_current_wal_lsn()")
+        caught_up = "SELECT 1 FROM pg_stat_replication WHERE flush_lsn >= $1"
+        _wait_for(lambda: sql(self.url(), caught_up, written))
+
+    def dump(self, url):
+        """Returns a function that puts keepq's schema back as it is now."""
+        file = f"{uuid.uuid4().hex}.dump"
+
+        def run(program, *flags):
+            command = [self._programs / program, f"--dbname={url}", *flags]
+            subprocess.run(command, check=True, **self._run_options)
+
+        run("pg_dump", "--format=custom", "--schema=keepq", f"--file={file}")
+        return lambda: run("pg_restore", "--clean", "--single-transaction", file)
 
     def promote(self):
         assert sql(self.url(), "SELECT pg_promote()")[0][0]
@@ -242,7 +263,7 @@ class Postgres(_Daemon):
 
     def __enter__(self):
         super().__enter__()
-        if self._primary is not None:
+        if self._primary is not None and self._synchronous:
             try:
                 self._primary._wait_for_commits_on_standby()
             except BaseException:

@@ -1,14 +1,13 @@
 """Ways to stop a store in the middle of its work."""
 
-import asyncio
 from contextlib import asynccontextmanager
-from types import SimpleNamespace
-
 from keepq.model.limits import Limits
 from keepq.store.postgres.hints import Hints
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.postgres.timeline import Timeline
 from tests.store.support import Queue
+from types import SimpleNamespace
+import asyncio
 
 _GATE = """
     CREATE FUNCTION wait_at_gate() RETURNS trigger LANGUAGE plpgsql AS
@@ -44,7 +43,9 @@ class Race:
         timeline = Timeline(self._store.database, self._clock, downtime_counts=False)
         hints = Hints(self._store.database, timeline)
         if database is not None:
-            database = SimpleNamespace(fetch=database.fetch, disk_was_full=lambda: False)
+            database = SimpleNamespace(
+                fetch=database.fetch, fetch_guarded=database.fetch, disk_was_full=lambda: False
+            )
         store = PostgresStore(database or self._store.database, hints, timeline, b"", Limits())
         return Queue(store, queue.key.address.name, queue.backlog)
 

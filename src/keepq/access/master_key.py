@@ -31,6 +31,10 @@ _ADDRESS = Address("", "", "root")
 _ROOT_CONTEXT = "root keys"
 _ONLY_NONCE = bytes(12)
 """Each wrapping has a key of its own, derived from a random salt."""
+_IN_DOUBT = (
+    "The database was rewound to a state that this node's master key does not open. Restart the"
+    " node with the master key file of that time."
+)
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +66,7 @@ class MasterKey:
         self._roots: list[bytes] = []
         self._renewed_at_ms = 0
         self._outdated = False
+        self._roots_in_doubt = False
 
     async def unlock(self, *, file: Path | None = None, data: Path | None = None) -> None:
         """Call it before any other use. Raises `StartupError`.
@@ -75,6 +80,7 @@ class MasterKey:
         self._masters = master_key_file.read_keys(file) if file else [os.urandom(KEY_BYTES)]
         await self._bring_up_to_date(file)
         self._documents.watch(self._load)
+        self.catalog.watch_rewinds(self._doubt_roots)
 
     async def unlock_to_read(self, file: Path) -> None:
         """Like `unlock`, but it never writes, as a step of a rotation would."""
@@ -93,6 +99,8 @@ class MasterKey:
         return len(self._roots) - 1
 
     def root(self, version: int) -> bytes:
+        if self._roots_in_doubt:
+            raise ServiceUnavailable(_IN_DOUBT)
         if version < len(self._roots):
             return self._roots[version]
         if self._outdated:
@@ -183,6 +191,13 @@ class MasterKey:
         else:
             logger.warning("Another node rotated the master key. Restart this one with the new key")
         self._outdated = opened is None
+        self._roots_in_doubt &= self._outdated
+
+    def _doubt_roots(self) -> None:
+        """What is encrypted with a root key that the database has lost could never be read."""
+        self._roots_in_doubt = self._outdated or self._documents.get(_ADDRESS) is None
+        if self._roots_in_doubt:
+            logger.error(_IN_DOUBT)
 
 
 def _wrap(key: bytes, secret: bytes, context: str) -> bytes:

@@ -52,6 +52,7 @@ class Vault:
         self._opening: dict[tuple[int, bytes], AESGCM] = {}
         self._waiting: set[asyncio.Future[bool]] = set()
         keyring.keys.watch(self._key_changed)
+        keyring.catalog.watch_rewinds(self._forget_data_keys)
 
     @property
     def managed_key_id(self) -> int:
@@ -160,9 +161,13 @@ class Vault:
         cipher = self._opening[key_id, header] = derived_cipher(secret, b"data" + header)
         return cipher
 
+    def _forget_data_keys(self) -> None:
+        """A key's version that was lost and made again has the same number, and another secret."""
+        self._sealing.clear()
+        self._opening.clear()
+
     def _key_changed(self, before: KeyEntry | None, after: KeyEntry | None) -> None:
         if before is not None:
-            # After a failover that lost commits, an id or a version may come to mean another key.
             self._sealing.pop(before.id, None)
             self._opening.clear()
         for changed in self._waiting:

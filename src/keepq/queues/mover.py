@@ -58,7 +58,9 @@ class Mover:
         self._tasks.watch(self._run_if_new)
 
     def _run_if_new(self, before: Entry[MoveTask] | None, after: Entry[MoveTask] | None) -> None:
-        if before is None and after is not None and after.value.status == "RUNNING":
+        # One that had ended runs again if the database is rewound.
+        was_running = before is not None and before.value.status == "RUNNING"
+        if not was_running and after is not None and after.value.status == "RUNNING":
             name = f"Moving messages from {after.value.source_arn}"
             self._background.start(name, lambda: self._run(after.address))
 

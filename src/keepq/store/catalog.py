@@ -99,6 +99,7 @@ class Catalog:
         self._refreshing = asyncio.Lock()
         self._reads_begun = 0
         self._last_read_applied = 0
+        self._rewind_watchers: list[Callable[[], None]] = []
 
     def collection(self, kind: str, value_type: type[T]) -> Collection[T]:
         if kind not in self._collections:
@@ -109,6 +110,10 @@ class Catalog:
 
     def holds_any(self, kind: str) -> bool:
         return bool(self._documents[kind])
+
+    def watch_rewinds(self, watcher: Callable[[], None]) -> None:
+        """Call it whenever this copy has followed the database back to an earlier state."""
+        self._rewind_watchers.append(watcher)
 
     async def write(self, *changes: Put | Remove) -> None:
         await self._store.catalog_write(changes)
@@ -127,6 +132,8 @@ class Catalog:
                 self._apply(key, None)
             for document in update.changed:
                 self._apply(document.key, document)
+            for watcher in self._rewind_watchers if update.rewound else ():
+                watcher()
             self._revision = update.revision
             self._last_read_applied = self._reads_begun
 

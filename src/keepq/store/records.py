@@ -94,6 +94,8 @@ class CatalogUpdate(Struct, frozen=True):
     changed: list[Document]
     complete: bool
     """`changed` is the whole catalog, so whatever it lacks is gone."""
+    rewound: bool = False
+    """The database has lost the revision that was asked from, as after a restore."""
 
 
 class Backlog(Struct, frozen=True, kw_only=True):

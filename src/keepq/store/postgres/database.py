@@ -1,7 +1,7 @@
 """A node's connections to the primary, and what becomes of calls while it is away.
 
-A watcher makes a small write every second on a connection of its own. Only it decides that the
-database is away or back, and which host is the primary, so one bad connection fails one call.
+A watcher makes a small write every second, on the connections that calls use. Only it decides that
+the database is away or back, and which host is the primary, so one bad connection fails one call.
 """
 
 import asyncio
@@ -22,40 +22,47 @@ from keepq.store.postgres.database_connections import (
     find_primary,
 )
 from keepq.store.postgres.database_format import migrate
+from keepq.store.postgres.database_pool import Pool
 from keepq.store.records import Conflict
 
-_POOL_SIZE = 8
 _CALL_TIMEOUT_S = 5
 _PROBE_TIMEOUT_S = 3
 _PROBE_EVERY_S = 1
 _RETRY_EVERY_S = 0.2
-_CROWDED_RETRY_S = 0.05
-_CLOSE_TIMEOUT_S = 1
 _FULL_REMEMBERED_S = 5
 _LOW_AFTER_FULL_S = 30
 """Long enough for a sweep to come by."""
-_PROBE = "SELECT keepq.start_write() FROM keepq.format FOR NO KEY UPDATE"
-"""A row lock is logged, so its commit needs a primary, its disk and its synchronous standby."""
+_SCHEMA_OID = "'keepq.store'::regclass::oid"
+"""It changes when a dump is restored."""
+_PROBE = f"SELECT keepq.count_probe(), {_SCHEMA_OID} FROM keepq.format FOR NO KEY UPDATE"
+"""Its commit needs a primary, its disk and its synchronous standby."""
 
 _STALE = "KQ409"
 _DISK_FULL = "53100"
 _RUN_AGAIN = ("40P01", "40001")
 _CANNOT_WORK_NOW = ("08", "25006", "25P03", "53", "55P03", "57", "58")
 """SQLSTATEs, or their classes: connection, read-only, timeouts, resources, shutdown and I/O."""
+_SCHEMA_REPLACED = (
+    asyncpg.InvalidSchemaNameError,
+    asyncpg.InvalidCachedStatementError,
+    asyncpg.OutdatedSchemaCacheError,
+)
+"""What a connection meets when a dump is restored under it."""
 
 logger = logging.getLogger(__name__)
 
 
 class Database:
-    def __init__(self, address: DatabaseAddress, host: Host, watching: Connection) -> None:
-        self.pooled = watching.pooled
+    def __init__(
+        self, address: DatabaseAddress, host: Host, first: Connection, schema_oid: int
+    ) -> None:
+        self.pooled = first.pooled
+        self.revision = 0
+        """Of this node's copy of the catalog."""
         self._address = address
-        self._host = host
-        self._watching = watching
-        self._turns = asyncio.Semaphore(_POOL_SIZE)
-        self._idle: list[Connection] = []
-        self._busy: set[Connection] = set()
-        self._closing: set[asyncio.Task[None]] = set()
+        self._pool = Pool(address, host, first)
+        self._probe_count = 0
+        self._schema_oid = schema_oid
         self._away = False
         self._full_until_s = 0.0
         self._doubt = asyncio.Event()
@@ -73,6 +80,7 @@ class Database:
             raise StartupError(f"cannot use the database at {error}") from None
         try:
             await migrate(connection)
+            schema_oid = await connection.fetchval(f"SELECT {_SCHEMA_OID}")
         except BaseException as error:
             is_outage = _is_outage(error, connection)
             connection.terminate()
@@ -87,33 +95,35 @@ class Database:
                 " channel. Use sslmode=verify-full to be sure of the server"
             )
         logger.info("data is in PostgreSQL at %s%s", host, ", behind a pooler" * connection.pooled)
-        return cls(address, host, connection)
+        return cls(address, host, connection, schema_oid)
 
     async def fetch(self, sql: str, *args: object) -> list[Any]:
         """Run one statement as a transaction. After `ServiceUnavailable` it may have committed."""
-        connection = None
         try:
             async with asyncio.timeout(_CALL_TIMEOUT_S):
                 while True:
-                    connection = await self._take()
+                    self._refuse_if_away()
                     try:
-                        rows = await connection.run(sql, *args)
-                    except BaseException as error:
-                        self._give_back(connection, error)
-                        if getattr(error, "sqlstate", None) not in _RUN_AGAIN:
+                        return await self._run(await self._pool.take(), sql, *args)
+                    except asyncpg.PostgresError as error:
+                        if error.sqlstate not in _RUN_AGAIN:
                             raise
-                    else:
-                        self._give_back(connection)
-                        return rows
         except Exception as error:
-            self._translate(error, connection)
+            self._translate(error)
             raise
+
+    async def fetch_guarded(self, call: str, *args: object) -> list[Any]:
+        """Select from a function, or raise `Conflict` if the database has lost `revision`."""
+        guard = f"WHERE keepq.check_revision(${len(args) + 1})"
+        return await self.fetch(f"{call} {guard}", *args, self.revision)
 
     async def connect(self) -> Connection:
         """A connection to the primary that is the caller's to close."""
         self._refuse_if_away()
+        if self._pool.was_just_refused:
+            raise _unavailable()
         try:
-            return await connect(self._address, self._host, _CALL_TIMEOUT_S)
+            return await connect(self._address, self._pool.host, _CALL_TIMEOUT_S)
         except Unusable as error:
             raise _unavailable() from error
 
@@ -127,80 +137,34 @@ class Database:
         self._away = True
         self._watcher.cancel()
         await asyncio.wait([self._watcher])
-        for connection in (self._watching, *self._idle):
-            self._discard(connection)
-        self._idle.clear()
-        self._drop_pool()
-        await asyncio.wait(self._closing)
+        await self._pool.close()
 
     def _refuse_if_away(self) -> None:
         if self._away:
             raise _unavailable()
 
-    async def _take(self) -> Connection:
-        self._refuse_if_away()
-        await self._turns.acquire()
+    async def _run(self, connection: Connection, sql: str, *args: object) -> list[Any]:
+        """Gives the connection back, and raises `Unusable` if it was lost."""
         try:
-            connection = await self._idle_or_new()
-        except BaseException:
-            self._turns.release()
+            rows = await connection.run(sql, *args)
+        except BaseException as error:
+            is_outage = _is_outage(error, connection)
+            is_refusal = isinstance(error, asyncpg.PostgresError)
+            if is_refusal and not is_outage and not connection.is_in_transaction():
+                self._pool.give(connection)
+                raise
+            self._pool.discard(connection)
+            if is_outage and not is_refusal:
+                raise Unusable(cause_of(error)) from None
             raise
-        self._busy.add(connection)
-        return connection
+        self._pool.give(connection)
+        return rows
 
-    async def _idle_or_new(self) -> Connection:
-        while True:
-            self._refuse_if_away()
-            while self._idle:
-                connection = self._idle.pop()
-                if not connection.is_closed():
-                    return connection
-            host = self._host
-            try:
-                connection = await connect(self._address, host, _CALL_TIMEOUT_S)
-            except Unusable as error:
-                if not (error.crowded and (self._busy or self._idle)):
-                    raise
-                await asyncio.sleep(_CROWDED_RETRY_S)  # Make do with the connections there are.
-                continue
-            if host == self._host and not self._away:
-                return connection
-            connection.terminate()
-
-    def _give_back(self, connection: Connection, error: BaseException | None = None) -> None:
-        self._busy.discard(connection)
-        self._turns.release()
-        if error is None or (
-            isinstance(error, asyncpg.PostgresError)
-            and not _is_outage(error, connection)
-            and not connection.is_in_transaction()
-        ):
-            self._idle.append(connection)
-        else:
-            self._discard(connection)
-
-    def _discard(self, connection: Connection) -> None:
-        """Closing waits for a cancel request to get out, which frees a session that is stuck."""
-
-        async def close() -> None:
-            with suppress(Exception):
-                async with asyncio.timeout(_CLOSE_TIMEOUT_S):
-                    await connection.close()
-
-        task = asyncio.create_task(close())
-        self._closing.add(task)
-        task.add_done_callback(self._closing.discard)
-
-    def _drop_pool(self) -> None:
-        for connection in (*self._idle, *self._busy):
-            connection.terminate()
-        self._idle.clear()
-
-    def _translate(self, error: Exception, connection: Connection | None) -> None:
+    def _translate(self, error: Exception) -> None:
         sqlstate = getattr(error, "sqlstate", None)
         if sqlstate == _STALE:
             raise Conflict from None
-        if sqlstate in _RUN_AGAIN or _is_outage(error, connection):
+        if sqlstate in _RUN_AGAIN or _is_outage(error, None):
             if sqlstate == _DISK_FULL:
                 self._full_until_s = time.monotonic() + _FULL_REMEMBERED_S
             if not self._away and not self._doubt.is_set():
@@ -221,37 +185,51 @@ class Database:
                 if not self._away:
                     logger.error("the database is away: %s", cause_of(error))
                 self._away = True
-                self._drop_pool()
-                self._discard(self._watching)
+                self._pool.drop()
             else:
                 if self._away:
-                    logger.info("the database is back, at %s", self._host)
+                    logger.info("the database is back, at %s", self._pool.host)
                 self._away = False
             self._doubt.clear()
 
     async def _probe(self) -> None:
-        if not self._away:
+        # Perhaps only one connection was lost, and at the server's limit no other can be made.
+        for _ in range(0 if self._away else 2):
             try:
                 return await self._write_a_little()
             except TimeoutError:
                 raise
-            except Exception:
-                self._discard(self._watching)  # Perhaps only this connection was lost.
-        host, self._watching = await find_primary(self._address, self._host, _PROBE_TIMEOUT_S)
-        if host != self._host:
+            except Exception as error:
+                logger.debug("a probe failed: %s", cause_of(error))
+        self._pool.drop()
+        host, connection = await find_primary(self._address, self._pool.host, _PROBE_TIMEOUT_S)
+        if host != self._pool.host:
             logger.info("the primary is now %s", host)
-            self._drop_pool()
-        self._host, self.pooled = host, self._watching.pooled
+            self._pool.drop()
+        self._pool.host, self.pooled = host, connection.pooled
+        self._pool.give(connection)
         return await self._write_a_little()
 
     async def _write_a_little(self) -> None:
         async with asyncio.timeout(_PROBE_TIMEOUT_S):
-            await self._watching.run(_PROBE)
+            [(count, schema_oid)] = await self._run(await self._pool.take(urgent=True), _PROBE)
+        is_restored = schema_oid != self._schema_oid
+        if is_restored or count <= self._probe_count:
+            logger.error(
+                "the database was rewound, by a restore or a failover to a standby that lagged."
+                " Its latest commits are lost: sent messages may be gone, and deleted ones back"
+            )
+        if is_restored:
+            self._pool.drop()  # They know each type by a number, which may now be another's.
+        self._probe_count, self._schema_oid = count, schema_oid
 
 
 def _is_outage(error: BaseException, connection: Connection | None) -> bool:
+    if isinstance(error, _SCHEMA_REPLACED):
+        return True
     if isinstance(error, asyncpg.PostgresError):
-        return bool(error.sqlstate.startswith(_CANNOT_WORK_NOW))
+        is_type_gone = error.sqlstate == "XX000" and "cache lookup failed" in str(error)
+        return is_type_gone or bool(error.sqlstate.startswith(_CANNOT_WORK_NOW))
     if isinstance(error, OSError | Unusable):
         return True
     # On a connection that closed under it, the driver may raise anything, even AttributeError. On

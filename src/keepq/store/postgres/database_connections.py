@@ -17,7 +17,7 @@ _OTHER_FORMAT = "it no longer has this keepq's format. Restart the node with the
 _FIXES = {
     "28": "Check the user, the password, sslmode and the server's pg_hba.conf.",
     "3D": "Create the database, or correct its name.",
-    "53": "Raise max_connections, or put a pooler in front.",
+    "53": "Raise max_connections or the role's or database's limit, or put a pooler in front.",
 }
 _SESSION = """
     SELECT current_setting('transaction_read_only') = 'on' AS read_only,
@@ -28,10 +28,6 @@ _SESSION = """
 
 class Unusable(Exception):
     """No connection was made. The text gives the cause and the fix."""
-
-    def __init__(self, text: str, *, crowded: bool = False) -> None:
-        super().__init__(text)
-        self.crowded = crowded
 
 
 class Connection(asyncpg.Connection):  # type: ignore[misc]
@@ -112,8 +108,7 @@ async def connect(address: DatabaseAddress, host: Host, timeout_s: float) -> Con
         async with asyncio.timeout(timeout_s):
             return await _connect(address, host, pooled=False)
     except Exception as error:
-        crowded = isinstance(error, asyncpg.TooManyConnectionsError)
-        raise Unusable(f"{host}: {_explained(error)}", crowded=crowded) from None
+        raise Unusable(f"{host}: {_explained(error)}") from None
 
 
 async def _connect(address: DatabaseAddress, host: Host, *, pooled: bool) -> Connection:

@@ -148,7 +148,7 @@ def catalog_update(row: Any) -> CatalogUpdate:
         for each in row["changed"]
     ]
     removed = [_key(each) for each in row["removed"]]
-    return CatalogUpdate(row["revision"], removed, changed, row["complete"])
+    return CatalogUpdate(row["revision"], removed, changed, row["complete"], row["rewound"])
 
 
 def _key(row: Any) -> DocumentKey:

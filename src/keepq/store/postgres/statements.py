@@ -151,7 +151,7 @@ class SharedStatements:
 
     async def _fetch(self, function: str, *args: object) -> list[Any]:
         begun_s = time.monotonic()
-        found = await self._database.fetch(*self._timeline.statement(function, *args))
+        found = await self._database.fetch_guarded(*self._timeline.statement(function, *args))
         self.latency.observe(time.monotonic() - begun_s)
         return found
 

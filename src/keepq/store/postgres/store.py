@@ -14,6 +14,7 @@ import asyncpg
 from msgspec.structs import astuple
 
 from keepq.model.clock import Clock
+from keepq.model.errors import ServiceUnavailable, StartupError
 from keepq.model.limits import Limits
 from keepq.model.queues import MessageCounts
 from keepq.store.postgres import rows
@@ -57,6 +58,11 @@ _COUNTS_PER_STATEMENT_MAX = 500
 _FANS_PER_STATEMENT_MAX = 100
 _AWAIT_STANDBY = "SELECT keepq.start_write() FROM keepq.format FOR KEY SHARE"
 """A logged lock that nobody waits for. Its commit is replicated after all that is visible now."""
+_CATALOG_SINCE = "SELECT * FROM keepq.catalog_since($1)"
+_RENEW_VERSIONS = "SELECT keepq.renew_versions($1)"
+_SECRET = "SELECT secret FROM keepq.store"
+_GUARDED = {"catalog_write", "discard_claimed", "move", "peek_ready", "replace_discarded"}
+"""Like the shared statements, they carry bytes that the catalog's keys encrypt."""
 
 _DAMAGE = (asyncpg.DataCorruptedError, asyncpg.NumericValueOutOfRangeError)
 
@@ -92,10 +98,13 @@ class PostgresStore:
             database, clock, downtime_counts=limits.downtime_counts_towards_retention
         )
         try:
-            [(secret,)] = await database.fetch("SELECT secret FROM keepq.store")
+            [(secret,)] = await database.fetch(_SECRET)
             await timeline.start()
             hints = Hints(database, timeline)
             await hints.start()
+        except ServiceUnavailable:
+            await database.close()
+            raise StartupError("the database went away during the start. Try again.") from None
         except BaseException:
             await timeline.close()
             await database.close()
@@ -103,15 +112,24 @@ class PostgresStore:
         return cls(database, hints, timeline, secret, limits)
 
     async def catalog_read(self, since_revision: int) -> CatalogUpdate:
-        [row] = await self.database.fetch("SELECT * FROM keepq.catalog_since($1)", since_revision)
+        [row] = await self.database.fetch(_CATALOG_SINCE, since_revision)
+        if row["rewound"]:
+            while (await self.database.fetch(_RENEW_VERSIONS, row["revision"]))[0][0]:
+                pass
+            [(self.secret,)] = await self.database.fetch(_SECRET)
+            [row] = await self.database.fetch(_CATALOG_SINCE, since_revision)
+            logger.error(
+                "the database was rewound, and has lost changes to queues, keys or other"
+                " resources. Make them again, and revoke again what was revoked"
+            )
         if row["revision"] != since_revision:
-            # A change can be visible although the standby lacks it. After a failover its revision
-            # would be given out again, and this node would take one queue's backlog for another's.
+            # A change can be visible although the standby lacks it, and must not be relied on yet.
             await self.database.fetch(_AWAIT_STANDBY)
+        self.database.revision = row["revision"]
         return rows.catalog_update(row)
 
     async def catalog_write(self, changes: Sequence[Put | Remove]) -> None:
-        await self._call("catalog_write", [rows.catalog_change(change) for change in changes])
+        await self._call("catalog_write", [*map(rows.catalog_change, changes)])
         self._hints.catalog_changed()
 
     async def blob_write(self, key: str, data: bytes) -> None:
@@ -344,7 +362,8 @@ class PostgresStore:
             self._hints.catalog_changed()
 
     async def _call(self, function: str, *arguments: object) -> list[Any]:
-        return await self.database.fetch(*self._timeline.statement(function, *arguments))
+        fetch = self.database.fetch_guarded if function in _GUARDED else self.database.fetch
+        return await fetch(*self._timeline.statement(function, *arguments))
 
     async def _despite_damage(
         self, backlog: Backlog, call: Callable[[], Awaitable[Result]], after: int = 0

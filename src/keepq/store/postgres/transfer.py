@@ -86,7 +86,7 @@ async def _begin(target: Connection) -> None:
     names = ", ".join(f"keepq.{table.name}" for table in TABLES)
     await target.execute(f"LOCK keepq.node, {names}")
     await _refuse_if_used(target)
-    await target.execute(f"TRUNCATE {names}")
+    await target.execute(f"TRUNCATE keepq.past_revision, {names}")
 
 
 async def _refuse_if_used(target: Connection) -> None:

@@ -8,18 +8,20 @@ CREATE TYPE keepq.catalog_change AS (
     retention_before_cut_ms bigint, discard keepq.discard
 );
 
-CREATE FUNCTION keepq.removals_kept() RETURNS bigint LANGUAGE sql IMMUTABLE AS 'SELECT 10000';
-
 CREATE FUNCTION keepq.catalog_since(
     since_revision bigint,
-    OUT revision bigint, OUT complete boolean,
+    OUT revision bigint, OUT complete boolean, OUT rewound boolean,
     OUT removed keepq.removal[], OUT changed keepq.document[]
 ) LANGUAGE plpgsql STABLE AS $$
 BEGIN
     SELECT s.revision INTO revision FROM keepq.store s;
-    -- A reader is ahead of us after a restore, or a failover to a standby that lagged.
-    complete := since_revision = 0
-        OR since_revision NOT BETWEEN revision - keepq.removals_kept() AND revision;
+    IF NOT FOUND THEN
+        RAISE 'the table keepq.store is empty, as during a restore'
+            USING ERRCODE = 'cannot_connect_now';
+    END IF;
+    rewound := keepq.is_lost(since_revision);
+    complete := since_revision = 0 OR since_revision <> revision
+        AND NOT EXISTS (SELECT FROM keepq.past_revision p WHERE p.revision = since_revision);
     removed := ARRAY(
         SELECT r FROM keepq.removal r WHERE NOT complete AND r.revision > since_revision
     );
@@ -34,6 +36,21 @@ CREATE FUNCTION keepq.lock_catalog() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM keepq.start_write();
     PERFORM FROM keepq.store FOR UPDATE;
+END $$;
+
+-- Under the catalog's lock. A reader can catch up from any of the last 10,000 revisions.
+CREATE FUNCTION keepq.next_revision() RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    next_ordinal bigint := coalesce((SELECT max(ordinal) FROM keepq.past_revision), 0) + 1;
+    forgotten bigint;
+    drawn bigint;
+BEGIN
+    INSERT INTO keepq.past_revision SELECT s.revision, next_ordinal FROM keepq.store s;
+    DELETE FROM keepq.past_revision WHERE ordinal = next_ordinal - 10000
+    RETURNING revision INTO forgotten;
+    DELETE FROM keepq.removal WHERE revision <= forgotten;
+    UPDATE keepq.store SET revision = keepq.next_number(revision) RETURNING revision INTO drawn;
+    RETURN drawn;
 END $$;
 
 CREATE FUNCTION keepq.catalog_write(changes keepq.catalog_change[], clock keepq.clock) RETURNS void
@@ -51,7 +68,7 @@ BEGIN
         IF present.version IS DISTINCT FROM change.expected_version THEN
             PERFORM keepq.conflict();
         END IF;
-        UPDATE keepq.store SET revision = revision + 1 RETURNING revision INTO new_revision;
+        new_revision := keepq.next_revision();
 
         IF present.backlog_id IS NOT NULL THEN
             PERFORM pg_advisory_xact_lock(keepq.lock_key('backlog', present.backlog_id));
@@ -74,7 +91,6 @@ BEGIN
         IF change.body IS NULL THEN
             INSERT INTO keepq.removal
             VALUES (new_revision, change.kind, change.account, change.region, change.name);
-            DELETE FROM keepq.removal WHERE revision <= new_revision - keepq.removals_kept();
         ELSE
             INSERT INTO keepq.document VALUES (
                 coalesce(present.id, new_revision),

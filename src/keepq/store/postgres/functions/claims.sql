@@ -199,7 +199,9 @@ DECLARE
     messages keepq.stored_message[];
 BEGIN
     UPDATE keepq.message SET
-        claim_number = claim_number + counted, receives = receives + counted,
+        claim_number =
+            CASE WHEN is_replay THEN claim_number ELSE keepq.next_number(claim_number) END,
+        receives = receives + counted,
         first_received_at = coalesce(first_received_at, now_ms - lead_ms),
         visible_at = now_ms + request.hide_ms, claimed_at = now_ms, visibility_changed = false
     WHERE ctid = ANY (ARRAY(SELECT row_id FROM unnest(taken)));

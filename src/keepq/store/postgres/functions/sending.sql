@@ -13,7 +13,7 @@ END $$;
 
 CREATE FUNCTION keepq.next_sequences(wanted integer) RETURNS bigint[] LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN ARRAY(SELECT nextval('keepq.message_sequence') FROM generate_series(1, wanted));
+    RETURN ARRAY(SELECT keepq.next_sequence() FROM generate_series(1, wanted));
 END $$;
 
 -- The backlogs come in order of id. For each message, the answer has its sequence and a NULL, or
@@ -44,7 +44,7 @@ BEGIN
         );
     END LOOP;
     now_ms := keepq.now_ms(clock);
-    SELECT coalesce(array_agg(nextval('keepq.message_sequence')), '{}'),
+    SELECT coalesce(array_agg(keepq.next_sequence()), '{}'),
         bool_or(deduplication_key IS NOT NULL)
     INTO sequences, has_keys FROM unnest(messages);
     repeated_ids := array_fill(NULL::text, ARRAY[cardinality(messages)]);
@@ -189,7 +189,7 @@ BEGIN
         PERFORM keepq.open_groups(target, group_ids);
     END IF;
     FOREACH letter IN ARRAY dead LOOP
-        new_sequence := nextval('keepq.message_sequence');
+        new_sequence := keepq.next_sequence();
         INSERT INTO keepq.message (
             backlog_id, sequence, message_id, payload_bytes, sent_at, enqueued_at, visible_at,
             group_id, deduplication_id, earlier_receives, first_received_at,

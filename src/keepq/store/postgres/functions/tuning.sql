@@ -9,7 +9,7 @@ BEGIN
     FOREACH entry_point IN ARRAY ARRAY[
         'browse', 'catalog_since', 'catalog_write', 'claim', 'count', 'counts', 'delete',
         'backlogs_due', 'expire', 'groups', 'hide', 'highest_sequence', 'move', 'oldest_ages_ms',
-        'peek_ready', 'publish', 'release', 'send', 'sweep',
+        'peek_ready', 'publish', 'release', 'renew_versions', 'send', 'sweep',
         'browse_discarded', 'discard_claimed', 'discard_counts', 'mend', 'replace_discarded'
     ] LOOP
         EXECUTE format(
