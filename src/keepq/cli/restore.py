@@ -100,6 +100,8 @@ def _check_paths(file: Path, directory: Path, key_file: Path, *, named: bool) ->
 
     if not file.is_file():
         fail(f"there is no file {file}. Name the one that `keepq backup` wrote.")
+    if directory.exists() and not directory.is_dir():
+        fail(f"{directory} is not a directory. Give --data the one that holds {FILE_NAME}.")
     if (directory / FILE_NAME).exists() and file.samefile(directory / FILE_NAME):
         fail(f"{file} is the database itself. Move it out of {directory}, and restore from there.")
     if not named and not key_file.exists():

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import apsw
 
+from keepq.store.sqlite.migration import showing_progress
+
 _SPARE_BYTES = 64 * 1024 * 1024
 
 logger = logging.getLogger(__name__)
@@ -40,7 +42,8 @@ def _rewrite(connection: apsw.Connection) -> None:
     temp_store = connection.pragma("temp_store")
     connection.pragma("temp_store", "file")  # The copy may not fit in memory.
     try:
-        connection.execute("VACUUM")
+        with showing_progress(connection, "Rewriting the database"):
+            connection.execute("VACUUM")
     finally:
         connection.pragma("temp_store", temp_store)
     connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
