@@ -24,6 +24,17 @@ def write_config(directory, endpoint, mapping="", name="jobs", queue="", functio
     return path
 
 
+def waiting(server):
+    """What `keepq check` and the metrics say of waiting mappings."""
+    with urlopen(f"{server.url}/_keepq/api/findings") as reply:
+        findings = [
+            each for each in json.load(reply)["Findings"] if each["Rule"] == "mapping-waits"
+        ]
+    with urlopen(f"{server.url}/_keepq/metrics") as reply:
+        lines = reply.read().decode().splitlines()
+    return findings, [line for line in lines if line.startswith("keepq_mapping_waiting")]
+
+
 class Rig:
     def __init__(self, server, name="jobs"):
         self.server = server

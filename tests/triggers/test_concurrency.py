@@ -1,4 +1,5 @@
 from tests.sqs.helpers import eventually
+from tests.triggers.rig import waiting
 
 ONE_BY_ONE = "batch_size = 1\n"
 
@@ -102,3 +103,18 @@ def test_a_fifo_handler_that_releases_its_message_does_not_run_twice_at_once(rig
     first.fail()
     eventually(lambda: jobs.server.advance(1) or not endpoint.is_quiet())
     assert endpoint.next().receive_counts == [2]
+
+
+def test_a_mapping_that_others_crowd_out_says_so(rig, endpoint):
+    second = '[[mappings]]\nqueue = "other"\nfunction = "work"'
+    jobs = rig(second, function="reserved_concurrency = 1")
+    jobs.queue.send("a")
+    running = endpoint.next()
+    jobs.other.send("b")
+    assert endpoint.is_quiet()
+    jobs.server.advance(10)
+    [finding], _ = waiting(jobs.server)
+    assert "reserved concurrency" in finding["Cause"]
+    running.reply()
+    assert endpoint.next().bodies == ["b"]
+    assert waiting(jobs.server) == ([], [])

@@ -10,7 +10,7 @@ from keepq.model.address import Address
 from keepq.model.errors import StartupError
 from keepq.model.limits import Limits
 from keepq.model.messages import Content, Delivery, MessageAttribute
-from tests.triggers.test_retries import waiting
+from tests.triggers.rig import waiting
 
 NO_BODY = 'filters = [{ kind = ["photo"] }]'
 

@@ -4,14 +4,13 @@ import json
 import socket
 from contextlib import closing
 from types import SimpleNamespace
-from urllib.request import urlopen
 
 import pytest
 
 from keepq.functions.mappings.batches import size_on_attempt
 from tests.sqs.helpers import eventually
 from tests.triggers.endpoint import Endpoint
-from tests.triggers.rig import Rig, write_config
+from tests.triggers.rig import Rig, waiting, write_config
 
 PAUSED = "enabled = false\nmax_concurrency = 1"
 
@@ -39,17 +38,6 @@ def run_all(jobs, endpoint, errors):
 
 def dead_letters(jobs):
     return {each["Body"]: each["LastError"]["Type"] for each in jobs.peek(jobs.other)}
-
-
-def waiting(server):
-    """What `keepq check` and the metrics say of waiting mappings."""
-    with urlopen(f"{server.url}/_keepq/api/findings") as reply:
-        findings = [
-            each for each in json.load(reply)["Findings"] if each["Rule"] == "mapping-waits"
-        ]
-    with urlopen(f"{server.url}/_keepq/metrics") as reply:
-        lines = reply.read().decode().splitlines()
-    return findings, [line for line in lines if line.startswith("keepq_mapping_waiting")]
 
 
 @pytest.mark.parametrize("max_receives", [2, 3])

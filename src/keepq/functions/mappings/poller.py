@@ -34,6 +34,12 @@ _START_KNOWN_WITHIN_MS = (START_UP_S_MAX + 1) * 1000
 _KEY_DISABLED = Hindrance(
     "key-disabled", "its queue's next message is under a disabled key", "Enable the key."
 )
+_CROWDED_OUT_AFTER_MS = 10_000
+_CROWDED_OUT = Hindrance(
+    "no-concurrency",
+    "other invocations hold all the workers, or all of its function's reserved concurrency",
+    "Raise max_workers under [limits], or the reserved concurrency.",
+)
 
 logger = logging.getLogger(__name__)
 
@@ -183,18 +189,26 @@ class Poller:
         ceiling = ramp_of(plan.mapping, self._limits).ceiling
         own = Quota(self._quota_key, self._scaler.limit, ceiling=ceiling)
         step_ms = self._scaler.next_step_in_ms()
-        if self._free_slots(plan) <= 0 and self._running() < self._scaler.limit:
+        is_shut_out = not self._running()  # Then its own limit cannot be what is in the way.
+        if is_shut_out or (self._free_slots(plan) <= 0 and self._running() < self._scaler.limit):
             self._observe("served")  # Reserved concurrency or the cap on workers is in the way.
             # Nothing tells this node when the invocations of others end.
             step_ms = _ELSEWHERE_CHECK_MS if self._slots.held_elsewhere(own.key) else None
-        slot = await self._slots.acquire(
-            [own, *function_quotas(plan.function, self._limits)],
-            timeout_ms=step_ms,
-            abandoned=plan.outdated,
-        )
+        quotas = [own, *function_quotas(plan.function, self._limits)]
+        notice = self._clock.call_later(_CROWDED_OUT_AFTER_MS, self._note_if_crowded_out)
+        try:
+            slot = await self._slots.acquire(quotas, timeout_ms=step_ms, abandoned=plan.outdated)
+        finally:
+            notice.cancel()
         if slot is not None:
             self._observe("served")
+            if self.hindrance == _CROWDED_OUT:
+                self._hinder(None)
         return slot
+
+    def _note_if_crowded_out(self) -> None:
+        if not (self._running() or self.hindrance):
+            self._hinder(_CROWDED_OUT)
 
     async def _gather_and_start(
         self, plan: Plan, job: Job, slot: Slot, ready_groups: int, likely_size: int
