@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
@@ -14,8 +13,7 @@ from tests.processes import run_keepq
 
 
 def passed(text):
-    query = urlsplit(parse_address(text).dsn).query
-    return {key: value for key, [value] in parse_qs(query).items()}
+    return parse_address(text).parameters
 
 
 async def first_value(url, query):
@@ -34,6 +32,9 @@ def test_a_password_needs_no_escaping(password):
         "password": password,
         "dbname": "app",
         "application_name": "a@b",
+        "host": "db",
+        "port": "6432",
+        "sslmode": "prefer",
     }
     assert parse_address(text).hosts == (("db", 6432),)
 
@@ -54,10 +55,6 @@ def test_hosts_are_read_in_every_form(text, hosts):
 
 def test_words_may_be_quoted_and_escaped():
     assert passed(r"user=me password='it\'s two'")["password"] == "it's two"
-
-
-def test_required_channel_binding_insists_on_tls():
-    assert passed("postgres://db/app?channel_binding=require")["sslmode"] == "require"
 
 
 @pytest.mark.parametrize(

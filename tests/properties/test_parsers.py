@@ -2,7 +2,7 @@
 
 import json
 import re
-from urllib.parse import parse_qs, quote, urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 from xml.etree import ElementTree
 
 import pytest
@@ -105,4 +105,4 @@ def test_pattern_made_from_an_event_matches_it(event):
 @given(st.text(st.characters(min_codepoint=1, codec="utf-8"), min_size=1))
 def test_password_comes_back_from_a_connection_string(password):
     address = parse_address(f"postgresql://user:{quote(password, safe='')}@localhost/db")
-    assert parse_qs(urlsplit(address.dsn).query)["password"] == [password]
+    assert address.parameters["password"] == password

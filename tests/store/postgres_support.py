@@ -1,13 +1,14 @@
 """Ways to stop a store in the middle of its work."""
 
+import asyncio
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
 from keepq.model.limits import Limits
 from keepq.store.postgres.hints import Hints
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.postgres.timeline import Timeline
 from tests.store.support import Queue
-from types import SimpleNamespace
-import asyncio
 
 _GATE = """
     CREATE FUNCTION wait_at_gate() RETURNS trigger LANGUAGE plpgsql AS

@@ -89,11 +89,6 @@ class Database:
                     f"cannot set up the database at {host}: {cause_of(error)} See its log."
                 ) from None
             raise
-        if address.lacks_channel_binding:
-            logger.warning(
-                "channel_binding=require: the connection is encrypted, but keepq cannot bind the"
-                " channel. Use sslmode=verify-full to be sure of the server"
-            )
         logger.info("data is in PostgreSQL at %s%s", host, ", behind a pooler" * connection.pooled)
         return cls(address, host, connection, schema_oid)
 

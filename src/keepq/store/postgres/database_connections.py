@@ -8,7 +8,8 @@ from typing import Any
 
 import asyncpg
 
-from keepq.store.postgres.address import DatabaseAddress, Host
+from keepq.store.postgres.address import DEFAULT_PORT, DatabaseAddress, Host
+from keepq.store.postgres.address_tls import TlsFileError, tls_context
 from keepq.store.postgres.schema import FENCE, fenced
 
 _NEXT_HOST_AFTER_S = 0.2
@@ -19,6 +20,17 @@ _FIXES = {
     "3D": "Create the database, or correct its name.",
     "53": "Raise max_connections or the role's or database's limit, or put a pooler in front.",
 }
+_WORTH_THE_OTHER_WAY = (
+    asyncpg.InvalidAuthorizationSpecificationError,
+    asyncpg.ProtocolViolationError,  # How PgBouncer refuses a login.
+    ssl.SSLError,
+    ConnectionResetError,
+)
+"""With sslmode=allow or prefer, a login that fails so is tried with TLS or without it."""
+_BINDING_FIX = (
+    "keepq meets channel_binding=require with sslmode=verify-full. Give sslrootcert the authority"
+    " that signed the server's certificate, and use the name that is in it."
+)
 _SESSION = """
     SELECT current_setting('transaction_read_only') = 'on' AS read_only,
            current_setting('synchronous_commit') = 'off' AS forgetful,
@@ -108,20 +120,11 @@ async def connect(address: DatabaseAddress, host: Host, timeout_s: float) -> Con
         async with asyncio.timeout(timeout_s):
             return await _connect(address, host, pooled=False)
     except Exception as error:
-        raise Unusable(f"{host}: {_explained(error)}") from None
+        raise Unusable(f"{host}: {_explained(error, address)}") from None
 
 
 async def _connect(address: DatabaseAddress, host: Host, *, pooled: bool) -> Connection:
-    connection: Connection = await asyncpg.connect(
-        address.dsn,
-        host=host.name,
-        port=host.port,
-        timeout=None,
-        connection_class=Connection,
-        target_session_attrs="any",
-        statement_cache_size=0 if pooled else 200,
-        max_cached_statement_lifetime=0,
-    )
+    connection = await _log_in(address, host, pooled=pooled)
     try:
         if not pooled and await _behind_pooler(connection):
             await connection.close()
@@ -132,6 +135,55 @@ async def _connect(address: DatabaseAddress, host: Host, *, pooled: bool) -> Con
         connection.terminate()
         raise
     return connection
+
+
+async def _log_in(address: DatabaseAddress, host: Host, *, pooled: bool) -> Connection:
+    """The driver is given every value, so that it consults no variable and no file itself."""
+    given, mode = address.parameters, address.parameters["sslmode"]
+    settings = {"application_name": given.get("application_name", "keepq")}
+    if "options" in given:
+        settings["options"] = given["options"]
+
+    async def attempt(*, encrypted: bool) -> Connection:
+        connection: Connection = await asyncpg.connect(
+            host=host.name,
+            port=host.port or DEFAULT_PORT,
+            user=given["user"],
+            password=address.password_for(host),
+            database=given["dbname"],
+            ssl=tls_context(given) if encrypted else False,
+            direct_tls=encrypted and given.get("sslnegotiation") == "direct",
+            krbsrvname=given.get("krbsrvname"),
+            gsslib=given.get("gsslib"),
+            server_settings=settings,
+            timeout=None,
+            connection_class=Connection,
+            target_session_attrs="any",
+            statement_cache_size=0 if pooled else 200,
+            max_cached_statement_lifetime=0,
+        )
+        return connection
+
+    if mode == "disable" or (host.name or "").startswith("/"):
+        return await attempt(encrypted=False)
+    if mode not in ("allow", "prefer"):
+        return await attempt(encrypted=True)
+    try:
+        return await attempt(encrypted=mode == "prefer")
+    except Exception as error:
+        if not _lacks_tls(error) and not isinstance(error, _WORTH_THE_OTHER_WAY):
+            raise
+        first_error = error
+    try:
+        return await attempt(encrypted=mode == "allow")
+    except Exception as error:
+        if _lacks_tls(error) or isinstance(first_error, asyncpg.InvalidPasswordError):
+            raise first_error from None
+        raise
+
+
+def _lacks_tls(error: Exception) -> bool:
+    return isinstance(error, ConnectionError) and "rejected SSL upgrade" in str(error)
 
 
 async def _behind_pooler(connection: Connection) -> bool:
@@ -168,13 +220,14 @@ def cause_of(error: BaseException) -> str:
     return (str(error).partition("\n")[0].rstrip(".") or type(error).__name__) + "."
 
 
-def _explained(error: Exception) -> str:
-    if isinstance(error, Unusable):
+def _explained(error: Exception, address: DatabaseAddress) -> str:
+    if isinstance(error, Unusable | TlsFileError):
         return str(error)
     if isinstance(error, asyncpg.PostgresError):
         fix = _FIXES.get(error.sqlstate[:2], "Check the connection string and the server's log.")
     elif isinstance(error, ssl.SSLError) or "SSL" in str(error):
-        fix = "Check sslmode and the certificates."
+        is_bound = address.parameters.get("channel_binding") == "require"
+        fix = _BINDING_FIX if is_bound else "Check sslmode and the certificates."
     elif isinstance(error, socket.gaierror):
         fix = "Check the host's name."
     elif isinstance(error, FileNotFoundError | PermissionError):
