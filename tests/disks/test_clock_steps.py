@@ -94,3 +94,22 @@ async def test_reboot_lasts_as_long_as_the_wall_clock_moved_forwards(
     queue.store = SqliteStore(tmp_path, machine)
     assert await queue.counts() == ready_held_delayed
     await queue.store.close()
+
+
+async def test_neither_a_start_a_year_ahead_nor_sleep_counts_towards_retention(tmp_path):
+    machine = Machine()
+    queue = await Queue.create(SqliteStore(tmp_path, machine), "q")
+    await queue.send("a")
+    for boot, step_ms in (("ahead", 12_000 * MONTH_S), ("back", -12_000 * MONTH_S)):
+        await queue.store.close()
+        machine.boot = boot
+        machine.wall_ms += step_ms
+        queue.store = SqliteStore(tmp_path, machine)
+        assert await queue.expire() == []
+    await queue.take()
+    machine.up_ms += RETENTION_MS  # The steady clock stands still, as it does in sleep.
+    assert await queue.counts() == (1, 0, 0)
+    await queue.store.close()
+    queue.store = SqliteStore(tmp_path, machine)
+    assert await queue.counts() == (1, 0, 0)
+    await queue.store.close()

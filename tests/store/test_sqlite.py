@@ -1,16 +1,27 @@
 """What is particular to the embedded store: its commits, its lock and its file."""
 
 import asyncio
+import shutil
 from contextlib import closing
+from types import SimpleNamespace
 
 import apsw
 import pytest
 
 from keepq.model.errors import ServiceUnavailable, StartupError
-from keepq.store.records import Conflict, Outcome, Payload, Put
+from keepq.store.records import Conflict, Discard, Outcome, Payload, Put
 from keepq.store.sqlite import SqliteStore
 from keepq.store.sqlite.files import FILE_NAME
-from tests.store.support import RETENTION_MS, Queue, bodies, documents, key, sweep
+from tests.store.support import (
+    RETENTION_MS,
+    Queue,
+    bodies,
+    discard_counts,
+    documents,
+    key,
+    receipts,
+    sweep,
+)
 
 MIB = 2**20
 
@@ -198,3 +209,46 @@ async def test_file_shrinks_after_a_large_purge(store, standard, connections):
     await standard.purge()
     await sweep(store)
     assert connections[0].pragma("page_count") < full_pages * 0.6
+
+
+async def test_idle_store_notes_that_it_runs_once_a_minute_if_it_holds_messages(
+    store, standard, clock, connections, tmp_path
+):
+    async def changes_in_ten_minutes():
+        before = connections[0].total_changes()
+        for _ in range(20):
+            clock.advance(30_000)
+            await sweep(store)
+        return connections[0].total_changes() - before
+
+    assert await changes_in_ten_minutes() == 0
+    await standard.send("a")
+    assert await changes_in_ten_minutes() == 10
+
+    (tmp_path / "restored").mkdir()
+    async with store.backup() as path:
+        shutil.copy(path, tmp_path / "restored" / FILE_NAME)
+    clock.advance(2 * RETENTION_MS)
+    restored = SqliteStore(tmp_path / "restored", clock)
+    assert await restored.oldest_ages_ms() == {standard.backlog.id: 600_000}
+    await restored.close()
+
+
+async def test_discarded_messages_give_way_on_a_low_disk(store, standard, monkeypatch):
+    async def drop(count):
+        await standard.send(*["x" * MIB] * count)
+        await store.discard(standard.backlog, receipts(await standard.take(count)), failed)
+
+    def leave_free(size_mib):
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=size_mib * MIB))
+
+    failed = Discard("failed")
+    await drop(10)
+    leave_free(30)
+    await standard.send("there is room for this")
+    assert await discard_counts(store) == {(standard.key, failed): (6, 4)}
+    leave_free(20)
+    await sweep(store)
+    assert await discard_counts(store) == {(standard.key, failed): (0, 10)}
+    await store.discard(standard.backlog, receipts(await standard.take()), failed)
+    assert await discard_counts(store) == {(standard.key, failed): (0, 11)}

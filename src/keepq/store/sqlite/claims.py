@@ -43,6 +43,8 @@ def claim(
         limit = min(room, request.limit)
         batches = _deliverable(tables, backlog, request, count, limit, horizon, now_ms, first)
         rows = [*chain(*batches)]
+        if limit > 0 and not rows and not first.unfinished:
+            ready.confirm_none(tables, backlog, now_ms, horizon)
         tables.mark_claimed(backlog, rows, now_ms, request.hide_ms)
         _remember_attempt(tables, backlog, request, rows, now_ms)
     else:

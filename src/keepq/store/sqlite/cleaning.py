@@ -2,6 +2,7 @@
 
 import time
 
+import apsw
 import msgspec
 
 from keepq.store.records import Backlog, Discard, DocumentKey
@@ -30,6 +31,8 @@ def expire(tables: Tables, backlog: Backlog, now_ms: int, limit: int) -> int:
         tables.remove(backlog, rows, keep_payloads=backlog.expiry is not None)
         if backlog.expiry is not None:
             _keep_expired(tables, backlog, backlog.expiry, rows, now_ms)
+    elif has_expired(tables, backlog, now_ms):
+        raise apsw.CorruptError("an expired message is in the index, but not in the table")
     return len(rows)
 
 

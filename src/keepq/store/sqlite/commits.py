@@ -15,6 +15,7 @@ import apsw
 
 from keepq.store.sqlite.disk import Disk
 from keepq.store.sqlite.failures import Failures, RunAgain
+from keepq.store.sqlite.salvage import Salvage
 from keepq.store.sqlite.tables import Tables
 from keepq.store.sqlite.timeline import Timeline
 from keepq.store.sqlite.writes import AnyWrite, JoinedWrite, Write
@@ -33,7 +34,12 @@ _TRANSACTION_S_MAX = 0.02
 
 class SharedCommit:
     def __init__(
-        self, tables: Tables, timeline: Timeline, disk: Disk | None, failures: Failures
+        self,
+        tables: Tables,
+        timeline: Timeline,
+        disk: Disk | None,
+        failures: Failures,
+        salvage: Salvage,
     ) -> None:
         self.failing = False
         """Whether the latest commit that had something to write failed."""
@@ -43,6 +49,7 @@ class SharedCommit:
         self._timeline = timeline
         self._disk = disk
         self._failures = failures
+        self._salvage = salvage
         self._full_in_a_row = 0
         self._waiting: deque[AnyWrite] = deque()
         self._joinable: dict[Hashable, JoinedWrite] = {}
@@ -119,6 +126,9 @@ class SharedCommit:
             return self._recover(error, blamed=[], innocent=taken)
         except Exception as error:
             self.failing |= isinstance(error, apsw.IOError | apsw.FullError)
+            if self._salvage.may_help(error):
+                self._recover(RunAgain(), blamed=[], innocent=taken)
+                return self._salvage.run(error)
             if isinstance(error, apsw.CorruptError) and not self._failures.found_damage:
                 self._failures.note_damage()  # From now on, statements keep off other rows.
                 return self._recover(error, blamed=[], innocent=taken)
@@ -158,7 +168,11 @@ class SharedCommit:
             write.run()
         except Exception as error:
             changed = self._connection.total_changes() != changes_before
-            if changed or isinstance(error, apsw.Error | RunAgain) or len(write.apart()) > 1:
+            if (
+                changed
+                or isinstance(error, apsw.Error | UnicodeDecodeError | RunAgain)
+                or len(write.apart()) > 1
+            ):
                 raise
             write.error = error
 
@@ -177,7 +191,7 @@ class SharedCommit:
                 self._connection.execute("ROLLBACK")
         if isinstance(error, apsw.FullError) and self._make_room() and may_repeat:
             blamed, innocent = [], innocent + blamed
-        elif isinstance(error, apsw.Error):
+        elif isinstance(error, apsw.Error | UnicodeDecodeError):
             error = self._failures.unavailable(error)
         for write in blamed:
             write.error = error

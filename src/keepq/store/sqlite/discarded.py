@@ -5,7 +5,6 @@ A message's payload stays where it is, so discarding one writes only a short row
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import starmap
 
 import apsw
 from msgspec import Struct, structs
@@ -24,35 +23,37 @@ from keepq.store.records import (
     StoredMessage,
 )
 from keepq.store.sqlite.payloads import PayloadTable
-from keepq.store.sqlite.rows import SLICE_BYTES, SLICE_ROWS, Row, within_bytes
-from keepq.store.sqlite.statements import insert_rows
+from keepq.store.sqlite.rows import SLICE_BYTES, SLICE_ROWS, Count, Row, Time, checked, within_bytes
+from keepq.store.sqlite.statements import change_each, insert_rows
 from keepq.store.sqlite.timeline import Timeline
 
 _BY_KEY = "kind = ? AND account = ? AND region = ? AND name = ?"
+_TOO_OLD = "INDEXED BY discarded_by_age WHERE discarded_at <= ?"
+_PAST_ERASE_AT = "INDEXED BY discarded_by_erasure WHERE erase_at <= ?"
 _OF_A_QUEUE = "source_id = ? AND NOT purged AND reason IN ('expired', 'filtered')"
 _STEP_BYTES = 64 * 1024
 """Sources of about one size take turns to give up this much."""
 
 
-class DiscardedRow(Struct):
+class DiscardedRow(Struct, array_like=True):
     """The fields are the table's columns, in order."""
 
     source_id: int
     sequence: int
     count_id: int
-    discarded_at: int
-    erase_at: int | None
-    discarded_wall_ms: int
+    discarded_at: Time
+    erase_at: Time | None
+    discarded_wall_ms: Time
     message_id: str
     payload_id: int
-    payload_bytes: int
-    sent_at: int
+    payload_bytes: Count
+    sent_at: Time
     group_id: str | None
     deduplication_id: str | None
-    claim_number: int
-    receives: int
-    earlier_receives: int
-    first_received_at: int | None
+    claim_number: Count
+    receives: Count
+    earlier_receives: Count
+    first_received_at: Time | None
     dead_letter_source_arn: str | None
     failure_id: int | None
 
@@ -139,10 +140,15 @@ class DiscardedTable:
     def browse(
         self, source: DocumentKey, after: int, limit: int, max_bytes: int, now_ms: int
     ) -> Page:
+        source_id = self._source_id(source)
         rows = self._select(
             "WHERE source_id = ? AND sequence > ? ORDER BY sequence LIMIT ?",
-            (self._source_id(source), after, limit + 1),
+            (source_id, after, limit + 1),
         )
+        if after == 0:
+            query = "SELECT total(kept) FROM discard_count WHERE source_id = ?"
+            if len(rows) < min(limit, self._execute(query, (source_id,)).get):
+                raise apsw.CorruptError("discarded messages cannot all be found")
         page = within_bytes(rows[:limit], max_bytes)
         found = self._cursor.executemany(
             "SELECT id, reason, cause, target_arn FROM discard_count WHERE id = ? AND NOT purged",
@@ -197,10 +203,9 @@ class DiscardedTable:
         ]
 
     def remove(self, rows: Sequence[DiscardedRow], *, lost_at_ms: int | None = None) -> None:
-        self._cursor.executemany(
-            "DELETE FROM discarded WHERE source_id = ? AND sequence = ?",
-            [(row.source_id, row.sequence) for row in rows],
-        )
+        keys = [(row.source_id, row.sequence) for row in rows]
+        statement = "DELETE FROM discarded WHERE source_id = ? AND sequence = ?"
+        change_each(self._cursor, statement, keys, len(rows))
         self._delete_payloads(rows)
         by_count = defaultdict(list)
         for row in rows:
@@ -227,25 +232,36 @@ class DiscardedTable:
         ).fetchall()
         self._add_bytes(source_id, -sum(size_bytes for (size_bytes,) in sizes_bytes))
 
-    def overdue(self, now_ms: int, limit: int = SLICE_ROWS) -> list[DiscardedRow]:
+    def holds_any(self) -> bool:
+        return bool(self._execute("SELECT EXISTS (SELECT 1 FROM discarded)").get)
+
+    def has_overdue(self, now_ms: int) -> bool:
         running_ms = self._timeline.running_ms(now_ms)
-        return self._select(
-            "INDEXED BY discarded_by_age WHERE discarded_at <= ? LIMIT ?",
-            (running_ms - self._keep_ms, limit),
-        ) or self._select(
-            "INDEXED BY discarded_by_erasure WHERE erase_at <= ? LIMIT ?", (running_ms, limit)
+        found = self._execute(
+            f"""SELECT EXISTS (SELECT 1 FROM discarded {_TOO_OLD})
+                OR EXISTS (SELECT 1 FROM discarded {_PAST_ERASE_AT})""",
+            (running_ms - self._keep_ms, running_ms),
         )
+        return bool(found.get)
 
     def erase_overdue(self, now_ms: int) -> bool:
         """True if there were any."""
-        rows = within_bytes(self.overdue(now_ms), SLICE_BYTES)
-        self.remove(rows)
-        return bool(rows)
+        if not self.has_overdue(now_ms):
+            return False
+        running_ms = self._timeline.running_ms(now_ms)
+        rows = self._select(f"{_TOO_OLD} LIMIT ?", (running_ms - self._keep_ms, SLICE_ROWS))
+        rows = rows or self._select(f"{_PAST_ERASE_AT} LIMIT ?", (running_ms, SLICE_ROWS))
+        if not rows:
+            raise apsw.CorruptError("a discarded message is in an index, but not in the table")
+        self.remove(within_bytes(rows, SLICE_BYTES))
+        return True
 
     def give_way(self, wanted_bytes: int, now_ms: int) -> int:
         """Erase a slice of the largest source's oldest messages. Returns the bytes freed."""
         if wanted_bytes <= 0:
             return 0
+        if purged_bytes := self._erase_purged():
+            return purged_bytes
         largest = self._execute(
             "SELECT id, kept_bytes FROM discard_source ORDER BY kept_bytes DESC LIMIT 2"
         ).fetchall()
@@ -273,17 +289,21 @@ class DiscardedTable:
         wanted_bytes = SLICE_BYTES if self._disk_is_low() else self._excess_bytes()
         return self.give_way(wanted_bytes, now_ms) > 0 or self._forget_empty_counts(now_ms)
 
-    def _erase_purged(self) -> bool:
-        found = self._execute("SELECT source_id, id FROM discard_count WHERE purged LIMIT 1").get
+    def _erase_purged(self) -> int:
+        """Returns the bytes freed."""
+        found = self._execute(
+            "SELECT source_id, id FROM discard_count WHERE purged AND kept > 0 LIMIT 1"
+        ).get
         if found is None:
-            return False
+            return 0
         rows = self._select(
             "WHERE source_id = ? AND count_id = ? ORDER BY sequence LIMIT ?", (*found, SLICE_ROWS)
         )
-        self.remove(within_bytes(rows, SLICE_BYTES))
+        rows = within_bytes(rows, SLICE_BYTES)
+        self.remove(rows)
         if not rows:
-            self._forget_counts([found])
-        return True
+            raise apsw.CorruptError("discarded messages were miscounted")
+        return _size_bytes(rows)
 
     def _forget_empty_counts(self, now_ms: int) -> bool:
         empty = self._execute(
@@ -304,7 +324,7 @@ class DiscardedTable:
 
     def _select(self, clauses: str, bindings: Sequence[int | str | None]) -> list[DiscardedRow]:
         found = self._execute("SELECT * FROM discarded " + clauses, bindings)
-        return list(starmap(DiscardedRow, found))
+        return checked(found, list[DiscardedRow])
 
     def _left_ms(self, row: DiscardedRow, now_ms: int) -> int:
         until_ms = row.discarded_at + self._keep_ms

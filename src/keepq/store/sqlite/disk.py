@@ -10,6 +10,7 @@ import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 import apsw
 
@@ -98,13 +99,16 @@ class Disk:
         except ServiceUnavailable:
             return False  # Erasing would not help.
 
-    def require_room(self, size_bytes: int) -> None:
+    def take_room(self, size_bytes: int) -> bool:
         if size_bytes >= self._room_bytes:
             self.require_files()
             self._room_bytes = self._free_bytes() - _FLOOR_BYTES
         if size_bytes < self._room_bytes or self.has_room(size_bytes):
             self._room_bytes -= size_bytes
-            return
+            return True
+        return False
+
+    def refuse(self) -> NoReturn:
         self._failures.report(f"The disk of {self._directory} is nearly full, so sends are refused")
         raise ServiceUnavailable(
             "The server's disk is nearly full. Messages can be received and deleted, but not sent."

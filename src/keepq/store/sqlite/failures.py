@@ -34,9 +34,11 @@ class Failures:
             " backup or start with a new data directory"
         )
 
-    def unavailable(self, error: apsw.Error) -> ServiceUnavailable:
+    def unavailable(self, error: apsw.Error | UnicodeDecodeError) -> ServiceUnavailable:
         schema_differs = isinstance(error, apsw.SQLError) and str(error).startswith("no such ")
-        if schema_differs or isinstance(error, apsw.CorruptError | apsw.NotADBError):
+        if schema_differs or isinstance(
+            error, apsw.CorruptError | apsw.NotADBError | UnicodeDecodeError
+        ):
             self.note_damage()
             return ServiceUnavailable("The server's database file is damaged.")
         self.report(f"The database failed: {error}")

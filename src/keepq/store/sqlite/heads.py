@@ -48,7 +48,13 @@ def follow_removed(cursor: apsw.Cursor, rows: Sequence[Row]) -> None:
             group,
         ).get
         if head is None:
-            cursor.execute("DELETE FROM message_group WHERE backlog_id = ? AND group_id = ?", group)
+            cursor.execute(
+                """DELETE FROM message_group
+                   WHERE backlog_id = ? AND group_id = ? AND message_count = ?""",
+                (*group, len(members)),
+            )
+            if not cursor.connection.changes():
+                raise apsw.CorruptError("a group's messages cannot all be found")
         else:
             cursor.execute(
                 """UPDATE message_group SET message_count = message_count - ?,

@@ -51,7 +51,7 @@ def hide(
             may_shorten = old_may_shorten or row.claim_number == receipt.claim_number
             if may_shorten or visible_at > row.hidden_until(backlog):
                 row.visible_at = visible_at
-                row.visibility_changed = True
+                row.visibility_changed = 1
                 tables.update(backlog, [row])
     return outcomes
 
@@ -66,7 +66,7 @@ def release(tables: Tables, backlog: Backlog, releases: Sequence[Release], now_m
             row.visible_at = min(row.enqueued_at, now_ms)  # Ahead of those that came after it.
         elif each.unclaim or not row.visibility_changed:
             row.visible_at = now_ms + each.hide_ms
-        row.visibility_changed = True
+        row.visibility_changed = 1
         if each.unclaim:
             row.claim_number += 1  # Spends the receipt, so the receive is given back only once.
             row.receives -= 1

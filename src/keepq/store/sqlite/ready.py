@@ -6,11 +6,16 @@ cutoff has expired. Starting each scan at the cutoff skips a mass of those witho
 
 from typing import Any
 
+import apsw
+
 from keepq.store.records import Backlog
-from keepq.store.sqlite.rows import Row, within_bytes
+from keepq.store.sqlite.rows import HIDDEN_MS_MAX, Row, within_bytes
 from keepq.store.sqlite.tables import Tables
 
 ANY_SEQUENCE = 2**63 - 1
+
+_SKEW_MS = 60_000
+"""How far ahead of this store's time a message that was transferred may have arrived."""
 
 
 def batches(
@@ -53,6 +58,28 @@ def next_in_ms(tables: Tables, backlog: Backlog, now_ms: int, last_sequence: int
     else:
         due_at = first_visible_after(tables, backlog, tables.cutoff_ms(backlog, now_ms), now_ms)
     return None if due_at is None else max(0, due_at - now_ms)
+
+
+def confirm_none(tables: Tables, backlog: Backlog, now_ms: int, last_sequence: int) -> None:
+    """Call when `batches` found nothing, which is how some damage shows."""
+    # SQLite passes over an index entry whose row it cannot find.
+    if next_in_ms(tables, backlog, now_ms, last_sequence) == 0:
+        raise apsw.CorruptError("a ready message is in the index, but not in the table")
+    if not backlog.fifo:
+        return
+    cutoff_ms = tables.cutoff_ms(backlog, now_ms)
+    for follows_delay, latest_ms in ((False, now_ms + HIDDEN_MS_MAX), (True, now_ms + _SKEW_MS)):
+        found = tables.execute(
+            """SELECT 1 FROM message_group INDEXED BY group_by_due
+               WHERE backlog_id = ?1 AND follows_delay = ?2 AND due_at <= ?3
+               UNION ALL
+               SELECT 1 FROM message_group INDEXED BY group_by_due
+               WHERE backlog_id = ?1 AND follows_delay = ?2 AND due_at > ?4
+               LIMIT 1""",
+            (backlog.id, follows_delay, cutoff_ms, latest_ms),
+        ).get
+        if found:
+            raise apsw.CorruptError("a group is due at an impossible time")
 
 
 def expiry_in_ms(tables: Tables, backlog: Backlog, now_ms: int) -> int | None:
@@ -98,7 +125,7 @@ def _fifo_batches(
     taken = 0
     for _ in range(count):
         batch: list[Row] = []
-        for _, _, group_id in groups[taken : taken + groups_max]:
+        for _, head_sequence, group_id in groups[taken : taken + groups_max]:
             taken += 1
             oldest = tables.select(
                 """INDEXED BY message_by_group
@@ -106,6 +133,8 @@ def _fifo_batches(
                    ORDER BY sequence LIMIT ?""",
                 (backlog.id, group_id, last_sequence, limit - len(batch)),
             )
+            if not oldest or oldest[0].sequence != head_sequence:
+                raise apsw.CorruptError("a group's oldest message cannot be found")
             for row in oldest:
                 if row.hidden_until(backlog) > now_ms or row.enqueued_at <= cutoff_ms:
                     break

@@ -25,6 +25,16 @@ def with_keys(
     return condition, [(*bindings, first, last, first) for first, last in _runs(keys)]
 
 
+def change_each(
+    cursor: apsw.Cursor, statement: str, bindings: Sequence[Sequence[int]], rows: int
+) -> None:
+    """A damaged key can lead a seek past rows that an index has just found."""
+    changes_before = cursor.connection.total_changes()
+    cursor.executemany(statement, bindings)
+    if cursor.connection.total_changes() - changes_before != rows:
+        raise apsw.CorruptError("a row is not where its key says")
+
+
 def _runs(numbers: Iterable[int]) -> list[tuple[int, int]]:
     """The first and last of each run of consecutive numbers."""
     ordered = sorted(set(numbers))

@@ -48,7 +48,8 @@ from keepq.store.sqlite.commits import SharedCommit
 from keepq.store.sqlite.database import open_database
 from keepq.store.sqlite.disk import Disk
 from keepq.store.sqlite.failures import Failures
-from keepq.store.sqlite.rows import SLICE_ROWS
+from keepq.store.sqlite.rows import SLICE_BYTES, SLICE_ROWS
+from keepq.store.sqlite.salvage import Salvage
 from keepq.store.sqlite.tables import Tables
 from keepq.store.sqlite.timeline import Timeline
 
@@ -84,7 +85,10 @@ class SqliteStore:
         self._disk = None if directory is None else Disk(directory, self._connection, failures)
         self._directory = directory
         self._backups = None if directory is None else Backups(directory, self._connection)
-        self._commits = SharedCommit(self._tables, self._timeline, self._disk, failures)
+        self._salvage = Salvage(self._tables, failures)
+        self._commits = SharedCommit(
+            self._tables, self._timeline, self._disk, failures, self._salvage
+        )
         self._write = self._commits.submit
         self.commit_latency = self._commits.latency
         self.secret: bytes = self._connection.execute("SELECT secret FROM store").get
@@ -99,7 +103,7 @@ class SqliteStore:
 
     async def blob_write(self, key: str, data: bytes) -> None:
         if self._disk is not None:
-            self._disk.require_room(len(data))
+            await self._require_room(self._disk, len(data))
         for offset in range(0, max(1, len(data)), BLOB_CHUNK_BYTES):
             await self._write(
                 partial(blobs.write_chunk, self._connection, key, data, offset, self._now_ms())
@@ -119,7 +123,7 @@ class SqliteStore:
     async def send(self, messages: Sequence[tuple[Backlog, NewMessage]]) -> list[Accepted]:
         size_bytes = sum([len(message.payload.data) for _, message in messages])
         if self._disk is not None:
-            self._disk.require_room(size_bytes)
+            await self._require_room(self._disk, size_bytes)
         return await self._commits.join("send", self._send, messages, len(messages), size_bytes)
 
     async def draw_sequences(self, count: int) -> list[int]:
@@ -130,7 +134,7 @@ class SqliteStore:
         sizes_bytes += [len(each.message.payload.data) for fan in fans for each in fan.discards]
         size_bytes = sum(sizes_bytes)
         if self._disk is not None:
-            self._disk.require_room(size_bytes)
+            await self._require_room(self._disk, size_bytes)
         rows = len(fans) + len(sizes_bytes)
         return await self._commits.join("publish", self._publish, fans, rows, size_bytes)
 
@@ -230,7 +234,7 @@ class SqliteStore:
         until_s = time.monotonic() + _OVERDUE_S_MAX
         with suppress(ServiceUnavailable):  # Then the counts include some that are past their time.
             while time.monotonic() < until_s and self._read(
-                lambda: discarded.overdue(self._now_ms(), 1)
+                lambda: discarded.has_overdue(self._now_ms())
             ):
                 await self._write(lambda: discarded.erase_overdue(self._now_ms()))
         return self._read(lambda: discarded.counts(source, self._now_ms()))
@@ -346,11 +350,23 @@ class SqliteStore:
         ):
             await self._write(self._timeline.save)
 
+    async def _require_room(self, disk: Disk, size_bytes: int) -> None:
+        """Nothing is refused for want of the space that discarded messages take."""
+        discarded = self._tables.discarded
+        while not disk.take_room(size_bytes):
+            if not self._read(discarded.holds_any) or not await self._write(
+                lambda: discarded.give_way(SLICE_BYTES, self._now_ms())
+            ):
+                disk.refuse()
+
     def _disk_is_low(self) -> bool:
         return self._disk is not None and self._disk.is_low()
 
     def _read(self, query: Callable[[], T]) -> T:
         try:
             return query()
-        except apsw.Error as error:
-            raise self._failures.unavailable(error) from error
+        except (apsw.Error, UnicodeDecodeError) as error:
+            if not self._salvage.may_help(error):
+                raise self._failures.unavailable(error) from error
+            self._salvage.run(error)
+        return self._read(query)

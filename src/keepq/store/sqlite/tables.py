@@ -1,9 +1,8 @@
 """Reads and writes message rows, and keeps the counters and group rows in step with them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain, starmap
+from itertools import chain
 from operator import attrgetter
-from typing import Any
 
 import apsw
 from msgspec import structs
@@ -15,8 +14,8 @@ from keepq.store.sqlite.backlogs import Backlogs
 from keepq.store.sqlite.discarded import DiscardedTable
 from keepq.store.sqlite.failures import Failures
 from keepq.store.sqlite.payloads import PayloadTable
-from keepq.store.sqlite.rows import Row
-from keepq.store.sqlite.statements import insert_rows, with_keys
+from keepq.store.sqlite.rows import Row, checked
+from keepq.store.sqlite.statements import change_each, insert_rows, with_keys
 from keepq.store.sqlite.timeline import Timeline
 
 _CHANGING = (
@@ -34,10 +33,7 @@ _MARK_CLAIMED = """UPDATE OR FAIL message
                     SET visible_at = ?, claimed_at = ?, visibility_changed = 0,
                         claim_number = claim_number + 1, receives = receives + 1,
                         first_received_at = coalesce(first_received_at, ?) """
-_TEXTS = ("message_id", "group_id", "deduplication_id", "dead_letter_source_arn")
-_TEXTS_AS_BYTES = ", ".join(
-    f"CAST({name} AS BLOB)" if name in _TEXTS else name for name in Row.__struct_fields__
-)
+_ROWS = list[Row]
 
 _changing_and_key_of = attrgetter(*_CHANGING, "backlog_id", "sequence")
 
@@ -97,13 +93,7 @@ class Tables:
 
     def select(self, clauses: str, *bindings: Sequence[int | str]) -> list[Row]:
         """Rows by `SELECT * FROM message <clauses>`, for each set of bindings in turn."""
-        try:
-            found = self.cursor.executemany("SELECT * FROM message " + clauses, bindings)
-            return list(starmap(Row, found))
-        except UnicodeDecodeError:
-            self._failures.note_damage()
-            query = f"SELECT {_TEXTS_AS_BYTES} FROM message {clauses}"
-            return [Row(*map(_as_text, each)) for each in self.cursor.executemany(query, bindings)]
+        return checked(self.cursor.executemany("SELECT * FROM message " + clauses, bindings), _ROWS)
 
     def find(self, backlog: Backlog, receipt: Receipt, now_ms: int) -> Row | None:
         """The live message that a receipt names, whichever claim it is from."""
@@ -158,13 +148,13 @@ class Tables:
         """Count a receive and hide, both in the table and in `rows`."""
         visible_at_ms, wall_ms = now_ms + hide_ms, self.wall_ms()
         for row in rows:
-            row.visible_at, row.claimed_at, row.visibility_changed = visible_at_ms, now_ms, False
+            row.visible_at, row.claimed_at, row.visibility_changed = visible_at_ms, now_ms, 0
             row.claim_number += 1
             row.receives += 1
             row.first_received_at = row.first_received_at or wall_ms
         sequences = [row.sequence for row in rows]
         where, bindings = self._where(backlog, sequences, visible_at_ms, now_ms, wall_ms)
-        self.cursor.executemany(_MARK_CLAIMED + where, bindings)
+        change_each(self.cursor, _MARK_CLAIMED + where, bindings, len(rows))
         if backlog.fifo:
             heads.follow_changed(self.cursor, rows)
 
@@ -176,7 +166,7 @@ class Tables:
 
     def remove(self, backlog: Backlog, rows: Sequence[Row], *, keep_payloads: bool = False) -> None:
         where, bindings = self._where(backlog, [row.sequence for row in rows])
-        self.cursor.executemany("DELETE FROM message " + where, bindings)
+        change_each(self.cursor, "DELETE FROM message " + where, bindings, len(rows))
         if not keep_payloads:
             failure_ids = [row.failure_id for row in rows if row.failure_id]
             self.payloads.delete([row.payload_id for row in rows] + failure_ids)
@@ -197,7 +187,3 @@ class Tables:
         )
         # The backlog is checked again for the same reason as the start of a range.
         return f"WHERE backlog_id = ? AND +backlog_id = ? AND {condition}", bindings
-
-
-def _as_text(column: Any) -> Any:
-    return column.decode(errors="replace") if isinstance(column, bytes) else column

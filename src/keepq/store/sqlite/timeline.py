@@ -38,21 +38,24 @@ class Timeline:
         self._saved_lead_ms: int | None = 0 if saved_ms is None else saved_ms - wall_ms
         self._saved_at_ms: int = now_ms
 
-        # For each outage: where it lies in running time, and the downtime by its end.
-        outages = dict(connection.execute("SELECT * FROM outage ORDER BY running_at"))
-        self._outage: tuple[int, int] | None = None
-        """The one that this start ended."""
-        if saved_ms is not None and now_ms > saved_ms and not downtime_counts:
-            earlier_ms = max(outages.values(), default=0)
-            self._outage = (saved_ms - earlier_ms, earlier_ms + now_ms - saved_ms)
-            outages.update([self._outage])
-        self._outage_saved = False
-        self._outages_at_ms: list[int] = [*outages]
-        self._outage_ends_ms: list[int] = [*map(sum, outages.items())]
-        self._downtimes_ms: list[int] = [0, *outages.values()]
+        self._downtime_counts = downtime_counts
+        self._outages_at_ms: list[int] = []
+        """In running time."""
+        self._outage_ends_ms: list[int] = []
+        self._downtimes_ms = [0]
+        """Before the first outage, and by the end of each."""
+        for outage in connection.execute("SELECT * FROM outage ORDER BY running_at"):
+            self._append_outage(*outage)
+        self._outages_at_start = self._outages_saved = len(self._outages_at_ms)
+        if saved_ms is not None and now_ms > saved_ms:
+            self._note_outage(saved_ms, now_ms - saved_ms)
+        self._awake_at_ms, self._awake_steady_ms = now_ms, clock.steady_ms()
 
     def now_ms(self) -> int:
-        return self._booted_at_ms + self._clock.uptime_ms()
+        now_ms = self._booted_at_ms + self._clock.uptime_ms()
+        if now_ms - self._awake_at_ms > _STEP_MS:
+            self._notice_sleep(now_ms)
+        return now_ms
 
     def running_ms(self, at_ms: int) -> int:
         """The running time of a moment at which a server ran."""
@@ -77,19 +80,38 @@ class Timeline:
 
     def save(self) -> None:
         """Call before each commit that writes, so that no start is earlier than a stored time."""
-        uptime_ms, wall_ms = self._clock.uptime_ms(), self._clock.now_ms()
-        now_ms = self._booted_at_ms + uptime_ms
+        now_ms, wall_ms = self.now_ms(), self._clock.now_ms()
+        uptime_ms = now_ms - self._booted_at_ms
         self._connection.execute(
             """UPDATE store
                SET saved_at = ?, saved_wall_ms = ?, saved_uptime_ms = ?, saved_boot_id = ?""",
             (now_ms, wall_ms, uptime_ms, self._boot_id),
         )
-        if self._outage and not self._outage_saved:
-            self._connection.execute("INSERT OR REPLACE INTO outage VALUES (?, ?)", self._outage)
-            self._outage_saved = True
+        for number in range(self._outages_saved, len(self._outages_at_ms)):
+            outage = (self._outages_at_ms[number], self._downtimes_ms[number + 1])
+            self._connection.execute("INSERT OR REPLACE INTO outage VALUES (?, ?)", outage)
+        self._outages_saved = len(self._outages_at_ms)
         self._saved_lead_ms, self._saved_at_ms = now_ms - wall_ms, now_ms
 
     def forget_saved(self) -> None:
         """Call after a rollback."""
         self._saved_lead_ms = None
-        self._outage_saved = False
+        self._outages_saved = self._outages_at_start
+
+    def _notice_sleep(self, now_ms: int) -> None:
+        """No server runs while the machine sleeps, and only its uptime goes on."""
+        steady_ms = self._clock.steady_ms()
+        slept_ms = int(now_ms - self._awake_at_ms - (steady_ms - self._awake_steady_ms))
+        if slept_ms > _STEP_MS:
+            self._note_outage(self._awake_at_ms, slept_ms)
+        self._awake_at_ms, self._awake_steady_ms = now_ms, steady_ms
+
+    def _note_outage(self, from_ms: int, length_ms: int) -> None:
+        if not self._downtime_counts:
+            earlier_ms = self._downtimes_ms[-1]
+            self._append_outage(from_ms - earlier_ms, earlier_ms + length_ms)
+
+    def _append_outage(self, running_at_ms: int, downtime_ms: int) -> None:
+        self._outages_at_ms.append(running_at_ms)
+        self._outage_ends_ms.append(running_at_ms + downtime_ms)
+        self._downtimes_ms.append(downtime_ms)

@@ -125,5 +125,5 @@ def oldest_ages_ms(tables: Tables, now_ms: int) -> dict[int, int]:
 
 
 def holds_messages(tables: Tables) -> bool:
-    query = "SELECT EXISTS (SELECT 1 FROM message) OR EXISTS (SELECT 1 FROM discarded)"
-    return bool(tables.execute(query).get)
+    queued = tables.execute("SELECT 1 FROM message LIMIT 1").get
+    return queued is not None or tables.discarded.holds_any()
