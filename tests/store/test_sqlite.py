@@ -214,16 +214,16 @@ async def test_file_shrinks_after_a_large_purge(store, standard, connections):
 async def test_idle_store_notes_that_it_runs_once_a_minute_if_it_holds_messages(
     store, standard, clock, connections, tmp_path
 ):
-    async def changes_in_ten_minutes():
-        before = connections[0].total_changes()
+    async def commits_in_ten_minutes():
+        before = connections[0].execute("SELECT commits FROM store").get
         for _ in range(20):
             clock.advance(30_000)
             await sweep(store)
-        return connections[0].total_changes() - before
+        return connections[0].execute("SELECT commits FROM store").get - before
 
-    assert await changes_in_ten_minutes() == 0
+    assert await commits_in_ten_minutes() == 0
     await standard.send("a")
-    assert await changes_in_ten_minutes() == 10
+    assert await commits_in_ten_minutes() == 10
 
     (tmp_path / "restored").mkdir()
     async with store.backup() as path:

@@ -5,6 +5,7 @@ A message's payload stays where it is, so discarding one writes only a short row
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import apsw
 from msgspec import Struct, structs
@@ -68,7 +69,7 @@ class DiscardedTable:
         disk_is_low: Callable[[], bool],
     ) -> None:
         self._cursor = cursor
-        self._execute = cursor.execute
+        self._execute: Callable[..., Any] = cursor.execute
         self._payloads = payloads
         self._timeline = timeline
         self._keep_ms = limits.keep_discarded_seconds * 1000

@@ -14,8 +14,10 @@ from typing import Any, NamedTuple
 import apsw
 
 from keepq.model.address import Address
+from keepq.model.errors import ServiceUnavailable
 from keepq.store.records import DISCARDED_ROW_BYTES, Discard, DocumentKey
 from keepq.store.sqlite.discarded import DiscardedRow
+from keepq.store.sqlite.disk import Disk
 from keepq.store.sqlite.failures import Failures
 from keepq.store.sqlite.rows import HIDDEN_MS_MAX, Row, checked
 from keepq.store.sqlite.tables import Tables
@@ -69,9 +71,10 @@ class _Remains(NamedTuple):
 
 
 class Salvage:
-    def __init__(self, tables: Tables, failures: Failures) -> None:
+    def __init__(self, tables: Tables, disk: Disk | None, failures: Failures) -> None:
         self._tables = tables
         self._connection = tables.connection
+        self._disk = disk
         self._failures = failures
         self._next_try_s = 0.0
 
@@ -84,12 +87,14 @@ class Salvage:
         self._next_try_s = time.monotonic() + _PAUSE_S
         self._tables.execute("SELECT 1").fetchall()  # A statement left half read locks its table.
         try:
+            if self._disk is not None:
+                self._disk.require_own_bytes()
             messages, discarded = self._damaged_messages(), self._damaged_discarded()
             if not (messages or discarded or isinstance(error, apsw.CorruptError)):
                 return
             self._failures.note_damage()
             reports = self._rebuild_somehow(messages, discarded)
-        except apsw.Error as failure:
+        except (apsw.Error, ServiceUnavailable) as failure:
             logger.error("Cannot set damaged messages aside: %s", failure)
             return
         for report in reports:
@@ -186,7 +191,7 @@ class Salvage:
                 reports.append(f"Dropped {len(discarded)} damaged rows of discarded messages")
             tables.save_counters()
             tables.timeline.save()
-            execute("COMMIT")
+            execute("UPDATE store SET commits = commits + 1; COMMIT")
             return reports
         finally:
             tables.forget_counters()
@@ -221,7 +226,7 @@ class Salvage:
 
     def _move_indexes(self, old: str, table: str, drop_old: bool) -> None:
         execute = self._connection.execute
-        indexes = execute(
+        indexes: list[Any] = execute(
             "SELECT name, sql FROM sqlite_schema WHERE type = 'index' AND tbl_name = ?", (old,)
         ).fetchall()
         for name, definition in indexes:

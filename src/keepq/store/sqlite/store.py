@@ -85,7 +85,7 @@ class SqliteStore:
         self._disk = None if directory is None else Disk(directory, self._connection, failures)
         self._directory = directory
         self._backups = None if directory is None else Backups(directory, self._connection)
-        self._salvage = Salvage(self._tables, failures)
+        self._salvage = Salvage(self._tables, self._disk, failures)
         self._commits = SharedCommit(
             self._tables, self._timeline, self._disk, failures, self._salvage
         )
