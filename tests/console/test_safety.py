@@ -3,7 +3,7 @@
 import pytest
 
 from keepq.console.web.app import PAGES
-from tests.access.accounts import OTHER, Key, allow
+from tests.access.accounts import OTHER, Key, allow, arn
 from tests.console.conftest import ADMIN_KEY, CONSOLE
 from tests.console.handlers import HOSTILE, failing_config
 from tests.console.visitor import Visitor
@@ -11,6 +11,7 @@ from tests.console.visitor import Visitor
 QUEUE = "queues/{account}/{region}/{name}"
 FUNCTION = "functions/{account}/{region}/{name}"
 MAPPING = "mappings/{account}/{region}/{name}"
+DISCARDED = "discarded/{kind}/{account}/{region}/{name:path}"
 
 # What a key with no rights gets.
 ROUTES = {
@@ -40,6 +41,13 @@ ROUTES = {
     ("POST", QUEUE + "/settings"): 403,
     ("POST", QUEUE + "/purge"): 403,
     ("POST", QUEUE + "/delete"): 403,
+    ("GET", "discarded"): 200,
+    ("GET", DISCARDED + "/messages"): 403,
+    ("GET", DISCARDED + "/matches"): 403,
+    ("GET", DISCARDED + "/messages/{message_id}"): 403,
+    ("GET", DISCARDED + "/messages/{message_id}/body"): 403,
+    ("POST", DISCARDED + "/redrive"): 403,
+    ("POST", DISCARDED + "/delete-messages"): 403,
     ("POST", "logout"): 303,
 }
 FIELDS = {"name": "made", "enabled": "false", "body": "text", "scope": "all"}
@@ -63,10 +71,16 @@ def routes(server, sqs):
     [mapping] = server.client("lambda").list_event_source_mappings()["EventSourceMappings"]
     names = {"queues": "orders-dead", "functions": "ship", "mappings": mapping["UUID"]}
     where = {"account": "000000000000", "region": "us-east-1", "message_id": message_id}
-    yield [
-        (method, path.format(name=names.get(path.partition("/")[0]), **where), status)
-        for (method, path), status in ROUTES.items()
-    ]
+    sns = server.client("sns")
+    topic = sns.create_topic(Name="news")["TopicArn"]
+    sns.subscribe(TopicArn=topic, Protocol="sqs", Endpoint=arn("gone"))
+    sns.publish(TopicArn=topic, Message=HOSTILE)
+    names["discarded"], where["kind"] = "news", "topic"
+
+    def filled(path):
+        return path.replace(":path", "").format(name=names.get(path.partition("/")[0]), **where)
+
+    yield [(method, filled(path), status) for (method, path), status in ROUTES.items()]
     assert [each["Body"] for each in sqs.receive_message(QueueUrl=url)["Messages"]] == [HOSTILE]
 
 

@@ -70,3 +70,25 @@ def test_a_dead_letter_queue_takes_what_its_envelope_made_too_large(start_server
     site.sns.publish(TopicArn=topic, Message=text)
     assert [json.loads(body)["Message"] for body in site.bodies("dead")] == [text]
     assert site.bodies("mail") == []
+
+
+def test_the_whole_event_is_kept_if_its_transformer_fails(server, tmp_path):
+    site = Site(server)
+    site.rule("placed", site.queue("mail"))
+    transformer = {"InputPathsMap": {"x": "$.detail"}, "InputTemplate": f"[{'<x>,' * 500}0]"}
+    target = {"Id": "mail", "Arn": arn("mail"), "InputTransformer": transformer}
+    site.events.put_targets(Rule="placed", Targets=[target])
+    detail = json.dumps({"text": "x" * 10_000})
+    site.events.put_events(Entries=[{"Source": "shop", "DetailType": "Placed", "Detail": detail}])
+    [row] = Commands(server.url, tmp_path).rows("peek", "default", "--discarded")
+    assert json.loads(row["Body"])["source"] == "shop"
+    assert "input transformer" in row["Cause"]
+
+
+def test_copies_are_reported_although_none_is_kept(start_server, tmp_path):
+    site = Site(start_server(limits={"keep_discarded_seconds": 0}))
+    site.sns.publish(TopicArn=site.topic("news", "gone"), Message="hello")
+    keepq = Commands(site.server.url, tmp_path)
+    assert keepq.rows("peek", "news", "--discarded") == []
+    fixes = {row["Rule"]: row["Fix"] for row in keepq.rows("check", status=1)}
+    assert fixes["dropped-copies"].startswith("1 could not be kept")
