@@ -45,7 +45,10 @@ class Race:
         hints = Hints(self._store.database, timeline)
         if database is not None:
             database = SimpleNamespace(
-                fetch=database.fetch, fetch_guarded=database.fetch, disk_was_full=lambda: False
+                execute=database.execute,
+                fetch=database.fetch,
+                fetch_guarded=database.fetch,
+                disk_was_full=lambda: False,
             )
         store = PostgresStore(database or self._store.database, hints, timeline, b"", Limits())
         return Queue(store, queue.key.address.name, queue.backlog)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
+from typing import Any
 
 from keepq.model.clock import Clock
 from keepq.model.errors import ServiceUnavailable
@@ -24,7 +25,7 @@ class Timeline:
     def node_clock(self) -> tuple[object, ...]:
         return (self._clock.frozen_at_ms, self._clock.shift_ms, self._downtime_counts)
 
-    def statement(self, function: str, *arguments: object) -> tuple[str, *tuple[object, ...]]:
+    def statement(self, function: str, *arguments: object) -> tuple[Any, ...]:
         """A call of one of our functions whose last parameter is the clock, for `fetch`."""
         places = "".join(f"${number}, " for number in range(1, len(arguments) + 1))
         sql = f"SELECT * FROM keepq.{function}({places}keepq.read_clock(${len(arguments) + 1}))"
