@@ -108,7 +108,7 @@ def test_a_locked_message_is_not_dead_lettered_and_a_locked_dead_letter_waits_to
     assert bodies(eventually(rig.queue.receive)) == ["kept"]
 
 
-def test_a_mapping_notes_a_failure_then_waits_quietly_for_its_key(
+def test_a_mapping_notes_a_failure_then_says_once_that_it_waits_for_its_key(
     start_server, endpoint, tmp_path, caplog
 ):
     config = write_config(tmp_path, endpoint, queue=f'kms_master_key_id = "{KEY}"')
@@ -121,7 +121,8 @@ def test_a_mapping_notes_a_failure_then_waits_quietly_for_its_key(
     caplog.clear()
     rig.server.advance(600)
     assert endpoint.is_quiet()
-    assert [each for each in caplog.records if each.levelname in ("WARNING", "ERROR")] == []
+    [warning] = [each for each in caplog.records if each.levelname in ("WARNING", "ERROR")]
+    assert "under a disabled key" in warning.getMessage()
 
     change(rig.server, "enable")
     again = endpoint.next()

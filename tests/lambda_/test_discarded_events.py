@@ -44,3 +44,17 @@ def test_events_are_kept_when_their_function_leaves_the_file(start_server, tmp_p
     server = start_server(tmp_path / "data", config=config)
     [row] = Commands(server.url, tmp_path).rows("peek", "f", "--discarded")
     assert (json.loads(row["Body"]), row["Reason"]) == ({"n": 1}, "failed")
+
+
+def test_a_function_that_cannot_start_spends_no_attempt(start_server, tmp_path, caplog):
+    config = tmp_path / "keepq.toml"
+    config.write_text('[functions.f]\ncommand = ["false"]\n')
+    server = start_server(config=config, frozen=True)
+    invoke(server.client("lambda"), {}, InvocationType="Event")
+    for seconds in (300, 300, 300, 6 * 3600):
+        server.wait_until_idle()
+        server.advance(seconds)
+    assert "events wait, because the function f cannot start" in caplog.text
+    [row] = Commands(server.url, tmp_path).rows("peek", "f", "--discarded")
+    assert row["Cause"] == "the event waited for 6 hours"
+    assert row["LastError"]["Type"] == "Runtime.ExitError"

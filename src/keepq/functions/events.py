@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
+from keepq.functions.mappings.hindrances import cannot_start
 from keepq.functions.mappings.verdicts import failure_in
 from keepq.functions.registry import INVOKE, FunctionEntry, Registry, Target
 from keepq.functions.slots import Quota, Slot, Slots, function_quotas
@@ -34,6 +35,7 @@ from keepq.store.records import (
     Release,
     StoredMessage,
 )
+from keepq.telemetry.log_ration import LogRation
 
 _AGE_MAX_MS = 6 * 3600 * 1000
 _RETRY_WAITS_MS = (60_000, 120_000)
@@ -95,6 +97,7 @@ class Events:
         self._clock = clock
         self._limits = limits
         self._spawn = spawn
+        self._log_ration = LogRation(clock)
         self._background = Background(clock)
         self._outdated: dict[int, asyncio.Future[None]] = {}
         """By function id. Done when that function changes, which ends its job's wait."""
@@ -215,10 +218,7 @@ class Events:
         result = await self._runner.invoke(runnable, content.body.encode(), request_id=request_id)
         ran_ms = int(self._clock.steady_ms() - started_ms)
         if result.status == "throttled":
-            # Waiting for as long as the event is old doubles the wait each time.
-            age_ms = self._clock.now_ms() - event.sent_at_ms
-            wait_ms = min(max(age_ms, _THROTTLED_WAIT_SHORTEST_MS), _THROTTLED_WAIT_LONGEST_MS)
-            return Release(receipt=event.receipt, hide_ms=ran_ms + wait_ms, unclaim=True)
+            return self._unspent(event, ran_ms)
         if result.status == "succeeded":
             return None
         failure = structs.replace(
@@ -228,10 +228,21 @@ class Events:
             failed_at_ms=self._clock.now_ms(),
         )
         note = self._payloads.seal(event.payload.key_id, request_id, failure)
+        if result.never_ran and not self._limits.failed_load_spends_receive:
+            if self._log_ration.take(function.id):
+                _, cause, fix = cannot_start(function.address.name, failure)
+                logger.warning("Asynchronous events wait, because %s. %s", cause, fix)
+            return self._unspent(event, ran_ms, note)
         if event.receive_count > len(_RETRY_WAITS_MS):
             return _GivenUp(_FAILED, note)
         wait_ms = _RETRY_WAITS_MS[event.receive_count - 1]
         return Release(receipt=event.receipt, hide_ms=ran_ms + wait_ms, failure=note)
+
+    def _unspent(self, event: StoredMessage, ran_ms: int, note: Payload | None = None) -> Release:
+        # Waiting for as long as the event is old doubles the wait each time.
+        age_ms = self._clock.now_ms() - event.sent_at_ms
+        wait_ms = min(max(age_ms, _THROTTLED_WAIT_SHORTEST_MS), _THROTTLED_WAIT_LONGEST_MS)
+        return Release(receipt=event.receipt, hide_ms=ran_ms + wait_ms, unclaim=True, failure=note)
 
     @retried
     async def _settle(

@@ -113,6 +113,8 @@ class Poller:
 
     async def _poll(self, plan: Plan) -> None:
         self._scaler.change_ramp(ramp_of(plan.mapping, self._limits))
+        if self.hindrance == _KEY_DISABLED:
+            await self._has_work(plan)  # It raises for as long as that holds.
         self._resume()  # What has changed may be the repair.
         more_ready, ready_groups, likely_size = False, 0, plan.mapping.batch_size
         window_ms = plan.mapping.batch_window_s * 1000
@@ -150,11 +152,13 @@ class Poller:
             self._pauses_changed = asyncio.get_running_loop().create_future()
             await self._clock.answer(self._pauses_changed, left_ms, plan.outdated)
             return False
-        look = Poll(limit=0, wait_ms=0, abandoned=plan.outdated, find_next=True)
-        taken = await self._consumers.take(plan.caller, plan.queue, look)
-        if not (taken.more_ready or self._limits.failed_load_spends_receive):
+        if not (await self._has_work(plan) or self._limits.failed_load_spends_receive):
             self._resume()  # The messages have gone elsewhere, so nothing waits any more.
         return True
+
+    async def _has_work(self, plan: Plan) -> bool:
+        look = Poll(limit=0, wait_ms=0, abandoned=plan.outdated, find_next=True)
+        return (await self._consumers.take(plan.caller, plan.queue, look)).more_ready
 
     def _resume(self) -> None:
         self._pauses = Pauses()
