@@ -77,6 +77,7 @@ def test_the_transfer_reads_every_column_of_every_sqlite_table():
     only_for_sqlite = {
         ("discard_source", "kept_bytes"),
         ("document", "checksum"),
+        ("store", "commits"),
         ("store", "discarded_bytes"),
         ("store", "vacuum_due"),
         ("store", "saved_boot_id"),

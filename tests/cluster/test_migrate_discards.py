@@ -12,6 +12,10 @@ HOUR_MS = 3_600_000
 YEAR_MS = 365 * 24 * HOUR_MS
 
 
+async def revise_nothing(documents):
+    return {}
+
+
 async def test_discarded_messages_and_downtime_arrive(tmp_path, database_url):
     clock = Clock(frozen=True)
     old = SqliteStore(tmp_path / "data", clock)
@@ -37,7 +41,7 @@ async def test_discarded_messages_and_downtime_arrive(tmp_path, database_url):
     counts = await old.discard_counts()
     await old.close()
 
-    await transfer(tmp_path / "data", database_url, lambda *_: None)
+    await transfer(tmp_path / "data", database_url, lambda *_: None, revise_nothing)
     clock.frozen_at_ms += clock.shift_ms + YEAR_MS
     clock.shift_ms = 0
     new = jobs.store = await PostgresStore.open(database_url, clock)
@@ -58,7 +62,7 @@ async def test_discarded_messages_and_downtime_arrive(tmp_path, database_url):
 async def test_file_of_format_1_arrives_and_stays_as_it_was(tmp_path, database_url):
     data = copy_directory(FOLDER / "format-1", tmp_path)
     before = (data / "keepq.db").read_bytes()
-    assert await transfer(data, database_url, lambda *_: None) > 0
+    assert await transfer(data, database_url, lambda *_: None, revise_nothing) > 0
     assert (data / "keepq.db").read_bytes() == before
     clock = Clock()
     store = await PostgresStore.open(database_url, clock)
