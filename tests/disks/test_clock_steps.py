@@ -11,6 +11,7 @@ from tests import processes
 from tests.disks import stepped_clock
 from tests.disks.support import bodies, create, drain, receive, send
 from tests.store.support import HIDE_MS, RETENTION_MS, Queue
+from tests.upgrades.samples import FOLDER, MADE_AT_MS, copy_directory
 
 MONTH_S = 30 * 24 * 3600
 
@@ -113,3 +114,11 @@ async def test_neither_a_start_a_year_ahead_nor_sleep_counts_towards_retention(t
     queue.store = SqliteStore(tmp_path, machine)
     assert await queue.counts() == (1, 0, 0)
     await queue.store.close()
+
+
+async def test_data_of_the_first_format_counts_as_idle_since_its_last_write(tmp_path):
+    clock = Clock(frozen=True)
+    clock.frozen_at_ms = MADE_AT_MS + 12_000 * MONTH_S
+    store = SqliteStore(copy_directory(FOLDER / "format-1", tmp_path), clock)
+    assert max((await store.oldest_ages_ms()).values()) < 3_600_000
+    await store.close()

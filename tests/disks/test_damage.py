@@ -7,10 +7,11 @@ import shutil
 import pytest
 from botocore.exceptions import ClientError
 
+from keepq.cli.client import Client
 from keepq.model.errors import StartupError
 from tests.disks.support import bodies, create, delete, drain, health, query, receive, refused, send
 from tests.postgres import sql
-from tests.upgrades.samples import copy_directory, current_sample, sample_server
+from tests.upgrades.samples import copy_directory, current_sample, peek, sample_server
 
 PAGE_BYTES = 4096
 on_both_stores = pytest.mark.parametrize("store_kind", ["sqlite", "postgres"])
@@ -106,7 +107,7 @@ def test_seek_that_a_damaged_page_leads_astray_deletes_no_other_body(start_serve
     assert len(query(data, "SELECT data FROM payload")) == 59
 
 
-def test_row_with_a_damaged_key_holds_up_no_other(start_server, data):
+def test_row_with_a_damaged_key_is_set_aside_and_holds_up_no_other(start_server, data, caplog):
     server = start_server(data)
     sqs = server.client("sqs")
     message_id = send(sqs, create(sqs, "q"), "a", "b", "lost", "d")[2].encode()
@@ -115,6 +116,8 @@ def test_row_with_a_damaged_key_holds_up_no_other(start_server, data):
     sequence_at = content.index(message_id) - 1
     overwrite(data, sequence_at, bytes([content[sequence_at] ^ 1]))
     assert drain_past_damage(server.start().client("sqs"), "q") == ["a", "b", "d"]
+    assert f"Message '{message_id.decode()}' of the queue q has a damaged row" in caplog.text
+    assert [row["Body"] for row in peek(Client(server.url), "q", discarded=True)] == ["lost"]
 
 
 def test_setting_with_one_digit_changed_stops_the_start(start_server, data):

@@ -83,3 +83,15 @@ async def test_the_other_discarded_messages_are_shown_and_erased(tmp_path, clock
         await sweep(store)
         assert sum(count.kept for count in await store.discard_counts()) <= 1, flip
         await store.close()
+
+
+async def test_payload_with_a_damaged_id_hides_no_other(tmp_path, clock):
+    queue = await Queue.create(SqliteStore(tmp_path, clock), "q")
+    await queue.send("a", "b", "victim", "c", "d")
+    await queue.store.close()
+    content = bytearray((tmp_path / "keepq.db").read_bytes())
+    content[content.index(b"victim") - 5] ^= 64  # The id stands before the four bytes of header.
+    (tmp_path / "keepq.db").write_bytes(content)
+    queue.store = SqliteStore(tmp_path, clock)
+    assert bodies(await queue.take()) == ["a", "b", "", "c", "d"]
+    await queue.store.close()

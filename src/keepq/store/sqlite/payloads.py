@@ -9,6 +9,7 @@ from keepq.store.sqlite.failures import Failures, RunAgain
 from keepq.store.sqlite.statements import insert_rows, with_keys
 
 _SELECT = "SELECT id, CAST(key_id AS INTEGER), CAST(data AS BLOB) FROM payload WHERE "
+_ROWS_PER_PAGE_MAX = 500
 _LOST = Payload(0, b"")
 """It fails its check above the store, as any damaged payload does."""
 
@@ -33,7 +34,7 @@ class PayloadTable:
         if len(found) < len(ids):
             for payload_id in set(ids) - found.keys() - self._unreadable:
                 try:
-                    found |= self._select("id = ?", [(payload_id,)])
+                    found |= self._select("id = ?", [(payload_id,)]) or self._walk_to(payload_id)
                 except apsw.CorruptError:
                     self._unreadable.add(payload_id)
                     self._meet_damage()
@@ -57,6 +58,20 @@ class PayloadTable:
             for payload_id, key_id, data in self._cursor.executemany(_SELECT + condition, bindings)
             if key_id is not None and data is not None
         }
+
+    def _walk_to(self, payload_id: int) -> dict[int, Payload]:
+        """One damaged id leads seeks astray on its page, so come from an earlier page."""
+        start = self._cursor.execute(
+            "SELECT id FROM payload WHERE id < ? ORDER BY id DESC LIMIT 1 OFFSET ?",
+            (payload_id, _ROWS_PER_PAGE_MAX),
+        ).get
+        onwards = "true" if start is None else f"id >= {start}"
+        ids = self._cursor.execute(
+            f"SELECT id FROM payload WHERE {onwards} LIMIT ?", (3 * _ROWS_PER_PAGE_MAX,)
+        ).fetchall()
+        if (payload_id,) not in ids:
+            return {}
+        return self._select(f"{onwards} LIMIT 1 OFFSET ?", [(ids.index((payload_id,)),)])
 
     def _meet_damage(self) -> None:
         self._failures.note_damage()
