@@ -118,7 +118,6 @@ def test_a_mapping_notes_a_failure_then_says_once_that_it_waits_for_its_key(
     change(rig.server, "disable")
     running.fail()
     assert endpoint.is_quiet()
-    caplog.clear()
     rig.server.advance(600)
     assert endpoint.is_quiet()
     [warning] = [each for each in caplog.records if each.levelname in ("WARNING", "ERROR")]
