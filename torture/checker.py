@@ -7,9 +7,10 @@ machine nor a lapsed timeout can raise an alarm.
 
 import itertools
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from torture.history import Call, History, Lane, Message, Path
 
@@ -52,13 +53,14 @@ class Story:
 class Facts:
     """A history, indexed."""
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: History, calls: list[Call]) -> None:
         self.history = history
+        self.calls = calls
         self.stories: dict[int, Story] = defaultdict(Story)
         self.purges: dict[str, list[Call]] = defaultdict(list)
         self._released_s: dict[Call, float] = {}
         lanes = {lane.name: lane for lane in history.lanes}
-        for call in history.calls:
+        for call in calls:
             if call.action == "send":
                 for message in call.messages:
                     story = self.stories[message.number]
@@ -94,6 +96,24 @@ class Facts:
         began_s = story.sends[0].began_s
         ended_s = max(receive.ended_s for receive, _ in story.receives)
         return len(story.sends) > 1 and ended_s - began_s >= DEDUPLICATION_S
+
+
+def surely_kept(history: History) -> list[Call]:
+    """The calls, less what a rewind may have undone: a write is unknown, and a receive left out."""
+
+    def may_be_undone(call: Call | None) -> bool:
+        return call is not None and any(
+            call.ended_s >= from_s and call.began_s <= until_s
+            for from_s, until_s in history.rewinds
+        )
+
+    calls = []
+    for call in history.calls:
+        if call.outcome != "succeeded" or not (may_be_undone(call) or may_be_undone(call.receive)):
+            calls.append(call)
+        elif call.action != "receive":
+            calls.append(replace(call, outcome="unknown"))
+    return calls
 
 
 def invented(story: Story) -> Iterator[str]:
@@ -142,6 +162,7 @@ def resurrected(facts: Facts, story: Story, path: Path) -> Iterator[str]:
                     yield f"came back to {receive.target} after it was deleted"
             elif (
                 path.queues.index(receive.target) > path.queues.index(delete.target)
+                and not path.discards
                 and delete.ended_s < facts.held_until_s(delete.receive)
                 and not facts.may_outlast_deduplication(story)
             ):
@@ -180,7 +201,7 @@ def disordered(facts: Facts) -> Iterator[Violation]:
     queues = {queue for queue, _ in waiting}
     calls = [
         call
-        for call in facts.history.calls
+        for call in facts.calls
         if call.action in ("receive", "delete")
         and call.target in queues
         and call.outcome != "failed"
@@ -208,12 +229,22 @@ def check(history: History) -> Iterator[Violation]:
     for call in history.calls:
         if call.status == 500:
             yield Violation("crashed", "a call met an internal error", [call])
-    facts = Facts(history)
+    facts = Facts(history, history.calls)
     for number, story in facts.stories.items():
         for text in itertools.islice(invented(story), 1):
             yield Violation("invented", f"message {number} {text}", story.calls())
+    yield from _broken_on_paths(facts, altered)
+    if history.rewinds:  # No rewind excuses the rules above.
+        facts = Facts(history, surely_kept(history))
+    yield from _broken_on_paths(facts, lost, doubled, resurrected, unpurged, shared)
+    yield from disordered(facts)
+
+
+def _broken_on_paths(
+    facts: Facts, *rules: Callable[[Facts, Story, Path], Iterator[str]]
+) -> Iterator[Violation]:
+    for number, story in facts.stories.items():
         for path in story.lane.paths if story.lane else ():
-            for rule in (altered, lost, doubled, resurrected, unpurged, shared):
+            for rule in rules:
                 if text := next(rule(facts, story, path), None):
                     yield Violation(rule.__name__, f"message {number} {text}", story.calls())
-    yield from disordered(facts)

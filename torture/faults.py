@@ -151,6 +151,26 @@ async def fail_over(rig: Rig) -> None:
     rig.primary, rig.standby = rig.standby, None
 
 
+async def fail_over_with_loss(rig: Rig) -> None:
+    """The standby misses a few seconds, with a key's rotation, a purge and a redrive in them."""
+    workload, history = rig.workload, rig.workload.history
+    safe_until_s = history.now_s()
+    await asyncio.to_thread(rig.primary.wait_for_standby)
+    await asyncio.to_thread(rig.standby.stop)
+    with closing(Client(history, rig.ports)) as client:
+        for operation in (workload.rotate, workload.purge, workload.redrive):
+            await operation(client)
+            await asyncio.sleep(rig.chance.uniform(0.2, 1))
+        await asyncio.to_thread(rig.primary.kill)
+        history.rewinds.append((safe_until_s, history.now_s()))
+        await asyncio.to_thread(rig.standby.start)
+        await asyncio.to_thread(rig.standby.promote)
+        rig.primary, rig.standby = rig.standby, None
+        for _ in range(10):  # The same changes again, while some node may not have noticed.
+            await workload.rotate(client)
+            await workload.purge(client)
+
+
 async def _kill_during(rig: Rig, operation: Callable[[Client], Awaitable[None]]) -> None:
     node = rig.any_node()
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-Action = Literal["send", "receive", "delete", "release", "purge", "redrive", "rotate"]
+Action = Literal["send", "receive", "delete", "release", "purge", "redrive", "replay", "rotate"]
 Outcome = Literal["succeeded", "failed", "unknown"]
 """A failed call surely had no effect. An unknown one may take effect at any later time."""
 
@@ -46,6 +46,8 @@ class Path(Struct, frozen=True):
 
     queues: tuple[str, ...]
     ordered: bool = False
+    discards: bool = False
+    """Its first queue drops messages, even held ones, and those that are kept go to the second."""
 
 
 class Lane(Struct, frozen=True):
@@ -67,6 +69,8 @@ class History:
         self.faults: list[tuple[float, str]] = []
         self.left_behind: dict[str, int] = {}
         """What the drain could not get out of each queue."""
+        self.rewinds: list[tuple[float, float]] = []
+        """From and until when the commits were made that a failover may have lost."""
         self._origin_s = time.monotonic()
 
     def now_s(self) -> float:

@@ -6,12 +6,18 @@ ACCOUNT = "000000000000"
 HIDDEN_S = 3
 KEY = "alias/torture"
 PURGED = "purged"
-MAPPED = ("mapped", "mapped.fifo")
+MAPPED = ("mapped", "mapped.fifo", "filtered")
+EXPIRING = {"expiring": "expired", "expiring.fifo": "expired.fifo"}
+"""Nobody receives from these until the drain."""
+REPLAYS = EXPIRING | {"filtered": "unmatched"}
+"""Where each queue's discarded messages are redriven to."""
+_RETENTION_S = 60
+"""The shortest there is. An expired message is kept as long again, and replayed by then."""
 
 
 def _queue(name: str, *onwards: str) -> Lane:
     ordered = name.endswith(".fifo") and not onwards
-    return Lane(name, "queue", (Path((name, *onwards), ordered),))
+    return Lane(name, "queue", (Path((name, *onwards), ordered, discards=name in REPLAYS),))
 
 
 def _fan_out(name: str, kind: str, *queues: str) -> Lane:
@@ -26,6 +32,7 @@ WEIGHTS = {
     _queue(PURGED): 1,
     _queue("mapped"): 1,
     _queue("mapped.fifo"): 1,
+    **{_queue(source, target): 1 for source, target in REPLAYS.items()},
     _fan_out("news", "topic", "news-a", "news-b"): 1,
     _fan_out("news.fifo", "topic", "news-a.fifo", "news-b.fifo"): 1,
     _fan_out("events", "bus", "events-a", "events-b"): 1,
@@ -35,8 +42,8 @@ LANES = tuple(WEIGHTS)
 PATHS = [path for lane in LANES for path in lane.paths]
 QUEUES = [queue for path in PATHS for queue in path.queues]
 """A queue comes before those that its messages move to."""
-REDRIVES = {path.queues[1]: path.queues[2] for path in PATHS if len(path.queues) > 1}
-DEAD_LETTERS = {path.queues[0]: path.queues[1] for path in PATHS if len(path.queues) > 1}
+REDRIVES = {path.queues[1]: path.queues[2] for path in PATHS if len(path.queues) > 2}
+DEAD_LETTERS = {path.queues[0]: path.queues[1] for path in PATHS if len(path.queues) > 2}
 
 
 def arn(service: str, name: str) -> str:
@@ -50,11 +57,16 @@ def config(handler_url: str) -> str:
         lines += [f'[queues."{queue}"]', f"visibility_timeout = {HIDDEN_S}"]
         if queue in DEAD_LETTERS:
             lines.append(f'dead_letter = {{ queue = "{DEAD_LETTERS[queue]}", max_receives = 2 }}')
+        if queue in EXPIRING:
+            lines.append(f"message_retention_period = {_RETENTION_S}")
         if queue in ("plain", "redriven", "news-a.fifo"):
             lines.append(f'kms_master_key_id = "{KEY}"')
     for queue in MAPPED:
         lines += ["[[mappings]]", f'queue = "{queue}"', 'function = "handler"']
         lines.append("report_batch_item_failures = true")
+        if queue in REPLAYS:
+            prefixes = ", ".join(f'{{ prefix = "{digit}" }}' for digit in range(8))  # About half.
+            lines.append(f"filters = [{{ body = {{ filler = [{prefixes}] }} }}]")
     for lane in LANES:
         queues = [path.queues[0] for path in lane.paths]
         if lane.kind == "topic":

@@ -83,11 +83,12 @@ class Rig:
         self._databases = ExitStack()
         self._processes: list[asyncio.subprocess.Process] = []
 
-    async def start_database(self, *, with_standby: bool = False) -> None:
+    async def start_database(self) -> None:
         self.primary = await asyncio.to_thread(self._databases.enter_context, Postgres())
-        if with_standby:
-            standby = self.primary.standby()
-            self.standby = await asyncio.to_thread(self._databases.enter_context, standby)
+
+    async def start_standby(self, *, synchronous: bool) -> None:
+        standby = self.primary.standby(synchronous=synchronous)
+        self.standby = await asyncio.to_thread(self._databases.enter_context, standby)
 
     def become_cluster(self) -> None:
         """Two nodes, which know both of the database's hosts. Call it while no node runs."""

@@ -30,7 +30,8 @@ class Scenario(Struct, frozen=True):
     name: str
     faults: Sequence[Fault] = ()
     """They come in random order, with the load spread between them."""
-    store: Literal["sqlite", "postgres", "postgres with standby"] = "sqlite"
+    store: Literal["sqlite", "postgres", "postgres with standby", "postgres with lag"] = "sqlite"
+    """The standby is synchronous, or else it lags."""
     messages: int = 3_000
     """At least this many are acknowledged."""
     per_second: float = 400
@@ -39,6 +40,8 @@ class Scenario(Struct, frozen=True):
     """Each `module:function` is called in every keepq process before it starts."""
     prepare: Fault | None = None
     """Called before the first start."""
+    awaits_expiry: bool = False
+    """The load goes on until messages have expired, which takes a minute."""
     must_break: str | None = None
     """For a planted bug: the rule that has to object."""
 
@@ -80,7 +83,9 @@ async def _exercise(scenario: Scenario, rig: Rig, seed: int) -> None:
     async with handler(history, seed, workload.mapped_sent_at_s) as handler_url:
         (rig.directory / "keepq.toml").write_text(lanes.config(handler_url))
         if scenario.store != "sqlite":
-            await rig.start_database(with_standby=scenario.store == "postgres with standby")
+            await rig.start_database()
+            if scenario.store != "postgres":
+                await rig.start_standby(synchronous=scenario.store == "postgres with standby")
             rig.become_cluster()
         if scenario.prepare is not None:
             await scenario.prepare(rig)
@@ -98,9 +103,12 @@ async def _exercise(scenario: Scenario, rig: Rig, seed: int) -> None:
                     progress = f"{done} of {len(faults)} faults, {workload.acknowledged:,} messages"
                     print(f"{scenario.name}: {progress} so far", flush=True)
             await workload.rotate(workload.client())  # Faults may have met every earlier one.
+            if scenario.awaits_expiry:
+                await _until_exercised(history, set(lanes.EXPIRING.values()))
             await workload.drain()
             if not scenario.must_break and not history.left_behind:
-                await _until_exercised(history)
+                last_queues = {path.queues[-1] for path in lanes.PATHS} - {*lanes.EXPIRING.values()}
+                await _until_exercised(history, {"purge", "rotate", "filtered", *last_queues})
         for node in rig.nodes:
             node.require_alive()
 
@@ -117,10 +125,10 @@ async def _until_acknowledged(rig: Rig, count: float) -> None:
                 await asyncio.sleep(0.05)
 
 
-async def _until_exercised(history: History) -> None:
+async def _until_exercised(history: History, actions_and_queues: set[str]) -> None:
     """A lane whose calls are all refused would break no rule."""
     for _ in range(_WORKING_S_MAX):
-        missing = {"purge", "rotate", *(path.queues[-1] for path in lanes.PATHS)}
+        missing = set(actions_and_queues)
         for call in history.calls:
             if call.outcome == "succeeded":
                 delivered = call.action == "receive" and call.messages

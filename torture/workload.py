@@ -41,6 +41,7 @@ class Workload:
         self._per_second = per_second
         self._poison: dict[str, Message] = {}
         """Never deleted from its queue, so that the shortest run has a dead letter."""
+        self._draining = asyncio.Event()
         self._numbers = itertools.count()
         self._producers: list[asyncio.Task[None]] = []
 
@@ -48,7 +49,7 @@ class Workload:
     async def running(self) -> AsyncIterator[None]:
         try:
             async with asyncio.TaskGroup() as group:
-                work = [self._operate()]
+                work = [self._operate(), self._keep_replaying()]
                 for lane, weight in lanes.WEIGHTS.items():
                     count = 1 + weight // 4
                     share = weight / sum(lanes.WEIGHTS.values()) / count
@@ -70,10 +71,12 @@ class Workload:
         """Stop sending, and wait until the server has twice counted every queue as empty."""
         for producer in self._producers:
             producer.cancel()
+        self._draining.set()
         client = self.client()
         lowest, lowest_at_s, previous = float("inf"), self.history.now_s(), None
         while True:
             counts = {queue: await self._count(client, queue) for queue in lanes.QUEUES}
+            counts["the discarded messages"] = await self.replay(client)
             total = sum(counts.values())
             if total == previous == 0:
                 return
@@ -101,6 +104,16 @@ class Workload:
             }
             await self._call(client, "redrive", source, sqs("StartMessageMoveTask", **ends))
 
+    async def replay(self, client: Client) -> float:
+        """Redrive the discarded messages, and count them. Infinite if the server does not say."""
+        found = 0.0
+        for source, target in lanes.REPLAYS.items():
+            request = own_api(f"queues/{source}/redrive", Discarded=True, To=target)
+            _, reply = await self._call(client, "replay", source, request)
+            *steps, end = map(msgspec.json.decode, (reply or b"{}").splitlines())
+            found += steps[-1]["Matched"] if end.get("Done") else float("inf")
+        return found
+
     async def rotate(self, client: Client) -> None:
         request = own_api("encryption-keys/rotate", KeyId=lanes.KEY)
         await self._call(client, "rotate", lanes.KEY, request)
@@ -121,6 +134,12 @@ class Workload:
                 await self.purge(client)
             if turn % 10 == 2:
                 await self.rotate(client)
+
+    async def _keep_replaying(self) -> None:
+        client = self.client()
+        while True:
+            await asyncio.sleep(self._chance.uniform(0.5, 2.5))
+            await self.replay(client)
 
     async def _produce(self, lane: Lane, producer: int, per_second: float) -> None:
         """A FIFO group has one producer, who repeats a send until it is acknowledged."""
@@ -148,6 +167,8 @@ class Workload:
             await asyncio.sleep(next_at_s - self.history.now_s())
 
     async def _consume(self, queue: str) -> None:
+        if queue in lanes.EXPIRING:
+            await self._draining.wait()
         client, batches = self.client(), itertools.count()
         released_share = _FAILING_RELEASED_SHARE if queue in lanes.DEAD_LETTERS else _RELEASED_SHARE
         while True:

@@ -10,6 +10,7 @@ LANES = (
     Lane("q", "queue", (Path(("q", "dead", "redriven")),)),
     Lane("q.fifo", "queue", (Path(("q.fifo",), ordered=True),)),
     Lane("topic", "topic", (Path(("a",)), Path(("b",)))),
+    Lane("expiring", "queue", (Path(("expiring", "expired"), discards=True),)),
 )
 
 
@@ -228,3 +229,33 @@ def test_a_violation_names_its_calls(script):
 def test_a_soak_may_warm_up_but_not_keep_growing():
     assert is_flat([min(50 + step, 80) for step in range(90)])
     assert not is_flat([50 + step for step in range(90)])
+
+
+@pytest.mark.parametrize(("at_s", "broken"), [(8, {"lost"}), (12, set()), (21, {"lost"})])
+def test_a_rewind_may_lose_only_the_sends_of_its_time(script, at_s, broken):
+    script.rewinds.append((10, 20))
+    script.send(at_s)
+    assert script.broken() == broken
+
+
+@pytest.mark.parametrize(("at_s", "broken"), [(2, {"resurrected"}), (12, set())])
+def test_a_rewind_may_undo_only_the_deletes_of_its_time(script, at_s, broken):
+    script.rewinds.append((10, 20))
+    script.send(0)
+    script.consume(at_s)
+    script.consume(21)
+    assert script.broken() == broken
+
+
+def test_no_rewind_excuses_a_message_in_another_queue(script):
+    script.rewinds.append((10, 20))
+    script.send(11)
+    script.consume(13, queue="a")
+    assert script.broken() == {"invented"}
+
+
+def test_a_message_that_is_dropped_must_be_among_the_discarded(script):
+    script.send(0, to="expiring")
+    assert script.broken() == {"lost"}
+    script.consume(70, queue="expired")
+    assert script.broken() == set()

@@ -223,8 +223,7 @@ def _is_outage(error: BaseException, connection: Connection | None) -> bool:
     if isinstance(error, _SCHEMA_REPLACED):
         return True
     if isinstance(error, asyncpg.PostgresError):
-        is_type_gone = error.sqlstate == "XX000" and "cache lookup failed" in str(error)
-        return is_type_gone or bool(error.sqlstate.startswith(_CANNOT_WORK_NOW))
+        return bool(error.sqlstate.startswith(_CANNOT_WORK_NOW))
     if isinstance(error, OSError | Unusable):
         return True
     # On a connection that closed under it, the driver may raise anything, even AttributeError. On

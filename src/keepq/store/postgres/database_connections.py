@@ -69,7 +69,9 @@ class Connection(asyncpg.Connection):  # type: ignore[misc]
             if isinstance(error, asyncpg.UndefinedTableError) and FENCE in str(error):
                 raise Unusable(_OTHER_FORMAT) from None
             if str(error).startswith("cache lookup failed for type"):
-                raise Unusable("another node has just replaced keepq's functions.") from None
+                raise Unusable(
+                    "a restore or another node has replaced keepq's functions."
+                ) from None
             raise
         if wrapped:
             await self.execute("COMMIT")
