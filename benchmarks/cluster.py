@@ -17,7 +17,7 @@ from benchmarks import load
 from benchmarks.backlog import SMALL, cycle
 from benchmarks.fill import SHAPES, fill_database
 from benchmarks.support import MIB, Report, Server, percentile, positive, run, stopwatch
-from tests.postgres import PgBouncer, Postgres, sql
+from tests.support.postgres import PgBouncer, Postgres, sql
 
 KINDS = ("standard", "fifo")
 SHARE_OF_EMBEDDED = {"standard": 0.5, "fifo": 0.35}

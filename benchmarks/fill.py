@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.support import ACCOUNT, REGION
-from keepq.model.address import Caller
-from keepq.model.clock import Clock
-from keepq.model.limits import Limits
-from keepq.model.messages import Content
-from keepq.queues.broker import Broker
-from keepq.queues.directory import backlog_of
-from keepq.queues.payloads import Payloads
+from keepq.base.address import Caller
+from keepq.base.clock import Clock
+from keepq.base.limits import Limits
+from keepq.base.messages import Content
+from keepq.services.sqs.directory import backlog_of
+from keepq.services.sqs.payloads import Payloads
+from keepq.services.sqs.service import Broker
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.protocol import Store
 from keepq.store.records import NewMessage

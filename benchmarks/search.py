@@ -14,15 +14,15 @@ from pathlib import Path
 
 from benchmarks.fill import Shape, fill, fill_database
 from benchmarks.support import ACCOUNT, REGION, Report, database_if, percentile, positive, run
-from keepq.model.address import Caller
-from keepq.model.clock import Clock
-from keepq.model.functions import Failure
-from keepq.model.limits import Limits
-from keepq.model.messages import Draft
-from keepq.queues.broker import Broker
-from keepq.queues.consumers import Return
-from keepq.queues.polls import Poll
-from keepq.queues.repair.criteria import Criteria
+from keepq.base.address import Caller
+from keepq.base.clock import Clock
+from keepq.base.limits import Limits
+from keepq.base.messages import Draft
+from keepq.services.lambda_.documents import Failure
+from keepq.services.sqs.consumers import Return
+from keepq.services.sqs.polls import Poll
+from keepq.services.sqs.repair.criteria import Criteria
+from keepq.services.sqs.service import Broker
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.protocol import Store
 from keepq.store.sqlite import SqliteStore

@@ -17,7 +17,7 @@ import psutil
 
 from benchmarks.connection import ANY_KEY, Connection, Json, Key
 from keepq.testing.master_key import throwaway_master_key_file
-from tests.postgres import Postgres
+from tests.support.postgres import Postgres
 
 MIB = 2**20
 ACCOUNT = "000000000000"

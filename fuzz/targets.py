@@ -7,15 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from keepq.api.sns import shapes as sns
-from keepq.api.sqs import shapes as sqs
+from keepq.auth import policies
+from keepq.auth.evaluation import Attempt, Resource, decide
+from keepq.base.address import Address, Caller
+from keepq.base.errors import AwsError, StartupError
 from keepq.config import load_config
-from keepq.model import policy as policies
-from keepq.model.address import Address, Caller
-from keepq.model.buses import Target, Transformer
-from keepq.model.errors import AwsError, StartupError
-from keepq.model.events_errors import EntryError
-from keepq.model.patterns import (
+from keepq.patterns import (
     Budget,
     InvalidPattern,
     PatternIndex,
@@ -23,12 +20,15 @@ from keepq.model.patterns import (
     compile_pattern,
     parse_event,
 )
-from keepq.model.patterns.documents import parse_json
-from keepq.model.policy_evaluation import Attempt, Resource, decide
-from keepq.queues.handles import Handles
-from keepq.routing.buses.envelope import Entry, Event
-from keepq.routing.buses.inputs import OutputTooLarge, compile_input
-from keepq.routing.topics.filters import compile_filter
+from keepq.patterns.documents import parse_json
+from keepq.services.events.documents import Target, Transformer
+from keepq.services.events.envelope import Entry, Event
+from keepq.services.events.errors import EntryError
+from keepq.services.events.inputs import OutputTooLarge, compile_input
+from keepq.services.sns import shapes as sns
+from keepq.services.sns.filters import compile_filter
+from keepq.services.sqs import shapes as sqs
+from keepq.services.sqs.receipt_handles import Handles
 from keepq.store.postgres.address import parse_address
 from keepq.store.records import Receipt
 from keepq.wire import json_protocol, query_replies, query_requests, sigv4, sigv4_proof

@@ -6,8 +6,8 @@ from functools import cache
 
 import pytest
 
-from tests.postgres import NOT_DURABLE, PgBouncer, Postgres, find_program
-from tests.processes import ServerProcess
+from tests.support.postgres import NOT_DURABLE, PgBouncer, Postgres, find_program
+from tests.support.processes import ServerProcess
 
 # The default of 700 spends a tenth of the run on searching botocore's models for cycles.
 gc.set_threshold(50_000)

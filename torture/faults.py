@@ -9,7 +9,7 @@ from pathlib import Path
 
 import asyncpg
 
-from tests.postgres import sql
+from tests.support.postgres import sql
 from torture.client import Client, sqs
 from torture.rig import Broken, Node, Rig, new_master_key
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from keepq.queues.waiters import Waiters
+from keepq.services.sqs.waiters import Waiters
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.records import Accepted
 from keepq.store.sqlite import ready

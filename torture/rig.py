@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from tests.postgres import Postgres
+from tests.support.postgres import Postgres
 from torture.workload import Workload
 
 _ROOT = Path(__file__).resolve().parent.parent

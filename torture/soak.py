@@ -6,7 +6,7 @@ import statistics
 import psutil
 
 from benchmarks.support import MIB, disk_mib
-from tests.postgres import sql
+from tests.support.postgres import sql
 from torture.rig import Broken, Rig
 
 SOAK_S = 20 * 60

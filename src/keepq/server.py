@@ -7,25 +7,25 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, NamedTuple
 
-from keepq.access.keys import AccessKeys
-from keepq.api.front import Front
-from keepq.api.rest import Route
-from keepq.api.settings import FrontSettings
-from keepq.api.tls import load_certificate
+from keepq.auth.keys import AccessKeys
+from keepq.base.clock import Clock
+from keepq.base.errors import ServiceUnavailable, StartupError
+from keepq.base.limits import Limits
 from keepq.config import Config
 from keepq.config.settings import ServerSettings
-from keepq.console.activity import Activity
-from keepq.console.web import Console, Parts
-from keepq.functions.service import Functions
-from keepq.listener import check_reach, listen, listen_for_workers, local_url_of, url_of
-from keepq.model.clock import Clock
-from keepq.model.errors import ServiceUnavailable, StartupError
-from keepq.model.limits import Limits
-from keepq.queues.broker import Broker
-from keepq.routing.service import Routing
+from keepq.console import Console, Parts
+from keepq.http.listener import check_reach, listen, listen_for_workers, local_url_of, url_of
+from keepq.http.rest import Route
+from keepq.http.server import Front
+from keepq.http.settings import FrontSettings
+from keepq.http.tls import load_certificate
+from keepq.services.lambda_.service import Functions
+from keepq.services.routing import Routing
+from keepq.services.sqs.service import Broker
 from keepq.store.leases import Bulletins, Leases
 from keepq.store.protocol import Store
 from keepq.store.sqlite import SqliteStore
+from keepq.telemetry.activity import Activity
 from keepq.telemetry.latency import Requests
 
 logger = logging.getLogger(__name__)
@@ -108,8 +108,8 @@ async def running(
         requests = Requests()
 
         def load_own_routes() -> list[Route]:
-            from keepq.console import api
-            from keepq.console.metrics import Metrics
+            from keepq import admin_api
+            from keepq.admin_api.metrics import Metrics
 
             metrics = Metrics(
                 store,
@@ -121,7 +121,10 @@ async def running(
                 requests,
                 shares_port=settings.workers > 1,
             )
-            return [metrics.route, *api.routes(broker, functions, routing, activity, keys, limits)]
+            return [
+                metrics.route,
+                *admin_api.routes(broker, functions, routing, activity, keys, limits),
+            ]
 
         front_settings = FrontSettings(
             account_id=settings.account_id,
@@ -180,8 +183,8 @@ async def _open_store(
             None,
             None,
         )
-    from keepq.store.postgres.bulletins import PostgresBulletins
     from keepq.store.postgres.leases import PostgresLeases
+    from keepq.store.postgres.node_stats import PostgresBulletins
     from keepq.store.postgres.store import PostgresStore
 
     store = await PostgresStore.open(settings.database, clock, limits=limits)

@@ -1,4 +1,4 @@
-from tests.sqs.helpers import Queue
+from tests.support.sqs import Queue
 
 
 class Pair:

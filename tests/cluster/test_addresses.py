@@ -5,11 +5,11 @@ import socket
 
 import pytest
 
-from keepq.model.errors import StartupError
+from keepq.base.errors import StartupError
 from keepq.store.postgres.address import parse_address
 from keepq.store.postgres.database import Database
-from tests.postgres import sql
-from tests.processes import run_keepq
+from tests.support.postgres import sql
+from tests.support.processes import run_keepq
 
 
 def passed(text):

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from keepq.model.errors import StartupError
+from keepq.base.errors import StartupError
 from tests.cluster.test_outages import until_health_is
-from tests.postgres import USER, sql
-from tests.sqs.helpers import Queue
+from tests.support.postgres import USER, sql
+from tests.support.sqs import Queue
 
 
 def test_a_node_works_on_one_connection_and_says_when_it_has_none(

@@ -9,8 +9,8 @@ import pytest
 from botocore.exceptions import ClientError
 
 from tests.cluster.traffic import Traffic
-from tests.postgres import sql
-from tests.sqs.helpers import Queue, bodies, eventually
+from tests.support.postgres import sql
+from tests.support.sqs import Queue, bodies, eventually
 
 WAITING_FOR_STANDBY = """
     SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query NOT LIKE '%KEY UPDATE'

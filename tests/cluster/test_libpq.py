@@ -4,11 +4,11 @@ import os
 
 import pytest
 
-from keepq.model.errors import StartupError
+from keepq.base.errors import StartupError
 from keepq.store.postgres.address import parse_address
-from tests.access.test_tls import make_certificate
+from tests.auth.test_tls import make_certificate
 from tests.cluster.test_addresses import first_value, passed
-from tests.postgres import NOT_DURABLE, Postgres
+from tests.support.postgres import NOT_DURABLE, Postgres
 
 IS_ENCRYPTED = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
 

@@ -6,11 +6,11 @@ from contextlib import closing
 
 import pytest
 
-from tests.lambda_.helpers import calls, create, invoke, refusal
-from tests.postgres import sql
-from tests.sqs.helpers import Queue, eventually
-from tests.triggers.endpoint import Endpoint
-from tests.triggers.rig import Rig, write_config
+from tests.services.lambda_.api.helpers import calls, create, invoke, refusal
+from tests.services.lambda_.mappings.endpoint import Endpoint
+from tests.services.lambda_.mappings.rig import Rig, write_config
+from tests.support.postgres import sql
+from tests.support.sqs import Queue, eventually
 
 ONE_BY_ONE = "batch_size = 1\n"
 HELD = "SELECT held FROM keepq.share WHERE key LIKE 'mapping/%' ORDER BY held"

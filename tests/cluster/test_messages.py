@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.sqs.helpers import PATIENCE_S, bodies, refused
+from tests.support.sqs import PATIENCE_S, bodies, refused
 
 either_kind = pytest.mark.parametrize("name", ["jobs", "jobs.fifo"])
 

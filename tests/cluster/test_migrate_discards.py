@@ -1,6 +1,6 @@
 """`keepq migrate` carries discarded messages and downtime, from every format."""
 
-from keepq.model.clock import Clock
+from keepq.base.clock import Clock
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.postgres.transfer import transfer
 from keepq.store.records import Discard, Fan, NewDiscard, Payload, Remove

@@ -11,10 +11,10 @@ import asyncpg
 import pytest
 from botocore.exceptions import ClientError
 
-from keepq.model.errors import ServiceUnavailable
+from keepq.base.errors import ServiceUnavailable
 from keepq.store.postgres.database import Database
 from keepq.store.records import Conflict
-from tests.postgres import NOT_DURABLE, sql
+from tests.support.postgres import NOT_DURABLE, sql
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.postgres import sql
-from tests.sqs.helpers import (
+from tests.support.postgres import sql
+from tests.support.sqs import (
     NO_SUCH_QUEUE,
     PATIENCE_S,
     Queue,

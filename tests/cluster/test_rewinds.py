@@ -6,17 +6,17 @@ from contextlib import AsyncExitStack, suppress
 import pytest
 from botocore.exceptions import ClientError
 
-from keepq.access.master_key import MasterKey
-from keepq.model.clock import Clock
-from keepq.model.errors import ServiceUnavailable
+from keepq.base.clock import Clock
+from keepq.base.errors import ServiceUnavailable
+from keepq.encryption.master_key import MasterKey
 from keepq.store.catalog import Catalog
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.records import Conflict
-from tests.access.test_master_key import NEW, OLD
+from tests.auth.test_master_key import NEW, OLD
 from tests.cluster.pair import Pair
-from tests.postgres import NOT_DURABLE
-from tests.sqs.helpers import NO_SUCH_QUEUE, Queue, bodies, eventually, refused
 from tests.store.support import Queue as StoredQueue
+from tests.support.postgres import NOT_DURABLE
+from tests.support.sqs import NO_SUCH_QUEUE, Queue, bodies, eventually, refused
 
 
 def once_served(call):

@@ -7,16 +7,16 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 
-from keepq.functions import shared_slots
-from keepq.functions.shared_slots import SharedSlots
-from keepq.functions.slots import Quota
-from keepq.model.clock import Clock
-from keepq.model.errors import ServiceUnavailable
+from keepq.base.clock import Clock
+from keepq.base.errors import ServiceUnavailable
+from keepq.services.lambda_ import shared_slots
+from keepq.services.lambda_.shared_slots import SharedSlots
+from keepq.services.lambda_.slots import Quota
 from keepq.store.leases import Ask
 from keepq.store.postgres.database import Database
 from keepq.store.postgres.leases import PostgresLeases
-from tests.postgres import NOT_DURABLE, sql
-from tests.sqs.helpers import PATIENCE_S
+from tests.support.postgres import NOT_DURABLE, sql
+from tests.support.sqs import PATIENCE_S
 
 
 @asynccontextmanager

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from tests.processes import run_keepq
+from tests.support.processes import run_keepq
 
 
 @pytest.fixture

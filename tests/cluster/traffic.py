@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from botocore.exceptions import ClientError
 
-from tests.sqs.helpers import Queue, eventually, successes
+from tests.support.sqs import Queue, eventually, successes
 
 STREAMS = [("jobs", "s"), ("jobs.fifo", "a"), ("jobs.fifo", "b"), ("jobs.fifo", "c")]
 """A queue and a group, with one producer that numbers its messages."""

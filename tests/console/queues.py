@@ -5,8 +5,8 @@ import json
 import threading
 from urllib.request import urlopen
 
-from keepq.queues.repair.inspection import Inspection
-from tests.sqs.helpers import eventually
+from keepq.services.sqs.repair.inspection import Inspection
+from tests.support.sqs import eventually
 
 HANDLER = """
 import json

@@ -17,7 +17,7 @@ from tests.console.queues import (
     take_all,
     write_shop,
 )
-from tests.sqs.helpers import PATIENCE_S, eventually
+from tests.support.sqs import PATIENCE_S, eventually
 
 
 @pytest.fixture

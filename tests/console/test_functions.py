@@ -3,7 +3,7 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from tests.access.accounts import Key, allow
+from tests.auth.accounts import Key, allow
 from tests.console.conftest import ADMIN_KEY
 from tests.console.handlers import HOSTILE, failing_config
 from tests.console.visitor import Visitor

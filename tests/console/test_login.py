@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from keepq.testing import Server
-from tests.access.accounts import Key
+from tests.auth.accounts import Key
 from tests.console.conftest import ADMIN_KEY, CONSOLE
 from tests.console.visitor import Visitor
 

@@ -1,8 +1,8 @@
 from playwright.sync_api import expect
 
-from keepq.console.web.flow_layout import Edge, Node, draw, flows_of
+from keepq.console.flow_layout import Edge, Node, draw, flows_of
 from tests.console.handlers import failing_config
-from tests.routing.fanout_support import Site
+from tests.services.fanout.support import Site
 
 
 def flows(*pairs, keys="abcde"):

@@ -2,7 +2,7 @@ import json
 
 from playwright.sync_api import expect
 
-from tests.access.accounts import Key, allow, arn
+from tests.auth.accounts import Key, allow, arn
 from tests.console.conftest import ADMIN_KEY, CONSOLE
 from tests.console.visitor import Visitor
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from keepq.console.web.app import PAGES
-from tests.access.accounts import OTHER, Key, allow, arn
+from keepq.console.app import PAGES
+from tests.auth.accounts import OTHER, Key, allow, arn
 from tests.console.conftest import ADMIN_KEY, CONSOLE
 from tests.console.handlers import HOSTILE, failing_config
 from tests.console.visitor import Visitor

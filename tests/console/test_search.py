@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from keepq.console.web.queue.bodies import formatted_json
+from keepq.console.queue.bodies import formatted_json
 from tests.console.queues import account, confirm, fill, path, stall_after_one_step, take_all
-from tests.sqs.helpers import PATIENCE_S
+from tests.support.sqs import PATIENCE_S
 
 
 @pytest.fixture(autouse=True)

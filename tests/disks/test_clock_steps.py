@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from keepq.model.clock import Clock
+from keepq.base.clock import Clock
 from keepq.store.sqlite import SqliteStore
-from tests import processes
 from tests.disks import stepped_clock
 from tests.disks.support import bodies, create, drain, receive, send
 from tests.store.support import HIDE_MS, RETENTION_MS, Queue
+from tests.support import processes
 from tests.upgrades.samples import FOLDER, MADE_AT_MS, copy_directory
 
 MONTH_S = 30 * 24 * 3600

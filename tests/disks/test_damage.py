@@ -7,10 +7,10 @@ import shutil
 import pytest
 from botocore.exceptions import ClientError
 
+from keepq.base.errors import StartupError
 from keepq.cli.client import Client
-from keepq.model.errors import StartupError
 from tests.disks.support import bodies, create, delete, drain, health, query, receive, refused, send
-from tests.postgres import sql
+from tests.support.postgres import sql
 from tests.upgrades.samples import copy_directory, current_sample, peek, sample_server
 
 PAGE_BYTES = 4096

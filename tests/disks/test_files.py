@@ -6,9 +6,9 @@ from contextlib import closing
 import apsw
 import pytest
 
+from keepq.base.clock import Clock
+from keepq.base.errors import StartupError
 from keepq.cli.client import Client
-from keepq.model.clock import Clock
-from keepq.model.errors import StartupError
 from keepq.store.records import Put
 from keepq.store.sqlite import SqliteStore
 from tests.disks.support import create, drain, health, refused, send

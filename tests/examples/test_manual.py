@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from keepq.config import load_config
-from tests.processes import run_keepq
+from tests.support.processes import run_keepq
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/README.md")]

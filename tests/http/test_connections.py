@@ -6,8 +6,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from keepq.api.front import Front, FrontSettings
-from keepq.model.limits import Limits
+from keepq.base.limits import Limits
+from keepq.http.server import Front, FrontSettings
 
 HEALTH = b"GET /_keepq/health HTTP/1.1\r\nHost: localhost\r\n\r\n"
 POST = b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100000\r\n\r\n"

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from keepq.api.settings import FrontSettings
+from keepq.http.settings import FrontSettings
 from tests.http.raw import call_json, connect, read_reply, request
 
 KIB, MIB = 1024, 1024 * 1024

@@ -60,7 +60,7 @@ def environment(request, wheel, tmp_path_factory):
 
 @pytest.fixture
 def serve_installed(environment, serve, monkeypatch):
-    monkeypatch.setattr("tests.processes.KEEPQ", [environment / "bin" / "keepq"])
+    monkeypatch.setattr("tests.support.processes.KEEPQ", [environment / "bin" / "keepq"])
     return serve
 
 

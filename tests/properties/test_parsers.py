@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fuzz.targets import NOW_S, TARGETS
-from keepq.api.sqs import shapes
-from keepq.model.patterns import compile_pattern
-from keepq.queues.handles import Handles
+from keepq.patterns import compile_pattern
+from keepq.services.sqs import shapes
+from keepq.services.sqs.receipt_handles import Handles
 from keepq.store.postgres.address import parse_address
 from keepq.store.records import Receipt
 from keepq.wire import query_replies, query_requests, sigv4, sigv4_proof

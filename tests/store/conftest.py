@@ -7,8 +7,8 @@ from functools import partial
 
 import pytest
 
-from keepq.model.clock import Clock
-from keepq.model.limits import Limits
+from keepq.base.clock import Clock
+from keepq.base.limits import Limits
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.sqlite import SqliteStore
 from tests.store.support import Queue

@@ -4,10 +4,10 @@ import asyncio
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
-from keepq.model.limits import Limits
-from keepq.store.postgres.hints import Hints
+from keepq.base.limits import Limits
+from keepq.store.postgres.notifications import Hints
 from keepq.store.postgres.store import PostgresStore
-from keepq.store.postgres.timeline import Timeline
+from keepq.store.postgres.store_clock import Timeline
 from tests.store.support import Queue
 
 _GATE = """

@@ -4,7 +4,7 @@ import uuid
 
 from msgspec.structs import replace
 
-from keepq.model.address import Address
+from keepq.base.address import Address
 from keepq.store.records import (
     Backlog,
     ClaimRequest,

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from keepq.model.address import Address
+from keepq.base.address import Address
 from keepq.store.records import Conflict, DocumentKey, Put, Release, Remove
 from tests.store.support import Queue, bodies, documents, key, sweep
 

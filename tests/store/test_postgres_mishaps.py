@@ -4,11 +4,10 @@ import asyncio
 
 import pytest
 
-from keepq.model.clock import Clock
-from keepq.model.errors import ServiceUnavailable
+from keepq.base.clock import Clock
+from keepq.base.errors import ServiceUnavailable
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.records import Discard
-from tests.postgres import sql
 from tests.store.support import (
     RETENTION_MS,
     Queue,
@@ -18,6 +17,7 @@ from tests.store.support import (
     receipts,
     sweep,
 )
+from tests.support.postgres import sql
 
 BACKENDS = ["postgres"]
 YEAR_MS = 365 * 86_400_000

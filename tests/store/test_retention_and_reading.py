@@ -1,6 +1,6 @@
 import pytest
 
-from keepq.model.queues import MessageCounts
+from keepq.services.sqs.documents import MessageCounts
 from keepq.store.records import Conflict, Move, Outcome
 from tests.store.support import RETENTION_MS, bodies
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import apsw
 import pytest
 
-from keepq.model.errors import ServiceUnavailable, StartupError
+from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.store.records import Conflict, Discard, Outcome, Payload, Put
 from keepq.store.sqlite import SqliteStore
 from keepq.store.sqlite.files import FILE_NAME

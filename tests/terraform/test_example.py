@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.processes import run_keepq
+from tests.support.processes import run_keepq
 from tests.terraform.tofu import Tofu
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "terraform"

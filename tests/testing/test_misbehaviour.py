@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from keepq.model.errors import StartupError
+from keepq.base.errors import StartupError
 from keepq.testing import Server
 
 BODIES = [str(number) for number in range(30)]

@@ -25,7 +25,7 @@ from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 import apsw
 
 from tests.disks.support import create, receive, send
-from tests.postgres import NOT_DURABLE, Postgres, find_program
+from tests.support.postgres import NOT_DURABLE, Postgres, find_program
 from tests.upgrades.samples import (
     ADMIN_KEY,
     STORED_KEY,
@@ -67,7 +67,7 @@ def fill(server):
     _fill_routes(server.client("sns"), server.client("events"), sqs)
     key_id, secret = STORED_KEY
     chosen = iter([b32decode(key_id.removeprefix("AKIA")), b64decode(secret)])
-    with patch("keepq.access.keys.os", SimpleNamespace(urandom=lambda _: next(chosen))):
+    with patch("keepq.auth.keys.os", SimpleNamespace(urandom=lambda _: next(chosen))):
         own.call("POST", "access-keys", body={"Admin": True})
     return facts | {"ended_cookie": _log_in_and_out(server.url)}
 

@@ -11,7 +11,7 @@ from keepq.cli.client import Client
 from keepq.cli.progress import Progress
 from keepq.cli.search import Search
 from keepq.testing import Server
-from tests.postgres import find_program
+from tests.support.postgres import find_program
 
 FOLDER = Path(__file__).parent
 MADE_AT_MS = 1_767_225_600_000

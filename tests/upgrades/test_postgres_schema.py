@@ -10,13 +10,13 @@ from contextlib import asynccontextmanager, suppress
 import asyncpg
 import pytest
 
-from keepq.model.clock import Clock
-from keepq.model.errors import ServiceUnavailable
+from keepq.base.clock import Clock
+from keepq.base.errors import ServiceUnavailable
 from keepq.store.postgres import schema
 from keepq.store.postgres.database_format import migrate
 from keepq.store.postgres.store import PostgresStore
-from tests.postgres import find_program
 from tests.store.support import Queue, bodies
+from tests.support.postgres import find_program
 from tests.upgrades.samples import FOLDER, load_dump
 
 CLOCK = (None, 0)

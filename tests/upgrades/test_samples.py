@@ -11,7 +11,7 @@ from botocore.exceptions import ClientError
 
 import keepq
 from tests.disks.support import bodies, create, drain, query, receive, send
-from tests.postgres import sql
+from tests.support.postgres import sql
 from tests.upgrades.samples import (
     FOLDER,
     MADE_AT_MS,

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keepq.api.sqs.shapes import ReceiveMessage, SendMessage, SendMessageBatch, TagQueue
-from keepq.model.errors import AwsError, InvalidParameterValue, MissingParameter
+from keepq.base.errors import AwsError, InvalidParameterValue, MissingParameter
+from keepq.services.sqs.shapes import ReceiveMessage, SendMessage, SendMessageBatch, TagQueue
 from keepq.wire.errors import ERROR_TEXT_LENGTH_MAX, SerializationException
 from keepq.wire.json_protocol import decode, encode_error
 from keepq.wire.shapes import VALUES_MAX

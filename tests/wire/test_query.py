@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keepq.api.sqs import shapes
-from keepq.model.errors import InvalidParameterValue, MissingParameter
+from keepq.base.errors import InvalidParameterValue, MissingParameter
+from keepq.services.sqs import shapes
 from keepq.wire import query_replies
 from keepq.wire.errors import MalformedQueryString, SerializationException
 from keepq.wire.query_requests import decode, parse_form

@@ -5,11 +5,11 @@ from typing import Any
 
 import msgspec
 
+from keepq.base.limits import Limits
+from keepq.base.messages import Draft
 from keepq.cli.client import Client
-from keepq.model.limits import Limits
-from keepq.model.message_rules import check_draft
-from keepq.model.messages import Draft
-from keepq.model.queues import QueueSettings
+from keepq.services.sqs.documents import QueueSettings
+from keepq.services.sqs.message_rules import check_draft
 
 
 class Destination:

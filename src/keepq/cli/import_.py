@@ -11,14 +11,14 @@ from typing import IO, Annotated
 
 import typer
 
+from keepq.base.errors import AwsError
+from keepq.base.messages import Draft
 from keepq.cli.client import Client, EndpointOption, QueueArgument
 from keepq.cli.destination import Destination
 from keepq.cli.message_lines import BadLine, read_drafts
 from keepq.cli.output import JsonOption, counted, fail, note
 from keepq.cli.progress import Progress, telling_how_far
-from keepq.model.errors import AwsError
-from keepq.model.message_rules import message_size_bytes
-from keepq.model.messages import Draft
+from keepq.services.sqs.message_rules import message_size_bytes
 
 # Together they keep a request within the server's limits on values and bytes.
 _BATCH_MESSAGES_MAX = 100

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import msgspec
 
-from keepq.model.messages import Draft, MessageAttribute
+from keepq.base.messages import Draft, MessageAttribute
 
 # The largest message with every character as a \u escape, and room for its recorded failure.
 _LINE_LENGTH_MAX = 8 * 1024 * 1024

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from keepq.model.errors import StartupError
+from keepq.base.errors import StartupError
 from keepq.telemetry.logs import printable
 
 _PROGRESS_EVERY_S = 1
@@ -44,8 +44,8 @@ def migrate(
     if "://" in source or "password=" in source:
         sys.exit("keepq: --from takes a data directory, and --to the database's URL.")
 
-    from keepq.access.master_key_file import FILE_NAME
-    from keepq.functions.migration import sealed_bodies
+    from keepq.encryption.master_key_file import FILE_NAME
+    from keepq.services.lambda_.migration import sealed_bodies
     from keepq.store.postgres.transfer import transfer
     from keepq.store.records import Document
 

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
+from keepq.base.durations import duration
 from keepq.cli.client import Client, EndpointOption
 from keepq.cli.output import JsonOption, Row, counted, fail, note, print_rows
-from keepq.model.durations import duration
 from keepq.telemetry.logs import printable
 
 

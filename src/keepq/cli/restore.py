@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
+from keepq.base.errors import StartupError
 from keepq.cli.output import counted, fail, timestamp
 from keepq.cli.progress import Progress, telling_how_far
-from keepq.model.errors import StartupError
 from keepq.telemetry.logs import printable
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def restore(
     ] = False,
 ) -> None:
     """Verify a backup, and make it a stopped server's data. For PostgreSQL, use pg_restore."""
-    from keepq.access.master_key_file import FILE_NAME as KEY_NAME
+    from keepq.encryption.master_key_file import FILE_NAME as KEY_NAME
     from keepq.store.sqlite import restoring
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the unfinished file is removed.
@@ -113,12 +113,12 @@ def _check_paths(file: Path, directory: Path, key_file: Path, *, named: bool) ->
 
 async def _damaged_messages(backup: "Contents", key_file: Path, progress: Progress) -> int:
     """Decrypts every message. Raises `StartupError` for the wrong key or a damaged catalog."""
-    from keepq.access.keyring import Keyring
-    from keepq.access.master_key import MasterKey
-    from keepq.access.vault import Vault
-    from keepq.model.clock import Clock
-    from keepq.model.sqs_errors import KmsDisabled
-    from keepq.queues.payloads import Payloads
+    from keepq.base.clock import Clock
+    from keepq.encryption.keyring import Keyring
+    from keepq.encryption.master_key import MasterKey
+    from keepq.encryption.vault import Vault
+    from keepq.services.sqs.errors import KmsDisabled
+    from keepq.services.sqs.payloads import Payloads
     from keepq.store.catalog import Catalog
     from keepq.store.protocol import Store
     from keepq.store.records import DamagedDocument

@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
+from keepq.base.errors import AwsError
+from keepq.base.limits import Limits
+from keepq.base.messages import Draft, MessageAttribute
 from keepq.cli.client import Client, EndpointOption, QueueArgument
 from keepq.cli.destination import Destination
 from keepq.cli.output import JsonOption, fail, note, print_rows
-from keepq.model.errors import AwsError
-from keepq.model.limits import Limits
-from keepq.model.messages import Draft, MessageAttribute
 
 _BOM_BYTES = 3
 

@@ -7,9 +7,9 @@ from argparse import ArgumentError, ArgumentParser
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from keepq.base.errors import StartupError
 from keepq.config import load_config
 from keepq.config.settings import SETTINGS
-from keepq.model.errors import StartupError
 from keepq.telemetry.logs import printable
 
 _DEFAULT_FILE = Path("keepq.toml")

@@ -16,10 +16,10 @@ import threading
 from asyncio.subprocess import PIPE, Process
 from contextlib import suppress
 
+from keepq.base.errors import StartupError
 from keepq.cli.process import announce, run_until_signalled, stop_signal
 from keepq.config import Config
-from keepq.listener import SharedPort
-from keepq.model.errors import StartupError
+from keepq.http.listener import SharedPort
 from keepq.telemetry.logs import log_to_stderr, printable
 
 _RESTART_PAUSE_S = 0.5

@@ -6,20 +6,20 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from keepq.base.limits import LIKE_AWS, Limits
+from keepq.base.misbehaviour import Misbehaviour
 from keepq.config.admin_key import ID_VARIABLE, admin_key_in
+from keepq.config.errors import Mistake
 from keepq.config.file import mistakes_in, read_tables
 from keepq.config.limits import override_limits
 from keepq.config.metrics_token import metrics_token_in
 from keepq.config.misbehaviour import misbehaviour_keys, misbehaviour_of
-from keepq.config.mistakes import Mistake
 from keepq.config.settings import ServerSettings, from_environment, from_flags, from_table, merge
-from keepq.model.buses import BusDeclaration
-from keepq.model.functions import FunctionDeclaration
-from keepq.model.limits import LIKE_AWS, Limits
-from keepq.model.mappings import Mapping
-from keepq.model.misbehaviour import Misbehaviour
-from keepq.model.queues import QueueDeclaration
-from keepq.model.topics import TopicDeclaration
+from keepq.services.events.documents import BusDeclaration
+from keepq.services.lambda_.documents import FunctionDeclaration
+from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.sns.documents import TopicDeclaration
+from keepq.services.sqs.documents import QueueDeclaration
 
 
 class Config(Struct, frozen=True, kw_only=True):
@@ -97,26 +97,26 @@ def _with_declarations(config: Config, tables: abc.Mapping[str, Any], directory:
     """The reader of a table is loaded only if the file has that table."""
     server, limits = config.server, config.limits
     if "queues" in tables:
-        from keepq.config.queues import declare_queues
+        from keepq.declarations.toml.queues import declare_queues
 
         config = structs.replace(config, queues=declare_queues(tables["queues"], server, limits))
     queues = config.queues
     if "functions" in tables:
-        from keepq.config.functions import declare_functions
+        from keepq.declarations.toml.functions import declare_functions
 
         functions = declare_functions(tables["functions"], directory)
         config = structs.replace(config, functions=functions)
     if "mappings" in tables:
-        from keepq.config.mappings import declare_mappings
+        from keepq.declarations.toml.mappings import declare_mappings
 
         mappings = declare_mappings(tables["mappings"], queues, config.functions, server, limits)
         config = structs.replace(config, mappings=mappings)
     if "topics" in tables:
-        from keepq.config.topics import declare_topics
+        from keepq.declarations.toml.topics import declare_topics
 
         config = structs.replace(config, topics=declare_topics(tables["topics"], queues))
     if "buses" in tables:
-        from keepq.config.buses import declare_buses
+        from keepq.declarations.toml.buses import declare_buses
 
         config = structs.replace(config, buses=declare_buses(tables["buses"], queues, server))
     return config

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from keepq.config.mistakes import Mistake
+from keepq.config.errors import Mistake
 
 ID_VARIABLE = "KEEPQ_ADMIN_ACCESS_KEY_ID"
 SECRET_VARIABLE = "KEEPQ_ADMIN_SECRET_ACCESS_KEY"

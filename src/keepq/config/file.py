@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from keepq.config.mistakes import Mistake, check_table
+from keepq.base.errors import StartupError
+from keepq.config.errors import Mistake, check_table
 from keepq.config.settings import SETTINGS
-from keepq.model.errors import StartupError
 
 _TABLES = ("server", "limits", "queues", "functions", "mappings", "topics", "buses", "misbehaviour")
 _FILE_BYTES_MAX = 16 * 1024 * 1024

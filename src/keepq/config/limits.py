@@ -3,8 +3,8 @@
 import msgspec
 from msgspec.inspect import IntType, type_info
 
-from keepq.config.mistakes import check_table, wrong_value
-from keepq.model.limits import Limits
+from keepq.base.limits import Limits
+from keepq.config.errors import check_table, wrong_value
 
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Limits)}
 

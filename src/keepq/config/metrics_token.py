@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from keepq.config.mistakes import Mistake
+from keepq.config.errors import Mistake
 
 TOKEN_VARIABLE = "KEEPQ_METRICS_TOKEN"
 

@@ -2,8 +2,8 @@
 
 import secrets
 
+from keepq.base.misbehaviour import Misbehaviour
 from keepq.config.tables import Table, given
-from keepq.model.misbehaviour import Misbehaviour
 
 _RATES = ("duplicates", "reordering", "empty_polls")
 _SEEDS = range(2**63 - 1)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple, get_args
 import msgspec
 from msgspec import Meta, Struct
 
-from keepq.config.mistakes import Mistake, check_table, dotted, wrong_value
+from keepq.config.errors import Mistake, check_table, dotted, wrong_value
 from keepq.telemetry.logs import LogFormat
 
 

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from keepq.config.documents import json_text
-from keepq.config.mistakes import Mistake, check_table, dotted, nearest, shown, wrong_value
-from keepq.model.errors import AwsError
+from keepq.base.errors import AwsError
+from keepq.config.errors import Mistake, check_table, dotted, nearest, shown, wrong_value
+from keepq.declarations.toml.documents import json_text
 
 
 class Table:

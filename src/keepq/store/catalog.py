@@ -8,7 +8,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 import msgspec
 
-from keepq.model.address import Address
+from keepq.base.address import Address
 from keepq.store.protocol import Store
 from keepq.store.records import Conflict, DamagedDocument, Document, DocumentKey, Put, Remove
 

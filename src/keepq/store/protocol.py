@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Literal, Protocol
 
-from keepq.model.queues import MessageCounts
+from keepq.services.sqs.documents import MessageCounts
 from keepq.store.records import (
     Accepted,
     Backlog,

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from keepq.model.address import Address
-from keepq.model.errors import AwsError, ServiceUnavailable
+from keepq.base.address import Address
+from keepq.base.errors import AwsError, ServiceUnavailable
 
 DEDUPLICATION_MS = 300_000
 """How long a deduplication key or a receive attempt is remembered."""

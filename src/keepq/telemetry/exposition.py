@@ -6,7 +6,7 @@ from itertools import accumulate, islice
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 from prometheus_client.utils import floatToGoString
 
-from keepq.model.pacing import breathe
+from keepq.base.pacing import breathe
 from keepq.telemetry.families import Family, Labels
 from keepq.telemetry.latency import BOUNDS_S, Histogram
 

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Literal, Self
 
-from keepq.model.ids import new_id
+from keepq.base.ids import new_id
 
 LogFormat = Literal["text", "json"]
 

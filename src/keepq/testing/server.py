@@ -14,8 +14,8 @@ from keepq.config import load_config
 from keepq.config.admin_key import ID_VARIABLE, SECRET_VARIABLE
 from keepq.server import run_on_new_loop, running
 from keepq.testing.clients import make_client
+from keepq.testing.idle import Rest, WatchedClock
 from keepq.testing.master_key import throwaway_master_key_file
-from keepq.testing.rest import Rest, WatchedClock
 
 _DEPLOYMENT = ("public_url", "tls_cert", "tls_key", "master_key_file")
 

@@ -6,7 +6,7 @@ from functools import cache
 
 import msgspec
 
-from keepq.model.lambda_errors import ValidationException
+from keepq.services.lambda_.errors import ValidationException
 from keepq.wire.shapes import Shape
 
 _NESTED = (list, Shape)

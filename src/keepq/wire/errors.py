@@ -1,7 +1,7 @@
 """Refusals of a request that never reaches a handler, and the text of an error on the wire."""
 
-from keepq.model.errors import AwsError
-from keepq.model.text import forbidden_character
+from keepq.base.errors import AwsError
+from keepq.base.text import forbidden_character
 
 ERROR_TEXT_LENGTH_MAX = 2048
 

@@ -4,7 +4,7 @@ import json
 
 import msgspec
 
-from keepq.model.errors import AwsError
+from keepq.base.errors import AwsError
 from keepq.wire.errors import SerializationException, error_text
 from keepq.wire.shapes import VALUES_MAX, Shape, ShapeT, build
 

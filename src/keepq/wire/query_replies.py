@@ -5,7 +5,7 @@ from html import escape
 
 import msgspec
 
-from keepq.model.errors import AwsError
+from keepq.base.errors import AwsError
 from keepq.wire.errors import error_text, fault, representable
 from keepq.wire.shapes import QueryName, Shape, members
 

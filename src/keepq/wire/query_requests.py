@@ -4,7 +4,7 @@ import binascii
 import re
 from collections import defaultdict
 
-from keepq.model.errors import MissingParameter, invalid_value
+from keepq.base.errors import MissingParameter, invalid_value
 from keepq.wire.errors import MalformedQueryString
 from keepq.wire.shapes import VALUES_MAX, Member, Shape, ShapeT, build, members
 

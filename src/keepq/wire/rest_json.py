@@ -6,8 +6,8 @@ from urllib.parse import parse_qs, unquote
 
 import msgspec
 
-from keepq.model.errors import AwsError, InvalidParameterValue, MissingParameter
-from keepq.model.lambda_errors import (
+from keepq.base.errors import AwsError, InvalidParameterValue, MissingParameter
+from keepq.services.lambda_.errors import (
     InvalidRequestContentException,
     TooManyRequestsException,
     ValidationException,

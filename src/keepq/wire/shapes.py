@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
-from keepq.model.errors import InvalidParameterValue, MissingParameter
+from keepq.base.errors import InvalidParameterValue, MissingParameter
 from keepq.wire.errors import SerializationException
 
 # A full batch has about 500. The limit keeps a body of tiny values from filling memory.

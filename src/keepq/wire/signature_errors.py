@@ -1,6 +1,6 @@
 """Refusals of a request's credentials. JSON protocols and Query name each one differently."""
 
-from keepq.model.errors import AwsError
+from keepq.base.errors import AwsError
 
 
 class IncompleteSignature(AwsError):

@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from keepq.model.errors import StartupError
+from keepq.base.errors import StartupError
 
 VARIABLES = {
     "PGDATABASE": "dbname",

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from keepq.model.errors import ServiceUnavailable
+from keepq.base.errors import ServiceUnavailable
 from keepq.store.records import Conflict
 
 Key = TypeVar("Key", bound=Hashable)

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import asyncpg
 
-from keepq.model.errors import ServiceUnavailable, StartupError
+from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.store.postgres.address import DatabaseAddress, Host, parse_address
 from keepq.store.postgres.database_connections import (
     Connection,

@@ -5,7 +5,7 @@ import time
 
 import asyncpg
 
-from keepq.model.errors import StartupError
+from keepq.base.errors import StartupError
 from keepq.store.postgres import schema
 from keepq.store.postgres.database_connections import Connection
 

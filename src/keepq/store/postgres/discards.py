@@ -1,6 +1,6 @@
 """What a node tells the database to keep of the messages that it drops."""
 
-from keepq.model.limits import Limits
+from keepq.base.limits import Limits
 from keepq.store.postgres import rows
 from keepq.store.postgres.database import Database
 from keepq.store.records import Backlog, Discard

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import astuple, replace
 
-from keepq.model.address import Address
+from keepq.base.address import Address
 from keepq.store.records import (
     Backlog,
     CatalogUpdate,

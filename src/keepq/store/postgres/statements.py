@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from keepq.model.queues import VISIBILITY_S_MAX
+from keepq.services.sqs.documents import VISIBILITY_S_MAX
 from keepq.store.postgres import rows
 from keepq.store.postgres.coalescer import STATEMENT_BYTES_MAX
 from keepq.store.postgres.database import Database
 from keepq.store.postgres.discards import DiscardLimits
-from keepq.store.postgres.hints import Hints
-from keepq.store.postgres.timeline import Timeline
+from keepq.store.postgres.notifications import Hints
+from keepq.store.postgres.store_clock import Timeline
 from keepq.store.records import (
     Accepted,
     Backlog,

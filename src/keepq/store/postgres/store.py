@@ -13,17 +13,17 @@ from typing import Any, Self, TypeVar
 import asyncpg
 from msgspec.structs import astuple
 
-from keepq.model.clock import Clock
-from keepq.model.errors import ServiceUnavailable, StartupError
-from keepq.model.limits import Limits
-from keepq.model.queues import MessageCounts
+from keepq.base.clock import Clock
+from keepq.base.errors import ServiceUnavailable, StartupError
+from keepq.base.limits import Limits
+from keepq.services.sqs.documents import MessageCounts
 from keepq.store.postgres import rows
 from keepq.store.postgres.coalescer import Coalescer
 from keepq.store.postgres.database import Database
 from keepq.store.postgres.discards import DiscardLimits
-from keepq.store.postgres.hints import Hints
+from keepq.store.postgres.notifications import Hints
 from keepq.store.postgres.statements import SharedStatements, in_lock_order
-from keepq.store.postgres.timeline import Timeline
+from keepq.store.postgres.store_clock import Timeline
 from keepq.store.protocol import Listener
 from keepq.store.records import (
     BLOB_CHUNK_BYTES,

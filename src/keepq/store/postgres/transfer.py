@@ -12,7 +12,7 @@ import apsw
 import asyncpg
 import msgspec
 
-from keepq.model.errors import ServiceUnavailable, StartupError
+from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.store.leases import LEASE_S
 from keepq.store.postgres.database import Database
 from keepq.store.postgres.database_connections import Connection, Unusable, cause_of

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import apsw
 
-from keepq.model.errors import StartupError
+from keepq.base.errors import StartupError
 from keepq.store.records import DamagedDocument
 from keepq.store.sqlite import documents
 from keepq.store.sqlite.database import open_database

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import apsw
 
-from keepq.model.errors import ServiceUnavailable
-from keepq.model.pacing import breathe
+from keepq.base.errors import ServiceUnavailable
+from keepq.base.pacing import breathe
 from keepq.store.records import BackupRefused
 from keepq.store.sqlite.files import mark_as_backup
 

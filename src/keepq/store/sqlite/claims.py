@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from keepq.store.records import DEDUPLICATION_MS, Backlog, Claim, ClaimRequest, Receipt
-from keepq.store.sqlite import arrivals, cleaning, ready, views
+from keepq.store.sqlite import cleaning, reads, ready, send
 from keepq.store.sqlite.rows import Row
 from keepq.store.sqlite.tables import Tables
 
@@ -92,7 +92,7 @@ def _deliverable(
         dead = [row for row in chain(*batches) if row.receives >= route.max_receives]
         if not dead:
             return batches
-        arrivals.dead_letter(tables, backlog, dead, route, now_ms)
+        send.dead_letter(tables, backlog, dead, route, now_ms)
         result.dead_lettered += len(dead)
         if result.dead_lettered >= _CLEARED_MAX or horizon != ready.ANY_SEQUENCE:
             result.unfinished = True  # A horizon has to be found again, too.
@@ -115,7 +115,7 @@ def _room_in_flight(
 ) -> int:
     if request.max_in_flight is None or message_count < request.max_in_flight:
         return sys.maxsize
-    in_flight, _ = views.count_hidden(tables, backlog, now_ms)
+    in_flight, _ = reads.count_hidden(tables, backlog, now_ms)
     return max(0, request.max_in_flight - in_flight)
 
 

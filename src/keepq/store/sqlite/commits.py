@@ -16,8 +16,8 @@ import apsw
 from keepq.store.sqlite.disk import Disk
 from keepq.store.sqlite.failures import Failures, RunAgain
 from keepq.store.sqlite.salvage import Salvage
+from keepq.store.sqlite.store_clock import Timeline
 from keepq.store.sqlite.tables import Tables
-from keepq.store.sqlite.timeline import Timeline
 from keepq.store.sqlite.writes import AnyWrite, JoinedWrite, Write
 from keepq.telemetry.latency import Histogram
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import apsw
 
-from keepq.model.errors import StartupError
+from keepq.base.errors import StartupError
 from keepq.store.sqlite import files
 from keepq.store.sqlite.disk import LOG_KEPT_BYTES, RESERVE_NAME
 from keepq.store.sqlite.files import FILE_NAME, LOG_NAME, sync_directory

@@ -10,8 +10,8 @@ from typing import Any
 import apsw
 from msgspec import Struct, structs
 
-from keepq.model.address import Address
-from keepq.model.limits import Limits
+from keepq.base.address import Address
+from keepq.base.limits import Limits
 from keepq.store.records import (
     DISCARDED_ROW_BYTES,
     LOSS_SHOWN_MS,
@@ -26,7 +26,7 @@ from keepq.store.records import (
 from keepq.store.sqlite.payloads import PayloadTable
 from keepq.store.sqlite.rows import SLICE_BYTES, SLICE_ROWS, Count, Row, Time, checked, within_bytes
 from keepq.store.sqlite.statements import change_each, insert_rows
-from keepq.store.sqlite.timeline import Timeline
+from keepq.store.sqlite.store_clock import Timeline
 
 _BY_KEY = "kind = ? AND account = ? AND region = ? AND name = ?"
 _TOO_OLD = "INDEXED BY discarded_by_age WHERE discarded_at <= ?"

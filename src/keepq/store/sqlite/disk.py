@@ -14,7 +14,7 @@ from typing import NoReturn
 
 import apsw
 
-from keepq.model.errors import ServiceUnavailable
+from keepq.base.errors import ServiceUnavailable
 from keepq.store.sqlite.failures import Failures
 from keepq.store.sqlite.files import FILE_NAME, LOG_NAME, log_of, read_header
 

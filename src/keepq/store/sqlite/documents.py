@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import apsw
 import msgspec
 
-from keepq.model.address import Address
+from keepq.base.address import Address
 from keepq.store.records import (
     Backlog,
     CatalogUpdate,

@@ -5,7 +5,7 @@ import time
 
 import apsw
 
-from keepq.model.errors import ServiceUnavailable
+from keepq.base.errors import ServiceUnavailable
 
 _REPEAT_S = 60
 

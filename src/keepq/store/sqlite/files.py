@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import apsw
 
-from keepq.model.errors import StartupError
+from keepq.base.errors import StartupError
 from keepq.store.sqlite.migration import showing_progress
 
 FILE_NAME = "keepq.db"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import apsw
 
-from keepq.model.errors import StartupError
+from keepq.base.errors import StartupError
 
 _SCRIPTS = Path(__file__).with_name("migrations")
 _APPLICATION_ID = int.from_bytes(b"kepq")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import apsw
 
-from keepq.model.errors import StartupError
+from keepq.base.errors import StartupError
 from keepq.store.records import CatalogUpdate, Payload
 from keepq.store.sqlite import documents, files
 from keepq.store.sqlite.database import create_directory

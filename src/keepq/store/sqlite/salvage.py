@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import apsw
 
-from keepq.model.address import Address
-from keepq.model.errors import ServiceUnavailable
+from keepq.base.address import Address
+from keepq.base.errors import ServiceUnavailable
 from keepq.store.records import DISCARDED_ROW_BYTES, Discard, DocumentKey
 from keepq.store.sqlite.discarded import DiscardedRow
 from keepq.store.sqlite.disk import Disk

@@ -10,11 +10,11 @@ from typing import TypeVar
 
 import apsw
 
-from keepq.model.clock import Clock
-from keepq.model.errors import ServiceUnavailable, StartupError
-from keepq.model.limits import Limits
-from keepq.model.pacing import breathe
-from keepq.model.queues import MessageCounts
+from keepq.base.clock import Clock
+from keepq.base.errors import ServiceUnavailable, StartupError
+from keepq.base.limits import Limits
+from keepq.base.pacing import breathe
+from keepq.services.sqs.documents import MessageCounts
 from keepq.store.protocol import Listener, Trouble
 from keepq.store.records import (
     BLOB_CHUNK_BYTES,
@@ -42,7 +42,9 @@ from keepq.store.records import (
     Remove,
     StoredMessage,
 )
-from keepq.store.sqlite import arrivals, blobs, claims, cleaning, documents, holders, remains, views
+from keepq.store.sqlite import blobs, claims, cleaning, documents, reads, remains
+from keepq.store.sqlite import receipts as holders
+from keepq.store.sqlite import send as arrivals
 from keepq.store.sqlite.backups import Backups
 from keepq.store.sqlite.commits import SharedCommit
 from keepq.store.sqlite.database import open_database
@@ -50,8 +52,8 @@ from keepq.store.sqlite.disk import Disk
 from keepq.store.sqlite.failures import Failures
 from keepq.store.sqlite.rows import SLICE_BYTES, SLICE_ROWS
 from keepq.store.sqlite.salvage import Salvage
+from keepq.store.sqlite.store_clock import Timeline
 from keepq.store.sqlite.tables import Tables
-from keepq.store.sqlite.timeline import Timeline
 
 T = TypeVar("T")
 
@@ -170,7 +172,7 @@ class SqliteStore:
     ) -> list[StoredMessage]:
         await self._uncover_group_heads(backlog)
         return self._read(
-            lambda: views.peek_ready(
+            lambda: reads.peek_ready(
                 self._tables, backlog, limit, max_bytes, last_sequence, self._now_ms()
             )
         )
@@ -194,7 +196,7 @@ class SqliteStore:
 
     async def browse(self, backlog: Backlog, *, after: int, limit: int, max_bytes: int) -> Page:
         return self._read(
-            lambda: views.browse(self._tables, backlog, after, limit, max_bytes, self._now_ms())
+            lambda: reads.browse(self._tables, backlog, after, limit, max_bytes, self._now_ms())
         )
 
     async def discard(
@@ -241,10 +243,10 @@ class SqliteStore:
 
     async def groups(self, backlog: Backlog, *, after: str, limit: int) -> list[Group]:
         await self._uncover_group_heads(backlog)
-        return self._read(lambda: views.groups(self._tables, backlog, after, limit, self._now_ms()))
+        return self._read(lambda: reads.groups(self._tables, backlog, after, limit, self._now_ms()))
 
     async def count(self, backlog: Backlog) -> MessageCounts:
-        return self._read(lambda: views.count(self._tables, backlog, self._now_ms()))
+        return self._read(lambda: reads.count(self._tables, backlog, self._now_ms()))
 
     async def counts(self, backlogs: Sequence[Backlog]) -> dict[int, MessageCounts]:
         counts = {}
@@ -258,10 +260,10 @@ class SqliteStore:
         return counts
 
     async def last_sequence(self, backlog: Backlog) -> int:
-        return self._read(lambda: views.last_sequence(self._tables, backlog))
+        return self._read(lambda: reads.last_sequence(self._tables, backlog))
 
     async def oldest_ages_ms(self) -> dict[int, int]:
-        return self._read(lambda: views.oldest_ages_ms(self._tables, self._now_ms()))
+        return self._read(lambda: reads.oldest_ages_ms(self._tables, self._now_ms()))
 
     async def expire(self, backlog: Backlog) -> int:
         def expire_slice() -> int:
@@ -346,7 +348,7 @@ class SqliteStore:
     async def _save_time(self, *, even_running: bool) -> None:
         """Save a step of the wall clock. How long we have run matters only to messages."""
         if self._timeline.has_unsaved_step() or (
-            even_running and self._read(partial(views.holds_messages, self._tables))
+            even_running and self._read(partial(reads.holds_messages, self._tables))
         ):
             await self._write(self._timeline.save)
 

@@ -7,16 +7,16 @@ from operator import attrgetter
 import apsw
 from msgspec import structs
 
-from keepq.model.limits import Limits
+from keepq.base.limits import Limits
 from keepq.store.records import Backlog, Payload, Receipt, StoredMessage
-from keepq.store.sqlite import heads
+from keepq.store.sqlite import fifo_groups
 from keepq.store.sqlite.backlogs import Backlogs
 from keepq.store.sqlite.discarded import DiscardedTable
 from keepq.store.sqlite.failures import Failures
 from keepq.store.sqlite.payloads import PayloadTable
 from keepq.store.sqlite.rows import Row, checked
 from keepq.store.sqlite.statements import change_each, insert_rows, with_keys
-from keepq.store.sqlite.timeline import Timeline
+from keepq.store.sqlite.store_clock import Timeline
 
 _CHANGING = (
     "visible_at",
@@ -140,7 +140,7 @@ class Tables:
         for backlog, rows in arrivals.items():
             self.backlogs.add(backlog, len(rows))
             if backlog.fifo:
-                heads.follow_added(self.cursor, rows)
+                fifo_groups.follow_added(self.cursor, rows)
 
     def mark_claimed(
         self, backlog: Backlog, rows: Sequence[Row], now_ms: int, hide_ms: int
@@ -156,13 +156,13 @@ class Tables:
         where, bindings = self._where(backlog, sequences, visible_at_ms, now_ms, wall_ms)
         change_each(self.cursor, _MARK_CLAIMED + where, bindings, len(rows))
         if backlog.fifo:
-            heads.follow_changed(self.cursor, rows)
+            fifo_groups.follow_changed(self.cursor, rows)
 
     def update(self, backlog: Backlog, rows: Sequence[Row]) -> None:
         """Save the columns that hiding and releasing change."""
         self.cursor.executemany(_UPDATE, map(_changing_and_key_of, rows))
         if backlog.fifo:
-            heads.follow_changed(self.cursor, rows)
+            fifo_groups.follow_changed(self.cursor, rows)
 
     def remove(self, backlog: Backlog, rows: Sequence[Row], *, keep_payloads: bool = False) -> None:
         where, bindings = self._where(backlog, [row.sequence for row in rows])
@@ -172,7 +172,7 @@ class Tables:
             self.payloads.delete([row.payload_id for row in rows] + failure_ids)
         self.backlogs.add(backlog, -len(rows))
         if backlog.fifo:
-            heads.follow_removed(self.cursor, rows)
+            fifo_groups.follow_removed(self.cursor, rows)
 
     def _where(
         self, backlog: Backlog, sequences: list[int], *earlier_bindings: int

@@ -1,0 +1,34 @@
+"""The JSON API under /_keepq/api/, which the commands use."""
+
+from keepq.admin_api.backup import backup_routes
+from keepq.admin_api.functions import function_routes
+from keepq.admin_api.keys import access_key_routes, encryption_key_routes
+from keepq.admin_api.messages import message_routes
+from keepq.admin_api.queues import queue_routes
+from keepq.admin_api.sending import sending_routes
+from keepq.auth.keys import AccessKeys
+from keepq.base.limits import Limits
+from keepq.http.rest import Route
+from keepq.services.lambda_.service import Functions
+from keepq.services.routing import Routing
+from keepq.services.sqs.service import Broker
+from keepq.telemetry.activity import Activity
+
+
+def routes(
+    broker: Broker,
+    functions: Functions,
+    routing: Routing,
+    activity: Activity,
+    keys: AccessKeys,
+    limits: Limits,
+) -> list[Route]:
+    return [
+        *queue_routes(broker, functions, routing),
+        *message_routes(broker),
+        *sending_routes(broker, limits),
+        *function_routes(broker, functions, activity),
+        *backup_routes(broker),
+        *access_key_routes(keys),
+        *encryption_key_routes(broker.keyring, keys),
+    ]

@@ -1,0 +1,26 @@
+"""The mappings that are enabled and yet take no messages, as this node knows them."""
+
+from collections.abc import Iterator
+
+from keepq.admin_api.checks.rules import Finding
+from keepq.base.address import Caller, parse_arn
+from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.names import parse_function_arn
+from keepq.services.lambda_.service import Functions
+from keepq.services.sqs.service import Broker
+
+
+def mapping_findings(broker: Broker, functions: Functions, caller: Caller) -> Iterator[Finding]:
+    for mapping in broker.catalog.collection("mapping", Mapping):
+        hindrance = functions.supervisor.hindrance(mapping.address)
+        if hindrance is None or mapping.address.account != caller.account:
+            continue
+        function = parse_function_arn(mapping.value.function_arn)
+        address = parse_arn(mapping.value.queue_arn, "sqs")
+        assert function and address  # They were checked when the mapping was written.
+        if functions.registry.permits(caller, "GetFunctionConfiguration", function):
+            queue = broker.directory.get(address)
+            cause = f"Its mapping to {function.address.name} waits, because {hindrance.cause}."
+            yield Finding(
+                "mapping-waits", queue.address if queue else address, cause, hindrance.fix
+            )

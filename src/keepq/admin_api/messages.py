@@ -1,0 +1,202 @@
+"""The routes that browse, search and redrive a queue's messages."""
+
+from typing import Annotated, Literal
+
+from msgspec import field
+
+from keepq.admin_api.names import queue_named
+from keepq.admin_api.sources import source_named
+from keepq.admin_api.streams import json_lines
+from keepq.base.address import Caller
+from keepq.http.messages import Response
+from keepq.http.rest import Route
+from keepq.http.service import Call
+from keepq.services.sqs.repair.criteria import Criteria, Inspected
+from keepq.services.sqs.repair.destinations import SKIP_REASONS
+from keepq.services.sqs.repair.inspection import Place, SearchStep
+from keepq.services.sqs.repair.repairs import Progress
+from keepq.services.sqs.service import Broker
+from keepq.wire.constraints import Rule
+from keepq.wire.shapes import Shape
+
+
+class ListMessages(Shape):
+    queue: str
+    after: Annotated[int, Rule(least=0, most=2**62)] = 0
+    limit: Annotated[int, Rule(least=1, most=1_000)] = 100
+
+
+class Selection(Shape):
+    queue: str
+    discarded: bool = False
+    """Then `queue` may also name a topic, a bus or a function."""
+    message_ids: list[str] | None = None
+    contains: str | None = None
+    message_group_id: str | None = None
+    state: Literal["ready", "in-flight", "delayed"] | None = None
+
+
+class Search(Selection):
+    limit: Annotated[int | None, Rule(least=1, most=2**62)] = None
+
+
+class Redrive(Selection):
+    to: str | None = None
+
+
+class LastError(Shape):
+    type: str
+    message: str
+    stack_trace: tuple[str, ...]
+
+
+class Attribute(Shape):
+    data_type: str
+    string_value: str | None = None
+    binary_value: bytes | None = None
+
+
+class Message(Shape):
+    message_id: str
+    body: str | None
+    state: str
+    receive_count: int
+    last_error: LastError | None
+    unreadable: str | None
+    sent_timestamp: int
+    message_attributes: dict[str, Attribute] = field(default_factory=dict)
+    message_group_id: str | None = None
+    message_deduplication_id: str | None = None
+    trace_header: str | None = None
+    dead_letter_queue_source_arn: str | None = None
+    reason: str | None = None
+    cause: str | None = None
+    target_arn: str | None = None
+    discarded_timestamp: int | None = None
+    kept_for_seconds: int | None = None
+
+
+class MessagePage(Shape):
+    messages: list[Message]
+    next_after: int | None
+
+
+class Found(Shape):
+    messages: list[Message]
+    scanned: int
+    total: int
+    unreadable: int
+    more: bool
+    withheld: int = 0
+
+
+class Skipped(Shape):
+    reason: str
+    count: int
+    explanation: str
+
+
+class Redriven(Shape):
+    scanned: int
+    total: int
+    matched: int
+    moved: int
+    skipped: list[Skipped]
+    unreadable: int
+    unmatched_ids: list[str]
+    withheld: int = 0
+
+
+def message_routes(broker: Broker) -> list[Route]:
+    async def list_messages(call: Call, request: ListMessages) -> MessagePage:
+        address = await queue_named(broker, call.caller, request.queue, "ReceiveMessage")
+        found, next_after = await broker.inspection.browse(
+            call.caller, address, after=request.after, limit=request.limit
+        )
+        return MessagePage([_message(each) for each in found], next_after)
+
+    async def search(call: Call, request: Search) -> Response:
+        caller = call.caller
+        place = await _place(broker, caller, request)
+        steps = broker.inspection.search(caller, place, _criteria(request), limit=request.limit)
+        return await json_lines(call, steps, _found)
+
+    async def redrive(call: Call, request: Redrive) -> Response:
+        caller, to = call.caller, None
+        place = await _place(broker, caller, request)
+        if request.to is not None:
+            to = await queue_named(broker, caller, request.to, "SendMessage")
+        steps = broker.repairs.redrive(caller, place, _criteria(request), to=to)
+        return await json_lines(call, steps, _redriven)
+
+    return [
+        Route("GET", "/_keepq/api/queues/{Queue}/messages", list_messages),
+        Route("POST", "/_keepq/api/queues/{Queue}/search", search),
+        Route("POST", "/_keepq/api/queues/{Queue}/redrive", redrive),
+    ]
+
+
+async def _place(broker: Broker, caller: Caller, selection: Selection) -> Place:
+    if selection.discarded:
+        return await source_named(broker, caller, selection.queue)
+    return await queue_named(broker, caller, selection.queue, "ReceiveMessage")
+
+
+def _criteria(selection: Selection) -> Criteria:
+    ids = selection.message_ids
+    return Criteria(
+        text=selection.contains,
+        message_ids=None if ids is None else frozenset(ids),
+        group_id=selection.message_group_id,
+        state=selection.state,
+    )
+
+
+def _found(step: SearchStep) -> Found:
+    messages = [_message(each) for each in step.matches]
+    more = step.next_after is not None
+    return Found(messages, step.scanned, step.total, step.unreadable, more, step.withheld)
+
+
+def _redriven(step: Progress) -> Redriven:
+    skipped = [Skipped(skip, count, SKIP_REASONS[skip]) for skip, count in step.skipped.items()]
+    unmatched_ids = sorted(step.unmatched_ids) if step.finished else []
+    return Redriven(
+        step.scanned,
+        step.total,
+        step.matched,
+        step.done,
+        skipped,
+        step.unreadable,
+        unmatched_ids,
+        step.withheld,
+    )
+
+
+def _message(inspected: Inspected) -> Message:
+    stored, content, failure = inspected.stored, inspected.content, inspected.failure
+    error = LastError(failure.error_type, failure.message, failure.stack_trace) if failure else None
+    message = Message(
+        message_id=stored.receipt.message_id,
+        body=content.body if content else None,
+        state=stored.state,
+        receive_count=stored.receive_count,
+        last_error=error,
+        unreadable=inspected.unreadable,
+        sent_timestamp=stored.sent_at_ms,
+        message_attributes={
+            name: Attribute(each.data_type, each.string_value, each.binary_value)
+            for name, each in (content.attributes if content else {}).items()
+        },
+        message_group_id=stored.group_id,
+        message_deduplication_id=stored.deduplication_id,
+        trace_header=content.trace_header if content else None,
+        dead_letter_queue_source_arn=stored.dead_letter_source_arn,
+    )
+    if discarded := stored.discarded:
+        message.reason = discarded.discard.reason
+        message.cause = discarded.discard.cause or None
+        message.target_arn = discarded.discard.target_arn
+        message.discarded_timestamp = discarded.at_ms
+        message.kept_for_seconds = discarded.kept_for_ms // 1000
+    return message

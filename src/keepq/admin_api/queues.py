@@ -1,0 +1,78 @@
+"""The routes about all queues at once."""
+
+from keepq.admin_api.checks.survey import survey
+from keepq.http.rest import Route
+from keepq.http.service import Call
+from keepq.services.lambda_.service import Functions
+from keepq.services.routing import Routing
+from keepq.services.sqs.overview import QueueSummary
+from keepq.services.sqs.service import Broker
+from keepq.wire.shapes import Shape
+
+
+class ListAll(Shape):
+    pass
+
+
+class Queue(Shape):
+    name: str
+    account: str
+    region: str
+    queue_arn: str
+    fifo: bool
+    ready: int
+    in_flight: int
+    delayed: int
+    oldest_age_seconds: int | None
+    dead_letter_source_arns: list[str]
+
+
+class QueueList(Shape):
+    queues: list[Queue]
+
+
+class Finding(Shape):
+    rule: str
+    queue: str
+    queue_arn: str
+    cause: str
+    fix: str
+
+
+class FindingList(Shape):
+    findings: list[Finding]
+
+
+def queue_routes(broker: Broker, functions: Functions, routing: Routing) -> list[Route]:
+    async def list_queues(call: Call, request: ListAll) -> QueueList:
+        return QueueList([_queue(each) for each in await broker.overview.seen_by(call.caller)])
+
+    async def list_findings(call: Call, request: ListAll) -> FindingList:
+        found = await survey(broker, functions, routing, call.caller)
+        return FindingList(
+            [
+                Finding(rule, queue.name, arn or queue.arn("sqs"), cause, fix)
+                for rule, queue, cause, fix, arn in found
+            ]
+        )
+
+    return [
+        Route("GET", "/_keepq/api/queues", list_queues),
+        Route("GET", "/_keepq/api/findings", list_findings),
+    ]
+
+
+def _queue(summary: QueueSummary) -> Queue:
+    address, counts = summary.queue.address, summary.counts
+    return Queue(
+        name=address.name,
+        account=address.account,
+        region=address.region,
+        queue_arn=address.arn("sqs"),
+        fifo=summary.queue.value.settings.fifo,
+        ready=counts.ready,
+        in_flight=counts.in_flight,
+        delayed=counts.delayed,
+        oldest_age_seconds=None if counts.oldest_age_ms is None else counts.oldest_age_ms // 1000,
+        dead_letter_source_arns=[each.arn("sqs") for each in summary.dead_letter_sources],
+    )

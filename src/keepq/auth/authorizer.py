@@ -1,0 +1,60 @@
+"""Holds callers to the policies that bind them, as of now."""
+
+from collections.abc import Callable
+
+from keepq.auth.evaluation import Attempt, Decision, Resource, belongs_to, decide
+from keepq.base.address import Caller
+from keepq.base.clock import Clock
+from keepq.base.errors import AccessDenied
+from keepq.base.text import excerpt
+
+
+class Rights:
+    """Until `follow` is called, the server has no keys."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self.has_keys: Callable[[], bool] = lambda: False
+        self._is_revoked: Callable[[Caller], bool] = lambda caller: False
+
+    def follow(self, has_keys: Callable[[], bool], is_revoked: Callable[[Caller], bool]) -> None:
+        """Long polls, move tasks and mappings outlast a request, so they ask again."""
+        self.has_keys = has_keys
+        self._is_revoked = is_revoked
+
+    def binds(self, caller: Caller) -> bool:
+        if caller.kind in ("function", "service"):
+            return self.has_keys()
+        return caller.kind != "unchecked"
+
+    def administers(self, caller: Caller) -> bool:
+        return not self.binds(caller) or (caller.admin and not self._is_revoked(caller))
+
+    def is_at_home(self, caller: Caller, account: str) -> bool:
+        """Whether the caller may do anything to the account's resources that have no policy."""
+        return (
+            caller.policy is None and belongs_to(caller, account) and not self._is_revoked(caller)
+        )
+
+    def check(self, attempt: Attempt, shown_arn: str | None = None) -> None:
+        """`shown_arn` is the resource as the caller named it, since its own ARN may tell more."""
+        caller = attempt.caller
+        if not self.binds(caller):
+            return
+        action = attempt.action.lower() if attempt.action.startswith("sqs:") else attempt.action
+        if self._is_revoked(caller):
+            reason = "because the access key has been revoked"
+        elif (decision := decide(attempt, self._clock.now_ms())) is not Decision.ALLOWED:
+            reason = decision.value.format(action=action)
+        else:
+            return
+        who = "anonymous" if caller.kind == "anonymous" else caller.arn
+        raise AccessDenied(
+            f"User: {who} is not authorized to perform: {action}"
+            f" on resource: {excerpt(shown_arn or attempt.resource.arn)} {reason}"
+        )
+
+    def check_account(self, caller: Caller, action: str) -> None:
+        """For an action on no resource in particular, such as a listing."""
+        everything = caller.address("*").arn(action.partition(":")[0])
+        self.check(Attempt(caller, action, Resource(everything, caller.account)))

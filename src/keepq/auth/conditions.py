@@ -1,0 +1,173 @@
+"""The Condition block of a policy statement: parsing it, and testing it."""
+
+import operator as operators
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal, InvalidOperation
+from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
+from typing import Any
+
+from msgspec import Struct
+
+from keepq.auth.wildcards import is_arn_like, is_like
+
+Scalar = str | bool | int | float
+Operand = str | bool | Decimal | datetime | IPv4Network | IPv6Network
+Facts = Mapping[str, Sequence[str]]
+"""The values that a call has for each condition key, which is in lower case."""
+
+
+class Condition(Struct, frozen=True, kw_only=True):
+    """One test of one key. A statement applies only if all of its conditions hold."""
+
+    operator: str
+    """In its positive form, without prefix or suffix: `StringLike` for `StringNotLikeIfExists`."""
+    negated: bool
+    if_exists: bool
+    quantifier: str | None
+    """`ForAllValues` or `ForAnyValue`, for a key that has several values."""
+    key: str
+    """In lower case, since keys ignore case."""
+    operands: frozenset[Operand]
+    """Any one of them may match."""
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ValueError
+    return text.lower() == "true"
+
+
+def _number(text: str) -> Decimal:
+    number = Decimal(text)
+    if not number.is_finite():
+        raise ValueError
+    return number
+
+
+def _moment(text: str) -> datetime:
+    if text.isdecimal():
+        return datetime.fromtimestamp(int(text), UTC)
+    moment = datetime.fromisoformat(text)
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _in_network(text: str, network: IPv4Network | IPv6Network) -> bool:
+    address = ip_address(text)
+    # A socket that takes both families shows an IPv4 peer as ::ffff:a.b.c.d.
+    return (getattr(address, "ipv4_mapped", None) or address) in network
+
+
+_Test = Callable[[str, Any], bool]
+
+
+def _comparing(parse: Callable[[str], Operand], compare: Callable[[Any, Any], bool]) -> _Test:
+    return lambda text, operand: compare(parse(text), operand)
+
+
+_COMPARISONS = {
+    "Equals": operators.eq,
+    "LessThan": operators.lt,
+    "LessThanEquals": operators.le,
+    "GreaterThan": operators.gt,
+    "GreaterThanEquals": operators.ge,
+}
+_TESTS: dict[str, _Test] = {
+    "StringEquals": operators.eq,
+    "StringEqualsIgnoreCase": lambda text, operand: text.casefold() == operand.casefold(),
+    "StringLike": is_like,
+    "ArnEquals": is_arn_like,
+    "ArnLike": is_arn_like,
+    "Bool": _comparing(_boolean, operators.eq),
+    "IpAddress": _in_network,
+    **{f"Numeric{name}": _comparing(_number, each) for name, each in _COMPARISONS.items()},
+    **{f"Date{name}": _comparing(_moment, each) for name, each in _COMPARISONS.items()},
+}
+_UNREADABLE = (ValueError, InvalidOperation, OverflowError, OSError)
+_OPERAND_PARSERS: dict[str, Callable[[str], Operand]] = {
+    "StringEquals": str,
+    "StringEqualsIgnoreCase": str,
+    "StringLike": str,
+    "ArnEquals": str,
+    "ArnLike": str,
+    "Bool": _boolean,
+    "Null": _boolean,
+    "IpAddress": lambda text: ip_network(text, strict=False),
+    **{f"Numeric{comparison}": _number for comparison in _COMPARISONS},
+    **{f"Date{comparison}": _moment for comparison in _COMPARISONS},
+}
+_NEGATIONS = {
+    "StringNotEquals": "StringEquals",
+    "StringNotEqualsIgnoreCase": "StringEqualsIgnoreCase",
+    "StringNotLike": "StringLike",
+    "ArnNotEquals": "ArnEquals",
+    "ArnNotLike": "ArnLike",
+    "NotIpAddress": "IpAddress",
+    "NumericNotEquals": "NumericEquals",
+    "DateNotEquals": "DateEquals",
+}
+
+
+def parse_conditions(block: dict[str, dict[str, Scalar | list[Scalar]]]) -> frozenset[Condition]:
+    """Raises ValueError with a reason that is fit to show."""
+    conditions = set()
+    for name, tests in block.items():
+        quantifier, colon, suffixed = name.rpartition(":")
+        plain = suffixed.removesuffix("IfExists")
+        operator = _NEGATIONS.get(plain, plain)
+        if (
+            operator not in _OPERAND_PARSERS
+            or suffixed == "NullIfExists"
+            or (colon and quantifier not in ("ForAllValues", "ForAnyValue"))
+        ):
+            raise ValueError(f"The condition operator {name} is not supported")
+        for key, given in tests.items():
+            values = given if isinstance(given, list) else [given]
+            refuse_variables(key, *map(str, values))
+            conditions.add(
+                Condition(
+                    operator=operator,
+                    negated=plain in _NEGATIONS,
+                    if_exists=plain != suffixed,
+                    quantifier=quantifier or None,
+                    key=key.lower(),
+                    operands=frozenset(_operand(operator, value) for value in values),
+                )
+            )
+    return frozenset(conditions)
+
+
+def refuse_variables(*texts: str) -> None:
+    """Taken as plain text, a variable would make a Deny miss."""
+    for text in texts:
+        if "${" in text:
+            raise ValueError(f"Policy variables are not supported, and {text} has one")
+
+
+def holds(condition: Condition, facts: Facts) -> bool:
+    values = facts.get(condition.key, ())
+    if condition.operator == "Null":
+        return (not values) in condition.operands
+    if not values and condition.if_exists:
+        return True
+    passes = (_matches(condition, value) != condition.negated for value in values)
+    # Without a quantifier, a negated operator asks that no value match. So a missing key passes.
+    if condition.quantifier == "ForAllValues" or (condition.negated and not condition.quantifier):
+        return all(passes)
+    return any(passes)
+
+
+def _matches(condition: Condition, value: str) -> bool:
+    test = _TESTS[condition.operator]
+    try:
+        return any(test(value, operand) for operand in condition.operands)
+    except _UNREADABLE:
+        return False  # Such as a tag that is no number.
+
+
+def _operand(operator: str, value: Scalar) -> Operand:
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    try:
+        return _OPERAND_PARSERS[operator](text)
+    except _UNREADABLE:
+        raise ValueError(f"{text} is not a value for the condition operator {operator}") from None

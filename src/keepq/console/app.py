@@ -1,0 +1,155 @@
+"""The Starlette app. Every page passes the same checks, and gets the same headers."""
+
+import logging
+import traceback
+from functools import partial
+from http import HTTPStatus
+from pathlib import Path
+from typing import cast
+from urllib.parse import parse_qsl, urlencode
+
+from starlette.applications import Starlette
+from starlette.datastructures import FormData, MutableHeaders
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn._types import HTTPScope
+
+from keepq.base.errors import (
+    AccessDenied,
+    AwsError,
+    InternalFailure,
+    InvalidParameterValue,
+    ResourceNotFoundException,
+)
+from keepq.console import Parts, discarded, flow_map, functions, login, overview, queue
+from keepq.console.page_requests import Page, Visit
+from keepq.console.sessions import COOKIE, Sessions, stranger_cookie
+from keepq.http import messages
+from keepq.http.app import CONSOLE
+from keepq.http.authenticator import account_root
+from keepq.http.origins import origin_of
+from keepq.services.sqs.errors import QueueDoesNotExist
+
+PAGES: list[Page] = [
+    *login.PAGES,
+    *queue.PAGES,
+    *overview.PAGES,
+    *functions.PAGES,
+    *flow_map.PAGES,
+    *discarded.PAGES,
+]
+
+_FORM_FIELDS_MAX = 2_000
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self';"
+        " connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "x-frame-options": "DENY",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+}
+
+logger = logging.getLogger(__name__)
+
+
+def build(parts: Parts) -> ASGIApp:
+    answer = partial(_answer, parts, Sessions(parts))
+    app = Starlette(
+        routes=[
+            Mount(CONSOLE + "static", StaticFiles(directory=Path(__file__).parent / "static")),
+            *(
+                Route(CONSOLE + page.path, partial(answer, page), methods=[page.method])
+                for page in [*PAGES, Page("GET", "{rest:path}", _not_found)]
+            ),
+        ]
+    )
+
+    async def with_headers(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                is_static = scope["path"].startswith(CONSOLE + "static/")
+                caching = {"cache-control": "no-cache" if is_static else "no-store"}
+                MutableHeaders(scope=message).update(_HEADERS | caching)
+            await send(message)
+
+        await app(scope, receive, send_with_headers)
+
+    return with_headers
+
+
+async def _answer(parts: Parts, sessions: Sessions, page: Page, request: Request) -> Response:
+    head = messages.Request(cast(HTTPScope, request.scope), b"")
+    origin = origin_of(head, parts.settings.trusted_proxies)
+    cookie = request.cookies.get(COOKIE)
+    visit = Visit(request, parts, sessions, origin, cookie or stranger_cookie())
+    try:
+        response = await _admit_and_handle(page, visit)
+    except AwsError as error:
+        response = _error_page(visit, error)
+    except ClientDisconnect:
+        return Response(status_code=400)
+    except Exception as error:
+        # The exception's own text is left out, because it may quote a message.
+        where = "".join(traceback.format_tb(error.__traceback__))
+        logger.error("A page failed with %s:\n%s", type(error).__name__, where)
+        response = _error_page(visit, InternalFailure("The server's log says where it failed."))
+    if not cookie:
+        visit.set_cookie(response, visit.cookie)
+    return response
+
+
+async def _admit_and_handle(page: Page, visit: Visit) -> Response:
+    request, parts = visit.request, visit.parts
+    if request.scope["state"]["for_workers"]:
+        raise AccessDenied("This port is only for the workers of functions.")
+    region = request.path_params.get("region", parts.settings.region)
+    if not parts.keys.required:
+        visit.visitor = account_root(parts.settings.account_id, region)
+    elif caller := await visit.sessions.caller(visit.cookie, region, visit.origin):
+        visit.visitor = caller
+    elif page.needs_login:
+        wanted = request.scope["raw_path"] + b"?" + request.scope["query_string"]
+        query = urlencode({"next": wanted.rstrip(b"?") if page.method == "GET" else CONSOLE})
+        return visit.redirect(f"{CONSOLE}login?{query}")
+    if page.method == "POST":
+        visit.form = _parse_form(await request.body())
+        _check_own_form(visit)
+    return await page.handler(visit)
+
+
+def _parse_form(body: bytes) -> FormData:
+    try:
+        fields = parse_qsl(
+            body.decode(), keep_blank_values=True, errors="strict", max_num_fields=_FORM_FIELDS_MAX
+        )
+    except ValueError:
+        raise InvalidParameterValue(
+            f"A form must be UTF-8, with at most {_FORM_FIELDS_MAX} fields."
+        ) from None
+    return FormData([*fields])
+
+
+def _check_own_form(visit: Visit) -> None:
+    headers = visit.request.headers
+    token = visit.field("csrf") or headers.get("x-csrf-token", "")
+    # A neighbouring host or port can plant a cookie, and so know a token that matches it.
+    is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
+    if is_foreign or not visit.sessions.is_form_token(token, visit.cookie):
+        raise AccessDenied(
+            "This form is out of date or came from another site, so nothing was done. "
+            "Load the page again and repeat it."
+        )
+
+
+async def _not_found(visit: Visit) -> Response:
+    raise ResourceNotFoundException("The console has no such page.")
+
+
+def _error_page(visit: Visit, error: AwsError) -> Response:
+    status = 404 if isinstance(error, QueueDoesNotExist) else error.status
+    return visit.render("error.html", status, title=HTTPStatus(status).phrase, error=error.message)

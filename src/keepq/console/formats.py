@@ -1,0 +1,67 @@
+"""Figures, times and addresses as the pages write them."""
+
+import re
+import time
+from urllib.parse import quote
+
+from markupsafe import Markup
+
+from keepq.base import durations
+from keepq.base.address import Address
+from keepq.http.app import CONSOLE
+from keepq.store.records import DocumentKey
+
+NOTHING = "\N{EN DASH}"
+
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def number(value: float | None) -> str:
+    """Whole from 10 up, and to two significant digits below."""
+    if value is None:
+        return NOTHING
+    if 0 < value < 0.01:
+        return "<0.01"
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+
+def duration(ms: float | None) -> str:
+    if ms is None:
+        return NOTHING
+    if 0 < ms < 1000:
+        return f"{ms:.0f} ms"
+    return durations.duration(max(0, int(ms // 1000)), brief=True)
+
+
+def moment(ms: int, style: str = "full") -> Markup:
+    """In UTC, which the page's script turns into local time. `style` may be minute or second."""
+    utc = time.gmtime(ms // 1000)
+    pattern = {"full": "%Y-%m-%d %H:%M:%S UTC", "second": "%H:%M:%S", "minute": "%H:%M"}[style]
+    return Markup('<time datetime="{}" data-style="{}">{}</time>').format(
+        time.strftime("%Y-%m-%dT%H:%M:%SZ", utc), style, time.strftime(pattern, utc)
+    )
+
+
+def without_colours(output: str) -> str:
+    """Many loggers colour their lines for a terminal, and a page would show the codes."""
+    return _COLOUR_CODE.sub("", output)
+
+
+def queue_path(address: Address) -> str:
+    return _path("queues", address)
+
+
+def function_path(address: Address) -> str:
+    return _path("functions", address)
+
+
+def mapping_path(address: Address) -> str:
+    return _path("mappings", address)
+
+
+def discarded_path(source: DocumentKey) -> str:
+    return _path(f"discarded/{source.kind}", source.address)
+
+
+def _path(kind: str, address: Address) -> str:
+    return CONSOLE + "/".join([kind, *(quote(part, safe="") for part in address)])

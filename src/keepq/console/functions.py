@@ -1,0 +1,130 @@
+"""The pages of functions and mappings."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from starlette.responses import Response
+
+from keepq.base.errors import AccessDenied, InvalidParameterValue
+from keepq.console.charts import SPANS_MS, Chart, Series, chart
+from keepq.console.discarded import kept_by_source
+from keepq.console.formats import mapping_path
+from keepq.console.listing import listing
+from keepq.console.page_requests import Page, Visit
+from keepq.console.triggers import SEE_FUNCTION, functions_seen, trigger_of, triggers_seen
+from keepq.http.app import CONSOLE
+from keepq.services.lambda_.documents import Code, Command, Endpoint, Handler, Upload
+from keepq.services.lambda_.names import Reference
+from keepq.telemetry.activity import RunPoint
+
+_POINTS = 60
+_OUTPUT_LINES_MAX = 200
+
+
+async def show_all(visit: Visit) -> Response:
+    wanted = visit.query("q").strip().casefold()
+    functions = await functions_seen(visit.parts, visit.caller)
+    triggers = await triggers_seen(visit.parts, visit.caller)
+    found_functions = [each for each in functions if wanted in each.address.name.casefold()]
+    found_triggers = [
+        each for each in triggers if wanted in f"{each.queue.name} {each.function.name}".casefold()
+    ]
+    return visit.render(
+        "functions.html",
+        has_any=bool(functions or triggers),
+        functions=listing(visit, found_functions),
+        triggers=listing(visit, found_triggers, "mappings-page"),
+        describe=_describe,
+    )
+
+
+async def show_function(visit: Visit) -> Response:
+    parts, caller = visit.parts, visit.caller
+    registry = parts.functions.registry
+    target = await registry.locate(caller, SEE_FUNCTION, Reference(visit.address).arn)
+    entry = target.entry
+    output = None
+    with suppress(AccessDenied):
+        printed, _ = parts.activity.output(entry)
+        output = parts.functions.output_rights.readable(caller, entry, printed)[-_OUTPUT_LINES_MAX:]
+    triggers = await triggers_seen(parts, caller)
+    return visit.render(
+        "function.html",
+        discarded=kept_by_source(await parts.broker.discards.counts(caller, entry.key)),
+        function=entry,
+        program=target.version.program,
+        code=_describe(target.version.program.code),
+        totals=parts.activity.function_totals(entry.id),
+        charts=_charts(parts.activity.function_history(entry.id, _span_ms(visit), _POINTS)),
+        spans=SPANS_MS,
+        triggers=[each for each in triggers if each.function == entry.address],
+        output=output,
+    )
+
+
+async def show_mapping(visit: Visit) -> Response:
+    parts = visit.parts
+    entry = await parts.functions.mappings.get(visit.caller, visit.address.name)
+    return visit.render(
+        "mapping.html",
+        trigger=trigger_of(parts, entry),
+        totals=parts.activity.mapping_totals(entry.id),
+        charts=_charts(parts.activity.mapping_history(entry.id, _span_ms(visit), _POINTS)),
+        spans=SPANS_MS,
+    )
+
+
+async def switch_mapping(visit: Visit) -> Response:
+    if visit.field("enabled") not in ("true", "false"):
+        raise InvalidParameterValue("The field enabled must be true or false.")
+    enabled = visit.field("enabled") == "true"
+    entry, _ = await visit.parts.functions.mappings.update(
+        visit.caller, visit.address.name, None, {"enabled": enabled}
+    )
+    trigger = trigger_of(visit.parts, entry)
+    return visit.redirect(
+        CONSOLE + "functions" if visit.field("from") == "list" else mapping_path(entry.address),
+        f"The mapping from {trigger.queue.name} to {trigger.function.name}"
+        f" is {'enabled' if enabled else 'disabled'}.",
+    )
+
+
+def _span_ms(visit: Visit) -> int:
+    return SPANS_MS.get(visit.query("span"), SPANS_MS["15m"])
+
+
+def _charts(points: Sequence[RunPoint]) -> list[Chart]:
+    times_ms = [each.at_ms for each in points]
+    running = Series("Peak", [each.concurrency for each in points])
+    outcomes = [
+        Series("Errors", [each.errors for each in points], "red"),
+        Series("All", [each.invocations for each in points], "grey"),
+    ]
+    held_back = [
+        Series("Throttles", [each.throttles for each in points], "amber"),
+        Series("Filtered messages", [each.filtered for each in points], "violet"),
+    ]
+    return [
+        chart("Concurrent executions", times_ms, [running]),
+        chart("Invocations in each interval", times_ms, outcomes),
+        chart("Throttled and filtered in each interval", times_ms, held_back),
+    ]
+
+
+def _describe(code: Code) -> str:
+    """Without URLs and arguments, which may hold secrets."""
+    match code:
+        case Handler() | Upload():
+            return f"{code.runtime} \N{MIDDLE DOT} {code.handler}"
+        case Command():
+            return "command"
+        case Endpoint():
+            return "HTTP endpoint"
+
+
+PAGES = [
+    Page("GET", "functions", show_all),
+    Page("GET", "functions/{account}/{region}/{name}", show_function),
+    Page("GET", "mappings/{account}/{region}/{name}", show_mapping),
+    Page("POST", "mappings/{account}/{region}/{name}", switch_mapping),
+]

@@ -1,0 +1,110 @@
+"""The first page: dead letters, then every queue."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from starlette.responses import Response
+
+from keepq.base.address import Address
+from keepq.base.errors import AwsError
+from keepq.console.discarded import kept_by_source
+from keepq.console.formats import queue_path
+from keepq.console.listing import listing
+from keepq.console.page_requests import Page, Visit
+from keepq.services.sqs.overview import QueueSummary
+from keepq.services.sqs.repair.failures import FailureReport
+
+_ALARMS_MAX = 4
+
+
+class Alarm(NamedTuple):
+    summary: QueueSummary
+    failures: FailureReport | None
+    """Of its oldest messages. None if the caller may not read them."""
+
+
+def held(summary: QueueSummary) -> int:
+    return summary.counts.total
+
+
+def holds_dead_letters(summary: QueueSummary) -> bool:
+    return summary.is_dead_letter and held(summary) > 0
+
+
+_FILTERS: dict[str, Callable[[QueueSummary], object]] = {
+    "waiting": held,
+    "dead": holds_dead_letters,
+}
+
+
+async def show(visit: Visit) -> Response:
+    activity = visit.parts.activity
+    summaries = await visit.parts.broker.overview.seen_by(visit.caller, activity.depths.count)
+    discarded = kept_by_source(await visit.parts.broker.discards.counts(visit.caller))
+    if not summaries:
+        return visit.render("overview_empty.html", discarded=discarded)
+    figures: dict[str, Callable[[QueueSummary], float]] = {
+        "ready": lambda each: each.counts.ready,
+        "in-flight": lambda each: each.counts.in_flight,
+        "delayed": lambda each: each.counts.delayed,
+        "oldest": lambda each: each.counts.oldest_age_ms or 0,
+        "sent": lambda each: activity.queue_rates(each.queue.id).sent_per_s,
+        "deleted": lambda each: activity.queue_rates(each.queue.id).deleted_per_s,
+    }
+    wanted = visit.query("q").strip().casefold()
+    shown = [each for each in summaries if _is_named(each.queue.address, wanted)]
+    if keeps := _FILTERS.get(visit.query("show")):
+        shown = [each for each in shown if keeps(each)]
+    sort = visit.query("sort")
+    if sort in figures:
+        shown.sort(key=figures[sort], reverse=True)
+    dead = sorted(filter(holds_dead_letters, summaries), key=held, reverse=True)
+    working = [each for each in summaries if not each.is_dead_letter]
+    return visit.render(
+        "overview.html",
+        queues=listing(visit, shown),
+        sort=sort if sort in figures else None,
+        alarms=[await _alarm(visit, each) for each in dead[:_ALARMS_MAX]],
+        dead=dead,
+        discarded=discarded,
+        working=working,
+        oldest_ms=max(map(figures["oldest"], working), default=0) or None,
+        queue_count=len(summaries),
+        dead_count=sum(map(held, dead)),
+        held=held,
+    )
+
+
+def _is_named(address: Address, wanted: str) -> bool:
+    return wanted in address.name.casefold() or wanted in (address.region, address.account)
+
+
+async def _alarm(visit: Visit, summary: QueueSummary) -> Alarm:
+    """It reads one slice of the queue, since the page is asked for again and again."""
+    failures = visit.parts.broker.failures
+    try:
+        report = await failures.grouped(visit.caller, summary.queue.address, scanned_max=1)
+    except AwsError:
+        return Alarm(summary, None)
+    return Alarm(summary, report)
+
+
+async def show_form(visit: Visit) -> Response:
+    return visit.render("overview_new.html")
+
+
+async def create(visit: Visit) -> Response:
+    name = visit.field("name").strip()
+    attributes = {"FifoQueue": "true"} if name.endswith(".fifo") else {}
+    try:
+        address = await visit.parts.broker.queues.create(visit.caller, name, attributes, {})
+    except AwsError as error:
+        return visit.render("overview_new.html", error.status, error=error.message)
+    return visit.redirect(queue_path(address), f"The queue {name} is ready.")
+
+
+PAGES = [
+    Page("GET", "", show),
+    Page("GET", "queues/new", show_form),
+    Page("POST", "queues/new", create),
+]

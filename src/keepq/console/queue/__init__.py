@@ -1,0 +1,25 @@
+"""The pages of one queue."""
+
+from keepq.console.page_requests import Page
+from keepq.console.queue import message, repairs, search, send, settings, summary
+
+_QUEUE = "queues/{account}/{region}/{name}"
+
+PAGES = [
+    Page("GET", _QUEUE, summary.show),
+    Page("GET", _QUEUE + "/groups", summary.show_groups),
+    Page("GET", _QUEUE + "/messages", search.show),
+    Page("GET", _QUEUE + "/matches", search.stream),
+    Page("GET", _QUEUE + "/messages/{message_id}", message.show),
+    Page("GET", _QUEUE + "/messages/{message_id}/body", message.download),
+    Page("POST", _QUEUE + "/messages/{message_id}", message.resend),
+    Page("GET", _QUEUE + "/dead-letters", repairs.show_failures),
+    Page("POST", _QUEUE + "/redrive", repairs.redrive),
+    Page("POST", _QUEUE + "/delete-messages", repairs.delete),
+    Page("GET", _QUEUE + "/send", send.show),
+    Page("POST", _QUEUE + "/send", send.submit),
+    Page("GET", _QUEUE + "/settings", settings.show),
+    Page("POST", _QUEUE + "/settings", settings.save),
+    Page("POST", _QUEUE + "/purge", settings.purge),
+    Page("POST", _QUEUE + "/delete", settings.delete),
+]

@@ -1,0 +1,109 @@
+"""Changes, purges and deletes a queue."""
+
+from typing import NamedTuple
+
+from starlette.responses import Response
+
+from keepq.base.address import parse_arn
+from keepq.base.errors import AwsError, InvalidParameterValue
+from keepq.base.json_text import compact_json
+from keepq.console.page_requests import Visit
+from keepq.console.queue.fields import typed_text, whole_number
+from keepq.console.queue.view import QueueView, open_queue
+from keepq.http.app import CONSOLE
+from keepq.services.sqs.queue_attributes import settings_attributes
+
+_DEAD_LETTER = ("deadLetterTargetArn", "maxReceiveCount")
+
+
+class Problem(NamedTuple):
+    text: str
+    field: str | None
+
+
+async def show(visit: Visit) -> Response:
+    queue = await open_queue(visit, "GetQueueAttributes")
+    return await _page(queue)
+
+
+async def save(visit: Visit) -> Response:
+    """Sends only what the visitor changed, so that what others changed meanwhile stays."""
+    queue = await open_queue(visit, "GetQueueAttributes")
+    changed = {
+        name: _posted(visit, name)
+        for name in _values(queue)
+        if name in visit.form and _posted(visit, name) != _posted(visit, f"was-{name}")
+    }
+    if not changed:
+        return visit.redirect(f"{queue.path}/settings", "Nothing was changed.")
+    try:
+        attributes = _attributes(queue, changed)
+        retention = changed.get("MessageRetentionPeriod", "")
+        retention_s = whole_number(retention, "MessageRetentionPeriod")
+        is_shorter = retention_s is not None and retention_s < queue.settings.retention_s
+        if is_shorter and visit.field("shorten") != str(retention_s):
+            return await _page(queue, shorter_retention_s=retention_s)
+        await visit.parts.broker.queues.set_attributes(visit.caller, visit.address, attributes)
+    except AwsError as error:
+        field = next((name for name in changed if f" {name}" in f" {error.message}"), None)
+        return await _page(queue, error.status, Problem(error.message, field))
+    return visit.redirect(f"{queue.path}/settings", f"Saved {', '.join(attributes)}.")
+
+
+async def purge(visit: Visit) -> Response:
+    queue = await open_queue(visit, "PurgeQueue")
+    await visit.parts.broker.queues.purge(visit.caller, visit.address)
+    return visit.redirect(queue.path, f"Purged {queue.name}.")
+
+
+async def delete(visit: Visit) -> Response:
+    await visit.parts.broker.queues.delete(visit.caller, visit.address)
+    return visit.redirect(CONSOLE, f"Deleted {visit.address.name}.")
+
+
+async def _page(
+    queue: QueueView,
+    status: int = 200,
+    problem: Problem | None = None,
+    shorter_retention_s: int | None = None,
+) -> Response:
+    return queue.visit.render(
+        "queue/settings.html",
+        status,
+        queue=queue,
+        values=_values(queue),
+        counts=await queue.counts(),
+        problem=problem,
+        shorter_retention_s=shorter_retention_s,
+    )
+
+
+def _values(queue: QueueView) -> dict[str, str]:
+    """The form's fields, which are the attributes with the redrive policy in two parts."""
+    redrive = queue.settings.redrive
+    target = parse_arn(redrive.target_arn, "sqs") if redrive else None
+    values = dict.fromkeys(("Policy", "RedriveAllowPolicy", "KmsMasterKeyId"), "")
+    values |= settings_attributes(queue.settings)
+    values.pop("RedrivePolicy", None)
+    values["deadLetterTargetArn"] = target.name if target else ""
+    values["maxReceiveCount"] = str(redrive.max_receives) if redrive else ""
+    return values
+
+
+def _attributes(queue: QueueView, changed: dict[str, str]) -> dict[str, str]:
+    attributes = {name: text for name, text in changed.items() if name not in _DEAD_LETTER}
+    if len(attributes) < len(changed):
+        values = _values(queue) | changed
+        target, receives = queue.named(values["deadLetterTargetArn"]), values["maxReceiveCount"]
+        if target is not None:
+            policy = {"deadLetterTargetArn": target.arn("sqs"), "maxReceiveCount": receives or "10"}
+            attributes["RedrivePolicy"] = compact_json(policy)
+        elif receives and "maxReceiveCount" in changed:
+            raise InvalidParameterValue("maxReceiveCount needs a dead-letter queue.")
+        else:
+            attributes["RedrivePolicy"] = ""
+    return attributes
+
+
+def _posted(visit: Visit, name: str) -> str:
+    return typed_text(visit.field(name)).strip()

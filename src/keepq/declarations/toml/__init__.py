@@ -1,0 +1,1 @@
+"""The tables of keepq.toml that declare resources."""

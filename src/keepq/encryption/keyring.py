@@ -1,0 +1,112 @@
+"""Each account's named encryption keys, which stand in for those of AWS KMS."""
+
+import os
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from keepq.base.address import Address, parse_arn
+from keepq.base.clock import Clock
+from keepq.base.errors import ResourceNotFoundException
+from keepq.encryption.master_key import MasterKey, Unreadable
+from keepq.encryption.master_key_file import KEY_BYTES
+from keepq.services.sqs.documents import Queue
+from keepq.store.catalog import Catalog, Entry, retried
+
+
+class EncryptionKey(Struct, frozen=True, kw_only=True):
+    """The catalog's document. A key is never removed, since some message may need it."""
+
+    versions: tuple[bytes, ...]
+    """Wrapped, and oldest first. The last encrypts, and all decrypt."""
+    enabled: bool = True
+    created_at_ms: int
+    rotated_at_ms: int | None = None
+
+
+KeyEntry = Entry[EncryptionKey]
+
+
+def key_address(account: str, key_id: str) -> Address:
+    """An ARN counts for the id or alias at its end, so it never reaches another account's key."""
+    arn = parse_arn(key_id, "kms")
+    return Address(account, "", key_id if arn is None else arn.name.removeprefix("key/"))
+
+
+class Keyring:
+    """It checks no rights. A `key_id` is an id, an alias or an ARN."""
+
+    def __init__(self, catalog: Catalog, master_key: MasterKey, clock: Clock) -> None:
+        self.catalog = catalog
+        self.keys = catalog.collection("encryption-key", EncryptionKey)
+        self._queues = catalog.collection("queue", Queue)
+        self._master_key = master_key
+        self._clock = clock
+        self.by_id: dict[int, KeyEntry] = {}
+        self.accounts_with_disabled_keys: set[str] = set()
+        self.keys.watch(self._index)
+
+    async def list_keys(self, account: str | None = None) -> list[KeyEntry]:
+        await self.catalog.refresh()
+        found = (key for key in self.keys if account in (None, key.address.account))
+        return sorted(found, key=lambda key: key.address)
+
+    @retried
+    async def get_or_make(self, address: Address) -> KeyEntry:
+        while (key := self.keys.get(address)) is None:
+            made = EncryptionKey(
+                versions=(self._new_version(address),), created_at_ms=self._clock.now_ms()
+            )
+            await self.catalog.write(self.keys.put(address, made))
+        return key
+
+    @retried
+    async def rotate(self, account: str, key_id: str) -> KeyEntry:
+        key = await self._find(account, key_id)
+        versions = (*key.value.versions, self._new_version(key.address))
+        now_ms = self._clock.now_ms()
+        await self.catalog.write(key.replaced(versions=versions, rotated_at_ms=now_ms))
+        return self.by_id[key.id]
+
+    @retried
+    async def set_enabled(self, account: str, key_id: str, *, enabled: bool) -> KeyEntry:
+        key = await self._find(account, key_id)
+        await self.catalog.write(key.replaced(enabled=enabled))
+        return self.by_id[key.id]
+
+    def secret(self, key: KeyEntry, version: int) -> bytes:
+        if version >= len(key.value.versions):
+            raise Unreadable
+        return self._master_key.unwrap(key.value.versions[version], _context(key.address))
+
+    async def _find(self, account: str, key_id: str) -> KeyEntry:
+        """A key that a queue names is there to be disabled, even before the first send."""
+        await self.catalog.refresh()
+        address = key_address(account, key_id)
+        if self.keys.get(address) is None and address not in self._named_by_queues():
+            raise ResourceNotFoundException(
+                f"The account {account} has no encryption key {address.name}."
+            )
+        return await self.get_or_make(address)
+
+    def _named_by_queues(self) -> Iterator[Address]:
+        for queue in self._queues:
+            if key_id := queue.value.settings.kms_key_id:
+                yield key_address(queue.address.account, key_id)
+
+    def _new_version(self, address: Address) -> bytes:
+        return self._master_key.wrap(os.urandom(KEY_BYTES), _context(address))
+
+    def _index(self, before: KeyEntry | None, after: KeyEntry | None) -> None:
+        if before is not None:
+            del self.by_id[before.id]
+        if after is not None:
+            self.by_id[after.id] = after
+        if any(each is not None and not each.value.enabled for each in (before, after)):
+            self.accounts_with_disabled_keys = {
+                key.address.account for key in self.keys if not key.value.enabled
+            }
+
+
+def _context(address: Address) -> str:
+    return f"encryption key {address.account} {address.name}"

@@ -1,0 +1,151 @@
+"""The ASGI app: reads a request, applies the guards, and routes it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+
+from uvicorn._types import ASGIReceiveCallable, ASGISendCallable, ASGISendEvent, HTTPScope
+
+from keepq.base.errors import AwsError
+from keepq.http.budgets import UNCOUNTED_BYTES
+from keepq.http.dispatch import METRICS_PATH, OWN_API, Dispatcher
+from keepq.http.messages import Request, Response
+from keepq.store.protocol import Store
+from keepq.telemetry.logs import RequestScope
+
+CONSOLE = "/_keepq/console/"
+_SLICE_BYTES = 256 * 1024
+
+Pages = Callable[[HTTPScope, ASGIReceiveCallable, ASGISendCallable], Awaitable[None]]
+
+logger = logging.getLogger(__name__)
+
+
+class App:
+    def __init__(self, dispatcher: Dispatcher, store: Store, console: Pages | None) -> None:
+        self._console = console
+        self._dispatcher = dispatcher
+        self._store = store
+
+    async def __call__(
+        self, scope: HTTPScope, receive: ASGIReceiveCallable, send: ASGISendCallable
+    ) -> None:
+        with RequestScope() as served:
+            await self._serve(scope, receive, send, served)
+
+    async def _serve(
+        self,
+        scope: HTTPScope,
+        receive: ASGIReceiveCallable,
+        send: ASGISendCallable,
+        served: RequestScope,
+    ) -> None:
+        request = Request(scope, b"")
+        try:
+            await self._dispatcher.check_head(request)
+        except AwsError as error:
+            # Read but not kept: many clients see no reply until they have sent everything.
+            if await _read_body(receive, keep=False) is None:
+                return
+            response = self._dispatcher.refusal(request, error)
+        else:
+            if self._console and scope["path"].startswith(CONSOLE):
+                await self._console(scope, receive, _with_request_id(send, served.request_id))
+                return
+            body = await _read_body(receive, keep=True)
+            if body is None:
+                return
+            request.body, served.started_s = body, time.monotonic()
+            response = await self._route(request, served)
+        await send_response(response, scope, send)
+
+    async def _route(self, request: Request, served: RequestScope) -> Response:
+        path = request.scope["path"]
+        if self._console and _looks_for_console(request):
+            return Response(302, b"text/plain", b"", [(b"location", CONSOLE.encode())])
+        if not path.startswith("/_keepq/") or path.startswith(OWN_API) or path == METRICS_PATH:
+            return await self._dispatcher.answer(request, served)
+        if path != "/_keepq/health":
+            return Response(404, b"application/json", b'{"message":"Not found."}')
+        if await self._store.healthy():
+            # Still a 200, or a load balancer would cut off the consumers who can end the trouble.
+            status = self._store.trouble() or "up"
+            return Response(200, b"application/json", b'{"status":"%s"}' % status.encode())
+        return Response(503, b"application/json", b'{"status":"down"}')
+
+
+async def send_response(response: Response, scope: HTTPScope, send: ASGISendCallable) -> None:
+    headers = response.headers()
+    await send({"type": "http.response.start", "status": response.status, "headers": headers})
+    if response.stream is not None:
+        await _send_stream(response.stream, scope, send)
+    elif len(response.body) > UNCOUNTED_BYTES:
+        await _send_in_slices(response.body, scope, send)
+    else:
+        await send({"type": "http.response.body", "body": response.body})
+
+
+def _with_request_id(send: ASGISendCallable, request_id: str) -> ASGISendCallable:
+    async def send_with_id(event: ASGISendEvent) -> None:
+        if event["type"] == "http.response.start":
+            event["headers"] = [*event["headers"], (b"x-amzn-requestid", request_id.encode())]
+        await send(event)
+
+    return send_with_id
+
+
+def _looks_for_console(request: Request) -> bool:
+    scope = request.scope
+    if scope["method"] != "GET" or scope["query_string"]:
+        return False
+    if scope["path"] == "/":
+        return "text/html" in request.header(b"accept") and b"x-amz-target" not in request.headers
+    return scope["path"] in ("/_keepq", "/_keepq/", CONSOLE.rstrip("/"))
+
+
+async def _send_in_slices(body: bytes, scope: HTTPScope, send: ASGISendCallable) -> None:
+    """Written whole, it would be copied, and TLS would hide that the client is not reading."""
+    hold_reply = scope["state"]["hold_reply"]
+    hold_reply(len(body))
+    try:
+        for start in range(0, len(body), _SLICE_BYTES):
+            end = start + _SLICE_BYTES
+            more = end < len(body)
+            await send({"type": "http.response.body", "body": body[start:end], "more_body": more})
+            if scope["state"]["is_closing"]() and more:
+                await asyncio.shield(scope["state"]["disconnected"])
+                return
+    finally:
+        hold_reply(0)
+
+
+async def _send_stream(
+    stream: AsyncGenerator[bytes, None], scope: HTTPScope, send: ASGISendCallable
+) -> None:
+    """A failure leaves out the last chunk, so that the client cannot take a part for the whole."""
+    try:
+        async with aclosing(stream):
+            async for chunk in stream:
+                if scope["state"]["disconnected"].done():
+                    return
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+    except Exception as error:
+        # The exception's own text is left out, because it may quote a message.
+        logger.error("A reply was cut short by %s", type(error).__name__)
+    else:
+        await send({"type": "http.response.body", "body": b""})
+
+
+async def _read_body(receive: ASGIReceiveCallable, *, keep: bool) -> bytes | None:
+    """None if the client left or was refused part way. The connection bounds size and time."""
+    chunks = []
+    while True:
+        event = await receive()
+        if event["type"] != "http.request":
+            return None
+        if keep:
+            chunks.append(event["body"])
+        if not event["more_body"]:
+            return b"".join(chunks)

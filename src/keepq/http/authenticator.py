@@ -1,0 +1,203 @@
+"""The one place that decides whether a request gets in, and who it is from."""
+
+import hmac
+import re
+import time
+from functools import lru_cache
+
+from msgspec import structs
+
+from keepq.auth.keys import AccessKeys, Identity
+from keepq.auth.keys_identity import UNKNOWN_KEY
+from keepq.auth.wrong_secrets import Client
+from keepq.base.address import Caller, Origin, partition
+from keepq.base.errors import AccessDenied
+from keepq.http.guards import check_browser_signed, check_code_upload, check_host, check_route_in
+from keepq.http.messages import Request
+from keepq.http.origins import origin_of, scheme_of
+from keepq.http.service import Call
+from keepq.http.settings import FrontSettings
+from keepq.wire import sigv4, sigv4_proof
+from keepq.wire.query_requests import Form
+from keepq.wire.signature_errors import (
+    InvalidClientTokenId,
+    MissingAuthenticationToken,
+    SignatureDoesNotMatch,
+)
+
+_REGION_IN_HOST = re.compile(r"sqs\.([a-z]{2,4}(?:-[a-z]+){1,2}-[0-9]{1,2})\.")
+_SHA256 = re.compile(rb"[0-9a-f]{64}")
+_IN_SIGNATURE = "in a signature"
+_METRICS_TOKEN = "the metrics token"
+_WORKERS_ONLY = (
+    "This port is only for the workers of functions, with the credentials they are given."
+)
+
+
+class Door:
+    """The mode is read for each request, because a server's first key changes it."""
+
+    def __init__(self, settings: FrontSettings, keys: AccessKeys) -> None:
+        self._settings = settings
+        self._keys = keys
+
+    def check_route_in(self, request: Request) -> None:
+        if self._keys.required:
+            check_host(request)
+        else:
+            check_route_in(request, self._settings)
+
+    async def check_uploader(self, head: Request, *, of_code: bool) -> None:
+        """Before a large body is read. Its signature can be checked only if it states its hash."""
+        if not self._keys.required:
+            return
+        claim = _claim_of(head)
+        if claim is None:
+            if of_code:
+                raise MissingAuthenticationToken
+            return
+        origin = origin_of(head, self._settings.trusted_proxies)
+        client = client_of(head, origin)
+        identity = self._known_identity(claim) or await self._identity(claim, client)
+        stated_hash = head.headers.get(b"x-amz-content-sha256", b"")
+        if _SHA256.fullmatch(stated_hash):
+            await self._verify(claim, head, identity, client, body_hash=stated_hash)
+        if of_code:
+            check_code_upload(self._settings, identity.caller(claim.credential.region, origin))
+
+    async def admit(self, request: Request, form: Form) -> Call:
+        """Once the service is known, the call must also pass `check_service`."""
+        if not self._keys.required:
+            return self._admit_unchecked(request, form)
+        settings = self._settings
+        origin = origin_of(request, settings.trusted_proxies)
+        scheme = "https" if origin.secure else "http"
+        for_workers = request.scope["state"]["for_workers"]
+        claim = _claim_of(request)
+        if claim is None:
+            if for_workers:
+                raise AccessDenied(_WORKERS_ONLY)
+            caller = Caller(
+                account="",
+                region=self._region_without_signature(request),
+                principal_id=origin.ip or "anonymous",
+                arn="anonymous",
+                kind="anonymous",
+                origin=origin,
+            )
+            return Call(caller, request, settings.public_url, scheme)
+        client = client_of(request, origin)
+        identity = self._known_identity(claim) or await self._identity(claim, client)
+        await self._verify(claim, request, identity, client)
+        if for_workers:
+            origin = structs.replace(origin, secure=True)  # It never left this machine.
+        caller = identity.caller(claim.credential.region, origin)
+        if for_workers and caller.kind != "function":
+            raise AccessDenied(_WORKERS_ONLY)
+        signer = sigv4_proof.Signer(claim.credential, identity.secret, claim.session_token)
+        return Call(caller, request, settings.public_url, scheme, signer, identity.revoked)
+
+    async def admit_scraper(self, request: Request, form: Form) -> Call:
+        """For metrics alone, which a browser may open, and which also take the bearer token."""
+        settings = self._settings
+        if self._keys.required:
+            scheme, _, shown = request.headers.get(b"authorization", b"").partition(b" ")
+            if scheme.lower() != b"bearer" or request.scope["state"]["for_workers"]:
+                return await self.admit(request, form)
+            await self._check_metrics_token(request, shown.strip())
+        caller = structs.replace(account_root(settings.account_id, settings.region), admin=True)
+        return Call(caller, request, settings.public_url, request.scope["scheme"])
+
+    async def _check_metrics_token(self, request: Request, shown: bytes) -> None:
+        guesses, token = self._keys.guesses, self._settings.metrics_token
+        client = client_of(request, origin_of(request, self._settings.trusted_proxies))
+        await guesses.await_turn(client, _METRICS_TOKEN)
+        if token is None or not hmac.compare_digest(shown, token.encode()):
+            await guesses.refuse(client, _METRICS_TOKEN, "in a scrape")
+            raise AccessDenied("The bearer token is not this server's KEEPQ_METRICS_TOKEN.")
+        guesses.accept(client, _METRICS_TOKEN)
+
+    async def _verify(
+        self,
+        claim: sigv4.Claim,
+        request: Request,
+        identity: Identity,
+        client: Client,
+        *,
+        body_hash: bytes = b"",
+    ) -> None:
+        guesses, is_paced = self._keys.guesses, self._keys.could_be_guessed(identity)
+        if is_paced:
+            await guesses.await_turn(client, identity.name)
+        try:
+            sigv4_proof.verify(claim, _signed_parts(request), identity.secret, body_hash=body_hash)
+        except SignatureDoesNotMatch:
+            await guesses.refuse(client, identity.name, _IN_SIGNATURE)
+            raise
+        if is_paced:
+            guesses.accept(client, identity.name)
+
+    def _known_identity(self, claim: sigv4.Claim) -> Identity | None:
+        """With None, ask `_identity`."""
+        # Clients sign by the real time, wherever a test has moved the server's clock.
+        sigv4.check_time(claim, time.time())
+        if claim.session_token:
+            return None
+        return self._keys.find_at_once(claim.credential.access_key_id)
+
+    async def _identity(self, claim: sigv4.Claim, client: Client) -> Identity:
+        identity = await self._keys.find(claim.credential.access_key_id, claim.session_token)
+        if identity is None:
+            await self._keys.guesses.refuse(client, UNKNOWN_KEY, _IN_SIGNATURE)
+            raise InvalidClientTokenId
+        return identity
+
+    def _admit_unchecked(self, request: Request, form: Form) -> Call:
+        """Without access keys, whoever gets in acts as the account's root."""
+        settings = self._settings
+        credential = sigv4.parse_credential(request.headers.get(b"authorization", b""), form)
+        check_browser_signed(request, signed=credential is not None)
+        region = credential.region if credential else self._region_without_signature(request)
+        scheme = scheme_of(request, settings.trusted_proxies)
+        return Call(account_root(settings.account_id, region), request, settings.public_url, scheme)
+
+    def _region_without_signature(self, request: Request) -> str:
+        in_host = _REGION_IN_HOST.match(request.host.lower())
+        return in_host[1] if in_host else self._settings.region
+
+
+def check_service(call: Call, service: str, *, admits_anonymous: bool = False) -> None:
+    if call.signer is not None and call.signer.credential.service != service:
+        raise SignatureDoesNotMatch(f"Credential should be scoped to correct service: '{service}'.")
+    if call.caller.kind == "anonymous" and not admits_anonymous:
+        if service == "sqs":
+            raise AccessDenied("Access to the resource is denied. This action must be signed.")
+        raise MissingAuthenticationToken
+
+
+def client_of(request: Request, origin: Origin) -> Client:
+    """The body need not have been read."""
+    body_bytes = len(request.body) or int(request.headers.get(b"content-length", 0))
+    return Client(origin.ip, request.scope["state"]["disconnected"], body_bytes)
+
+
+def _claim_of(request: Request) -> sigv4.Claim | None:
+    return sigv4.read_claim(request.headers, request.header_lines, request.scope["query_string"])
+
+
+def _signed_parts(request: Request) -> sigv4_proof.Signed:
+    scope = request.scope
+    return sigv4_proof.Signed(
+        scope["method"],
+        scope["raw_path"],
+        scope["query_string"],
+        request.headers,
+        request.header_lines,
+        request.body,
+    )
+
+
+@lru_cache(maxsize=64)
+def account_root(account: str, region: str) -> Caller:
+    arn = f"arn:{partition(region)}:iam::{account}:root"
+    return Caller(account=account, region=region, principal_id=account, arn=arn)

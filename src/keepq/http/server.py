@@ -1,0 +1,141 @@
+"""Starts and stops the HTTP server.
+
+uvicorn's own Server is left out: it takes over signals, and wakes ten times a second.
+"""
+
+import asyncio
+import socket
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
+from ssl import SSLContext
+
+from uvicorn import Config
+from uvicorn.server import ServerState
+
+from keepq.auth.keys import AccessKeys
+from keepq.base.limits import Limits
+from keepq.http.acceptor import Acceptor
+from keepq.http.app import App, Pages
+from keepq.http.authenticator import Door
+from keepq.http.budgeted_connection import BudgetedConnection
+from keepq.http.budgets import Budgets
+from keepq.http.connection import Connection
+from keepq.http.dispatch import Dispatcher
+from keepq.http.rest import Route
+from keepq.http.service import Service
+from keepq.http.settings import FrontSettings
+from keepq.services.lambda_.service import Functions
+from keepq.services.routing import Routing
+from keepq.services.sqs import api as sqs
+from keepq.services.sqs.service import Broker
+from keepq.store.protocol import Store
+from keepq.telemetry.latency import Requests
+
+__all__ = ["Front", "FrontSettings"]
+
+# Longer than a long poll, and than the 60 s for which load balancers keep a connection.
+KEEP_ALIVE_S = 75
+_IDLE_CLOSED_AT_ONCE = 32
+
+
+class Front:
+    def __init__(
+        self,
+        settings: FrontSettings,
+        *,
+        keys: AccessKeys,
+        broker: Broker,
+        functions: Functions,
+        routing: Routing,
+        store: Store,
+        limits: Limits,
+        load_own_routes: Callable[[], Sequence[Route]] = tuple,
+        requests: Requests | None = None,
+        console: Pages | None = None,
+    ) -> None:
+        def load_services() -> list[Service]:
+            from keepq.services import sts
+            from keepq.services.events import api as events
+            from keepq.services.sns import api as sns
+
+            return [events.service(routing.buses), sts.service(), sns.service(routing.topics)]
+
+        def load_routes() -> list[Route]:
+            from keepq.services.lambda_ import api
+
+            return [*api.routes(functions, settings), *load_own_routes()]
+
+        self._settings = settings
+        self._dispatcher = Dispatcher(
+            settings,
+            Door(settings, keys),
+            sqs.service(broker, limits),
+            load_services,
+            load_routes,
+            requests or Requests(),
+        )
+        self._budgets = Budgets(settings)
+        self._listeners: list[Acceptor] = []
+        self._state = ServerState()
+        self._config = Config(
+            App(self._dispatcher, store, console),
+            http=Connection,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,  # The URL of a GET carries the message.
+            proxy_headers=False,
+            timeout_keep_alive=KEEP_ALIVE_S,
+        )
+
+    async def start(
+        self, sock: socket.socket, tls: SSLContext | None = None, *, for_workers: bool = False
+    ) -> None:
+        """Serve on a bound socket, which `stop` will close. Returns once it is accepting."""
+        if not self._config.loaded:
+            self._config.load()
+        listener = Acceptor(
+            sock,
+            partial(self._connection, for_workers),
+            connections=self._state.connections,
+            make_room=self._close_some_idle,
+            tls=tls,
+            handshake_timeout_s=self._settings.head_timeout_s,
+        )
+        self._listeners.append(listener)
+
+    async def stop(self) -> None:
+        """Stop accepting, close idle connections, and give requests a bounded time to finish."""
+        for listener in self._listeners:
+            listener.close()
+        for listener in self._listeners:
+            await listener.wait_closed()
+        for connection in self._connections():
+            connection.shutdown()
+        await self._settled(self._settings.stop_timeout_s)
+        for connection in self._connections():
+            connection.transport.abort()
+        for task in self._state.tasks:
+            task.cancel()
+        await self._settled(self._settings.stop_timeout_s)
+        self._budgets.close()
+
+    def _connection(self, for_workers: bool) -> Connection:
+        return BudgetedConnection(
+            self._config, self._state, self._settings, self._dispatcher, self._budgets, for_workers
+        )
+
+    def _close_some_idle(self) -> None:
+        idle = (each for each in self._connections() if each.is_idle)
+        for connection in islice(idle, _IDLE_CLOSED_AT_ONCE):
+            connection.shutdown()
+
+    def _connections(self) -> list[Connection]:
+        return [each for each in self._state.connections if isinstance(each, Connection)]
+
+    async def _settled(self, timeout_s: float) -> None:
+        pending = [*self._state.tasks, *(each.disconnected for each in self._connections())]
+        if pending:
+            await asyncio.wait(pending, timeout=timeout_s)

@@ -1,0 +1,150 @@
+"""The operators that test text, and what they cost."""
+
+import ipaddress
+import re
+from collections.abc import Callable
+from functools import partial
+
+from keepq.base.text import excerpt
+from keepq.patterns.errors import InvalidPattern
+
+TextTest = Callable[[str], bool]
+Operands = tuple[str, ...]
+
+IGNORE_CASE = "equals-ignore-case"
+_ADDRESS_LENGTH_MAX = 45
+_ADDRESS_STEPS = 30
+_AFFIXES_PER_STEP = 16
+_WILDCARD_TOKEN = re.compile(r"\\.?|\*+|[^\\*]+", re.DOTALL)
+
+
+class Texts:
+    """Operators on text. Those of one kind are tried together, which is many times faster."""
+
+    def __init__(self) -> None:
+        self.operands: dict[str, list[str]] = {}
+
+    def add(self, name: str, operand: str) -> None:
+        self.operands.setdefault(name, []).append(operand)
+
+    def clues(self) -> set[tuple[str, str]]:
+        return {(name, each) for name, operands in self.operands.items() for each in operands}
+
+    def test(self) -> TextTest:
+        tests = [_TEXT_TESTS[name](tuple(operands)) for name, operands in self.operands.items()]
+        return tests[0] if len(tests) == 1 else lambda text: any(test(text) for test in tests)
+
+    @property
+    def steps(self) -> int:
+        steps = 0
+        for name, operands in self.operands.items():
+            if name == "wildcard":
+                steps += sum(2 + operand.count("*") for operand in operands)
+            elif name == "cidr":
+                steps += _ADDRESS_STEPS + 2 * len(operands)
+            else:
+                steps += 1 + len(operands) // _AFFIXES_PER_STEP
+        return steps
+
+    @property
+    def scans(self) -> int:
+        """How often a text may be read from end to end."""
+        folds = sum(name.endswith(IGNORE_CASE) for name in self.operands)
+        return folds + sum(each.count("*") > 1 for each in self.operands.get("wildcard", ()))
+
+
+def _prefixes(prefixes: Operands) -> TextTest:
+    return lambda text: text.startswith(prefixes)
+
+
+def _suffixes(suffixes: Operands) -> TextTest:
+    return lambda text: text.endswith(suffixes)
+
+
+def _ignoring_case(make_test: Callable[[Operands], TextTest], operands: Operands) -> TextTest:
+    test = make_test(tuple(operand.casefold() for operand in operands))
+    return lambda text: test(text.casefold())
+
+
+def _wildcards(expressions: Operands) -> TextTest:
+    tests = [wildcard_test(expression) for expression in expressions]
+    return lambda text: any(test(text) for test in tests)
+
+
+def wildcard_test(expression: str) -> TextTest:
+    literals = between_stars(expression)
+    if len(literals) == 1:
+        return literals[0].__eq__
+    first, *middle, last = literals
+
+    def test(text: str) -> bool:
+        position, end = len(first), len(text) - len(last)
+        if position > end or not text.startswith(first) or not text.endswith(last):
+            return False
+        # The leftmost place for each literal leaves most room for the rest: no need to go back.
+        for literal in middle:
+            position = text.find(literal, position, end)
+            if position < 0:
+                return False
+            position += len(literal)
+        return True
+
+    return test
+
+
+def between_stars(expression: str) -> list[str]:
+    literals: list[list[str]] = [[]]
+    for token in _WILDCARD_TOKEN.finditer(expression):
+        if token[0] == "*":
+            literals.append([])
+        elif token[0] in ("\\*", "\\\\"):
+            literals[-1].append(token[0][1])
+        elif token[0].startswith("*"):
+            raise InvalidPattern(f"Consecutive wildcard characters at pos {token.start()}")
+        elif token[0].startswith("\\"):
+            raise InvalidPattern(f"Invalid escape character at pos {token.start()}")
+        else:
+            literals[-1].append(token[0])
+    return ["".join(pieces) for pieces in literals]
+
+
+def _cidrs(blocks: Operands) -> TextTest:
+    networks = [network(block) for block in blocks]
+
+    def test(text: str) -> bool:
+        found = ip_address(text)
+        return found is not None and any(found in each for each in networks)
+
+    return test
+
+
+def network(block: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
+    if block.count("/") != 1:
+        raise InvalidPattern("Malformed CIDR, one '/' required")
+    address, _, mask_bits = block.partition("/")
+    if not (mask_bits.isascii() and mask_bits.isdigit()):
+        raise InvalidPattern("Malformed CIDR, mask bits must be an integer")
+    if ip_address(address) is None:
+        raise InvalidPattern(f"Nonstandard IP address: {excerpt(address)}")
+    try:
+        return ipaddress.ip_network(block, strict=False)
+    except ValueError:
+        raise InvalidPattern("Malformed CIDR, too many mask bits") from None
+
+
+def ip_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(text) if len(text) <= _ADDRESS_LENGTH_MAX else None
+    except ValueError:
+        return None
+
+
+_TEXT_TESTS: dict[str, Callable[[Operands], TextTest]] = {
+    "prefix": _prefixes,
+    "suffix": _suffixes,
+    IGNORE_CASE: partial(_ignoring_case, lambda folded: frozenset(folded).__contains__),
+    f"prefix {IGNORE_CASE}": partial(_ignoring_case, _prefixes),
+    f"suffix {IGNORE_CASE}": partial(_ignoring_case, _suffixes),
+    "wildcard": _wildcards,
+    "cidr": _cidrs,
+}

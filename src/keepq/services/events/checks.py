@@ -1,0 +1,141 @@
+"""The rules for buses, rules and targets, which the API and keepq.toml share. No I/O."""
+
+import re
+from collections.abc import Sequence
+
+from keepq.base.address import Address, parse_arn
+from keepq.base.errors import InvalidParameterValue
+from keepq.base.text import excerpt
+from keepq.patterns import InvalidPattern, Pattern, compile_pattern, parse_event
+from keepq.resources import tags as tag_rules
+from keepq.services.events.documents import (
+    BUS_NAME_LENGTH_MAX,
+    DESCRIPTION_LENGTH_MAX,
+    NAME,
+    NAME_LENGTH_MAX,
+    RULES_MAX,
+    TARGETS_MAX,
+    BusDeclaration,
+    Target,
+)
+from keepq.services.events.errors import (
+    InvalidEventPatternException,
+    ValidationException,
+    invalid_parameter,
+)
+from keepq.services.events.inputs import compile_input
+from keepq.services.fanout.routes import queue_address
+
+PATTERN_LENGTH_MAX = 4_096
+INPUT_LENGTH_MAX = 8_192
+PATH_LENGTH_MAX = 256
+GROUP_ID_LENGTH_MAX = 100
+_TAGS_MAX = 50
+_GROUP_ID = re.compile(rf"[!-~]{{1,{GROUP_ID_LENGTH_MAX}}}")
+
+
+def check_bus_name(name: str) -> None:
+    if "/" in name:
+        raise ValidationException("Event bus name must not contain '/'.")
+    _check_name("An event bus's name", name, BUS_NAME_LENGTH_MAX)
+
+
+def check_rule_name(name: str) -> None:
+    _check_name("A rule's name", name, NAME_LENGTH_MAX)
+
+
+def check_tags(tags: dict[str, str]) -> None:
+    if len(tags) > _TAGS_MAX:
+        raise ValidationException(f"A resource can have at most {_TAGS_MAX} tags.")
+    try:
+        tag_rules.check_tags(tags)
+    except InvalidParameterValue as error:
+        raise ValidationException(error.message) from None
+
+
+def compile_rule_pattern(text: str) -> Pattern:
+    if len(text) > PATTERN_LENGTH_MAX:
+        raise InvalidEventPatternException(f"It is longer than {PATTERN_LENGTH_MAX} characters")
+    if parse_event(text) == {}:
+        raise InvalidEventPatternException("Empty objects are not allowed")
+    try:
+        return compile_pattern(text)
+    except InvalidPattern as fault:
+        raise InvalidEventPatternException(str(fault)) from None
+
+
+def check_target(target: Target) -> None:
+    _check_name("A target's id", target.id, NAME_LENGTH_MAX)
+    if _queue_named(target.arn).name.endswith(".fifo") and target.group_id is None:
+        raise ValidationException(
+            f"Parameter(s) SqsParameters must be specified for target: {target.id}."
+            " A FIFO queue needs a MessageGroupId."
+        )
+    if target.group_id is not None and not _GROUP_ID.fullmatch(target.group_id):
+        reason = f"It must be 1 to {GROUP_ID_LENGTH_MAX} letters, digits or punctuation marks."
+        raise invalid_parameter("MessageGroupId", reason)
+    if target.dead_letter_arn is not None:
+        check_dead_letter_arn(target.dead_letter_arn)
+    _check_length("Input", target.input, INPUT_LENGTH_MAX)
+    _check_length("InputPath", target.input_path, PATH_LENGTH_MAX)
+    if target.transformer is not None:
+        _check_length("InputTemplate", target.transformer.template, INPUT_LENGTH_MAX)
+        for path in target.transformer.paths.values():
+            _check_length("InputPathsMap", path, PATH_LENGTH_MAX)
+    compile_input(target)
+
+
+def check_targets(targets: Sequence[Target]) -> None:
+    _check_distinct("target", [target.id for target in targets])
+    for target in targets:
+        check_target(target)
+
+
+def check_dead_letter_arn(arn: str) -> None:
+    if _queue_named(arn).name.endswith(".fifo"):
+        raise invalid_parameter("DeadLetterConfig", "It must name a standard queue.")
+
+
+def _queue_named(arn: str) -> Address:
+    if address := queue_address(arn):
+        return address
+    if parse_arn(arn, "sqs") is None and arn.startswith("arn:"):
+        raise invalid_parameter(excerpt(arn), "keepq supports only SQS queues as targets.")
+    raise invalid_parameter(excerpt(arn), "Provided Arn is not in correct format.")
+
+
+def check_declaration(bus: BusDeclaration) -> None:
+    check_bus_name(bus.name)
+    check_tags(bus.tags)
+    _check_length("Description", bus.description, DESCRIPTION_LENGTH_MAX)
+    _check_distinct("rule", [rule.name for rule in bus.rules])
+    if len(bus.rules) > RULES_MAX:
+        raise ValidationException(f"A bus can have at most {RULES_MAX} rules.")
+    for rule in bus.rules:
+        check_rule_name(rule.name)
+        check_tags(rule.tags)
+        _check_length("Description", rule.description, DESCRIPTION_LENGTH_MAX)
+        compile_rule_pattern(rule.pattern)
+        if len(rule.targets) > TARGETS_MAX:
+            raise ValidationException(f"A rule can have at most {TARGETS_MAX} targets.")
+        check_targets(rule.targets)
+
+
+def _check_name(what: str, name: str, length_max: int) -> None:
+    if len(name) > length_max or not re.fullmatch(NAME, name):
+        raise ValidationException(
+            f"{what} must be 1 to {length_max} letters, digits, dots, hyphens or underscores."
+        )
+
+
+def _check_length(parameter: str, text: str | None, length_max: int) -> None:
+    if text is not None and len(text) > length_max:
+        raise invalid_parameter(parameter, f"It is longer than {length_max} characters.")
+
+
+def _check_distinct(what: str, names: Sequence[str]) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise ValidationException(f"The {what} {excerpt(name)} is given more than once.")
+        seen.add(name)

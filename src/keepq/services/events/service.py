@@ -1,0 +1,48 @@
+"""Puts the parts of EventBridge together."""
+
+from collections.abc import Iterator, Sequence
+
+from keepq.base.address import Caller
+from keepq.base.clock import Clock
+from keepq.base.limits import Limits
+from keepq.services.events.admin import BusAdmin
+from keepq.services.events.compiled import CompiledRules
+from keepq.services.events.declarations import BusDeclarations
+from keepq.services.events.directory import BusDirectory, Name
+from keepq.services.events.documents import BusDeclaration
+from keepq.services.events.publisher import Publisher
+from keepq.services.events.rules import RuleAdmin
+from keepq.services.fanout.routes import Source
+from keepq.services.fanout.service import Fanout
+from keepq.services.sqs.service import Broker
+
+
+class Buses:
+    def __init__(self, broker: Broker, fanout: Fanout, clock: Clock, limits: Limits) -> None:
+        catalog = broker.catalog
+        self.directory = BusDirectory(catalog, broker.directory.rights, clock)
+        self.admin = BusAdmin(catalog, self.directory, clock)
+        self.rules = RuleAdmin(catalog, self.directory)
+        self._declarations = BusDeclarations(catalog, self.directory)
+        self._compiled = CompiledRules(self.directory)
+        self.publisher = Publisher(broker, self.directory, self._compiled, fanout, clock, limits)
+        fanout.follow(self.directory.buses)
+
+    async def declare(
+        self, declarations: Sequence[BusDeclaration], *, account: str, region: str
+    ) -> None:
+        await self._declarations.apply(declarations, account=account, region=region)
+
+    def sources(self, caller: Caller | None) -> Iterator[Source]:
+        def may(name: Name, action: str) -> bool:
+            return caller is None or self.directory.allows(caller, name, action)
+
+        for bus in self.directory.buses:
+            if may(Name(bus.address, "*"), "ListRules"):
+                routes = [
+                    route
+                    for name, rule in sorted(self.directory.own_rules(bus.address).items())
+                    if may(Name(bus.address, name), "ListTargetsByRule")
+                    for route in self._compiled.routes_of(rule)
+                ]
+                yield Source("bus", bus, routes)

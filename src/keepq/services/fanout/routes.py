@@ -1,0 +1,87 @@
+"""What topics and buses have in common: routes to queues, and the copies that take them."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+from keepq.base.address import Address, parse_arn
+from keepq.base.messages import Draft
+from keepq.store.catalog import Entry
+
+SourceEntry = Entry[Any]
+"""A topic or a bus. It owns a backlog, and gets a new version whenever one of its routes does."""
+
+RefusalCode = Literal["NO_RESOURCE", "NO_PERMISSIONS", "INVALID_PARAMETER", "KMS_DISABLED"]
+
+_QUEUE_ARN = re.compile(r"arn:aws[a-z-]*:sqs:[\w-]{1,64}:[0-9]{12}:[\w-]{1,80}(\.fifo)?", re.ASCII)
+
+
+def queue_address(arn: object) -> Address | None:
+    """None unless it is an ARN that a queue could have."""
+    return parse_arn(arn, "sqs") if isinstance(arn, str) and _QUEUE_ARN.fullmatch(arn) else None
+
+
+class Route(Struct, frozen=True, kw_only=True):
+    """A subscription, or one target of a rule."""
+
+    name: str
+    """Unique in its topic or bus: the subscription's id, or `rule/target`."""
+    source_arn: str
+    """Of the topic or the rule, which the queue's policy sees as `aws:SourceArn`."""
+    queue_arn: str
+    dead_letter_arn: str | None = None
+    granted: bool = False
+    """Declared in keepq.toml, so its queues need no policy that allows it."""
+    enabled: bool = True
+    filtered: bool = False
+    """It has a filter policy or a pattern."""
+
+    @property
+    def principal(self) -> str:
+        """The service that sends its copies, such as sns.amazonaws.com."""
+        return f"{self.source_arn.split(':', 3)[2]}.amazonaws.com"
+
+
+class Source(NamedTuple):
+    kind: Literal["topic", "bus"]
+    entry: SourceEntry
+    routes: Sequence[Route]
+
+
+class Refusal(NamedTuple):
+    """Why a queue did not take a copy."""
+
+    code: RefusalCode
+    message: str
+
+
+class Copy(Struct, frozen=True):
+    route: Route
+    draft: Draft
+    as_dead_letter: Callable[[Refusal], Draft] | None = None
+    """What the dead-letter queue gets, if that is not the draft itself."""
+    refusal: Refusal | None = None
+    """Set if the copy could not even be made, such as a template's result that is too large."""
+    like: Draft | None = None
+    """An earlier copy's draft, whose checks hold for this one: only an id in the body differs."""
+
+
+class Ordering(NamedTuple):
+    """What a FIFO topic needs to know of a message."""
+
+    group_id: str
+    deduplication_id: str
+    deduplicate_in_group: bool
+
+
+class Publication(Struct, frozen=True, kw_only=True):
+    source: SourceEntry
+    message_id: str
+    """A UUID in its usual text form."""
+    copies: Callable[[str | None], Iterable[Copy]]
+    """Is given the FIFO sequence number. A generator lets a publish be paced and bounded."""
+    filtered: int = 0
+    """The subscriptions or rules that did not match."""
+    ordering: Ordering | None = None

@@ -1,0 +1,126 @@
+"""Between a function's version and its configuration as the API spells it."""
+
+import sys
+from datetime import UTC, datetime
+
+from msgspec import structs, to_builtins
+
+from keepq.base.errors import InvalidParameterValue
+from keepq.services.lambda_.admin import base64_digest
+from keepq.services.lambda_.documents import Handler, Upload
+from keepq.services.lambda_.function_shapes import Code, Configuration, Environment, Settings
+from keepq.services.lambda_.registry import Target, Version
+
+_INERT = ("TracingConfig", "EphemeralStorage", "SnapStart", "LoggingConfig")
+_DECLARED_RUNTIMES = {"python": "python{}.{}".format(*sys.version_info), "node": "nodejs"}
+
+
+def zip_of(code: Code) -> bytes:
+    if code.image_uri:
+        raise unsupported("container images")
+    if code.s3_bucket:
+        raise InvalidParameterValue("keepq cannot fetch code from S3. Send the zip as ZipFile.")
+    if code.zip_file is None:
+        raise InvalidParameterValue("Please provide a source for function code.")
+    return code.zip_file
+
+
+def unsupported(what: str) -> InvalidParameterValue:
+    return InvalidParameterValue(f"keepq does not support {what}.")
+
+
+def configured(request: Settings, version: Version, code: Upload) -> Version:
+    """The version with whatever the request sets. The environment is replaced whole."""
+    _refuse_unsupported(request)
+    program = version.program
+    program = structs.replace(
+        program,
+        code=structs.replace(
+            code, runtime=request.runtime or code.runtime, handler=request.handler or code.handler
+        ),
+        timeout_s=request.timeout or program.timeout_s,
+        memory_mb=request.memory_size or program.memory_mb,
+        environment=request.environment.variables if request.environment else program.environment,
+    )
+    given = [
+        request.tracing_config,
+        request.ephemeral_storage,
+        request.snap_start,
+        request.logging_config,
+    ]
+    inert = {name: to_builtins(each) for name, each in zip(_INERT, given, strict=True) if each}
+    return structs.replace(
+        version,
+        program=program,
+        role=request.role or version.role,
+        description=version.description if request.description is None else request.description,
+        inert_settings=version.inert_settings | inert,
+    )
+
+
+def with_architectures(version: Version, architectures: list[str] | None) -> Version:
+    if architectures is None:
+        return version
+    inert = version.inert_settings | {"Architectures": architectures}
+    return structs.replace(version, inert_settings=inert)
+
+
+def describe(target: Target, variables: dict[str, str]) -> Configuration:
+    name, version = target.entry.address.name, target.version
+    program, inert = version.program, version.inert_settings
+    modified = datetime.fromtimestamp(version.modified_at_ms / 1000, UTC)
+    configuration = Configuration(
+        function_name=name,
+        function_arn=target.arn,
+        version=target.version_name,
+        revision_id=version.revision_id,
+        last_modified=modified.isoformat(timespec="milliseconds").replace("+00:00", "+0000"),
+        state="Active",
+        last_update_status="Successful",
+        package_type="Zip",
+        role=version.role,
+        description=version.description,
+        timeout=program.timeout_s,
+        memory_size=program.memory_mb,
+        environment=Environment(variables) if variables else None,
+        code_size=0,
+        architectures=inert.get("Architectures", ["x86_64"]),
+        tracing_config={"Mode": "PassThrough", **inert.get("TracingConfig", {})},
+        ephemeral_storage=inert.get("EphemeralStorage", {"Size": 512}),
+        snap_start={"ApplyOn": "None", "OptimizationStatus": "Off", **inert.get("SnapStart", {})},
+        logging_config={
+            "LogFormat": "Text",
+            "LogGroup": f"/aws/lambda/{name}",
+            **inert.get("LoggingConfig", {}),
+        },
+    )
+    match program.code:
+        case Upload() as code:
+            configuration.runtime, configuration.handler = code.runtime, code.handler
+            configuration.code_size = code.size_bytes
+            configuration.code_sha256 = base64_digest(code)
+        case Handler() as code:
+            configuration.runtime = _DECLARED_RUNTIMES[code.runtime]
+            configuration.handler = code.handler
+        case _:
+            configuration.runtime = "provided"
+    return configuration
+
+
+def _refuse_unsupported(request: Settings) -> None:
+    features = {
+        "layers": request.layers,
+        "VpcConfig": request.vpc_config,
+        "a function's DeadLetterConfig": request.dead_letter_config,
+        "FileSystemConfigs": request.file_system_configs,
+        "container images": request.image_config,
+        "CapacityProviderConfig": request.capacity_provider_config,
+        "DurableConfig": request.durable_config,
+        "TenancyConfig": request.tenancy_config,
+        "code signing": request.code_signing_config_arn,
+        "a function's KMSKeyArn": request.kms_key_arn,
+    }
+    for feature, value in features.items():
+        # Tools send empty blocks for what is not in use.
+        if any(value.values()) if isinstance(value, dict) else value:
+            raise unsupported(feature)

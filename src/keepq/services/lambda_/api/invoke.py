@@ -1,0 +1,104 @@
+"""Invoke, whose payload is the body and whose other members are headers."""
+
+from base64 import b64decode, b64encode
+from typing import Annotated
+
+import msgspec
+
+from keepq.base.json_text import compact_json, parse_object
+from keepq.http.messages import Headers, Response
+from keepq.http.rest import Route
+from keepq.http.service import Call
+from keepq.services.lambda_.api.functions import FUNCTION
+from keepq.services.lambda_.documents import PAYLOAD_BYTES_MAX
+from keepq.services.lambda_.errors import (
+    InvalidRequestContentException,
+    RequestEntityTooLargeException,
+)
+from keepq.services.lambda_.function_shapes import Named
+from keepq.services.lambda_.invocations import Invocations
+from keepq.services.lambda_.output_rights import OutputRights
+from keepq.services.lambda_.registry import Registry
+from keepq.telemetry import logs
+from keepq.wire import constraints
+from keepq.wire.constraints import Rule
+from keepq.wire.rest_json import unparsable
+from keepq.wire.shapes import Shape
+
+_EVENT_BYTES_MAX = 1024 * 1024
+_JSON = b"application/json"
+
+
+class Options(Shape):
+    invocation_type: Annotated[str, Rule(one_of=("Event", "RequestResponse", "DryRun"))]
+    log_type: Annotated[str, Rule(one_of=("None", "Tail"))]
+    client_context: Annotated[str, Rule(most=3583)]
+
+
+class InvokeHandler:
+    def __init__(
+        self, registry: Registry, invocations: Invocations, output_rights: OutputRights
+    ) -> None:
+        self._output_rights = output_rights
+        self._registry = registry
+        self._invocations = invocations
+
+    def routes(self) -> list[Route]:
+        return [Route("POST", FUNCTION + "/invocations", self.invoke, body="raw")]
+
+    async def invoke(self, call: Call, request: Named) -> Response:
+        options = Options(
+            call.request.header(b"x-amz-invocation-type") or "RequestResponse",
+            call.request.header(b"x-amz-log-type") or "None",
+            call.request.header(b"x-amz-client-context"),
+        )
+        constraints.check(options)
+        is_event = options.invocation_type == "Event"
+        payload = call.request.body or b"{}"
+        text = _checked_json(payload, _EVENT_BYTES_MAX if is_event else PAYLOAD_BYTES_MAX)
+        name, qualifier, request_id = request.function_name, request.qualifier, logs.request_id()
+        if is_event:
+            await self._invocations.events.accept(call.caller, name, qualifier, text, request_id)
+            return Response(202, _JSON, b"")
+
+        function = await self._registry.find(call.caller, name, qualifier)
+        if options.invocation_type == "DryRun":
+            return Response(204, _JSON, b"")
+        result = await self._invocations.call(
+            function,
+            payload,
+            request_id=request_id,
+            client_context=_client_context(options.client_context),
+            abandoned=call.disconnected,
+        )
+        headers: Headers = [(b"x-amz-executed-version", function.version.encode())]
+        if result.status == "failed":
+            headers.append((b"x-amz-function-error", b"Unhandled"))
+        if options.log_type == "Tail":
+            tail = self._output_rights.tail(call.caller, result)
+            headers.append((b"x-amz-log-result", b64encode(tail)))
+        return Response(200, _JSON, result.payload, headers)
+
+
+def _checked_json(payload: bytes, bytes_max: int) -> str:
+    if len(payload) > bytes_max:
+        raise RequestEntityTooLargeException(
+            f"Request must be smaller than {bytes_max} bytes for the InvokeFunction operation"
+        )
+    try:
+        msgspec.json.decode(payload, type=msgspec.Raw)  # Checks it without building its values.
+        return payload.decode()
+    except (ValueError, RecursionError) as error:
+        raise unparsable(str(error)) from None
+
+
+def _client_context(encoded: str) -> str | None:
+    """As one line of ASCII, because a worker gets it in a header."""
+    if not encoded:
+        return None
+    try:
+        return compact_json(parse_object(b64decode(encoded, validate=True).decode()))
+    except ValueError:
+        raise InvalidRequestContentException(
+            "Client context must be a valid Base64-encoded JSON object."
+        ) from None

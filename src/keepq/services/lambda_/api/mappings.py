@@ -1,0 +1,160 @@
+"""The calls on event source mappings.
+
+A change is complete before its reply. The reply still shows AWS's transient state, and the next
+read shows the settled one.
+"""
+
+from typing import Any
+
+from msgspec import structs
+
+from keepq.base.address import Address
+from keepq.base.errors import InvalidParameterValue
+from keepq.http.rest import Route
+from keepq.http.service import Call
+from keepq.services.lambda_ import mapping_shapes as shapes
+from keepq.services.lambda_.api.paging import page
+from keepq.services.lambda_.mappings.admin import MappingAdmin, arn_of
+from keepq.services.lambda_.mappings.documents import Mapping, Pollers
+from keepq.services.lambda_.service import Functions
+
+_BASE = "/2015-03-31/event-source-mappings"
+_PAGE_MAX = 100
+_FOR_OTHER_SOURCES = [
+    member
+    for member in structs.fields(shapes.ForOtherSources)
+    if member.name not in shapes.Options.__struct_fields__
+]
+
+
+def routes(functions: Functions) -> list[Route]:
+    calls = _Calls(functions.mappings)
+    return [
+        Route("POST", _BASE, calls.create, status=202),
+        Route("GET", _BASE, calls.list),
+        Route("GET", _BASE + "/{UUID}", calls.get),
+        Route("PUT", _BASE + "/{UUID}", calls.update, status=202),
+        Route("DELETE", _BASE + "/{UUID}", calls.delete, status=202),
+    ]
+
+
+class _Calls:
+    def __init__(self, admin: MappingAdmin) -> None:
+        self._admin = admin
+
+    async def create(
+        self, call: Call, request: shapes.CreateEventSourceMapping
+    ) -> shapes.MappingConfiguration:
+        if not request.event_source_arn:
+            raise InvalidParameterValue("Unrecognized event source.")
+        fields = _fields(request) | {"tags": request.tags or {}}
+        address, mapping = await self._admin.create(
+            call.caller, request.event_source_arn, request.function_name, fields
+        )
+        return _describe(address, mapping, "Creating" if mapping.enabled else None)
+
+    async def get(self, call: Call, request: shapes.OneMapping) -> shapes.MappingConfiguration:
+        entry = await self._admin.get(call.caller, request.uuid)
+        return _describe(entry.address, entry.value)
+
+    async def list(self, call: Call, request: shapes.ListEventSourceMappings) -> shapes.MappingList:
+        entries = await self._admin.list(
+            call.caller, queue_arn=request.event_source_arn, function_name=request.function_name
+        )
+        shown, next_marker = page(
+            entries,
+            lambda each: each.address.name,
+            request.marker,
+            request.max_items,
+            most=_PAGE_MAX,
+        )
+        return shapes.MappingList(
+            [_describe(each.address, each.value) for each in shown], next_marker
+        )
+
+    async def update(
+        self, call: Call, request: shapes.UpdateEventSourceMapping
+    ) -> shapes.MappingConfiguration:
+        before, mapping = await self._admin.update(
+            call.caller, request.uuid, request.function_name, _fields(request)
+        )
+        state = "Updating"
+        if mapping.enabled != before.value.enabled:
+            state = "Enabling" if mapping.enabled else "Disabling"
+        return _describe(before.address, mapping, state)
+
+    async def delete(self, call: Call, request: shapes.OneMapping) -> shapes.MappingConfiguration:
+        entry = await self._admin.delete(call.caller, request.uuid)
+        return _describe(entry.address, entry.value, "Deleting")
+
+
+def _fields(
+    request: shapes.CreateEventSourceMapping | shapes.UpdateEventSourceMapping,
+) -> dict[str, Any]:
+    """The fields of `Mapping` that the request sets. An empty value clears its option."""
+    for member in _FOR_OTHER_SOURCES:
+        if getattr(request, member.name) not in (None, [], {}):
+            raise InvalidParameterValue(
+                f"Unsupported {member.encode_name} parameter for given event source mapping type."
+            )
+    fields: dict[str, Any] = {}
+    if request.enabled is not None:
+        fields["enabled"] = request.enabled
+    if request.batch_size is not None:
+        fields["batch_size"] = request.batch_size
+    if request.maximum_batching_window_in_seconds is not None:
+        fields["batch_window_s"] = request.maximum_batching_window_in_seconds
+    if request.function_response_types is not None:
+        fields["report_batch_item_failures"] = bool(request.function_response_types)
+    if request.filter_criteria is not None:
+        fields["filters"] = tuple(each.pattern or "" for each in request.filter_criteria.filters)
+    if request.scaling_config is not None:
+        fields["max_concurrency"] = request.scaling_config.maximum_concurrency
+    if request.provisioned_poller_config is not None:
+        fields["pollers"] = _pollers(request.provisioned_poller_config)
+    if request.metrics_config is not None:
+        fields["metrics"] = tuple(request.metrics_config.metrics or ()) or None
+    if request.kms_key_arn is not None:
+        fields["kms_key_arn"] = request.kms_key_arn or None
+    return fields
+
+
+def _pollers(config: shapes.ProvisionedPollerConfig) -> Pollers | None:
+    if config.minimum_pollers is None and config.maximum_pollers is None:
+        return None
+    default = Pollers()
+    return Pollers(
+        config.minimum_pollers or default.minimum, config.maximum_pollers or default.maximum
+    )
+
+
+def _describe(
+    address: Address, mapping: Mapping, transient_state: str | None = None
+) -> shapes.MappingConfiguration:
+    """Options that are not set are left out, or Terraform's plans would never settle."""
+    described = shapes.MappingConfiguration(
+        uuid=address.name,
+        event_source_mapping_arn=arn_of(address),
+        event_source_arn=mapping.queue_arn,
+        function_arn=mapping.function_arn,
+        batch_size=mapping.batch_size,
+        maximum_batching_window_in_seconds=mapping.batch_window_s,
+        function_response_types=(
+            ["ReportBatchItemFailures"] if mapping.report_batch_item_failures else []
+        ),
+        kms_key_arn=mapping.kms_key_arn,
+        last_modified=mapping.modified_at_ms / 1000,
+        state=transient_state or ("Enabled" if mapping.enabled else "Disabled"),
+        state_transition_reason="USER_INITIATED",
+    )
+    if mapping.filters:
+        described.filter_criteria = shapes.FilterCriteria([*map(shapes.Filter, mapping.filters)])
+    if mapping.max_concurrency is not None:
+        described.scaling_config = shapes.ScalingConfig(mapping.max_concurrency)
+    if mapping.pollers is not None:
+        described.provisioned_poller_config = shapes.ProvisionedPollerConfig(
+            mapping.pollers.minimum, mapping.pollers.maximum
+        )
+    if mapping.metrics is not None:
+        described.metrics_config = shapes.MetricsConfig([*mapping.metrics])
+    return described

@@ -1,0 +1,115 @@
+"""A function as it is run, and what comes of running it. Field names are a storage format."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from keepq.base.address import Address
+
+PAYLOAD_BYTES_MAX = 6 * 1024 * 1024
+LATEST = "$LATEST"
+
+
+class Handler(Struct, frozen=True, tag="handler"):
+    """Code in a folder on the server's machine, run by our own loop for its language."""
+
+    runtime: Literal["python", "node"]
+    handler: str
+    directory: str
+
+
+class Command(Struct, frozen=True, tag="command"):
+    """Any program that speaks the Runtime API."""
+
+    arguments: tuple[str, ...]
+    directory: str
+    sealed: bytes = b""
+    """Once stored, the ciphertext of the arguments, which are then empty."""
+
+
+class Endpoint(Struct, frozen=True, tag="endpoint"):
+    """A URL that gets the event as a POST."""
+
+    url: str
+    sealed: bytes = b""
+    """Once stored, the ciphertext of the URL, which is then empty."""
+
+
+class Upload(Struct, frozen=True, tag="upload"):
+    """A zip in the store."""
+
+    runtime: str
+    """Lambda's name for it, such as python3.12, nodejs20.x or provided.al2023."""
+    handler: str
+    sha256: str
+    """In hexadecimal. It is also the zip's key in the store."""
+    size_bytes: int
+
+
+Code = Handler | Command | Endpoint | Upload
+
+
+class Program(Struct, frozen=True, kw_only=True):
+    """All that decides how a worker is started and how long it may take."""
+
+    code: Code
+    timeout_s: int = 3
+    memory_mb: int = 128
+    environment: dict[str, str] | bytes = {}
+    """The variables as they were given or, once stored, their ciphertext."""
+
+
+class FunctionDeclaration(Struct, frozen=True):
+    """A function as keepq.toml gives it."""
+
+    name: str
+    program: Program
+    reserved_concurrency: int | None = None
+
+
+class Feed(NamedTuple):
+    """A queue whose messages a function is given."""
+
+    queue: Address
+    queue_id: int
+
+
+class Runnable(Struct, frozen=True, kw_only=True):
+    """One version of one function."""
+
+    address: Address
+    function_id: int
+    """Its document's, so a later function of the same name has another."""
+    version: str
+    arn: str
+    """As it was invoked, with the qualifier if there was one."""
+    program: Program
+    reserved_concurrency: int | None = None
+    feed: Feed | None = None
+    """If a mapping runs it."""
+
+
+class Failure(Struct, frozen=True, kw_only=True):
+    """Why a handler did not finish with a message. It stays with the message."""
+
+    error_type: str
+    message: str
+    stack_trace: tuple[str, ...] = ()
+    function_arn: str = ""
+    request_id: str = ""
+    failed_at_ms: int = 0
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    """What came of one invocation."""
+
+    status: Literal["succeeded", "failed", "throttled"]
+    """A throttled function did nothing with the event."""
+    payload: bytes
+    """The reply or, after a failure, Lambda's JSON with errorType, errorMessage and stackTrace."""
+    output_tail: bytes = b""
+    """The last 4 KiB that it printed."""
+    output_feeds: tuple[Feed, ...] = ()
+    """The queues whose messages that output may quote."""
+    never_ran: bool = False
+    """It failed before its runtime or endpoint took the event, so the event is not to blame."""

@@ -1,0 +1,70 @@
+"""Functions' variables, URLs and arguments may hold secrets, so the catalog has them encrypted."""
+
+from typing import TypeVar
+
+import msgspec
+from msgspec import structs
+
+from keepq.base.address import Address
+from keepq.encryption.master_key import MasterKey
+from keepq.services.lambda_.documents import Code, Command, Endpoint, Program
+from keepq.services.lambda_.registry import Function
+
+T = TypeVar("T")
+
+
+class Environments:
+    """Its methods raise `ServiceUnavailable` on a node that has missed a rotation of the key."""
+
+    def __init__(self, master_key: MasterKey) -> None:
+        self._master_key = master_key
+
+    def sealed(self, function: Address, program: Program) -> Program:
+        """The program as it may be stored."""
+        code, environment = program.code, program.environment
+        if environment and not isinstance(environment, bytes):
+            environment = self._wrap(environment, "environment", function)
+        match code:
+            case Endpoint(sealed=b""):
+                code = Endpoint("", self._wrap(code.url, "url", function))
+            case Command(sealed=b""):
+                wrapped = self._wrap(code.arguments, "arguments", function)
+                code = Command((), code.directory, wrapped)
+        return structs.replace(program, code=code, environment=environment)
+
+    def sealed_function(self, address: Address, function: Function) -> Function:
+        """For a document of format 1. An equal one comes back if it has nothing in clear."""
+        versions = {
+            name: structs.replace(each, program=self.sealed(address, each.program))
+            for name, each in function.versions.items()
+        }
+        if declaration := function.declaration:
+            program = self.sealed(address, declaration.program)
+            declaration = structs.replace(declaration, program=program)
+        return structs.replace(function, versions=versions, declaration=declaration)
+
+    def variables(self, function: Address, program: Program) -> dict[str, str]:
+        if not isinstance(program.environment, bytes):
+            return program.environment
+        return self._unwrap(program.environment, dict[str, str], "environment", function)
+
+    def code(self, function: Address, program: Program) -> Code:
+        """With its URL or arguments in clear."""
+        match code := program.code:
+            case Endpoint() if code.sealed:
+                return Endpoint(self._unwrap(code.sealed, str, "url", function))
+            case Command() if code.sealed:
+                arguments = self._unwrap(code.sealed, tuple[str, ...], "arguments", function)
+                return Command(arguments, code.directory)
+        return code
+
+    def _wrap(self, value: object, use: str, function: Address) -> bytes:
+        return self._master_key.wrap(msgspec.json.encode(value), _context(use, function))
+
+    def _unwrap(self, wrapped: bytes, value_type: type[T], use: str, function: Address) -> T:
+        encoded = self._master_key.unwrap(wrapped, _context(use, function))
+        return msgspec.json.decode(encoded, type=value_type)
+
+
+def _context(use: str, function: Address) -> str:
+    return f"{use} {function.account} {function.region} {function.name}"

@@ -1,0 +1,272 @@
+"""Asynchronous invocations, which wait in their function's backlog until they are done."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any, NamedTuple
+
+from msgspec import structs
+
+from keepq.base.address import Caller
+from keepq.base.clock import Clock
+from keepq.base.errors import AwsError
+from keepq.base.limits import Limits
+from keepq.base.messages import Content, MessageAttribute
+from keepq.base.pacing import breathe
+from keepq.base.tasks import Background
+from keepq.services.lambda_.documents import LATEST
+from keepq.services.lambda_.mappings.batch_response import failure_in
+from keepq.services.lambda_.mappings.blocked_reasons import cannot_start
+from keepq.services.lambda_.registry import INVOKE, FunctionEntry, Registry, Target
+from keepq.services.lambda_.runtime.folders import FOLDER_CHECK_MS, missing_folder
+from keepq.services.lambda_.runtime.runner import Runner
+from keepq.services.lambda_.slots import Quota, Slot, Slots, function_quotas
+from keepq.services.sqs.payloads import DAMAGED_HIDE_MS
+from keepq.services.sqs.service import Broker
+from keepq.store.catalog import retried
+from keepq.store.protocol import Store
+from keepq.store.records import (
+    Backlog,
+    ClaimRequest,
+    Discard,
+    NewMessage,
+    Payload,
+    Release,
+    StoredMessage,
+)
+from keepq.telemetry.log_throttle import LogRation
+
+_AGE_MAX_MS = 6 * 3600 * 1000
+_RETRY_WAITS_MS = (60_000, 120_000)
+_THROTTLED_WAIT_SHORTEST_MS = 1_000
+_THROTTLED_WAIT_LONGEST_MS = 300_000
+_START_MARGIN_MS = 30_000
+"""An event stays hidden for this beyond the timeout, to cover the start of a worker."""
+_EXPIRY_CHECK_MS = 60_000
+_QUALIFIER = "qualifier"
+
+FUNCTION_DELETED = Discard("failed", "the function was deleted")
+_VERSION_DELETED = Discard("failed", "the function's version was deleted")
+_FAILED = Discard("failed", f"the function failed {len(_RETRY_WAITS_MS) + 1} times")
+_TOO_OLD = Discard("failed", "the event waited for 6 hours")
+
+logger = logging.getLogger(__name__)
+
+
+class _GivenUp(NamedTuple):
+    discard: Discard
+    failure: Payload | None = None
+
+
+def backlog_of(function: FunctionEntry) -> Backlog:
+    if function.backlog_id is None:
+        raise LookupError(f"the function {function.address.name} has no backlog")
+    return Backlog(
+        id=function.backlog_id,
+        version=function.version,
+        fifo=False,
+        retention_ms=_AGE_MAX_MS,
+        expiry=_TOO_OLD,
+    )
+
+
+class Events:
+    """One job for each function sleeps until an event is due. `spawn` runs an attempt."""
+
+    def __init__(
+        self,
+        broker: Broker,
+        store: Store,
+        registry: Registry,
+        runner: Runner,
+        slots: Slots,
+        clock: Clock,
+        limits: Limits,
+        spawn: Callable[[Coroutine[Any, Any, None], str], object],
+    ) -> None:
+        self.catalog = broker.catalog
+        self._waiters = broker.waiters
+        self._payloads = broker.payloads
+        self._drops = broker.drops
+        self._janitor = broker.janitor
+        self._store = store
+        self._registry = registry
+        self._runner = runner
+        self._slots = slots
+        self._clock = clock
+        self._limits = limits
+        self._spawn = spawn
+        self._log_ration = LogRation(clock)
+        self._background = Background(clock)
+        self._outdated: dict[int, asyncio.Future[None]] = {}
+        """By function id. Done when that function changes, which ends its job's wait."""
+        self._stopping = False
+
+    def start(self) -> None:
+        self._registry.functions.watch(self._function_changed)
+
+    def jobs(self) -> set[asyncio.Task[None]]:
+        return self._background.tasks()
+
+    async def stop(self) -> None:
+        """Start no more attempts."""
+        self._stopping = True
+        while self._outdated:
+            self._outdated.popitem()[1].set_result(None)
+        await self._background.finish(1)
+        await self._background.stop()
+
+    @retried
+    async def accept(
+        self, caller: Caller, name: str, qualifier: str | None, payload: str, request_id: str
+    ) -> None:
+        target = await self._registry.locate(caller, INVOKE, name, qualifier)
+        attributes = {_QUALIFIER: MessageAttribute("String", target.qualifier)}
+        content = Content(payload, attributes, caller.principal_id)
+        sealed = self._payloads.seal(self._payloads.vault.managed_key_id, request_id, content)
+        message = NewMessage(message_id=request_id, payload=sealed)
+        backlog = backlog_of(target.entry)
+        await self._store.send([(backlog, message)])
+        self._registry.counters.of(target.entry.id).events_received += 1
+        self._waiters.wake(backlog.id)
+
+    def _function_changed(self, before: FunctionEntry | None, after: FunctionEntry | None) -> None:
+        if before is not None and before.id in self._outdated:
+            self._outdated.pop(before.id).set_result(None)
+        if before is not None and (after is None or after.id != before.id):
+            self._janitor.call()  # Its sweep is what keeps the events that were waiting.
+        if after is not None and (before is None or before.id != after.id):
+            name = f"Running the events of {after.address.name}"
+            self._background.start(name, partial(self._drain, after))
+
+    def _current(self, function: FunctionEntry) -> FunctionEntry | None:
+        found = self._registry.functions.get(function.address)
+        return found if found is not None and found.id == function.id else None
+
+    @retried
+    async def _drain(self, first_seen: FunctionEntry) -> None:
+        loop = asyncio.get_running_loop()
+        while not self._stopping and (function := self._current(first_seen)):
+            outdated = self._outdated.setdefault(function.id, loop.create_future())
+            with self._waiters.watch(backlog_of(function)) as watch:
+                pause_ms = await self._start_next(function, outdated)
+                if pause_ms > 0:
+                    await watch.sleep(1, pause_ms, outdated)
+
+    async def _start_next(self, function: FunctionEntry, outdated: asyncio.Future[None]) -> int:
+        """Returns how long there will be nothing to do, unless an event arrives."""
+        backlog = backlog_of(function)
+        if not await self._store.last_sequence(backlog):
+            return _AGE_MAX_MS
+        runnable = Target(function).runnable()
+        if missing_folder(runnable.program):
+            await self._expire(function)
+            return FOLDER_CHECK_MS  # An attempt here would be wasted, and another node may have it.
+        quotas = (
+            Quota(f"events/{function.id}", self._limits.scaling_ceiling),
+            *function_quotas(runnable, self._limits),
+        )
+        slot = await self._slots.acquire(quotas, timeout_ms=_EXPIRY_CHECK_MS, abandoned=outdated)
+        if slot is None:
+            await self._expire(function)
+            return 0
+        timeout_s = max(each.program.timeout_s for each in function.value.versions.values())
+        hide_ms = timeout_s * 1000 + _START_MARGIN_MS
+        asked_at_ms = self._clock.steady_ms()
+        try:
+            request = ClaimRequest(limit=1, hide_ms=hide_ms, find_next=True)
+            claim = await self._store.claim(backlog, request)
+        except BaseException:
+            self._slots.release(slot)
+            raise
+        self._note_discarded(function, _TOO_OLD, claim.expired)
+        if claim.messages:
+            name = f"Running {function.address.name} on an event"
+            self._spawn(self._attempt(function, claim.messages[0], slot), name)
+        else:
+            self._slots.release(slot)
+            await self._expire(function)
+        next_in_ms = hide_ms if claim.next_in_ms is None else claim.next_in_ms
+        return 0 if claim.unfinished else next_in_ms - int(self._clock.steady_ms() - asked_at_ms)
+
+    async def _attempt(self, function: FunctionEntry, event: StoredMessage, slot: Slot) -> None:
+        try:
+            try:
+                outcome = await self._run(function, event)
+            except asyncio.CancelledError:
+                await self._settle(function, event, Release(receipt=event.receipt, unclaim=True))
+                raise
+            finally:
+                self._slots.release(slot)
+            await self._settle(function, event, outcome)
+        except AwsError as error:
+            logger.warning("Event %s will run again: %s", event.receipt.message_id, error.message)
+
+    async def _run(
+        self, function: FunctionEntry, event: StoredMessage
+    ) -> Release | _GivenUp | None:
+        """Returns what is to become of the event, or None if it succeeded."""
+        request_id = event.receipt.message_id
+        content = await self._payloads.content(event, Target(function).runnable().arn)
+        if content is None:
+            return Release(receipt=event.receipt, hide_ms=DAMAGED_HIDE_MS)
+        qualifier = content.attributes[_QUALIFIER].string_value
+        if (qualifier or LATEST) not in function.value.versions:
+            return _GivenUp(_VERSION_DELETED)
+        runnable, started_ms = Target(function, qualifier).runnable(), self._clock.steady_ms()
+        result = await self._runner.invoke(runnable, content.body.encode(), request_id=request_id)
+        ran_ms = int(self._clock.steady_ms() - started_ms)
+        if result.status == "throttled":
+            return self._unspent(event, ran_ms)
+        if result.status == "succeeded":
+            return None
+        failure = structs.replace(
+            failure_in(result.payload),
+            function_arn=runnable.arn,
+            request_id=request_id,
+            failed_at_ms=self._clock.now_ms(),
+        )
+        note = self._payloads.seal(event.payload.key_id, request_id, failure)
+        if result.never_ran and not self._limits.failed_load_spends_receive:
+            if self._log_ration.take(function.id):
+                _, cause, fix = cannot_start(function.address.name, failure)
+                logger.warning("Asynchronous events wait, because %s. %s", cause, fix)
+            return self._unspent(event, ran_ms, note)
+        if event.receive_count > len(_RETRY_WAITS_MS):
+            return _GivenUp(_FAILED, note)
+        wait_ms = _RETRY_WAITS_MS[event.receive_count - 1]
+        return Release(receipt=event.receipt, hide_ms=ran_ms + wait_ms, failure=note)
+
+    def _unspent(self, event: StoredMessage, ran_ms: int, note: Payload | None = None) -> Release:
+        # Waiting for as long as the event is old doubles the wait each time.
+        age_ms = self._clock.now_ms() - event.sent_at_ms
+        wait_ms = min(max(age_ms, _THROTTLED_WAIT_SHORTEST_MS), _THROTTLED_WAIT_LONGEST_MS)
+        return Release(receipt=event.receipt, hide_ms=ran_ms + wait_ms, unclaim=True, failure=note)
+
+    @retried
+    async def _settle(
+        self, function: FunctionEntry, event: StoredMessage, outcome: Release | _GivenUp | None
+    ) -> None:
+        current = self._current(function)
+        if current is None:
+            return
+        backlog = backlog_of(current)
+        if outcome is None:
+            await self._store.delete(backlog, [event.receipt])
+        elif isinstance(outcome, _GivenUp):
+            count = await self._store.discard(backlog, [event.receipt], *outcome)
+            self._note_discarded(function, outcome.discard, count)
+        else:
+            await self._store.release(backlog, [outcome])
+            self._waiters.wake(backlog.id)
+
+    async def _expire(self, function: FunctionEntry) -> None:
+        while expired := await self._store.expire(backlog_of(function)):
+            self._note_discarded(function, _TOO_OLD, expired)
+            await breathe()
+
+    def _note_discarded(self, function: FunctionEntry, discard: Discard, events: int) -> None:
+        if events:
+            self._registry.counters.of(function.id).events_dropped += events
+            self._drops.note(function.key, discard, events)

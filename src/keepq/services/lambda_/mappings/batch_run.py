@@ -1,0 +1,292 @@
+"""One batch of one mapping, from its first claim until each message is deleted or given back."""
+
+import asyncio
+import logging
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+from msgspec import Struct, structs
+
+from keepq.base.address import Address, Caller
+from keepq.base.clock import Clock
+from keepq.base.errors import AccessDenied, ServiceUnavailable
+from keepq.base.limits import Limits
+from keepq.base.pacing import breathe
+from keepq.patterns import Pattern
+from keepq.services.lambda_.documents import Failure, Result, Runnable
+from keepq.services.lambda_.mappings.batch_response import Verdict, backoff_ms, failure_in, judge
+from keepq.services.lambda_.mappings.batches import Batch, size_on_attempt
+from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.mappings.events import passes, record_of
+from keepq.services.lambda_.runtime.runner import START_UP_S_MAX, Runner
+from keepq.services.sqs.consumers import Consumers, Held, Return
+from keepq.services.sqs.documents import QueueSettings
+from keepq.services.sqs.errors import KmsDisabled
+from keepq.services.sqs.polls import Poll
+from keepq.store.records import Discard
+from keepq.telemetry.counters import FunctionCounters, Ledger, MappingCounters
+
+_CLAIM_MESSAGES_MAX = 500
+"""A larger batch takes several claims, so that none holds other requests up."""
+_MARGIN_MS = 2_000
+"""For settling a batch after its time has run out."""
+_GATHERING_MS = 2_000
+"""For the claims themselves, on top of the window."""
+_SORTING_SLICE_S = 0.02
+_THROTTLED_WAIT_MS = 1_000
+_VISIBILITY_S_MIN = 1
+"""With none at all, a failing message would run without a pause."""
+_SETTLE_RETRY_FIRST_MS = 100
+_SETTLE_RETRY_LONGEST_MS = 1_000
+_FILTERED = Discard("filtered")
+
+logger = logging.getLogger(__name__)
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """A mapping with everything that it refers to, as of one moment."""
+
+    mapping: Mapping
+    mapping_id: int
+    filters: Sequence[Pattern]
+    caller: Caller
+    queue: Address
+    settings: QueueSettings
+    filtered_to: Address | None
+    function: Runnable
+    outdated: asyncio.Future[None]
+    """Done once any of this has changed, or the server is stopping."""
+    mapping_counters: Ledger[MappingCounters]
+    function_counters: Ledger[FunctionCounters]
+
+    def counters(self) -> MappingCounters:
+        return self.mapping_counters.of(self.mapping_id)
+
+
+class Job:
+    def __init__(
+        self, plan: Plan, consumers: Consumers, clock: Clock, limits: Limits, *, window_ms: int
+    ) -> None:
+        self._plan = plan
+        self._consumers = consumers
+        self._clock = clock
+        self._limits = limits
+        self._batch = Batch(
+            plan.mapping, fifo=plan.settings.fifo, window_ms=window_ms, size_for=self._size_for
+        )
+        self._run_ms = (START_UP_S_MAX + plan.function.program.timeout_s) * 1000 + _MARGIN_MS
+        self._hide_ms = window_ms + _GATHERING_MS + self._run_ms
+        self._request_id = str(uuid.uuid4())
+        self.more_ready = False
+        self.ready_groups = 0
+
+    @property
+    def messages(self) -> list[Held]:
+        return self._batch.messages
+
+    @property
+    def next_size(self) -> int:
+        return self._batch.next_size
+
+    async def gather(
+        self, *, likely_size: int, max_groups: int | None, groups_counted_max: int
+    ) -> None:
+        """Fill the batch until it closes. It may be empty, if others took the messages.
+
+        The first claim stops at `likely_size`, or each small batch of retries would claim a full
+        one and give most of it back.
+        """
+        plan, batch = self._plan, self._batch
+        while batch.free_places and not plan.outdated.done():
+            slice_size = min(
+                _CLAIM_MESSAGES_MAX, batch.free_places if self.messages else likely_size
+            )
+            poll = Poll(
+                limit=min(batch.free_places, slice_size),
+                hide_ms=self._hide_ms,
+                wait_ms=batch.window_left_ms(self._clock.steady_ms()),
+                abandoned=plan.outdated,
+                max_bytes=batch.free_bytes,
+                max_groups=max_groups,
+                groups_counted_max=groups_counted_max,
+                find_next=True,
+            )
+            try:
+                taken = await self._consumers.take(plan.caller, plan.queue, poll)
+            except KmsDisabled:
+                if not self.messages:
+                    raise
+                return  # Those that were ahead of the locked one still run.
+            self.more_ready, self.ready_groups = taken.more_ready, taken.ready_groups
+            await self._sort(taken.messages)
+            # Without a window, a claim that was cut into slices still counts as one.
+            sliced = len(taken.messages) == slice_size and self.has_time_to_run(_GATHERING_MS // 2)
+            in_window = taken.messages and batch.window_left_ms(self._clock.steady_ms())
+            if not (in_window or sliced):
+                return
+
+    def has_time_to_run(self, spare_ms: int = 0) -> bool:
+        """False after a long pause or a jump of the clock: the batch could reappear midway."""
+        claimed_at_ms = self.messages[0].claimed_at_ms if self.messages else self._clock.steady_ms()
+        return self._clock.steady_ms() + self._run_ms + spare_ms <= claimed_at_ms + self._hide_ms
+
+    async def give_back(self, *, wait_ms: int = 0, failure: Failure | None = None) -> None:
+        """As if the batch had never been claimed, but for the note."""
+        await self._unclaim(self.messages, wait_ms=wait_ms, failure=failure)
+
+    async def run(self, runner: Runner) -> Result:
+        event = self._batch.event()
+        counters = self._plan.counters()
+        counters.begin()
+        counters.invoked += len(self.messages)
+        status = None
+        try:
+            result = await runner.invoke(self._plan.function, event, request_id=self._request_id)
+            status = result.status
+            return result
+        except asyncio.CancelledError:
+            text = "The server stopped before the function had finished."
+            failure = self._noted(Failure(error_type="ServerStopped", message=text))
+            await self.give_back(failure=failure)
+            raise
+        finally:
+            self._plan.counters().end(status)
+
+    async def settle(self, result: Result, *, reports_items: bool) -> None:
+        plan = self._plan
+        if result.never_ran and not self._limits.failed_load_spends_receive:
+            # Without a wait, since another node may be able to run them. This one pauses.
+            await self.give_back(failure=self._noted(failure_in(result.payload)))
+            return
+        verdict = judge(
+            [held.delivery for held in self.messages],
+            result,
+            reports_items=reports_items,
+            keeps_order=plan.settings.fifo and self._limits.fifo_failure_holds_group,
+        )
+        plan.counters().failed += len(verdict.failed)
+        throttled = result.status == "throttled"
+        await self._persist(partial(self._carry_out, verdict, throttled=throttled), self.messages)
+
+    async def _unclaim(
+        self, messages: Sequence[Held], *, wait_ms: int = 0, failure: Failure | None = None
+    ) -> None:
+        returns = [Return(held, wait_ms, unclaim=True, failure=failure) for held in messages]
+        if returns:
+            await self._persist(partial(self._release, returns), messages)
+
+    async def _persist(
+        self, carry_out: Callable[[], Awaitable[None]], messages: Sequence[Held]
+    ) -> None:
+        """Outlast an outage of the store, or work is done again and unused receives are spent."""
+        task = asyncio.current_task()
+        assert task is not None
+        try:
+            if not task.cancelling():
+                return await self._retry(carry_out, messages[-1].claimed_at_ms + self._hide_ms)
+        except asyncio.CancelledError:
+            with suppress(ServiceUnavailable):
+                await carry_out()  # A stop leaves time for one more try.
+            raise
+        return await carry_out()
+
+    async def _retry(self, carry_out: Callable[[], Awaitable[None]], until_ms: float) -> None:
+        plan = self._plan
+        retry_ms = _SETTLE_RETRY_FIRST_MS
+        while True:
+            try:
+                return await carry_out()
+            except ServiceUnavailable as error:
+                if self._clock.steady_ms() + retry_ms >= until_ms:
+                    raise
+                if retry_ms == _SETTLE_RETRY_FIRST_MS:
+                    logger.warning(
+                        "A batch from %s waits to be settled: %s", plan.queue.name, error.message
+                    )
+            await self._clock.sleep(retry_ms)
+            retry_ms = min(retry_ms * 2, _SETTLE_RETRY_LONGEST_MS)
+
+    async def _carry_out(self, verdict: Verdict, *, throttled: bool) -> None:
+        """Safe to repeat: a receipt deletes, or gives its receive back, only once."""
+        plan = self._plan
+        noted = {failure: self._noted(failure) for failure in set(verdict.failed.values())}
+        done, returns = [], []
+        for held in self.messages:
+            if failure := verdict.failed.get(held.delivery.message_id):
+                wait_ms = self._retry_wait_ms(held)
+                returns.append(Return(held, wait_ms=wait_ms, failure=noted[failure]))
+            elif held.delivery.message_id in verdict.held_back:
+                # Behind a failed message of its group, it waits anyway.
+                wait_ms = _THROTTLED_WAIT_MS if throttled else 0
+                returns.append(Return(held, wait_ms=wait_ms, unclaim=True))
+            else:
+                done.append(held)
+        try:
+            await self._consumers.delete(plan.caller, plan.queue, done)
+        except AccessDenied:
+            undeleted = [Return(held, wait_ms=self._retry_wait_ms(held)) for held in done]
+            await self._release(undeleted + returns)
+            raise
+        await self._release(returns)
+        plan.counters().deleted += len(done)
+
+    async def _sort(self, claimed: Sequence[Held]) -> None:
+        """Each message joins the batch, is filtered out, or waits for the next batch."""
+        plan = self._plan
+        plan.counters().polled += len(claimed)
+        unmatched, overflow = [], []
+        now_ms = self._clock.steady_ms()
+        pause_at_s = time.monotonic() + _SORTING_SLICE_S
+        for held in claimed:
+            if plan.filters and time.monotonic() > pause_at_s:
+                await breathe()
+                pause_at_s = time.monotonic() + _SORTING_SLICE_S
+            record = record_of(held.delivery, plan.queue)
+            if not passes(plan.filters, record):
+                unmatched.append(held)
+            elif not self._batch.add(held, msgspec.json.encode(record), now_ms):
+                overflow.append(held)
+        await self._unclaim(overflow)
+        try:
+            if unmatched and plan.filtered_to is not None:
+                await self._consumers.divert(plan.caller, plan.queue, unmatched, plan.filtered_to)
+            elif unmatched:
+                await self._consumers.discard(plan.caller, plan.queue, unmatched, _FILTERED)
+        except (AccessDenied, ServiceUnavailable):
+            await self._unclaim(unmatched)
+            raise
+        if unmatched:
+            plan.counters().filtered += len(unmatched)
+            plan.function_counters.of(plan.function.function_id).filtered += len(unmatched)
+
+    def _retry_wait_ms(self, held: Held) -> int:
+        if backoff := self._plan.mapping.retry_backoff:
+            return backoff_ms(backoff, held.delivery.receive_count)
+        since_claim_ms = self._clock.steady_ms() - held.claimed_at_ms
+        visibility_s = max(self._plan.settings.visibility_s, _VISIBILITY_S_MIN)
+        return max(0, int(visibility_s * 1000 - since_claim_ms))
+
+    def _size_for(self, attempt: int, batch_size: int) -> int:
+        if not self._limits.retries_in_smaller_batches:
+            return batch_size
+        redrive = self._plan.settings.redrive
+        max_receives = redrive.max_receives if redrive else None
+        return size_on_attempt(attempt, batch_size, max_receives=max_receives)
+
+    def _noted(self, failure: Failure) -> Failure:
+        if self._plan.queue.account != self._plan.function.address.account:
+            # The note stays with the message, where the queue's account can read it.
+            failure = Failure(error_type="Failed", message="Another account's function failed.")
+        return structs.replace(
+            failure,
+            function_arn=self._plan.function.arn,
+            request_id=self._request_id,
+            failed_at_ms=self._clock.now_ms(),
+        )
+
+    async def _release(self, returns: Sequence[Return]) -> None:
+        await self._consumers.release(self._plan.queue, returns)

@@ -1,0 +1,324 @@
+"""Runs one mapping: waits for messages, takes a slot, gathers a batch and lets it run.
+
+The slot comes before the claim, so that a throttle never spends a message's receives. The wait
+comes before the slot, so that an idle mapping holds none.
+
+In a cluster every node runs a poller for the mapping. Each works out the limit for itself, from
+the invocations of all, and the slots see to it that together they keep to the highest.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from keepq.base.clock import Clock
+from keepq.base.errors import AccessDenied, AwsError
+from keepq.base.limits import Limits
+from keepq.services.lambda_.documents import Result
+from keepq.services.lambda_.mappings.batch_response import failure_in, lists_failures
+from keepq.services.lambda_.mappings.batch_run import Job, Plan
+from keepq.services.lambda_.mappings.blocked_reasons import Hindrance, Pauses, cannot_start
+from keepq.services.lambda_.mappings.scaling import Demand, Ramp, Scaler, groups_per_batch, ramp_of
+from keepq.services.lambda_.runtime.folders import FOLDER_CHECK_MS, missing_folder
+from keepq.services.lambda_.runtime.runner import START_UP_S_MAX, Runner
+from keepq.services.lambda_.slots import Quota, Slot, Slots, function_quotas
+from keepq.services.sqs.consumers import Consumers
+from keepq.services.sqs.errors import KmsDisabled
+from keepq.services.sqs.polls import Poll
+from keepq.telemetry.log_throttle import LogRation
+
+_BUSY_GROUP_WAIT_MS = 1_000
+_ELSEWHERE_CHECK_MS = 1_000
+_FIFO_BATCH_GROUPS_MAX = 10
+_START_KNOWN_WITHIN_MS = (START_UP_S_MAX + 1) * 1000
+_KEY_DISABLED = Hindrance(
+    "key-disabled", "its queue's next message is under a disabled key", "Enable the key."
+)
+_CROWDED_OUT_AFTER_MS = 10_000
+_CROWDED_OUT = Hindrance(
+    "no-concurrency",
+    "other invocations hold all the workers, or all of its function's reserved concurrency",
+    "Raise max_workers under [limits], or the reserved concurrency.",
+)
+
+logger = logging.getLogger(__name__)
+
+
+class Poller:
+    """`plan` gives None while the mapping is disabled."""
+
+    def __init__(
+        self,
+        uuid: str,
+        queue_name: str,
+        plan: Callable[[asyncio.Future[None]], Plan | Hindrance | None],
+        consumers: Consumers,
+        runner: Runner,
+        slots: Slots,
+        clock: Clock,
+        limits: Limits,
+    ) -> None:
+        self.invocations: set[asyncio.Task[None]] = set()
+        self.hindrance: Hindrance | None = None
+        self._name = f"{uuid} from {queue_name}"
+        self._quota_key = f"mapping/{uuid}"
+        self._plan = plan
+        self._consumers = consumers
+        self._runner = runner
+        self._slots = slots
+        self._clock = clock
+        self._limits = limits
+        self._scaler = Scaler(Ramp(1, 0, 1), clock.steady_ms())
+        self._busy_groups: set[str | None] = set()
+        self._outdated: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._retired = False
+        self._pauses = Pauses()
+        self._pauses_changed: asyncio.Future[bool] | None = None
+        self._log_ration = LogRation(clock)
+
+    def replan(self) -> None:
+        """Give back what has not started, and look at the mapping anew."""
+        if not self._outdated.done():
+            self._outdated.set_result(None)
+
+    def retire(self) -> None:
+        """`run` returns once the invocations under way have finished."""
+        self._retired = True
+        self.replan()
+
+    async def run(self) -> None:
+        while not self._retired:
+            self._outdated = asyncio.get_running_loop().create_future()
+            try:
+                plan = self._plan(self._outdated)
+                if isinstance(plan, Plan):
+                    await self._poll(plan)
+                else:
+                    self._hinder(plan)
+                    await self._clock.until(self._outdated)
+            except KmsDisabled:
+                self._hinder(_KEY_DISABLED)
+                self._observe("idle")
+                await self._consumers.wait_for_keys(self._outdated)
+            except AccessDenied:
+                self.replan()  # A right can lapse with time alone. The next plan finds that out.
+            except AwsError:
+                # The queue's deletion both fails a poll and outdates its plan.
+                if not self._outdated.done():
+                    raise
+            finally:
+                self._observe("idle")
+        for invocation in list(self.invocations):
+            await self._clock.until(invocation)
+
+    async def _poll(self, plan: Plan) -> None:
+        self._scaler.change_ramp(ramp_of(plan.mapping, self._limits))
+        if self.hindrance == _KEY_DISABLED:
+            await self._has_work(plan)  # It raises for as long as that holds.
+        self._resume()  # What has changed may be the repair.
+        more_ready, ready_groups, likely_size = False, 0, plan.mapping.batch_size
+        window_ms = plan.mapping.batch_window_s * 1000
+        while not plan.outdated.done():
+            if self._pauses.failing and not await self._is_time_to_try(plan):
+                continue
+            if not more_ready:
+                self._observe("idle")
+                seen = await self._consumers.wait_until_ready(
+                    plan.caller, plan.queue, plan.outdated, self._groups_counted_max(plan)
+                )
+                more_ready, ready_groups = seen.more_ready, seen.ready_groups
+            elif missing_folder(plan.function.program):
+                await self._wait_for_folder(plan)
+                more_ready = False
+            elif slot := await self._slot(plan):
+                if self._pauses.failing and self._pauses.left_ms(self._clock.steady_ms()):
+                    self._slots.release(slot)  # It came from a batch that could not start.
+                    continue
+                job = Job(plan, self._consumers, self._clock, self._limits, window_ms=window_ms)
+                started = await self._gather_and_start(plan, job, slot, ready_groups, likely_size)
+                likely_size = job.next_size
+                # Messages that were given back have waited out their window already.
+                waited = not started and job.messages
+                window_ms = 0 if waited else plan.mapping.batch_window_s * 1000
+                more_ready, ready_groups = job.more_ready, job.ready_groups
+
+    async def _is_time_to_try(self, plan: Plan) -> bool:
+        """While the function cannot start. It sits out the pause, or a part of it."""
+        if self._pauses.has_started(self._clock.steady_ms()):
+            self._resume()
+            return True
+        if left_ms := self._pauses.left_ms(self._clock.steady_ms()):
+            self._observe("idle")
+            self._pauses_changed = asyncio.get_running_loop().create_future()
+            await self._clock.answer(self._pauses_changed, left_ms, plan.outdated)
+            return False
+        if not (await self._has_work(plan) or self._limits.failed_load_spends_receive):
+            self._resume()  # The messages have gone elsewhere, so nothing waits any more.
+        return True
+
+    async def _has_work(self, plan: Plan) -> bool:
+        look = Poll(limit=0, wait_ms=0, abandoned=plan.outdated, find_next=True)
+        return (await self._consumers.take(plan.caller, plan.queue, look)).more_ready
+
+    def _resume(self) -> None:
+        self._pauses = Pauses()
+        self._hinder(None)
+        self._wake_from_pause()
+
+    def _wake_from_pause(self) -> None:
+        if self._pauses_changed is not None and not self._pauses_changed.done():
+            self._pauses_changed.set_result(True)
+
+    def _hinder(self, hindrance: Hindrance | None) -> None:
+        if hindrance and hindrance != self.hindrance and self._log_ration.take(hindrance):
+            logger.warning(
+                "The mapping %s waits, because %s. %s", self._name, hindrance.cause, hindrance.fix
+            )
+        self.hindrance = hindrance
+
+    async def _wait_for_folder(self, plan: Plan) -> None:
+        """Every invocation here would fail, and spend receives that another node could use."""
+        self._observe("idle")
+        program = plan.function.program
+        cause = f"this server has no folder {missing_folder(program)}"
+        self._hinder(Hindrance("cannot-start", cause, "Put the function's code there."))
+        while missing_folder(program) and not plan.outdated.done():
+            never: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+            await self._clock.answer(never, FOLDER_CHECK_MS, plan.outdated)
+        self._resume()
+
+    async def _slot(self, plan: Plan) -> Slot | None:
+        """None if the limit may have grown, or the plan is outdated."""
+        self._observe("starved")
+        ceiling = ramp_of(plan.mapping, self._limits).ceiling
+        own = Quota(self._quota_key, self._scaler.limit, ceiling=ceiling)
+        step_ms = self._scaler.next_step_in_ms()
+        is_shut_out = not self._running()  # Then its own limit cannot be what is in the way.
+        if is_shut_out or (self._free_slots(plan) <= 0 and self._running() < self._scaler.limit):
+            self._observe("served")  # Reserved concurrency or the cap on workers is in the way.
+            # Nothing tells this node when the invocations of others end.
+            step_ms = _ELSEWHERE_CHECK_MS if self._slots.held_elsewhere(own.key) else None
+        quotas = [own, *function_quotas(plan.function, self._limits)]
+        notice = self._clock.call_later(_CROWDED_OUT_AFTER_MS, self._note_if_crowded_out)
+        try:
+            slot = await self._slots.acquire(quotas, timeout_ms=step_ms, abandoned=plan.outdated)
+        finally:
+            notice.cancel()
+        if slot is not None:
+            self._observe("served")
+            if self.hindrance == _CROWDED_OUT:
+                self._hinder(None)
+        return slot
+
+    def _note_if_crowded_out(self) -> None:
+        if not (self._running() or self.hindrance):
+            self._hinder(_CROWDED_OUT)
+
+    async def _gather_and_start(
+        self, plan: Plan, job: Job, slot: Slot, ready_groups: int, likely_size: int
+    ) -> bool:
+        started = False
+        wait_ms = 0
+        term = self._slots.term()
+        try:
+            await job.gather(
+                likely_size=likely_size,
+                max_groups=groups_per_batch(
+                    ready_groups=ready_groups, free_slots=self._free_slots(plan)
+                ),
+                groups_counted_max=self._groups_counted_max(plan),
+            )
+            groups = {held.delivery.group_id for held in job.messages if plan.settings.fifo}
+            if groups & self._busy_groups:
+                wait_ms = _BUSY_GROUP_WAIT_MS  # Its handler released a message while running.
+            elif (
+                job.messages
+                and job.has_time_to_run()
+                and not plan.outdated.done()
+                and self._slots.term() == term
+            ):
+                self._busy_groups |= groups
+                if self._pauses.failing:
+                    now_ms = self._clock.steady_ms()
+                    self._pauses.try_again(now_ms, known_within_ms=_START_KNOWN_WITHIN_MS)
+                name = f"Running {plan.function.address.name} on a batch from {plan.queue.name}"
+                invocation = self._invoke(plan, job, slot, groups)
+                self.invocations.add(asyncio.create_task(invocation, name=name))
+                started = True
+        finally:
+            if not started:
+                self._slots.release(slot)
+                await job.give_back(wait_ms=wait_ms)
+        return started
+
+    async def _invoke(self, plan: Plan, job: Job, slot: Slot, groups: set[str | None]) -> None:
+        try:
+            try:
+                result = await job.run(self._runner)
+            finally:
+                self._busy_groups -= groups
+            self._back_off_if_failing(plan, result)
+            await job.settle(result, reports_items=self._reports_items(plan, result))
+        except AwsError as error:
+            if isinstance(error, AccessDenied):
+                self.replan()
+            logger.warning("A batch from %s was not settled: %s", plan.queue.name, error.message)
+        except Exception:
+            logger.exception("A batch from %s was not settled", plan.queue.name)
+        finally:
+            self.invocations.discard(asyncio.current_task())
+            self._slots.release(slot)
+
+    def _back_off_if_failing(self, plan: Plan, result: Result) -> None:
+        now_ms = self._clock.steady_ms()
+        # As on AWS, a function that reports its own failures is not slowed down by errors.
+        is_error = result.status == "failed" and not plan.mapping.report_batch_item_failures
+        if is_error or result.never_ran or result.status == "throttled":
+            self._scaler.back_off(now_ms)
+        if plan.outdated.done():
+            return  # It says nothing about the function as it is now.
+        if result.never_ran:
+            self._pauses.fail(now_ms)
+            self._hinder(cannot_start(plan.function.address.name, failure_in(result.payload)))
+            self._wake_from_pause()
+        elif self._pauses.failing:
+            self._resume()
+
+    def _reports_items(self, plan: Plan, result: Result) -> bool:
+        if plan.mapping.report_batch_item_failures:
+            return True
+        if result.status != "succeeded" or not lists_failures(result.payload):
+            return False
+        is_heeded = self._limits.unasked_item_failures_retried
+        if self._log_ration.take("unasked"):
+            logger.warning(
+                "The function %s listed batchItemFailures, but the mapping %s does not ask for"
+                " them. They are %s. Set report_batch_item_failures (ReportBatchItemFailures in"
+                " FunctionResponseTypes)",
+                plan.function.address.name,
+                self._name,
+                "retried, though AWS would delete them" if is_heeded else "deleted, as on AWS",
+            )
+        return is_heeded
+
+    def _free_slots(self, plan: Plan) -> int:
+        """At most this many, since other mappings share the function's quotas."""
+        free = [
+            quota.limit
+            - self._slots.kept_for_others(quota)
+            - (len(self.invocations) if quota.per_node else self._running())
+            for quota in function_quotas(plan.function, self._limits)
+            if quota.limit is not None
+        ]
+        return min([self._scaler.limit - self._running(), *free])
+
+    def _running(self) -> int:
+        return len(self.invocations) + self._slots.held_elsewhere(self._quota_key)
+
+    def _groups_counted_max(self, plan: Plan) -> int:
+        """More groups than this fill every free slot's batch, so their number does not matter."""
+        return max(1, self._free_slots(plan)) * _FIFO_BATCH_GROUPS_MAX
+
+    def _observe(self, demand: Demand) -> None:
+        now_ms = self._clock.steady_ms()
+        self._scaler.observe(demand, running=self._running(), now_ms=now_ms)

@@ -1,0 +1,66 @@
+"""Who may read what a function has printed. Handlers print bodies, so queues have a say."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from keepq.base.address import Caller, parse_arn
+from keepq.services.lambda_.documents import Feed, Result
+from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.names import Reference, parse_function_arn
+from keepq.services.lambda_.registry import FunctionEntry, Registry
+from keepq.services.lambda_.runtime.output import Line
+from keepq.services.sqs.service import Broker
+
+OUTPUT_ACTION = "GetFunction"
+
+_WITHHELD = (
+    "[keepq withheld output here. It may quote messages, so it takes sqs:ReceiveMessage on each"
+    " queue that fed the function then, and an admin if one has been deleted.]"
+)
+
+
+class OutputRights:
+    def __init__(self, broker: Broker, registry: Registry) -> None:
+        self._directory = broker.directory
+        self._mappings = broker.catalog.collection("mapping", Mapping)
+        self._registry = registry
+
+    def readable(
+        self, caller: Caller, function: FunctionEntry, lines: Sequence[Line]
+    ) -> list[Line]:
+        """The lines, with a note for each run of those that the caller may not read.
+
+        Raises `AccessDenied` unless it may get the function, and receive from what feeds it now.
+        """
+        self._registry.check(caller, OUTPUT_ACTION, Reference(function.address))
+        for mapping in self._mappings:
+            reference = parse_function_arn(mapping.value.function_arn)
+            queue = parse_arn(mapping.value.queue_arn, "sqs")
+            fed = self._registry.get(reference.address) if reference else None
+            if queue is not None and fed is not None and fed.id == function.id:
+                self._directory.check(caller, queue, "ReceiveMessage")
+        closed = self._closed_to(caller, (feed for line in lines for feed in line.feeds))
+        shown: list[Line] = []
+        for is_open, run in groupby(lines, lambda line: closed.isdisjoint(line.feeds)):
+            first, *rest = run
+            shown += [first, *rest] if is_open else [first._replace(request_id="", text=_WITHHELD)]
+        return shown
+
+    def tail(self, caller: Caller, result: Result) -> bytes:
+        """For whoever invoked the function."""
+        if result.output_tail and self._closed_to(caller, result.output_feeds):
+            return _WITHHELD.encode() + b"\n"
+        return result.output_tail
+
+    def _closed_to(self, caller: Caller, feeds: Iterable[Feed]) -> set[Feed]:
+        if not self._directory.rights.binds(caller):
+            return set()
+        return {feed for feed in set(feeds) if not self._may_receive(caller, feed)}
+
+    def _may_receive(self, caller: Caller, feed: Feed) -> bool:
+        queue = self._directory.get(feed.queue)
+        # A deleted queue took its policy with it, and a new one of its name does not speak for it.
+        is_there = queue is not None and queue.id == feed.queue_id
+        return (is_there or caller.admin) and self._directory.permits(
+            caller, feed.queue, "ReceiveMessage"
+        )

@@ -1,0 +1,46 @@
+"""Lambda's error documents for the failures that a runtime cannot report itself."""
+
+import signal
+
+import msgspec
+from msgspec import structs
+
+from keepq.services.lambda_.documents import PAYLOAD_BYTES_MAX, Result
+
+REPLY_BYTES_MAX = PAYLOAD_BYTES_MAX + 100
+
+
+def failed(error_type: str, message: str) -> Result:
+    document = {"errorType": error_type, "errorMessage": message}
+    return Result(status="failed", payload=msgspec.json.encode(document))
+
+
+def never_ran(failure: Result) -> Result:
+    return structs.replace(failure, never_ran=True)
+
+
+def aborted(error_type: str, request_id: str, cause: str) -> Result:
+    return failed(error_type, f"RequestId: {request_id} Error: {cause}")
+
+
+def timed_out(request_id: str, seconds: float, *, phase: str = "Task") -> Result:
+    return aborted("Sandbox.Timedout", request_id, f"{phase} timed out after {seconds:.2f} seconds")
+
+
+def exited(request_id: str, status: int) -> Result:
+    """A negative status is the signal that ended the process."""
+    if status == 0:
+        cause = "without providing a reason"
+    elif status > 0:
+        cause = f"with error: exit status {status}"
+    else:
+        name = (signal.strsignal(-status) or str(-status)).partition(":")[0]
+        cause = f"with error: signal: {name.lower()}"
+    return aborted("Runtime.ExitError", request_id, f"Runtime exited {cause}")
+
+
+def reply_too_large() -> Result:
+    return failed(
+        "Function.ResponseSizeTooLarge",
+        f"Response payload size exceeded maximum allowed payload size ({REPLY_BYTES_MAX} bytes).",
+    )

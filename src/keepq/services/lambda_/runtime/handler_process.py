@@ -1,0 +1,158 @@
+"""One warm process of one function, which takes one invocation at a time."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import structs
+
+from keepq.auth.sessions import Credentials
+from keepq.services.lambda_.documents import Result, Runnable
+from keepq.services.lambda_.runtime import failures
+from keepq.services.lambda_.runtime.launch import launch_of
+from keepq.services.lambda_.runtime.output import Capture, Output
+from keepq.services.lambda_.runtime.process import ProcessGroup
+from keepq.services.lambda_.runtime.reaper import Reaper
+from keepq.services.lambda_.runtime.runtime_api import Invocation, RuntimeApi
+
+START_UP_S_MAX = 10
+_RETURN_S_MAX = 2
+"""For a worker that has replied to ask for its next event, before it is replaced."""
+
+
+class Worker:
+    def __init__(self, function: Runnable, credentials: Credentials, output: Output) -> None:
+        self.function = function
+        self.credentials = credentials
+        self.reusable = True
+        self.killed = False
+        self.was_too_slow = False
+        """It was still loading when its time to start ran out."""
+        self.gone: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._capture = Capture(output, function.address)
+        self._changed = asyncio.Event()
+        self._api = RuntimeApi(self._changed.set)
+        self._process: ProcessGroup | None = None
+        self._exit_status = 0
+
+    @property
+    def started(self) -> bool:
+        return self._process is not None
+
+    def can_run(self, function: Runnable) -> bool:
+        own = self.function
+        return (
+            self.reusable
+            and (own.address, own.function_id) == (function.address, function.function_id)
+            and (own.version, own.program) == (function.version, function.program)
+        )
+
+    async def start(
+        self,
+        directory: Path,
+        variables: dict[str, str],
+        reaper: Reaper,
+        endpoint_url: str,
+        *,
+        write_bytecode: bool,
+    ) -> None:
+        address = await self._api.listen()
+        if self.killed:
+            self._api.close()
+            raise ChildProcessError("The server is stopping")
+        launch = launch_of(
+            self.function,
+            directory,
+            variables,
+            self.credentials,
+            runtime_api=address,
+            endpoint_url=endpoint_url,
+            write_bytecode=write_bytecode,
+        )
+        self._process = ProcessGroup(
+            launch, reaper, on_output=self._capture.write, on_exit=self._exited
+        )
+
+    async def load(self, invocation: Invocation, *, ready_by: float) -> Result | None:
+        """Wait for it to ask for its first event, or say why it did not.
+
+        `ready_by` is a time of the event loop.
+        """
+        self._capture.begin(invocation.request_id, invocation.function.feed)
+        api = self._api
+        if not await self._wait(lambda: api.is_waiting() or bool(api.init_failure), ready_by):
+            self.was_too_slow = not self.gone.done()
+            too_slow = failures.timed_out(invocation.request_id, START_UP_S_MAX, phase="Init")
+            return self._lost(invocation, too_slow)
+        if api.init_failure is not None:
+            self.kill()
+            return self._with_output(api.init_failure)
+        return None
+
+    async def run_again(self, invocation: Invocation, *, ready_by: float) -> Result | None:
+        """None if the worker turned out to be dead or stuck before it began on the event."""
+        ready_by = min(ready_by, asyncio.get_running_loop().time() + _RETURN_S_MAX)
+        if not await self._wait(self._api.is_waiting, ready_by):
+            self.kill()
+            return None
+        self._capture.begin(invocation.request_id, invocation.function.feed)
+        assert self._process is not None
+        self._process.take_receipt()  # The one for the last event.
+        result = await self.run(invocation)
+        if not self.gone.done():
+            return result
+        began = self._process.take_receipt()
+        if began is None:
+            began = not await self._api.event_went_unread()
+        return result if began else None
+
+    def kill(self) -> None:
+        self.reusable = False
+        self.killed = True
+        if self._process is not None:
+            self._process.kill()
+        elif not self.gone.done():
+            self._exited(0)
+
+    async def run(self, invocation: Invocation) -> Result:
+        """For a worker that is asking for an event."""
+        timeout_s = self.function.program.timeout_s
+        self._api.send(invocation)
+        deadline = asyncio.get_running_loop().time() + timeout_s
+        await self._wait(lambda: self._api.result is not None, deadline)
+        result, self._api.result = self._api.result, None
+        if result is None:
+            return self._lost(invocation, failures.timed_out(invocation.request_id, timeout_s))
+        return self._with_output(result)
+
+    async def _wait(self, condition: Callable[[], bool], deadline: float) -> bool:
+        """False if the process ends or time runs out first."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                while not (condition() or self.gone.done()):
+                    self._changed.clear()
+                    await self._changed.wait()
+        return condition()
+
+    def _lost(self, invocation: Invocation, too_slow: Result) -> Result:
+        crashed = self.gone.done()
+        self.kill()
+        crash = failures.exited(invocation.request_id, self._exit_status)
+        return self._with_output(crash if crashed else too_slow)
+
+    def _with_output(self, result: Result) -> Result:
+        if self._process is not None:
+            self._process.read_output()
+        self._capture.flush()
+        return structs.replace(
+            result, output_tail=self._capture.tail, output_feeds=self._capture.feeds
+        )
+
+    def _exited(self, status: int) -> None:
+        self.reusable = False
+        self._exit_status = status
+        self._api.close()
+        self._capture.flush()
+        self.gone.set_result(None)
+        self._changed.set()

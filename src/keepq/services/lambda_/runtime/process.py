@@ -1,0 +1,122 @@
+"""A process with a group of its own, whose members end together.
+
+It does without asyncio's subprocesses, which report an exit only once every descendant has
+closed the output, and which differ between event loops.
+"""
+
+import asyncio
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from io import FileIO
+
+from keepq.services.lambda_.runtime.launch import Launch
+from keepq.services.lambda_.runtime.reaper import Reaper
+
+_READ_BYTES = 256 * 1024  # More than a pipe holds, so one read empties it.
+
+
+class ProcessGroup:
+    def __init__(
+        self,
+        launch: Launch,
+        reaper: Reaper,
+        *,
+        on_output: Callable[[bytes], None],
+        on_exit: Callable[[int], None],
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._reaper = reaper
+        self._on_output = on_output
+        self._on_exit = on_exit
+        self._killed = False
+        reaper.ensure_running()
+        self._receipts: FileIO | None = None
+        self._has_receipt = False
+        self._process = (
+            self._spawn_with_receipts(launch) if launch.gives_receipts else _spawn(launch)
+        )
+        reaper.watch(self._process.pid)
+        assert self._process.stdout is not None
+        self._pipe = self._process.stdout
+        os.set_blocking(self._pipe.fileno(), False)
+        self._loop.add_reader(self._pipe.fileno(), self.read_output)
+        threading.Thread(target=self._wait, name="keepq-worker", daemon=True).start()
+
+    def read_output(self) -> None:
+        if self._pipe.closed:
+            return
+        printed = self._pipe.read(_READ_BYTES)  # None if there is nothing yet.
+        if printed:
+            self._on_output(printed)
+        elif printed is not None:
+            self._close_pipe()
+
+    def take_receipt(self) -> bool | None:
+        """Whether the handler was called since this was last asked. None if there is no telling."""
+        if self._receipts is None:
+            return None
+        self._read_receipts()
+        had_receipt, self._has_receipt = self._has_receipt, False
+        return had_receipt
+
+    def kill(self) -> None:
+        if not self._killed:
+            self._killed = True
+            # For a group that holds only zombies, macOS gives the second error.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._reaper.forget(self._process.pid)
+
+    def _spawn_with_receipts(self, launch: Launch) -> subprocess.Popen[bytes]:
+        ours, theirs = os.pipe()
+        try:
+            process = _spawn(launch, theirs)
+        except BaseException:
+            os.close(ours)
+            raise
+        finally:
+            os.close(theirs)
+        os.set_blocking(ours, False)
+        self._receipts = FileIO(ours)
+        return process
+
+    def _read_receipts(self) -> None:
+        if self._receipts and not self._receipts.closed and self._receipts.read(16):
+            self._has_receipt = True
+
+    def _wait(self) -> None:
+        status = self._process.wait()
+        with suppress(RuntimeError):  # The event loop has closed.
+            self._loop.call_soon_threadsafe(self._exited, status)
+
+    def _exited(self, status: int) -> None:
+        self.kill()
+        self.read_output()
+        self._close_pipe()
+        if self._receipts is not None:
+            self._read_receipts()
+            self._receipts.close()
+        self._on_exit(status)
+
+    def _close_pipe(self) -> None:
+        if not self._pipe.closed:
+            self._loop.remove_reader(self._pipe.fileno())
+            self._pipe.close()
+
+
+def _spawn(launch: Launch, *pipes: int) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [*launch.arguments, *map(str, pipes)],
+        cwd=launch.directory,
+        env=launch.environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        bufsize=0,
+        pass_fds=pipes,
+        start_new_session=True,
+    )

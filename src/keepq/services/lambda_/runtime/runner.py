@@ -1,0 +1,202 @@
+"""Runs one invocation of any kind of function."""
+
+import asyncio
+import errno
+import importlib
+import logging
+import re
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from keepq.base.address import Address
+from keepq.base.clock import Clock
+from keepq.base.errors import ServiceUnavailable
+from keepq.base.limits import Limits
+from keepq.services.lambda_.documents import Command, Endpoint, Program, Result, Runnable, Upload
+from keepq.services.lambda_.runtime import failures
+from keepq.services.lambda_.runtime.handler_process import START_UP_S_MAX, Worker
+from keepq.services.lambda_.runtime.output import Line, Output
+from keepq.services.lambda_.runtime.pool import IssueCredentials, Pool
+from keepq.services.lambda_.runtime.reaper import Reaper
+from keepq.services.lambda_.runtime.runtime_api import Invocation
+from keepq.services.lambda_.runtime.uploads import Uploads
+
+if TYPE_CHECKING:
+    from keepq.services.lambda_.runtime.endpoints import Endpoints
+
+__all__ = ["START_UP_S_MAX", "ReadVariables", "Runner"]
+
+ReadVariables = Callable[[Address, Program], dict[str, str]]
+
+_CALLER_WAIT_S_MAX = 45
+"""For a turn to start a worker. SDKs stop reading after 60 s."""
+_PROMPT_S = 1
+_THROTTLED = Result(status="throttled", payload=b"")
+
+logger = logging.getLogger(__name__)
+
+
+class Runner:
+    """It starts and creates nothing until a function first runs."""
+
+    def __init__(
+        self,
+        clock: Clock,
+        limits: Limits,
+        *,
+        read_zip: Callable[[str], Awaitable[bytes]],
+        read_variables: ReadVariables,
+        issue_credentials: IssueCredentials,
+    ) -> None:
+        self._read_variables = read_variables
+        self._output = Output(clock)
+        self._reaper = Reaper()
+        self._pool = Pool(clock, limits, self._output, issue_credentials)
+        self._uploads = Uploads(clock, self._reaper, read_zip)
+        self._endpoints: asyncio.Task[Endpoints] | None = None
+        self._endpoint_url = ""
+        self._write_bytecode = True
+
+    def start(self, endpoint_url: str, *, write_bytecode: bool = True) -> None:
+        """The URL is this server's, for the SDKs in its functions."""
+        self._endpoint_url = endpoint_url
+        self._write_bytecode = write_bytecode
+
+    async def invoke(
+        self,
+        function: Runnable,
+        payload: bytes,
+        *,
+        request_id: str,
+        client_context: str | None = None,
+        has_caller: bool = False,
+    ) -> Result:
+        """Return within START_UP_S_MAX and the function's timeout. The caller holds a slot.
+
+        With `has_caller` no message is hidden meanwhile, so the wait for a turn to start a worker
+        comes on top. `client_context` is JSON text. Only cancellation raises, and it kills the
+        worker.
+        """
+        invocation = Invocation(function, payload, request_id, client_context)
+        try:
+            if isinstance(function.program.code, Endpoint):
+                self._endpoints = self._endpoints or asyncio.create_task(_load_endpoints())
+                endpoints = await asyncio.shield(self._endpoints)
+                return await endpoints.post(function.program.code.url, invocation)
+            return await self._invoke_in_worker(invocation, has_caller=has_caller)
+        except ServiceUnavailable:
+            # The zip or the variables cannot be read now, by no fault of the function or the event.
+            return _THROTTLED
+        except Exception as error:
+            return _failure_of(error, invocation)
+
+    def retire(self, function: Address) -> None:
+        """Use none of its present workers again. Those that are busy may finish."""
+        self._pool.retire(function)
+
+    def output(self, function: Address) -> list[Line]:
+        """What it has printed lately, oldest first."""
+        return self._output.lines(function)
+
+    async def stop(self) -> None:
+        await self._pool.stop()
+        await self._uploads.stop()
+        await self._reaper.stop()
+        if self._endpoints is not None:
+            await (await self._endpoints).close()
+
+    async def _invoke_in_worker(self, invocation: Invocation, *, has_caller: bool) -> Result:
+        loop = asyncio.get_running_loop()
+        began_at = loop.time()
+        ready_by = began_at + START_UP_S_MAX
+        turn_by = began_at + (_CALLER_WAIT_S_MAX if has_caller else START_UP_S_MAX / 2)
+        while loop.time() < turn_by:
+            try:
+                async with asyncio.timeout_at(turn_by):
+                    worker = await self._pool.take(invocation.function)
+            except (TimeoutError, ChildProcessError):
+                break
+            if has_caller:
+                ready_by = loop.time() + START_UP_S_MAX
+            is_late = not has_caller and loop.time() > began_at + _PROMPT_S
+            try:
+                result = await self._run(worker, invocation, ready_by)
+            except BaseException:
+                worker.kill()
+                raise
+            self._pool.give_back(worker)
+            if is_late and worker.was_too_slow:
+                break  # It did not have all of its time, so nothing shows that it is broken.
+            if result is not None:
+                return result
+        return _THROTTLED
+
+    async def _run(self, worker: Worker, invocation: Invocation, ready_by: float) -> Result | None:
+        if worker.started:
+            return await worker.run_again(invocation, ready_by=ready_by)
+        failure: Result | None
+        try:
+            await self._start(worker, ready_by)
+        except ServiceUnavailable:
+            raise
+        except Exception as error:
+            worker.kill()
+            failure = _failure_of(error, invocation)
+        else:
+            failure = await worker.load(invocation, ready_by=ready_by)
+        self._pool.end_start(worker, failed=failure is not None)
+        return await worker.run(invocation) if failure is None else failures.never_ran(failure)
+
+    async def _start(self, worker: Worker, ready_by: float) -> None:
+        function = worker.function
+        code = function.program.code
+        assert not isinstance(code, Endpoint)
+        if isinstance(code, Upload):
+            directory = await self._unpacked(code, worker, ready_by)
+        else:
+            directory = Path(code.directory)
+        await worker.start(
+            directory,
+            self._read_variables(function.address, function.program),
+            self._reaper,
+            self._endpoint_url,
+            write_bytecode=self._write_bytecode,
+        )
+
+    async def _unpacked(self, code: Upload, worker: Worker, ready_by: float) -> Path:
+        try:
+            async with asyncio.timeout_at(ready_by):
+                return await self._uploads.folder(code.sha256, until=worker.gone)
+        except TimeoutError:
+            if self._uploads.awaits_store(code.sha256):
+                raise ServiceUnavailable("The store has not given the function's zip.") from None
+            raise
+
+
+def _failure_of(error: Exception, invocation: Invocation) -> Result:
+    request_id = invocation.request_id
+    if isinstance(error, TimeoutError):
+        return failures.timed_out(request_id, START_UP_S_MAX, phase="Init")
+    if isinstance(error, FileNotFoundError | PermissionError | NotADirectoryError):
+        path = str(error.filename)
+        code = invocation.function.program.code
+        if isinstance(code, Command) and path == code.arguments[0]:
+            path = re.split("[ =]", path)[0]  # A whole command line there may hold a password.
+        cause = f"Couldn't start {path}: {error.strerror}"
+        return failures.aborted("Runtime.InvalidEntrypoint", request_id, cause)
+    if isinstance(error, OSError):
+        kind = "InvalidEntrypoint" if error.errno == errno.ENOEXEC else "Unknown"
+        return failures.aborted(f"Runtime.{kind}", request_id, str(error))
+    name = invocation.function.address.name
+    logger.error("The function %s could not be run", name, exc_info=error)
+    cause = "The function could not be run. The server's log has the cause."
+    return failures.aborted("Runtime.Unknown", request_id, cause)
+
+
+async def _load_endpoints() -> "Endpoints":
+    module = await asyncio.to_thread(
+        importlib.import_module, "keepq.services.lambda_.runtime.endpoints"
+    )
+    endpoints: Endpoints = module.Endpoints()
+    return endpoints

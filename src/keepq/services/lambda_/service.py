@@ -1,0 +1,119 @@
+"""Puts the parts of functions and mappings together."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from keepq.auth.sessions import Sessions
+from keepq.base.clock import Clock
+from keepq.base.limits import Limits
+from keepq.services.lambda_.admin import FunctionAdmin
+from keepq.services.lambda_.counted_runner import CountedRunner
+from keepq.services.lambda_.documents import FunctionDeclaration
+from keepq.services.lambda_.environments import Environments
+from keepq.services.lambda_.invocations import Invocations
+from keepq.services.lambda_.mappings.admin import MappingAdmin
+from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.mappings.supervisor import Supervisor
+from keepq.services.lambda_.output_rights import OutputRights
+from keepq.services.lambda_.registry import Registry
+from keepq.services.lambda_.replays import backlog_for_replay
+from keepq.services.lambda_.shared_slots import SharedSlots
+from keepq.services.lambda_.slots import LocalSlots
+from keepq.services.sqs.service import Broker
+from keepq.store.leases import Leases
+from keepq.store.protocol import Store
+
+
+class Functions:
+    """With `leases`, limits on concurrency hold for all the nodes on the store together."""
+
+    def __init__(
+        self,
+        store: Store,
+        broker: Broker,
+        clock: Clock,
+        limits: Limits,
+        leases: Leases | None = None,
+        *,
+        sessions: Sessions,
+    ) -> None:
+        self._store = store
+        self._limits = limits
+        self._shared_slots = None if leases is None else SharedSlots(leases, clock)
+        slots = self._shared_slots or LocalSlots(clock)
+        self.registry = registry = Registry(broker.catalog, broker.rights)
+        self.output_rights = OutputRights(broker, registry)
+        environments = Environments(broker.master_key)
+        self.runner = runner = CountedRunner(
+            registry.counters,
+            clock,
+            limits,
+            read_zip=self._read_zip,
+            read_code=environments.code,
+            read_variables=environments.variables,
+            issue_credentials=sessions.issue,
+        )
+        self.admin = FunctionAdmin(
+            store, broker.catalog, registry, environments, broker.drops, clock
+        )
+        self.mappings = MappingAdmin(broker, registry, clock, limits)
+        self.invocations = Invocations(broker, store, registry, runner, slots, clock, limits)
+        self.supervisor = Supervisor(broker, registry, runner, slots, clock, limits)
+        broker.function_backlog = partial(backlog_for_replay, registry)
+        registry.watch(runner.retire)
+        registry.functions.watch(slots.follow_function)
+        registry.functions.watch(sessions.follow_function)
+
+    async def declare(
+        self,
+        functions: Sequence[FunctionDeclaration] | None,
+        mappings: Sequence[Mapping] | None,
+        *,
+        account: str,
+        region: str,
+    ) -> None:
+        """Bring the catalog into line with keepq.toml. Raises `StartupError`.
+
+        None leaves what other nodes have declared as it is.
+        """
+        await self.admin.seal_stored()
+        if functions is not None:
+            await self.admin.apply_declared(functions, account=account, region=region)
+        if mappings is not None:
+            await self.mappings.apply_declared(mappings, account=account, region=region)
+        if self._shared_slots is not None:
+            await self._shared_slots.join()
+
+    def start(self, endpoint_url: str, *, write_bytecode: bool) -> None:
+        """`endpoint_url` is where handlers reach this server."""
+        if self._shared_slots is not None:
+            self._shared_slots.start()
+        self.runner.start(endpoint_url, write_bytecode=write_bytecode)
+        self.invocations.start()
+        self.supervisor.start()
+
+    def jobs(self) -> set[asyncio.Task[None]]:
+        """Those that start invocations. Each waits for work only through the clock."""
+        return self.supervisor.jobs() | self.invocations.events.jobs()
+
+    def running(self) -> set[asyncio.Task[Any]]:
+        """The invocations that are running or being settled."""
+        return self.supervisor.running() | self.invocations.running()
+
+    def awaits_lease(self) -> bool:
+        return self._shared_slots is not None and self._shared_slots.awaits_lease()
+
+    async def stop(self) -> None:
+        grace_s = self._limits.shutdown_seconds
+        await asyncio.gather(self.supervisor.stop(grace_s), self.invocations.stop(grace_s))
+        await self.runner.stop()
+        if self._shared_slots is not None:
+            await self._shared_slots.stop()
+
+    async def _read_zip(self, sha256: str) -> bytes:
+        data = await self._store.blob_read(sha256)
+        if data is None:
+            raise FileNotFoundError("the function's zip is no longer in the store")
+        return data

@@ -1,0 +1,75 @@
+"""Amazon SQS, over its JSON and Query protocols."""
+
+from keepq.base.limits import Limits
+from keepq.http.service import JsonDialect, QueryDialect, Service, actions
+from keepq.services.sqs.api.messages import MessageHandlers
+from keepq.services.sqs.api.move_tasks import MoveTaskHandlers
+from keepq.services.sqs.api.queues import QueueHandlers
+from keepq.services.sqs.api.urls import parameters_in_path
+from keepq.services.sqs.errors import QueueDoesNotExist
+from keepq.services.sqs.service import Broker
+
+# The actions on one queue that its policy can grant to another account.
+_ANONYMOUS_ACTIONS = frozenset(
+    {
+        "SendMessage",
+        "SendMessageBatch",
+        "ReceiveMessage",
+        "DeleteMessage",
+        "DeleteMessageBatch",
+        "ChangeMessageVisibility",
+        "ChangeMessageVisibilityBatch",
+        "GetQueueAttributes",
+        "GetQueueUrl",
+        "ListDeadLetterSourceQueues",
+        "PurgeQueue",
+    }
+)
+
+
+def service(broker: Broker, limits: Limits) -> Service:
+    queues = QueueHandlers(broker)
+    messages = MessageHandlers(broker, limits)
+    move_tasks = MoveTaskHandlers(broker)
+    return Service(
+        name="sqs",
+        anonymous_actions=_ANONYMOUS_ACTIONS,
+        actions=actions(
+            queues.create,
+            queues.get_url,
+            queues.delete,
+            queues.purge,
+            queues.list_queues,
+            queues.list_dead_letter_sources,
+            queues.get_attributes,
+            queues.set_attributes,
+            queues.tag,
+            queues.untag,
+            queues.list_tags,
+            queues.add_permission,
+            queues.remove_permission,
+            messages.send,
+            messages.send_batch,
+            messages.receive,
+            messages.delete,
+            messages.delete_batch,
+            messages.change_visibility,
+            messages.change_visibility_batch,
+            move_tasks.start,
+            move_tasks.list_recent,
+            move_tasks.cancel,
+        ),
+        json=JsonDialect(
+            target_prefix="AmazonSQS",
+            content_type=b"application/x-amz-json-1.0",
+            error_namespace="com.amazonaws.sqs",
+        ),
+        query=QueryDialect(
+            version="2012-11-05",
+            xml_namespace="http://queue.amazonaws.com/doc/2012-11-05/",
+            error_texts={
+                QueueDoesNotExist: "The specified queue does not exist for this wsdl version."
+            },
+            parameters_in_path=parameters_in_path,
+        ),
+    )

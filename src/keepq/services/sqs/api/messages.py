@@ -1,0 +1,212 @@
+"""The actions on messages."""
+
+from keepq.base.errors import AwsError, InvalidParameterValue, MissingParameter
+from keepq.base.limits import Limits
+from keepq.base.messages import Delivery, Draft, MessageAttribute, Sent
+from keepq.http.service import Call
+from keepq.services.sqs import shapes
+from keepq.services.sqs.api import batches
+from keepq.services.sqs.api.urls import address_of
+from keepq.services.sqs.checksums import attributes_md5, body_md5
+from keepq.services.sqs.errors import BatchRequestTooLong, EmptyValue, ReceiptHandleIsInvalid
+from keepq.services.sqs.message_rules import message_size_bytes, select_attributes
+from keepq.services.sqs.service import Broker
+
+
+class MessageHandlers:
+    def __init__(self, broker: Broker, limits: Limits) -> None:
+        self._broker = broker
+        self._limits = limits
+
+    async def send(self, call: Call, request: shapes.SendMessage) -> shapes.SendMessageResult:
+        draft = _draft(request, _call_trace(call))
+        sent = await self._broker.messages.send(call.caller, address_of(call, request), draft)
+        return _send_result(None, request, sent)
+
+    async def send_batch(
+        self, call: Call, request: shapes.SendMessageBatch
+    ) -> shapes.SendMessageBatchResult:
+        batches.check_ids("SendMessageBatch", [entry.id for entry in request.entries])
+        call_trace = _call_trace(call)
+        drafts = []
+        errors: dict[int, AwsError] = {}
+        for index, entry in enumerate(request.entries):
+            try:
+                drafts.append(_draft(entry, call_trace))
+            except AwsError as error:
+                errors[index] = error
+        self._check_total_size(sum(map(message_size_bytes, drafts)))
+        outcomes = await self._broker.messages.send_batch(
+            call.caller, address_of(call, request), drafts
+        )
+        for index, refusal in errors.items():
+            outcomes.insert(index, refusal)
+
+        successful: list[shapes.SendMessageResult] = []
+        failed: list[shapes.Failure] = []
+        for entry, outcome in zip(request.entries, outcomes, strict=True):
+            if isinstance(outcome, Sent):
+                successful.append(_send_result(entry.id, entry, outcome))
+            else:
+                number = len(successful) + len(failed) + 1
+                cause = outcome if entry.message_body else _empty_body(number)
+                failed.append(batches.failure(entry.id, cause))
+        return shapes.SendMessageBatchResult(successful, failed)
+
+    async def receive(
+        self, call: Call, request: shapes.ReceiveMessage
+    ) -> shapes.ReceiveMessageResult:
+        with call.abandoned() as abandoned:
+            deliveries = await self._broker.messages.receive(
+                call.caller,
+                address_of(call, request),
+                limit=request.max_number_of_messages,
+                wait_s=request.wait_time_seconds,
+                visibility_s=request.visibility_timeout,
+                attempt_id=request.receive_request_attempt_id,
+                abandoned=abandoned,
+                room=call.request.scope["state"]["reply_room"],
+            )
+        system_names = {*request.attribute_names, *request.message_system_attribute_names}
+        return shapes.ReceiveMessageResult(
+            [_message(each, system_names, request.message_attribute_names) for each in deliveries]
+        )
+
+    async def delete(self, call: Call, request: shapes.DeleteMessage) -> None:
+        [error] = await self._broker.messages.delete(
+            call.caller, address_of(call, request), [_handle(request.receipt_handle)]
+        )
+        if error is not None:
+            raise _alone(error)
+
+    async def delete_batch(
+        self, call: Call, request: shapes.DeleteMessageBatch
+    ) -> shapes.DeleteMessageBatchResult:
+        ids = [entry.id for entry in request.entries]
+        batches.check_ids("DeleteMessageBatch", ids)
+        handles = [entry.receipt_handle for entry in request.entries]
+        errors = await self._broker.messages.delete(call.caller, address_of(call, request), handles)
+        return shapes.DeleteMessageBatchResult(*batches.outcomes(ids, errors))
+
+    async def change_visibility(self, call: Call, request: shapes.ChangeMessageVisibility) -> None:
+        change = (_handle(request.receipt_handle), request.visibility_timeout)
+        [error] = await self._broker.messages.change_visibility(
+            call.caller, address_of(call, request), [change]
+        )
+        if error is not None:
+            raise _alone(error)
+
+    async def change_visibility_batch(
+        self, call: Call, request: shapes.ChangeMessageVisibilityBatch
+    ) -> shapes.ChangeMessageVisibilityBatchResult:
+        batches.check_ids("ChangeMessageVisibilityBatch", [entry.id for entry in request.entries])
+        changes = {
+            entry.id: (entry.receipt_handle, entry.visibility_timeout)
+            for entry in request.entries
+            if entry.visibility_timeout is not None
+        }
+        results = await self._broker.messages.change_visibility(
+            call.caller, address_of(call, request), list(changes.values())
+        )
+        errors = dict(zip(changes, results, strict=True))
+        for entry in request.entries:
+            if entry.visibility_timeout is None:
+                errors[entry.id] = MissingParameter("VisibilityTimeout")
+        return shapes.ChangeMessageVisibilityBatchResult(
+            *batches.outcomes(list(errors), list(errors.values()))
+        )
+
+    def _check_total_size(self, size_bytes: int) -> None:
+        if size_bytes > self._limits.max_message_bytes:
+            raise BatchRequestTooLong(
+                f"Batch requests cannot be longer than {self._limits.max_message_bytes} bytes. "
+                f"You have sent {size_bytes} bytes."
+            )
+
+
+def _call_trace(call: Call) -> str | None:
+    return call.request.header(b"x-amzn-trace-id") or None
+
+
+def _draft(message: shapes.OutgoingMessage, call_trace: str | None) -> Draft:
+    return Draft(
+        message.message_body,
+        _attributes(message.message_attributes) if message.message_attributes else {},
+        message.delay_seconds,
+        message.message_group_id,
+        message.message_deduplication_id,
+        _trace_header(message) if message.message_system_attributes else call_trace,
+    )
+
+
+def _attributes(values: dict[str, shapes.AttributeValue]) -> dict[str, MessageAttribute]:
+    return {
+        name: MessageAttribute(value.data_type, value.string_value, value.binary_value)
+        for name, value in values.items()
+    }
+
+
+def _trace_header(message: shapes.OutgoingMessage) -> str | None:
+    """The only system attribute that a sender may set."""
+    header = None
+    for name, value in message.message_system_attributes.items():
+        if name != "AWSTraceHeader":
+            raise InvalidParameterValue(f"Message system attribute name '{name}' is invalid.")
+        if value.data_type != "String" or not value.string_value:
+            raise InvalidParameterValue(
+                f"Message system attribute '{name}' must contain a non-empty value "
+                "of type 'String'."
+            )
+        header = value.string_value
+    return header
+
+
+def _send_result(
+    entry_id: str | None, message: shapes.OutgoingMessage, sent: Sent
+) -> shapes.SendMessageResult:
+    result = shapes.SendMessageResult(
+        sent.message_id, sent.body_md5, entry_id, sent.sequence_number
+    )
+    if message.message_attributes:
+        result.attributes_md5 = attributes_md5(_attributes(message.message_attributes))
+    if message.message_system_attributes:
+        result.system_attributes_md5 = attributes_md5(
+            _attributes(message.message_system_attributes)
+        )
+    return result
+
+
+def _empty_body(number: int) -> EmptyValue:
+    return EmptyValue(f"No Value Found for SendMessageBatchRequestEntry.{number}.MessageBody.")
+
+
+def _message(delivery: Delivery, system_names: set[str], names: list[str]) -> shapes.Message:
+    content = delivery.content
+    digest = content.body_md5 or body_md5(content.body)
+    message = shapes.Message(delivery.message_id, delivery.receipt_handle, digest, content.body)
+    if system_names:
+        message.attributes = {
+            name: value
+            for name, value in delivery.system_attributes().items()
+            if "All" in system_names or name in system_names
+        }
+    if content.attributes and (selected := select_attributes(content.attributes, names)):
+        message.attributes_md5 = attributes_md5(selected)
+        message.message_attributes = {
+            name: shapes.AttributeValue(value.data_type, value.string_value, value.binary_value)
+            for name, value in selected.items()
+        }
+    return message
+
+
+def _handle(receipt_handle: str) -> str:
+    if not receipt_handle:
+        raise MissingParameter("ReceiptHandle")
+    return receipt_handle
+
+
+def _alone(error: AwsError) -> AwsError:
+    """Only an entry of a batch quotes the handle."""
+    if isinstance(error, ReceiptHandleIsInvalid):
+        return ReceiptHandleIsInvalid("The input receipt handle is invalid.")
+    return error

@@ -1,0 +1,123 @@
+"""Discards expired messages, and removes purged, deleted and long-discarded ones, in slices.
+
+No answer of AWS's API depends on this work, because the store already treats such messages as gone.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable
+
+from keepq.base.clock import Clock
+from keepq.base.pacing import breathe
+from keepq.services.sqs.directory import Directory, QueueEntry, backlog_of
+from keepq.services.sqs.drops import EXPIRED, Drops
+from keepq.services.sqs.waiters import Waiters
+from keepq.store.catalog import Catalog, retried
+from keepq.store.protocol import Store
+from keepq.store.records import Backlog
+
+_PAUSE_SHORTEST_MS = 1_000
+_PAUSE_LONGEST_MS = 30_000
+_BACKLOGS_PER_PAUSE = 1_000
+"""A look reads every backlog that has messages. Beyond this many, the pauses grow in step,
+but never past a queue's retention, so that each message is seen by the time it expires."""
+_BUSY_ROUND_MS = 1_000
+"""How long one kind of work goes on before the other gets its turn."""
+
+
+class Janitor:
+    def __init__(
+        self,
+        store: Store,
+        catalog: Catalog,
+        directory: Directory,
+        waiters: Waiters,
+        drops: Drops,
+        clock: Clock,
+    ) -> None:
+        self.catalog = catalog
+        self._store = store
+        self._directory = directory
+        self._waiters = waiters
+        self._drops = drops
+        self._clock = clock
+        self._called = asyncio.Event()
+        self._pause_ms = 0
+        self._retention_shortened = False
+        directory.queues.watch(self._call_if_needed)
+        self._other_backlogs: list[Callable[[], Iterable[Backlog]]] = []
+
+    def also_expire(self, backlogs: Callable[[], Iterable[Backlog]]) -> None:
+        """Look after backlogs that belong to no queue."""
+        self._other_backlogs.append(backlogs)
+
+    def call(self) -> None:
+        """There is something to sweep."""
+        self._called.set()
+
+    async def expire_all(self, queue: QueueEntry) -> None:
+        while await self._expire_queue(queue):
+            pass
+
+    @retried
+    async def run(self) -> None:
+        expiry_due_ms = self._clock.steady_ms()
+        while True:
+            # Only when due, because this looks at every queue, and a mere purge also wakes us.
+            now_ms = self._clock.steady_ms()
+            if now_ms >= expiry_due_ms or self._retention_shortened:
+                self._retention_shortened = False
+                expiry_due_ms = now_ms + await self._expire()
+            if not await self.sweep():
+                left_ms = expiry_due_ms - self._clock.steady_ms()
+                await self._clock.wait(self._called, min(left_ms, _PAUSE_LONGEST_MS))
+
+    async def _expire(self) -> int:
+        """Returns the time until the next look, which is 0 if expired messages are still there."""
+        ages_ms = await self._store.oldest_ages_ms()
+        stretch = max(1, len(ages_ms) / _BACKLOGS_PER_PAUSE)
+        retentions_ms = [each.value.settings.retention_s * 1000 for each in self._directory.queues]
+        pause_ms = self._pause_ms = min([int(_PAUSE_LONGEST_MS * stretch), *retentions_ms])
+        for queue in [queue for queue in self._directory.queues if queue.backlog_id in ages_ms]:
+            backlog = backlog_of(queue)
+            left_ms = backlog.retention_ms - ages_ms[backlog.id]
+            if left_ms <= 0:
+                left_ms = 0 if await self._expire_queue(queue) else _PAUSE_SHORTEST_MS
+            pause_ms = min(pause_ms, left_ms)
+        for backlog in [each for listing in self._other_backlogs for each in listing()]:
+            if ages_ms.get(backlog.id, 0) >= backlog.retention_ms:
+                await self._store.expire(backlog)
+                await breathe()
+                pause_ms = 0
+        shortest_ms = min(int(_PAUSE_SHORTEST_MS * stretch), self._pause_ms)
+        return max(pause_ms, shortest_ms) if pause_ms else 0
+
+    async def _expire_queue(self, queue: QueueEntry) -> bool:
+        """True if the round ended before the work did."""
+        backlog = backlog_of(queue)
+        until_ms = self._clock.steady_ms() + _BUSY_ROUND_MS
+        while expired := await self._store.expire(backlog):
+            self._directory.counters.of(queue.id).expired += expired
+            self._drops.note(queue.key, EXPIRED, expired)
+            if backlog.fifo:
+                self._waiters.wake(backlog.id)  # The head of a blocked group may have gone.
+            await breathe()
+            if self._clock.steady_ms() >= until_ms:
+                return True
+        return False
+
+    async def sweep(self) -> bool:
+        """True if the round ended before the work did."""
+        until_ms = self._clock.steady_ms() + _BUSY_ROUND_MS
+        while await self._store.sweep():
+            await breathe()
+            if self._clock.steady_ms() >= until_ms:
+                return True
+        return False
+
+    def _call_if_needed(self, before: QueueEntry | None, after: QueueEntry | None) -> None:
+        if after is not None:
+            allowed_for_ms = before.value.settings.retention_s * 1000 if before else self._pause_ms
+            self._retention_shortened |= after.value.settings.retention_s * 1000 < allowed_for_ms
+        is_abandoned = before and (after is None or after.backlog_id != before.backlog_id)
+        if self._retention_shortened or is_abandoned:
+            self._called.set()

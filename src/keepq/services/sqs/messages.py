@@ -1,0 +1,266 @@
+"""Sends, receives, deletes and hides messages. A list of results matches its list of entries."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+
+from keepq.base.address import Address, Caller
+from keepq.base.errors import AwsError, invalid_value
+from keepq.base.limits import Limits
+from keepq.base.messages import Delivery, Draft, Sent
+from keepq.services.sqs.checksums import body_md5
+from keepq.services.sqs.deliveries import deliveries_of
+from keepq.services.sqs.directory import Directory, QueueEntry, backlog_of
+from keepq.services.sqs.documents import VISIBILITY_S_MAX
+from keepq.services.sqs.errors import (
+    KmsDisabled,
+    OverLimit,
+    ReceiptHandleExpired,
+    ReceiptHandleIsInvalid,
+)
+from keepq.services.sqs.message_rules import (
+    check_batch_identifiers,
+    check_draft,
+    check_receive,
+    check_visibility,
+    message_size_bytes,
+)
+from keepq.services.sqs.misbehaviour import Faults
+from keepq.services.sqs.outgoing import fifo_sequence_number, new_message
+from keepq.services.sqs.payloads import Payloads
+from keepq.services.sqs.polls import Poll, Polls
+from keepq.services.sqs.receipt_handles import Handles
+from keepq.services.sqs.receive_limiter import ReplyRoom
+from keepq.services.sqs.throttle import Throttle
+from keepq.services.sqs.waiters import Waiters
+from keepq.store.catalog import Catalog, retried
+from keepq.store.protocol import Store
+from keepq.store.records import Outcome, Receipt
+
+_LAPSED = Outcome.LAPSED
+
+
+class Messages:
+    def __init__(
+        self,
+        store: Store,
+        catalog: Catalog,
+        directory: Directory,
+        payloads: Payloads,
+        waiters: Waiters,
+        polls: Polls,
+        faults: Faults,
+        throttle: Throttle,
+        limits: Limits,
+    ) -> None:
+        self.catalog = catalog
+        self._store = store
+        self._directory = directory
+        self._payloads = payloads
+        self._waiters = waiters
+        self._polls = polls
+        self._faults = faults
+        self._throttle = throttle
+        self._limits = limits
+
+    @retried
+    async def send(self, caller: Caller, address: Address, draft: Draft) -> Sent:
+        queue = await self._directory.find(caller, address, "SendMessage")
+        try:
+            checked = check_draft(draft, queue.value.settings, self._limits)
+        except AwsError:
+            await self._directory.confirm(queue)
+            raise
+        [sent] = await self._append(caller, queue, [checked])
+        return sent
+
+    @retried
+    async def send_batch(
+        self, caller: Caller, address: Address, drafts: Sequence[Draft]
+    ) -> list[Sent | AwsError]:
+        queue = await self._directory.find(caller, address, "SendMessage")
+        settings = queue.value.settings
+        valid = []
+        errors: dict[int, AwsError] = {}
+        try:
+            if settings.fifo:
+                for draft in drafts:
+                    check_batch_identifiers(draft, settings)
+        except AwsError:
+            await self._directory.confirm(queue)
+            raise
+        for index, draft in enumerate(drafts):
+            try:
+                valid.append(check_draft(draft, settings, self._limits))
+            except AwsError as error:
+                errors[index] = error
+        if errors:
+            await self._directory.confirm(queue)
+        results: list[Sent | AwsError] = [*await self._append(caller, queue, valid)]
+        for index, refusal in errors.items():
+            results.insert(index, refusal)
+        return results
+
+    async def receive(
+        self,
+        caller: Caller,
+        address: Address,
+        *,
+        limit: int = 1,
+        wait_s: int | None = None,
+        visibility_s: int | None = None,
+        attempt_id: str | None = None,
+        abandoned: asyncio.Future[None] | None = None,
+        room: ReplyRoom | None = None,
+    ) -> list[Delivery]:
+        """`abandoned` is done once the client has gone. From then on the poll takes nothing."""
+        queue = await self._directory.find(caller, address, "ReceiveMessage")
+        check_receive(limit=limit, wait_s=wait_s, visibility_s=visibility_s, attempt_id=attempt_id)
+        self._throttle.admit(queue, "receive")
+        if faults := self._faults.of(queue):
+            is_short = (queue.value.settings.receive_wait_s if wait_s is None else wait_s) == 0
+            if is_short and faults.empties_short_poll():
+                self._directory.counters.of(queue.id).empty_receives += 1
+                return []
+        poll = Poll(
+            limit=limit,
+            hide_ms=None if visibility_s is None else visibility_s * 1000,
+            attempt_id=attempt_id,
+            wait_ms=None if wait_s is None else wait_s * 1000,
+            abandoned=abandoned,
+            room=room,
+        )
+        polled = await self._polls.run(caller, address, poll, queue)
+        if polled.claim.over_limit and not queue.value.settings.fifo and poll.wait_ms == 0:
+            raise OverLimit(
+                f"The queue has reached its limit of {self._limits.max_in_flight}"
+                " messages in flight."
+            )
+        if not polled.opened:
+            self._directory.counters.of(polled.queue.id).empty_receives += 1
+        return deliveries_of(polled.queue, polled.opened, self._store.secret)
+
+    @retried
+    async def delete(
+        self, caller: Caller, address: Address, handles: Sequence[str]
+    ) -> list[AwsError | None]:
+        queue = await self._directory.find(caller, address, "DeleteMessage")
+        self._throttle.admit(queue, "delete")
+        backlog = backlog_of(queue)
+        receipts = [*map(Handles(self._store.secret, queue.id).read, handles)]
+        valid = [*filter(None, receipts)]
+        if len(valid) < len(handles):
+            await self._directory.confirm(queue)
+        if faults := self._faults.of(queue):
+            outcomes = await faults.delete(queue, valid)
+        else:
+            outcomes = await self._store.delete(backlog, valid)
+        errors: list[AwsError | None] = [None] * len(handles)
+        if len(valid) < len(handles) or _LAPSED in outcomes:
+            errors = _delete_errors(handles, receipts, outcomes)
+        self._directory.counters.of(queue.id).deleted += errors.count(None)
+        self._polls.wake_after_delete(backlog)
+        return errors
+
+    @retried
+    async def change_visibility(
+        self, caller: Caller, address: Address, changes: Sequence[tuple[str, int]]
+    ) -> list[AwsError | None]:
+        """Each change is a receipt handle and a timeout in seconds."""
+        queue = await self._directory.find(caller, address, "ChangeMessageVisibility")
+        backlog = backlog_of(queue)
+        errors: list[AwsError | None] = [None] * len(changes)
+        hides: dict[int, tuple[Receipt, int]] = {}
+        handles = Handles(self._store.secret, queue.id)
+        for index, (handle, visibility_s) in enumerate(changes):
+            try:
+                check_visibility(visibility_s)
+                if (receipt := handles.read(handle)) is None:
+                    raise _invalid_handle(handle)
+                hides[index] = receipt, visibility_s * 1000
+            except AwsError as error:
+                errors[index] = error
+        if any(errors):
+            await self._directory.confirm(queue)
+        outcomes = await self._store.hide(
+            backlog,
+            list(hides.values()),
+            old_may_shorten=self._limits.old_handles_shorten_visibility,
+        )
+        for index, outcome in zip(hides, outcomes, strict=True):
+            handle, visibility_s = changes[index]
+            errors[index] = _visibility_error(outcome, handle, visibility_s)
+            if outcome is Outcome.DONE:
+                self._waiters.wake(backlog.id, in_ms=visibility_s * 1000)
+        return errors
+
+    async def _append(self, caller: Caller, queue: QueueEntry, drafts: list[Draft]) -> list[Sent]:
+        self._throttle.admit(queue, "send")
+        settings = queue.value.settings
+        backlog = backlog_of(queue)
+        try:
+            key_id = await self._payloads.key_for(queue)
+        except KmsDisabled:
+            await self._directory.confirm(queue)
+            raise
+        sender_id, payloads = caller.principal_id, self._payloads
+        digests, messages = [], []
+        for draft in drafts:
+            digest = body_md5(draft.body)
+            digests.append(digest)
+            messages.append(
+                (backlog, new_message(draft, settings, sender_id, payloads, key_id, digest))
+            )
+        accepted = await self._store.send(messages)
+        counters = self._directory.counters.of(queue.id)
+        sent = []
+        for draft, digest, each in zip(drafts, digests, accepted, strict=True):
+            if each.duplicate:
+                counters.deduplicated += 1
+            else:
+                counters.sent += 1
+                counters.sent_bytes += message_size_bytes(draft)
+            number = fifo_sequence_number(each.sequence) if backlog.fifo else None
+            sent.append(Sent(each.message_id, number, digest))
+        if self._waiters.are_waiting(backlog.id):
+            for delay_ms, count in Counter(message.delay_ms for _, message in messages).items():
+                self._waiters.wake(
+                    backlog.id, messages=count, in_ms=delay_ms + backlog.fifo_delay_ms
+                )
+        return sent
+
+
+def _invalid_handle(handle: str) -> AwsError:
+    return ReceiptHandleIsInvalid(
+        f'The input receipt handle "{handle}" is not a valid receipt handle.'
+    )
+
+
+def _delete_errors(
+    handles: Sequence[str], receipts: Sequence[Receipt | None], outcomes: Sequence[Outcome]
+) -> list[AwsError | None]:
+    """There is an outcome only for each handle that has a receipt."""
+    remaining = iter(outcomes)
+    errors: list[AwsError | None] = []
+    for handle, receipt in zip(handles, receipts, strict=True):
+        if receipt is None:
+            errors.append(_invalid_handle(handle))
+        else:
+            errors.append(ReceiptHandleExpired(handle) if next(remaining) is _LAPSED else None)
+    return errors
+
+
+def _visibility_error(outcome: Outcome, handle: str, visibility_s: int) -> AwsError | None:
+    match outcome:
+        case Outcome.GONE:
+            reason = "Message does not exist or is not available for visibility timeout change."
+            return invalid_value("ReceiptHandle", handle, reason)
+        case Outcome.LAPSED:
+            return ReceiptHandleExpired(handle)
+        case Outcome.TOO_LONG:
+            reason = (
+                "Total VisibilityTimeout for the message is beyond the limit"
+                f" [{VISIBILITY_S_MAX} seconds]."
+            )
+            return invalid_value("VisibilityTimeout", visibility_s, reason)
+    return None

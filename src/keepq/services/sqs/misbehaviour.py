@@ -1,0 +1,120 @@
+"""Makes standard queues duplicate, reorder and withhold messages, when asked to.
+
+Every fault gives a claim back or leaves one out. None removes a message or spends a receive, so
+none can lose a message or push it towards a dead-letter queue.
+
+Each queue has a stream of random numbers for each fault, and draws for messages in the order in
+which it meets them. So other queues, and how claims happen to be cut, do not change the draws.
+"""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+
+from keepq.base.misbehaviour import Misbehaviour
+from keepq.services.sqs.directory import Directory, QueueEntry, backlog_of
+from keepq.services.sqs.opener import Opened
+from keepq.services.sqs.waiters import Waiters
+from keepq.store.protocol import Store
+from keepq.store.records import Outcome, Receipt, Release
+
+_OVERTAKERS_MAX = 10
+_FATES_KEPT = 100_000
+"""Messages can leave without a delete, so the oldest fates have to be forgotten."""
+
+
+@dataclass(slots=True)
+class _Fate:
+    survives_delete: bool
+    place: float | None = None
+    """In the order of delivery. None until a claim meets the message, and once it is delivered."""
+
+
+class QueueFaults:
+    """The faults of one standard queue."""
+
+    def __init__(self, rates: Misbehaviour, name: str, store: Store, waiters: Waiters) -> None:
+        self.lookahead = _OVERTAKERS_MAX if rates.reordering else 0
+        """How many messages to claim beyond those wanted, so that `choose` has a choice."""
+        self._rates = rates
+        self._store = store
+        self._waiters = waiters
+        self._duplicates = Random(f"{rates.seed}/{name}/duplicates")
+        self._reordering = Random(f"{rates.seed}/{name}/reordering")
+        self._empty_polls = Random(f"{rates.seed}/{name}/empty_polls")
+        self._fates: OrderedDict[int, _Fate] = OrderedDict()
+        """By the message's sequence."""
+        self._places_given = 0
+
+    def empties_short_poll(self) -> bool:
+        return self._empty_polls.random() < self._rates.empty_polls
+
+    def choose(self, claimed: Sequence[Opened], limit: int) -> tuple[list[Opened], list[Opened]]:
+        """The messages to deliver, and those to give back."""
+        ordered = sorted(claimed, key=lambda each: self._place(each[0].receipt))
+        for message, _ in ordered[:limit]:
+            self._fate(message.receipt).place = None
+        return ordered[:limit], ordered[limit:]
+
+    async def delete(self, queue: QueueEntry, receipts: Sequence[Receipt]) -> list[Outcome]:
+        """As the store's, except that some messages become ready again instead."""
+        backlog = backlog_of(queue)
+        spared = [each for each in receipts if self._survives_delete(each)]
+        removed = [each for each in receipts if not self._survives_delete(each)]
+        outcomes = dict(zip(removed, await self._store.delete(backlog, removed), strict=True))
+        for receipt in removed:
+            self._fates.pop(receipt.sequence, None)
+        if spared:
+            releases = [Release(receipt=each, unclaim=True) for each in spared]
+            # Before the release, since the duplicate's own delete may follow it closely.
+            for receipt in spared:
+                self._fate(receipt).survives_delete = False
+            await self._store.release(backlog, releases)
+            self._waiters.wake(backlog.id, messages=len(spared))
+        return [outcomes.get(each, Outcome.DONE) for each in receipts]
+
+    def _survives_delete(self, receipt: Receipt) -> bool:
+        fate = self._fates.get(receipt.sequence)
+        return fate is not None and fate.survives_delete
+
+    def _place(self, receipt: Receipt) -> float:
+        fate = self._fate(receipt)
+        if fate.place is None:
+            self._places_given += 1
+            fate.place = self._places_given
+            if self._reordering.random() < self._rates.reordering:
+                fate.place += self._reordering.uniform(1, _OVERTAKERS_MAX)
+        return fate.place
+
+    def _fate(self, receipt: Receipt) -> _Fate:
+        if receipt.sequence not in self._fates:
+            survives = self._duplicates.random() < self._rates.duplicates
+            self._fates[receipt.sequence] = _Fate(survives)
+            if len(self._fates) > _FATES_KEPT:
+                self._fates.popitem(last=False)
+        return self._fates[receipt.sequence]
+
+
+class Faults:
+    def __init__(
+        self, rates: Misbehaviour | None, store: Store, directory: Directory, waiters: Waiters
+    ) -> None:
+        self._rates = rates
+        self._store = store
+        self._waiters = waiters
+        self._by_queue_id: dict[int, QueueFaults] = {}
+        directory.queues.watch(self._forget_if_deleted)
+
+    def of(self, queue: QueueEntry) -> QueueFaults | None:
+        """None for a queue that behaves."""
+        if self._rates is None or queue.value.settings.fifo:
+            return None
+        if queue.id not in self._by_queue_id:
+            faults = QueueFaults(self._rates, queue.address.name, self._store, self._waiters)
+            self._by_queue_id[queue.id] = faults
+        return self._by_queue_id[queue.id]
+
+    def _forget_if_deleted(self, before: QueueEntry | None, after: QueueEntry | None) -> None:
+        if before is not None and (after is None or after.id != before.id):
+            self._by_queue_id.pop(before.id, None)

@@ -1,0 +1,109 @@
+"""Counts the messages of many queues at once."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+
+from msgspec import Struct
+
+from keepq.base.address import Address, Caller
+from keepq.services.sqs.directory import Directory, QueueEntry, backlog_of
+from keepq.services.sqs.documents import MessageCounts
+from keepq.store.catalog import Catalog
+from keepq.store.protocol import Store
+
+_CHECKS_PER_TURN = 100
+
+Count = Callable[[Sequence[QueueEntry]], Awaitable[dict[int, MessageCounts]]]
+"""A cheaper source of counts, by queue id. The queues that it leaves out are counted anew."""
+
+
+class QueueSummary(Struct, frozen=True):
+    queue: QueueEntry
+    counts: MessageCounts
+    is_dead_letter: bool
+    dead_letter_sources: list[Address]
+    """Only those that are in the same overview."""
+
+
+class Overview:
+    """Queues of every region, by name. One that is deleted meanwhile is left out."""
+
+    def __init__(self, store: Store, catalog: Catalog, directory: Directory) -> None:
+        self._store = store
+        self._catalog = catalog
+        self._directory = directory
+
+    async def seen_by(
+        self, caller: Caller, count: Count | None = None, *, around: Address | None = None
+    ) -> list[QueueSummary]:
+        """The queues whose attributes the caller may read.
+
+        With `around`, it looks only at that queue and its dead-letter queue.
+        """
+        await self._catalog.refresh()
+        queues = list(self._directory.queues) if around is None else self._around(around)
+        # Being allowed to use another account's queue is no right to learn that it exists.
+        in_any_account = caller.admin or not self._directory.rights.binds(caller)
+        seen = []
+        for number, queue in enumerate(queues, start=1):
+            is_listed = in_any_account or queue.address.account == caller.account
+            if is_listed and self._directory.permits(caller, queue.address, "GetQueueAttributes"):
+                seen.append(queue)
+            if number % _CHECKS_PER_TURN == 0:
+                await asyncio.sleep(0)
+        return await self._summaries(seen, count)
+
+    async def _summaries(
+        self, queues: Sequence[QueueEntry], count: Count | None
+    ) -> list[QueueSummary]:
+        known = await count(queues) if count else {}
+        counted = await self._counted([queue for queue in queues if queue.id not in known])
+        counted += [(queue, known[queue.id]) for queue in queues if queue.id in known]
+        shown = {queue.address for queue in queues}
+        sources = self._sources_by_target_id()
+        counted.sort(key=lambda each: (each[0].address.name, each[0].address))
+        return [
+            QueueSummary(
+                queue,
+                counts,
+                is_dead_letter=queue.id in sources,
+                dead_letter_sources=sorted(shown.intersection(sources.get(queue.id, ()))),
+            )
+            for queue, counts in counted
+        ]
+
+    async def _counted(
+        self, queues: Sequence[QueueEntry]
+    ) -> list[tuple[QueueEntry, MessageCounts]]:
+        counted = []
+        while queues:
+            counts = await self._store.counts([backlog_of(queue) for queue in queues])
+            changed = []
+            for queue in queues:
+                if queue.backlog_id in counts:
+                    counted.append((queue, counts[queue.backlog_id]))
+                else:
+                    changed.append(queue)
+            if changed:
+                await self._catalog.refresh()
+            queues = [
+                present
+                for queue in changed
+                if (present := self._directory.queues.get(queue.address)) and present.id == queue.id
+            ]
+        return counted
+
+    def _sources_by_target_id(self) -> dict[int, list[Address]]:
+        sources = defaultdict(list)
+        for queue in self._directory.queues:
+            if target := self._directory.dead_letter_queue_of(queue):
+                sources[target.id].append(queue.address)
+        return sources
+
+    def _around(self, address: Address) -> list[QueueEntry]:
+        queue = self._directory.get(address)
+        if queue is None:
+            return []
+        target = self._directory.dead_letter_queue_of(queue)
+        return [queue, target] if target and target.id != queue.id else [queue]

@@ -1,0 +1,114 @@
+"""Turns a message's content, or a note of its failure, into stored bytes and back."""
+
+import logging
+import zlib
+from typing import TypeVar
+
+import msgspec
+
+from keepq.base.messages import Content
+from keepq.encryption.master_key import Unreadable
+from keepq.encryption.vault import Vault
+from keepq.services.lambda_.documents import Failure
+from keepq.services.sqs.directory import QueueEntry
+from keepq.store.records import Payload, StoredMessage
+
+DAMAGED_HIDE_MS = 300_000
+"""How long a damaged message stays out of the way before it is tried, and reported, again."""
+
+_UNENCRYPTED = 0
+_CHECKSUM_BYTES = 4
+
+_encoder = msgspec.msgpack.Encoder()
+_content_decoder = msgspec.msgpack.Decoder(Content)
+_failure_decoder = msgspec.msgpack.Decoder(Failure)
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Payloads:
+    """What needs a disabled key raises `KmsDisabled`."""
+
+    def __init__(self, vault: Vault) -> None:
+        self.vault = vault
+
+    async def key_for(self, queue: QueueEntry) -> int:
+        """The id of the key for a new message."""
+        settings = queue.value.settings
+        if settings.kms_key_id is not None:
+            return await self.vault.named_key_id(
+                queue.address.account, settings.kms_key_id, settings.kms_key_reuse_s
+            )
+        return self.vault.managed_key_id if settings.managed_encryption else _UNENCRYPTED
+
+    def key_for_failure(self, queue: QueueEntry, message: Payload) -> int:
+        """A failure may quote its message, so it is kept at least as well."""
+        settings = queue.value.settings
+        if message.key_id == _UNENCRYPTED and (settings.managed_encryption or settings.kms_key_id):
+            return self.vault.managed_key_id
+        return message.key_id
+
+    def seal(self, key_id: int, message_id: str, value: Content | Failure) -> Payload:
+        data = _encoder.encode(value)
+        if key_id == _UNENCRYPTED:
+            return Payload(key_id, _checksum(message_id, data) + data)
+        return self.vault.seal(key_id, message_id, data)
+
+    def content_at_once(self, message: StoredMessage) -> Content | None:
+        """None unless all is well with the message and its key. Then ask `content`."""
+        message_id, payload = message.receipt.message_id, message.payload
+        try:
+            if payload.key_id == _UNENCRYPTED:
+                return _content_decoder.decode(_checked(message_id, payload))
+            data = self.vault.open_at_once(message_id, payload)
+            return None if data is None else _content_decoder.decode(data)
+        except (Unreadable, msgspec.DecodeError):
+            return None
+
+    async def content(self, message: StoredMessage, owner_arn: str) -> Content | None:
+        """None if it is damaged, which is logged with the ARN of its queue or function."""
+        message_id = message.receipt.message_id
+        content = await self._read(_content_decoder, message_id, message.payload)
+        if content is None:
+            logger.error(
+                "Message %s of %s is damaged in storage. It is kept, and not delivered",
+                message_id,
+                owner_arn,
+            )
+        return content
+
+    async def is_intact(self, message_id: str, payload: Payload) -> bool:
+        return await self._read(_content_decoder, message_id, payload) is not None
+
+    async def failure(self, message: StoredMessage, owner_arn: str) -> Failure | None:
+        if message.failure is None:
+            return None
+        message_id = message.receipt.message_id
+        failure = await self._read(_failure_decoder, message_id, message.failure)
+        if failure is None:
+            logger.error("The last error of message %s of %s is damaged", message_id, owner_arn)
+        return failure
+
+    async def _read(
+        self, decoder: msgspec.msgpack.Decoder[T], message_id: str, payload: Payload
+    ) -> T | None:
+        try:
+            if payload.key_id == _UNENCRYPTED:
+                return decoder.decode(_checked(message_id, payload))
+            return decoder.decode(await self.vault.open(message_id, payload))
+        except (Unreadable, msgspec.DecodeError):
+            return None
+
+
+def _checked(message_id: str, payload: Payload) -> bytes:
+    checksum, data = payload.data[:_CHECKSUM_BYTES], payload.data[_CHECKSUM_BYTES:]
+    if checksum != _checksum(message_id, data):
+        raise Unreadable
+    return data
+
+
+def _checksum(message_id: str, data: bytes) -> bytes:
+    # SQLite does not check its pages. The id is covered so that mixed-up rows show too.
+    return zlib.crc32(data, zlib.crc32(message_id.encode())).to_bytes(_CHECKSUM_BYTES)

@@ -1,0 +1,246 @@
+"""Between a queue's attributes, which are text under AWS's names, and its parsed settings."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from keepq.auth.policies import parse_policy
+from keepq.base.errors import InvalidParameterValue
+from keepq.base.limits import Limits
+from keepq.base.text import excerpt
+from keepq.services.sqs.documents import VISIBILITY_S_MAX, QueueSettings, RedriveAllowPolicy
+from keepq.services.sqs.errors import InvalidAttributeName, InvalidAttributeValue
+from keepq.services.sqs.message_rules import DELAY_S_MAX, WAIT_S_MAX
+from keepq.services.sqs.redrive_policies import (
+    parse_redrive_allow_policy,
+    parse_redrive_policy,
+    redrive_allow_policy_json,
+    redrive_policy_json,
+)
+
+_STANDARD_NAME = re.compile(r"[A-Za-z0-9_-]{1,80}")
+_FIFO_NAME = re.compile(r"[A-Za-z0-9_-]{1,75}\.fifo")
+
+
+class _Attribute(NamedTuple):
+    field: str
+    parse: Callable[[str], Any]
+    """Raises ValueError, or an AwsError when there is more to say."""
+    show: Callable[[Any], str] = str
+    removable: bool = False
+    """The empty string unsets it."""
+
+    def text(self, settings: QueueSettings) -> str:
+        value = getattr(settings, self.field)
+        return "" if value is None else self.show(value)
+
+
+def _matching(pattern: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError
+        return text
+
+    return parse
+
+
+def _integer(field: str, lowest: int, highest: int) -> _Attribute:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,10}", text) or not lowest <= int(text) <= highest:
+            raise ValueError
+        return int(text)
+
+    return _Attribute(field, parse)
+
+
+def _boolean(field: str) -> _Attribute:
+    def parse(text: str) -> bool:
+        if text.lower() not in ("true", "false"):
+            raise ValueError
+        return text.lower() == "true"
+
+    return _Attribute(field, parse, lambda value: str(value).lower())
+
+
+def _checked_policy(text: str) -> str:
+    parse_policy(text)
+    return text
+
+
+_SETTABLE = {
+    "DelaySeconds": _integer("delay_s", 0, DELAY_S_MAX),
+    "MaximumMessageSize": _integer("max_message_bytes", 1024, 1_048_576),
+    "MessageRetentionPeriod": _integer("retention_s", 60, 1_209_600),
+    "ReceiveMessageWaitTimeSeconds": _integer("receive_wait_s", 0, WAIT_S_MAX),
+    "VisibilityTimeout": _integer("visibility_s", 0, VISIBILITY_S_MAX),
+    "Policy": _Attribute("policy", _checked_policy, removable=True),
+    "RedrivePolicy": _Attribute(
+        "redrive", parse_redrive_policy, redrive_policy_json, removable=True
+    ),
+    "RedriveAllowPolicy": _Attribute(
+        "redrive_allow", parse_redrive_allow_policy, redrive_allow_policy_json, removable=True
+    ),
+    "SqsManagedSseEnabled": _boolean("managed_encryption"),
+    "KmsMasterKeyId": _Attribute("kms_key_id", _matching(r"[!-~]{1,2048}"), removable=True),
+    "KmsDataKeyReusePeriodSeconds": _integer("kms_key_reuse_s", 60, 86_400),
+    "FifoQueue": _boolean("fifo"),
+    "ContentBasedDeduplication": _boolean("content_based_deduplication"),
+    "DeduplicationScope": _Attribute("deduplication_scope", _matching("queue|messageGroup")),
+    "FifoThroughputLimit": _Attribute("throughput_limit", _matching("perQueue|perMessageGroupId")),
+}
+_THROUGHPUT = ("DeduplicationScope", "FifoThroughputLimit")
+_FIFO_ONLY = ("FifoQueue", "ContentBasedDeduplication", *_THROUGHPUT)
+_READ_ONLY = (
+    "QueueArn",
+    "CreatedTimestamp",
+    "LastModifiedTimestamp",
+    "ApproximateNumberOfMessages",
+    "ApproximateNumberOfMessagesNotVisible",
+    "ApproximateNumberOfMessagesDelayed",
+)
+
+
+def new_settings(name: str, attributes: dict[str, str], limits: Limits) -> QueueSettings:
+    """The settings that CreateQueue gives a new queue."""
+    fifo = _parse("FifoQueue", attributes.get("FifoQueue", "false"), limits)
+    if fifo and not _FIFO_NAME.fullmatch(name):
+        raise InvalidParameterValue(
+            "The name of a FIFO queue can only include alphanumeric characters, hyphens, or "
+            "underscores, must end with .fifo suffix and be 1 to 80 in length."
+        )
+    if not fifo and not _STANDARD_NAME.fullmatch(name):
+        raise InvalidParameterValue(
+            "Can only include alphanumeric characters, hyphens, or underscores. 1 to 80 in length"
+        )
+    others = {key: text for key, text in attributes.items() if key != "FifoQueue"}
+    return changed_settings(replace(_defaults(limits), fifo=fifo), others, limits)
+
+
+def changed_settings(
+    settings: QueueSettings, attributes: dict[str, str], limits: Limits
+) -> QueueSettings:
+    """The settings after SetQueueAttributes. A dead-letter target is not looked up here."""
+    changes = {}
+    for name, text in attributes.items():
+        _check_applies(name, settings)
+        value = _parse(name, text, limits)
+        changes[_SETTABLE[name].field] = value
+    changed = replace(settings, **(_implied_encryption(settings, changes) | changes))
+    if changed.fifo != settings.fifo:
+        raise _invalid("FifoQueue", "Modifying queue type is not supported.")
+    if changed.throughput_limit == "perMessageGroupId" and changed.deduplication_scope == "queue":
+        raise _invalid(
+            "FifoThroughputLimit",
+            "To set FifoThroughputLimit to perMessageGroupId, the DeduplicationScope must be "
+            "messageGroup.",
+        )
+    return changed
+
+
+def first_difference(
+    settings: QueueSettings, attributes: dict[str, str], limits: Limits
+) -> str | None:
+    """The first attribute of a repeated CreateQueue whose meaning differs from the queue's."""
+    requested = {}
+    for name, text in attributes.items():
+        if name != "FifoQueue":
+            _check_applies(name, settings)
+        requested[name] = _parse(name, text, limits)
+    for name, value in requested.items():
+        if _meaning(name, value) != _meaning(name, getattr(settings, _SETTABLE[name].field)):
+            return name
+    return None
+
+
+def settings_attributes(settings: QueueSettings) -> dict[str, str]:
+    """The settable attributes, as GetQueueAttributes shows them for `All`."""
+    hidden = set() if settings.fifo else set(_FIFO_ONLY)
+    if settings.kms_key_id is None:
+        hidden.add("KmsDataKeyReusePeriodSeconds")
+    return {
+        name: text
+        for name, attribute in _SETTABLE.items()
+        if name not in hidden and (text := attribute.text(settings))
+    }
+
+
+def default_attribute(name: str, limits: Limits) -> str:
+    """The value that puts a settable attribute back to its default."""
+    if name not in _SETTABLE:
+        raise _unknown(name)
+    return _SETTABLE[name].text(_defaults(limits))
+
+
+def select_queue_attributes(all_attributes: dict[str, str], names: Iterable[str]) -> dict[str, str]:
+    """Those that GetQueueAttributes asks for. A known name that is unset is left out."""
+    wanted = dict.fromkeys(names)
+    for name in wanted:
+        if name != "All" and name not in _SETTABLE and name not in _READ_ONLY:
+            raise _unknown(name)
+    if "All" in wanted:
+        return all_attributes
+    return {name: all_attributes[name] for name in wanted if name in all_attributes}
+
+
+def _defaults(limits: Limits) -> QueueSettings:
+    return QueueSettings(max_message_bytes=limits.max_message_bytes)
+
+
+def _check_applies(name: str, settings: QueueSettings) -> None:
+    if name in _THROUGHPUT and not settings.fifo:
+        raise InvalidAttributeName(
+            f"You can specify the {name} only when FifoQueue is set to true."
+        )
+    if name not in _SETTABLE or (name in _FIFO_ONLY and not settings.fifo):
+        raise _unknown(name)
+
+
+def _parse(name: str, text: str, limits: Limits) -> Any:
+    attribute = _SETTABLE[name]
+    if attribute.removable and not text:
+        return None
+    try:
+        value = attribute.parse(text)
+    except ValueError:
+        raise _invalid(name) from None
+    if name == "MaximumMessageSize" and value > limits.max_message_bytes:
+        raise _invalid(name)
+    return value
+
+
+def _implied_encryption(settings: QueueSettings, changes: dict[str, Any]) -> dict[str, Any]:
+    """Choosing one kind of encryption ends the other, unless the request says otherwise."""
+    if changes.get("kms_key_id"):
+        if changes.get("managed_encryption"):
+            raise InvalidAttributeName(
+                "You can use one type of server-side encryption (SSE) at one time. "
+                "You can either enable KMS SSE or SQS SSE."
+            )
+        return {"managed_encryption": False}
+    if settings.kms_key_id and (changes.get("managed_encryption") or "kms_key_id" in changes):
+        # Only an explicit `false` leaves a queue without encryption.
+        return {
+            "managed_encryption": True,
+            "kms_key_id": None,
+            "kms_key_reuse_s": QueueSettings().kms_key_reuse_s,
+        }
+    return {}
+
+
+def _meaning(name: str, value: Any) -> object:
+    if name == "Policy" and value is not None:
+        return parse_policy(value)
+    if isinstance(value, RedriveAllowPolicy):
+        return value.permission, set(value.source_arns)
+    return value
+
+
+def _unknown(name: str) -> InvalidAttributeName:
+    return InvalidAttributeName(f"Unknown Attribute {excerpt(name)}.")
+
+
+def _invalid(name: str, reason: str | None = None) -> InvalidAttributeValue:
+    message = f"Invalid value for the parameter {name}."
+    return InvalidAttributeValue(f"{message} Reason: {reason}" if reason else message)

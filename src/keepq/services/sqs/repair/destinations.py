@@ -1,0 +1,216 @@
+"""Decides where each message of a redrive goes, or why it stays."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from msgspec import structs
+
+from keepq.base.address import Address, Caller
+from keepq.base.errors import AwsError, InvalidParameterValue
+from keepq.base.limits import Limits
+from keepq.base.messages import Content, Draft
+from keepq.services.sqs.directory import Directory, QueueEntry, backlog_of
+from keepq.services.sqs.drops import FunctionBacklog
+from keepq.services.sqs.errors import KmsDisabled
+from keepq.services.sqs.message_rules import check_draft, message_size_bytes
+from keepq.services.sqs.payloads import Payloads
+from keepq.services.sqs.repair.criteria import Inspected
+from keepq.services.sqs.repair.discards import queue_arn_of
+from keepq.services.sqs.repair.inspection import Holder
+from keepq.services.sqs.replacements import redriven
+from keepq.store.records import DocumentKey, Move, NewMessage, StoredMessage
+
+Skip = Literal[
+    "in-flight",
+    "behind",
+    "locked",
+    "damaged",
+    "no-source",
+    "source-gone",
+    "forbidden",
+    "no-target",
+    "target-gone",
+    "target-forbidden",
+    "refused",
+    "no-group",
+]
+
+SKIP_REASONS: dict[Skip, str] = {
+    "in-flight": "held by a consumer",
+    "behind": "behind a message of the same group that is held or locked",
+    "locked": "in need of an encryption key that is disabled",
+    "damaged": "damaged in storage",
+    "no-source": "not dead-lettered from any queue, so a destination must be named",
+    "source-gone": "from a queue that no longer exists, so a destination must be named",
+    "forbidden": "from a queue that this key may not send to",
+    "no-target": "not meant for any queue, so a destination must be named",
+    "target-gone": "meant for a queue or function that does not exist, so one must be made or a"
+    " destination named",
+    "target-forbidden": "meant for a queue that this key may not send to",
+    "refused": "too large for the queue, or not valid as its messages",
+    "no-group": "without the group id that a FIFO queue needs",
+}
+"""Each completes "These messages are ..."."""
+
+_FOR_DISCARDED: dict[Skip, Skip] = {
+    "no-source": "no-target",
+    "source-gone": "target-gone",
+    "forbidden": "target-forbidden",
+}
+
+
+class Routed(NamedTuple):
+    move: Move
+    queue_id: int | None
+    """None if it goes to a function."""
+
+
+class Destinations:
+    def __init__(
+        self,
+        directory: Directory,
+        payloads: Payloads,
+        function_backlog: FunctionBacklog,
+        limits: Limits,
+    ) -> None:
+        self._directory = directory
+        self._payloads = payloads
+        self._function_backlog = function_backlog
+        self._limits = limits
+
+    async def route(
+        self, caller: Caller, holder: Holder, messages: Sequence[Inspected], to: Address | None
+    ) -> list[Routed | Skip]:
+        """An outcome for each message."""
+        if to is not None:
+            target = await self.named(caller, holder, to)
+            if not isinstance(holder, DocumentKey) and target.id == holder.id:
+                raise into_itself(to)
+            return [await self._to_queue(holder, each, target, is_named=True) for each in messages]
+        if isinstance(holder, DocumentKey) and holder.kind == "function":
+            return [self._to_function(caller, holder.address, each) for each in messages]
+        arns = [_origin_arn(holder, each.stored) for each in messages]
+        targets = {arn: await self._origin(caller, holder, arn) for arn in set(arns)}
+        return [
+            await self._to_queue(holder, message, targets[arn])
+            for message, arn in zip(messages, arns, strict=True)
+        ]
+
+    async def named(self, caller: Caller, holder: Holder, to: Address) -> QueueEntry:
+        target = await self._directory.find(caller, to, "SendMessage")
+        # A queue's name says whether it is FIFO. What other sources dropped is checked one by one.
+        if _is_queue(holder) and target.value.settings.fifo != _is_fifo(holder):
+            raise InvalidParameterValue(
+                f"Messages cannot move from {holder.address.name} to {to.name},"
+                " because only one of them is a FIFO queue."
+            )
+        return target
+
+    async def by_arn(self, caller: Caller, arn: str | None) -> QueueEntry | Skip:
+        if arn is None:
+            return "no-source"
+        queue = await self._directory.look_up_arn(arn)
+        if queue is None:
+            return "source-gone"
+        may_send = self._directory.permits(caller, queue.address, "SendMessage")
+        return queue if may_send else "forbidden"
+
+    async def _origin(self, caller: Caller, holder: Holder, arn: str | None) -> QueueEntry | Skip:
+        found = await self.by_arn(caller, arn)
+        if isinstance(holder, DocumentKey):
+            return _FOR_DISCARDED[found] if isinstance(found, str) else found
+        return "no-source" if not isinstance(found, str) and found.id == holder.id else found
+
+    def _to_function(self, caller: Caller, address: Address, event: Inspected) -> Routed | Skip:
+        if event.unreadable:
+            return event.unreadable
+        backlog = self._function_backlog(caller, address, event.qualifier)
+        if backlog is None:
+            return "target-gone"
+        return Routed(Move(event.stored.receipt, backlog, _unchanged(event.stored)), None)
+
+    async def _to_queue(
+        self,
+        holder: Holder,
+        message: Inspected,
+        target: QueueEntry | Skip,
+        *,
+        is_named: bool = False,
+    ) -> Routed | Skip:
+        stored, content = message.stored, message.content
+        if stored.state == "in-flight":
+            return "in-flight"
+        if message.unreadable == "locked":
+            return "locked"
+        if isinstance(target, str):
+            return target
+        if holder == target.key and stored.dead_letter_source_arn:
+            # With its id, an expired dead letter keeps its error and its source.
+            return Routed(Move(stored.receipt, backlog_of(target), _unchanged(stored)), target.id)
+        if not _is_queue(holder):
+            fitted = self._fitted(stored, content, target, is_named) if content else "damaged"
+            if isinstance(fitted, str):
+                return fitted
+            stored = fitted
+        try:
+            return Routed(await redriven(self._payloads, stored, content, target), target.id)
+        except KmsDisabled:
+            return "locked"
+
+    def _fitted(
+        self, stored: StoredMessage, content: Content, target: QueueEntry, is_named: bool
+    ) -> StoredMessage | Skip:
+        """No queue has accepted this message yet, so it is held to the rules of a send."""
+        settings, deduplication_id = target.value.settings, None
+        if settings.fifo:
+            if stored.group_id is None:
+                return "no-group"
+            deduplication_id = stored.deduplication_id or stored.receipt.message_id
+        draft = Draft(
+            body=content.body,
+            attributes=content.attributes,
+            group_id=stored.group_id,
+            deduplication_id=deduplication_id,
+            trace_header=content.trace_header,
+        )
+        limits = self._limits
+        if is_named and settings.max_message_bytes >= limits.max_message_bytes:
+            # An envelope can take a copy past every queue's limit, and it must have a way out.
+            size_bytes = message_size_bytes(draft)
+            settings = structs.replace(settings, max_message_bytes=size_bytes)
+            limits = structs.replace(limits, max_message_bytes=size_bytes)
+        try:
+            check_draft(draft, settings, limits)
+        except AwsError:
+            return "refused"
+        return structs.replace(stored, deduplication_id=deduplication_id)
+
+
+def into_itself(queue: Address) -> InvalidParameterValue:
+    return InvalidParameterValue(
+        f"Messages cannot be redriven from {queue.name} into {queue.name} itself, because that"
+        " would only wipe their errors and sources. Name another queue."
+    )
+
+
+def _is_queue(holder: Holder) -> bool:
+    return not isinstance(holder, DocumentKey) or holder.kind == "queue"
+
+
+def _is_fifo(queue: Holder) -> bool:
+    return queue.address.name.endswith(".fifo")
+
+
+def _origin_arn(holder: Holder, stored: StoredMessage) -> str | None:
+    if isinstance(holder, DocumentKey) and stored.discarded:
+        return queue_arn_of(holder, stored.discarded.discard)
+    return stored.dead_letter_source_arn
+
+
+def _unchanged(stored: StoredMessage) -> NewMessage:
+    return NewMessage(
+        message_id=stored.receipt.message_id,
+        payload=stored.payload,
+        group_id=stored.group_id,
+        deduplication_id=stored.deduplication_id,
+    )

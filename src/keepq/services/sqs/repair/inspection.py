@@ -1,0 +1,236 @@
+"""Looks at messages without receiving them."""
+
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import suppress
+
+from msgspec import Struct, structs
+
+from keepq.base.address import Address, Caller
+from keepq.base.errors import ResourceNotFoundException
+from keepq.base.pacing import breathe
+from keepq.base.text import excerpt
+from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, backlog_of
+from keepq.services.sqs.drops import source_arn
+from keepq.services.sqs.errors import KmsDisabled
+from keepq.services.sqs.payloads import Payloads
+from keepq.services.sqs.repair.criteria import Criteria, Inspected
+from keepq.services.sqs.repair.discards import Discards, refusal
+from keepq.store.catalog import Catalog, retried
+from keepq.store.protocol import Store
+from keepq.store.records import Discard, DocumentKey, Page, StoredMessage
+
+Place = Address | DocumentKey
+"""A queue's messages, or the discarded messages of a queue, topic, bus or function."""
+Holder = QueueEntry | DocumentKey
+"""A place, once it has been found."""
+
+READING = ("ReceiveMessage",)
+
+_EVENT_QUALIFIER = "qualifier"
+_PAGE_BYTES_MAX = 4 * 1024 * 1024
+_STEP_MESSAGES_MAX = 400
+_STEP_BYTES_MAX = 512 * 1024
+
+
+def arn_of_holder(holder: Holder) -> str:
+    return source_arn(holder) if isinstance(holder, DocumentKey) else arn_of(holder)
+
+
+class Extent(Struct, frozen=True):
+    """The messages of a place at one moment. Long work ignores those that come later."""
+
+    total: int
+    last_sequence: int
+    discards: frozenset[Discard] = frozenset()
+    """The kinds of discarded message that the caller had the right to."""
+    withheld: int = 0
+    """How many more there were."""
+
+
+class SearchStep(Struct, frozen=True, kw_only=True):
+    matches: list[Inspected]
+    scanned: int
+    """By this search so far."""
+    total: int
+    unreadable: int
+    """So far, the locked and damaged messages that might have matched."""
+    withheld: int
+    next_after: int | None
+    """Where a later search would go on from, or None if there is nothing more."""
+
+
+class Inspection:
+    def __init__(
+        self,
+        store: Store,
+        catalog: Catalog,
+        directory: Directory,
+        payloads: Payloads,
+        discards: Discards,
+    ) -> None:
+        self.catalog = catalog
+        self._store = store
+        self._directory = directory
+        self._payloads = payloads
+        self._discards = discards
+
+    @retried
+    async def browse(
+        self, caller: Caller, place: Place, *, after: int, limit: int
+    ) -> tuple[list[Inspected], int | None]:
+        """A page of messages, oldest first, and the `after` of the next page if there is one."""
+        discards: frozenset[Discard] = frozenset()
+        if isinstance(place, DocumentKey):
+            discards = (await self.extent(caller, place, *READING)).discards
+        holder, page = await self._page(
+            caller, place, READING, discards, after, limit, _PAGE_BYTES_MAX
+        )
+        arn = arn_of_holder(holder)
+        return [await self.inspected(message, arn) for message in page.messages], page.next_after
+
+    async def search(
+        self,
+        caller: Caller,
+        place: Place,
+        criteria: Criteria,
+        *,
+        after: int = 0,
+        limit: int | None = None,
+    ) -> AsyncGenerator[SearchStep, None]:
+        """Up to `limit` matches, oldest first, in at least one step. Many steps have no match.
+
+        It works only while it is being iterated, and holds nothing between steps.
+        """
+        extent = await self.extent(caller, place, *READING)
+        scanned = matched = unreadable = 0
+        ids_wanted = len(criteria.message_ids) if criteria.message_ids is not None else None
+        while True:
+            holder, page = await self.step(caller, place, READING, after, extent)
+            arn, matches, next_after = arn_of_holder(holder), [], page.next_after
+            for stored in page.messages:
+                scanned += 1
+                if not criteria.admits(stored):
+                    continue
+                message = await self.inspected(stored, arn)
+                if criteria.matches(message):
+                    matches.append(message)
+                    matched += 1
+                elif message.unreadable:
+                    unreadable += 1
+                if matched == ids_wanted:
+                    next_after = None
+                    break
+                if matched == limit and stored is not page.messages[-1]:
+                    next_after = stored.receipt.sequence
+                    break
+            yield SearchStep(
+                matches=matches,
+                scanned=scanned,
+                total=max(scanned, extent.total),
+                unreadable=unreadable,
+                withheld=extent.withheld,
+                next_after=next_after,
+            )
+            if next_after is None or matched in (limit, ids_wanted):
+                return
+            after = next_after
+            await breathe()
+
+    async def message(
+        self, caller: Caller, place: Place, message_id: str, *, sequence: int | None = None
+    ) -> Inspected:
+        """Knowing its sequence saves a search."""
+        criteria = Criteria(message_ids=frozenset([message_id]))
+        if sequence is None:
+            steps = self.search(caller, place, criteria)
+            found = [match async for step in steps for match in step.matches]
+        else:
+            found, _ = await self.browse(caller, place, after=sequence - 1, limit=1)
+        if not found or not criteria.admits(found[0].stored):
+            if isinstance(place, DocumentKey):
+                lacks = f"The {place.kind} {place.address.name} has no discarded message"
+            else:
+                lacks = f"The queue {place.name} has no message"
+            raise ResourceNotFoundException(
+                f"{lacks} {excerpt(message_id)}."
+                " It may have been deleted or moved, or have expired."
+            )
+        return found[0]
+
+    @retried
+    async def extent(self, caller: Caller, place: Place, *actions: str) -> Extent:
+        if isinstance(place, DocumentKey):
+            permitted, withheld = await self._discards.divide(caller, place, actions)
+            return Extent(
+                total=sum(each.kept for each in permitted),
+                last_sequence=max((each.last_sequence for each in permitted), default=0),
+                discards=frozenset(each.discard for each in permitted),
+                withheld=withheld,
+            )
+        backlog = backlog_of(await self._queue(caller, place, actions))
+        last_sequence = await self._store.last_sequence(backlog)
+        counts = await self._store.count(backlog)
+        return Extent(counts.total, last_sequence)
+
+    @retried
+    async def step(
+        self,
+        caller: Caller,
+        place: Place,
+        actions: Sequence[str],
+        after: int,
+        extent: Extent,
+        limit: int = _STEP_MESSAGES_MAX,
+    ) -> tuple[Holder, Page]:
+        """As much of the extent as can be worked on in one turn. The right is checked anew."""
+        holder, page = await self._page(
+            caller, place, actions, extent.discards, after, limit, _STEP_BYTES_MAX
+        )
+        within = [each for each in page.messages if each.receipt.sequence <= extent.last_sequence]
+        more = page.next_after is not None and page.next_after < extent.last_sequence
+        return holder, Page(within, page.next_after if more else None)
+
+    async def inspected(self, message: StoredMessage, owner_arn: str) -> Inspected:
+        """It checks no rights."""
+        if not self._payloads.vault.is_disabled(message.payload.key_id):
+            with suppress(KmsDisabled):  # This node may learn of the key only by reading.
+                content = await self._payloads.content(message, owner_arn)
+                failure = await self._payloads.failure(message, owner_arn)
+                if content and message.discarded and message.discarded.discard.reason == "failed":
+                    # An event's one attribute is keepq's own, and no part of what was sent.
+                    version = content.attributes.get(_EVENT_QUALIFIER)
+                    qualifier = version.string_value if version else None
+                    content = structs.replace(content, attributes={})
+                    return Inspected(message, content, failure, qualifier=qualifier)
+                return Inspected(message, content, failure, None if content else "damaged")
+        return Inspected(message, None, None, "locked")
+
+    async def _queue(self, caller: Caller, address: Address, actions: Sequence[str]) -> QueueEntry:
+        queue = await self._directory.find(caller, address, actions[0])
+        for action in actions[1:]:
+            self._directory.check(caller, address, action)
+        return queue
+
+    async def _page(
+        self,
+        caller: Caller,
+        place: Place,
+        actions: Sequence[str],
+        discards: frozenset[Discard],
+        after: int,
+        limit: int,
+        max_bytes: int,
+    ) -> tuple[Holder, Page]:
+        if not isinstance(place, DocumentKey):
+            queue = await self._queue(caller, place, actions)
+            backlog = backlog_of(queue)
+            page = await self._store.browse(backlog, after=after, limit=limit, max_bytes=max_bytes)
+            return queue, page
+        page = await self._store.browse_discarded(
+            place, after=after, limit=limit, max_bytes=max_bytes
+        )
+        messages = [m for m in page.messages if m.discarded and m.discarded.discard in discards]
+        for discard in {each.discarded.discard for each in messages if each.discarded}:
+            if not self._discards.permits(caller, place, discard, *actions):
+                raise refusal(source_arn(place), actions)
+        return place, Page(messages, page.next_after)

@@ -1,0 +1,160 @@
+"""Puts the parts of the broker together."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from keepq.auth.authorizer import Rights
+from keepq.base.clock import Clock
+from keepq.base.limits import Limits
+from keepq.base.misbehaviour import Misbehaviour
+from keepq.base.tasks import Background
+from keepq.encryption.keyring import Keyring
+from keepq.encryption.master_key import MasterKey
+from keepq.encryption.vault import Vault
+from keepq.services.sqs.admin import QueueAdmin
+from keepq.services.sqs.backups import Backups
+from keepq.services.sqs.consumers import Consumers
+from keepq.services.sqs.declarations import Declarations
+from keepq.services.sqs.directory import Directory
+from keepq.services.sqs.documents import QueueDeclaration
+from keepq.services.sqs.drops import Drops, FunctionBacklog
+from keepq.services.sqs.janitor import Janitor
+from keepq.services.sqs.messages import Messages
+from keepq.services.sqs.misbehaviour import Faults
+from keepq.services.sqs.move_tasks import MoveTasks
+from keepq.services.sqs.mover import Mover
+from keepq.services.sqs.news import News
+from keepq.services.sqs.payloads import Payloads
+from keepq.services.sqs.polls import Polls
+from keepq.services.sqs.throttle import Throttle
+from keepq.services.sqs.waiters import Waiters
+from keepq.store.catalog import Catalog
+from keepq.store.protocol import Store
+
+if TYPE_CHECKING:
+    from keepq.services.sqs.overview import Overview
+    from keepq.services.sqs.repair.discards import Discards
+    from keepq.services.sqs.repair.failures import Failures
+    from keepq.services.sqs.repair.groups import Groups
+    from keepq.services.sqs.repair.inspection import Inspection
+    from keepq.services.sqs.repair.repairs import Repairs
+
+
+class Broker:
+    """`account` and `region` say where declared queues live."""
+
+    def __init__(
+        self,
+        store: Store,
+        clock: Clock,
+        limits: Limits,
+        *,
+        account: str,
+        region: str,
+        misbehaviour: Misbehaviour | None = None,
+    ) -> None:
+        self._store = store
+        self._limits = limits
+        self._account = account
+        self._region = region
+        self.catalog = catalog = Catalog(store)
+        self.master_key = MasterKey(catalog)
+        self.keyring = Keyring(catalog, self.master_key, clock)
+        self.payloads = payloads = Payloads(Vault(self.master_key, self.keyring, clock))
+        self.rights = Rights(clock)
+        self.directory = directory = Directory(catalog, self.rights)
+        self.drops = drops = Drops(clock, limits)
+        self.function_backlog: FunctionBacklog = lambda caller, address, qualifier: None
+        """The functions set it, so that their discarded events can be redriven."""
+        self.waiters = waiters = Waiters(clock)
+        store.listen(News(catalog, waiters))
+        throttle = Throttle(directory, clock, limits)
+        self._background = Background(clock)
+        self._moves = Background(clock)
+        faults = Faults(misbehaviour, store, directory, waiters)
+        self._polls = Polls(
+            store, catalog, directory, payloads, waiters, faults, drops, clock, limits
+        )
+        self._declarations = Declarations(catalog, directory, clock, limits)
+        self.janitor = Janitor(store, catalog, directory, waiters, drops, clock)
+        self._mover = Mover(
+            store, catalog, directory, payloads, waiters, self._moves, clock, limits
+        )
+
+        self.queues = QueueAdmin(store, catalog, directory, self.janitor, clock, limits)
+        self.messages = Messages(
+            store, catalog, directory, payloads, waiters, self._polls, faults, throttle, limits
+        )
+        self.consumers = Consumers(
+            store, catalog, directory, payloads, waiters, self._polls, faults, self.drops
+        )
+        self.backups = Backups(store, self.rights)
+        self.move_tasks = MoveTasks(store, catalog, directory, clock, limits)
+
+    @cached_property
+    def discards(self) -> "Discards":
+        from keepq.services.sqs.repair.discards import Discards
+
+        return Discards(self._store, self.catalog, self.directory, self.janitor)
+
+    @cached_property
+    def inspection(self) -> "Inspection":
+        from keepq.services.sqs.repair.inspection import Inspection
+
+        return Inspection(self._store, self.catalog, self.directory, self.payloads, self.discards)
+
+    @cached_property
+    def failures(self) -> "Failures":
+        from keepq.services.sqs.repair.failures import Failures
+
+        return Failures(self.inspection)
+
+    @cached_property
+    def groups(self) -> "Groups":
+        from keepq.services.sqs.repair.groups import Groups
+
+        return Groups(self._store, self.catalog, self.directory, self.inspection)
+
+    @cached_property
+    def repairs(self) -> "Repairs":
+        from keepq.services.sqs.repair.repairs import Repairs
+
+        return Repairs(
+            self._store,
+            self.catalog,
+            self.directory,
+            self.payloads,
+            self.waiters,
+            self.inspection,
+            self.function_backlog,
+            self._limits,
+        )
+
+    @cached_property
+    def overview(self) -> "Overview":
+        from keepq.services.sqs.overview import Overview
+
+        return Overview(self._store, self.catalog, self.directory)
+
+    async def start(self, declarations: Sequence[QueueDeclaration] = ()) -> None:
+        await self.catalog.refresh()
+        await self._declarations.apply(declarations, account=self._account, region=self._region)
+        self._background.start("Removing old messages", self.janitor.run)
+        self._mover.start()
+
+    def end_polls(self) -> None:
+        """Answer the polls that are waiting, and let no later one wait."""
+        self._polls.end()
+
+    def jobs(self) -> set[asyncio.Task[None]]:
+        """All that runs in the background. Each waits for work only through the clock."""
+        return self._background.tasks() | self.moves()
+
+    def moves(self) -> set[asyncio.Task[None]]:
+        return self._moves.tasks()
+
+    async def stop(self) -> None:
+        await self._moves.stop()
+        await self._background.stop()

@@ -1,0 +1,28 @@
+"""The one action of STS that tools such as Terraform call before anything else."""
+
+from keepq.http.service import Call, QueryDialect, Service, actions
+from keepq.wire.shapes import Shape
+
+
+class GetCallerIdentity(Shape):
+    pass
+
+
+class CallerIdentity(Shape):
+    arn: str
+    user_id: str
+    account: str
+
+
+async def get_caller_identity(call: Call, request: GetCallerIdentity) -> CallerIdentity:
+    return CallerIdentity(call.caller.arn, call.caller.principal_id, call.caller.account)
+
+
+def service() -> Service:
+    return Service(
+        name="sts",
+        actions=actions(get_caller_identity),
+        query=QueryDialect(
+            version="2011-06-15", xml_namespace="https://sts.amazonaws.com/doc/2011-06-15/"
+        ),
+    )

@@ -1,0 +1,44 @@
+import json
+
+from tests.auth.accounts import Key, allow, arn, deny
+from tests.cli.support import Commands, create, depth, only_on
+
+
+def test_expired_messages_are_found_exported_and_redriven(keepq, server, sqs):
+    create(sqs, "jobs", MessageRetentionPeriod="60")
+    create(sqs, "copy")
+    for body in ("red", "blue"):
+        sqs.send_message(QueueUrl="jobs", MessageBody=body)
+    server.advance(61)
+
+    rows = keepq.rows("peek", "jobs", "--discarded")
+    assert [(row["Body"], row["Reason"]) for row in rows] == [
+        ("red", "expired"),
+        ("blue", "expired"),
+    ]
+    assert "expired" in keepq.run("peek", arn("jobs"), "--discarded")[0]
+    exported, _ = keepq.run("export", "jobs", "--discarded", "--contains", "blue")
+    assert json.loads(exported)["Reason"] == "expired"
+    keepq.run("import", "copy", stdin=exported.encode())
+    keepq.run("redrive", "jobs", "--discarded", "--id", rows[0]["MessageId"])
+    assert (depth(sqs, "jobs"), depth(sqs, "copy")) == (1, 1)
+    assert "jobs itself" in keepq.complaint("redrive", "jobs", "--to", arn("jobs"))
+
+
+@only_on("postgres-with-keys")
+def test_a_name_is_that_of_whatever_dropped_them(keepq, server, sqs, tmp_path):
+    create(sqs, "orders")
+    topic = server.client("sns").create_topic(Name="orders")["TopicArn"]
+    assert topic in keepq.complaint("peek", "orders", "--discarded")
+    assert keepq.rows("peek", topic, "--discarded") == []
+    assert "no queue, topic, bus or function" in keepq.complaint("peek", "typo", "--discarded")
+
+    entry = {"EventBusName": "shop/eu", "Source": "s", "DetailType": "t", "Detail": '{"n": 1}'}
+    server.client("events").put_events(Entries=[entry])
+    [row] = keepq.rows("peek", "shop/eu", "--discarded")
+    assert (row["Reason"], json.loads(row["Body"])["detail"]) == ("undeliverable", {"n": 1})
+    ordinary = Commands(server.url, tmp_path, Key(server, allow(), deny("sqs:PurgeQueue")).pair)
+    assert "admin key" in ordinary.complaint("peek", "shop/eu", "--discarded")
+    assert "destination must be named" in keepq.complaint("redrive", "shop/eu", "--discarded")
+    keepq.run("redrive", "shop/eu", "--discarded", "--to", "orders")
+    assert depth(sqs, "orders") == 1

@@ -1,0 +1,29 @@
+from contextlib import closing
+
+import pytest
+
+from tests.services.lambda_.mappings.endpoint import Endpoint
+from tests.services.lambda_.mappings.rig import Rig, write_config
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_kind(request):
+    return request.param
+
+
+@pytest.fixture
+def endpoint(start_server):
+    """It closes before the servers stop, so that they wait for no invocation."""
+    with closing(Endpoint()) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def rig(start_server, endpoint, tmp_path):
+    """Starts a server, with a frozen clock, in which a queue is mapped to `endpoint`."""
+
+    def start(mapping="", *, name="jobs", queue="", function="", **options):
+        config = write_config(tmp_path, endpoint, mapping, name, queue, function)
+        return Rig(start_server(config=config, frozen=True, **options), name)
+
+    return start

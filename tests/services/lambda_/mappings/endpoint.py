@@ -1,0 +1,101 @@
+"""An HTTP function whose invocations wait until the test answers them."""
+
+import json
+import queue
+import threading
+from concurrent.futures import Future
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.sqs import PATIENCE_S
+
+
+class Invocation:
+    def __init__(self, event):
+        self.size_bytes = len(event)
+        self.records = json.loads(event)["Records"]
+        self.answer = Future()
+
+    @property
+    def bodies(self):
+        return [record["body"] for record in self.records]
+
+    @property
+    def receive_counts(self):
+        return [int(each["attributes"]["ApproximateReceiveCount"]) for each in self.records]
+
+    @property
+    def groups(self):
+        return {record["attributes"]["MessageGroupId"] for record in self.records}
+
+    def reply(self, body=b"", status=200):
+        self.answer.set_result((status, body))
+
+    def fail(self):
+        self.reply(b"It broke.", 500)
+
+    def report(self, *bodies):
+        failed = [each["messageId"] for each in self.records if each["body"] in bodies]
+        report = {"batchItemFailures": [{"itemIdentifier": each} for each in failed]}
+        self.reply(json.dumps(report).encode())
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        invocation = Invocation(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.admit(invocation)
+        status, body = invocation.answer.result()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+class Endpoint(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/"
+        self._arrivals = queue.Queue()
+        self._all = []
+        self._lock = threading.Lock()
+        self._closed = False
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def admit(self, invocation):
+        with self._lock:
+            if self._closed:
+                invocation.fail()
+            self._all.append(invocation)
+        self._arrivals.put(invocation)
+
+    def next(self):
+        return self._arrivals.get(timeout=PATIENCE_S)
+
+    def take(self, count):
+        """Exactly this many invocations."""
+        invocations = [self.next() for _ in range(count)]
+        assert self.is_quiet()
+        return invocations
+
+    def is_quiet(self):
+        try:
+            self._arrivals.put(self._arrivals.get(timeout=0.1))
+        except queue.Empty:
+            return True
+        return False
+
+    def handle_error(self, request, client_address):
+        """The server may have been killed before the reply."""
+
+    def close(self):
+        with self._lock:
+            self._closed = True
+            for invocation in self._all:
+                if not invocation.answer.done():
+                    invocation.fail()
+        self.shutdown()
+        self.server_close()

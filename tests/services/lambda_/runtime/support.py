@@ -1,0 +1,79 @@
+import asyncio
+import io
+import json
+import stat
+import uuid
+import zipfile
+
+import psutil
+
+from keepq.auth.sessions import Credentials
+from keepq.base.address import Address
+from keepq.services.lambda_.documents import Program, Runnable
+from keepq.services.lambda_.runtime.runner import Runner
+
+SERVER_URL = "http://127.0.0.1:9"
+
+
+def function_of(code, name="work", **settings):
+    address = Address("000000000000", "eu-west-1", name)
+    arn = f"arn:aws:lambda:eu-west-1:000000000000:function:{name}"
+    program = Program(code=code, **{"timeout_s": 20, **settings})
+    return Runnable(address=address, function_id=1, version="$LATEST", arn=arn, program=program)
+
+
+async def invoke(runner, function, event=None, **options):
+    options.setdefault("request_id", str(uuid.uuid4()))
+    return await runner.invoke(function, json.dumps(event).encode(), **options)
+
+
+async def reply(runner, function, event=None, **options):
+    result = await invoke(runner, function, event, **options)
+    assert result.status == "succeeded", result
+    return json.loads(result.payload)
+
+
+async def error(runner, function, event=None, **options):
+    result = await invoke(runner, function, event, **options)
+    assert result.status == "failed", result
+    return json.loads(result.payload)
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+async def eventually(condition):
+    for _ in range(2_000):
+        if condition():
+            return
+        await asyncio.sleep(0.01)
+    raise AssertionError("It did not happen in 20 s")
+
+
+def zip_of(files=(), links=(), mode=0o644):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for kind, entries in ((stat.S_IFLNK, links), (stat.S_IFREG, files)):
+            for name, content in dict(entries).items():
+                entry = zipfile.ZipInfo(name)
+                entry.external_attr = (kind | mode) << 16
+                archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
+    return data.getvalue()
+
+
+def runner_of(clock, limits, read_zip=None):
+    return Runner(
+        clock,
+        limits,
+        read_zip=read_zip,
+        read_variables=lambda function, program: program.environment,
+        issue_credentials=_any_credentials,
+    )
+
+
+def _any_credentials(function, function_id):
+    return Credentials("id", "secret", "token", expires_at_ms=2**62)
