@@ -9,9 +9,9 @@ from keepq.base.address import Caller
 from keepq.base.clock import Clock
 from keepq.base.limits import Limits
 from keepq.base.messages import Content
-from keepq.services.sqs.directory import backlog_of
+from keepq.services.sqs.directory import storage_of
 from keepq.services.sqs.payloads import Payloads
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.protocol import Store
 from keepq.store.records import NewMessage
@@ -76,11 +76,11 @@ async def _fill_and_close(
     data: Path | None = None,
 ) -> None:
     try:
-        broker = Broker(store, clock, Limits(), account=ACCOUNT, region=REGION)
+        broker = Sqs(store, clock, Limits(), account=ACCOUNT, region=REGION)
         await broker.master_key.unlock(file=key_file, data=data)
         attributes = {"FifoQueue": "true"} if shape.fifo else {}
         address = await broker.queues.create(_CALLER, shape.queue_name, attributes, {})
-        backlog = backlog_of(await broker.queues.find(_CALLER, address, "SendMessage"))
+        backlog = storage_of(await broker.queues.find(_CALLER, address, "SendMessage"))
         content = Content("x" * body_bytes, {}, ACCOUNT)
         for first in range(0, messages, _MESSAGES_PER_COMMIT):
             numbers = range(first, min(messages, first + _MESSAGES_PER_COMMIT))

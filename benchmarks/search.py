@@ -17,12 +17,12 @@ from benchmarks.support import ACCOUNT, REGION, Report, database_if, percentile,
 from keepq.base.address import Caller
 from keepq.base.clock import Clock
 from keepq.base.limits import Limits
-from keepq.base.messages import Draft
+from keepq.base.messages import OutgoingMessage
 from keepq.services.lambda_.documents import Failure
 from keepq.services.sqs.consumers import Return
 from keepq.services.sqs.polls import Poll
 from keepq.services.sqs.repair.criteria import Criteria
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.protocol import Store
 from keepq.store.sqlite import SqliteStore
@@ -37,7 +37,7 @@ RARE_FAILURE_EVERY = 250
 
 
 @asynccontextmanager
-async def beside_sends(broker: Broker, report: Report, label: str) -> AsyncIterator[None]:
+async def beside_sends(broker: Sqs, report: Report, label: str) -> AsyncIterator[None]:
     """A send is timed from when it was due, so a stalled loop counts against it."""
     waits_ms: list[float] = []
     ended = asyncio.Event()
@@ -46,7 +46,7 @@ async def beside_sends(broker: Broker, report: Report, label: str) -> AsyncItera
         while not ended.is_set() or len(waits_ms) < 2:
             due_s = time.perf_counter() + SEND_EVERY_S
             await asyncio.sleep(SEND_EVERY_S)
-            await broker.messages.send(CALLER, CALLER.address("other"), Draft(body="x"))
+            await broker.messages.send(CALLER, CALLER.address("other"), OutgoingMessage(body="x"))
             waits_ms.append((time.perf_counter() - due_s) * 1000)
 
     sender = asyncio.create_task(send_steadily())
@@ -60,7 +60,7 @@ async def beside_sends(broker: Broker, report: Report, label: str) -> AsyncItera
     report.at_most(f"{label}: slowest send", max(waits_ms), 100, "ms", note)
 
 
-async def record_failures(broker: Broker) -> None:
+async def record_failures(broker: Sqs) -> None:
     """Give each message of `DEAD` a failure. A few are of a second kind."""
     address, number = CALLER.address(DEAD.queue_name), 0
     poll = Poll(limit=1_000, hide_ms=3_600_000, wait_ms=0, abandoned=None)
@@ -75,7 +75,7 @@ async def record_failures(broker: Broker) -> None:
     await broker.consumers.release(address, returns)
 
 
-async def measure_reading(broker: Broker, options: argparse.Namespace, report: Report) -> None:
+async def measure_reading(broker: Sqs, options: argparse.Namespace, report: Report) -> None:
     large = CALLER.address(LARGE.queue_name)
     async with beside_sends(broker, report, "Search"):
         async for step in broker.inspection.search(CALLER, large, Criteria(text="needle")):
@@ -89,7 +89,7 @@ async def measure_reading(broker: Broker, options: argparse.Namespace, report: R
     report.at_least("Queues counted", len(summaries), options.queues, "")
 
 
-async def measure_repairs(broker: Broker, options: argparse.Namespace, report: Report) -> None:
+async def measure_repairs(broker: Sqs, options: argparse.Namespace, report: Report) -> None:
     dead, target = CALLER.address(DEAD.queue_name), CALLER.address("other")
     async with beside_sends(broker, report, "Grouping by failure"):
         rare = (await broker.failures.grouped(CALLER, dead)).groups[-1]
@@ -119,7 +119,7 @@ async def measure_store(
             await fill(data, shape, messages, BODY_BYTES)
     store: Store = await PostgresStore.open(url, clock) if url else SqliteStore(data, clock)
     try:
-        broker = Broker(store, clock, Limits(), account=ACCOUNT, region=REGION)
+        broker = Sqs(store, clock, Limits(), account=ACCOUNT, region=REGION)
         await broker.master_key.unlock(file=throwaway_master_key_file() if url else None, data=data)
         for name in ("other", *(f"queue-{number}" for number in range(options.queues))):
             await broker.queues.create(CALLER, name, {}, {})

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from keepq.auth import policies
-from keepq.auth.evaluation import Attempt, Resource, decide
+from keepq.auth.evaluation import AccessRequest, Resource, decide
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AwsError, StartupError
 from keepq.config import load_config
@@ -96,7 +96,9 @@ def policy(data: bytes) -> None:
     except AwsError as error:
         json_protocol.encode_error(error, "n")
         return
-    decide(Attempt(caller, "sqs:SendMessage", Resource(QUEUE_ARN, ACCOUNT, parsed)), NOW_S * 1000)
+    decide(
+        AccessRequest(caller, "sqs:SendMessage", Resource(QUEUE_ARN, ACCOUNT, parsed)), NOW_S * 1000
+    )
     assert policies.parse_policy(json.dumps(json.loads(text))) == parsed
 
 

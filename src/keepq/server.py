@@ -16,13 +16,13 @@ from keepq.config.settings import ServerSettings
 from keepq.console import Console, Parts
 from keepq.http.listener import check_reach, listen, listen_for_workers, local_url_of, url_of
 from keepq.http.rest import Route
-from keepq.http.server import Front
-from keepq.http.settings import FrontSettings
+from keepq.http.server import HttpServer
+from keepq.http.settings import HttpSettings
 from keepq.http.tls import load_certificate
 from keepq.services.lambda_.service import Functions
 from keepq.services.routing import Routing
-from keepq.services.sqs.service import Broker
-from keepq.store.leases import Bulletins, Leases
+from keepq.services.sqs.service import Sqs
+from keepq.store.leases import Leases, NodeStatsTable
 from keepq.store.protocol import Store
 from keepq.store.sqlite import SqliteStore
 from keepq.telemetry.activity import Activity
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 class Running(NamedTuple):
     url: str
-    broker: Broker
+    sqs: Sqs
     functions: Functions
 
 
@@ -54,7 +54,7 @@ async def running(
         store, leases, bulletins = await _open_store(settings, clock, limits)
         stack.push_async_callback(store.close)
 
-        broker = Broker(
+        sqs = Sqs(
             store,
             clock,
             limits,
@@ -62,32 +62,32 @@ async def running(
             region=settings.region,
             misbehaviour=config.misbehaviour,
         )
-        stack.push_async_callback(broker.stop)
+        stack.push_async_callback(sqs.stop)
         if config.misbehaviour is not None:
             logger.warning("Standard queues misbehave on purpose: %s", config.misbehaviour)
 
         keys = AccessKeys(
-            broker.catalog,
-            broker.master_key,
+            sqs.catalog,
+            sqs.master_key,
             clock,
             config.admin_key,
             account=settings.account_id,
             no_auth=settings.no_auth,
         )
-        broker.rights.follow(lambda: keys.required, keys.is_revoked)
-        functions = Functions(store, broker, clock, limits, leases, sessions=keys.sessions)
-        routing = Routing(store, broker, clock, limits)
+        sqs.authorizer.follow(lambda: keys.required, keys.is_revoked)
+        functions = Functions(store, sqs, clock, limits, leases, sessions=keys.sessions)
+        routing = Routing(store, sqs, clock, limits)
         # A node that was given no file must not remove what the other nodes' file declares.
         declares = config.has_file or settings.database is None
         try:
             in_directory = not settings.ephemeral and settings.database is None
-            await broker.master_key.unlock(
+            await sqs.master_key.unlock(
                 file=settings.master_key_file, data=settings.data if in_directory else None
             )
             await keys.start()
             if not keys.required:
                 check_reach(listener.getsockname()[0], settings)
-            await broker.start(config.queues)
+            await sqs.start(config.queues)
             await functions.declare(
                 config.functions if declares else None,
                 config.mappings if declares else None,
@@ -102,7 +102,7 @@ async def running(
         except ServiceUnavailable as error:
             raise StartupError(f"the store failed during the start. {error.message}") from None
 
-        activity = Activity(store, broker, functions, clock, bulletins)
+        activity = Activity(store, sqs, functions, clock, bulletins)
         activity.start()
         stack.push_async_callback(activity.stop)
         requests = Requests()
@@ -113,7 +113,7 @@ async def running(
 
             metrics = Metrics(
                 store,
-                broker,
+                sqs,
                 functions,
                 routing,
                 keys,
@@ -123,10 +123,10 @@ async def running(
             )
             return [
                 metrics.route,
-                *admin_api.routes(broker, functions, routing, activity, keys, limits),
+                *admin_api.routes(sqs, functions, routing, activity, keys, limits),
             ]
 
-        front_settings = FrontSettings(
+        http_settings = HttpSettings(
             account_id=settings.account_id,
             region=settings.region,
             public_url=settings.public_url and settings.public_url.rstrip("/"),
@@ -136,19 +136,19 @@ async def running(
             allow_code_upload=settings.allow_code_upload,
             metrics_token=config.metrics_token,
         )
-        front = Front(
-            front_settings,
+        http_server = HttpServer(
+            http_settings,
             keys=keys,
-            broker=broker,
+            sqs=sqs,
             functions=functions,
             routing=routing,
             store=store,
             limits=limits,
             console=Console(
                 Parts(
-                    settings=front_settings,
+                    settings=http_settings,
                     keys=keys,
-                    broker=broker,
+                    sqs=sqs,
                     functions=functions,
                     routing=routing,
                     clock=clock,
@@ -159,24 +159,24 @@ async def running(
             requests=requests,
         )
         workers_listener = stack.enter_context(listen_for_workers()) if tls else listener
-        stack.push_async_callback(front.stop)
-        await front.start(listener, tls)
+        stack.push_async_callback(http_server.stop)
+        await http_server.start(listener, tls)
         if tls:
-            await front.start(workers_listener, for_workers=True)
+            await http_server.start(workers_listener, for_workers=True)
 
         # The front waits for requests under way, so waiting polls are answered before it stops.
-        stack.callback(broker.end_polls)
+        stack.callback(sqs.end_polls)
 
         # An ephemeral server leaves no file, not even a __pycache__ beside a handler.
         functions.start(local_url_of(workers_listener), write_bytecode=not settings.ephemeral)
         # These stop first, since a handler that is finishing may still call the server.
         stack.push_async_callback(functions.stop)
-        yield Running(url, broker, functions)
+        yield Running(url, sqs, functions)
 
 
 async def _open_store(
     settings: ServerSettings, clock: Clock, limits: Limits
-) -> tuple[Store, Leases | None, Bulletins | None]:
+) -> tuple[Store, Leases | None, NodeStatsTable | None]:
     if settings.database is None:
         return (
             SqliteStore(None if settings.ephemeral else settings.data, clock, limits=limits),
@@ -184,11 +184,11 @@ async def _open_store(
             None,
         )
     from keepq.store.postgres.leases import PostgresLeases
-    from keepq.store.postgres.node_stats import PostgresBulletins
+    from keepq.store.postgres.node_stats import PostgresNodeStats
     from keepq.store.postgres.store import PostgresStore
 
     store = await PostgresStore.open(settings.database, clock, limits=limits)
-    return store, PostgresLeases(store.database), PostgresBulletins(store.database)
+    return store, PostgresLeases(store.database), PostgresNodeStats(store.database)
 
 
 def run_on_new_loop(main: Coroutine[Any, Any, None]) -> None:

@@ -8,7 +8,7 @@ from botocore import UNSIGNED
 from botocore.config import Config
 
 from keepq.auth import authorizer
-from keepq.auth.condition_keys import caller_facts
+from keepq.auth.condition_keys import caller_context
 from keepq.auth.conditions import holds, parse_conditions
 from tests.auth.accounts import HOME, Key, allow, arn, deny, refused, request, set_policy
 from tests.auth.test_side_doors import count, redrive_to
@@ -85,7 +85,7 @@ def facts_of(monkeypatch):
     decided, decide = {}, authorizer.decide
 
     def noting(attempt, now_ms):
-        facts = caller_facts(attempt.caller, attempt.caller.arn, now_ms)
+        facts = caller_context(attempt.caller, attempt.caller.arn, now_ms)
         decided[attempt.action, attempt.resource.arn] = facts
         return decide(attempt, now_ms)
 

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from keepq.http import server as front
+from keepq.http import server as http_server
 from tests.auth.accounts import HOME, OTHER, Key, allow, arn, deny, request
 from tests.auth.events_rows import EVENTS_ROWS, events_caller
 from tests.auth.sns_rows import SNS_ROWS, sns_caller
@@ -138,15 +138,15 @@ def served(monkeypatch):
     """The names in the tables from which the next server dispatches."""
     names = set()
 
-    class Observed(front.Dispatcher):
-        def __init__(self, settings, door, sqs, load_services, load_routes, *rest):
-            super().__init__(settings, door, sqs, load_services, load_routes, *rest)
+    class Observed(http_server.Dispatcher):
+        def __init__(self, settings, authenticator, sqs, load_services, load_routes, *rest):
+            super().__init__(settings, authenticator, sqs, load_services, load_routes, *rest)
             for service in [sqs, *load_services()]:  # They share the names of some actions.
                 prefix = "" if service.name in ("sqs", "sts") else f"{service.name}:"
                 names.update(prefix + name for name in service.actions)
             names.update(f"{route.method} {route.path}" for route in load_routes())
 
-    monkeypatch.setattr(front, "Dispatcher", Observed)
+    monkeypatch.setattr(http_server, "Dispatcher", Observed)
     return names
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from msgspec import structs
 
-from keepq.auth.evaluation import Attempt, Decision, Resource, decide, tagging_facts
+from keepq.auth.evaluation import AccessRequest, Decision, Resource, decide, tagging_context
 from keepq.auth.policies import parse_identity_policy, parse_policy
 from keepq.auth.wildcards import is_arn_like, is_like
 from keepq.base.address import Address, Caller, Origin, function_caller
@@ -35,8 +35,8 @@ CALLERS = {
 def allowed(caller, *statements, shareable=True):
     held = parse_policy(policy(*statements)) if statements else None
     resource = Resource(arn("jobs"), HOME, held, {"Team": "blue", "Size": "7"})
-    facts = tagging_facts({"a": "1", "b": "2"})
-    attempt = Attempt(caller, "sqs:SendMessage", resource, shareable, facts)
+    facts = tagging_context({"a": "1", "b": "2"})
+    attempt = AccessRequest(caller, "sqs:SendMessage", resource, shareable, facts)
     return decide(attempt, NOW_MS) is Decision.ALLOWED
 
 

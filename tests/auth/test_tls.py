@@ -11,7 +11,8 @@ from botocore.exceptions import ClientError
 
 from keepq.base.errors import StartupError
 from keepq.base.limits import Limits
-from keepq.http.server import Front, FrontSettings
+from keepq.http.server import HttpServer
+from keepq.http.settings import HttpSettings
 from keepq.http.tls import load_certificate
 from tests.http.raw import call_json
 
@@ -90,8 +91,8 @@ def test_old_versions_of_tls_are_refused(start_server, tls):
 
 
 async def test_a_handshake_that_stalls_is_dropped(tls):
-    settings = FrontSettings(head_timeout_s=0.1)
-    front = Front(
+    settings = HttpSettings(head_timeout_s=0.1)
+    http_server = HttpServer(
         settings,
         keys=None,
         broker=None,
@@ -101,11 +102,11 @@ async def test_a_handshake_that_stalls_is_dropped(tls):
         limits=Limits(),
     )
     listener = socket.create_server(("127.0.0.1", 0))
-    await front.start(listener, load_certificate(tls["tls_cert"], tls["tls_key"]))
+    await http_server.start(listener, load_certificate(tls["tls_cert"], tls["tls_key"]))
     reader, writer = await asyncio.open_connection(*listener.getsockname())
     assert await asyncio.wait_for(reader.read(), 5) == b""
     writer.close()
-    await front.stop()
+    await http_server.stop()
 
 
 def test_functions_have_a_secure_port_of_their_own(start_keyed_server, tls, tmp_path):

@@ -42,7 +42,7 @@ def run(monkeypatch):
         yield runner.run
 
 
-class Door:
+class Authenticator:
     def __init__(self):
         self.guesses = Guesses(Clock())
         self.checked = 0
@@ -81,12 +81,12 @@ class Door:
 
 def test_a_slip_is_answered_at_once_and_a_series_at_a_fixed_pace(run):
     async def story():
-        door = Door()
-        client = door.connect()
-        first, *rest = [await door.show(client, right=False) for _ in range(20)]
+        authenticator = Authenticator()
+        client = authenticator.connect()
+        first, *rest = [await authenticator.show(client, right=False) for _ in range(20)]
         assert first == 0 and rest[-10:] == pytest.approx([0.2] * 10)
         await asyncio.sleep(60)
-        assert await door.show(client, right=False) == 0
+        assert await authenticator.show(client, right=False) == 0
 
     run(story())
 
@@ -95,25 +95,25 @@ def test_a_slip_is_answered_at_once_and_a_series_at_a_fixed_pace(run):
 @pytest.mark.parametrize("ip", [lambda _: "127.0.0.1", lambda n: f"2001:db8::{n:x}"])
 def test_neither_parallel_guesses_nor_hanging_up_get_more_checked(run, patience_s, ip):
     async def story():
-        door = Door()
-        tasks = door.flood(50, patience_s=patience_s, ip=ip)
+        authenticator = Authenticator()
+        tasks = authenticator.flood(50, patience_s=patience_s, ip=ip)
         await asyncio.sleep(5)
-        assert 20 < door.checked <= 101 and not any(task.done() for task in tasks)
+        assert 20 < authenticator.checked <= 101 and not any(task.done() for task in tasks)
 
     run(story())
 
 
 def test_a_flood_shuts_nobody_out_even_at_its_own_address(run):
     async def story():
-        door = Door()
-        known = door.connect()
-        await door.show(known, right=True)
-        tasks = door.flood(100)
+        authenticator = Authenticator()
+        known = authenticator.connect()
+        await authenticator.show(known, right=True)
+        tasks = authenticator.flood(100)
         for _ in range(20):
             await asyncio.sleep(0.77)
-            assert await door.show(known, right=True) == 0
-            assert await door.show(door.connect("192.0.2.1"), right=True) == 0
-            assert await door.show(door.connect(), right=True) < 0.5
+            assert await authenticator.show(known, right=True) == 0
+            assert await authenticator.show(authenticator.connect("192.0.2.1"), right=True) == 0
+            assert await authenticator.show(authenticator.connect(), right=True) < 0.5
         assert not any(task.done() for task in tasks)
 
     run(story())
@@ -121,26 +121,31 @@ def test_a_flood_shuts_nobody_out_even_at_its_own_address(run):
 
 def test_a_proxys_connection_vouches_for_no_other_client_and_for_one_guess(run):
     async def story():
-        door = Door()
-        honest = door.connect("192.0.2.1")
+        authenticator = Authenticator()
+        honest = authenticator.connect("192.0.2.1")
         guesser = Client("192.0.2.2", honest.disconnected)
-        await door.show(door.connect(guesser.ip), right=False)
-        await door.show(honest, right=True)
-        assert await door.show(guesser, right=True) > 0
-        await door.show(guesser, right=False)
-        assert await door.show(guesser, right=True) > 0
+        await authenticator.show(authenticator.connect(guesser.ip), right=False)
+        await authenticator.show(honest, right=True)
+        assert await authenticator.show(guesser, right=True) > 0
+        await authenticator.show(guesser, right=False)
+        assert await authenticator.show(guesser, right=True) > 0
 
     run(story())
 
 
 def test_memory_and_the_log_are_bounded(run, caplog):
     async def story():
-        door = Door()
+        authenticator = Authenticator()
         for number in range(5_000):
-            await door.show(door.connect(f"10.0.{number // 256}.{number % 256}"), right=False)
-        assert len(door.guesses._suspects) == 4_096 and len(caplog.records) == 100
+            await authenticator.show(
+                authenticator.connect(f"10.0.{number // 256}.{number % 256}"), right=False
+            )
+        assert len(authenticator.guesses._suspects) == 4_096 and len(caplog.records) == 100
 
-        large = [door.show(door.connect(body_bytes=2**20), right=False) for _ in range(30)]
+        large = [
+            authenticator.show(authenticator.connect(body_bytes=2**20), right=False)
+            for _ in range(30)
+        ]
         answers = await asyncio.gather(*large, return_exceptions=True)
         assert sum(isinstance(each, TooManyWrongSecrets) for each in answers) == 21
 

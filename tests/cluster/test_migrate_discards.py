@@ -3,7 +3,7 @@
 from keepq.base.clock import Clock
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.postgres.transfer import transfer
-from keepq.store.records import Discard, Fan, NewDiscard, Payload, Remove
+from keepq.store.records import Discard, NewDiscard, Payload, PublishedMessage, Remove
 from keepq.store.sqlite import SqliteStore
 from tests.store.support import RETENTION_MS, Queue, bodies, discarded, key, receipts, sweep
 from tests.upgrades.samples import FOLDER, copy_directory
@@ -28,7 +28,7 @@ async def test_discarded_messages_and_downtime_arrive(tmp_path, database_url):
     await purged.purge()
     bus = key("bus", "bus")
     refused = NewDiscard(bus, jobs.message("refused"), Discard("undeliverable", "", "arn"))
-    await old.publish([Fan(None, [], discards=[refused])])
+    await old.publish([PublishedMessage(None, [], discards=[refused])])
     await gone.send("orphan")
     await old.catalog_write([Remove(gone.key, gone.backlog.version, Discard("failed"))])
     for _ in range(2):

@@ -26,7 +26,7 @@ def clients(request, monkeypatch, start_server, database_url):
         async def nothing_due(self, backlog_ids):
             return []
 
-        monkeypatch.setattr(notifications.Hints, "_due_backlogs", nothing_due)
+        monkeypatch.setattr(notifications.Notifications, "_due_backlogs", nothing_due)
         monkeypatch.setattr(notifications, "_CATALOG_POLL_S", 3600)
     return [start_server(database=url).client("sqs") for _ in range(2)]
 
@@ -77,7 +77,7 @@ def test_deleting_a_queue_ends_a_poll_on_another_node(clients):
 def test_a_remade_queue_works_on_a_node_that_has_heard_nothing(
     monkeypatch, start_server, database_url
 ):
-    monkeypatch.setattr(notifications.Hints, "listen", lambda *_: None)
+    monkeypatch.setattr(notifications.Notifications, "listen", lambda *_: None)
     here, there = (start_server(database=database_url).client("sqs") for _ in range(2))
 
     def remake(**attributes):

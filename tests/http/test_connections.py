@@ -7,7 +7,8 @@ from unittest.mock import Mock
 import pytest
 
 from keepq.base.limits import Limits
-from keepq.http.server import Front, FrontSettings
+from keepq.http.server import HttpServer
+from keepq.http.settings import HttpSettings
 
 HEALTH = b"GET /_keepq/health HTTP/1.1\r\nHost: localhost\r\n\r\n"
 POST = b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100000\r\n\r\n"
@@ -22,7 +23,7 @@ class SlowStore:
         self.asked = asyncio.Event()
         self.answers = asyncio.Queue()
 
-    def trouble(self):
+    def degraded(self):
         return None
 
     async def healthy(self):
@@ -41,10 +42,10 @@ def listener():
 
 
 @pytest.fixture
-async def front(store, listener):
-    settings = FrontSettings(head_timeout_s=SHORT_S, body_timeout_s=SHORT_S, stop_timeout_s=0.5)
+async def http_server(store, listener):
+    settings = HttpSettings(head_timeout_s=SHORT_S, body_timeout_s=SHORT_S, stop_timeout_s=0.5)
     keys = Mock(required=False)
-    front = Front(
+    http_server = HttpServer(
         settings,
         keys=keys,
         broker=None,
@@ -53,13 +54,13 @@ async def front(store, listener):
         store=store,
         limits=Limits(),
     )
-    await front.start(listener)
-    yield front
-    await front.stop()
+    await http_server.start(listener)
+    yield http_server
+    await http_server.stop()
 
 
 @pytest.fixture
-async def client(front, listener):
+async def client(http_server, listener):
     reader, writer = await asyncio.open_connection(*listener.getsockname())
     yield reader, writer
     writer.close()
@@ -117,8 +118,8 @@ async def test_slow_reply_and_idle_time_are_not_stalls(client, store):
 
 
 @pytest.mark.parametrize("sent", [HEALTH, SMALL_POST + b"a="], ids=["ASGI", "short way"])
-async def test_idle_connection_is_closed_in_the_end(front, listener, store, sent):
-    front._config.timeout_keep_alive = SHORT_S
+async def test_idle_connection_is_closed_in_the_end(http_server, listener, store, sent):
+    http_server._config.timeout_keep_alive = SHORT_S
     store.answers.put_nowait(True)
     reader, writer = await asyncio.open_connection(*listener.getsockname())
     writer.write(sent)
@@ -132,12 +133,14 @@ async def test_endless_pipeline_is_dropped(client):
     assert await dropped(reader)
 
 
-async def test_stop_refuses_newcomers_and_finishes_the_request(front, client, store, listener):
+async def test_stop_refuses_newcomers_and_finishes_the_request(
+    http_server, client, store, listener
+):
     reader, writer = client
     address = listener.getsockname()
     writer.write(HEALTH)
     await store.asked.wait()
-    stopping = asyncio.create_task(front.stop())
+    stopping = asyncio.create_task(http_server.stop())
     await asyncio.sleep(0)
     with pytest.raises(ConnectionRefusedError):
         await asyncio.open_connection(*address)
@@ -147,9 +150,9 @@ async def test_stop_refuses_newcomers_and_finishes_the_request(front, client, st
     assert await dropped(reader)
 
 
-async def test_stop_gives_up_on_a_request_that_never_finishes(front, client, store):
+async def test_stop_gives_up_on_a_request_that_never_finishes(http_server, client, store):
     reader, writer = client
     writer.write(HEALTH)
     await store.asked.wait()
-    await front.stop()
+    await http_server.stop()
     assert await dropped(reader)

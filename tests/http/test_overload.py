@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from keepq.http.settings import FrontSettings
+from keepq.http.settings import HttpSettings
 from tests.http.raw import call_json, connect, read_reply, request
 
 KIB, MIB = 1024, 1024 * 1024
@@ -34,7 +34,7 @@ FULL_RECEIVE = encoded("ReceiveMessage", MaxNumberOfMessages=10)
 @pytest.fixture
 def start(start_server, monkeypatch):
     def start(**settings):
-        monkeypatch.setattr("keepq.server.FrontSettings", partial(FrontSettings, **settings))
+        monkeypatch.setattr("keepq.server.FrontSettings", partial(HttpSettings, **settings))
         server = start_server()
         for name in ("jobs", "small"):
             call_json(server, "CreateQueue", {"QueueName": name})

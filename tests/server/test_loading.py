@@ -21,7 +21,7 @@ ON_FIRST_USE = {
     ),
     *("keepq.declarations.toml.topics", "keepq.admin_api", "keepq.admin_api.metrics"),
     "keepq.services.sqs.repair",
-    *("keepq.services.events", "keepq.services.fanout", "keepq.services.sns"),
+    *("keepq.services.events.service", "keepq.services.fanout", "keepq.services.sns.publisher"),
 }
 
 

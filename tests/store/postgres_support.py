@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 from keepq.base.limits import Limits
-from keepq.store.postgres.notifications import Hints
+from keepq.store.postgres.notifications import Notifications
 from keepq.store.postgres.store import PostgresStore
-from keepq.store.postgres.store_clock import Timeline
+from keepq.store.postgres.store_clock import StoreClock
 from tests.store.support import Queue
 
 _GATE = """
@@ -41,8 +41,8 @@ class Race:
 
     def node(self, queue, database=None):
         """The queue on a store that shares no statement with any other."""
-        timeline = Timeline(self._store.database, self._clock, downtime_counts=False)
-        hints = Hints(self._store.database, timeline)
+        timeline = StoreClock(self._store.database, self._clock, downtime_counts=False)
+        hints = Notifications(self._store.database, timeline)
         if database is not None:
             database = SimpleNamespace(
                 execute=database.execute,

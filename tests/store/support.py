@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from keepq.base.address import Address
 from keepq.store.records import (
-    Backlog,
     ClaimRequest,
     DeadLetterRoute,
     DocumentKey,
     NewMessage,
     Payload,
     Put,
+    QueueStorage,
     Release,
     Remove,
 )
@@ -69,21 +69,21 @@ class Queue:
 
     @classmethod
     async def create(cls, store, name, *, fifo=False):
-        await store.catalog_write([Put(key(name), None, b"", new_backlog=True)])
+        await store.catalog_write([Put(key(name), None, b"", new_storage=True)])
         found = (await documents(store))[key(name)]
-        backlog = Backlog(
+        backlog = QueueStorage(
             id=found.backlog_id, version=found.version, fifo=fifo, retention_ms=RETENTION_MS
         )
         return cls(store, name, backlog)
 
-    async def configure(self, *, new_backlog=False, retention_before_cut_ms=None, **settings):
-        put = Put(self.key, self.backlog.version, b"", new_backlog, None, retention_before_cut_ms)
+    async def configure(self, *, new_storage=False, retention_before_cut_ms=None, **settings):
+        put = Put(self.key, self.backlog.version, b"", new_storage, None, retention_before_cut_ms)
         await self.store.catalog_write([put])
         found = (await documents(self.store))[self.key]
         self.backlog = replace(self.backlog, id=found.backlog_id, version=found.version, **settings)
 
     async def purge(self):
-        await self.configure(new_backlog=True)
+        await self.configure(new_storage=True)
 
     async def remove(self):
         await self.store.catalog_write([Remove(self.key, self.backlog.version)])

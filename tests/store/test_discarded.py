@@ -7,11 +7,11 @@ from keepq.store.records import (
     Conflict,
     Discard,
     Discarded,
-    Fan,
     NewDiscard,
     Payload,
+    PublishedMessage,
     Remove,
-    Turn,
+    TopicSequence,
 )
 from tests.store.support import (
     RETENTION_MS,
@@ -39,7 +39,7 @@ async def drop(queue, discard, *texts):
 
 async def drop_new(queue, source, *texts):
     discards = [NewDiscard(source, queue.message(text), UNDELIVERABLE) for text in texts]
-    await queue.store.publish([Fan(None, [], discards=discards)])
+    await queue.store.publish([PublishedMessage(None, [], discards=discards)])
 
 
 async def test_expired_dead_letter_is_kept_whole_and_can_go_back(store, queue, other, clock):
@@ -110,9 +110,9 @@ async def test_publish_keeps_copies_that_no_queue_took_once_for_each_turn(store,
     topic = await Queue.create(store, "topic", fifo=True)
     for text, sequence in zip(["first", "again"], await store.draw_sequences(2), strict=True):
         message = fifo.message(text, deduplication_id="d")
-        turn = Turn(message.message_id, sequence, "group", "key", False)
+        turn = TopicSequence(message.message_id, sequence, "group", "key", False)
         discards = [NewDiscard(topic.key, message, UNDELIVERABLE)]
-        await store.publish([Fan(topic.backlog, [], turn, discards)])
+        await store.publish([PublishedMessage(topic.backlog, [], turn, discards)])
     await drop_new(fifo, BUS, "event")
     [kept] = await discarded(store, topic.key)
     assert (kept.payload.data, kept.group_id, kept.deduplication_id) == (b"first", "group", "d")

@@ -3,7 +3,13 @@ import uuid
 
 import pytest
 
-from keepq.store.records import DEDUPLICATION_MS, Accepted, Conflict, Fan, Turn
+from keepq.store.records import (
+    DEDUPLICATION_MS,
+    Accepted,
+    Conflict,
+    PublishedMessage,
+    TopicSequence,
+)
 from tests.store.support import Queue, bodies
 
 
@@ -13,12 +19,14 @@ async def topic(store):
 
 
 def fan(source, text, *queues, turn=None):
-    return Fan(source.backlog, [(each.backlog, each.message(text)) for each in queues], turn)
+    return PublishedMessage(
+        source.backlog, [(each.backlog, each.message(text)) for each in queues], turn
+    )
 
 
 async def turn(store, key, group="group", *, in_group=False):
     [sequence] = await store.draw_sequences(1)
-    return Turn(str(uuid.uuid4()), sequence, group, key, in_group)
+    return TopicSequence(str(uuid.uuid4()), sequence, group, key, in_group)
 
 
 async def test_copies_of_several_sources_reach_all_their_queues(store, topic, standard, fifo):

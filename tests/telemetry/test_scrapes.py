@@ -177,7 +177,7 @@ def test_a_mapping_accounts_for_every_message_and_every_metric_is_documented(nod
 
 def test_a_nearly_full_disk_shows_although_the_store_is_up(node, monkeypatch):
     assert node.scrape().value("keepq_store_trouble", kind="disk-full") == 0
-    monkeypatch.setattr(node.store, "trouble", lambda: "disk-full")
+    monkeypatch.setattr(node.store, "degraded", lambda: "disk-full")
     scrape = node.scrape()
     assert scrape.value("keepq_store_up") == 1
     assert scrape.value("keepq_store_trouble", kind="disk-full") == 1

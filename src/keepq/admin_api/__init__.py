@@ -11,12 +11,12 @@ from keepq.base.limits import Limits
 from keepq.http.rest import Route
 from keepq.services.lambda_.service import Functions
 from keepq.services.routing import Routing
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.telemetry.activity import Activity
 
 
 def routes(
-    broker: Broker,
+    sqs: Sqs,
     functions: Functions,
     routing: Routing,
     activity: Activity,
@@ -24,11 +24,11 @@ def routes(
     limits: Limits,
 ) -> list[Route]:
     return [
-        *queue_routes(broker, functions, routing),
-        *message_routes(broker),
-        *sending_routes(broker, limits),
-        *function_routes(broker, functions, activity),
-        *backup_routes(broker),
+        *queue_routes(sqs, functions, routing),
+        *message_routes(sqs),
+        *sending_routes(sqs, limits),
+        *function_routes(sqs, functions, activity),
+        *backup_routes(sqs),
         *access_key_routes(keys),
-        *encryption_key_routes(broker.keyring, keys),
+        *encryption_key_routes(sqs.keyring, keys),
     ]

@@ -9,7 +9,7 @@ from keepq.base.errors import AccessDenied
 from keepq.http.messages import Headers, Response
 from keepq.http.rest import Route
 from keepq.http.service import Call
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.wire.shapes import Shape
 
 _CHUNK_BYTES = 1024 * 1024
@@ -19,19 +19,19 @@ class TakeBackup(Shape):
     pass
 
 
-def backup_routes(broker: Broker) -> list[Route]:
+def backup_routes(sqs: Sqs) -> list[Route]:
     async def take(call: Call, request: TakeBackup) -> Response:
         headers = [NO_STORE]
-        chunks = _chunks(broker, call, headers)
+        chunks = _chunks(sqs, call, headers)
         await first_step(call, chunks)
         return Response(200, b"application/vnd.sqlite3", b"", headers, stream=chunks)
 
     return [Route("POST", "/_keepq/api/backup", take)]
 
 
-async def _chunks(broker: Broker, call: Call, headers: Headers) -> AsyncGenerator[bytes, None]:
+async def _chunks(sqs: Sqs, call: Call, headers: Headers) -> AsyncGenerator[bytes, None]:
     """The first is empty. It comes once the copy is made, and is described in `headers`."""
-    async with broker.backups.take(call.caller) as path:
+    async with sqs.backups.take(call.caller) as path:
         with path.open("rb") as file:
             digest = hashlib.sha256()
             while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):

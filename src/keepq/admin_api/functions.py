@@ -7,7 +7,7 @@ from keepq.http.rest import Route
 from keepq.http.service import Call
 from keepq.services.lambda_.output_rights import OUTPUT_ACTION
 from keepq.services.lambda_.service import Functions
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.telemetry.activity import Activity
 from keepq.wire.shapes import Shape
 
@@ -28,11 +28,11 @@ class Output(Shape):
     cursor: str
 
 
-def function_routes(broker: Broker, functions: Functions, activity: Activity) -> list[Route]:
+def function_routes(sqs: Sqs, functions: Functions, activity: Activity) -> list[Route]:
     registry = functions.registry
 
     async def read_output(call: Call, request: ReadOutput) -> Output:
-        await broker.catalog.refresh()
+        await sqs.catalog.refresh()
         region = function_region(registry, call.caller, request.function_name, OUTPUT_ACTION)
         caller = structs.replace(call.caller, region=region)
         function = (await registry.locate(caller, OUTPUT_ACTION, request.function_name)).entry

@@ -15,7 +15,7 @@ from keepq.services.sqs.repair.criteria import Criteria, Inspected
 from keepq.services.sqs.repair.destinations import SKIP_REASONS
 from keepq.services.sqs.repair.inspection import Place, SearchStep
 from keepq.services.sqs.repair.repairs import Progress
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.wire.constraints import Rule
 from keepq.wire.shapes import Shape
 
@@ -107,26 +107,26 @@ class Redriven(Shape):
     withheld: int = 0
 
 
-def message_routes(broker: Broker) -> list[Route]:
+def message_routes(sqs: Sqs) -> list[Route]:
     async def list_messages(call: Call, request: ListMessages) -> MessagePage:
-        address = await queue_named(broker, call.caller, request.queue, "ReceiveMessage")
-        found, next_after = await broker.inspection.browse(
+        address = await queue_named(sqs, call.caller, request.queue, "ReceiveMessage")
+        found, next_after = await sqs.inspection.browse(
             call.caller, address, after=request.after, limit=request.limit
         )
         return MessagePage([_message(each) for each in found], next_after)
 
     async def search(call: Call, request: Search) -> Response:
         caller = call.caller
-        place = await _place(broker, caller, request)
-        steps = broker.inspection.search(caller, place, _criteria(request), limit=request.limit)
+        place = await _place(sqs, caller, request)
+        steps = sqs.inspection.search(caller, place, _criteria(request), limit=request.limit)
         return await json_lines(call, steps, _found)
 
     async def redrive(call: Call, request: Redrive) -> Response:
         caller, to = call.caller, None
-        place = await _place(broker, caller, request)
+        place = await _place(sqs, caller, request)
         if request.to is not None:
-            to = await queue_named(broker, caller, request.to, "SendMessage")
-        steps = broker.repairs.redrive(caller, place, _criteria(request), to=to)
+            to = await queue_named(sqs, caller, request.to, "SendMessage")
+        steps = sqs.repairs.redrive(caller, place, _criteria(request), to=to)
         return await json_lines(call, steps, _redriven)
 
     return [
@@ -136,10 +136,10 @@ def message_routes(broker: Broker) -> list[Route]:
     ]
 
 
-async def _place(broker: Broker, caller: Caller, selection: Selection) -> Place:
+async def _place(sqs: Sqs, caller: Caller, selection: Selection) -> Place:
     if selection.discarded:
-        return await source_named(broker, caller, selection.queue)
-    return await queue_named(broker, caller, selection.queue, "ReceiveMessage")
+        return await source_named(sqs, caller, selection.queue)
+    return await queue_named(sqs, caller, selection.queue, "ReceiveMessage")
 
 
 def _criteria(selection: Selection) -> Criteria:

@@ -9,7 +9,7 @@ from keepq.base.text import excerpt
 from keepq.services.lambda_.names import parse_reference
 from keepq.services.lambda_.registry import Registry
 from keepq.services.sqs.errors import QueueDoesNotExist
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 
 QUEUE_URL = re.compile(
     r"(?:https?://(?:sqs\.(?P<region>[a-z0-9-]+)\.)?.*)?/(?P<account>[0-9]{12})/(?P<name>[^/]+)/?"
@@ -21,10 +21,10 @@ class _NoSuchQueue(QueueDoesNotExist):
         self.message = f"There is no queue {excerpt(text)}. `keepq queues` lists them."
 
 
-async def queue_named(broker: Broker, caller: Caller, text: str, action: str) -> Address:
+async def queue_named(sqs: Sqs, caller: Caller, text: str, action: str) -> Address:
     """`text` is a name, URL or ARN. Queues that the caller may not use cause no ambiguity."""
-    await broker.catalog.refresh()
-    directory = broker.directory
+    await sqs.catalog.refresh()
+    directory = sqs.directory
     address = parse_arn(text, "sqs")
     if address is None:
         url = QUEUE_URL.fullmatch(text)

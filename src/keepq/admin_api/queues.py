@@ -6,7 +6,7 @@ from keepq.http.service import Call
 from keepq.services.lambda_.service import Functions
 from keepq.services.routing import Routing
 from keepq.services.sqs.overview import QueueSummary
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.wire.shapes import Shape
 
 
@@ -43,12 +43,12 @@ class FindingList(Shape):
     findings: list[Finding]
 
 
-def queue_routes(broker: Broker, functions: Functions, routing: Routing) -> list[Route]:
+def queue_routes(sqs: Sqs, functions: Functions, routing: Routing) -> list[Route]:
     async def list_queues(call: Call, request: ListAll) -> QueueList:
-        return QueueList([_queue(each) for each in await broker.overview.seen_by(call.caller)])
+        return QueueList([_queue(each) for each in await sqs.overview.seen_by(call.caller)])
 
     async def list_findings(call: Call, request: ListAll) -> FindingList:
-        found = await survey(broker, functions, routing, call.caller)
+        found = await survey(sqs, functions, routing, call.caller)
         return FindingList(
             [
                 Finding(rule, queue.name, arn or queue.arn("sqs"), cause, fix)

@@ -6,12 +6,12 @@ from keepq.admin_api.messages import Attribute
 from keepq.admin_api.names import queue_named
 from keepq.base.errors import AwsError, InvalidParameterValue
 from keepq.base.limits import Limits
-from keepq.base.messages import Draft, MessageAttribute
+from keepq.base.messages import MessageAttribute, OutgoingMessage
 from keepq.http.rest import Route
 from keepq.http.service import Call
 from keepq.services.sqs.directory import QueueEntry, arn_of
-from keepq.services.sqs.message_rules import check_draft, message_size_bytes
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.message_rules import check_outgoing, message_size_bytes
+from keepq.services.sqs.service import Sqs
 from keepq.wire.shapes import Int32, Shape
 
 _MESSAGES_MAX = 100
@@ -53,10 +53,10 @@ class SentList(Shape):
     sent: list[Sent]
 
 
-def sending_routes(broker: Broker, limits: Limits) -> list[Route]:
+def sending_routes(sqs: Sqs, limits: Limits) -> list[Route]:
     async def find(call: Call, text: str) -> QueueEntry:
-        address = await queue_named(broker, call.caller, text, "SendMessage")
-        return await broker.directory.find(call.caller, address, "SendMessage")
+        address = await queue_named(sqs, call.caller, text, "SendMessage")
+        return await sqs.directory.find(call.caller, address, "SendMessage")
 
     async def send_rules(call: Call, request: GetSendRules) -> SendRules:
         queue = await find(call, request.queue)
@@ -75,9 +75,9 @@ def sending_routes(broker: Broker, limits: Limits) -> list[Route]:
         if len(drafts) > _MESSAGES_MAX or sum(map(message_size_bytes, drafts)) > _BYTES_MAX:
             raise InvalidParameterValue(f"Send at most {_MESSAGES_MAX} messages and 1 MiB a call.")
         for draft in drafts:  # A batch would skip a bad one, and leave a gap in the order.
-            check_draft(draft, queue.value.settings, limits)
+            check_outgoing(draft, queue.value.settings, limits)
         sent = []
-        for outcome in await broker.messages.send_batch(call.caller, queue.address, drafts):
+        for outcome in await sqs.messages.send_batch(call.caller, queue.address, drafts):
             if isinstance(outcome, AwsError):
                 raise outcome
             sent.append(Sent(outcome.message_id, outcome.sequence_number))
@@ -89,8 +89,8 @@ def sending_routes(broker: Broker, limits: Limits) -> list[Route]:
     ]
 
 
-def _draft(message: NewMessage) -> Draft:
-    return Draft(
+def _draft(message: NewMessage) -> OutgoingMessage:
+    return OutgoingMessage(
         body=message.body,
         attributes={
             name: MessageAttribute(each.data_type, each.string_value, each.binary_value)

@@ -10,7 +10,7 @@ from keepq.services.sns.documents import Topic
 from keepq.services.sqs.documents import Queue
 from keepq.services.sqs.drops import parse_source_arn, source_arn
 from keepq.services.sqs.repair.discards import refusal
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.store.records import DocumentKey
 
 _DOCUMENTS: dict[str, type[Queue | Topic | Bus | Function]] = {
@@ -21,22 +21,22 @@ _DOCUMENTS: dict[str, type[Queue | Topic | Bus | Function]] = {
 }
 
 
-async def source_named(broker: Broker, caller: Caller, text: str) -> DocumentKey:
+async def source_named(sqs: Sqs, caller: Caller, text: str) -> DocumentKey:
     """`text` is a name, an ARN or a queue's URL. What does not exist is known by its messages."""
     named = parse_source_arn(text)
     if named.kind == "queue" if named else QUEUE_URL.fullmatch(text):
-        address = await queue_named(broker, caller, text, "ReceiveMessage")
-        return (await broker.directory.find_unguarded(address)).key
+        address = await queue_named(sqs, caller, text, "ReceiveMessage")
+        return (await sqs.directory.find_unguarded(address)).key
     account, _, name = named.address if named else caller.address(text)
-    sees_all = broker.discards.is_admin(caller) or broker.rights.is_at_home(caller, account)
+    sees_all = sqs.discards.is_admin(caller) or sqs.authorizer.is_at_home(caller, account)
 
-    await broker.janitor.sweep()  # It is what keeps the events of a function that has just gone.
+    await sqs.janitor.sweep()  # It is what keeps the events of a function that has just gone.
     # Each with whether it is declared, and so found from every region.
-    sources = {each.source: False for each in await broker.discards.counts(caller)}
+    sources = {each.source: False for each in await sqs.discards.counts(caller)}
     for kind, document in _DOCUMENTS.items():
-        for entry in broker.catalog.collection(kind, document):
+        for entry in sqs.catalog.collection(kind, document):
             if entry.address.name == name and (
-                broker.directory.permits(caller, entry.address, "ReceiveMessage")
+                sqs.directory.permits(caller, entry.address, "ReceiveMessage")
                 if kind == "queue"
                 else sees_all or entry.key in sources
             ):
@@ -54,7 +54,7 @@ async def source_named(broker: Broker, caller: Caller, text: str) -> DocumentKey
     bus = named or DocumentKey("bus", caller.address(name))
     if (bus.kind, name) == ("bus", DEFAULT_BUS):
         return bus  # It exists without a document.
-    if not broker.discards.is_admin(caller):
+    if not sqs.discards.is_admin(caller):
         refused = refusal(text, ["ReceiveMessage"])
         raise AccessDenied(f"{refused.message} Or the name is wrong.")
     raise ResourceNotFoundException(

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from keepq.auth.evaluation import Attempt, Decision, Resource, belongs_to, decide
+from keepq.auth.evaluation import AccessRequest, Decision, Resource, belongs_to, decide
 from keepq.base.address import Caller
 from keepq.base.clock import Clock
 from keepq.base.errors import AccessDenied
 from keepq.base.text import excerpt
 
 
-class Rights:
+class Authorizer:
     """Until `follow` is called, the server has no keys."""
 
     def __init__(self, clock: Clock) -> None:
@@ -36,7 +36,7 @@ class Rights:
             caller.policy is None and belongs_to(caller, account) and not self._is_revoked(caller)
         )
 
-    def check(self, attempt: Attempt, shown_arn: str | None = None) -> None:
+    def check(self, attempt: AccessRequest, shown_arn: str | None = None) -> None:
         """`shown_arn` is the resource as the caller named it, since its own ARN may tell more."""
         caller = attempt.caller
         if not self.binds(caller):
@@ -57,4 +57,4 @@ class Rights:
     def check_account(self, caller: Caller, action: str) -> None:
         """For an action on no resource in particular, such as a listing."""
         everything = caller.address("*").arn(action.partition(":")[0])
-        self.check(Attempt(caller, action, Resource(everything, caller.account)))
+        self.check(AccessRequest(caller, action, Resource(everything, caller.account)))

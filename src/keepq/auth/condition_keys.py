@@ -6,14 +6,14 @@ A key that is missing is not one that is false: it fails `Bool`, and so would ma
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from keepq.auth.conditions import Facts
+from keepq.auth.conditions import ConditionContext
 from keepq.base.address import Caller
 
 _HEADER_CHARACTERS_MAX = 1_024
 """Headers are the only facts whose length the caller chooses freely."""
 
 
-def caller_facts(caller: Caller, principal_arn: str, now_ms: int) -> Facts:
+def caller_context(caller: Caller, principal_arn: str, now_ms: int) -> ConditionContext:
     """`principal_arn` is the caller's, in the resource's partition."""
     single = _of_call(caller, now_ms) | _of_principal(caller, principal_arn)
     # A mapping has no token, but on AWS it would have just assumed its function's role.
@@ -24,7 +24,7 @@ def caller_facts(caller: Caller, principal_arn: str, now_ms: int) -> Facts:
     return {key: [value] for key, value in single.items() if value}
 
 
-def tag_facts(prefix: str, tags: Mapping[str, str]) -> dict[str, list[str]]:
+def tag_context(prefix: str, tags: Mapping[str, str]) -> dict[str, list[str]]:
     """Condition keys ignore case and tags do not, so one key can have several values."""
     facts: dict[str, list[str]] = {}
     for key, value in tags.items():

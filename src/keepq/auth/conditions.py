@@ -13,7 +13,7 @@ from keepq.auth.wildcards import is_arn_like, is_like
 
 Scalar = str | bool | int | float
 Operand = str | bool | Decimal | datetime | IPv4Network | IPv6Network
-Facts = Mapping[str, Sequence[str]]
+ConditionContext = Mapping[str, Sequence[str]]
 """The values that a call has for each condition key, which is in lower case."""
 
 
@@ -144,7 +144,7 @@ def refuse_variables(*texts: str) -> None:
             raise ValueError(f"Policy variables are not supported, and {text} has one")
 
 
-def holds(condition: Condition, facts: Facts) -> bool:
+def holds(condition: Condition, facts: ConditionContext) -> bool:
     values = facts.get(condition.key, ())
     if condition.operator == "Null":
         return (not values) in condition.operands

@@ -5,8 +5,8 @@ from enum import Enum
 
 from msgspec import Struct
 
-from keepq.auth.condition_keys import caller_facts, tag_facts
-from keepq.auth.conditions import Facts, holds
+from keepq.auth.condition_keys import caller_context, tag_context
+from keepq.auth.conditions import ConditionContext, holds
 from keepq.auth.policies import Policy, Principal, Statement, parse_identity_policy
 from keepq.auth.wildcards import is_arn_like, is_like
 from keepq.base.address import Caller
@@ -31,14 +31,14 @@ class Resource(Struct, frozen=True):
     tags: Mapping[str, str] = {}
 
 
-class Attempt(Struct, frozen=True):
+class AccessRequest(Struct, frozen=True):
     caller: Caller
     action: str
     """Such as `sqs:SendMessage`."""
     resource: Resource
     shareable: bool = False
     """Whether the resource's policy can grant this action outside its account."""
-    facts: Facts = {}
+    facts: ConditionContext = {}
     """Condition keys that only this action has."""
 
 
@@ -46,11 +46,11 @@ def belongs_to(caller: Caller, account: str) -> bool:
     return caller.account == account and caller.kind not in ("anonymous", "service")
 
 
-def tagging_facts(tags: Mapping[str, str]) -> Facts:
-    return tag_facts("aws:requesttag/", tags) | {"aws:tagkeys": list(tags)}
+def tagging_context(tags: Mapping[str, str]) -> ConditionContext:
+    return tag_context("aws:requesttag/", tags) | {"aws:tagkeys": list(tags)}
 
 
-def decide(attempt: Attempt, now_ms: int) -> Decision:
+def decide(attempt: AccessRequest, now_ms: int) -> Decision:
     caller, resource = attempt.caller, attempt.resource
     if caller.kind == "unchecked":
         return Decision.ALLOWED
@@ -76,11 +76,11 @@ def decide(attempt: Attempt, now_ms: int) -> Decision:
 
 
 class _Matcher:
-    def __init__(self, attempt: Attempt, now_ms: int) -> None:
+    def __init__(self, attempt: AccessRequest, now_ms: int) -> None:
         self._attempt = attempt
         self._now_ms = now_ms
         self._action = attempt.action.lower()
-        self._facts: Facts | None = None
+        self._facts: ConditionContext | None = None
         # Callers choose their region, and with it a partition. That must not change who they are.
         _, self._partition, _, self._region, _ = attempt.resource.arn.split(":", 4)
         self._caller_arn = attempt.caller.arn
@@ -120,15 +120,15 @@ class _Matcher:
         names = (caller.account, root, self._caller_arn)
         return any(is_arn_like(name, principal.name) for name in names)
 
-    def _known(self) -> Facts:
+    def _known(self) -> ConditionContext:
         """Worked out only for a statement that has conditions."""
         if self._facts is None:
             attempt, resource = self._attempt, self._attempt.resource
             self._facts = {
-                **caller_facts(attempt.caller, self._caller_arn, self._now_ms),
+                **caller_context(attempt.caller, self._caller_arn, self._now_ms),
                 "aws:requestedregion": [self._region],
                 "aws:resourceaccount": [resource.account],
-                **tag_facts("aws:resourcetag/", resource.tags),
+                **tag_context("aws:resourcetag/", resource.tags),
                 **attempt.facts,
             }
         return self._facts

@@ -22,7 +22,7 @@ from msgspec import Struct
 
 from keepq.base.clock import Clock
 from keepq.base.errors import AwsError
-from keepq.telemetry.log_throttle import LogRation
+from keepq.telemetry.log_throttle import LogThrottle
 
 # These are in real time, since a test's clock may stand still.
 _BETWEEN_CHECKS_S = 0.05
@@ -82,7 +82,7 @@ class Guesses:
     """`secret` is a secret's name as the log gives it, such as `the metrics token`."""
 
     def __init__(self, clock: Clock) -> None:
-        self._ration = LogRation(clock)
+        self._throttle = LogThrottle(clock)
         self._suspects: OrderedDict[str, _Suspect] = OrderedDict()
         self._proofs: WeakKeyDictionary[asyncio.Future[None], tuple[str | None, str]]
         self._proofs = WeakKeyDictionary()
@@ -123,7 +123,7 @@ class Guesses:
             self._suspects.popitem(last=False)
         suspect.wrong_secrets += 1
         suspect.next_check_s = now_s + _BETWEEN_CHECKS_S
-        if self._ration.take((network, secret, place)):
+        if self._throttle.take((network, secret, place)):
             logger.warning(
                 "Refused a wrong secret for %s %s, from %s. Wrong secrets from there so far: %d",
                 secret,

@@ -22,7 +22,7 @@ class Content(Struct, frozen=True, array_like=True):
     """As its sender was told it, which spares each receive the work."""
 
 
-class Draft(Struct, frozen=True):
+class OutgoingMessage(Struct, frozen=True):
     """A message as its sender gave it."""
 
     body: str

@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 
 from keepq.base.limits import Limits
-from keepq.base.messages import Draft
+from keepq.base.messages import OutgoingMessage
 from keepq.cli.client import Client
 from keepq.services.sqs.documents import QueueSettings
-from keepq.services.sqs.message_rules import check_draft
+from keepq.services.sqs.message_rules import check_outgoing
 
 
 class Destination:
@@ -24,11 +24,11 @@ class Destination:
             max_message_bytes=rules["MaximumMessageSize"],
         )
 
-    def check(self, draft: Draft) -> None:
+    def check(self, draft: OutgoingMessage) -> None:
         """Raises the `AwsError` that the server would."""
-        check_draft(draft, self.settings, Limits())
+        check_outgoing(draft, self.settings, Limits())
 
-    def send(self, drafts: Sequence[Draft]) -> list[Any]:
+    def send(self, drafts: Sequence[OutgoingMessage]) -> list[Any]:
         """In order, and in one transaction."""
         request = {"Messages": msgspec.to_builtins([_on_the_wire(each) for each in drafts])}
         return list(
@@ -36,7 +36,7 @@ class Destination:
         )
 
 
-def _on_the_wire(draft: Draft) -> dict[str, object]:
+def _on_the_wire(draft: OutgoingMessage) -> dict[str, object]:
     attributes = {
         name: {
             "DataType": each.data_type,

@@ -12,7 +12,7 @@ from typing import IO, Annotated
 import typer
 
 from keepq.base.errors import AwsError
-from keepq.base.messages import Draft
+from keepq.base.messages import OutgoingMessage
 from keepq.cli.client import Client, EndpointOption, QueueArgument
 from keepq.cli.destination import Destination
 from keepq.cli.message_lines import BadLine, read_drafts
@@ -30,7 +30,7 @@ class _Batch:
     first_line: int
     last_line: int = 0
     size_bytes: int = 0
-    drafts: list[Draft] = field(default_factory=list)
+    drafts: list[OutgoingMessage] = field(default_factory=list)
 
 
 def import_messages(

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import msgspec
 
-from keepq.base.messages import Draft, MessageAttribute
+from keepq.base.messages import MessageAttribute, OutgoingMessage
 
 # The largest message with every character as a \u escape, and room for its recorded failure.
 _LINE_LENGTH_MAX = 8 * 1024 * 1024
@@ -51,7 +51,9 @@ class _Line(msgspec.Struct, rename="pascal", forbid_unknown_fields=True):
 _decode = msgspec.json.Decoder(_Line).decode
 
 
-def read_drafts(file: IO[bytes], *, fifo: bool, group: str | None) -> Iterator[tuple[int, Draft]]:
+def read_drafts(
+    file: IO[bytes], *, fifo: bool, group: str | None
+) -> Iterator[tuple[int, OutgoingMessage]]:
     """Each message with the number of its line. `group` is for those that have none."""
     # Bad bytes are let through as surrogates, so that the line that holds them can be named.
     text = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape")
@@ -73,13 +75,13 @@ def _parse(number: int, content: str) -> _Line:
         raise BadLine(number, f'{cause}. Each line is a message like {{"Body": "text"}}') from None
 
 
-def _draft(number: int, line: _Line, fifo: bool, group: str | None) -> Draft:
+def _draft(number: int, line: _Line, fifo: bool, group: str | None) -> OutgoingMessage:
     group = group if line.message_group_id is None else line.message_group_id
     if not line.body:
         raise BadLine(number, "its Body is empty")
     if fifo and group is None:
         raise BadLine(number, "a FIFO queue needs a MessageGroupId. Add one, or use --group ID")
-    return Draft(
+    return OutgoingMessage(
         body=line.body,
         attributes={
             name: MessageAttribute(each.data_type, each.string_value, each.binary_value)

@@ -78,14 +78,14 @@ def restore(
 
 def _server_settings(flags: dict[str, str | None]) -> "ServerSettings":
     """As `keepq serve` finds them, but the declarations need not work on this machine yet."""
-    from keepq.config.file import mistakes_in, read_tables
+    from keepq.config.file import errors_in, read_tables
     from keepq.config.settings import from_environment, from_flags, from_table, merge
 
     above_file = from_environment(os.environ), from_flags(flags)
     named = merge(*above_file).config
     path, in_file = named or Path("keepq.toml"), {}
     if named or os.path.lexists(path):
-        with mistakes_in(path):
+        with errors_in(path):
             in_file = from_table(read_tables(path).get("server", {}), path.parent)
     settings = merge(in_file, *above_file)
     if settings.database is not None:

@@ -9,7 +9,7 @@ import typer
 
 from keepq.base.errors import AwsError
 from keepq.base.limits import Limits
-from keepq.base.messages import Draft, MessageAttribute
+from keepq.base.messages import MessageAttribute, OutgoingMessage
 from keepq.cli.client import Client, EndpointOption, QueueArgument
 from keepq.cli.destination import Destination
 from keepq.cli.output import JsonOption, fail, note, print_rows
@@ -50,7 +50,7 @@ def send(
         fail(f"{destination.name} is a FIFO queue, so the message needs a group. Add --group ID.")
     if settings.fifo and deduplication_id is None and not settings.content_based_deduplication:
         deduplication_id = str(uuid.uuid4())
-    draft = Draft(
+    draft = OutgoingMessage(
         body=_read_body() if body is None else body,
         attributes=attributes,
         delay_s=delay,

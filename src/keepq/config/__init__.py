@@ -9,8 +9,8 @@ from msgspec import Struct, structs
 from keepq.base.limits import LIKE_AWS, Limits
 from keepq.base.misbehaviour import Misbehaviour
 from keepq.config.admin_key import ID_VARIABLE, admin_key_in
-from keepq.config.errors import Mistake
-from keepq.config.file import mistakes_in, read_tables
+from keepq.config.errors import ConfigError
+from keepq.config.file import errors_in, read_tables
 from keepq.config.limits import override_limits
 from keepq.config.metrics_token import metrics_token_in
 from keepq.config.misbehaviour import misbehaviour_keys, misbehaviour_of
@@ -52,7 +52,7 @@ def load_config(
     above_file = from_environment(environment), from_flags(flags)
     path = merge(*above_file).config or default_file
     directory = path.parent if path else Path()
-    with mistakes_in(path):
+    with errors_in(path):
         tables = read_tables(path) if path else {}
         in_file = from_table(tables.get("server", {}), directory)
         in_file = {key: value for key, value in in_file.items() if key not in not_from_file}
@@ -61,22 +61,22 @@ def load_config(
         file_limits = override_limits(base_limits, tables.get("limits", {}))
         file_misbehaviour = misbehaviour_keys(tables.get("misbehaviour", {}))
     if server.workers > 1 and server.database is None:
-        raise Mistake(
+        raise ConfigError(
             "workers",
             "the embedded SQLite store belongs to one process, so several cannot share it. "
             "Use --database postgresql://..., or leave out --workers.",
         )
     if (server.tls_cert is None) != (server.tls_key is None):
-        raise Mistake("--tls-cert and --tls-key", "only one is set. Set both, or neither.")
+        raise ConfigError("--tls-cert and --tls-key", "only one is set. Set both, or neither.")
     if server.database is not None and server.master_key_file is None:
-        raise Mistake(
+        raise ConfigError(
             "--database",
             "a cluster needs --master-key-file, with the same key on every node. "
             "Make one with: openssl rand -base64 32 > master.key",
         )
     admin_key = admin_key_in(environment)
     if admin_key and server.no_auth:
-        raise Mistake(
+        raise ConfigError(
             f"--no-auth and {ID_VARIABLE}",
             "one lets anyone in, and the other only those with a key. Keep only one.",
         )
@@ -89,7 +89,7 @@ def load_config(
         admin_key=admin_key,
         metrics_token=metrics_token_in(environment),
     )
-    with mistakes_in(path):
+    with errors_in(path):
         return _with_declarations(config, tables, directory)
 
 

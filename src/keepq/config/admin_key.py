@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from keepq.config.errors import Mistake
+from keepq.config.errors import ConfigError
 
 ID_VARIABLE = "KEEPQ_ADMIN_ACCESS_KEY_ID"
 SECRET_VARIABLE = "KEEPQ_ADMIN_SECRET_ACCESS_KEY"
@@ -20,9 +20,9 @@ def admin_key_in(environment: Mapping[str, str]) -> tuple[str, str] | None:
         given, missing = (
             (ID_VARIABLE, SECRET_VARIABLE) if key_id else (SECRET_VARIABLE, ID_VARIABLE)
         )
-        raise Mistake(given, f"it is set without {missing}. Set both, or neither.")
+        raise ConfigError(given, f"it is set without {missing}. Set both, or neither.")
     if not re.fullmatch(r"[\w.@+=-]{1,128}", key_id, re.ASCII):
-        raise Mistake(ID_VARIABLE, "it is not valid. Use up to 128 letters, digits and _.@+=-")
+        raise ConfigError(ID_VARIABLE, "it is not valid. Use up to 128 letters, digits and _.@+=-")
     if not secret.isprintable():
-        raise Mistake(SECRET_VARIABLE, "it is not valid. Use printable text on one line.")
+        raise ConfigError(SECRET_VARIABLE, "it is not valid. Use printable text on one line.")
     return key_id, secret

@@ -11,13 +11,13 @@ from keepq.base.errors import StartupError
 _SHOWN_CHARACTERS_MAX = 60
 
 
-class Mistake(StartupError):
+class ConfigError(StartupError):
     def __init__(self, where: str, problem: str) -> None:
         super().__init__(f"{where}: {problem}")
 
 
-def wrong_value(where: str, value: object, expected: str) -> Mistake:
-    return Mistake(where, f"{shown(value)} is not valid. Use {expected}.")
+def wrong_value(where: str, value: object, expected: str) -> ConfigError:
+    return ConfigError(where, f"{shown(value)} is not valid. Use {expected}.")
 
 
 def shown(value: object) -> str:
@@ -42,5 +42,7 @@ def check_table(where: str, value: object, keys: Collection[str] = ()) -> Mappin
         raise wrong_value(where, value, "a table")
     for key in value:
         if keys and key not in keys:
-            raise Mistake(dotted(where, key), f"unknown key. Did you mean {nearest(key, keys)}?")
+            raise ConfigError(
+                dotted(where, key), f"unknown key. Did you mean {nearest(key, keys)}?"
+            )
     return value

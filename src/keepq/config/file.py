@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from keepq.base.errors import StartupError
-from keepq.config.errors import Mistake, check_table
+from keepq.config.errors import ConfigError, check_table
 from keepq.config.settings import SETTINGS
 
 _TABLES = ("server", "limits", "queues", "functions", "mappings", "topics", "buses", "misbehaviour")
@@ -16,12 +16,12 @@ _FILE_BYTES_MAX = 16 * 1024 * 1024
 
 
 @contextmanager
-def mistakes_in(path: Path | None) -> Iterator[None]:
+def errors_in(path: Path | None) -> Iterator[None]:
     """Put the file's name before any mistake that is found in the block."""
     try:
         yield
     except StartupError as error:
-        raise Mistake(str(path), str(error)) from None
+        raise ConfigError(str(path), str(error)) from None
 
 
 def read_tables(path: Path) -> Mapping[str, Any]:
@@ -40,5 +40,5 @@ def read_tables(path: Path) -> Mapping[str, Any]:
         reason = re.sub(r"\(at (.*)\)$", r"at \1", str(error))
         raise StartupError(f"this is not valid TOML: {reason}. Correct it there.") from None
     for key in tables.keys() & SETTINGS.keys():
-        raise Mistake(key, "unknown key. Move it under [server].")
+        raise ConfigError(key, "unknown key. Move it under [server].")
     return check_table("", tables, _TABLES)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from keepq.config.errors import Mistake
+from keepq.config.errors import ConfigError
 
 TOKEN_VARIABLE = "KEEPQ_METRICS_TOKEN"
 
@@ -11,5 +11,5 @@ TOKEN_VARIABLE = "KEEPQ_METRICS_TOKEN"
 def metrics_token_in(environment: Mapping[str, str]) -> str | None:
     token = environment.get(TOKEN_VARIABLE, "").strip()
     if not re.fullmatch(r"[!-~]*", token):
-        raise Mistake(TOKEN_VARIABLE, "it is not valid. Use printable ASCII without spaces.")
+        raise ConfigError(TOKEN_VARIABLE, "it is not valid. Use printable ASCII without spaces.")
     return token or None

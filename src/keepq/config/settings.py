@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple, get_args
 import msgspec
 from msgspec import Meta, Struct
 
-from keepq.config.errors import Mistake, check_table, dotted, wrong_value
+from keepq.config.errors import ConfigError, check_table, dotted, wrong_value
 from keepq.telemetry.logs import LogFormat
 
 
@@ -154,7 +154,7 @@ class Setting(NamedTuple):
             return base / Path(text).expanduser()
 
         if self.key != "database" and _CONNECTION_STRING.search(str(value)):
-            raise Mistake(where, "this is a connection string. Give it to --database.")
+            raise ConfigError(where, "this is a connection string. Give it to --database.")
         given = value
         if self.repeats and isinstance(value, str | list):
             names = value.split(",") if isinstance(value, str) else value
@@ -166,7 +166,7 @@ class Setting(NamedTuple):
             return parsed
         except (ValueError, RuntimeError):  # pathlib raises the second for ~nobody.
             if self.key == "database":  # The value may hold a password.
-                raise Mistake(where, f"use text such as {self.help.expected}") from None
+                raise ConfigError(where, f"use text such as {self.help.expected}") from None
             raise wrong_value(where, value, self.help.expected) from None
 
 
@@ -199,10 +199,10 @@ def from_table(table: object, directory: Path) -> Level:
     for spelling, value in check_table("server", table).items():
         key = spelling.replace("-", "_")
         if key in given:
-            raise Mistake(dotted("server", spelling), f"{key} is set twice. Remove one.")
+            raise ConfigError(dotted("server", spelling), f"{key} is set twice. Remove one.")
         given[key] = value
     if "config" in given:
-        raise Mistake("server.config", "one file cannot name another. Use --config instead.")
+        raise ConfigError("server.config", "one file cannot name another. Use --config instead.")
     check_table("server", given, SETTINGS.keys() - {"config"})
     return _level(given, lambda setting: f"server.{setting.key}", base=directory, strict=True)
 
@@ -216,7 +216,7 @@ def _level(
     }
     stores = [name(SETTINGS[key]) for key in _STORES if level.get(key)]
     if len(stores) > 1:
-        raise Mistake(" and ".join(stores), "each chooses a store. Keep only one.")
+        raise ConfigError(" and ".join(stores), "each chooses a store. Keep only one.")
     return level
 
 

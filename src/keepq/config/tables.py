@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from keepq.base.errors import AwsError
-from keepq.config.errors import Mistake, check_table, dotted, nearest, shown, wrong_value
+from keepq.config.errors import ConfigError, check_table, dotted, nearest, shown, wrong_value
 from keepq.declarations.toml.documents import json_text
 
 
@@ -16,10 +16,10 @@ class Table:
         self.where = where
         self.values = check_table(where, value, keys)
 
-    def mistake(self, key: str, problem: str) -> Mistake:
-        return Mistake(dotted(self.where, key), problem)
+    def mistake(self, key: str, problem: str) -> ConfigError:
+        return ConfigError(dotted(self.where, key), problem)
 
-    def wrong(self, key: str, expected: str) -> Mistake:
+    def wrong(self, key: str, expected: str) -> ConfigError:
         return wrong_value(dotted(self.where, key), self.values[key], expected)
 
     def whole_number(self, key: str, allowed: range) -> int | None:
@@ -84,7 +84,7 @@ class Table:
         except AwsError as error:
             where = dotted(self.where, key) if key else self.where
             reason = error.message.replace("Invalid parameter: ", "").rstrip(".")
-            raise Mistake(where, f"{reason}. Use {expected}.") from None
+            raise ConfigError(where, f"{reason}. Use {expected}.") from None
 
     def reference(self, key: str, kind: str, names: Collection[str]) -> str:
         """The name of a queue or function that the file declares. The key is required."""
@@ -105,7 +105,7 @@ def named_table(kind: str, name: str, value: object, keys: Collection[str]) -> T
     where = dotted(kind, name)
     if isinstance(check_table(where, value).get("fifo"), dict):
         quoted = dotted(kind, f"{name}.fifo")
-        raise Mistake(f"{where}.fifo", f"a dotted name needs quotes. Write [{quoted}].")
+        raise ConfigError(f"{where}.fifo", f"a dotted name needs quotes. Write [{quoted}].")
     return Table(where, value, keys)
 
 

@@ -10,10 +10,10 @@ from uvicorn._types import ASGIReceiveCallable, ASGISendCallable, HTTPScope
 from keepq.auth.keys import AccessKeys
 from keepq.base.clock import Clock
 from keepq.http.app import Pages
-from keepq.http.settings import FrontSettings
+from keepq.http.settings import HttpSettings
 from keepq.services.lambda_.service import Functions
 from keepq.services.routing import Routing
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.telemetry.activity import Activity
 
 
@@ -21,9 +21,9 @@ from keepq.telemetry.activity import Activity
 class Parts:
     """What the pages show and act on."""
 
-    settings: FrontSettings
+    settings: HttpSettings
     keys: AccessKeys
-    broker: Broker
+    sqs: Sqs
     functions: Functions
     routing: Routing
     clock: Clock

@@ -25,7 +25,7 @@ from keepq.base.errors import (
     ResourceNotFoundException,
 )
 from keepq.console import Parts, discarded, flow_map, functions, login, overview, queue
-from keepq.console.page_requests import Page, Visit
+from keepq.console.page_requests import Page, PageRequest
 from keepq.console.sessions import COOKIE, Sessions, stranger_cookie
 from keepq.http import messages
 from keepq.http.app import CONSOLE
@@ -86,40 +86,44 @@ async def _answer(parts: Parts, sessions: Sessions, page: Page, request: Request
     head = messages.Request(cast(HTTPScope, request.scope), b"")
     origin = origin_of(head, parts.settings.trusted_proxies)
     cookie = request.cookies.get(COOKIE)
-    visit = Visit(request, parts, sessions, origin, cookie or stranger_cookie())
+    page_request = PageRequest(request, parts, sessions, origin, cookie or stranger_cookie())
     try:
-        response = await _admit_and_handle(page, visit)
+        response = await _admit_and_handle(page, page_request)
     except AwsError as error:
-        response = _error_page(visit, error)
+        response = _error_page(page_request, error)
     except ClientDisconnect:
         return Response(status_code=400)
     except Exception as error:
         # The exception's own text is left out, because it may quote a message.
         where = "".join(traceback.format_tb(error.__traceback__))
         logger.error("A page failed with %s:\n%s", type(error).__name__, where)
-        response = _error_page(visit, InternalFailure("The server's log says where it failed."))
+        response = _error_page(
+            page_request, InternalFailure("The server's log says where it failed.")
+        )
     if not cookie:
-        visit.set_cookie(response, visit.cookie)
+        page_request.set_cookie(response, page_request.cookie)
     return response
 
 
-async def _admit_and_handle(page: Page, visit: Visit) -> Response:
-    request, parts = visit.request, visit.parts
+async def _admit_and_handle(page: Page, page_request: PageRequest) -> Response:
+    request, parts = page_request.request, page_request.parts
     if request.scope["state"]["for_workers"]:
         raise AccessDenied("This port is only for the workers of functions.")
     region = request.path_params.get("region", parts.settings.region)
     if not parts.keys.required:
-        visit.visitor = account_root(parts.settings.account_id, region)
-    elif caller := await visit.sessions.caller(visit.cookie, region, visit.origin):
-        visit.visitor = caller
+        page_request.visitor = account_root(parts.settings.account_id, region)
+    elif caller := await page_request.sessions.caller(
+        page_request.cookie, region, page_request.origin
+    ):
+        page_request.visitor = caller
     elif page.needs_login:
         wanted = request.scope["raw_path"] + b"?" + request.scope["query_string"]
         query = urlencode({"next": wanted.rstrip(b"?") if page.method == "GET" else CONSOLE})
-        return visit.redirect(f"{CONSOLE}login?{query}")
+        return page_request.redirect(f"{CONSOLE}login?{query}")
     if page.method == "POST":
-        visit.form = _parse_form(await request.body())
-        _check_own_form(visit)
-    return await page.handler(visit)
+        page_request.form = _parse_form(await request.body())
+        _check_own_form(page_request)
+    return await page.handler(page_request)
 
 
 def _parse_form(body: bytes) -> FormData:
@@ -134,22 +138,24 @@ def _parse_form(body: bytes) -> FormData:
     return FormData([*fields])
 
 
-def _check_own_form(visit: Visit) -> None:
-    headers = visit.request.headers
-    token = visit.field("csrf") or headers.get("x-csrf-token", "")
+def _check_own_form(page_request: PageRequest) -> None:
+    headers = page_request.request.headers
+    token = page_request.field("csrf") or headers.get("x-csrf-token", "")
     # A neighbouring host or port can plant a cookie, and so know a token that matches it.
     is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
-    if is_foreign or not visit.sessions.is_form_token(token, visit.cookie):
+    if is_foreign or not page_request.sessions.is_form_token(token, page_request.cookie):
         raise AccessDenied(
             "This form is out of date or came from another site, so nothing was done. "
             "Load the page again and repeat it."
         )
 
 
-async def _not_found(visit: Visit) -> Response:
+async def _not_found(page_request: PageRequest) -> Response:
     raise ResourceNotFoundException("The console has no such page.")
 
 
-def _error_page(visit: Visit, error: AwsError) -> Response:
+def _error_page(page_request: PageRequest, error: AwsError) -> Response:
     status = 404 if isinstance(error, QueueDoesNotExist) else error.status
-    return visit.render("error.html", status, title=HTTPStatus(status).phrase, error=error.message)
+    return page_request.render(
+        "error.html", status, title=HTTPStatus(status).phrase, error=error.message
+    )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from keepq.console.listing import listing
-from keepq.console.page_requests import Page, Visit
+from keepq.console.page_requests import Page, PageRequest
 from keepq.console.queue import message, repairs, search
 from keepq.console.queue.fields import scope_of
 from keepq.console.queue.view import open_discarded
@@ -44,26 +44,28 @@ def kept_by_source(counts: Iterable[DiscardCount]) -> list[SourceTotal]:
     return sorted(totals, key=lambda total: (total.is_alarming, total.kept), reverse=True)
 
 
-async def show_all(visit: Visit) -> Response:
-    counts = await visit.parts.broker.discards.counts(visit.caller)
-    wanted = visit.query("q").strip().casefold()
+async def show_all(page_request: PageRequest) -> Response:
+    counts = await page_request.parts.sqs.discards.counts(page_request.caller)
+    wanted = page_request.query("q").strip().casefold()
     found = [each for each in counts if wanted in _names_in(each).casefold()]
-    return visit.render("discarded/all.html", counts=listing(visit, _largest_first(found)))
+    return page_request.render(
+        "discarded/all.html", counts=listing(page_request, _largest_first(found))
+    )
 
 
-async def show_source(visit: Visit) -> Response:
-    view, discards = await open_discarded(visit), visit.parts.broker.discards
+async def show_source(page_request: PageRequest) -> Response:
+    view, discards = await open_discarded(page_request), page_request.parts.sqs.discards
     arn = source_arn(view.place)
     counts = [
         each
-        for each in await discards.counts(visit.caller)
+        for each in await discards.counts(page_request.caller)
         if each.source == view.place or each.discard.target_arn == arn
     ]
-    return visit.render(
+    return page_request.render(
         "discarded/source.html",
         queue=view,
-        counts=listing(visit, _largest_first(counts)),
-        is_search=scope_of(visit.request.query_params) != Criteria(),
+        counts=listing(page_request, _largest_first(counts)),
+        is_search=scope_of(page_request.request.query_params) != Criteria(),
     )
 
 

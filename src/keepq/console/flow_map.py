@@ -10,28 +10,28 @@ from keepq.console.flow_routes import routing_graph
 from keepq.console.formats import function_path, number, queue_path
 from keepq.console.listing import listing
 from keepq.console.overview import held, holds_dead_letters
-from keepq.console.page_requests import Page, Visit
+from keepq.console.page_requests import Page, PageRequest
 from keepq.console.triggers import Trigger, functions_seen, queue_address, triggers_seen
 from keepq.services.lambda_.registry import FunctionEntry
 from keepq.services.sqs.overview import QueueSummary
 
 
-async def show(visit: Visit) -> Response:
-    parts = visit.parts
-    queues = await parts.broker.overview.seen_by(visit.caller, parts.activity.depths.count)
-    functions = await functions_seen(parts, visit.caller)
-    triggers = await triggers_seen(parts, visit.caller)
-    nodes, edges = await routing_graph(parts, visit.caller)
+async def show(page_request: PageRequest) -> Response:
+    parts = page_request.parts
+    queues = await parts.sqs.overview.seen_by(page_request.caller, parts.activity.depths.count)
+    functions = await functions_seen(parts, page_request.caller)
+    triggers = await triggers_seen(parts, page_request.caller)
+    nodes, edges = await routing_graph(parts, page_request.caller)
     nodes += [*map(_queue_node, queues), *(_function_node(parts, each) for each in functions)]
     edges += [*_trigger_edges(parts, triggers), *_dead_letter_edges(parts, queues)]
     flows = flows_of(nodes, edges)
     unconnected = len(nodes) - sum(len(flow.nodes) for flow in flows)
-    wanted = visit.query("q").strip().casefold()
+    wanted = page_request.query("q").strip().casefold()
     flows = [flow for flow in flows if any(wanted in node.name.casefold() for node in flow.nodes)]
     flows.sort(key=lambda flow: not any(node.tone == "red" for node in flow.nodes))
-    return visit.render(
+    return page_request.render(
         "map.html",
-        flows=listing(visit, flows),
+        flows=listing(page_request, flows),
         unconnected=unconnected,
         draw=draw,
         node_width=NODE_WIDTH,
@@ -61,7 +61,7 @@ def _trigger_edges(parts: Parts, triggers: Sequence[Trigger]) -> Iterator[Edge]:
     for trigger in triggers:
         mapping = trigger.entry.value
         queue, function = trigger.queue.arn("sqs"), trigger.function.arn("lambda")
-        if mapping.enabled and not trigger.hindrance:
+        if mapping.enabled and not trigger.blocked_reason:
             yield Edge(queue, function, f"batches of {mapping.batch_size}")
         else:
             yield Edge(queue, function, "waiting" if mapping.enabled else "disabled", "stopped")

@@ -47,7 +47,7 @@ def _edges(parts: Parts, source: Source, key: str) -> Iterator[tuple[Edge, bool]
     for (is_dead_letter, arn), routes in sorted(sharing.items()):
         target = queue_address(parts, arn).arn("sqs")
         enabled = [route for route in routes if route.enabled]
-        answers = (admitting_queue(parts.broker.directory, route, arn) for route in enabled)
+        answers = (admitting_queue(parts.sqs.directory, route, arn) for route in enabled)
         codes = {answer.code for answer in answers if isinstance(answer, Refusal)}
         if "NO_PERMISSIONS" in codes:
             edge = Edge(key, target, "not admitted", "stopped")

@@ -10,7 +10,7 @@ from keepq.console.charts import SPANS_MS, Chart, Series, chart
 from keepq.console.discarded import kept_by_source
 from keepq.console.formats import mapping_path
 from keepq.console.listing import listing
-from keepq.console.page_requests import Page, Visit
+from keepq.console.page_requests import Page, PageRequest
 from keepq.console.triggers import SEE_FUNCTION, functions_seen, trigger_of, triggers_seen
 from keepq.http.app import CONSOLE
 from keepq.services.lambda_.documents import Code, Command, Endpoint, Handler, Upload
@@ -21,76 +21,78 @@ _POINTS = 60
 _OUTPUT_LINES_MAX = 200
 
 
-async def show_all(visit: Visit) -> Response:
-    wanted = visit.query("q").strip().casefold()
-    functions = await functions_seen(visit.parts, visit.caller)
-    triggers = await triggers_seen(visit.parts, visit.caller)
+async def show_all(page_request: PageRequest) -> Response:
+    wanted = page_request.query("q").strip().casefold()
+    functions = await functions_seen(page_request.parts, page_request.caller)
+    triggers = await triggers_seen(page_request.parts, page_request.caller)
     found_functions = [each for each in functions if wanted in each.address.name.casefold()]
     found_triggers = [
         each for each in triggers if wanted in f"{each.queue.name} {each.function.name}".casefold()
     ]
-    return visit.render(
+    return page_request.render(
         "functions.html",
         has_any=bool(functions or triggers),
-        functions=listing(visit, found_functions),
-        triggers=listing(visit, found_triggers, "mappings-page"),
+        functions=listing(page_request, found_functions),
+        triggers=listing(page_request, found_triggers, "mappings-page"),
         describe=_describe,
     )
 
 
-async def show_function(visit: Visit) -> Response:
-    parts, caller = visit.parts, visit.caller
+async def show_function(page_request: PageRequest) -> Response:
+    parts, caller = page_request.parts, page_request.caller
     registry = parts.functions.registry
-    target = await registry.locate(caller, SEE_FUNCTION, Reference(visit.address).arn)
+    target = await registry.locate(caller, SEE_FUNCTION, Reference(page_request.address).arn)
     entry = target.entry
     output = None
     with suppress(AccessDenied):
         printed, _ = parts.activity.output(entry)
         output = parts.functions.output_rights.readable(caller, entry, printed)[-_OUTPUT_LINES_MAX:]
     triggers = await triggers_seen(parts, caller)
-    return visit.render(
+    return page_request.render(
         "function.html",
-        discarded=kept_by_source(await parts.broker.discards.counts(caller, entry.key)),
+        discarded=kept_by_source(await parts.sqs.discards.counts(caller, entry.key)),
         function=entry,
         program=target.version.program,
         code=_describe(target.version.program.code),
         totals=parts.activity.function_totals(entry.id),
-        charts=_charts(parts.activity.function_history(entry.id, _span_ms(visit), _POINTS)),
+        charts=_charts(parts.activity.function_history(entry.id, _span_ms(page_request), _POINTS)),
         spans=SPANS_MS,
         triggers=[each for each in triggers if each.function == entry.address],
         output=output,
     )
 
 
-async def show_mapping(visit: Visit) -> Response:
-    parts = visit.parts
-    entry = await parts.functions.mappings.get(visit.caller, visit.address.name)
-    return visit.render(
+async def show_mapping(page_request: PageRequest) -> Response:
+    parts = page_request.parts
+    entry = await parts.functions.mappings.get(page_request.caller, page_request.address.name)
+    return page_request.render(
         "mapping.html",
         trigger=trigger_of(parts, entry),
         totals=parts.activity.mapping_totals(entry.id),
-        charts=_charts(parts.activity.mapping_history(entry.id, _span_ms(visit), _POINTS)),
+        charts=_charts(parts.activity.mapping_history(entry.id, _span_ms(page_request), _POINTS)),
         spans=SPANS_MS,
     )
 
 
-async def switch_mapping(visit: Visit) -> Response:
-    if visit.field("enabled") not in ("true", "false"):
+async def switch_mapping(page_request: PageRequest) -> Response:
+    if page_request.field("enabled") not in ("true", "false"):
         raise InvalidParameterValue("The field enabled must be true or false.")
-    enabled = visit.field("enabled") == "true"
-    entry, _ = await visit.parts.functions.mappings.update(
-        visit.caller, visit.address.name, None, {"enabled": enabled}
+    enabled = page_request.field("enabled") == "true"
+    entry, _ = await page_request.parts.functions.mappings.update(
+        page_request.caller, page_request.address.name, None, {"enabled": enabled}
     )
-    trigger = trigger_of(visit.parts, entry)
-    return visit.redirect(
-        CONSOLE + "functions" if visit.field("from") == "list" else mapping_path(entry.address),
+    trigger = trigger_of(page_request.parts, entry)
+    return page_request.redirect(
+        CONSOLE + "functions"
+        if page_request.field("from") == "list"
+        else mapping_path(entry.address),
         f"The mapping from {trigger.queue.name} to {trigger.function.name}"
         f" is {'enabled' if enabled else 'disabled'}.",
     )
 
 
-def _span_ms(visit: Visit) -> int:
-    return SPANS_MS.get(visit.query("span"), SPANS_MS["15m"])
+def _span_ms(page_request: PageRequest) -> int:
+    return SPANS_MS.get(page_request.query("span"), SPANS_MS["15m"])
 
 
 def _charts(points: Sequence[RunPoint]) -> list[Chart]:

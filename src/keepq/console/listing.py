@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from keepq.console.page_requests import Visit
+from keepq.console.page_requests import PageRequest
 
 ROWS_PER_PAGE = 50
 
@@ -21,11 +21,11 @@ class Listing(Generic[T]):
     parameter: str
 
 
-def listing(visit: Visit, rows: Sequence[T], parameter: str = "page") -> Listing[T]:
+def listing(page_request: PageRequest, rows: Sequence[T], parameter: str = "page") -> Listing[T]:
     """The page that the query asks for or, since lists shrink, the nearest that there is."""
     last_number = max(1, math.ceil(len(rows) / ROWS_PER_PAGE))
     try:
-        number = min(max(1, int(visit.query(parameter))), last_number)
+        number = min(max(1, int(page_request.query(parameter))), last_number)
     except ValueError:
         number = 1
     start = (number - 1) * ROWS_PER_PAGE

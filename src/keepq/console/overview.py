@@ -10,7 +10,7 @@ from keepq.base.errors import AwsError
 from keepq.console.discarded import kept_by_source
 from keepq.console.formats import queue_path
 from keepq.console.listing import listing
-from keepq.console.page_requests import Page, Visit
+from keepq.console.page_requests import Page, PageRequest
 from keepq.services.sqs.overview import QueueSummary
 from keepq.services.sqs.repair.failures import FailureReport
 
@@ -37,12 +37,14 @@ _FILTERS: dict[str, Callable[[QueueSummary], object]] = {
 }
 
 
-async def show(visit: Visit) -> Response:
-    activity = visit.parts.activity
-    summaries = await visit.parts.broker.overview.seen_by(visit.caller, activity.depths.count)
-    discarded = kept_by_source(await visit.parts.broker.discards.counts(visit.caller))
+async def show(page_request: PageRequest) -> Response:
+    activity = page_request.parts.activity
+    summaries = await page_request.parts.sqs.overview.seen_by(
+        page_request.caller, activity.depths.count
+    )
+    discarded = kept_by_source(await page_request.parts.sqs.discards.counts(page_request.caller))
     if not summaries:
-        return visit.render("overview_empty.html", discarded=discarded)
+        return page_request.render("overview_empty.html", discarded=discarded)
     figures: dict[str, Callable[[QueueSummary], float]] = {
         "ready": lambda each: each.counts.ready,
         "in-flight": lambda each: each.counts.in_flight,
@@ -51,20 +53,20 @@ async def show(visit: Visit) -> Response:
         "sent": lambda each: activity.queue_rates(each.queue.id).sent_per_s,
         "deleted": lambda each: activity.queue_rates(each.queue.id).deleted_per_s,
     }
-    wanted = visit.query("q").strip().casefold()
+    wanted = page_request.query("q").strip().casefold()
     shown = [each for each in summaries if _is_named(each.queue.address, wanted)]
-    if keeps := _FILTERS.get(visit.query("show")):
+    if keeps := _FILTERS.get(page_request.query("show")):
         shown = [each for each in shown if keeps(each)]
-    sort = visit.query("sort")
+    sort = page_request.query("sort")
     if sort in figures:
         shown.sort(key=figures[sort], reverse=True)
     dead = sorted(filter(holds_dead_letters, summaries), key=held, reverse=True)
     working = [each for each in summaries if not each.is_dead_letter]
-    return visit.render(
+    return page_request.render(
         "overview.html",
-        queues=listing(visit, shown),
+        queues=listing(page_request, shown),
         sort=sort if sort in figures else None,
-        alarms=[await _alarm(visit, each) for each in dead[:_ALARMS_MAX]],
+        alarms=[await _alarm(page_request, each) for each in dead[:_ALARMS_MAX]],
         dead=dead,
         discarded=discarded,
         working=working,
@@ -79,28 +81,30 @@ def _is_named(address: Address, wanted: str) -> bool:
     return wanted in address.name.casefold() or wanted in (address.region, address.account)
 
 
-async def _alarm(visit: Visit, summary: QueueSummary) -> Alarm:
+async def _alarm(page_request: PageRequest, summary: QueueSummary) -> Alarm:
     """It reads one slice of the queue, since the page is asked for again and again."""
-    failures = visit.parts.broker.failures
+    failures = page_request.parts.sqs.failures
     try:
-        report = await failures.grouped(visit.caller, summary.queue.address, scanned_max=1)
+        report = await failures.grouped(page_request.caller, summary.queue.address, scanned_max=1)
     except AwsError:
         return Alarm(summary, None)
     return Alarm(summary, report)
 
 
-async def show_form(visit: Visit) -> Response:
-    return visit.render("overview_new.html")
+async def show_form(page_request: PageRequest) -> Response:
+    return page_request.render("overview_new.html")
 
 
-async def create(visit: Visit) -> Response:
-    name = visit.field("name").strip()
+async def create(page_request: PageRequest) -> Response:
+    name = page_request.field("name").strip()
     attributes = {"FifoQueue": "true"} if name.endswith(".fifo") else {}
     try:
-        address = await visit.parts.broker.queues.create(visit.caller, name, attributes, {})
+        address = await page_request.parts.sqs.queues.create(
+            page_request.caller, name, attributes, {}
+        )
     except AwsError as error:
-        return visit.render("overview_new.html", error.status, error=error.message)
-    return visit.redirect(queue_path(address), f"The queue {name} is ready.")
+        return page_request.render("overview_new.html", error.status, error=error.message)
+    return page_request.redirect(queue_path(address), f"The queue {name} is ready.")
 
 
 PAGES = [

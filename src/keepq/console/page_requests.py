@@ -22,7 +22,7 @@ _NOTICE_CHARACTERS_MAX = 500
 
 
 @dataclass
-class Visit:
+class PageRequest:
     request: Request
     parts: Parts
     sessions: Sessions
@@ -68,7 +68,9 @@ class Visit:
 
     def html(self, template: str, /, **values: object) -> str:
         now_ms = self.parts.clock.now_ms()
-        return templates.get_template(template).render({"visit": self, "now_ms": now_ms} | values)
+        return templates.get_template(template).render(
+            {"page_request": self, "now_ms": now_ms} | values
+        )
 
     def render(self, template: str, status: int = 200, /, **values: object) -> Response:
         response = HTMLResponse(self.html(template, **values), status)
@@ -103,6 +105,6 @@ class Page(NamedTuple):
     method: Literal["GET", "POST"]
     path: str
     """Below the console's own, without a first slash."""
-    handler: Callable[[Visit], Awaitable[Response]]
+    handler: Callable[[PageRequest], Awaitable[Response]]
     """An `AwsError` that it raises becomes an error page with that status."""
     needs_login: bool = True

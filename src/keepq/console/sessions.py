@@ -39,8 +39,8 @@ class Sessions:
     def __init__(self, parts: Parts) -> None:
         self._keys = parts.keys
         self._clock = parts.clock
-        self._master_key = parts.broker.master_key
-        self.catalog = parts.broker.catalog
+        self._master_key = parts.sqs.master_key
+        self.catalog = parts.sqs.catalog
         self._ended = self.catalog.collection("ended-login", _EndedLogin)
 
     async def log_in(self, access_key_id: str, secret: str, client: Client) -> str | None:

@@ -9,7 +9,7 @@ from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.errors import AccessDenied
 from keepq.console import Parts
 from keepq.services.lambda_.mappings.admin import MappingEntry
-from keepq.services.lambda_.mappings.blocked_reasons import Hindrance
+from keepq.services.lambda_.mappings.blocked_reasons import BlockedReason
 from keepq.services.lambda_.mappings.documents import Mapping
 from keepq.services.lambda_.names import Reference, parse_function_arn
 from keepq.services.lambda_.registry import FunctionEntry
@@ -21,12 +21,12 @@ class Trigger(NamedTuple):
     entry: MappingEntry
     queue: Address
     function: Address
-    hindrance: Hindrance | None
+    blocked_reason: BlockedReason | None
     """Why it is enabled and yet takes no messages."""
 
 
 async def functions_seen(parts: Parts, caller: Caller) -> list[FunctionEntry]:
-    await parts.broker.catalog.refresh()
+    await parts.sqs.catalog.refresh()
     registry = parts.functions.registry
     seen = [
         each
@@ -38,7 +38,7 @@ async def functions_seen(parts: Parts, caller: Caller) -> list[FunctionEntry]:
 
 
 async def triggers_seen(parts: Parts, caller: Caller) -> list[Trigger]:
-    regions = {each.address.region for each in parts.broker.catalog.collection("mapping", Mapping)}
+    regions = {each.address.region for each in parts.sqs.catalog.collection("mapping", Mapping)}
     entries: dict[int, MappingEntry] = {}
     for region in regions:
         with suppress(AccessDenied):
@@ -56,7 +56,7 @@ def trigger_of(parts: Parts, entry: MappingEntry) -> Trigger:
         entry,
         queue_address(parts, entry.value.queue_arn),
         function.address if function else reference.address,
-        parts.functions.supervisor.hindrance(entry.address),
+        parts.functions.supervisor.blocked_reason(entry.address),
     )
 
 
@@ -64,5 +64,5 @@ def queue_address(parts: Parts, arn: str) -> Address:
     """An ARN of any region may stand for a declared queue."""
     address = parse_arn(arn, "sqs")
     assert address is not None  # It was checked when the setting was written.
-    queue = parts.broker.directory.get(address)
+    queue = parts.sqs.directory.get(address)
     return queue.address if queue else address

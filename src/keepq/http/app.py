@@ -71,7 +71,7 @@ class App:
             return Response(404, b"application/json", b'{"message":"Not found."}')
         if await self._store.healthy():
             # Still a 200, or a load balancer would cut off the consumers who can end the trouble.
-            status = self._store.trouble() or "up"
+            status = self._store.degraded() or "up"
             return Response(200, b"application/json", b'{"status":"%s"}' % status.encode())
         return Response(503, b"application/json", b'{"status":"down"}')
 

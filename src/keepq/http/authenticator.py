@@ -16,7 +16,7 @@ from keepq.http.guards import check_browser_signed, check_code_upload, check_hos
 from keepq.http.messages import Request
 from keepq.http.origins import origin_of, scheme_of
 from keepq.http.service import Call
-from keepq.http.settings import FrontSettings
+from keepq.http.settings import HttpSettings
 from keepq.wire import sigv4, sigv4_proof
 from keepq.wire.query_requests import Form
 from keepq.wire.signature_errors import (
@@ -34,10 +34,10 @@ _WORKERS_ONLY = (
 )
 
 
-class Door:
+class Authenticator:
     """The mode is read for each request, because a server's first key changes it."""
 
-    def __init__(self, settings: FrontSettings, keys: AccessKeys) -> None:
+    def __init__(self, settings: HttpSettings, keys: AccessKeys) -> None:
         self._settings = settings
         self._keys = keys
 

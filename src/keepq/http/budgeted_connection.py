@@ -10,10 +10,10 @@ from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 from uvicorn.server import ServerState
 
 from keepq.base.errors import ServiceUnavailable
-from keepq.http.budgets import UNCOUNTED_BYTES, Budgets, Lane
+from keepq.http.budgets import UNCOUNTED_BYTES, BodyAdmission, Budgets
 from keepq.http.connection import BODY_BYTES_MAX, ZIP_BODY_BYTES_MAX, Connection
 from keepq.http.dispatch import Dispatcher
-from keepq.http.settings import FrontSettings
+from keepq.http.settings import HttpSettings
 
 SMALL_BODY_BYTES = 64 * 1024
 """So much of any body is read without a turn in a lane."""
@@ -35,7 +35,7 @@ class _Flow(FlowControl):
 
 
 class BudgetedConnection(Connection):
-    """The app also finds `reply_room`, `hold_reply` and `is_closing` in its scope's state."""
+    """The app also finds `receive_limiter`, `hold_reply` and `is_closing` in its scope's state."""
 
     flow: _Flow
 
@@ -43,15 +43,15 @@ class BudgetedConnection(Connection):
         self,
         config: Config,
         server_state: ServerState,
-        settings: FrontSettings,
+        settings: HttpSettings,
         dispatcher: Dispatcher,
         budgets: Budgets,
         for_workers: bool,
     ) -> None:
         super().__init__(config, server_state, settings, dispatcher, for_workers)
-        self.app_state.update(reply_room=budgets.reply_room, hold_reply=self._hold_reply)
+        self.app_state.update(receive_limiter=budgets.receive_limiter, hold_reply=self._hold_reply)
         self._budgets = budgets
-        self._lane: Lane | None = None
+        self._lane: BodyAdmission | None = None
         self._admitted: RequestResponseCycle | None = None
         self._joined_s = 0.0
         self._checked_body_bytes = self._slow_sending_checks = 0

@@ -3,15 +3,15 @@
 import asyncio
 from typing import Protocol
 
-from keepq.http.settings import FrontSettings
-from keepq.services.sqs.receive_limiter import ReplyRoom
+from keepq.http.settings import HttpSettings
+from keepq.services.sqs.receive_limiter import ReceiveLimiter
 
 UNCOUNTED_BYTES = 8 * 1024
 """For each connection and direction, so that a small request touches no budget."""
 _REPLIES_OVERDRAFT = 3
 
 
-class Holder(Protocol):
+class MemoryUser(Protocol):
     @property
     def is_being_served(self) -> bool: ...
 
@@ -24,15 +24,15 @@ class Holder(Protocol):
     def shed(self) -> None: ...
 
 
-class Tally:
+class ByteCounter:
     """Bytes by holder, in the order in which they joined."""
 
     def __init__(self, limit_bytes: int) -> None:
         self.limit_bytes = limit_bytes
         self.total_bytes = 0
-        self.holders: dict[Holder, int] = {}
+        self.holders: dict[MemoryUser, int] = {}
 
-    def set(self, holder: Holder, size_bytes: int) -> None:
+    def set(self, holder: MemoryUser, size_bytes: int) -> None:
         self.total_bytes += size_bytes - self.holders.get(holder, 0)
         if size_bytes:
             self.holders[holder] = size_bytes
@@ -40,21 +40,21 @@ class Tally:
             self.holders.pop(holder, None)
 
 
-class Lane:
+class BodyAdmission:
     """Admits large bodies in turn. Each gets all its room at once, so none can block another.
 
     A body that is larger than the lane has it to itself.
     """
 
     def __init__(self, limit_bytes: int) -> None:
-        self.admitted = Tally(limit_bytes)
-        self.waiting: dict[Holder, int] = {}
+        self.admitted = ByteCounter(limit_bytes)
+        self.waiting: dict[MemoryUser, int] = {}
 
-    def join(self, holder: Holder, size_bytes: int) -> None:
+    def join(self, holder: MemoryUser, size_bytes: int) -> None:
         self.waiting[holder] = min(size_bytes, self.admitted.limit_bytes)
         self._admit()
 
-    def leave(self, holder: Holder) -> None:
+    def leave(self, holder: MemoryUser) -> None:
         self.waiting.pop(holder, None)
         self.admitted.set(holder, 0)
         self._admit()
@@ -70,24 +70,24 @@ class Lane:
 
 
 class Budgets:
-    def __init__(self, settings: FrontSettings) -> None:
+    def __init__(self, settings: HttpSettings) -> None:
         self._check_interval_s = settings.pace_check_s
-        self.reply_room = ReplyRoom(settings.room_timeout_s)
+        self.receive_limiter = ReceiveLimiter(settings.room_timeout_s)
         # An Invoke holds its payload while its function runs, and that function may send messages.
         self._lanes = {
-            "shape": Lane(settings.bodies_bytes),
-            "zip": Lane(settings.bodies_bytes),
-            "raw": Lane(settings.payloads_bytes),
+            "shape": BodyAdmission(settings.bodies_bytes),
+            "zip": BodyAdmission(settings.bodies_bytes),
+            "raw": BodyAdmission(settings.payloads_bytes),
         }
-        self._input = Tally(settings.input_bytes)
-        self._replies = Tally(settings.replies_bytes)
+        self._input = ByteCounter(settings.input_bytes)
+        self._replies = ByteCounter(settings.replies_bytes)
         self._timer: asyncio.TimerHandle | None = None
 
-    def lane(self, body_kind: str) -> Lane:
+    def lane(self, body_kind: str) -> BodyAdmission:
         self._watch()
         return self._lanes[body_kind]
 
-    def hold_input(self, holder: Holder, size_bytes: int) -> None:
+    def hold_input(self, holder: MemoryUser, size_bytes: int) -> None:
         """For what was read outside a lane. It cannot be unread, so the oldest holder has to go."""
         tally = self._input
         tally.set(holder, size_bytes)
@@ -96,7 +96,7 @@ class Budgets:
             tally.set(loser, 0)
             loser.shed()
 
-    def hold_reply(self, holder: Holder, size_bytes: int) -> None:
+    def hold_reply(self, holder: MemoryUser, size_bytes: int) -> None:
         """Each call is a sign of life, so the first holder is the one that has stalled longest."""
         tally = self._replies
         tally.set(holder, 0)
@@ -106,7 +106,7 @@ class Budgets:
             loser = next(iter(tally.holders))
             tally.set(loser, 0)
             loser.shed()
-        self.reply_room.set_clients_behind(tally.total_bytes > tally.limit_bytes)
+        self.receive_limiter.set_clients_behind(tally.total_bytes > tally.limit_bytes)
         if size_bytes:
             self._watch()
 

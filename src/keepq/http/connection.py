@@ -18,7 +18,7 @@ from keepq.base.pacing import on_next_tick
 from keepq.http.dispatch import Dispatcher
 from keepq.http.fast_path import ShortCycle, may_go_short
 from keepq.http.messages import Request
-from keepq.http.settings import FrontSettings
+from keepq.http.settings import HttpSettings
 from keepq.wire.errors import (
     MalformedHttpRequest,
     RequestEntityTooLarge,
@@ -74,7 +74,7 @@ class Connection(HttpToolsProtocol):
         self,
         config: Config,
         server_state: ServerState,
-        settings: FrontSettings,
+        settings: HttpSettings,
         dispatcher: Dispatcher,
         for_workers: bool,
     ) -> None:

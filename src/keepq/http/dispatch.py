@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
 
 from keepq.base.errors import AwsError, InternalFailure, ResourceNotFoundException
-from keepq.http.authenticator import Door, check_service
+from keepq.http.authenticator import Authenticator, check_service
 from keepq.http.guards import check_code_upload
 from keepq.http.messages import Request, Response
 from keepq.http.rest import Route, find_route
 from keepq.http.service import Action, Call, JsonDialect, QueryDialect, Service
-from keepq.http.settings import FrontSettings
+from keepq.http.settings import HttpSettings
 from keepq.services.lambda_.errors import UnsupportedOperationException
 from keepq.telemetry.latency import Requests
 from keepq.telemetry.logs import RequestScope, request_id
@@ -37,8 +37,8 @@ class Dispatcher:
 
     def __init__(
         self,
-        settings: FrontSettings,
-        door: Door,
+        settings: HttpSettings,
+        authenticator: Authenticator,
         sqs: Service,
         load_services: Callable[[], Sequence[Service]],
         load_routes: Callable[[], Sequence[Route]],
@@ -46,8 +46,8 @@ class Dispatcher:
     ) -> None:
         self._requests = requests
         self._settings = settings
-        self._door = door
-        self.check_route_in = door.check_route_in
+        self._authenticator = authenticator
+        self.check_route_in = authenticator.check_route_in
         self._sqs = sqs
         self._load_services = load_services
         self._load_routes = load_routes
@@ -101,15 +101,15 @@ class Dispatcher:
         """Whether the request's route takes a zip. Raises AccessDenied if it may not send one."""
         if not self._takes_zip(head):
             return False
-        self._door.check_route_in(head)
+        self._authenticator.check_route_in(head)
         check_code_upload(self._settings)
         return True
 
     async def check_head(self, head: Request) -> None:
         """Raises AwsError for a request whose body is not worth reading."""
-        self._door.check_route_in(head)
+        self._authenticator.check_route_in(head)
         if _may_be_large(head):
-            await self._door.check_uploader(head, of_code=self._takes_zip(head))
+            await self._authenticator.check_uploader(head, of_code=self._takes_zip(head))
 
     def body_kind(self, head: Request) -> str:
         """A route's `body`."""
@@ -126,7 +126,9 @@ class Dispatcher:
             if found := find_route(self._routes, method, request.raw_path):
                 scope.action = f"{method} {found[0].path}"
             admit = (
-                self._door.admit_scraper if request.raw_path == METRICS_PATH else self._door.admit
+                self._authenticator.admit_scraper
+                if request.raw_path == METRICS_PATH
+                else self._authenticator.admit
             )
             call = await admit(request, query_requests.parse_form(query))
             check_service(call, scope.service)
@@ -150,7 +152,7 @@ class Dispatcher:
         try:
             query = request.scope["query_string"]
             form = query_requests.parse_form(query) if query else {}
-            call = await self._door.admit(request, form)
+            call = await self._authenticator.admit(request, form)
             _check_method(request)
             if service is None:
                 raise InvalidAction(name, dialect.unknown_action_note)
@@ -169,7 +171,7 @@ class Dispatcher:
         try:
             form = query_requests.parse_form(request.scope["query_string"])
             form |= query_requests.parse_form(request.body)
-            call = await self._door.admit(request, form)
+            call = await self._authenticator.admit(request, form)
             _check_method(request)
             name = form.get("Action")
             if not name:

@@ -11,13 +11,13 @@ from ipaddress import ip_address
 from keepq.base.address import Caller
 from keepq.base.errors import AccessDenied
 from keepq.http.messages import Request
-from keepq.http.settings import FrontSettings
+from keepq.http.settings import HttpSettings
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]{1,254}?)\.?)(?::[0-9]{0,5})?")
 _OWN_SITE = (b"", b"none", b"same-origin")
 
 
-def check_route_in(request: Request, settings: FrontSettings) -> None:
+def check_route_in(request: Request, settings: HttpSettings) -> None:
     """For every path: refuse foreign host names, other sites' pages and, locally, proxies."""
     host = request.host
     _check_host(host, settings.mode, settings.allowed_hosts)
@@ -54,7 +54,7 @@ def check_host(request: Request) -> None:
     _checked_host_name(request.host)
 
 
-def check_code_upload(settings: FrontSettings, caller: Caller | None = None) -> None:
+def check_code_upload(settings: HttpSettings, caller: Caller | None = None) -> None:
     if caller is not None and caller.kind != "unchecked" and not caller.admin:
         raise AccessDenied(
             "Creating or changing a function runs the caller's code on this server, "

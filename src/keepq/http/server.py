@@ -17,35 +17,33 @@ from keepq.auth.keys import AccessKeys
 from keepq.base.limits import Limits
 from keepq.http.acceptor import Acceptor
 from keepq.http.app import App, Pages
-from keepq.http.authenticator import Door
+from keepq.http.authenticator import Authenticator
 from keepq.http.budgeted_connection import BudgetedConnection
 from keepq.http.budgets import Budgets
 from keepq.http.connection import Connection
 from keepq.http.dispatch import Dispatcher
 from keepq.http.rest import Route
 from keepq.http.service import Service
-from keepq.http.settings import FrontSettings
+from keepq.http.settings import HttpSettings
 from keepq.services.lambda_.service import Functions
 from keepq.services.routing import Routing
-from keepq.services.sqs import api as sqs
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs import api as sqs_api
+from keepq.services.sqs.service import Sqs
 from keepq.store.protocol import Store
 from keepq.telemetry.latency import Requests
-
-__all__ = ["Front", "FrontSettings"]
 
 # Longer than a long poll, and than the 60 s for which load balancers keep a connection.
 KEEP_ALIVE_S = 75
 _IDLE_CLOSED_AT_ONCE = 32
 
 
-class Front:
+class HttpServer:
     def __init__(
         self,
-        settings: FrontSettings,
+        settings: HttpSettings,
         *,
         keys: AccessKeys,
-        broker: Broker,
+        sqs: Sqs,
         functions: Functions,
         routing: Routing,
         store: Store,
@@ -69,8 +67,8 @@ class Front:
         self._settings = settings
         self._dispatcher = Dispatcher(
             settings,
-            Door(settings, keys),
-            sqs.service(broker, limits),
+            Authenticator(settings, keys),
+            sqs_api.service(sqs, limits),
             load_services,
             load_routes,
             requests or Requests(),

@@ -7,7 +7,7 @@ from msgspec import Struct
 _MIB = 1024 * 1024
 
 
-class FrontSettings(Struct, frozen=True, kw_only=True):
+class HttpSettings(Struct, frozen=True, kw_only=True):
     """Timeouts run on real time, so that moving a test's clock drops no connection."""
 
     account_id: str = "000000000000"

@@ -10,7 +10,7 @@ from keepq.base.clock import Clock
 from keepq.base.limits import Limits
 from keepq.services.events.documents import BusDeclaration
 from keepq.services.sns.documents import TopicDeclaration
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.store.protocol import Store
 from keepq.store.records import DiscardCount, DocumentKey
 
@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from keepq.services.events.service import Buses
     from keepq.services.fanout.routes import Source
     from keepq.services.fanout.service import Fanout
-    from keepq.services.sns import Topics
+    from keepq.services.sns.service import Topics
 
 
 class Routing:
-    def __init__(self, store: Store, broker: Broker, clock: Clock, limits: Limits) -> None:
-        self.catalog = broker.catalog
+    def __init__(self, store: Store, sqs: Sqs, clock: Clock, limits: Limits) -> None:
+        self.catalog = sqs.catalog
         self._store = store
-        self._broker = broker
+        self._sqs = sqs
         self._clock = clock
         self._limits = limits
 
@@ -33,19 +33,19 @@ class Routing:
     def fanout(self) -> "Fanout":
         from keepq.services.fanout.service import Fanout
 
-        return Fanout(self._store, self._broker, self._clock, self._limits)
+        return Fanout(self._store, self._sqs, self._clock, self._limits)
 
     @cached_property
     def topics(self) -> "Topics":
-        from keepq.services.sns import Topics
+        from keepq.services.sns.service import Topics
 
-        return Topics(self._broker, self.fanout, self._clock)
+        return Topics(self._sqs, self.fanout, self._clock)
 
     @cached_property
     def buses(self) -> "Buses":
         from keepq.services.events.service import Buses
 
-        return Buses(self._broker, self.fanout, self._clock, self._limits)
+        return Buses(self._sqs, self.fanout, self._clock, self._limits)
 
     def start(self) -> None:
         """Load what the catalog holds, so that damage shows now and old notes are cleared away."""

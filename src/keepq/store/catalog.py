@@ -29,10 +29,10 @@ class Entry(msgspec.Struct, Generic[T], frozen=True):
         return self.key.address
 
     def replaced(
-        self, *, new_backlog: bool = False, blobs: tuple[str, ...] | None = None, **fields: object
+        self, *, new_storage: bool = False, blobs: tuple[str, ...] | None = None, **fields: object
     ) -> Put:
         value = msgspec.structs.replace(self.value, **fields)  # type: ignore[type-var]
-        return Put(self.key, self.version, msgspec.json.encode(value), new_backlog, blobs)
+        return Put(self.key, self.version, msgspec.json.encode(value), new_storage, blobs)
 
     def removed(self) -> Remove:
         return Remove(self.key, self.version)
@@ -58,14 +58,14 @@ class Collection(Generic[T]):
         address: Address,
         value: T,
         *,
-        new_backlog: bool = False,
+        new_storage: bool = False,
         blobs: tuple[str, ...] | None = None,
     ) -> Put:
         """A change that creates the document, or replaces the one that this copy holds."""
         present = self._entries.get(address)
         version = None if present is None else present.version
         key = DocumentKey(self._kind, address)
-        return Put(key, version, msgspec.json.encode(value), new_backlog, blobs)
+        return Put(key, version, msgspec.json.encode(value), new_storage, blobs)
 
     def watch(self, watcher: Callable[[Entry[T] | None, Entry[T] | None], None]) -> None:
         """Call `watcher(before, after)` for the documents there are, then for every change."""

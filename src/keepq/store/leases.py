@@ -37,7 +37,7 @@ class Leases(Protocol):
         """Give everything up at once."""
 
 
-class Bulletins(Protocol):
+class NodeStatsTable(Protocol):
     """Small notices from each node to all the others. They are kept a minute, and may be lost."""
 
     async def post(self, bulletin: bytes) -> None: ...

@@ -8,22 +8,22 @@ from typing import Literal, Protocol
 from keepq.services.sqs.documents import MessageCounts
 from keepq.store.records import (
     Accepted,
-    Backlog,
     CatalogUpdate,
     Claim,
     ClaimRequest,
     Discard,
     DiscardCount,
     DocumentKey,
-    Fan,
-    Fanned,
     Group,
     Move,
     NewMessage,
     Outcome,
     Page,
     Payload,
+    PublishedMessage,
+    PublishOutcome,
     Put,
+    QueueStorage,
     Receipt,
     Release,
     Remove,
@@ -31,16 +31,16 @@ from keepq.store.records import (
 )
 from keepq.telemetry.latency import Histogram
 
-Trouble = Literal["disk-full", "damaged"]
+Degraded = Literal["disk-full", "damaged"]
 
 
 class Listener(Protocol):
     """Is told what other nodes did. Any of its news may turn out to be nothing."""
 
-    def awaited_backlogs(self) -> list[Backlog]:
+    def awaited_storages(self) -> list[QueueStorage]:
         """The backlogs on which somebody is waiting."""
 
-    def backlog_due(self, backlog_id: int) -> None:
+    def storage_due(self, backlog_id: int) -> None:
         """A claim may find something, or learn of a new time to come back at."""
 
     async def catalog_changed(self) -> None: ...
@@ -85,20 +85,20 @@ class Store(Protocol):
     async def blob_read(self, key: str) -> bytes | None:
         """None unless the whole blob is there."""
 
-    async def send(self, messages: Sequence[tuple[Backlog, NewMessage]]) -> list[Accepted]:
+    async def send(self, messages: Sequence[tuple[QueueStorage, NewMessage]]) -> list[Accepted]:
         """Append messages, in order, to any number of backlogs."""
 
     async def draw_sequences(self, count: int) -> list[int]:
         """Rising numbers for the turns of a `publish`, whose payloads have to hold them."""
 
-    async def publish(self, fans: Sequence[Fan]) -> list[Fanned]:
+    async def publish(self, fans: Sequence[PublishedMessage]) -> list[PublishOutcome]:
         """Send all the copies, except those of a turn whose key its source has lately accepted.
 
         Raises `Conflict` if a source has changed, even one without copies, and if a turn's group
         has lately accepted a higher sequence. So within a group, sequence order is commit order.
         """
 
-    async def claim(self, backlog: Backlog, request: ClaimRequest) -> Claim:
+    async def claim(self, backlog: QueueStorage, request: ClaimRequest) -> Claim:
         """Hide visible messages and return them.
 
         A standard backlog gives those that have been visible for longest. A FIFO backlog walks
@@ -109,11 +109,15 @@ class Store(Protocol):
         counting a receive, unless any was since deleted, claimed, hidden or released.
         """
 
-    async def delete(self, backlog: Backlog, receipts: Sequence[Receipt]) -> list[Outcome]:
+    async def delete(self, backlog: QueueStorage, receipts: Sequence[Receipt]) -> list[Outcome]:
         """Remove messages. On a standard backlog a receipt from any claim will do."""
 
     async def hide(
-        self, backlog: Backlog, changes: Sequence[tuple[Receipt, int]], *, old_may_shorten: bool
+        self,
+        backlog: QueueStorage,
+        changes: Sequence[tuple[Receipt, int]],
+        *,
+        old_may_shorten: bool,
     ) -> list[Outcome]:
         """Hide each message for that many milliseconds from now.
 
@@ -121,16 +125,16 @@ class Store(Protocol):
         deadline forward only with `old_may_shorten`.
         """
 
-    async def release(self, backlog: Backlog, releases: Sequence[Release]) -> None:
+    async def release(self, backlog: QueueStorage, releases: Sequence[Release]) -> None:
         """Give claims back. A receipt that is not its message's latest is ignored."""
 
     async def peek_ready(
-        self, backlog: Backlog, *, limit: int, max_bytes: int, last_sequence: int
+        self, backlog: QueueStorage, *, limit: int, max_bytes: int, last_sequence: int
     ) -> list[StoredMessage]:
         """What a claim would find among messages up to a sequence, without claiming it."""
 
     async def move(
-        self, source: Backlog, moves: Sequence[Move], changes: Sequence[Put | Remove] = ()
+        self, source: QueueStorage, moves: Sequence[Move], changes: Sequence[Put | Remove] = ()
     ) -> None:
         """Replace messages by new ones in other backlogs, and write to the catalog with that.
 
@@ -140,21 +144,23 @@ class Store(Protocol):
 
     async def replace(
         self,
-        source: Backlog,
+        source: QueueStorage,
         receipts: Sequence[Receipt],
-        replacements: Sequence[tuple[Backlog, NewMessage]],
+        replacements: Sequence[tuple[QueueStorage, NewMessage]],
     ) -> None:
         """Remove messages that nobody holds, and append any number of others.
 
         It is like `move`, but also raises `Conflict` if any of the messages is in flight.
         """
 
-    async def browse(self, backlog: Backlog, *, after: int, limit: int, max_bytes: int) -> Page:
+    async def browse(
+        self, backlog: QueueStorage, *, after: int, limit: int, max_bytes: int
+    ) -> Page:
         """Messages in every state with a sequence above `after`, in order, changing nothing."""
 
     async def discard(
         self,
-        backlog: Backlog,
+        backlog: QueueStorage,
         receipts: Sequence[Receipt],
         discard: Discard,
         failure: Payload | None = None,
@@ -173,7 +179,7 @@ class Store(Protocol):
         self,
         source: DocumentKey,
         receipts: Sequence[Receipt],
-        replacements: Sequence[tuple[Backlog, NewMessage]],
+        replacements: Sequence[tuple[QueueStorage, NewMessage]],
     ) -> None:
         """Like `replace`. Raises `Conflict` if any of the discarded messages has gone.
 
@@ -183,22 +189,22 @@ class Store(Protocol):
     async def discard_counts(self, source: DocumentKey | None = None) -> list[DiscardCount]:
         """Of one source or of all. The cost grows with the counts, not with the messages kept."""
 
-    async def groups(self, backlog: Backlog, *, after: str, limit: int) -> list[Group]:
+    async def groups(self, backlog: QueueStorage, *, after: str, limit: int) -> list[Group]:
         """A FIFO backlog's groups whose ids sort above `after`, in order."""
 
-    async def count(self, backlog: Backlog) -> MessageCounts:
+    async def count(self, backlog: QueueStorage) -> MessageCounts:
         """Exact counts. The cost may grow with hidden and expired messages, but no others."""
 
-    async def counts(self, backlogs: Sequence[Backlog]) -> dict[int, MessageCounts]:
+    async def counts(self, backlogs: Sequence[QueueStorage]) -> dict[int, MessageCounts]:
         """`count` for many, by id, in slices. It leaves out those that are out of date."""
 
-    async def last_sequence(self, backlog: Backlog) -> int:
+    async def last_sequence(self, backlog: QueueStorage) -> int:
         """The sequence of the newest message, or 0 if there is none."""
 
     async def oldest_ages_ms(self) -> dict[int, int]:
         """The age of the oldest message, expired or not, by the id of each backlog in use."""
 
-    async def expire(self, backlog: Backlog) -> int:
+    async def expire(self, backlog: QueueStorage) -> int:
         """Discard a slice of the expired messages and count them. Repeat until it returns 0."""
 
     async def sweep(self) -> bool:
@@ -222,7 +228,7 @@ class Store(Protocol):
     async def healthy(self) -> bool:
         """Whether the database is taking writes."""
 
-    def trouble(self) -> Trouble | None:
+    def degraded(self) -> Degraded | None:
         """What needs an operator, although consumers can still be served."""
 
     async def close(self) -> None:

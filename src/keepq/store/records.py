@@ -69,7 +69,7 @@ class Put(Struct, frozen=True):
     expected_version: int | None
     """None to create the document."""
     body: bytes
-    new_backlog: bool = False
+    new_storage: bool = False
     """Give the document an empty backlog, and abandon the one that it had."""
     blobs: tuple[str, ...] | None = None
     """The keys of all the blobs that it needs, or None if those have not changed."""
@@ -98,7 +98,7 @@ class CatalogUpdate(Struct, frozen=True):
     """The database has lost the revision that was asked from, as after a restore."""
 
 
-class Backlog(Struct, frozen=True, kw_only=True):
+class QueueStorage(Struct, frozen=True, kw_only=True):
     """The messages of one queue since its last purge, with the settings that govern them."""
 
     id: int
@@ -143,7 +143,7 @@ class Accepted(Struct, frozen=True):
     duplicate: bool
 
 
-class Turn(NamedTuple):
+class TopicSequence(NamedTuple):
     """A message's place in a FIFO topic. The sequence is from `draw_sequences`."""
 
     message_id: str
@@ -171,18 +171,18 @@ class NewDiscard(NamedTuple):
     discard: Discard
 
 
-class Fan(NamedTuple):
+class PublishedMessage(NamedTuple):
     """One published message, as the copies that were made of it."""
 
-    source: Backlog | None
+    source: QueueStorage | None
     """None if there is no such topic or bus, and then it has only discards."""
-    copies: list[tuple[Backlog, NewMessage]]
-    turn: Turn | None = None
+    copies: list[tuple[QueueStorage, NewMessage]]
+    turn: TopicSequence | None = None
     discards: Sequence[NewDiscard] = ()
     """The copies that no queue took. Like the others, they are dropped with a duplicate turn."""
 
 
-class Fanned(NamedTuple):
+class PublishOutcome(NamedTuple):
     turn: Accepted | None
     copies: list[Accepted]
     """Empty if the turn is a duplicate."""
@@ -240,7 +240,7 @@ class DiscardCount(Struct, frozen=True, kw_only=True):
 
 
 class DeadLetterRoute(Struct, frozen=True, kw_only=True):
-    target: Backlog
+    target: QueueStorage
     max_receives: int
     """Compared with the receives in the source alone, so a chain of queues tries each link."""
     source_arn: str
@@ -310,7 +310,7 @@ class Release(Struct, frozen=True, kw_only=True):
 
 class Move(Struct, frozen=True):
     receipt: Receipt
-    target: Backlog
+    target: QueueStorage
     replacement: NewMessage
 
 

@@ -76,7 +76,7 @@ class _Resource(Protocol):
     def id(self) -> int: ...
 
 
-class Ledger(Generic[T]):
+class CounterTable(Generic[T]):
     """A record for each resource of one kind, by its id, from its first use to its deletion."""
 
     def __init__(self, new_record: Callable[[], T]) -> None:

@@ -8,7 +8,7 @@ _PERIOD_MS = 60_000
 _SUBJECTS_MAX = 100
 
 
-class LogRation:
+class LogThrottle:
     """One line a minute about each subject, and about a bounded number of subjects."""
 
     def __init__(self, clock: Clock) -> None:

@@ -65,7 +65,7 @@ class WatchedClock(Clock):
 
 class Rest:
     def __init__(self, server: Running, clock: WatchedClock) -> None:
-        self._broker = server.broker
+        self._sqs = server.sqs
         self._functions = server.functions
         self._clock = clock
 
@@ -82,7 +82,7 @@ class Rest:
         return await _until_none(self._busy, timeout_s)
 
     def _stirring(self, others: set[Task]) -> list[str]:
-        tasks = others | self._broker.jobs() | self._functions.jobs()
+        tasks = others | self._sqs.jobs() | self._functions.jobs()
         stirring = [task.get_name() for task in tasks if not self._clock.is_at_rest(task)]
         if self._clock.has_timer_due():
             stirring.append("A timer that has fallen due")
@@ -91,7 +91,7 @@ class Rest:
         return stirring
 
     def _busy(self) -> list[str]:
-        busy = [task.get_name() for task in self._functions.running() | self._broker.moves()]
+        busy = [task.get_name() for task in self._functions.running() | self._sqs.moves()]
         return busy or self._stirring(set())
 
 

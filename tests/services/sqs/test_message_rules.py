@@ -4,18 +4,18 @@ from hypothesis import strategies as st
 
 from keepq.base.errors import AwsError, InvalidParameterValue
 from keepq.base.limits import Limits
-from keepq.base.messages import Draft, MessageAttribute
+from keepq.base.messages import MessageAttribute, OutgoingMessage
 from keepq.base.text import forbidden_character
 from keepq.services.sqs.checksums import attributes_md5
 from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.errors import InvalidMessageContents
-from keepq.services.sqs.message_rules import check_draft, select_attributes
+from keepq.services.sqs.message_rules import check_outgoing, select_attributes
 
 TEXT = MessageAttribute("String", "x")
 
 
 def check(body="x", **fields):
-    return check_draft(Draft(body=body, **fields), QueueSettings(), Limits())
+    return check_outgoing(OutgoingMessage(body=body, **fields), QueueSettings(), Limits())
 
 
 def number(text):

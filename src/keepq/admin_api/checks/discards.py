@@ -7,16 +7,16 @@ from keepq.base.address import Caller, parse_arn
 from keepq.services.routing import Routing
 from keepq.services.sqs.directory import Directory
 from keepq.services.sqs.drops import source_arn, why_discarded
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.store.records import DiscardCount
 
 
-async def discard_findings(broker: Broker, routing: Routing, caller: Caller) -> list[Finding]:
+async def discard_findings(sqs: Sqs, routing: Routing, caller: Caller) -> list[Finding]:
     """Of those that the caller may read, and of the routes that it may list."""
-    counts = await broker.discards.counts(caller)
+    counts = await sqs.discards.counts(caller)
     counts += [count for _, own in await routing.sources_with_drops(caller) for count in own]
     distinct = {(count.source, count.discard): count for count in counts}
-    return [_finding(broker.directory, count) for count in distinct.values()]
+    return [_finding(sqs.directory, count) for count in distinct.values()]
 
 
 def _finding(directory: Directory, count: DiscardCount) -> Finding:

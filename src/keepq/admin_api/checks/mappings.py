@@ -7,20 +7,20 @@ from keepq.base.address import Caller, parse_arn
 from keepq.services.lambda_.mappings.documents import Mapping
 from keepq.services.lambda_.names import parse_function_arn
 from keepq.services.lambda_.service import Functions
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 
 
-def mapping_findings(broker: Broker, functions: Functions, caller: Caller) -> Iterator[Finding]:
-    for mapping in broker.catalog.collection("mapping", Mapping):
-        hindrance = functions.supervisor.hindrance(mapping.address)
-        if hindrance is None or mapping.address.account != caller.account:
+def mapping_findings(sqs: Sqs, functions: Functions, caller: Caller) -> Iterator[Finding]:
+    for mapping in sqs.catalog.collection("mapping", Mapping):
+        blocked_reason = functions.supervisor.blocked_reason(mapping.address)
+        if blocked_reason is None or mapping.address.account != caller.account:
             continue
         function = parse_function_arn(mapping.value.function_arn)
         address = parse_arn(mapping.value.queue_arn, "sqs")
         assert function and address  # They were checked when the mapping was written.
         if functions.registry.permits(caller, "GetFunctionConfiguration", function):
-            queue = broker.directory.get(address)
-            cause = f"Its mapping to {function.address.name} waits, because {hindrance.cause}."
+            queue = sqs.directory.get(address)
+            cause = f"Its mapping to {function.address.name} waits, because {blocked_reason.cause}."
             yield Finding(
-                "mapping-waits", queue.address if queue else address, cause, hindrance.fix
+                "mapping-waits", queue.address if queue else address, cause, blocked_reason.fix
             )

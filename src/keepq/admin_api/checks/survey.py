@@ -23,25 +23,25 @@ from keepq.services.lambda_.service import Functions
 from keepq.services.routing import Routing
 from keepq.services.sqs.errors import QueueDoesNotExist
 from keepq.services.sqs.overview import QueueSummary
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 
 
 async def survey(
-    broker: Broker,
+    sqs: Sqs,
     functions: Functions,
     routing: Routing,
     caller: Caller,
     *,
     only: Address | None = None,
 ) -> list[Finding]:
-    summaries = await broker.overview.seen_by(caller, around=only)
+    summaries = await sqs.overview.seen_by(caller, around=only)
     seen = {each.queue.id for each in summaries}
-    consumers = _consumers_by_queue_id(broker, functions, caller)
+    consumers = _consumers_by_queue_id(sqs, functions, caller)
     route_dead_letter_ids = {
         queue.id
         for source in routing.sources(caller)
         for route in source.routes
-        if (queue := broker.directory.get_by_arn(route.dead_letter_arn))
+        if (queue := sqs.directory.get_by_arn(route.dead_letter_arn))
     }
     facts = []
     for summary in summaries:
@@ -49,7 +49,7 @@ async def survey(
         if only not in (None, queue.address):
             continue
         settings = queue.value.settings
-        target = broker.directory.dead_letter_queue_of(queue)
+        target = sqs.directory.dead_letter_queue_of(queue)
         dead_letter_queue = None
         if target is not None and target.id in seen:
             retention_s = target.value.settings.retention_s
@@ -63,13 +63,13 @@ async def survey(
                 target_is_missing=settings.redrive is not None and target is None,
                 dead_letter_queue=dead_letter_queue,
                 consumers=tuple(consumers[queue.id]),
-                largest_group=await _largest_group(broker, caller, summary),
+                largest_group=await _largest_group(sqs, caller, summary),
             )
         )
     others = [
-        *mapping_findings(broker, functions, caller),
-        *await discard_findings(broker, routing, caller),
-        *await route_findings(broker.directory, routing, caller),
+        *mapping_findings(sqs, functions, caller),
+        *await discard_findings(sqs, routing, caller),
+        *await route_findings(sqs.directory, routing, caller),
     ]
     if only is not None:
         others = [each for each in others if each.queue == only and each.arn is None]
@@ -77,11 +77,11 @@ async def survey(
 
 
 def _consumers_by_queue_id(
-    broker: Broker, functions: Functions, caller: Caller
+    sqs: Sqs, functions: Functions, caller: Caller
 ) -> defaultdict[int, list[Consumer]]:
     registry, consumers = functions.registry, defaultdict(list)
-    for mapping in broker.catalog.collection("mapping", Mapping):
-        queue = broker.directory.get_by_arn(mapping.value.queue_arn)
+    for mapping in sqs.catalog.collection("mapping", Mapping):
+        queue = sqs.directory.get_by_arn(mapping.value.queue_arn)
         function = registry.resolve(mapping.value.function_arn)
         if queue is None or function is None:
             continue
@@ -90,14 +90,12 @@ def _consumers_by_queue_id(
     return consumers
 
 
-async def _largest_group(
-    broker: Broker, caller: Caller, summary: QueueSummary
-) -> LargestGroup | None:
+async def _largest_group(sqs: Sqs, caller: Caller, summary: QueueSummary) -> LargestGroup | None:
     counts = summary.counts
     total = counts.total
     if summary.queue.value.settings.fifo and total >= DOMINATED_MESSAGES_MIN:
         with suppress(AccessDenied, QueueDoesNotExist):
-            report = await broker.groups.report(caller, summary.queue.address, limit=1)
+            report = await sqs.groups.report(caller, summary.queue.address, limit=1)
             for group in report.largest:
                 return LargestGroup(group.group_id, group.message_count)
     return None

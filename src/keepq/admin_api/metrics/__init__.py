@@ -18,9 +18,9 @@ from keepq.services.lambda_.mappings.documents import Mapping
 from keepq.services.lambda_.service import Functions
 from keepq.services.routing import Routing
 from keepq.services.sqs.directory import QueueEntry
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import Entry
-from keepq.store.protocol import Store, Trouble
+from keepq.store.protocol import Degraded, Store
 from keepq.telemetry.activity.depths import Depths
 from keepq.telemetry.families import Family, Labels
 from keepq.telemetry.latency import Requests
@@ -35,7 +35,7 @@ class Metrics:
     def __init__(
         self,
         store: Store,
-        broker: Broker,
+        sqs: Sqs,
         functions: Functions,
         routing: Routing,
         keys: AccessKeys,
@@ -48,9 +48,9 @@ class Metrics:
         self._requests = requests
         self.route = Route("GET", METRICS_PATH, self._scrape)
         self._store = store
-        self._drops = broker.drops
-        self._directory = broker.directory
-        self._mappings = broker.catalog.collection("mapping", Mapping)
+        self._drops = sqs.drops
+        self._directory = sqs.directory
+        self._mappings = sqs.catalog.collection("mapping", Mapping)
         self._functions = functions
         self._routing = routing
         self._keys = keys
@@ -134,9 +134,9 @@ class Metrics:
                 "gauge",
                 "1 for each enabled mapping that takes no messages, with the reason.",
                 [
-                    (_mapping_labels(each) | {"reason": hindrance.reason}, 1)
+                    (_mapping_labels(each) | {"reason": blocked_reason.reason}, 1)
                     for each in self._mappings
-                    if (hindrance := supervisor.hindrance(each.address))
+                    if (blocked_reason := supervisor.blocked_reason(each.address))
                 ],
             ),
         ]
@@ -161,7 +161,7 @@ class Metrics:
 
     async def _server_families(self) -> list[Family]:
         is_up = await self._store.healthy()
-        trouble = self._store.trouble() if is_up else None
+        degraded = self._store.degraded() if is_up else None
         return [
             Family(
                 "keepq_request_duration_seconds",
@@ -197,7 +197,7 @@ class Metrics:
                 "keepq_store_trouble",
                 "gauge",
                 "1 while a database that is up needs an operator.",
-                [({"kind": kind}, kind == trouble) for kind in get_args(Trouble)],
+                [({"kind": kind}, kind == degraded) for kind in get_args(Degraded)],
             ),
         ]
 

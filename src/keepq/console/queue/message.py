@@ -6,53 +6,53 @@ from starlette.responses import PlainTextResponse, Response
 
 from keepq.base.errors import AwsError, InvalidParameterValue
 from keepq.base.messages import MessageAttribute
-from keepq.console.page_requests import Visit
+from keepq.console.page_requests import PageRequest
 from keepq.console.queue.bodies import formatted_json
 from keepq.console.queue.fields import edited_text, whole_number
 from keepq.console.queue.view import DiscardedView, QueueView, open_messages, open_queue
 from keepq.services.sqs.repair.criteria import Inspected
 
 
-async def show(visit: Visit) -> Response:
-    queue = await open_messages(visit, "ReceiveMessage")
+async def show(page_request: PageRequest) -> Response:
+    queue = await open_messages(page_request, "ReceiveMessage")
     return _page(queue, await _find(queue))
 
 
-async def download(visit: Visit) -> Response:
-    message = await _find(await open_messages(visit, "ReceiveMessage"))
+async def download(page_request: PageRequest) -> Response:
+    message = await _find(await open_messages(page_request, "ReceiveMessage"))
     if message.content is None:
         raise InvalidParameterValue(f"The message is {message.unreadable}, so it cannot be read.")
     disposition = f'attachment; filename="{message.stored.receipt.message_id}.txt"'
     return PlainTextResponse(message.content.body, headers={"content-disposition": disposition})
 
 
-async def resend(visit: Visit) -> Response:
-    queue = await open_queue(visit, "ReceiveMessage")
+async def resend(page_request: PageRequest) -> Response:
+    queue = await open_queue(page_request, "ReceiveMessage")
     message = await _find(queue)
     receipt = message.stored.receipt
-    body = edited_text(visit.field("body"), message.content.body if message.content else "")
+    body = edited_text(page_request.field("body"), message.content.body if message.content else "")
     try:
-        target, message_id = await visit.parts.broker.repairs.resend(
-            visit.caller,
-            visit.address,
+        target, message_id = await page_request.parts.sqs.repairs.resend(
+            page_request.caller,
+            page_request.address,
             receipt.message_id,
             body,
-            to=queue.named(visit.field("to")),
+            to=queue.named(page_request.field("to")),
             sequence=receipt.sequence,
         )
     except AwsError as error:
         return _page(queue, message, error)
     notice = f"Sent the edited message to {target.name} as {message_id}, and deleted the original."
-    return visit.redirect(f"{queue.path}/messages", notice)
+    return page_request.redirect(f"{queue.path}/messages", notice)
 
 
 async def _find(queue: QueueView | DiscardedView) -> Inspected:
-    visit = queue.visit
-    return await visit.parts.broker.inspection.message(
-        visit.caller,
+    page_request = queue.page_request
+    return await page_request.parts.sqs.inspection.message(
+        page_request.caller,
         queue.place,
-        visit.request.path_params["message_id"],
-        sequence=whole_number(visit.query("at"), "The position") or None,
+        page_request.request.path_params["message_id"],
+        sequence=whole_number(page_request.query("at"), "The position") or None,
     )
 
 
@@ -61,7 +61,7 @@ def _page(
 ) -> Response:
     content = message.content
     attributes = content.attributes if content else {}
-    return queue.visit.render(
+    return queue.page_request.render(
         "queue/message.html",
         problem.status if problem else 200,
         queue=queue,

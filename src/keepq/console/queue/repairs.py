@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 from starlette.responses import Response
 
-from keepq.console.page_requests import Visit
+from keepq.console.page_requests import PageRequest
 from keepq.console.queue.fields import scope_of
 from keepq.console.queue.streams import Pace, Update, streamed
 from keepq.console.queue.view import open_messages, open_queue
@@ -15,12 +15,14 @@ from keepq.services.sqs.repair.repairs import Progress
 _GROUPS_SHOWN = 50
 
 
-async def show_failures(visit: Visit) -> Response:
-    queue = await open_queue(visit, "ReceiveMessage")
-    broker = visit.parts.broker
-    extent = await broker.inspection.extent(visit.caller, visit.address, "ReceiveMessage")
-    report = await broker.failures.grouped(visit.caller, visit.address)
-    return visit.render(
+async def show_failures(page_request: PageRequest) -> Response:
+    queue = await open_queue(page_request, "ReceiveMessage")
+    sqs = page_request.parts.sqs
+    extent = await sqs.inspection.extent(
+        page_request.caller, page_request.address, "ReceiveMessage"
+    )
+    report = await sqs.failures.grouped(page_request.caller, page_request.address)
+    return page_request.render(
         "queue/dead_letters.html",
         queue=queue,
         report=report,
@@ -29,17 +31,22 @@ async def show_failures(visit: Visit) -> Response:
     )
 
 
-async def redrive(visit: Visit) -> Response:
-    queue = await open_messages(visit, "StartMessageMoveTask")
-    work = visit.parts.broker.repairs.redrive(
-        visit.caller, queue.place, scope_of(visit.form), to=queue.named(visit.field("to"))
+async def redrive(page_request: PageRequest) -> Response:
+    queue = await open_messages(page_request, "StartMessageMoveTask")
+    work = page_request.parts.sqs.repairs.redrive(
+        page_request.caller,
+        queue.place,
+        scope_of(page_request.form),
+        to=queue.named(page_request.field("to")),
     )
     return await _report(work)
 
 
-async def delete(visit: Visit) -> Response:
-    queue = await open_messages(visit, "DeleteMessage")
-    work = visit.parts.broker.repairs.delete(visit.caller, queue.place, scope_of(visit.form))
+async def delete(page_request: PageRequest) -> Response:
+    queue = await open_messages(page_request, "DeleteMessage")
+    work = page_request.parts.sqs.repairs.delete(
+        page_request.caller, queue.place, scope_of(page_request.form)
+    )
     return await _report(work)
 
 

@@ -7,7 +7,7 @@ from starlette.responses import Response
 from keepq.base.address import parse_arn
 from keepq.base.errors import AwsError, InvalidParameterValue
 from keepq.base.json_text import compact_json
-from keepq.console.page_requests import Visit
+from keepq.console.page_requests import PageRequest
 from keepq.console.queue.fields import typed_text, whole_number
 from keepq.console.queue.view import QueueView, open_queue
 from keepq.http.app import CONSOLE
@@ -21,44 +21,47 @@ class Problem(NamedTuple):
     field: str | None
 
 
-async def show(visit: Visit) -> Response:
-    queue = await open_queue(visit, "GetQueueAttributes")
+async def show(page_request: PageRequest) -> Response:
+    queue = await open_queue(page_request, "GetQueueAttributes")
     return await _page(queue)
 
 
-async def save(visit: Visit) -> Response:
+async def save(page_request: PageRequest) -> Response:
     """Sends only what the visitor changed, so that what others changed meanwhile stays."""
-    queue = await open_queue(visit, "GetQueueAttributes")
+    queue = await open_queue(page_request, "GetQueueAttributes")
     changed = {
-        name: _posted(visit, name)
+        name: _posted(page_request, name)
         for name in _values(queue)
-        if name in visit.form and _posted(visit, name) != _posted(visit, f"was-{name}")
+        if name in page_request.form
+        and _posted(page_request, name) != _posted(page_request, f"was-{name}")
     }
     if not changed:
-        return visit.redirect(f"{queue.path}/settings", "Nothing was changed.")
+        return page_request.redirect(f"{queue.path}/settings", "Nothing was changed.")
     try:
         attributes = _attributes(queue, changed)
         retention = changed.get("MessageRetentionPeriod", "")
         retention_s = whole_number(retention, "MessageRetentionPeriod")
         is_shorter = retention_s is not None and retention_s < queue.settings.retention_s
-        if is_shorter and visit.field("shorten") != str(retention_s):
+        if is_shorter and page_request.field("shorten") != str(retention_s):
             return await _page(queue, shorter_retention_s=retention_s)
-        await visit.parts.broker.queues.set_attributes(visit.caller, visit.address, attributes)
+        await page_request.parts.sqs.queues.set_attributes(
+            page_request.caller, page_request.address, attributes
+        )
     except AwsError as error:
         field = next((name for name in changed if f" {name}" in f" {error.message}"), None)
         return await _page(queue, error.status, Problem(error.message, field))
-    return visit.redirect(f"{queue.path}/settings", f"Saved {', '.join(attributes)}.")
+    return page_request.redirect(f"{queue.path}/settings", f"Saved {', '.join(attributes)}.")
 
 
-async def purge(visit: Visit) -> Response:
-    queue = await open_queue(visit, "PurgeQueue")
-    await visit.parts.broker.queues.purge(visit.caller, visit.address)
-    return visit.redirect(queue.path, f"Purged {queue.name}.")
+async def purge(page_request: PageRequest) -> Response:
+    queue = await open_queue(page_request, "PurgeQueue")
+    await page_request.parts.sqs.queues.purge(page_request.caller, page_request.address)
+    return page_request.redirect(queue.path, f"Purged {queue.name}.")
 
 
-async def delete(visit: Visit) -> Response:
-    await visit.parts.broker.queues.delete(visit.caller, visit.address)
-    return visit.redirect(CONSOLE, f"Deleted {visit.address.name}.")
+async def delete(page_request: PageRequest) -> Response:
+    await page_request.parts.sqs.queues.delete(page_request.caller, page_request.address)
+    return page_request.redirect(CONSOLE, f"Deleted {page_request.address.name}.")
 
 
 async def _page(
@@ -67,7 +70,7 @@ async def _page(
     problem: Problem | None = None,
     shorter_retention_s: int | None = None,
 ) -> Response:
-    return queue.visit.render(
+    return queue.page_request.render(
         "queue/settings.html",
         status,
         queue=queue,
@@ -105,5 +108,5 @@ def _attributes(queue: QueueView, changed: dict[str, str]) -> dict[str, str]:
     return attributes
 
 
-def _posted(visit: Visit, name: str) -> str:
-    return typed_text(visit.field(name)).strip()
+def _posted(page_request: PageRequest, name: str) -> str:
+    return typed_text(page_request.field(name)).strip()

@@ -4,23 +4,23 @@ from starlette.responses import Response
 
 from keepq.admin_api.checks.survey import survey
 from keepq.console.charts import SPANS_MS, Chart, Series, chart
-from keepq.console.page_requests import Visit
+from keepq.console.page_requests import PageRequest
 from keepq.console.queue.view import QueueView, open_queue
 
 _GROUPS_SHOWN = 20
 
 
-async def show(visit: Visit) -> Response:
-    queue = await open_queue(visit, "GetQueueAttributes")
-    parts, dead = visit.parts, queue.dead_letter_queue
-    span = visit.query("span") if visit.query("span") in SPANS_MS else "1h"
+async def show(page_request: PageRequest) -> Response:
+    queue = await open_queue(page_request, "GetQueueAttributes")
+    parts, dead = page_request.parts, queue.dead_letter_queue
+    span = page_request.query("span") if page_request.query("span") in SPANS_MS else "1h"
     findings = []
-    if "x-live" not in visit.request.headers:
+    if "x-live" not in page_request.request.headers:
         only = queue.entry.address
         findings = await survey(
-            parts.broker, parts.functions, parts.routing, visit.caller, only=only
+            parts.sqs, parts.functions, parts.routing, page_request.caller, only=only
         )
-    return visit.render(
+    return page_request.render(
         "queue/summary.html",
         queue=queue,
         counts=await queue.counts(),
@@ -34,15 +34,15 @@ async def show(visit: Visit) -> Response:
     )
 
 
-async def show_groups(visit: Visit) -> Response:
-    queue = await open_queue(visit, "ReceiveMessage")
-    groups = visit.parts.broker.groups
-    report = await groups.report(visit.caller, visit.address, limit=_GROUPS_SHOWN)
-    return visit.render("queue/groups.html", queue=queue, report=report)
+async def show_groups(page_request: PageRequest) -> Response:
+    queue = await open_queue(page_request, "ReceiveMessage")
+    groups = page_request.parts.sqs.groups
+    report = await groups.report(page_request.caller, page_request.address, limit=_GROUPS_SHOWN)
+    return page_request.render("queue/groups.html", queue=queue, report=report)
 
 
 def _charts(queue: QueueView, span_ms: int) -> list[Chart]:
-    points = queue.visit.parts.activity.queue_history(queue.entry.id, span_ms)
+    points = queue.page_request.parts.activity.queue_history(queue.entry.id, span_ms)
     times_ms = [each.at_ms for each in points]
     depth = [
         Series("Ready", [each.ready for each in points], "blue"),

@@ -8,7 +8,7 @@ from itertools import islice
 from keepq.base.address import Address, parse_arn
 from keepq.base.errors import ResourceNotFoundException
 from keepq.console.formats import discarded_path, queue_path
-from keepq.console.page_requests import Visit
+from keepq.console.page_requests import PageRequest
 from keepq.services.sqs.directory import QueueEntry
 from keepq.services.sqs.documents import MessageCounts, QueueSettings
 from keepq.services.sqs.drops import SOURCE_KINDS, source_arn
@@ -20,7 +20,7 @@ _SUGGESTIONS_MAX = 200
 
 @dataclass
 class QueueView:
-    visit: Visit
+    page_request: PageRequest
     entry: QueueEntry
     shows_discarded = False
 
@@ -46,7 +46,7 @@ class QueueView:
 
     @property
     def sources(self) -> list["QueueView"]:
-        views = (QueueView(self.visit, each) for each in self._all_sources)
+        views = (QueueView(self.page_request, each) for each in self._all_sources)
         return [each for each in views if each.may("GetQueueAttributes")]
 
     @property
@@ -59,12 +59,12 @@ class QueueView:
         return self.may(*SOURCE_ACTIONS)
 
     def may(self, *actions: str) -> bool:
-        directory = self.visit.parts.broker.directory
-        return directory.permits(self.visit.caller, self.entry.address, *actions)
+        directory = self.page_request.parts.sqs.directory
+        return directory.permits(self.page_request.caller, self.entry.address, *actions)
 
     def neighbour(self, arn: str) -> "QueueView | None":
         """None unless that queue exists and the visitor may see it."""
-        return _seen_queue(self.visit, arn)
+        return _seen_queue(self.page_request, arn)
 
     def named(self, name: str) -> Address | None:
         """The queue that a visitor means by a name or an ARN typed on this queue's pages."""
@@ -74,27 +74,27 @@ class QueueView:
         def is_alike(other: QueueEntry) -> bool:
             return other.value.settings.fifo == self.settings.fifo and other.id != self.entry.id
 
-        return _destinations(self.visit, self.entry.address, is_alike)
+        return _destinations(self.page_request, self.entry.address, is_alike)
 
     async def counts(self) -> MessageCounts:
-        parts, entry = self.visit.parts, self.entry
+        parts, entry = self.page_request.parts, self.entry
         while not (counted := await parts.activity.depths.count([entry])):
             # It was changed or deleted meanwhile.
-            entry = await parts.broker.queues.find(
-                self.visit.caller, entry.address, "GetQueueAttributes"
+            entry = await parts.sqs.queues.find(
+                self.page_request.caller, entry.address, "GetQueueAttributes"
             )
         return counted[entry.id]
 
     @cached_property
     def _all_sources(self) -> list[QueueEntry]:
-        return list(self.visit.parts.broker.directory.dead_letter_sources(self.entry))
+        return list(self.page_request.parts.sqs.directory.dead_letter_sources(self.entry))
 
 
 @dataclass
 class DiscardedView:
     """Stands in for a `QueueView` on the pages that list, show and repair messages."""
 
-    visit: Visit
+    page_request: PageRequest
     place: DocumentKey
     discards: frozenset[Discard]
     """The kinds that are kept, and that the visitor may read."""
@@ -115,8 +115,8 @@ class DiscardedView:
 
     @property
     def own_queue(self) -> QueueView | None:
-        entry = self.visit.parts.broker.directory.get_by_arn(self.arn)
-        return QueueView(self.visit, entry) if entry else None
+        entry = self.page_request.parts.sqs.directory.get_by_arn(self.arn)
+        return QueueView(self.page_request, entry) if entry else None
 
     @property
     def may_redrive(self) -> bool:
@@ -124,22 +124,24 @@ class DiscardedView:
 
     def may(self, *actions: str) -> bool:
         """To any of them."""
-        permits = self.visit.parts.broker.discards.permits
-        return any(permits(self.visit.caller, self.place, each, *actions) for each in self.discards)
+        permits = self.page_request.parts.sqs.discards.permits
+        return any(
+            permits(self.page_request.caller, self.place, each, *actions) for each in self.discards
+        )
 
     def neighbour(self, arn: str) -> QueueView | None:
-        return _seen_queue(self.visit, arn)
+        return _seen_queue(self.page_request, arn)
 
     def named(self, name: str) -> Address | None:
         return _named(self.place.address, name)
 
     def suggested_destinations(self) -> list[str]:
-        return _destinations(self.visit, self.place.address, lambda _: True)
+        return _destinations(self.page_request, self.place.address, lambda _: True)
 
 
-def _seen_queue(visit: Visit, arn: str) -> QueueView | None:
-    entry = visit.parts.broker.directory.get_by_arn(arn)
-    view = QueueView(visit, entry) if entry else None
+def _seen_queue(page_request: PageRequest, arn: str) -> QueueView | None:
+    entry = page_request.parts.sqs.directory.get_by_arn(arn)
+    view = QueueView(page_request, entry) if entry else None
     return view if view and view.may("GetQueueAttributes") else None
 
 
@@ -148,32 +150,38 @@ def _named(beside: Address, name: str) -> Address | None:
     return (parse_arn(name, "sqs") or beside._replace(name=name)) if name else None
 
 
-def _destinations(visit: Visit, beside: Address, suits: Callable[[QueueEntry], bool]) -> list[str]:
-    if beside.account != visit.caller.account:
+def _destinations(
+    page_request: PageRequest, beside: Address, suits: Callable[[QueueEntry], bool]
+) -> list[str]:
+    if beside.account != page_request.caller.account:
         return []
-    queues = filter(suits, visit.parts.broker.directory.seen_from(beside.account, beside.region))
-    views = (QueueView(visit, each) for each in islice(queues, _SUGGESTIONS_MAX))
+    queues = filter(
+        suits, page_request.parts.sqs.directory.seen_from(beside.account, beside.region)
+    )
+    views = (QueueView(page_request, each) for each in islice(queues, _SUGGESTIONS_MAX))
     return sorted(each.name for each in views if each.may("GetQueueAttributes", "SendMessage"))
 
 
-async def open_discarded(visit: Visit) -> DiscardedView:
-    broker, kind = visit.parts.broker, visit.request.path_params["kind"]
+async def open_discarded(page_request: PageRequest) -> DiscardedView:
+    sqs, kind = page_request.parts.sqs, page_request.request.path_params["kind"]
     if kind not in SOURCE_KINDS:
         raise ResourceNotFoundException("The console has no such page.")
-    source = DocumentKey(kind, visit.address)
+    source = DocumentKey(kind, page_request.address)
     if kind == "queue":
-        source = (await open_queue(visit, "ReceiveMessage")).entry.key
-    extent = await broker.inspection.extent(visit.caller, source, "ReceiveMessage")
-    return DiscardedView(visit, source, extent.discards)
+        source = (await open_queue(page_request, "ReceiveMessage")).entry.key
+    extent = await sqs.inspection.extent(page_request.caller, source, "ReceiveMessage")
+    return DiscardedView(page_request, source, extent.discards)
 
 
-async def open_messages(visit: Visit, action: str) -> QueueView | DiscardedView:
+async def open_messages(page_request: PageRequest, action: str) -> QueueView | DiscardedView:
     """Whichever the path names."""
-    if "kind" in visit.request.path_params:
-        return await open_discarded(visit)
-    return await open_queue(visit, action)
+    if "kind" in page_request.request.path_params:
+        return await open_discarded(page_request)
+    return await open_queue(page_request, action)
 
 
-async def open_queue(visit: Visit, action: str) -> QueueView:
-    entry = await visit.parts.broker.queues.find(visit.caller, visit.address, action)
-    return QueueView(visit, entry)
+async def open_queue(page_request: PageRequest, action: str) -> QueueView:
+    entry = await page_request.parts.sqs.queues.find(
+        page_request.caller, page_request.address, action
+    )
+    return QueueView(page_request, entry)

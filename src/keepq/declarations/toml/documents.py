@@ -2,7 +2,7 @@
 
 import json
 
-from keepq.config.errors import Mistake, wrong_value
+from keepq.config.errors import ConfigError, wrong_value
 
 
 def json_text(where: str, document: object) -> str:
@@ -14,4 +14,4 @@ def json_text(where: str, document: object) -> str:
     except (TypeError, ValueError):
         raise wrong_value(where, document, "quotes around dates, times, nan and inf") from None
     except RecursionError:
-        raise Mistake(where, "it is nested too deeply. Flatten it.") from None
+        raise ConfigError(where, "it is nested too deeply. Flatten it.") from None

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from keepq.config.errors import Mistake, check_table, dotted, shown, wrong_value
+from keepq.config.errors import ConfigError, check_table, dotted, shown, wrong_value
 from keepq.config.tables import Table, given
 from keepq.services.lambda_.documents import (
     Code,
@@ -59,7 +59,9 @@ def _declare(name: str, table: Table, directory: Path) -> FunctionDeclaration:
 def _code(table: Table, directory: Path) -> Code:
     kinds = [key for key in _KEYS_OF_KIND if key in table.values]
     if not kinds:
-        raise Mistake(table.where, "it has nothing to run. Set one of handler, command and url.")
+        raise ConfigError(
+            table.where, "it has nothing to run. Set one of handler, command and url."
+        )
     kind = kinds[0]
     for key in table.values:
         if key not in (kind, *_KEYS_OF_KIND[kind], *_COMMON_KEYS):
@@ -132,9 +134,11 @@ def _environment(table: Table) -> dict[str, str]:
     where = f"{table.where}.environment"
     for name, value in variables.items():
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise Mistake(where, f"{shown(name)} is not valid. Use letters, digits and _ in names.")
+            raise ConfigError(
+                where, f"{shown(name)} is not valid. Use letters, digits and _ in names."
+            )
         if _SET_BY_KEEPQ.fullmatch(name):
-            raise Mistake(dotted(where, name), "keepq sets this variable. Remove it.")
+            raise ConfigError(dotted(where, name), "keepq sets this variable. Remove it.")
         if not isinstance(value, str) or "\0" in value:
-            raise Mistake(dotted(where, name), "its value is not valid. Use text in quotes.")
+            raise ConfigError(dotted(where, name), "its value is not valid. Use text in quotes.")
     return variables

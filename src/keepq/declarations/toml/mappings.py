@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from keepq.base.address import Address
 from keepq.base.limits import Limits
-from keepq.config.errors import Mistake
+from keepq.config.errors import ConfigError
 from keepq.config.settings import ServerSettings
 from keepq.config.tables import Table, given
 from keepq.declarations.toml.documents import json_text
@@ -41,7 +41,7 @@ def declare_mappings(
     limits: Limits,
 ) -> tuple[Mapping, ...]:
     if not isinstance(tables, list):
-        raise Mistake("mappings", "it is not a list. Start each mapping with [[mappings]].")
+        raise ConfigError("mappings", "it is not a list. Start each mapping with [[mappings]].")
     reader = _Reader(queues, functions, server, limits)
     for number, table in enumerate(tables, 1):
         reader.read(Table(f"mappings[{number}]", table, _KEYS))
@@ -87,7 +87,7 @@ class _Reader:
         )
         timeout_s = self._programs[function].timeout_s
         if fault := rules.first_fault(mapping, self._queues[queue], timeout_s, self._limits):
-            raise Mistake(f"{table.where}.{fault.key}", fault.advice)
+            raise ConfigError(f"{table.where}.{fault.key}", fault.advice)
         self._check_neighbours(table, mapping)
         self._check_circle(table, mapping)
         self.mappings[table.where] = mapping
@@ -116,7 +116,9 @@ class _Reader:
             if other.queue_arn != mapping.queue_arn:
                 continue
             if other.function_arn == mapping.function_arn:
-                raise Mistake(table.where, f"{where} has the same queue and function. Remove one.")
+                raise ConfigError(
+                    table.where, f"{where} has the same queue and function. Remove one."
+                )
             if not self._limits.differing_filters_on_a_queue and rules.filters_differ(
                 mapping, other
             ):
@@ -153,7 +155,7 @@ def _pattern_text(where: str, pattern: object) -> str:
     text = json_text(where, pattern)
     if len(text) not in rules.PATTERN_CHARACTERS:
         most = rules.PATTERN_CHARACTERS[-1]
-        raise Mistake(where, f"it is over {most} characters as JSON. Split it into several.")
+        raise ConfigError(where, f"it is over {most} characters as JSON. Split it into several.")
     return text
 
 
@@ -192,5 +194,5 @@ def _backoff(table: Table) -> Backoff | None:
     )
     if backoff.initial_s > backoff.max_s:
         problem = f"initial is above max ({backoff.max_s}). Lower it, or raise max."
-        raise Mistake(options.where, problem)
+        raise ConfigError(options.where, problem)
     return backoff

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from keepq.base.address import Address, parse_arn
 from keepq.base.errors import AwsError
 from keepq.base.limits import Limits
-from keepq.config.errors import Mistake, check_table, dotted, nearest, shown, wrong_value
+from keepq.config.errors import ConfigError, check_table, dotted, nearest, shown, wrong_value
 from keepq.config.settings import ServerSettings
 from keepq.config.tables import Table, named_table
 from keepq.resources.tags import check_tags
@@ -87,7 +87,7 @@ class _QueueTable:
         where = f"{self._where}.{key}"
         address = parse_arn(self._settings.redrive.target_arn, "sqs")
         if address is None or address._replace(name=self._address.name) != self._address:
-            raise Mistake(
+            raise ConfigError(
                 where,
                 f"the target is in another account or region. Use {_EXPECTED['redrive_policy']}.",
             )
@@ -95,18 +95,22 @@ class _QueueTable:
         if target is None:
             others = queues.keys() - {self._address.name}
             guess = f", or did you mean {nearest(address.name, others)}?" if others else "."
-            raise Mistake(
+            raise ConfigError(
                 where,
                 f"no queue {shown(address.name)} is in this file. "
                 f"Add [{dotted('queues', address.name)}]{guess}",
             )
         if target is self:
-            raise Mistake(where, "a queue cannot take its own dead letters. Name another queue.")
+            raise ConfigError(
+                where, "a queue cannot take its own dead letters. Name another queue."
+            )
         if target._settings.fifo != self._settings.fifo:
-            raise Mistake(where, "only one of the two queues is FIFO. Name one of the same kind.")
+            raise ConfigError(
+                where, "only one of the two queues is FIFO. Name one of the same kind."
+            )
         allowed = target._settings.redrive_allow
         if allowed is not None and not allowed.admits(self._address.arn("sqs")):
-            raise Mistake(
+            raise ConfigError(
                 where, f"the target refuses it. Change {target._where}.redrive_allow_policy."
             )
 
@@ -122,7 +126,7 @@ class _QueueTable:
     def _dead_letter_policy(self) -> str:
         where = f"{self._where}.dead_letter"
         if "redrive_policy" in self._table:
-            raise Mistake(where, "redrive_policy sets the same thing. Keep only one.")
+            raise ConfigError(where, "redrive_policy sets the same thing. Keep only one.")
         dead_letter = self._table["dead_letter"]
         if isinstance(dead_letter, dict):
             check_table(where, dead_letter, ("queue", "max_receives"))
@@ -159,5 +163,5 @@ class _QueueTable:
             rest = {other: text for other, text in texts.items() if other != key}
             if key in self._table and self._parse(rest) != outcome:
                 reason = outcome.rstrip(".")
-                raise Mistake(f"{self._where}.{key}", f"{reason}. Use {_EXPECTED[key]}.")
-        raise Mistake(self._where, outcome)
+                raise ConfigError(f"{self._where}.{key}", f"{reason}. Use {_EXPECTED[key]}.")
+        raise ConfigError(self._where, outcome)

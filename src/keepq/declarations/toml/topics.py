@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from keepq.config.errors import Mistake, check_table
+from keepq.config.errors import ConfigError, check_table
 from keepq.config.tables import Table, named_table
 from keepq.declarations.toml.queues import attribute_name, declared_tags
 from keepq.services.sns.documents import SubscriptionDeclaration, TopicDeclaration
@@ -60,7 +60,7 @@ def _topic(name: str, table: Table, queues: Collection[str]) -> TopicDeclaration
     for route in table.routes("subscriptions", _SUBSCRIPTION_KEYS):
         subscription = _subscription(route, settings.fifo, queues)
         if subscription.queue in subscriptions:
-            raise Mistake(
+            raise ConfigError(
                 route.where,
                 f"{subscription.queue} is already subscribed. Keep one, and join filters with $or.",
             )

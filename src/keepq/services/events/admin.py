@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from keepq.auth.conditions import Facts
-from keepq.auth.evaluation import tagging_facts
+from keepq.auth.conditions import ConditionContext
+from keepq.auth.evaluation import tagging_context
 from keepq.base.address import Address, Caller
 from keepq.base.clock import Clock
 from keepq.services.events.checks import check_bus_name, check_dead_letter_arn, check_tags
@@ -32,9 +32,9 @@ class BusAdmin:
     ) -> Address:
         address = caller.address(name)
         await self.catalog.refresh()
-        self._directory.check(caller, Name(address), "CreateEventBus", tagging_facts(tags))
+        self._directory.check(caller, Name(address), "CreateEventBus", tagging_context(tags))
         if tags:
-            self._directory.check(caller, Name(address), "TagResource", tagging_facts(tags))
+            self._directory.check(caller, Name(address), "TagResource", tagging_context(tags))
         check_bus_name(name)
         check_tags(tags)
         if self._directory.exists(address):
@@ -47,7 +47,7 @@ class BusAdmin:
         return address, self._directory.value_of(address)
 
     async def seen_by(self, caller: Caller) -> list[tuple[Address, Bus]]:
-        self._directory.rights.check_account(caller, "events:ListEventBuses")
+        self._directory.authorizer.check_account(caller, "events:ListEventBuses")
         await self.catalog.refresh()
         addresses = self._directory.buses_seen_by(caller)
         return [(address, self._directory.value_of(address)) for address in addresses]
@@ -87,7 +87,9 @@ class BusAdmin:
         return self._directory.value_of(address).tags
 
     async def tag(self, caller: Caller, name: Name, tags: Tags) -> None:
-        await self._retag(caller, name, "TagResource", tagging_facts(tags), lambda old: old | tags)
+        await self._retag(
+            caller, name, "TagResource", tagging_context(tags), lambda old: old | tags
+        )
 
     async def untag(self, caller: Caller, name: Name, keys: Sequence[str]) -> None:
         def edit(old: Tags) -> Tags:
@@ -97,7 +99,12 @@ class BusAdmin:
 
     @retried
     async def _retag(
-        self, caller: Caller, name: Name, action: str, facts: Facts, edit: Callable[[Tags], Tags]
+        self,
+        caller: Caller,
+        name: Name,
+        action: str,
+        facts: ConditionContext,
+        edit: Callable[[Tags], Tags],
     ) -> None:
         if name.rule:
             rule = await self._directory.find_rule(caller, name, action, facts)

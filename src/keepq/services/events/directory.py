@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from keepq.auth.authorizer import Rights
-from keepq.auth.conditions import Facts
-from keepq.auth.evaluation import Attempt, Resource
+from keepq.auth.authorizer import Authorizer
+from keepq.auth.conditions import ConditionContext
+from keepq.auth.evaluation import AccessRequest, Resource
 from keepq.auth.policies import parse_function_policy
 from keepq.base.address import Address, Caller
 from keepq.base.clock import Clock
@@ -71,8 +71,8 @@ class BusDirectory:
     are shared, so that rules made over the API stay in their region.
     """
 
-    def __init__(self, catalog: Catalog, rights: Rights, clock: Clock) -> None:
-        self.rights = rights
+    def __init__(self, catalog: Catalog, authorizer: Authorizer, clock: Clock) -> None:
+        self.authorizer = authorizer
         self.buses = catalog.collection("bus", Bus)
         self.rules = catalog.collection("rule", Rule)
         self._catalog = catalog
@@ -101,7 +101,7 @@ class BusDirectory:
     def saved(self, address: Address, value: Bus | None = None) -> Put:
         """Without a value, the bus only gets a new version, as it must when a rule changes."""
         value = value or self.value_of(address)
-        return self.buses.put(self.home_of(address), value, new_backlog=self.get(address) is None)
+        return self.buses.put(self.home_of(address), value, new_storage=self.get(address) is None)
 
     def shared_default(self, address: Address) -> BusEntry | None:
         """The `default` of another region, whose declared rules also apply to this bus."""
@@ -129,7 +129,7 @@ class BusDirectory:
         return map(self.home_of, filter(self.exists, map(caller.address, names)))
 
     async def find_bus(
-        self, caller: Caller, name: Name, action: str, facts: Facts | None = None
+        self, caller: Caller, name: Name, action: str, facts: ConditionContext | None = None
     ) -> Address:
         """Checks the right to what is named, which may be a rule that does not exist."""
         await self._catalog.refresh()
@@ -139,7 +139,7 @@ class BusDirectory:
         return self.home_of(name.bus)
 
     async def find_rule(
-        self, caller: Caller, name: Name, action: str, facts: Facts | None = None
+        self, caller: Caller, name: Name, action: str, facts: ConditionContext | None = None
     ) -> RuleEntry:
         bus = await self.find_bus(caller, name, action, facts)
         rule = self.rule(bus, name.rule or "")
@@ -147,9 +147,11 @@ class BusDirectory:
             raise RuleNotFound(name.rule or "", bus.name)
         return rule
 
-    def check(self, caller: Caller, name: Name, action: str, facts: Facts | None = None) -> None:
+    def check(
+        self, caller: Caller, name: Name, action: str, facts: ConditionContext | None = None
+    ) -> None:
         """Raises `AccessDenied`. To another account, a missing bus is a forbidden one."""
-        if not self.rights.binds(caller):
+        if not self.authorizer.binds(caller):
             return
         rule = self.rule(name.bus, name.rule) if name.rule else None
         address = split_rule_address(rule.address)[0] if rule else self.home_of(name.bus)
@@ -159,8 +161,10 @@ class BusDirectory:
         policy = parse_function_policy(bus.policy) if bus.policy and not is_repair else None
         tags = rule.value.tags if rule else {} if name.rule else bus.tags
         resource = Resource(Name(address, name.rule).arn, address.account, policy, tags)
-        attempt = Attempt(caller, f"events:{action}", resource, action == "PutEvents", facts or {})
-        self.rights.check(attempt, name.arn)
+        attempt = AccessRequest(
+            caller, f"events:{action}", resource, action == "PutEvents", facts or {}
+        )
+        self.authorizer.check(attempt, name.arn)
 
     def allows(self, caller: Caller, name: Name, action: str) -> bool:
         try:

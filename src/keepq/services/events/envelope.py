@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from keepq.base.ids import new_id
-from keepq.base.messages import Draft
+from keepq.base.messages import OutgoingMessage
 from keepq.base.text import forbidden_character, size_bytes
 from keepq.patterns import parse_event
 from keepq.patterns.documents import is_nested_beyond
@@ -65,7 +65,7 @@ class Event:
         self.id = new_id()
         self.trace_header = entry.trace_header
         self._now_ms = now_ms
-        self._last_draft: Draft | None = None
+        self._last_draft: OutgoingMessage | None = None
         self.head = {
             "version": "0",
             "id": self.id,
@@ -78,11 +78,11 @@ class Event:
         }
         self.document = self.head | {"detail": _parse_detail(self._detail)}
 
-    def draft(self, body: str, group_id: str | None) -> Draft:
+    def draft(self, body: str, group_id: str | None) -> OutgoingMessage:
         """Targets in a row that get the same share one draft, which is then checked once."""
         draft = self._last_draft
         if draft is None or draft.body != body or draft.group_id != group_id:
-            draft = Draft(body=body, group_id=group_id, trace_header=self.trace_header)
+            draft = OutgoingMessage(body=body, group_id=group_id, trace_header=self.trace_header)
             self._last_draft = draft
         return draft
 

@@ -8,7 +8,7 @@ from keepq.base.address import Address, Caller
 from keepq.base.clock import Clock
 from keepq.base.errors import AccessDenied
 from keepq.base.limits import Limits
-from keepq.base.messages import Content, Draft, MessageAttribute
+from keepq.base.messages import Content, MessageAttribute, OutgoingMessage
 from keepq.base.pacing import breathe
 from keepq.base.text import excerpt
 from keepq.patterns import Budget, TooCostly
@@ -20,7 +20,7 @@ from keepq.services.events.inputs import OutputTooLarge
 from keepq.services.fanout.drops import NO_SUCH_BUS
 from keepq.services.fanout.routes import Copy, Publication, Refusal, Route
 from keepq.services.fanout.service import COPIES_BYTES_MAX, COPIES_MAX, Fanout, TooManyCopies
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import retried
 from keepq.store.records import DocumentKey, NewDiscard, NewMessage
 
@@ -41,22 +41,22 @@ class _Audience(NamedTuple):
 class Publisher:
     def __init__(
         self,
-        broker: Broker,
+        sqs: Sqs,
         directory: BusDirectory,
         compiled: CompiledRules,
         fanout: Fanout,
         clock: Clock,
         limits: Limits,
     ) -> None:
-        self.catalog = broker.catalog
+        self.catalog = sqs.catalog
         self.events_for_unknown_buses = 0
         self._directory = directory
         self._compiled = compiled
         self._fanout = fanout
         self._clock = clock
         self._limits = limits
-        self._payloads = broker.payloads
-        self._drops = broker.drops
+        self._payloads = sqs.payloads
+        self._drops = sqs.drops
 
     @retried
     async def put(self, caller: Caller, entries: Sequence[Entry]) -> list[str | EntryError]:
@@ -103,7 +103,7 @@ class Publisher:
     def _check_rights(
         self, caller: Caller, entries: Sequence[Entry], addresses: Sequence[Address]
     ) -> None:
-        if not self._directory.rights.binds(caller):
+        if not self._directory.authorizer.binds(caller):
             return
         for entry, address in zip(entries, addresses, strict=True):
             given = {"events:source": entry.source, "events:detail-type": entry.detail_type}
@@ -198,7 +198,7 @@ class _Batch:
         await breathe()
 
 
-def _dead_letter(event: Event, route: Route, refusal: Refusal) -> Draft:
+def _dead_letter(event: Event, route: Route, refusal: Refusal) -> OutgoingMessage:
     """It holds the whole event, whatever the target was to be sent."""
     values = {
         "RULE_ARN": route.source_arn,
@@ -207,4 +207,4 @@ def _dead_letter(event: Event, route: Route, refusal: Refusal) -> Draft:
         "ERROR_MESSAGE": excerpt(refusal.message),
     }
     attributes = {name: MessageAttribute("String", value) for name, value in values.items()}
-    return Draft(body=event.text, attributes=attributes, trace_header=event.trace_header)
+    return OutgoingMessage(body=event.text, attributes=attributes, trace_header=event.trace_header)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from keepq.auth.evaluation import tagging_facts
+from keepq.auth.evaluation import tagging_context
 from keepq.base.address import Address, Caller
 from keepq.services.events.checks import check_tags, check_targets, compile_rule_pattern
 from keepq.services.events.directory import BusDirectory, Name, RuleEntry
@@ -29,7 +29,7 @@ class RuleAdmin:
     @retried
     async def put(self, caller: Caller, bus: Address, name: str, rule: Rule) -> Address:
         """A rule that exists keeps its tags and targets."""
-        named, facts = Name(bus, name), tagging_facts(rule.tags)
+        named, facts = Name(bus, name), tagging_context(rule.tags)
         bus = await self._directory.find_bus(caller, named, "PutRule", facts)
         if rule.tags:
             self._directory.check(caller, named, "TagResource", facts)

@@ -14,18 +14,18 @@ from keepq.services.events.publisher import Publisher
 from keepq.services.events.rules import RuleAdmin
 from keepq.services.fanout.routes import Source
 from keepq.services.fanout.service import Fanout
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 
 
 class Buses:
-    def __init__(self, broker: Broker, fanout: Fanout, clock: Clock, limits: Limits) -> None:
-        catalog = broker.catalog
-        self.directory = BusDirectory(catalog, broker.directory.rights, clock)
+    def __init__(self, sqs: Sqs, fanout: Fanout, clock: Clock, limits: Limits) -> None:
+        catalog = sqs.catalog
+        self.directory = BusDirectory(catalog, sqs.directory.authorizer, clock)
         self.admin = BusAdmin(catalog, self.directory, clock)
         self.rules = RuleAdmin(catalog, self.directory)
         self._declarations = BusDeclarations(catalog, self.directory)
         self._compiled = CompiledRules(self.directory)
-        self.publisher = Publisher(broker, self.directory, self._compiled, fanout, clock, limits)
+        self.publisher = Publisher(sqs, self.directory, self._compiled, fanout, clock, limits)
         fanout.follow(self.directory.buses)
 
     async def declare(

@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from keepq.auth.evaluation import Attempt, Resource
+from keepq.auth.evaluation import AccessRequest, Resource
 from keepq.auth.policies import parse_policy
 from keepq.base.address import Caller, Origin, parse_arn
 from keepq.base.clock import Clock
@@ -11,7 +11,7 @@ from keepq.base.errors import AccessDenied
 from keepq.services.fanout.routes import Refusal, Route
 from keepq.services.sqs.directory import Directory, QueueEntry, arn_of
 from keepq.services.sqs.documents import QueueSettings
-from keepq.store.records import Backlog
+from keepq.store.records import QueueStorage
 
 _GRANT = parse_policy(
     '{"Statement": {"Effect": "Allow", "Principal": "*", "Action": "sqs:SendMessage",'
@@ -26,7 +26,7 @@ def admitting_queue(directory: Directory, route: Route, queue_arn: str) -> Queue
     """The queue, if it exists and lets the route send to it."""
     address = parse_arn(queue_arn, "sqs")
     queue = directory.get(address) if address else None
-    if not directory.rights.has_keys():
+    if not directory.authorizer.has_keys():
         return queue or _MISSING
     _, _, _, region, account, _ = route.source_arn.split(":", 5)
     if queue is None:
@@ -47,7 +47,9 @@ def admitting_queue(directory: Directory, route: Route, queue_arn: str) -> Queue
         policy = replace(_GRANT, statements=(*own, *_GRANT.statements))
     resource = Resource(arn_of(queue), queue.address.account, policy, queue.value.tags)
     try:
-        directory.rights.check(Attempt(caller, "sqs:SendMessage", resource, shareable=True))
+        directory.authorizer.check(
+            AccessRequest(caller, "sqs:SendMessage", resource, shareable=True)
+        )
     except AccessDenied:
         return _FORBIDDEN
     return queue
@@ -57,7 +59,7 @@ class Target(Struct, frozen=True):
     queue_id: int
     settings: QueueSettings
     """Without the policies, so that queues which take the same messages have equal ones."""
-    backlog: Backlog
+    backlog: QueueStorage
     key_id: int
     sender_id: str
 
@@ -73,14 +75,14 @@ class Admissions:
     """
 
     def __init__(self, directory: Directory, clock: Clock) -> None:
-        self._rights = directory.rights
+        self._authorizer = directory.authorizer
         self._clock = clock
         self._targets: dict[Way, Target] = {}
         self._circumstances = 0, False
         directory.queues.watch(lambda *_: self._targets.clear())
 
     def current(self) -> dict[Way, Target]:
-        circumstances = self._clock.now_ms() // 1000, self._rights.has_keys()
+        circumstances = self._clock.now_ms() // 1000, self._authorizer.has_keys()
         if circumstances != self._circumstances:
             self._circumstances = circumstances
             self._targets.clear()

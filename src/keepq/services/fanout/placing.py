@@ -9,21 +9,21 @@ from msgspec.structs import replace
 from keepq.base.errors import AwsError
 from keepq.base.ids import new_id
 from keepq.base.limits import Limits
-from keepq.base.messages import Content, Draft
+from keepq.base.messages import Content, OutgoingMessage
 from keepq.services.fanout.admissions import Admissions, Target, Way, admitting_queue
 from keepq.services.fanout.drops import undeliverable
 from keepq.services.fanout.routes import Copy, Refusal, Route, SourceEntry
-from keepq.services.sqs.directory import backlog_of
+from keepq.services.sqs.directory import storage_of
 from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.errors import KmsDisabled
-from keepq.services.sqs.message_rules import check_draft, message_size_bytes
+from keepq.services.sqs.message_rules import check_outgoing, message_size_bytes
 from keepq.services.sqs.outgoing import new_message
-from keepq.services.sqs.service import Broker
-from keepq.store.records import Backlog, NewDiscard, NewMessage
+from keepq.services.sqs.service import Sqs
+from keepq.store.records import NewDiscard, NewMessage, QueueStorage
 
 
-class Placed(Struct, frozen=True):
-    backlog: Backlog
+class PreparedCopy(Struct, frozen=True):
+    backlog: QueueStorage
     message: NewMessage
     size_bytes: int
     queue_id: int
@@ -36,47 +36,47 @@ class Dropped(Struct, frozen=True):
 
 
 class _Checked(Struct, frozen=True):
-    given: Draft
+    given: OutgoingMessage
     settings: QueueSettings
-    draft: Draft
+    draft: OutgoingMessage
     size_bytes: int
 
-    def passed_unchanged(self, draft: Draft | None) -> bool:
+    def passed_unchanged(self, draft: OutgoingMessage | None) -> bool:
         return self.given is draft and self.draft is draft
 
 
-class Placer:
+class CopyBuilder:
     """Serves one publish, in which it looks up each route's queue and key once."""
 
-    def __init__(self, broker: Broker, limits: Limits, admissions: Admissions) -> None:
-        self._broker = broker
-        self._payloads = broker.payloads
+    def __init__(self, sqs: Sqs, limits: Limits, admissions: Admissions) -> None:
+        self._sqs = sqs
+        self._payloads = sqs.payloads
         self._limits = limits
         self._refreshed = False
         self._last_checked: _Checked | None = None
         self._admitted = admissions.current()
         self._targets: dict[Way, Target | Refusal] = {}
 
-    def place_at_once(self, copy: Copy) -> Placed | None:
+    def place_at_once(self, copy: Copy) -> PreparedCopy | None:
         """The usual case, which needs no look-up. With None, call `place`."""
         route = copy.route
         target = self._admitted.get((route.queue_arn, route.source_arn, route.granted))
         if target is None or copy.refusal is not None:
             return None
         outcome = self._seal(target, copy.draft, copy.like)
-        return outcome if isinstance(outcome, Placed) else None
+        return outcome if isinstance(outcome, PreparedCopy) else None
 
-    async def place(self, source: SourceEntry, copy: Copy) -> Placed | Dropped:
+    async def place(self, source: SourceEntry, copy: Copy) -> PreparedCopy | Dropped:
         route, draft = copy.route, copy.draft
         refusal = copy.refusal or await self._offer(route, route.queue_arn, draft)
-        if isinstance(refusal, Placed):
+        if isinstance(refusal, PreparedCopy):
             return refusal
         dead_letter_code = None
         if route.dead_letter_arn is not None:
             letter = copy.as_dead_letter(refusal) if copy.as_dead_letter else draft
             letter = _fitted(letter, fifo=route.dead_letter_arn.endswith(".fifo"))
             second = await self._offer(route, route.dead_letter_arn, letter, any_size=True)
-            if isinstance(second, Placed):
+            if isinstance(second, PreparedCopy):
                 return second
             dead_letter_code = second.code
         message_id = new_id()
@@ -92,32 +92,32 @@ class Placer:
 
     async def _key_for_discard(self, route: Route) -> int:
         """It is always encrypted, and under its queue's own key if that can be used."""
-        queue = self._broker.directory.get_by_arn(route.queue_arn)
+        queue = self._sqs.directory.get_by_arn(route.queue_arn)
         if queue is not None and queue.value.settings.kms_key_id is not None:
             with suppress(KmsDisabled):
                 return await self._payloads.key_for(queue)
         return self._payloads.vault.managed_key_id
 
     async def _offer(
-        self, route: Route, queue_arn: str, draft: Draft, *, any_size: bool = False
-    ) -> Placed | Refusal:
+        self, route: Route, queue_arn: str, draft: OutgoingMessage, *, any_size: bool = False
+    ) -> PreparedCopy | Refusal:
         key = queue_arn, route.source_arn, route.granted
         if (target := self._targets.get(key)) is None:
             target = self._targets[key] = await self._look_up(route, queue_arn)
         if isinstance(target, Refusal):
-            outcome: Placed | Refusal = target
+            outcome: PreparedCopy | Refusal = target
         else:
             outcome = self._seal_any_size(target, draft) if any_size else self._seal(target, draft)
-        if isinstance(outcome, Placed) or self._refreshed:
+        if isinstance(outcome, PreparedCopy) or self._refreshed:
             return outcome
         # Another node may just have made the queue, or changed what it takes.
-        await self._broker.catalog.refresh()
+        await self._sqs.catalog.refresh()
         self._refreshed = True
         self._targets.clear()
         return await self._offer(route, queue_arn, draft, any_size=any_size)
 
     async def _look_up(self, route: Route, queue_arn: str) -> Target | Refusal:
-        queue = admitting_queue(self._broker.directory, route, queue_arn)
+        queue = admitting_queue(self._sqs.directory, route, queue_arn)
         if isinstance(queue, Refusal):
             return queue
         try:
@@ -125,12 +125,14 @@ class Placer:
         except KmsDisabled as error:
             return Refusal("KMS_DISABLED", error.message)
         settings = replace(queue.value.settings, policy=None, redrive=None, redrive_allow=None)
-        target = Target(queue.id, settings, backlog_of(queue), key_id, route.principal)
+        target = Target(queue.id, settings, storage_of(queue), key_id, route.principal)
         if settings.kms_key_id is None:  # A named key may be disabled at any time.
             self._admitted[queue_arn, route.source_arn, route.granted] = target
         return target
 
-    def _seal(self, target: Target, draft: Draft, like: Draft | None = None) -> Placed | Refusal:
+    def _seal(
+        self, target: Target, draft: OutgoingMessage, like: OutgoingMessage | None = None
+    ) -> PreparedCopy | Refusal:
         settings, last = target.settings, self._last_checked
         # The copies of a message are mostly alike, and so are their queues.
         if last is not None and last.settings != settings:
@@ -139,7 +141,7 @@ class Placer:
             draft = last.draft
         elif last is None or not last.passed_unchanged(like):
             try:
-                checked = check_draft(draft, settings, self._limits)
+                checked = check_outgoing(draft, settings, self._limits)
             except AwsError as error:
                 return Refusal("INVALID_PARAMETER", error.message)
             self._last_checked = last = _Checked(
@@ -147,21 +149,23 @@ class Placer:
             )
             draft = checked
         message = new_message(draft, settings, target.sender_id, self._payloads, target.key_id)
-        return Placed(target.backlog, message, last.size_bytes, target.queue_id, False)
+        return PreparedCopy(target.backlog, message, last.size_bytes, target.queue_id, False)
 
-    def _seal_any_size(self, target: Target, letter: Draft) -> Placed | Refusal:
+    def _seal_any_size(self, target: Target, letter: OutgoingMessage) -> PreparedCopy | Refusal:
         """An envelope can take an acknowledged message past every limit on size."""
         settings = replace(target.settings, max_message_bytes=sys.maxsize)
         limits = replace(self._limits, max_message_bytes=sys.maxsize)
         try:
-            letter = check_draft(letter, settings, limits)
+            letter = check_outgoing(letter, settings, limits)
         except AwsError as error:
             return Refusal("INVALID_PARAMETER", error.message)
         message = new_message(letter, settings, target.sender_id, self._payloads, target.key_id)
-        return Placed(target.backlog, message, message_size_bytes(letter), target.queue_id, True)
+        return PreparedCopy(
+            target.backlog, message, message_size_bytes(letter), target.queue_id, True
+        )
 
 
-def _fitted(letter: Draft, *, fifo: bool) -> Draft:
+def _fitted(letter: OutgoingMessage, *, fifo: bool) -> OutgoingMessage:
     """A dead-letter queue need not be of the same type as the queue that it stands in for."""
     if not fifo:
         return replace(letter, deduplication_id=None)

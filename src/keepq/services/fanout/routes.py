@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 from keepq.base.address import Address, parse_arn
-from keepq.base.messages import Draft
+from keepq.base.messages import OutgoingMessage
 from keepq.store.catalog import Entry
 
 SourceEntry = Entry[Any]
@@ -59,12 +59,12 @@ class Refusal(NamedTuple):
 
 class Copy(Struct, frozen=True):
     route: Route
-    draft: Draft
-    as_dead_letter: Callable[[Refusal], Draft] | None = None
+    draft: OutgoingMessage
+    as_dead_letter: Callable[[Refusal], OutgoingMessage] | None = None
     """What the dead-letter queue gets, if that is not the draft itself."""
     refusal: Refusal | None = None
     """Set if the copy could not even be made, such as a template's result that is too large."""
-    like: Draft | None = None
+    like: OutgoingMessage | None = None
     """An earlier copy's draft, whose checks hold for this one: only an id in the body differs."""
 
 

@@ -11,14 +11,14 @@ from keepq.base.limits import Limits
 from keepq.base.messages import Sent
 from keepq.base.pacing import breathe
 from keepq.services.fanout.admissions import Admissions
-from keepq.services.fanout.placing import Dropped, Placed, Placer
+from keepq.services.fanout.placing import CopyBuilder, Dropped, PreparedCopy
 from keepq.services.fanout.routes import Publication, SourceEntry
 from keepq.services.sqs.outgoing import fifo_sequence_number
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import Collection
 from keepq.store.protocol import Store
-from keepq.store.records import Accepted, Backlog, Fan, NewDiscard, Turn
-from keepq.telemetry.counters import Ledger, SourceCounters
+from keepq.store.records import Accepted, NewDiscard, PublishedMessage, QueueStorage, TopicSequence
+from keepq.telemetry.counters import CounterTable, SourceCounters
 
 COPIES_MAX = 15_000
 """Ten events that each match 300 rules with five targets."""
@@ -28,11 +28,11 @@ _SLICE_COPIES = 250
 _SLICE_BYTES = 2 * 1024 * 1024
 
 
-def backlog_of_source(source: SourceEntry) -> Backlog:
+def storage_of_source(source: SourceEntry) -> QueueStorage:
     """It holds a FIFO topic's turns. Its only messages are the empty notes that 0.1.0 left."""
     if source.backlog_id is None:
         raise LookupError(f"{source.address.name} has no backlog")
-    return Backlog(
+    return QueueStorage(
         id=source.backlog_id,
         version=source.version,
         fifo=True,
@@ -82,12 +82,12 @@ class _Pace:
 
 
 class Fanout:
-    def __init__(self, store: Store, broker: Broker, clock: Clock, limits: Limits) -> None:
-        self.counters = Ledger(SourceCounters)
+    def __init__(self, store: Store, sqs: Sqs, clock: Clock, limits: Limits) -> None:
+        self.counters = CounterTable(SourceCounters)
         self._store = store
-        self._broker = broker
+        self._sqs = sqs
         self._limits = limits
-        self._admissions = Admissions(broker.directory, clock)
+        self._admissions = Admissions(sqs.directory, clock)
         self._numbering: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._large_publish = asyncio.Lock()
 
@@ -95,7 +95,7 @@ class Fanout:
         """Keep counts for these topics or buses, and clear away their old notes."""
         sources.watch(self.counters.follow)
         sources.watch(self._forget_deleted)
-        self._broker.janitor.also_expire(lambda: map(backlog_of_source, sources))
+        self._sqs.janitor.also_expire(lambda: map(storage_of_source, sources))
 
     async def publish(
         self, publications: Sequence[Publication], discards: Sequence[NewDiscard] = ()
@@ -110,7 +110,7 @@ class Fanout:
         try:
             if discards or publications[0].ordering is None:
                 fans, outcomes = await self._prepare(publications, None, pace)
-                strays = [Fan(None, [], None, discards)] if discards else []
+                strays = [PublishedMessage(None, [], None, discards)] if discards else []
                 results = (await self._store.publish(fans + strays))[: len(fans)]
             else:
                 # The store refuses a number that was overtaken, so they set out in order.
@@ -139,44 +139,48 @@ class Fanout:
         publications: Sequence[Publication],
         sequences: Sequence[int] | None,
         pace: _Pace,
-    ) -> tuple[list[Fan], list[list[Placed | Dropped]]]:
-        placer = Placer(self._broker, self._limits, self._admissions)
+    ) -> tuple[list[PublishedMessage], list[list[PreparedCopy | Dropped]]]:
+        placer = CopyBuilder(self._sqs, self._limits, self._admissions)
         fans, outcomes = [], []
         for index, publication in enumerate(publications):
             turn = number = None
             if sequences is not None and publication.ordering is not None:
-                turn = Turn(publication.message_id, sequences[index], *publication.ordering)
+                turn = TopicSequence(
+                    publication.message_id, sequences[index], *publication.ordering
+                )
                 number = fifo_sequence_number(turn.sequence)
             own, messages, discards = [], [], []
             for copy in publication.copies(number):
                 outcome = placer.place_at_once(copy) or await placer.place(publication.source, copy)
                 own.append(outcome)
-                if isinstance(outcome, Placed):
+                if isinstance(outcome, PreparedCopy):
                     messages.append((outcome.backlog, outcome.message))
                 else:
                     discards.append(outcome.kept)
                 if pace.fills_slice(outcome.size_bytes):
                     await pace.pause()
-            fans.append(Fan(backlog_of_source(publication.source), messages, turn, discards))
+            fans.append(
+                PublishedMessage(storage_of_source(publication.source), messages, turn, discards)
+            )
             outcomes.append(own)
         return fans, outcomes
 
     def _announce(
         self,
         publication: Publication,
-        outcomes: Sequence[Placed | Dropped],
+        outcomes: Sequence[PreparedCopy | Dropped],
         accepted: Sequence[Accepted],
     ) -> None:
         counters = self.counters.of(publication.source.id)
         counters.published += 1
         counters.filtered += publication.filtered
-        of_queues, wake = self._broker.directory.counters, self._broker.waiters.wake
+        of_queues, wake = self._sqs.directory.counters, self._sqs.waiters.wake
         stored_copies = iter(accepted)
         for outcome in outcomes:
             if isinstance(outcome, Dropped):
                 counters.dropped += 1
                 source, _, discard = outcome.kept
-                self._broker.drops.note(source, discard)
+                self._sqs.drops.note(source, discard)
                 continue
             if outcome.is_dead_letter:
                 counters.dead_lettered += 1

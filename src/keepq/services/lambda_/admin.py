@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import structs
 
-from keepq.auth.conditions import Facts
-from keepq.auth.evaluation import tagging_facts
+from keepq.auth.conditions import ConditionContext
+from keepq.auth.evaluation import tagging_context
 from keepq.base.address import Address, Caller
 from keepq.base.clock import Clock
 from keepq.base.errors import InvalidParameterValue
@@ -22,7 +22,7 @@ from keepq.services.lambda_.errors import (
     ResourceConflictException,
     ValidationException,
 )
-from keepq.services.lambda_.events import FUNCTION_DELETED, backlog_of
+from keepq.services.lambda_.events import FUNCTION_DELETED, storage_of
 from keepq.services.lambda_.names import NAME_LENGTH_MAX, Reference, parse_reference, unreachable
 from keepq.services.lambda_.permissions import Permissions
 from keepq.services.lambda_.registry import Function, FunctionEntry, Registry, Target, Version
@@ -71,13 +71,13 @@ class FunctionAdmin:
         action: str,
         name: str,
         qualifier: str | None = None,
-        facts: Facts | None = None,
+        facts: ConditionContext | None = None,
     ) -> Target:
         await self.catalog.refresh()
         return await self._registry.locate(caller, action, name, qualifier, facts)
 
     async def seen_by(self, caller: Caller) -> list[FunctionEntry]:
-        self._registry.rights.check_account(caller, "lambda:ListFunctions")
+        self._registry.authorizer.check_account(caller, "lambda:ListFunctions")
         await self.catalog.refresh()
         return list(self._registry.seen_by(caller))
 
@@ -142,7 +142,7 @@ class FunctionAdmin:
         publish: bool,
     ) -> Target:
         address, qualifier = parse_reference(caller, name)
-        facts = tagging_facts(tags)
+        facts = tagging_context(tags)
         self._registry.check(caller, "CreateFunction", Reference(address), facts)
         if tags:
             self._registry.check(caller, "TagResource", Reference(address), facts)
@@ -163,7 +163,7 @@ class FunctionAdmin:
             function = _published(function)
         # Made before the zip is saved, so that a rival who is quicker causes a conflict.
         put = self._registry.functions.put(
-            address, function, new_backlog=True, blobs=_zip_keys(function)
+            address, function, new_storage=True, blobs=_zip_keys(function)
         )
         await self._save_zip(archive)
         await self.catalog.write(put)
@@ -253,7 +253,7 @@ class FunctionAdmin:
 
     @retried
     async def tag(self, caller: Caller, arn: str, tags: Mapping[str, str]) -> None:
-        entry = await self.find_whole(caller, "TagResource", arn, tagging_facts(tags))
+        entry = await self.find_whole(caller, "TagResource", arn, tagging_context(tags))
         merged = {**entry.value.tags, **tags}
         check_function_tags(merged)
         await self.catalog.write(entry.replaced(tags=merged))
@@ -265,7 +265,7 @@ class FunctionAdmin:
         await self.catalog.write(entry.replaced(tags=kept))
 
     async def find_whole(
-        self, caller: Caller, action: str, name: str, facts: Facts | None = None
+        self, caller: Caller, action: str, name: str, facts: ConditionContext | None = None
     ) -> FunctionEntry:
         """For what belongs to a function and not to one of its versions."""
         target = await self.find(caller, action, name, facts=facts)
@@ -304,7 +304,7 @@ class FunctionAdmin:
         removed = {change.key for change in changes if isinstance(change, Remove)}
         waiting = {}
         for entry in [each for each in self._registry.functions if each.key in removed]:
-            waiting[entry.key] = (await self._store.count(backlog_of(entry))).total
+            waiting[entry.key] = (await self._store.count(storage_of(entry))).total
         await self.catalog.write(*map(_keeping_events, changes))
         for function, events in waiting.items():
             self._drops.note(function, FUNCTION_DELETED, events)

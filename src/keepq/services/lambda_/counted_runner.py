@@ -12,13 +12,13 @@ from keepq.base.limits import Limits
 from keepq.services.lambda_.documents import Code, Program, Result, Runnable
 from keepq.services.lambda_.runtime.pool import IssueCredentials
 from keepq.services.lambda_.runtime.runner import ReadVariables, Runner
-from keepq.telemetry.counters import FunctionCounters, Ledger
+from keepq.telemetry.counters import CounterTable, FunctionCounters
 
 
 class CountedRunner(Runner):
     def __init__(
         self,
-        counters: Ledger[FunctionCounters],
+        counters: CounterTable[FunctionCounters],
         clock: Clock,
         limits: Limits,
         *,

@@ -31,7 +31,7 @@ def declared_changes(
         present = registry.get(address)
         if present is None:
             function = _new(_sealed(environments, address, declaration), address, now_ms)
-            changes.append(registry.functions.put(address, function, new_backlog=True))
+            changes.append(registry.functions.put(address, function, new_storage=True))
         elif present.value.declaration is None:
             raise StartupError(
                 f"keepq.toml declares the function {declaration.name}, but one of that name was"

@@ -23,19 +23,19 @@ from keepq.services.lambda_.runtime.folders import FOLDER_CHECK_MS, missing_fold
 from keepq.services.lambda_.runtime.runner import Runner
 from keepq.services.lambda_.slots import Quota, Slot, Slots, function_quotas
 from keepq.services.sqs.payloads import DAMAGED_HIDE_MS
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import retried
 from keepq.store.protocol import Store
 from keepq.store.records import (
-    Backlog,
     ClaimRequest,
     Discard,
     NewMessage,
     Payload,
+    QueueStorage,
     Release,
     StoredMessage,
 )
-from keepq.telemetry.log_throttle import LogRation
+from keepq.telemetry.log_throttle import LogThrottle
 
 _AGE_MAX_MS = 6 * 3600 * 1000
 _RETRY_WAITS_MS = (60_000, 120_000)
@@ -59,10 +59,10 @@ class _GivenUp(NamedTuple):
     failure: Payload | None = None
 
 
-def backlog_of(function: FunctionEntry) -> Backlog:
+def storage_of(function: FunctionEntry) -> QueueStorage:
     if function.backlog_id is None:
         raise LookupError(f"the function {function.address.name} has no backlog")
-    return Backlog(
+    return QueueStorage(
         id=function.backlog_id,
         version=function.version,
         fifo=False,
@@ -76,7 +76,7 @@ class Events:
 
     def __init__(
         self,
-        broker: Broker,
+        sqs: Sqs,
         store: Store,
         registry: Registry,
         runner: Runner,
@@ -85,11 +85,11 @@ class Events:
         limits: Limits,
         spawn: Callable[[Coroutine[Any, Any, None], str], object],
     ) -> None:
-        self.catalog = broker.catalog
-        self._waiters = broker.waiters
-        self._payloads = broker.payloads
-        self._drops = broker.drops
-        self._janitor = broker.janitor
+        self.catalog = sqs.catalog
+        self._waiters = sqs.waiters
+        self._payloads = sqs.payloads
+        self._drops = sqs.drops
+        self._janitor = sqs.janitor
         self._store = store
         self._registry = registry
         self._runner = runner
@@ -97,7 +97,7 @@ class Events:
         self._clock = clock
         self._limits = limits
         self._spawn = spawn
-        self._log_ration = LogRation(clock)
+        self._log_throttle = LogThrottle(clock)
         self._background = Background(clock)
         self._outdated: dict[int, asyncio.Future[None]] = {}
         """By function id. Done when that function changes, which ends its job's wait."""
@@ -126,7 +126,7 @@ class Events:
         content = Content(payload, attributes, caller.principal_id)
         sealed = self._payloads.seal(self._payloads.vault.managed_key_id, request_id, content)
         message = NewMessage(message_id=request_id, payload=sealed)
-        backlog = backlog_of(target.entry)
+        backlog = storage_of(target.entry)
         await self._store.send([(backlog, message)])
         self._registry.counters.of(target.entry.id).events_received += 1
         self._waiters.wake(backlog.id)
@@ -149,14 +149,14 @@ class Events:
         loop = asyncio.get_running_loop()
         while not self._stopping and (function := self._current(first_seen)):
             outdated = self._outdated.setdefault(function.id, loop.create_future())
-            with self._waiters.watch(backlog_of(function)) as watch:
+            with self._waiters.watch(storage_of(function)) as watch:
                 pause_ms = await self._start_next(function, outdated)
                 if pause_ms > 0:
                     await watch.sleep(1, pause_ms, outdated)
 
     async def _start_next(self, function: FunctionEntry, outdated: asyncio.Future[None]) -> int:
         """Returns how long there will be nothing to do, unless an event arrives."""
-        backlog = backlog_of(function)
+        backlog = storage_of(function)
         if not await self._store.last_sequence(backlog):
             return _AGE_MAX_MS
         runnable = Target(function).runnable()
@@ -229,7 +229,7 @@ class Events:
         )
         note = self._payloads.seal(event.payload.key_id, request_id, failure)
         if result.never_ran and not self._limits.failed_load_spends_receive:
-            if self._log_ration.take(function.id):
+            if self._log_throttle.take(function.id):
                 _, cause, fix = cannot_start(function.address.name, failure)
                 logger.warning("Asynchronous events wait, because %s. %s", cause, fix)
             return self._unspent(event, ran_ms, note)
@@ -251,7 +251,7 @@ class Events:
         current = self._current(function)
         if current is None:
             return
-        backlog = backlog_of(current)
+        backlog = storage_of(current)
         if outcome is None:
             await self._store.delete(backlog, [event.receipt])
         elif isinstance(outcome, _GivenUp):
@@ -262,7 +262,7 @@ class Events:
             self._waiters.wake(backlog.id)
 
     async def _expire(self, function: FunctionEntry) -> None:
-        while expired := await self._store.expire(backlog_of(function)):
+        while expired := await self._store.expire(storage_of(function)):
             self._note_discarded(function, _TOO_OLD, expired)
             await breathe()
 

@@ -14,7 +14,7 @@ from keepq.services.lambda_.events import Events
 from keepq.services.lambda_.registry import Registry
 from keepq.services.lambda_.runtime.runner import Runner
 from keepq.services.lambda_.slots import Quota, Slots, function_quotas
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.store.protocol import Store
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ _CAPACITY_EXCEEDED = "ConcurrentInvocationLimitExceeded"
 class Invocations:
     def __init__(
         self,
-        broker: Broker,
+        sqs: Sqs,
         store: Store,
         registry: Registry,
         runner: Runner,
@@ -35,7 +35,7 @@ class Invocations:
         clock: Clock,
         limits: Limits,
     ) -> None:
-        self.events = Events(broker, store, registry, runner, slots, clock, limits, self._spawn)
+        self.events = Events(sqs, store, registry, runner, slots, clock, limits, self._spawn)
         self._counters = registry.counters
         self._runner = runner
         self._slots = slots

@@ -9,7 +9,7 @@ from keepq.services.lambda_.mappings.documents import Mapping
 from keepq.services.lambda_.names import Reference, parse_function_arn
 from keepq.services.lambda_.registry import FunctionEntry, Registry
 from keepq.services.lambda_.runtime.output import Line
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 
 OUTPUT_ACTION = "GetFunction"
 
@@ -20,9 +20,9 @@ _WITHHELD = (
 
 
 class OutputRights:
-    def __init__(self, broker: Broker, registry: Registry) -> None:
-        self._directory = broker.directory
-        self._mappings = broker.catalog.collection("mapping", Mapping)
+    def __init__(self, sqs: Sqs, registry: Registry) -> None:
+        self._directory = sqs.directory
+        self._mappings = sqs.catalog.collection("mapping", Mapping)
         self._registry = registry
 
     def readable(
@@ -53,7 +53,7 @@ class OutputRights:
         return result.output_tail
 
     def _closed_to(self, caller: Caller, feeds: Iterable[Feed]) -> set[Feed]:
-        if not self._directory.rights.binds(caller):
+        if not self._directory.authorizer.binds(caller):
             return set()
         return {feed for feed in set(feeds) if not self._may_receive(caller, feed)}
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from keepq.auth.conditions import Facts
+from keepq.auth.conditions import ConditionContext
 from keepq.auth.policies import parse_function_policy
 from keepq.base.address import Caller
 from keepq.base.errors import InvalidParameterValue, ResourceNotFoundException
@@ -84,7 +84,7 @@ class Permissions:
         name: str,
         qualifier: str | None,
         revision_id: str | None,
-        facts: Facts,
+        facts: ConditionContext,
     ) -> Target:
         await self.catalog.refresh()
         target = await self._registry.locate(caller, action, name, qualifier, facts)
@@ -97,7 +97,7 @@ class Permissions:
         await self.catalog.write(target.entry.replaced(versions=versions))
 
 
-def _principal_facts(statement: Statement) -> Facts:
+def _principal_facts(statement: Statement) -> ConditionContext:
     principal = statement["Principal"]
     names = [principal] if isinstance(principal, str) else principal.values()
     # AddPermission stores an account's id as its root's ARN.

@@ -7,9 +7,9 @@ from uuid import uuid4
 
 from msgspec import Struct, field, structs
 
-from keepq.auth.authorizer import Rights
-from keepq.auth.conditions import Facts
-from keepq.auth.evaluation import Attempt, Resource
+from keepq.auth.authorizer import Authorizer
+from keepq.auth.conditions import ConditionContext
+from keepq.auth.evaluation import AccessRequest, Resource
 from keepq.auth.policies import parse_function_policy
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied
@@ -19,7 +19,7 @@ from keepq.services.lambda_.documents import LATEST, FunctionDeclaration, Progra
 from keepq.services.lambda_.errors import FunctionNotFound, PreconditionFailedException
 from keepq.services.lambda_.names import Reference, parse_function_arn, parse_reference, unreachable
 from keepq.store.catalog import Catalog, Entry
-from keepq.telemetry.counters import FunctionCounters, Ledger
+from keepq.telemetry.counters import CounterTable, FunctionCounters
 
 INVOKE = "InvokeFunction"
 
@@ -111,13 +111,13 @@ class Target(NamedTuple):
 
 
 class Registry:
-    def __init__(self, catalog: Catalog, rights: Rights) -> None:
-        self.rights = rights
+    def __init__(self, catalog: Catalog, authorizer: Authorizer) -> None:
+        self.authorizer = authorizer
         self._catalog = catalog
         self.functions = catalog.collection("function", Function)
         index = DeclaredIndex(self.functions)
         self.get, self.seen_by = index.get, index.seen_by
-        self.counters = Ledger(FunctionCounters)
+        self.counters = CounterTable(FunctionCounters)
         self.functions.watch(self.counters.follow)
 
     def resolve(self, function_arn: str) -> Runnable | None:
@@ -138,7 +138,7 @@ class Registry:
         action: str,
         name_or_arn: str,
         qualifier: str | None = None,
-        facts: Facts | None = None,
+        facts: ConditionContext | None = None,
     ) -> Target:
         """`action` is as policies name it, without `lambda:`."""
         reference = parse_reference(caller, name_or_arn, qualifier)
@@ -155,7 +155,11 @@ class Registry:
         return target
 
     def check(
-        self, caller: Caller, action: str, reference: Reference, facts: Facts | None = None
+        self,
+        caller: Caller,
+        action: str,
+        reference: Reference,
+        facts: ConditionContext | None = None,
     ) -> None:
         """Raises `AccessDenied`. To another account, a missing function is a forbidden one."""
         account = reference.address.account
@@ -163,7 +167,7 @@ class Registry:
             # So only a grant in the policy of the function that it asks about can admit it.
             caller = structs.replace(caller, policy=_ALLOWS_NONE_OF_THEM)
         # A function's own policy can only allow, so it never binds a caller who is at home.
-        if not self.rights.binds(caller) or self.rights.is_at_home(caller, account):
+        if not self.authorizer.binds(caller) or self.authorizer.is_at_home(caller, account):
             return
         entry, target = self.get(reference.address), self.target(reference)
         statements = target.version.permissions if target else []
@@ -176,11 +180,15 @@ class Registry:
             entry.value.tags if entry else {},
         )
         shareable = action == INVOKE and caller.kind != "anonymous"
-        attempt = Attempt(caller, f"lambda:{action}", resource, shareable, facts or {})
-        self.rights.check(attempt, reference.arn)
+        attempt = AccessRequest(caller, f"lambda:{action}", resource, shareable, facts or {})
+        self.authorizer.check(attempt, reference.arn)
 
     def permits(
-        self, caller: Caller, action: str, reference: Reference, facts: Facts | None = None
+        self,
+        caller: Caller,
+        action: str,
+        reference: Reference,
+        facts: ConditionContext | None = None,
     ) -> bool:
         with suppress(AccessDenied):
             self.check(caller, action, reference, facts)

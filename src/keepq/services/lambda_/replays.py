@@ -2,18 +2,18 @@
 
 from keepq.base.address import Address, Caller
 from keepq.services.lambda_.documents import LATEST
-from keepq.services.lambda_.events import backlog_of
+from keepq.services.lambda_.events import storage_of
 from keepq.services.lambda_.names import Reference
 from keepq.services.lambda_.registry import INVOKE, Registry
-from keepq.store.records import Backlog
+from keepq.store.records import QueueStorage
 
 
-def backlog_for_replay(
+def storage_for_replay(
     registry: Registry, caller: Caller, address: Address, qualifier: str | None
-) -> Backlog | None:
+) -> QueueStorage | None:
     """None if the function or its version is gone. Raises `AccessDenied`."""
     registry.check(caller, INVOKE, Reference(address, qualifier))
     function = registry.get(address)
     if function is None or (qualifier or LATEST) not in function.value.versions:
         return None
-    return backlog_of(function)
+    return storage_of(function)

@@ -18,10 +18,10 @@ from keepq.services.lambda_.mappings.documents import Mapping
 from keepq.services.lambda_.mappings.supervisor import Supervisor
 from keepq.services.lambda_.output_rights import OutputRights
 from keepq.services.lambda_.registry import Registry
-from keepq.services.lambda_.replays import backlog_for_replay
+from keepq.services.lambda_.replays import storage_for_replay
 from keepq.services.lambda_.shared_slots import SharedSlots
 from keepq.services.lambda_.slots import LocalSlots
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.store.leases import Leases
 from keepq.store.protocol import Store
 
@@ -32,7 +32,7 @@ class Functions:
     def __init__(
         self,
         store: Store,
-        broker: Broker,
+        sqs: Sqs,
         clock: Clock,
         limits: Limits,
         leases: Leases | None = None,
@@ -43,9 +43,9 @@ class Functions:
         self._limits = limits
         self._shared_slots = None if leases is None else SharedSlots(leases, clock)
         slots = self._shared_slots or LocalSlots(clock)
-        self.registry = registry = Registry(broker.catalog, broker.rights)
-        self.output_rights = OutputRights(broker, registry)
-        environments = Environments(broker.master_key)
+        self.registry = registry = Registry(sqs.catalog, sqs.authorizer)
+        self.output_rights = OutputRights(sqs, registry)
+        environments = Environments(sqs.master_key)
         self.runner = runner = CountedRunner(
             registry.counters,
             clock,
@@ -55,13 +55,11 @@ class Functions:
             read_variables=environments.variables,
             issue_credentials=sessions.issue,
         )
-        self.admin = FunctionAdmin(
-            store, broker.catalog, registry, environments, broker.drops, clock
-        )
-        self.mappings = MappingAdmin(broker, registry, clock, limits)
-        self.invocations = Invocations(broker, store, registry, runner, slots, clock, limits)
-        self.supervisor = Supervisor(broker, registry, runner, slots, clock, limits)
-        broker.function_backlog = partial(backlog_for_replay, registry)
+        self.admin = FunctionAdmin(store, sqs.catalog, registry, environments, sqs.drops, clock)
+        self.mappings = MappingAdmin(sqs, registry, clock, limits)
+        self.invocations = Invocations(sqs, store, registry, runner, slots, clock, limits)
+        self.supervisor = Supervisor(sqs, registry, runner, slots, clock, limits)
+        sqs.function_storage = partial(storage_for_replay, registry)
         registry.watch(runner.retire)
         registry.functions.watch(slots.follow_function)
         registry.functions.watch(sessions.follow_function)

@@ -1,5 +1,1 @@
 """SNS's topics, whose subscribers are queues."""
-
-from keepq.services.sns.service import Topics
-
-__all__ = ["Topics"]

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from keepq.auth.conditions import Facts
-from keepq.auth.evaluation import belongs_to, tagging_facts
+from keepq.auth.conditions import ConditionContext
+from keepq.auth.evaluation import belongs_to, tagging_context
 from keepq.auth.policies import parse_topic_policy
 from keepq.base.address import Address, Caller
 from keepq.base.errors import InvalidParameterValue
@@ -58,12 +58,12 @@ class TopicAdmin:
         _check_tags(tags)
         await self.catalog.refresh()
         for action in ("CreateTopic", "TagResource") if tags else ("CreateTopic",):
-            self._directory.check(caller, address, action, tagging_facts(tags))
+            self._directory.check(caller, address, action, tagging_context(tags))
         if present := self._directory.get(address):
             _check_repeat(present, attributes, tags)
             return present.address
         topic = Topic(settings=settings, tags=tags)
-        await self.catalog.write(self._directory.topics.put(address, topic, new_backlog=True))
+        await self.catalog.write(self._directory.topics.put(address, topic, new_storage=True))
         return address
 
     @retried
@@ -113,7 +113,7 @@ class TopicAdmin:
 
     @retried
     async def tag(self, caller: Caller, arn: str, tags: dict[str, str]) -> None:
-        topic = await self._find_for_tags(caller, arn, "TagResource", tagging_facts(tags))
+        topic = await self._find_for_tags(caller, arn, "TagResource", tagging_context(tags))
         merged = topic.value.tags | tags
         _check_tags(merged)
         await self.catalog.write(topic.replaced(tags=merged))
@@ -135,7 +135,7 @@ class TopicAdmin:
         return await self._directory.find(caller, arn, action)
 
     async def _find_for_tags(
-        self, caller: Caller, arn: str, action: str, facts: Facts
+        self, caller: Caller, arn: str, action: str, facts: ConditionContext
     ) -> TopicEntry:
         try:
             return await self._directory.find(caller, arn, action, facts)

@@ -98,7 +98,7 @@ class TopicDeclarations:
         ]
         present = self._directory.topics.get(address)
         if changes or present is None or present.value != topic:
-            changes.append(self._directory.topics.put(address, topic, new_backlog=not present))
+            changes.append(self._directory.topics.put(address, topic, new_storage=not present))
         return changes
 
     def _subscription(

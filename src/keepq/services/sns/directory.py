@@ -4,9 +4,9 @@ import uuid
 from collections import defaultdict
 from typing import NamedTuple
 
-from keepq.auth.authorizer import Rights
-from keepq.auth.conditions import Facts
-from keepq.auth.evaluation import Attempt, Resource
+from keepq.auth.authorizer import Authorizer
+from keepq.auth.conditions import ConditionContext
+from keepq.auth.evaluation import AccessRequest, Resource
 from keepq.auth.policies import parse_topic_policy
 from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.errors import AccessDenied
@@ -58,9 +58,9 @@ def policy_of(topic: TopicEntry) -> str:
 
 
 class TopicDirectory:
-    def __init__(self, catalog: Catalog, rights: Rights) -> None:
+    def __init__(self, catalog: Catalog, authorizer: Authorizer) -> None:
         self._catalog = catalog
-        self._rights = rights
+        self._authorizer = authorizer
         self.topics = catalog.collection("topic", Topic)
         self.subscriptions = catalog.collection("subscription", Subscription)
         index = DeclaredIndex(self.topics)
@@ -72,14 +72,14 @@ class TopicDirectory:
         return list(self._subscribers.get(topic, {}).values())
 
     async def find(
-        self, caller: Caller, arn: str, action: str, facts: Facts | None = None
+        self, caller: Caller, arn: str, action: str, facts: ConditionContext | None = None
     ) -> TopicEntry:
         """As of now. `action` is as policies name it, without `SNS:`."""
         await self._catalog.refresh()
         return self.find_in_copy(caller, arn, action, facts)
 
     def find_in_copy(
-        self, caller: Caller, arn: str, action: str, facts: Facts | None = None
+        self, caller: Caller, arn: str, action: str, facts: ConditionContext | None = None
     ) -> TopicEntry:
         address = parse_sns_arn(arn)
         self.check(caller, address, action, facts)
@@ -91,22 +91,24 @@ class TopicDirectory:
         return topic
 
     def check(
-        self, caller: Caller, address: Address, action: str, facts: Facts | None = None
+        self, caller: Caller, address: Address, action: str, facts: ConditionContext | None = None
     ) -> None:
         """To another account, a missing topic is a forbidden one."""
-        if not self._rights.binds(caller):
+        if not self._authorizer.binds(caller):
             return
         resource = Resource(address.arn("sns"), address.account)
         if topic := self.get(address):
             policy = parse_topic_policy(policy_of(topic))
             resource = Resource(topic.address.arn("sns"), address.account, policy, topic.value.tags)
         shareable = action in SHAREABLE_ACTIONS
-        self._check(Attempt(caller, f"SNS:{action}", resource, shareable, facts or {}), address)
+        self._check(
+            AccessRequest(caller, f"SNS:{action}", resource, shareable, facts or {}), address
+        )
 
     def check_own(self, caller: Caller, address: Address, action: str) -> None:
         """For what is the caller's own wherever its topic is. Only the key's policy counts."""
         resource = Resource(address.arn("sns"), caller.account)
-        self._check(Attempt(caller, f"SNS:{action}", resource), address)
+        self._check(AccessRequest(caller, f"SNS:{action}", resource), address)
 
     def allows(self, caller: Caller, topic: TopicEntry, action: str) -> bool:
         try:
@@ -115,9 +117,9 @@ class TopicDirectory:
             return False
         return True
 
-    def _check(self, attempt: Attempt, named: Address) -> None:
+    def _check(self, attempt: AccessRequest, named: Address) -> None:
         try:
-            self._rights.check(attempt, named.arn("sns"))
+            self._authorizer.check(attempt, named.arn("sns"))
         except AccessDenied as refusal:
             raise AuthorizationError(refusal.message) from None
 

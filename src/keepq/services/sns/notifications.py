@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from keepq.base.errors import InvalidParameterValue
-from keepq.base.messages import Draft, MessageAttribute
+from keepq.base.messages import MessageAttribute, OutgoingMessage
 from keepq.base.text import excerpt
 from keepq.services.fanout.envelopes import time_in_milliseconds, to_json
 from keepq.services.sns.documents import TopicSettings
@@ -26,7 +26,7 @@ _IDENTIFIER = re.compile(r"[!-~]{1,128}")
 class Notification(Struct, frozen=True, kw_only=True):
     """A message as its publisher gave it."""
 
-    draft: Draft
+    draft: OutgoingMessage
     subject: str | None = None
     structure: str | None = None
 
@@ -40,7 +40,7 @@ def fault_of_text(notification: Notification) -> InvalidParameter | None:
     return None
 
 
-def checked_draft(notification: Notification, settings: TopicSettings) -> Draft:
+def checked_draft(notification: Notification, settings: TopicSettings) -> OutgoingMessage:
     """With the text that is meant for queues and, on a FIFO topic, a deduplication id."""
     draft = notification.draft
     if message_size_bytes(draft) > settings.max_message_bytes:
@@ -66,7 +66,7 @@ class Envelope:
 
     def __init__(
         self,
-        draft: Draft,
+        draft: OutgoingMessage,
         *,
         message_id: str,
         sequence_number: str | None,
@@ -143,7 +143,7 @@ def _attribute(name: str, attribute: MessageAttribute) -> MessageAttribute:
     return checked if is_binary else replace(checked, string_value=attribute.string_value)
 
 
-def _deduplication_id(draft: Draft, settings: TopicSettings) -> str | None:
+def _deduplication_id(draft: OutgoingMessage, settings: TopicSettings) -> str | None:
     given = {"MessageGroupId": draft.group_id, "MessageDeduplicationId": draft.deduplication_id}
     for name, value in given.items():
         if value is not None and not _IDENTIFIER.fullmatch(value):

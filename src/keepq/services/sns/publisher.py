@@ -12,7 +12,7 @@ from keepq.base.address import Caller
 from keepq.base.clock import Clock
 from keepq.base.errors import AwsError
 from keepq.base.ids import new_id
-from keepq.base.messages import Draft, Sent
+from keepq.base.messages import OutgoingMessage, Sent
 from keepq.base.pacing import breathe
 from keepq.base.text import forbidden_character
 from keepq.patterns import Budget, Pattern, TooCostly, parse_event
@@ -59,18 +59,18 @@ class Publisher:
         messages = [
             _Message(topic, draft, notification.subject, now_ms, base_url)
             for notification, draft in zip(notifications, drafts, strict=True)
-            if isinstance(draft, Draft)
+            if isinstance(draft, OutgoingMessage)
         ]
         publications = [await message.publication(subscribers) for message in messages]
         try:
             sent = iter(await self._fanout.publish(publications))
         except TooManyCopies as error:
             raise InvalidParameter(error.message) from None
-        return [next(sent) if isinstance(draft, Draft) else draft for draft in drafts]
+        return [next(sent) if isinstance(draft, OutgoingMessage) else draft for draft in drafts]
 
     def _checked(
         self, caller: Caller, topic_arn: str, notifications: Sequence[Notification], is_batch: bool
-    ) -> tuple[TopicEntry, list[Draft | AwsError]]:
+    ) -> tuple[TopicEntry, list[OutgoingMessage | AwsError]]:
         topic = self._directory.find_in_copy(caller, topic_arn, "Publish")
         settings = topic.value.settings
         if is_batch and _size_bytes(notifications) > settings.max_message_bytes:
@@ -90,7 +90,12 @@ class _Message:
     """One checked message, in the forms that filters and queues need."""
 
     def __init__(
-        self, topic: TopicEntry, draft: Draft, subject: str | None, at_ms: int, base_url: str
+        self,
+        topic: TopicEntry,
+        draft: OutgoingMessage,
+        subject: str | None,
+        at_ms: int,
+        base_url: str,
     ) -> None:
         self._id = new_id()
         self._topic = topic
@@ -165,7 +170,7 @@ class _Message:
         for_fifo = for_standard = self._draft
         if self._topic.value.settings.fifo:
             for_standard = replace(for_fifo, group_id=None, deduplication_id=None)
-        first_of_kind: dict[bool, Draft] = {}
+        first_of_kind: dict[bool, OutgoingMessage] = {}
         for entry, _, route in takers:
             is_fifo = route.queue_arn.endswith(".fifo")
             draft = for_fifo if is_fifo else for_standard
@@ -177,11 +182,13 @@ class _Message:
                 yield Copy(route, draft, None, refusal, first_of_kind.setdefault(is_fifo, draft))
 
 
-def _enveloped(draft: Draft, envelope: Envelope, route: Route) -> Draft:
+def _enveloped(draft: OutgoingMessage, envelope: Envelope, route: Route) -> OutgoingMessage:
     return replace(draft, body=envelope.text(route.name), attributes={})
 
 
-def _raw_dead_letter(draft: Draft, envelope: Envelope, route: Route, _: Refusal) -> Draft:
+def _raw_dead_letter(
+    draft: OutgoingMessage, envelope: Envelope, route: Route, _: Refusal
+) -> OutgoingMessage:
     """What no queue can take raw would be lost, so it goes in its envelope."""
     if len(draft.attributes) > ATTRIBUTES_MAX or forbidden_character(draft.body):
         return _enveloped(draft, envelope, route)

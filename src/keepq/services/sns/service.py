@@ -11,17 +11,17 @@ from keepq.services.sns.declarations import TopicDeclarations
 from keepq.services.sns.directory import TopicDirectory
 from keepq.services.sns.publisher import Publisher
 from keepq.services.sns.subscriptions import Subscriptions
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 
 
 class Topics:
-    def __init__(self, broker: Broker, fanout: Fanout, clock: Clock) -> None:
-        catalog = broker.catalog
-        self.directory = directory = TopicDirectory(catalog, broker.rights)
+    def __init__(self, sqs: Sqs, fanout: Fanout, clock: Clock) -> None:
+        catalog = sqs.catalog
+        self.directory = directory = TopicDirectory(catalog, sqs.authorizer)
         self.admin = TopicAdmin(catalog, directory)
-        self.subscriptions = Subscriptions(catalog, directory, broker.directory)
+        self.subscriptions = Subscriptions(catalog, directory, sqs.directory)
         self.publisher = Publisher(catalog, directory, fanout, clock)
-        self.declarations = TopicDeclarations(catalog, directory, broker.directory)
+        self.declarations = TopicDeclarations(catalog, directory, sqs.directory)
         fanout.follow(directory.topics)
 
     def sources(self, caller: Caller | None) -> Iterator[Source]:

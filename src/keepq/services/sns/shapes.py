@@ -161,7 +161,7 @@ class AttributeValue(Shape):
     binary_value: bytes | None = None
 
 
-class OutgoingMessage(Shape):
+class MessageFields(Shape):
     message: str = ""
     subject: str | None = None
     message_structure: str | None = None
@@ -170,7 +170,7 @@ class OutgoingMessage(Shape):
     message_group_id: str | None = None
 
 
-class Publish(OutgoingMessage):
+class Publish(MessageFields):
     topic_arn: str | None = None
     target_arn: str | None = None
     phone_number: str | None = None
@@ -181,7 +181,7 @@ class PublishResult(Shape):
     sequence_number: str | None
 
 
-class BatchEntry(OutgoingMessage):
+class BatchEntry(MessageFields):
     id: str = ""
 
 

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct, structs
 
-from keepq.auth.conditions import Facts
-from keepq.auth.evaluation import belongs_to, tagging_facts
+from keepq.auth.conditions import ConditionContext
+from keepq.auth.evaluation import belongs_to, tagging_context
 from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.clock import Clock
 from keepq.base.limits import Limits
 from keepq.resources.tags import check_tags
 from keepq.services.sqs import permissions
-from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, backlog_of, noting_cut
+from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, noting_cut, storage_of
 from keepq.services.sqs.documents import Queue, QueueSettings
 from keepq.services.sqs.errors import PurgeQueueInProgress, QueueDeletedRecently, QueueNameExists
 from keepq.services.sqs.janitor import Janitor
@@ -57,7 +57,7 @@ class QueueAdmin:
         self._move_tasks = catalog.collection("move-task", MoveTask)
 
     async def find(
-        self, caller: Caller, address: Address, action: str, facts: Facts | None = None
+        self, caller: Caller, address: Address, action: str, facts: ConditionContext | None = None
     ) -> QueueEntry:
         """The queue's `address` and `value` (its settings and tags), as of now."""
         await self.catalog.refresh()
@@ -65,7 +65,7 @@ class QueueAdmin:
 
     async def names(self, caller: Caller, prefix: str = "") -> list[str]:
         """Sorted."""
-        self._directory.rights.check_account(caller, "sqs:ListQueues")
+        self._directory.authorizer.check_account(caller, "sqs:ListQueues")
         await self.catalog.refresh()
         queues = self._directory.seen_from(caller.account, caller.region)
         return sorted(each.address.name for each in queues if each.address.name.startswith(prefix))
@@ -83,7 +83,7 @@ class QueueAdmin:
         address = caller.address(name)
         check_tags(tags)
         await self.catalog.refresh()
-        facts = tagging_facts(tags)
+        facts = tagging_context(tags)
         self._directory.check(caller, address, "CreateQueue", facts)
         if tags:
             self._directory.check(caller, address, "TagQueue", facts)
@@ -104,7 +104,7 @@ class QueueAdmin:
         self._check_redrive(caller, address, settings)
         now_ms = self._clock.now_ms()
         queue = Queue(settings=settings, tags=tags, created_at_ms=now_ms, modified_at_ms=now_ms)
-        await self.catalog.write(self._directory.queues.put(address, queue, new_backlog=True))
+        await self.catalog.write(self._directory.queues.put(address, queue, new_storage=True))
         return address
 
     @retried
@@ -134,7 +134,7 @@ class QueueAdmin:
                 f"Only one PurgeQueue operation on {address.name}"
                 f" is allowed every {interval_s} seconds."
             )
-        await self.catalog.write(queue.replaced(new_backlog=True, purged_at_ms=now_ms))
+        await self.catalog.write(queue.replaced(new_storage=True, purged_at_ms=now_ms))
 
     @retried
     async def attributes(
@@ -148,7 +148,7 @@ class QueueAdmin:
             **settings_attributes(queue.value.settings),
         }
         if any(name == "All" or name.startswith("Approximate") for name in names):
-            counts = await self._store.count(backlog_of(queue))
+            counts = await self._store.count(storage_of(queue))
             attributes["ApproximateNumberOfMessages"] = str(counts.ready)
             attributes["ApproximateNumberOfMessagesNotVisible"] = str(counts.in_flight)
             attributes["ApproximateNumberOfMessagesDelayed"] = str(counts.delayed)
@@ -169,7 +169,7 @@ class QueueAdmin:
 
     @retried
     async def tag(self, caller: Caller, address: Address, tags: Mapping[str, str]) -> None:
-        queue = await self.find(caller, address, "TagQueue", tagging_facts(tags))
+        queue = await self.find(caller, address, "TagQueue", tagging_context(tags))
         merged = {**queue.value.tags, **tags}
         check_tags(merged)
         await self.catalog.write(queue.replaced(tags=merged))

@@ -14,7 +14,7 @@ from keepq.base.address import Address, Caller
 from keepq.base.messages import Delivery
 from keepq.services.lambda_.documents import Failure
 from keepq.services.sqs.deliveries import deliveries_of
-from keepq.services.sqs.directory import Directory, QueueEntry, backlog_of
+from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.drops import Drops
 from keepq.services.sqs.misbehaviour import Faults
 from keepq.services.sqs.payloads import Payloads
@@ -134,9 +134,9 @@ class Consumers:
         """Move messages to another queue. They keep their ids and keys, but not their receives."""
         source = await self._directory.find(caller, address, "DeleteMessage")
         target = await self._directory.find(caller, target_address, "SendMessage")
-        moves = [Move(held.receipt, backlog_of(target), _copy(held)) for held in messages]
+        moves = [Move(held.receipt, storage_of(target), _copy(held)) for held in messages]
         try:
-            await self._store.move(backlog_of(source), moves)
+            await self._store.move(storage_of(source), moves)
         except Conflict:
             await self.catalog.refresh()
             if any(self._directory.get(queue.address) != queue for queue in (source, target)):
@@ -146,14 +146,14 @@ class Consumers:
             return await self.release(address, returns)
         self._directory.counters.of(source.id).moved_out += len(moves)
         self._directory.counters.of(target.id).moved_in += len(moves)
-        self._waiters.wake(backlog_of(target).id, messages=len(moves))
-        self._waiters.wake(backlog_of(source).id)
+        self._waiters.wake(storage_of(target).id, messages=len(moves))
+        self._waiters.wake(storage_of(source).id)
         return None
 
     @retried
     async def _delete(self, caller: Caller, address: Address, messages: Sequence[Held]) -> None:
         queue = await self._directory.find(caller, address, "DeleteMessage")
-        backlog = backlog_of(queue)
+        backlog = storage_of(queue)
         receipts = [held.receipt for held in messages]
         if faults := self._faults.of(queue):
             await faults.delete(queue, receipts)
@@ -167,7 +167,7 @@ class Consumers:
         self, caller: Caller, address: Address, messages: Sequence[Held], discard: Discard
     ) -> None:
         queue = await self._directory.find(caller, address, "DeleteMessage")
-        backlog = backlog_of(queue)
+        backlog = storage_of(queue)
         count = await self._store.discard(backlog, [held.receipt for held in messages], discard)
         self._directory.counters.of(queue.id).deleted += count
         self._drops.note(queue.key, discard, count)
@@ -176,7 +176,7 @@ class Consumers:
     @retried
     async def _release(self, address: Address, returns: Sequence[Return]) -> None:
         queue = await self._directory.find_unguarded(address)
-        backlog = backlog_of(queue)
+        backlog = storage_of(queue)
         releases = [
             Release(
                 receipt=each.held.receipt,

@@ -46,7 +46,7 @@ class Declarations:
                     target = self._dead_letter_target(queue.settings, planned)
                     check_dead_letter_target(address, queue.settings, target)
             if present is None:
-                changes.append(self._directory.queues.put(address, queue, new_backlog=True))
+                changes.append(self._directory.queues.put(address, queue, new_storage=True))
             elif present.value != queue:
                 change = self._directory.queues.put(address, queue)
                 changes.append(noting_cut(change, present.value.settings, queue.settings))

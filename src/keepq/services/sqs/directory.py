@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
-from keepq.auth.authorizer import Rights
-from keepq.auth.conditions import Facts
-from keepq.auth.evaluation import Attempt, Resource
+from keepq.auth.authorizer import Authorizer
+from keepq.auth.conditions import ConditionContext
+from keepq.auth.evaluation import AccessRequest, Resource
 from keepq.auth.policies import SHAREABLE_ACTIONS, parse_policy
 from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.errors import AccessDenied
@@ -16,8 +16,8 @@ from keepq.resources.declared import DeclaredIndex
 from keepq.services.sqs.documents import Queue, QueueSettings
 from keepq.services.sqs.errors import InvalidAddress, QueueDoesNotExist
 from keepq.store.catalog import Catalog, Entry
-from keepq.store.records import Backlog, Conflict, Put
-from keepq.telemetry.counters import Ledger, QueueCounters
+from keepq.store.records import Conflict, Put, QueueStorage
+from keepq.telemetry.counters import CounterTable, QueueCounters
 
 QueueEntry = Entry[Queue]
 
@@ -26,11 +26,11 @@ _HINTS_REMEMBERED = 1_000
 logger = logging.getLogger(__name__)
 
 
-def backlog_of(queue: QueueEntry) -> Backlog:
+def storage_of(queue: QueueEntry) -> QueueStorage:
     if queue.backlog_id is None:
         raise LookupError(f"the queue {queue.address.name} has no backlog")
     settings = queue.value.settings
-    return Backlog(
+    return QueueStorage(
         id=queue.backlog_id,
         version=queue.version,
         fifo=settings.fifo,
@@ -51,25 +51,25 @@ def arn_of(queue: QueueEntry) -> str:
 
 
 class Directory:
-    def __init__(self, catalog: Catalog, rights: Rights) -> None:
-        self.rights = rights
+    def __init__(self, catalog: Catalog, authorizer: Authorizer) -> None:
+        self.authorizer = authorizer
         self._catalog = catalog
         self.queues = catalog.collection("queue", Queue)
         self._by_name: dict[str, dict[Address, QueueEntry]] = defaultdict(dict)
         self.declared = DeclaredIndex(self.queues).declared
         self._hinted: set[Address] = set()
         self.queues.watch(self._index)
-        self.counters = Ledger(QueueCounters)
+        self.counters = CounterTable(QueueCounters)
         self.queues.watch(self.counters.follow)
 
     async def find(
-        self, caller: Caller, address: Address, action: str, facts: Facts | None = None
+        self, caller: Caller, address: Address, action: str, facts: ConditionContext | None = None
     ) -> QueueEntry:
         """`action` is as policies name it, without `sqs:`. A batch goes by its single action."""
         if queue := self.get(address):
             has_policy = queue.value.settings.policy is not None
             if caller.kind == "unchecked" or (
-                not has_policy and self.rights.is_at_home(caller, address.account)
+                not has_policy and self.authorizer.is_at_home(caller, address.account)
             ):
                 return queue  # As `check` would find, in more steps.
             try:
@@ -89,14 +89,14 @@ class Directory:
         raise QueueDoesNotExist
 
     def check(
-        self, caller: Caller, address: Address, action: str, facts: Facts | None = None
+        self, caller: Caller, address: Address, action: str, facts: ConditionContext | None = None
     ) -> None:
         """Raises `AccessDenied`. To another account, a missing queue is a forbidden one."""
-        if not self.rights.binds(caller):
+        if not self.authorizer.binds(caller):
             return
         queue = self.get(address)
         text = queue.value.settings.policy if queue else None
-        if text is None and self.rights.is_at_home(caller, address.account):
+        if text is None and self.authorizer.is_at_home(caller, address.account):
             return
         named = address.arn("sqs")
         resource = Resource(named, address.account)
@@ -104,7 +104,9 @@ class Directory:
             policy = parse_policy(text) if text else None
             resource = Resource(arn_of(queue), address.account, policy, queue.value.tags)
         shareable = action in SHAREABLE_ACTIONS
-        self.rights.check(Attempt(caller, f"sqs:{action}", resource, shareable, facts or {}), named)
+        self.authorizer.check(
+            AccessRequest(caller, f"sqs:{action}", resource, shareable, facts or {}), named
+        )
 
     def permits(self, caller: Caller, address: Address, *actions: str) -> bool:
         try:

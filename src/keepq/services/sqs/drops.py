@@ -7,12 +7,12 @@ from collections.abc import Callable
 from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.clock import Clock
 from keepq.base.limits import Limits
-from keepq.store.records import Backlog, Discard, DiscardReason, DocumentKey
-from keepq.telemetry.log_throttle import LogRation
+from keepq.store.records import Discard, DiscardReason, DocumentKey, QueueStorage
+from keepq.telemetry.log_throttle import LogThrottle
 
 EXPIRED = Discard("expired")
 
-FunctionBacklog = Callable[[Caller, Address, str | None], Backlog | None]
+FunctionStorage = Callable[[Caller, Address, str | None], QueueStorage | None]
 """Where an event for this function and qualifier would wait, or None if either is gone."""
 
 SOURCE_KINDS = {
@@ -54,7 +54,7 @@ def why_discarded(discard: Discard) -> str:
 class Drops:
     def __init__(self, clock: Clock, limits: Limits) -> None:
         self._keeps = limits.keep_discarded_seconds > 0
-        self._rations = {reason: LogRation(clock) for reason in _WHY}
+        self._throttles = {reason: LogThrottle(clock) for reason in _WHY}
         self.totals: Counter[tuple[str, DiscardReason]] = Counter()
         """On this node since its start, by the source's kind and the reason."""
 
@@ -63,7 +63,7 @@ class Drops:
         if not count:
             return
         self.totals[source.kind, discard.reason] += count
-        if not self._rations[discard.reason].take((source, discard)):
+        if not self._throttles[discard.reason].take((source, discard)):
             return
         arn = source_arn(source)
         logger.log(

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable
 
 from keepq.base.clock import Clock
 from keepq.base.pacing import breathe
-from keepq.services.sqs.directory import Directory, QueueEntry, backlog_of
+from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.drops import EXPIRED, Drops
 from keepq.services.sqs.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
-from keepq.store.records import Backlog
+from keepq.store.records import QueueStorage
 
 _PAUSE_SHORTEST_MS = 1_000
 _PAUSE_LONGEST_MS = 30_000
@@ -44,9 +44,9 @@ class Janitor:
         self._pause_ms = 0
         self._retention_shortened = False
         directory.queues.watch(self._call_if_needed)
-        self._other_backlogs: list[Callable[[], Iterable[Backlog]]] = []
+        self._other_backlogs: list[Callable[[], Iterable[QueueStorage]]] = []
 
-    def also_expire(self, backlogs: Callable[[], Iterable[Backlog]]) -> None:
+    def also_expire(self, backlogs: Callable[[], Iterable[QueueStorage]]) -> None:
         """Look after backlogs that belong to no queue."""
         self._other_backlogs.append(backlogs)
 
@@ -78,7 +78,7 @@ class Janitor:
         retentions_ms = [each.value.settings.retention_s * 1000 for each in self._directory.queues]
         pause_ms = self._pause_ms = min([int(_PAUSE_LONGEST_MS * stretch), *retentions_ms])
         for queue in [queue for queue in self._directory.queues if queue.backlog_id in ages_ms]:
-            backlog = backlog_of(queue)
+            backlog = storage_of(queue)
             left_ms = backlog.retention_ms - ages_ms[backlog.id]
             if left_ms <= 0:
                 left_ms = 0 if await self._expire_queue(queue) else _PAUSE_SHORTEST_MS
@@ -93,7 +93,7 @@ class Janitor:
 
     async def _expire_queue(self, queue: QueueEntry) -> bool:
         """True if the round ended before the work did."""
-        backlog = backlog_of(queue)
+        backlog = storage_of(queue)
         until_ms = self._clock.steady_ms() + _BUSY_ROUND_MS
         while expired := await self._store.expire(backlog):
             self._directory.counters.of(queue.id).expired += expired

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from keepq.base.errors import InvalidParameterValue, MissingParameter, invalid_value
 from keepq.base.limits import Limits
-from keepq.base.messages import Draft
+from keepq.base.messages import OutgoingMessage
 from keepq.base.text import ALLOWED_CHARACTERS, excerpt, forbidden_character, size_bytes
 from keepq.services.sqs.documents import VISIBILITY_S_MAX, QueueSettings
 from keepq.services.sqs.errors import InvalidMessageContents
@@ -15,7 +15,7 @@ from keepq.services.sqs.message_attributes import check_attributes, select_attri
 
 __all__ = [
     "check_batch_identifiers",
-    "check_draft",
+    "check_outgoing",
     "check_receive",
     "check_trace_header",
     "check_visibility",
@@ -32,7 +32,9 @@ _TRACE_HEADER_BYTES_MAX = 8192
 _IDENTIFIER = re.compile(r"[!-~]{1,128}")
 
 
-def check_draft(draft: Draft, settings: QueueSettings, limits: Limits) -> Draft:
+def check_outgoing(
+    draft: OutgoingMessage, settings: QueueSettings, limits: Limits
+) -> OutgoingMessage:
     """Refuse a message that this queue does not take, or return it as it is to be stored."""
     if not draft.body:
         raise MissingParameter("MessageBody")
@@ -73,14 +75,14 @@ def check_draft(draft: Draft, settings: QueueSettings, limits: Limits) -> Draft:
     return draft
 
 
-def check_batch_identifiers(draft: Draft, settings: QueueSettings) -> None:
+def check_batch_identifiers(draft: OutgoingMessage, settings: QueueSettings) -> None:
     """Raise the faults of one entry for which AWS refuses a whole batch to a FIFO queue."""
     if draft.group_id is None:
         raise InvalidParameterValue(MissingParameter("MessageGroupId").message)
     _require_deduplication(draft, settings)
 
 
-def message_size_bytes(draft: Draft) -> int:
+def message_size_bytes(draft: OutgoingMessage) -> int:
     if not draft.attributes and draft.body.isascii():
         return len(draft.body)
     size = size_bytes(draft.body)
@@ -118,7 +120,7 @@ def check_visibility(visibility_s: int) -> None:
         )
 
 
-def _check_fifo_draft(draft: Draft, settings: QueueSettings) -> Draft:
+def _check_fifo_draft(draft: OutgoingMessage, settings: QueueSettings) -> OutgoingMessage:
     if draft.delay_s:
         # The grammar is AWS's.
         raise invalid_value(
@@ -136,7 +138,7 @@ def _check_fifo_draft(draft: Draft, settings: QueueSettings) -> Draft:
     return replace(draft, deduplication_id=deduplication_id, delay_s=None)
 
 
-def _require_deduplication(draft: Draft, settings: QueueSettings) -> None:
+def _require_deduplication(draft: OutgoingMessage, settings: QueueSettings) -> None:
     if draft.deduplication_id is None and not settings.content_based_deduplication:
         raise InvalidParameterValue(
             "The queue should either have ContentBasedDeduplication enabled or "

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AwsError, invalid_value
 from keepq.base.limits import Limits
-from keepq.base.messages import Delivery, Draft, Sent
+from keepq.base.messages import Delivery, OutgoingMessage, Sent
 from keepq.services.sqs.checksums import body_md5
 from keepq.services.sqs.deliveries import deliveries_of
-from keepq.services.sqs.directory import Directory, QueueEntry, backlog_of
+from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.documents import VISIBILITY_S_MAX
 from keepq.services.sqs.errors import (
     KmsDisabled,
@@ -20,7 +20,7 @@ from keepq.services.sqs.errors import (
 )
 from keepq.services.sqs.message_rules import (
     check_batch_identifiers,
-    check_draft,
+    check_outgoing,
     check_receive,
     check_visibility,
     message_size_bytes,
@@ -30,7 +30,7 @@ from keepq.services.sqs.outgoing import fifo_sequence_number, new_message
 from keepq.services.sqs.payloads import Payloads
 from keepq.services.sqs.polls import Poll, Polls
 from keepq.services.sqs.receipt_handles import Handles
-from keepq.services.sqs.receive_limiter import ReplyRoom
+from keepq.services.sqs.receive_limiter import ReceiveLimiter
 from keepq.services.sqs.throttle import Throttle
 from keepq.services.sqs.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
@@ -64,10 +64,10 @@ class Messages:
         self._limits = limits
 
     @retried
-    async def send(self, caller: Caller, address: Address, draft: Draft) -> Sent:
+    async def send(self, caller: Caller, address: Address, draft: OutgoingMessage) -> Sent:
         queue = await self._directory.find(caller, address, "SendMessage")
         try:
-            checked = check_draft(draft, queue.value.settings, self._limits)
+            checked = check_outgoing(draft, queue.value.settings, self._limits)
         except AwsError:
             await self._directory.confirm(queue)
             raise
@@ -76,7 +76,7 @@ class Messages:
 
     @retried
     async def send_batch(
-        self, caller: Caller, address: Address, drafts: Sequence[Draft]
+        self, caller: Caller, address: Address, drafts: Sequence[OutgoingMessage]
     ) -> list[Sent | AwsError]:
         queue = await self._directory.find(caller, address, "SendMessage")
         settings = queue.value.settings
@@ -91,7 +91,7 @@ class Messages:
             raise
         for index, draft in enumerate(drafts):
             try:
-                valid.append(check_draft(draft, settings, self._limits))
+                valid.append(check_outgoing(draft, settings, self._limits))
             except AwsError as error:
                 errors[index] = error
         if errors:
@@ -111,7 +111,7 @@ class Messages:
         visibility_s: int | None = None,
         attempt_id: str | None = None,
         abandoned: asyncio.Future[None] | None = None,
-        room: ReplyRoom | None = None,
+        room: ReceiveLimiter | None = None,
     ) -> list[Delivery]:
         """`abandoned` is done once the client has gone. From then on the poll takes nothing."""
         queue = await self._directory.find(caller, address, "ReceiveMessage")
@@ -146,7 +146,7 @@ class Messages:
     ) -> list[AwsError | None]:
         queue = await self._directory.find(caller, address, "DeleteMessage")
         self._throttle.admit(queue, "delete")
-        backlog = backlog_of(queue)
+        backlog = storage_of(queue)
         receipts = [*map(Handles(self._store.secret, queue.id).read, handles)]
         valid = [*filter(None, receipts)]
         if len(valid) < len(handles):
@@ -168,7 +168,7 @@ class Messages:
     ) -> list[AwsError | None]:
         """Each change is a receipt handle and a timeout in seconds."""
         queue = await self._directory.find(caller, address, "ChangeMessageVisibility")
-        backlog = backlog_of(queue)
+        backlog = storage_of(queue)
         errors: list[AwsError | None] = [None] * len(changes)
         hides: dict[int, tuple[Receipt, int]] = {}
         handles = Handles(self._store.secret, queue.id)
@@ -194,10 +194,12 @@ class Messages:
                 self._waiters.wake(backlog.id, in_ms=visibility_s * 1000)
         return errors
 
-    async def _append(self, caller: Caller, queue: QueueEntry, drafts: list[Draft]) -> list[Sent]:
+    async def _append(
+        self, caller: Caller, queue: QueueEntry, drafts: list[OutgoingMessage]
+    ) -> list[Sent]:
         self._throttle.admit(queue, "send")
         settings = queue.value.settings
-        backlog = backlog_of(queue)
+        backlog = storage_of(queue)
         try:
             key_id = await self._payloads.key_for(queue)
         except KmsDisabled:

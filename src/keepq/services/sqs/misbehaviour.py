@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from random import Random
 
 from keepq.base.misbehaviour import Misbehaviour
-from keepq.services.sqs.directory import Directory, QueueEntry, backlog_of
+from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.opener import Opened
 from keepq.services.sqs.waiters import Waiters
 from keepq.store.protocol import Store
@@ -59,7 +59,7 @@ class QueueFaults:
 
     async def delete(self, queue: QueueEntry, receipts: Sequence[Receipt]) -> list[Outcome]:
         """As the store's, except that some messages become ready again instead."""
-        backlog = backlog_of(queue)
+        backlog = storage_of(queue)
         spared = [each for each in receipts if self._survives_delete(each)]
         removed = [each for each in receipts if not self._survives_delete(each)]
         outcomes = dict(zip(removed, await self._store.delete(backlog, removed), strict=True))

@@ -9,7 +9,7 @@ from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.clock import Clock
 from keepq.base.errors import InvalidParameterValue, ResourceNotFoundException, invalid_value
 from keepq.base.limits import Limits
-from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, backlog_of
+from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, storage_of
 from keepq.services.sqs.errors import OverLimit
 from keepq.services.sqs.move_task_documents import MoveTask
 from keepq.store.catalog import Catalog, Entry, retried
@@ -68,7 +68,7 @@ class MoveTasks:
 
         task_id = str(uuid.uuid4())
         handle = base64.b64encode(msgspec.json.encode(_Handle(task_id, arn_of(source)))).decode()
-        backlog = backlog_of(source)
+        backlog = storage_of(source)
         counts = await self._store.count(backlog)
         task = MoveTask(
             handle=handle,

@@ -12,7 +12,7 @@ from keepq.base.clock import Clock
 from keepq.base.errors import AccessDenied
 from keepq.base.limits import Limits
 from keepq.base.tasks import Background
-from keepq.services.sqs.directory import Directory, QueueEntry, backlog_of
+from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.errors import KmsDisabled, QueueDoesNotExist
 from keepq.services.sqs.move_task_documents import MoveTask
 from keepq.services.sqs.move_tasks import SOURCE_ACTIONS, acting_for
@@ -21,7 +21,7 @@ from keepq.services.sqs.replacements import redriven
 from keepq.services.sqs.waiters import Waiters
 from keepq.store.catalog import Catalog, Entry, retried
 from keepq.store.protocol import Store
-from keepq.store.records import Backlog, Move, StoredMessage
+from keepq.store.records import Move, QueueStorage, StoredMessage
 
 _STEP_MESSAGES_MAX = 100
 _STEP_BYTES_MAX = 4 * 1024 * 1024
@@ -88,7 +88,7 @@ class Mover:
         if not self._starter_may(task, source, *SOURCE_ACTIONS):
             return await self._fail(task, AccessDenied.query_code)
 
-        backlog = backlog_of(source)
+        backlog = storage_of(source)
         rate = task.value.messages_per_second
         messages = await self._store.peek_ready(
             backlog,
@@ -142,7 +142,7 @@ class Mover:
             for action in actions
         )
 
-    async def _finish_or_wait(self, task: Entry[MoveTask], backlog: Backlog) -> None:
+    async def _finish_or_wait(self, task: Entry[MoveTask], backlog: QueueStorage) -> None:
         """Wait only for messages that were counted at the start and that someone now holds back."""
         if task.value.moved < task.value.to_move:
             page = await self._store.browse(backlog, after=0, limit=1, max_bytes=0)

@@ -2,7 +2,7 @@
 
 from keepq.services.sqs.waiters import Waiters
 from keepq.store.catalog import Catalog
-from keepq.store.records import Backlog
+from keepq.store.records import QueueStorage
 
 
 class News:
@@ -10,10 +10,10 @@ class News:
         self._catalog = catalog
         self._waiters = waiters
 
-    def awaited_backlogs(self) -> list[Backlog]:
-        return self._waiters.awaited_backlogs()
+    def awaited_storages(self) -> list[QueueStorage]:
+        return self._waiters.awaited_storages()
 
-    def backlog_due(self, backlog_id: int) -> None:
+    def storage_due(self, backlog_id: int) -> None:
         self._waiters.wake(backlog_id)
 
     async def catalog_changed(self) -> None:

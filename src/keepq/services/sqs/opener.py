@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from keepq.base.messages import Content
-from keepq.services.sqs.directory import QueueEntry, arn_of, backlog_of
+from keepq.services.sqs.directory import QueueEntry, arn_of, storage_of
 from keepq.services.sqs.payloads import DAMAGED_HIDE_MS, Payloads
 from keepq.store.protocol import Store
 from keepq.store.records import Conflict, Move, NewMessage, Release, StoredMessage
@@ -37,7 +37,7 @@ class Opener:
         if kms_key_id := queue.value.settings.kms_key_id:
             await self._vault.check_name_enabled(account, kms_key_id)
         ahead = await self._store.peek_ready(
-            backlog_of(queue),
+            storage_of(queue),
             limit=max(1, limit),
             max_bytes=_NO_BOUND if max_bytes is None else max_bytes,
             last_sequence=_NO_BOUND,
@@ -67,7 +67,7 @@ class Opener:
         return opened
 
     async def _set_aside(self, queue: QueueEntry, message: StoredMessage) -> None:
-        backlog, receipt = backlog_of(queue), message.receipt
+        backlog, receipt = storage_of(queue), message.receipt
         own_group_id = f"damaged-{receipt.message_id}"
         if backlog.fifo and message.group_id != own_group_id:
             replacement = NewMessage(

@@ -1,7 +1,7 @@
 """Turns a checked draft into the message that a queue stores."""
 
 from keepq.base.ids import new_id
-from keepq.base.messages import Content, Draft
+from keepq.base.messages import Content, OutgoingMessage
 from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.payloads import Payloads
 from keepq.store.records import NewMessage
@@ -11,7 +11,7 @@ _SEQUENCE_NUMBER_BASE = 10**19
 
 
 def new_message(
-    draft: Draft,
+    draft: OutgoingMessage,
     settings: QueueSettings,
     sender_id: str,
     payloads: Payloads,

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from msgspec import Struct
 
 from keepq.base.address import Address, Caller
-from keepq.services.sqs.directory import Directory, QueueEntry, backlog_of
+from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.documents import MessageCounts
 from keepq.store.catalog import Catalog
 from keepq.store.protocol import Store
@@ -44,7 +44,7 @@ class Overview:
         await self._catalog.refresh()
         queues = list(self._directory.queues) if around is None else self._around(around)
         # Being allowed to use another account's queue is no right to learn that it exists.
-        in_any_account = caller.admin or not self._directory.rights.binds(caller)
+        in_any_account = caller.admin or not self._directory.authorizer.binds(caller)
         seen = []
         for number, queue in enumerate(queues, start=1):
             is_listed = in_any_account or queue.address.account == caller.account
@@ -78,7 +78,7 @@ class Overview:
     ) -> list[tuple[QueueEntry, MessageCounts]]:
         counted = []
         while queues:
-            counts = await self._store.counts([backlog_of(queue) for queue in queues])
+            counts = await self._store.counts([storage_of(queue) for queue in queues])
             changed = []
             for queue in queues:
                 if queue.backlog_id in counts:

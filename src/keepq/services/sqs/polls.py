@@ -9,22 +9,22 @@ from keepq.base.address import Address, Caller
 from keepq.base.clock import Clock
 from keepq.base.errors import AwsError
 from keepq.base.limits import Limits
-from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, backlog_of
+from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, storage_of
 from keepq.services.sqs.drops import EXPIRED, Drops
 from keepq.services.sqs.errors import KmsDisabled
 from keepq.services.sqs.misbehaviour import Faults
 from keepq.services.sqs.opener import Opened, Opener
 from keepq.services.sqs.payloads import Payloads
-from keepq.services.sqs.receive_limiter import ReplyRoom
+from keepq.services.sqs.receive_limiter import ReceiveLimiter
 from keepq.services.sqs.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
 from keepq.store.records import (
-    Backlog,
     Claim,
     ClaimRequest,
     Conflict,
     DeadLetterRoute,
+    QueueStorage,
     Release,
     StoredMessage,
 )
@@ -49,7 +49,7 @@ class Poll(Struct, kw_only=True):
     max_groups: int | None = None
     groups_counted_max: int = 0
     find_next: bool = False
-    room: ReplyRoom | None = None
+    room: ReceiveLimiter | None = None
     """For a client's receive. It sets `max_bytes` for each claim."""
 
     def is_abandoned(self) -> bool:
@@ -95,7 +95,7 @@ class Polls:
         self._ending = True
         self._waiters.wake_everyone()
 
-    def wake_after_delete(self, backlog: Backlog) -> None:
+    def wake_after_delete(self, backlog: QueueStorage) -> None:
         if backlog.fifo or self._limits.max_in_flight:
             self._waiters.wake(backlog.id)  # A group, or room in flight, may be free now.
 
@@ -120,7 +120,7 @@ class Polls:
         overtime_claims = 0
         while True:
             queue = await self._directory.find(caller, address, "ReceiveMessage")
-            with self._waiters.watch(backlog_of(queue)) as watch:
+            with self._waiters.watch(storage_of(queue)) as watch:
                 polled = await self._take(queue, poll)
                 claim = polled.claim
                 is_ready = poll.limit == 0 and claim.next_in_ms == 0
@@ -144,7 +144,7 @@ class Polls:
         try:
             asked_at_ms = self._clock.steady_ms()
             if poll.is_abandoned():
-                self._waiters.wake(backlog_of(queue).id)  # In case it was woken for work.
+                self._waiters.wake(storage_of(queue).id)  # In case it was woken for work.
                 return Polled(queue, Claim(messages=[]), [], asked_at_ms)
             claim = await self._claim(queue, poll, asked_at_ms)
         finally:
@@ -179,7 +179,7 @@ class Polls:
 
     async def _claim(self, queue: QueueEntry, poll: Poll, asked_at_ms: float) -> Claim:
         settings = queue.value.settings
-        backlog = backlog_of(queue)
+        backlog = storage_of(queue)
         limit = poll.limit
         if limit and (faults := self._faults.of(queue)):
             limit += faults.lookahead
@@ -229,7 +229,7 @@ class Polls:
         if target is None or target.id == queue.id:
             return None, None  # With nowhere to go, messages stay and are delivered again.
         return target, DeadLetterRoute(
-            target=backlog_of(target),
+            target=storage_of(target),
             max_receives=redrive.max_receives,
             source_arn=arn_of(queue),
             restart_retention=not self._limits.dead_letter_retention_from_send,
@@ -237,7 +237,7 @@ class Polls:
 
     @retried
     async def _unclaim(self, address: Address, messages: Sequence[StoredMessage]) -> None:
-        backlog = backlog_of(await self._directory.find_unguarded(address))
+        backlog = storage_of(await self._directory.find_unguarded(address))
         releases = [Release(receipt=message.receipt, unclaim=True) for message in messages]
         await self._store.release(backlog, releases)
         self._waiters.wake(backlog.id, messages=len(messages))
@@ -245,7 +245,7 @@ class Polls:
     def _wake_on_change(self, before: QueueEntry | None, after: QueueEntry | None) -> None:
         # The queue may be gone, or have a new backlog, a shorter delay or another policy.
         if before is not None:
-            self._waiters.wake_all(backlog_of(before).id)
+            self._waiters.wake_all(storage_of(before).id)
 
 
 def _wait_ms(queue: QueueEntry, poll: Poll) -> int:

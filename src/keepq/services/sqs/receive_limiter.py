@@ -14,7 +14,7 @@ _WAITING_PER_QUEUE = 16
 _HEAVY_CLAIM_BYTES = 64 * 1024
 
 
-class ReplyRoom:
+class ReceiveLimiter:
     """A claim's size is known only afterwards, so few at a time may be of any size.
 
     The rest stop at `PARTIAL_CLAIM_BYTES`, which a batch of small messages never reaches. While

@@ -3,7 +3,7 @@
 import uuid
 
 from keepq.base.messages import Content
-from keepq.services.sqs.directory import QueueEntry, backlog_of
+from keepq.services.sqs.directory import QueueEntry, storage_of
 from keepq.services.sqs.payloads import Payloads
 from keepq.store.records import Move, NewMessage, StoredMessage
 
@@ -29,4 +29,4 @@ async def redriven(
         group_id=message.group_id,
         deduplication_id=message.deduplication_id,
     )
-    return Move(message.receipt, backlog_of(target), replacement)
+    return Move(message.receipt, storage_of(target), replacement)

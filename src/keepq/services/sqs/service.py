@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from keepq.auth.authorizer import Rights
+from keepq.auth.authorizer import Authorizer
 from keepq.base.clock import Clock
 from keepq.base.limits import Limits
 from keepq.base.misbehaviour import Misbehaviour
@@ -19,7 +19,7 @@ from keepq.services.sqs.consumers import Consumers
 from keepq.services.sqs.declarations import Declarations
 from keepq.services.sqs.directory import Directory
 from keepq.services.sqs.documents import QueueDeclaration
-from keepq.services.sqs.drops import Drops, FunctionBacklog
+from keepq.services.sqs.drops import Drops, FunctionStorage
 from keepq.services.sqs.janitor import Janitor
 from keepq.services.sqs.messages import Messages
 from keepq.services.sqs.misbehaviour import Faults
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from keepq.services.sqs.repair.repairs import Repairs
 
 
-class Broker:
+class Sqs:
     """`account` and `region` say where declared queues live."""
 
     def __init__(
@@ -63,10 +63,10 @@ class Broker:
         self.master_key = MasterKey(catalog)
         self.keyring = Keyring(catalog, self.master_key, clock)
         self.payloads = payloads = Payloads(Vault(self.master_key, self.keyring, clock))
-        self.rights = Rights(clock)
-        self.directory = directory = Directory(catalog, self.rights)
+        self.authorizer = Authorizer(clock)
+        self.directory = directory = Directory(catalog, self.authorizer)
         self.drops = drops = Drops(clock, limits)
-        self.function_backlog: FunctionBacklog = lambda caller, address, qualifier: None
+        self.function_storage: FunctionStorage = lambda caller, address, qualifier: None
         """The functions set it, so that their discarded events can be redriven."""
         self.waiters = waiters = Waiters(clock)
         store.listen(News(catalog, waiters))
@@ -90,7 +90,7 @@ class Broker:
         self.consumers = Consumers(
             store, catalog, directory, payloads, waiters, self._polls, faults, self.drops
         )
-        self.backups = Backups(store, self.rights)
+        self.backups = Backups(store, self.authorizer)
         self.move_tasks = MoveTasks(store, catalog, directory, clock, limits)
 
     @cached_property
@@ -128,7 +128,7 @@ class Broker:
             self.payloads,
             self.waiters,
             self.inspection,
-            self.function_backlog,
+            self.function_storage,
             self._limits,
         )
 

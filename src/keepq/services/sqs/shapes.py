@@ -116,7 +116,7 @@ class AttributeValue(Shape):
 MessageAttributes = Annotated[dict[str, AttributeValue], QueryName("MessageAttribute"), RawText]
 
 
-class OutgoingMessage(Shape, kw_only=True):
+class MessageFields(Shape, kw_only=True):
     message_body: Annotated[str, RawText] = ""
     delay_seconds: Int32 | None = None
     message_attributes: MessageAttributes = {}
@@ -127,7 +127,7 @@ class OutgoingMessage(Shape, kw_only=True):
     message_group_id: str | None = None
 
 
-class SendMessage(OutgoingMessage):
+class SendMessage(MessageFields):
     queue_url: str
 
 
@@ -179,7 +179,7 @@ class ChangeMessageVisibility(OnQueue):
 # Batches
 
 
-class SendEntry(OutgoingMessage):
+class SendEntry(MessageFields):
     id: str
 
 

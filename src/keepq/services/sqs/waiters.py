@@ -9,11 +9,11 @@ import asyncio
 from types import TracebackType
 
 from keepq.base.clock import Clock, Timer
-from keepq.store.records import Backlog
+from keepq.store.records import QueueStorage
 
 
 class _Room:
-    def __init__(self, backlog: Backlog, clock: Clock) -> None:
+    def __init__(self, backlog: QueueStorage, clock: Clock) -> None:
         self.backlog = backlog
         self.watches = 0
         self.unanswered_wakes = 0
@@ -52,7 +52,7 @@ class Waiters:
         self._clock = clock
         self._rooms: dict[int, _Room] = {}
 
-    def watch(self, backlog: Backlog) -> "Watch":
+    def watch(self, backlog: QueueStorage) -> "Watch":
         """Enter this before claiming, so that news between the claim and the sleep is heard."""
         return Watch(self._rooms, backlog, self._clock)
 
@@ -68,7 +68,7 @@ class Waiters:
         else:
             room.wake(messages)
 
-    def awaited_backlogs(self) -> list[Backlog]:
+    def awaited_storages(self) -> list[QueueStorage]:
         return [room.backlog for room in self._rooms.values() if room.sleepers]
 
     def wake_all(self, backlog_id: int) -> None:
@@ -83,7 +83,7 @@ class Waiters:
 class Watch:
     """One poll's stay in a room: a claim, and then perhaps a sleep."""
 
-    def __init__(self, rooms: dict[int, _Room], backlog: Backlog, clock: Clock) -> None:
+    def __init__(self, rooms: dict[int, _Room], backlog: QueueStorage, clock: Clock) -> None:
         self._rooms = rooms
         self._backlog = backlog
         self._clock = clock

@@ -3,7 +3,7 @@
 from keepq.base.limits import Limits
 from keepq.store.postgres import rows
 from keepq.store.postgres.database import Database
-from keepq.store.records import Backlog, Discard
+from keepq.store.records import Discard, QueueStorage
 
 
 class DiscardLimits:
@@ -22,5 +22,5 @@ class DiscardLimits:
     def keeps_any(self) -> bool:
         return self.keep_ms > 0 and self.max_bytes > 0
 
-    def row(self, backlog: Backlog, discard: Discard | None) -> rows.Row | None:
+    def row(self, backlog: QueueStorage, discard: Discard | None) -> rows.Row | None:
         return rows.discard(discard, is_kept=self.keeps_any, retention_ms=backlog.retention_ms)

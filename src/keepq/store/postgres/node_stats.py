@@ -23,7 +23,7 @@ _READ = f"""
     ORDER BY posted_at, number LIMIT 300"""
 
 
-class PostgresBulletins:
+class PostgresNodeStats:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._node_id = uuid.uuid4()

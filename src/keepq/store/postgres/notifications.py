@@ -15,9 +15,9 @@ from contextlib import suppress
 
 from keepq.base.errors import ServiceUnavailable
 from keepq.store.postgres.database import Database
-from keepq.store.postgres.store_clock import Timeline
+from keepq.store.postgres.store_clock import StoreClock
 from keepq.store.protocol import Listener
-from keepq.store.records import Backlog
+from keepq.store.records import QueueStorage
 
 _CHANNEL = "keepq"
 _CATALOG = "catalog"
@@ -36,8 +36,8 @@ _RETRY_S = 0.25
 logger = logging.getLogger(__name__)
 
 
-class Hints:
-    def __init__(self, database: Database, timeline: Timeline) -> None:
+class Notifications:
+    def __init__(self, database: Database, timeline: StoreClock) -> None:
         self._database = database
         self._timeline = timeline
         self._node = secrets.token_hex(8)
@@ -61,7 +61,7 @@ class Hints:
     def listen(self, listener: Listener) -> None:
         self._listener = listener
 
-    def backlog_changed(self, backlog_id: int) -> None:
+    def storage_changed(self, backlog_id: int) -> None:
         self._unsent.add(str(backlog_id))
         self._to_send.set()
 
@@ -120,24 +120,24 @@ class Hints:
             if word == _CATALOG:
                 self._catalog_stale.set()
             elif word.isdecimal():
-                self._listener.backlog_due(int(word))
+                self._listener.storage_due(int(word))
 
     async def _poll_backlogs(self) -> None:
         await _wait(
             self._deaf, _POLL_SLOW_S if self._silence_s() < _TRUSTED_FOR_S else _POLL_FAST_S
         )
         self._deaf.clear()
-        if self._listener is None or not (awaited := self._listener.awaited_backlogs()):
+        if self._listener is None or not (awaited := self._listener.awaited_storages()):
             return
         try:
             due = await self._due_backlogs(awaited)
         except ServiceUnavailable:
             # Each poll that meets the error wakes the next, so none sleeps through an outage.
-            due = [backlog.id for backlog in self._listener.awaited_backlogs()]
+            due = [backlog.id for backlog in self._listener.awaited_storages()]
         for backlog_id in due:
-            self._listener.backlog_due(backlog_id)
+            self._listener.storage_due(backlog_id)
 
-    async def _due_backlogs(self, backlogs: list[Backlog]) -> list[int]:
+    async def _due_backlogs(self, backlogs: list[QueueStorage]) -> list[int]:
         statement = self._timeline.statement(
             "backlogs_due",
             [backlog.id for backlog in backlogs],

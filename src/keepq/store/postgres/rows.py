@@ -6,7 +6,6 @@ from msgspec.structs import astuple, replace
 
 from keepq.base.address import Address
 from keepq.store.records import (
-    Backlog,
     CatalogUpdate,
     Claim,
     ClaimRequest,
@@ -21,6 +20,7 @@ from keepq.store.records import (
     Page,
     Payload,
     Put,
+    QueueStorage,
     Receipt,
     Release,
     Remove,
@@ -30,7 +30,7 @@ from keepq.store.records import (
 Row = tuple[object, ...]
 
 
-def backlog_settings(backlog: Backlog) -> Row:
+def backlog_settings(backlog: QueueStorage) -> Row:
     return (backlog.id, backlog.version, backlog.fifo, backlog.retention_ms, backlog.fifo_delay_ms)
 
 
@@ -41,14 +41,14 @@ def catalog_change(change: Put | Remove) -> Row:
     return (
         *named,
         change.body,
-        change.new_backlog,
+        change.new_storage,
         change.blobs,
         change.retention_before_cut_ms,
         None,
     )
 
 
-def new_message(backlog: Backlog, message: NewMessage, *, deduplicate: bool = True) -> Row:
+def new_message(backlog: QueueStorage, message: NewMessage, *, deduplicate: bool = True) -> Row:
     return (
         backlog.id,
         message.message_id,

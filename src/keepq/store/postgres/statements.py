@@ -11,31 +11,35 @@ from keepq.store.postgres import rows
 from keepq.store.postgres.coalescer import STATEMENT_BYTES_MAX
 from keepq.store.postgres.database import Database
 from keepq.store.postgres.discards import DiscardLimits
-from keepq.store.postgres.notifications import Hints
-from keepq.store.postgres.store_clock import Timeline
+from keepq.store.postgres.notifications import Notifications
+from keepq.store.postgres.store_clock import StoreClock
 from keepq.store.records import (
     Accepted,
-    Backlog,
     Claim,
     ClaimRequest,
     DeadLetterRoute,
-    Fan,
-    Fanned,
     NewMessage,
     Outcome,
+    PublishedMessage,
+    PublishOutcome,
+    QueueStorage,
     Receipt,
     Release,
 )
 from keepq.telemetry.latency import Histogram
 
 
-def in_lock_order(backlogs: Iterable[Backlog]) -> tuple[Backlog, ...]:
+def in_lock_order(backlogs: Iterable[QueueStorage]) -> tuple[QueueStorage, ...]:
     return tuple(sorted(set(backlogs), key=lambda backlog: backlog.id))
 
 
 class SharedStatements:
     def __init__(
-        self, database: Database, hints: Hints, timeline: Timeline, discard_limits: DiscardLimits
+        self,
+        database: Database,
+        hints: Notifications,
+        timeline: StoreClock,
+        discard_limits: DiscardLimits,
     ) -> None:
         self.latency = Histogram()
         self._database = database
@@ -44,7 +48,7 @@ class SharedStatements:
         self._discard_limits = discard_limits
 
     async def send(
-        self, backlogs: tuple[Backlog, ...], messages: list[tuple[Backlog, NewMessage]]
+        self, backlogs: tuple[QueueStorage, ...], messages: list[tuple[QueueStorage, NewMessage]]
     ) -> list[Accepted]:
         [(sequences, repeated_ids)] = await self._fetch(
             "send",
@@ -52,7 +56,7 @@ class SharedStatements:
             [rows.new_message(backlog, message) for backlog, message in messages],
         )
         for backlog in backlogs:
-            self._hints.backlog_changed(backlog.id)
+            self._hints.storage_changed(backlog.id)
         return [
             _accepted(message.message_id, sequence, repeated_id)
             for (_, message), sequence, repeated_id in zip(
@@ -61,8 +65,10 @@ class SharedStatements:
         ]
 
     async def publish(
-        self, ends: tuple[tuple[Backlog, ...], tuple[Backlog, ...]], fans: list[Fan]
-    ) -> list[Fanned]:
+        self,
+        ends: tuple[tuple[QueueStorage, ...], tuple[QueueStorage, ...]],
+        fans: list[PublishedMessage],
+    ) -> list[PublishOutcome]:
         sources, backlogs = ends
         turns, turn_sequences = [], []
         turn_places: list[int | None] = []
@@ -87,7 +93,7 @@ class SharedStatements:
             discards,
         )
         for backlog in backlogs:
-            self._hints.backlog_changed(backlog.id)
+            self._hints.storage_changed(backlog.id)
         firsts = zip(first_sequences, first_ids, strict=True)
         stored = zip(sequences, repeated_ids, strict=True)
         results = []
@@ -95,11 +101,11 @@ class SharedStatements:
             first = None if turn is None else _accepted(turn.message_id, *next(firsts))
             kept = [] if first and first.duplicate else copies
             accepted = [_accepted(message.message_id, *next(stored)) for _, message in kept]
-            results.append(Fanned(first, accepted))
+            results.append(PublishOutcome(first, accepted))
         return results
 
     async def claim(
-        self, source: tuple[Backlog, DeadLetterRoute | None], requests: list[ClaimRequest]
+        self, source: tuple[QueueStorage, DeadLetterRoute | None], requests: list[ClaimRequest]
     ) -> list[Claim]:
         """May serve only the first few requests."""
         backlog, route = source
@@ -113,23 +119,23 @@ class SharedStatements:
         )
         claims = [rows.claim_result(row) for row in served]
         if any(claim.messages for claim in claims):
-            self._hints.backlog_changed(backlog.id)  # They have a new time to come back at.
+            self._hints.storage_changed(backlog.id)  # They have a new time to come back at.
         if route is not None and any(claim.dead_lettered for claim in claims):
-            self._hints.backlog_changed(route.target.id)
+            self._hints.storage_changed(route.target.id)
         return claims
 
-    async def delete(self, backlog: Backlog, receipts: list[Receipt]) -> list[Outcome]:
+    async def delete(self, backlog: QueueStorage, receipts: list[Receipt]) -> list[Outcome]:
         [(outcomes,)] = await self._fetch(
             "delete",
             rows.backlog_settings(backlog),
             [*map(astuple, receipts)],
         )
         if backlog.fifo:
-            self._hints.backlog_changed(backlog.id)
+            self._hints.storage_changed(backlog.id)
         return [Outcome[name] for name in outcomes]
 
     async def hide(
-        self, backlog: Backlog, hidings: list[tuple[Receipt, int, bool]]
+        self, backlog: QueueStorage, hidings: list[tuple[Receipt, int, bool]]
     ) -> list[Outcome]:
         [(outcomes,)] = await self._fetch(
             "hide",
@@ -137,16 +143,16 @@ class SharedStatements:
             [(astuple(receipt), hide_ms, shortens) for receipt, hide_ms, shortens in hidings],
             VISIBILITY_S_MAX * 1000,
         )
-        self._hints.backlog_changed(backlog.id)
+        self._hints.storage_changed(backlog.id)
         return [Outcome[name] for name in outcomes]
 
-    async def release(self, backlog: Backlog, releases: list[Release]) -> list[None]:
+    async def release(self, backlog: QueueStorage, releases: list[Release]) -> list[None]:
         await self._fetch(
             "release",
             rows.backlog_settings(backlog),
             [rows.giving_back(release) for release in releases],
         )
-        self._hints.backlog_changed(backlog.id)
+        self._hints.storage_changed(backlog.id)
         return [None] * len(releases)
 
     async def _fetch(self, function: str, *args: object) -> list[Any]:

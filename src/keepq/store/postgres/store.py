@@ -21,15 +21,14 @@ from keepq.store.postgres import rows
 from keepq.store.postgres.coalescer import Coalescer
 from keepq.store.postgres.database import Database
 from keepq.store.postgres.discards import DiscardLimits
-from keepq.store.postgres.notifications import Hints
+from keepq.store.postgres.notifications import Notifications
 from keepq.store.postgres.statements import SharedStatements, in_lock_order
-from keepq.store.postgres.store_clock import Timeline
+from keepq.store.postgres.store_clock import StoreClock
 from keepq.store.protocol import Listener
 from keepq.store.records import (
     BLOB_CHUNK_BYTES,
     BLOB_KEPT_MS,
     Accepted,
-    Backlog,
     BackupRefused,
     CatalogUpdate,
     Claim,
@@ -37,15 +36,16 @@ from keepq.store.records import (
     Discard,
     DiscardCount,
     DocumentKey,
-    Fan,
-    Fanned,
     Group,
     Move,
     NewMessage,
     Outcome,
     Page,
     Payload,
+    PublishedMessage,
+    PublishOutcome,
     Put,
+    QueueStorage,
     Receipt,
     Release,
     Remove,
@@ -73,7 +73,12 @@ logger = logging.getLogger(__name__)
 
 class PostgresStore:
     def __init__(
-        self, database: Database, hints: Hints, timeline: Timeline, secret: bytes, limits: Limits
+        self,
+        database: Database,
+        hints: Notifications,
+        timeline: StoreClock,
+        secret: bytes,
+        limits: Limits,
     ) -> None:
         self.database = database
         self.secret = secret
@@ -94,13 +99,13 @@ class PostgresStore:
         """Raises `StartupError` if the database cannot be used."""
         database = await Database.open(url)
         limits = limits or Limits()
-        timeline = Timeline(
+        timeline = StoreClock(
             database, clock, downtime_counts=limits.downtime_counts_towards_retention
         )
         try:
             [(secret,)] = await database.fetch(_SECRET)
             await timeline.start()
-            hints = Hints(database, timeline)
+            hints = Notifications(database, timeline)
             await hints.start()
         except ServiceUnavailable:
             await database.close()
@@ -152,7 +157,7 @@ class PostgresStore:
         data = b"".join(chunk["bytes"] for chunk in chunks)
         return data if len(data) == size_bytes else None
 
-    async def send(self, messages: Sequence[tuple[Backlog, NewMessage]]) -> list[Accepted]:
+    async def send(self, messages: Sequence[tuple[QueueStorage, NewMessage]]) -> list[Accepted]:
         backlogs = in_lock_order(backlog for backlog, _ in messages)
         size_bytes = sum(len(message.payload.data) for _, message in messages)
         return await self._sends.submit(backlogs, messages, size_bytes)
@@ -161,34 +166,38 @@ class PostgresStore:
         [(sequences,)] = await self.database.fetch("SELECT keepq.next_sequences($1)", count)
         return list(sequences)
 
-    async def publish(self, fans: Sequence[Fan]) -> list[Fanned]:
+    async def publish(self, fans: Sequence[PublishedMessage]) -> list[PublishOutcome]:
         sources = in_lock_order(fan.source for fan in fans if fan.source is not None)
         backlogs = in_lock_order(backlog for fan in fans for backlog, _ in fan.copies)
         size_bytes = sum(len(message.payload.data) for fan in fans for _, message in fan.copies)
         size_bytes += sum(len(each.message.payload.data) for fan in fans for each in fan.discards)
         return await self._publishes.submit((sources, backlogs), fans, size_bytes)
 
-    async def claim(self, backlog: Backlog, request: ClaimRequest) -> Claim:
+    async def claim(self, backlog: QueueStorage, request: ClaimRequest) -> Claim:
         source = (backlog, request.dead_letter)
         [claim] = await self._despite_damage(
             backlog, lambda: self._claims.submit(source, [request])
         )
         return claim
 
-    async def delete(self, backlog: Backlog, receipts: Sequence[Receipt]) -> list[Outcome]:
+    async def delete(self, backlog: QueueStorage, receipts: Sequence[Receipt]) -> list[Outcome]:
         return await self._deletes.submit(backlog, receipts)
 
     async def hide(
-        self, backlog: Backlog, changes: Sequence[tuple[Receipt, int]], *, old_may_shorten: bool
+        self,
+        backlog: QueueStorage,
+        changes: Sequence[tuple[Receipt, int]],
+        *,
+        old_may_shorten: bool,
     ) -> list[Outcome]:
         return await self._hides.submit(backlog, [(*each, old_may_shorten) for each in changes])
 
-    async def release(self, backlog: Backlog, releases: Sequence[Release]) -> None:
+    async def release(self, backlog: QueueStorage, releases: Sequence[Release]) -> None:
         size_bytes = sum(len(each.failure.data) for each in releases if each.failure is not None)
         await self._releases.submit(backlog, releases, size_bytes)
 
     async def peek_ready(
-        self, backlog: Backlog, *, limit: int, max_bytes: int, last_sequence: int
+        self, backlog: QueueStorage, *, limit: int, max_bytes: int, last_sequence: int
     ) -> list[StoredMessage]:
         await self._uncover_group_heads(backlog)
         settings = rows.backlog_settings(backlog)
@@ -198,7 +207,7 @@ class PostgresStore:
         return [rows.stored_message(each) for each in messages]
 
     async def move(
-        self, source: Backlog, moves: Sequence[Move], changes: Sequence[Put | Remove] = ()
+        self, source: QueueStorage, moves: Sequence[Move], changes: Sequence[Put | Remove] = ()
     ) -> None:
         receipts = [each.receipt for each in moves]
         replacements = [(each.target, each.replacement) for each in moves]
@@ -206,13 +215,15 @@ class PostgresStore:
 
     async def replace(
         self,
-        source: Backlog,
+        source: QueueStorage,
         receipts: Sequence[Receipt],
-        replacements: Sequence[tuple[Backlog, NewMessage]],
+        replacements: Sequence[tuple[QueueStorage, NewMessage]],
     ) -> None:
         await self._move(source, receipts, replacements, (), even_held=False)
 
-    async def browse(self, backlog: Backlog, *, after: int, limit: int, max_bytes: int) -> Page:
+    async def browse(
+        self, backlog: QueueStorage, *, after: int, limit: int, max_bytes: int
+    ) -> Page:
         settings = rows.backlog_settings(backlog)
         [(messages, next_after)] = await self._despite_damage(
             backlog, lambda: self._call("browse", settings, after, limit, max_bytes), after
@@ -221,7 +232,7 @@ class PostgresStore:
 
     async def discard(
         self,
-        backlog: Backlog,
+        backlog: QueueStorage,
         receipts: Sequence[Receipt],
         discard: Discard,
         failure: Payload | None = None,
@@ -234,7 +245,7 @@ class PostgresStore:
             *(astuple(failure) if failure else (None, None)),
         )
         if backlog.fifo:
-            self._hints.backlog_changed(backlog.id)
+            self._hints.storage_changed(backlog.id)
         return int(removed)
 
     async def browse_discarded(
@@ -251,7 +262,7 @@ class PostgresStore:
         self,
         source: DocumentKey,
         receipts: Sequence[Receipt],
-        replacements: Sequence[tuple[Backlog, NewMessage]],
+        replacements: Sequence[tuple[QueueStorage, NewMessage]],
     ) -> None:
         targets = in_lock_order(target for target, _ in replacements)
         await self._call(
@@ -263,24 +274,24 @@ class PostgresStore:
             self._discard_limits.keep_ms,
         )
         for backlog in targets:
-            self._hints.backlog_changed(backlog.id)
+            self._hints.storage_changed(backlog.id)
 
     async def discard_counts(self, source: DocumentKey | None = None) -> list[DiscardCount]:
         named = None if source is None else rows.source(source)
         found = await self._call("discard_counts", named, self._discard_limits.keep_ms)
         return [rows.discard_count(row) for row in found]
 
-    async def groups(self, backlog: Backlog, *, after: str, limit: int) -> list[Group]:
+    async def groups(self, backlog: QueueStorage, *, after: str, limit: int) -> list[Group]:
         await self._uncover_group_heads(backlog)
         found = await self._call("groups", rows.backlog_settings(backlog), after, limit)
         return [Group(*row) for row in found]
 
-    async def count(self, backlog: Backlog) -> MessageCounts:
+    async def count(self, backlog: QueueStorage) -> MessageCounts:
         settings = rows.backlog_settings(backlog)
         [row] = await self._despite_damage(backlog, lambda: self._call("count", settings))
         return MessageCounts(*row)
 
-    async def counts(self, backlogs: Sequence[Backlog]) -> dict[int, MessageCounts]:
+    async def counts(self, backlogs: Sequence[QueueStorage]) -> dict[int, MessageCounts]:
         counts: dict[int, MessageCounts] = {}
         for start in range(0, len(backlogs), _COUNTS_PER_STATEMENT_MAX):
             some = backlogs[start : start + _COUNTS_PER_STATEMENT_MAX]
@@ -288,7 +299,7 @@ class PostgresStore:
             counts |= {backlog_id: MessageCounts(*figures) for backlog_id, *figures in found}
         return counts
 
-    async def last_sequence(self, backlog: Backlog) -> int:
+    async def last_sequence(self, backlog: QueueStorage) -> int:
         query = "SELECT keepq.highest_sequence($1)"
         [row] = await self.database.fetch(query, rows.backlog_settings(backlog))
         return int(row[0])
@@ -296,14 +307,14 @@ class PostgresStore:
     async def oldest_ages_ms(self) -> dict[int, int]:
         return dict(await self._call("oldest_ages_ms"))
 
-    async def expire(self, backlog: Backlog) -> int:
+    async def expire(self, backlog: QueueStorage) -> int:
         settings = rows.backlog_settings(backlog)
         expiry = self._discard_limits.row(backlog, backlog.expiry)
         [(removed,)] = await self._despite_damage(
             backlog, lambda: self._call("expire", settings, expiry)
         )
         if removed and backlog.fifo:
-            self._hints.backlog_changed(backlog.id)
+            self._hints.storage_changed(backlog.id)
         return int(removed)
 
     async def sweep(self) -> bool:
@@ -326,7 +337,7 @@ class PostgresStore:
     async def healthy(self) -> bool:
         return await self.database.healthy()
 
-    def trouble(self) -> None:
+    def degraded(self) -> None:
         """PostgreSQL's disk and pages are watched with its own tools."""
 
     async def close(self) -> None:
@@ -339,9 +350,9 @@ class PostgresStore:
 
     async def _move(
         self,
-        source: Backlog,
+        source: QueueStorage,
         receipts: Sequence[Receipt],
-        replacements: Sequence[tuple[Backlog, NewMessage]],
+        replacements: Sequence[tuple[QueueStorage, NewMessage]],
         changes: Sequence[Put | Remove],
         *,
         even_held: bool,
@@ -357,7 +368,7 @@ class PostgresStore:
             even_held,
         )
         for backlog in (source, *targets):
-            self._hints.backlog_changed(backlog.id)
+            self._hints.storage_changed(backlog.id)
         if changes:
             self._hints.catalog_changed()
 
@@ -366,7 +377,7 @@ class PostgresStore:
         return await fetch(*self._timeline.statement(function, *arguments))
 
     async def _despite_damage(
-        self, backlog: Backlog, call: Callable[[], Awaitable[Result]], after: int = 0
+        self, backlog: QueueStorage, call: Callable[[], Awaitable[Result]], after: int = 0
     ) -> Result:
         try:
             return await call()
@@ -380,7 +391,7 @@ class PostgresStore:
                 )
         return await call()
 
-    async def _uncover_group_heads(self, backlog: Backlog) -> None:
+    async def _uncover_group_heads(self, backlog: QueueStorage) -> None:
         """Group rows count expired messages, and may point at them, until those are removed."""
         while backlog.fifo and await self.expire(backlog):
             pass

@@ -15,7 +15,7 @@ _OUTAGE_LOGGED_MS = 60_000
 logger = logging.getLogger(__name__)
 
 
-class Timeline:
+class StoreClock:
     def __init__(self, database: Database, clock: Clock, *, downtime_counts: bool) -> None:
         self._database = database
         self._clock = clock

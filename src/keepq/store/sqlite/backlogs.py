@@ -7,10 +7,10 @@ from collections import defaultdict
 
 import apsw
 
-from keepq.store.records import Backlog, Conflict
+from keepq.store.records import Conflict, QueueStorage
 
 
-class Backlogs:
+class QueueStorages:
     def __init__(self, connection: apsw.Connection) -> None:
         self._connection = connection
         self._versions: dict[int, int] = {}
@@ -18,7 +18,7 @@ class Backlogs:
         """It holds only for the backlogs in `_versions`."""
         self._unsaved: dict[int, int] = defaultdict(int)
 
-    def check(self, backlog: Backlog) -> int:
+    def check(self, backlog: QueueStorage) -> int:
         """Raise `Conflict` unless the backlog is current. Returns its number of rows."""
         if self._versions.get(backlog.id) != backlog.version:
             found = self._connection.execute(
@@ -34,7 +34,7 @@ class Backlogs:
             self._counts[backlog.id] = saved_count + self._unsaved.get(backlog.id, 0)
         return self._counts[backlog.id]
 
-    def add(self, backlog: Backlog, messages: int) -> None:
+    def add(self, backlog: QueueStorage, messages: int) -> None:
         self._counts[backlog.id] += messages
         self._unsaved[backlog.id] += messages
 

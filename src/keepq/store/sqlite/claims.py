@@ -6,7 +6,7 @@ from itertools import chain, islice
 import msgspec
 from msgspec.structs import replace
 
-from keepq.store.records import DEDUPLICATION_MS, Backlog, Claim, ClaimRequest, Receipt
+from keepq.store.records import DEDUPLICATION_MS, Claim, ClaimRequest, QueueStorage, Receipt
 from keepq.store.sqlite import cleaning, reads, ready, send
 from keepq.store.sqlite.rows import Row
 from keepq.store.sqlite.tables import Tables
@@ -22,7 +22,7 @@ def may_share(request: ClaimRequest) -> bool:
 
 
 def claim(
-    tables: Tables, backlog: Backlog, request: ClaimRequest, count: int, now_ms: int
+    tables: Tables, backlog: QueueStorage, request: ClaimRequest, count: int, now_ms: int
 ) -> list[Claim]:
     """Serve `count` equal requests. The first reports what was cleared out of the way."""
     message_count = tables.check(backlog)
@@ -67,7 +67,7 @@ def claim(
 
 def _deliverable(
     tables: Tables,
-    backlog: Backlog,
+    backlog: QueueStorage,
     request: ClaimRequest,
     count: int,
     limit: int,
@@ -99,7 +99,9 @@ def _deliverable(
             return [[row for row in rows if row.receives < route.max_receives] for rows in batches]
 
 
-def _horizon(tables: Tables, backlog: Backlog, request: ClaimRequest, message_count: int) -> int:
+def _horizon(
+    tables: Tables, backlog: QueueStorage, request: ClaimRequest, message_count: int
+) -> int:
     """The last sequence that the claim may see."""
     if not backlog.fifo or request.lookahead is None or message_count <= request.lookahead:
         return ready.ANY_SEQUENCE
@@ -111,7 +113,7 @@ def _horizon(tables: Tables, backlog: Backlog, request: ClaimRequest, message_co
 
 
 def _room_in_flight(
-    tables: Tables, backlog: Backlog, request: ClaimRequest, message_count: int, now_ms: int
+    tables: Tables, backlog: QueueStorage, request: ClaimRequest, message_count: int, now_ms: int
 ) -> int:
     if request.max_in_flight is None or message_count < request.max_in_flight:
         return sys.maxsize
@@ -120,7 +122,7 @@ def _room_in_flight(
 
 
 def _next_in_ms(
-    tables: Tables, backlog: Backlog, horizon: int, now_ms: int, result: Claim
+    tables: Tables, backlog: QueueStorage, horizon: int, now_ms: int, result: Claim
 ) -> int | None:
     if result.unfinished:
         return 0
@@ -136,7 +138,7 @@ def _next_in_ms(
 
 
 def _earlier_attempt(
-    tables: Tables, backlog: Backlog, request: ClaimRequest, now_ms: int
+    tables: Tables, backlog: QueueStorage, request: ClaimRequest, now_ms: int
 ) -> list[Row]:
     if request.attempt_id is None or not backlog.fifo:
         return []
@@ -154,7 +156,7 @@ def _earlier_attempt(
 
 
 def _remember_attempt(
-    tables: Tables, backlog: Backlog, request: ClaimRequest, rows: list[Row], now_ms: int
+    tables: Tables, backlog: QueueStorage, request: ClaimRequest, rows: list[Row], now_ms: int
 ) -> None:
     if request.attempt_id is not None and backlog.fifo and rows:
         receipts = msgspec.json.encode([row.receipt() for row in rows])

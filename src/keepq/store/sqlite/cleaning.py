@@ -5,7 +5,7 @@ import time
 import apsw
 import msgspec
 
-from keepq.store.records import Backlog, Discard, DocumentKey
+from keepq.store.records import Discard, DocumentKey, QueueStorage
 from keepq.store.sqlite import blobs, documents
 from keepq.store.sqlite.disk import free_page_bytes
 from keepq.store.sqlite.rows import SLICE_BYTES, SLICE_ROWS, Row, within_bytes
@@ -20,7 +20,7 @@ _SHRINK_STEP_PAGES = 16
 _SHRINK_SLICE_S = 0.003
 
 
-def expire(tables: Tables, backlog: Backlog, now_ms: int, limit: int) -> int:
+def expire(tables: Tables, backlog: QueueStorage, now_ms: int, limit: int) -> int:
     rows = tables.select(
         """INDEXED BY message_by_age
            WHERE backlog_id = ? AND enqueued_at <= ? ORDER BY enqueued_at LIMIT ?""",
@@ -37,7 +37,7 @@ def expire(tables: Tables, backlog: Backlog, now_ms: int, limit: int) -> int:
 
 
 def _keep_expired(
-    tables: Tables, backlog: Backlog, discard: Discard, rows: list[Row], now_ms: int
+    tables: Tables, backlog: QueueStorage, discard: Discard, rows: list[Row], now_ms: int
 ) -> None:
     source = documents.owner(tables, backlog)
     if discard.reason != "expired":
@@ -53,7 +53,7 @@ def _keep_expired(
     tables.discarded.keep(source, discard, newer, now_ms, longest_ms=backlog.retention_ms)
 
 
-def has_expired(tables: Tables, backlog: Backlog, now_ms: int) -> bool:
+def has_expired(tables: Tables, backlog: QueueStorage, now_ms: int) -> bool:
     found = tables.execute(
         """SELECT 1 FROM message INDEXED BY message_by_age
            WHERE backlog_id = ? AND enqueued_at <= ? LIMIT 1""",
@@ -89,7 +89,7 @@ def _clear_abandoned(tables: Tables, now_ms: int) -> bool:
     rows = tables.select("WHERE backlog_id = ? ORDER BY sequence LIMIT ?", (backlog_id, SLICE_ROWS))
     if rows:
         # As if it were standard, because its groups are dropped below and need no upkeep.
-        backlog = Backlog(id=backlog_id, version=0, fifo=False, retention_ms=0)
+        backlog = QueueStorage(id=backlog_id, version=0, fifo=False, retention_ms=0)
         rows = within_bytes(rows, SLICE_BYTES)
         tables.remove(backlog, rows, keep_payloads=kept_as is not None)
         if kept_as is not None:

@@ -16,7 +16,7 @@ import apsw
 from keepq.store.sqlite.disk import Disk
 from keepq.store.sqlite.failures import Failures, RunAgain
 from keepq.store.sqlite.salvage import Salvage
-from keepq.store.sqlite.store_clock import Timeline
+from keepq.store.sqlite.store_clock import StoreClock
 from keepq.store.sqlite.tables import Tables
 from keepq.store.sqlite.writes import AnyWrite, JoinedWrite, Write
 from keepq.telemetry.latency import Histogram
@@ -36,7 +36,7 @@ class SharedCommit:
     def __init__(
         self,
         tables: Tables,
-        timeline: Timeline,
+        timeline: StoreClock,
         disk: Disk | None,
         failures: Failures,
         salvage: Salvage,

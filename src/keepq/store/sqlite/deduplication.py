@@ -2,7 +2,14 @@
 
 from collections.abc import Sequence
 
-from keepq.store.records import DEDUPLICATION_MS, Accepted, Backlog, Conflict, NewMessage, Turn
+from keepq.store.records import (
+    DEDUPLICATION_MS,
+    Accepted,
+    Conflict,
+    NewMessage,
+    QueueStorage,
+    TopicSequence,
+)
 from keepq.store.sqlite.statements import insert_rows
 from keepq.store.sqlite.tables import Tables
 
@@ -14,7 +21,7 @@ _FIRST_IN_GROUP = """SELECT ?1, message_id, sequence FROM deduplication
 
 def settle(
     tables: Tables,
-    messages: Sequence[tuple[Backlog, NewMessage]],
+    messages: Sequence[tuple[QueueStorage, NewMessage]],
     accepted: list[Accepted],
     now_ms: int,
 ) -> None:
@@ -43,7 +50,7 @@ def settle(
     insert_rows(tables.cursor, "deduplication", rows, on_conflict="REPLACE")
 
 
-def take_turn(tables: Tables, source: Backlog, turn: Turn, now_ms: int) -> Accepted:
+def take_turn(tables: Tables, source: QueueStorage, turn: TopicSequence, now_ms: int) -> Accepted:
     accepted = [Accepted(turn.message_id, turn.sequence, duplicate=False)]
     settle(tables, [(source, turn.as_message())], accepted, now_ms)
     [first] = accepted

@@ -26,7 +26,7 @@ from keepq.store.records import (
 from keepq.store.sqlite.payloads import PayloadTable
 from keepq.store.sqlite.rows import SLICE_BYTES, SLICE_ROWS, Count, Row, Time, checked, within_bytes
 from keepq.store.sqlite.statements import change_each, insert_rows
-from keepq.store.sqlite.store_clock import Timeline
+from keepq.store.sqlite.store_clock import StoreClock
 
 _BY_KEY = "kind = ? AND account = ? AND region = ? AND name = ?"
 _TOO_OLD = "INDEXED BY discarded_by_age WHERE discarded_at <= ?"
@@ -64,7 +64,7 @@ class DiscardedTable:
         self,
         cursor: apsw.Cursor,
         payloads: PayloadTable,
-        timeline: Timeline,
+        timeline: StoreClock,
         limits: Limits,
         disk_is_low: Callable[[], bool],
     ) -> None:

@@ -8,13 +8,13 @@ import msgspec
 
 from keepq.base.address import Address
 from keepq.store.records import (
-    Backlog,
     CatalogUpdate,
     Conflict,
     DamagedDocument,
     Document,
     DocumentKey,
     Put,
+    QueueStorage,
     Remove,
 )
 from keepq.store.sqlite import blobs
@@ -49,7 +49,7 @@ def read(connection: apsw.Connection, since_revision: int) -> CatalogUpdate:
     return CatalogUpdate(revision, removed, changed, complete)
 
 
-def owner(tables: Tables, backlog: Backlog) -> DocumentKey:
+def owner(tables: Tables, backlog: QueueStorage) -> DocumentKey:
     kind, *address = tables.execute(
         "SELECT kind, account, region, name FROM document WHERE version = ?", (backlog.version,)
     ).get
@@ -71,7 +71,7 @@ def write(tables: Tables, changes: Sequence[Put | Remove], now_ms: int) -> None:
         revision = connection.execute(
             "UPDATE store SET revision = revision + 1 RETURNING revision"
         ).get
-        keeps_backlog = isinstance(change, Put) and not change.new_backlog
+        keeps_backlog = isinstance(change, Put) and not change.new_storage
         connection.execute(
             "UPDATE backlog SET version = ? WHERE id = ?",
             (revision if keeps_backlog else None, backlog_id),
@@ -89,7 +89,7 @@ def write(tables: Tables, changes: Sequence[Put | Remove], now_ms: int) -> None:
 
 def _follow_change(tables: Tables, change: Put | Remove, backlog_id: int) -> None:
     """Settle what becomes of the messages that the document drops, or has dropped."""
-    if isinstance(change, Remove) or change.new_backlog:
+    if isinstance(change, Remove) or change.new_storage:
         tables.discarded.purge(change.key)
     if isinstance(change, Remove):
         if change.discard is not None:
@@ -110,7 +110,7 @@ def _follow_change(tables: Tables, change: Put | Remove, backlog_id: int) -> Non
 def _put(
     connection: apsw.Connection, put: Put, document_id: int, revision: int, backlog_id: int | None
 ) -> None:
-    if put.new_backlog:
+    if put.new_storage:
         backlog_id = revision
         connection.execute(
             "INSERT INTO backlog (id, version, message_count) VALUES (?, ?, 0)",

@@ -1,7 +1,7 @@
 """Looks at backlogs without changing them."""
 
 from keepq.services.sqs.documents import MessageCounts
-from keepq.store.records import Backlog, Group, Page, StoredMessage
+from keepq.store.records import Group, Page, QueueStorage, StoredMessage
 from keepq.store.sqlite import ready
 from keepq.store.sqlite.rows import within_bytes
 from keepq.store.sqlite.tables import Tables
@@ -9,7 +9,7 @@ from keepq.store.sqlite.tables import Tables
 _FIRST_COUNT_LIMIT = 20_000
 
 
-def count(tables: Tables, backlog: Backlog, now_ms: int) -> MessageCounts:
+def count(tables: Tables, backlog: QueueStorage, now_ms: int) -> MessageCounts:
     message_count = tables.check(backlog)
     cutoff_ms = tables.cutoff_ms(backlog, now_ms)
     oldest_ms = tables.execute(
@@ -35,7 +35,7 @@ def count(tables: Tables, backlog: Backlog, now_ms: int) -> MessageCounts:
     )
 
 
-def _count_held(tables: Tables, backlog: Backlog, now_ms: int) -> int:
+def _count_held(tables: Tables, backlog: QueueStorage, now_ms: int) -> int:
     """A FIFO message has no delay of its own, so any other hidden head is in flight."""
     held: int = tables.execute(
         """SELECT count(*) FROM message_group INDEXED BY group_by_due
@@ -45,7 +45,7 @@ def _count_held(tables: Tables, backlog: Backlog, now_ms: int) -> int:
     return held
 
 
-def _count_live(tables: Tables, backlog: Backlog, message_count: int, cutoff_ms: int) -> int:
+def _count_live(tables: Tables, backlog: QueueStorage, message_count: int, cutoff_ms: int) -> int:
     """From the smaller side of the cutoff, since a whole backlog may expire at once."""
     limit = _FIRST_COUNT_LIMIT
     while True:
@@ -60,7 +60,7 @@ def _count_live(tables: Tables, backlog: Backlog, message_count: int, cutoff_ms:
         limit *= 100
 
 
-def count_hidden(tables: Tables, backlog: Backlog, now_ms: int) -> tuple[int, int]:
+def count_hidden(tables: Tables, backlog: QueueStorage, now_ms: int) -> tuple[int, int]:
     """Messages in flight, and messages with a delay of their own."""
     in_flight, hidden = tables.execute(
         """SELECT count(claimed_at), count(*) FROM message INDEXED BY message_by_visibility
@@ -71,7 +71,12 @@ def count_hidden(tables: Tables, backlog: Backlog, now_ms: int) -> tuple[int, in
 
 
 def peek_ready(
-    tables: Tables, backlog: Backlog, limit: int, max_bytes: int, last_sequence: int, now_ms: int
+    tables: Tables,
+    backlog: QueueStorage,
+    limit: int,
+    max_bytes: int,
+    last_sequence: int,
+    now_ms: int,
 ) -> list[StoredMessage]:
     tables.check(backlog)
     [rows] = ready.batches(
@@ -81,7 +86,7 @@ def peek_ready(
 
 
 def browse(
-    tables: Tables, backlog: Backlog, after: int, limit: int, max_bytes: int, now_ms: int
+    tables: Tables, backlog: QueueStorage, after: int, limit: int, max_bytes: int, now_ms: int
 ) -> Page:
     tables.check(backlog)
     rows = tables.select(
@@ -95,7 +100,9 @@ def browse(
     return Page(messages, page[-1].sequence if len(page) < len(rows) else None)
 
 
-def groups(tables: Tables, backlog: Backlog, after: str, limit: int, now_ms: int) -> list[Group]:
+def groups(
+    tables: Tables, backlog: QueueStorage, after: str, limit: int, now_ms: int
+) -> list[Group]:
     tables.check(backlog)
     found = tables.execute(
         """SELECT group_id, message_count, head_sequence, max(0, due_at + follows_delay * ? - ?)
@@ -105,7 +112,7 @@ def groups(tables: Tables, backlog: Backlog, after: str, limit: int, now_ms: int
     return [Group(*columns) for columns in found]
 
 
-def last_sequence(tables: Tables, backlog: Backlog) -> int:
+def last_sequence(tables: Tables, backlog: QueueStorage) -> int:
     tables.check(backlog)
     query = "SELECT max(sequence) FROM message WHERE backlog_id = ?"
     return tables.execute(query, (backlog.id,)).get or 0

@@ -8,7 +8,7 @@ from typing import Any
 
 import apsw
 
-from keepq.store.records import Backlog
+from keepq.store.records import QueueStorage
 from keepq.store.sqlite.rows import HIDDEN_MS_MAX, Row, within_bytes
 from keepq.store.sqlite.tables import Tables
 
@@ -20,7 +20,7 @@ _SKEW_MS = 60_000
 
 def batches(
     tables: Tables,
-    backlog: Backlog,
+    backlog: QueueStorage,
     now_ms: int,
     *,
     count: int = 1,
@@ -50,7 +50,9 @@ def batches(
     return found
 
 
-def next_in_ms(tables: Tables, backlog: Backlog, now_ms: int, last_sequence: int) -> int | None:
+def next_in_ms(
+    tables: Tables, backlog: QueueStorage, now_ms: int, last_sequence: int
+) -> int | None:
     """How long until `batches` finds something, if nothing else happens."""
     if backlog.fifo:
         groups = _groups_due(tables, backlog, now_ms, ANY_SEQUENCE // 2, 1, last_sequence)
@@ -60,7 +62,7 @@ def next_in_ms(tables: Tables, backlog: Backlog, now_ms: int, last_sequence: int
     return None if due_at is None else max(0, due_at - now_ms)
 
 
-def confirm_none(tables: Tables, backlog: Backlog, now_ms: int, last_sequence: int) -> None:
+def confirm_none(tables: Tables, backlog: QueueStorage, now_ms: int, last_sequence: int) -> None:
     """Call when `batches` found nothing, which is how some damage shows."""
     # SQLite passes over an index entry whose row it cannot find.
     if next_in_ms(tables, backlog, now_ms, last_sequence) == 0:
@@ -82,7 +84,7 @@ def confirm_none(tables: Tables, backlog: Backlog, now_ms: int, last_sequence: i
             raise apsw.CorruptError("a group is due at an impossible time")
 
 
-def expiry_in_ms(tables: Tables, backlog: Backlog, now_ms: int) -> int | None:
+def expiry_in_ms(tables: Tables, backlog: QueueStorage, now_ms: int) -> int | None:
     """How long until the oldest message expires."""
     oldest_ms: int | None = tables.execute(
         "SELECT min(enqueued_at) FROM message INDEXED BY message_by_age WHERE backlog_id = ?",
@@ -94,12 +96,14 @@ def expiry_in_ms(tables: Tables, backlog: Backlog, now_ms: int) -> int | None:
 
 
 def count_groups(
-    tables: Tables, backlog: Backlog, now_ms: int, counted_max: int, last_sequence: int
+    tables: Tables, backlog: QueueStorage, now_ms: int, counted_max: int, last_sequence: int
 ) -> int:
     return len(_groups_due(tables, backlog, now_ms, now_ms, counted_max, last_sequence))
 
 
-def first_visible_after(tables: Tables, backlog: Backlog, after_ms: int, now_ms: int) -> int | None:
+def first_visible_after(
+    tables: Tables, backlog: QueueStorage, after_ms: int, now_ms: int
+) -> int | None:
     visible_at: int | None = tables.execute(
         """SELECT visible_at FROM message INDEXED BY message_by_visibility
            WHERE backlog_id = ? AND visible_at > ? AND enqueued_at > ?
@@ -111,7 +115,7 @@ def first_visible_after(tables: Tables, backlog: Backlog, after_ms: int, now_ms:
 
 def _fifo_batches(
     tables: Tables,
-    backlog: Backlog,
+    backlog: QueueStorage,
     now_ms: int,
     count: int,
     limit: int,
@@ -149,7 +153,7 @@ def _fifo_batches(
 
 
 def _groups_due(
-    tables: Tables, backlog: Backlog, now_ms: int, by_ms: int, limit: int, last_sequence: int
+    tables: Tables, backlog: QueueStorage, now_ms: int, by_ms: int, limit: int, last_sequence: int
 ) -> list[tuple[int, int, str]]:
     """The due time, head sequence and id of the groups that are first due by a time."""
     groups: list[Any] = []

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from keepq.services.sqs.documents import VISIBILITY_S_MAX
-from keepq.store.records import Backlog, Discard, Outcome, Payload, Receipt, Release
+from keepq.store.records import Discard, Outcome, Payload, QueueStorage, Receipt, Release
 from keepq.store.sqlite import documents
 from keepq.store.sqlite.rows import Row
 from keepq.store.sqlite.tables import Tables
 
 
 def delete(
-    tables: Tables, backlog: Backlog, receipts: Sequence[Receipt], now_ms: int
+    tables: Tables, backlog: QueueStorage, receipts: Sequence[Receipt], now_ms: int
 ) -> list[Outcome]:
     tables.check(backlog)
     outcomes = []
@@ -30,7 +30,7 @@ def delete(
 
 def hide(
     tables: Tables,
-    backlog: Backlog,
+    backlog: QueueStorage,
     changes: Sequence[tuple[Receipt, int]],
     old_may_shorten: bool,
     now_ms: int,
@@ -56,7 +56,9 @@ def hide(
     return outcomes
 
 
-def release(tables: Tables, backlog: Backlog, releases: Sequence[Release], now_ms: int) -> None:
+def release(
+    tables: Tables, backlog: QueueStorage, releases: Sequence[Release], now_ms: int
+) -> None:
     tables.check(backlog)
     for each in releases:
         row = tables.find(backlog, each.receipt, now_ms)
@@ -79,7 +81,7 @@ def release(tables: Tables, backlog: Backlog, releases: Sequence[Release], now_m
 
 def discard(
     tables: Tables,
-    backlog: Backlog,
+    backlog: QueueStorage,
     receipts: Sequence[Receipt],
     why: Discard,
     failure: Payload | None,
@@ -108,5 +110,5 @@ def _note_failure(tables: Tables, row: Row, failure: Payload) -> None:
     row.failure_id = tables.add_payload(failure)
 
 
-def _has_lapsed(backlog: Backlog, row: Row, receipt: Receipt, now_ms: int) -> bool:
+def _has_lapsed(backlog: QueueStorage, row: Row, receipt: Receipt, now_ms: int) -> bool:
     return row.claim_number != receipt.claim_number or row.hidden_until(backlog) <= now_ms

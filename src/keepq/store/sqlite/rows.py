@@ -7,7 +7,7 @@ import apsw
 import msgspec
 from msgspec import Meta, Struct
 
-from keepq.store.records import Backlog, Receipt
+from keepq.store.records import QueueStorage, Receipt
 
 SLICE_ROWS = 250
 """As many as can be removed in a few milliseconds."""
@@ -55,12 +55,12 @@ class Row(Struct, array_like=True):
     def receipt(self) -> Receipt:
         return Receipt(self.sequence, self.message_id, self.claim_number)
 
-    def hidden_until(self, backlog: Backlog) -> int:
+    def hidden_until(self, backlog: QueueStorage) -> int:
         if self.visible_at is None:
             return self.enqueued_at + backlog.fifo_delay_ms
         return self.visible_at
 
-    def state(self, backlog: Backlog, now_ms: int) -> Literal["ready", "in-flight", "delayed"]:
+    def state(self, backlog: QueueStorage, now_ms: int) -> Literal["ready", "in-flight", "delayed"]:
         if self.hidden_until(backlog) <= now_ms:
             return "ready"
         return "delayed" if self.claimed_at is None else "in-flight"

@@ -5,16 +5,16 @@ from itertools import islice
 
 from keepq.store.records import (
     Accepted,
-    Backlog,
     Conflict,
     DeadLetterRoute,
     DocumentKey,
-    Fan,
-    Fanned,
     Move,
     NewDiscard,
     NewMessage,
+    PublishedMessage,
+    PublishOutcome,
     Put,
+    QueueStorage,
     Receipt,
     Remove,
 )
@@ -25,12 +25,12 @@ from keepq.store.sqlite.tables import Tables
 
 def send(
     tables: Tables,
-    messages: Sequence[tuple[Backlog, NewMessage]],
+    messages: Sequence[tuple[QueueStorage, NewMessage]],
     now_ms: int,
     *,
     deduplicate: bool = True,
 ) -> list[Accepted]:
-    rows: dict[Backlog, list[Row]] = {backlog: [] for backlog, _ in messages}
+    rows: dict[QueueStorage, list[Row]] = {backlog: [] for backlog, _ in messages}
     for backlog in rows:
         tables.check(backlog)
     accepted = [
@@ -67,7 +67,7 @@ def send(
     return accepted
 
 
-def publish(tables: Tables, fans: Sequence[Fan], now_ms: int) -> list[Fanned]:
+def publish(tables: Tables, fans: Sequence[PublishedMessage], now_ms: int) -> list[PublishOutcome]:
     for fan in fans:
         if fan.source is not None:
             tables.check(fan.source)
@@ -85,7 +85,7 @@ def publish(tables: Tables, fans: Sequence[Fan], now_ms: int) -> list[Fanned]:
         if fan.discards and not (turn and turn.duplicate):
             _discard_new(tables, fan.discards, now_ms)
     return [
-        Fanned(turn, list(islice(accepted, len(copies))))
+        PublishOutcome(turn, list(islice(accepted, len(copies))))
         for turn, copies in zip(turns, kept, strict=True)
     ]
 
@@ -110,7 +110,7 @@ def _discard_new(tables: Tables, discards: Sequence[NewDiscard], now_ms: int) ->
 
 def move(
     tables: Tables,
-    source: Backlog,
+    source: QueueStorage,
     moves: Sequence[Move],
     changes: Sequence[Put | Remove],
     now_ms: int,
@@ -122,9 +122,9 @@ def move(
 
 def replace(
     tables: Tables,
-    source: Backlog,
+    source: QueueStorage,
     receipts: Sequence[Receipt],
-    replacements: Sequence[tuple[Backlog, NewMessage]],
+    replacements: Sequence[tuple[QueueStorage, NewMessage]],
     now_ms: int,
     *,
     even_held: bool = False,
@@ -146,7 +146,7 @@ def replace_discarded(
     tables: Tables,
     source: DocumentKey,
     receipts: Sequence[Receipt],
-    replacements: Sequence[tuple[Backlog, NewMessage]],
+    replacements: Sequence[tuple[QueueStorage, NewMessage]],
     now_ms: int,
 ) -> None:
     rows = {}
@@ -170,7 +170,7 @@ def replace_discarded(
 
 
 def dead_letter(
-    tables: Tables, source: Backlog, rows: Sequence[Row], route: DeadLetterRoute, now_ms: int
+    tables: Tables, source: QueueStorage, rows: Sequence[Row], route: DeadLetterRoute, now_ms: int
 ) -> None:
     tables.check(route.target)
     tables.remove(source, rows, keep_payloads=True)

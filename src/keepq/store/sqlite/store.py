@@ -15,11 +15,10 @@ from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.base.limits import Limits
 from keepq.base.pacing import breathe
 from keepq.services.sqs.documents import MessageCounts
-from keepq.store.protocol import Listener, Trouble
+from keepq.store.protocol import Degraded, Listener
 from keepq.store.records import (
     BLOB_CHUNK_BYTES,
     Accepted,
-    Backlog,
     BackupRefused,
     CatalogUpdate,
     Claim,
@@ -28,15 +27,16 @@ from keepq.store.records import (
     Discard,
     DiscardCount,
     DocumentKey,
-    Fan,
-    Fanned,
     Group,
     Move,
     NewMessage,
     Outcome,
     Page,
     Payload,
+    PublishedMessage,
+    PublishOutcome,
     Put,
+    QueueStorage,
     Receipt,
     Release,
     Remove,
@@ -52,7 +52,7 @@ from keepq.store.sqlite.disk import Disk
 from keepq.store.sqlite.failures import Failures
 from keepq.store.sqlite.rows import SLICE_BYTES, SLICE_ROWS
 from keepq.store.sqlite.salvage import Salvage
-from keepq.store.sqlite.store_clock import Timeline
+from keepq.store.sqlite.store_clock import StoreClock
 from keepq.store.sqlite.tables import Tables
 
 T = TypeVar("T")
@@ -72,7 +72,7 @@ class SqliteStore:
         self._connection = open_database(directory)
         self._failures = failures = Failures()
         try:
-            self._timeline = Timeline(
+            self._timeline = StoreClock(
                 self._connection, clock, downtime_counts=limits.downtime_counts_towards_retention
             )
             self._tables = Tables(
@@ -122,7 +122,7 @@ class SqliteStore:
         data = b"".join(chunks)
         return data if len(data) == size_bytes else None
 
-    async def send(self, messages: Sequence[tuple[Backlog, NewMessage]]) -> list[Accepted]:
+    async def send(self, messages: Sequence[tuple[QueueStorage, NewMessage]]) -> list[Accepted]:
         size_bytes = sum([len(message.payload.data) for _, message in messages])
         if self._disk is not None:
             await self._require_room(self._disk, size_bytes)
@@ -131,7 +131,7 @@ class SqliteStore:
     async def draw_sequences(self, count: int) -> list[int]:
         return list(self._tables.draw_sequences(count))
 
-    async def publish(self, fans: Sequence[Fan]) -> list[Fanned]:
+    async def publish(self, fans: Sequence[PublishedMessage]) -> list[PublishOutcome]:
         sizes_bytes = [len(message.payload.data) for fan in fans for _, message in fan.copies]
         sizes_bytes += [len(each.message.payload.data) for fan in fans for each in fan.discards]
         size_bytes = sum(sizes_bytes)
@@ -140,7 +140,7 @@ class SqliteStore:
         rows = len(fans) + len(sizes_bytes)
         return await self._commits.join("publish", self._publish, fans, rows, size_bytes)
 
-    async def claim(self, backlog: Backlog, request: ClaimRequest) -> Claim:
+    async def claim(self, backlog: QueueStorage, request: ClaimRequest) -> Claim:
         if self._read(partial(self._tables.check, backlog)) == 0:
             return Claim(messages=[])  # Most polls are of empty queues, and need no commit.
         shares = request.max_bytes is not None and claims.may_share(request)
@@ -153,22 +153,26 @@ class SqliteStore:
         )
         return claim
 
-    async def delete(self, backlog: Backlog, receipts: Sequence[Receipt]) -> list[Outcome]:
+    async def delete(self, backlog: QueueStorage, receipts: Sequence[Receipt]) -> list[Outcome]:
         work = partial(self._delete, backlog)
         return await self._commits.join(backlog, work, receipts, len(receipts))
 
     async def hide(
-        self, backlog: Backlog, changes: Sequence[tuple[Receipt, int]], *, old_may_shorten: bool
+        self,
+        backlog: QueueStorage,
+        changes: Sequence[tuple[Receipt, int]],
+        *,
+        old_may_shorten: bool,
     ) -> list[Outcome]:
         return await self._write(
             lambda: holders.hide(self._tables, backlog, changes, old_may_shorten, self._now_ms())
         )
 
-    async def release(self, backlog: Backlog, releases: Sequence[Release]) -> None:
+    async def release(self, backlog: QueueStorage, releases: Sequence[Release]) -> None:
         await self._write(lambda: holders.release(self._tables, backlog, releases, self._now_ms()))
 
     async def peek_ready(
-        self, backlog: Backlog, *, limit: int, max_bytes: int, last_sequence: int
+        self, backlog: QueueStorage, *, limit: int, max_bytes: int, last_sequence: int
     ) -> list[StoredMessage]:
         await self._uncover_group_heads(backlog)
         return self._read(
@@ -178,7 +182,7 @@ class SqliteStore:
         )
 
     async def move(
-        self, source: Backlog, moves: Sequence[Move], changes: Sequence[Put | Remove] = ()
+        self, source: QueueStorage, moves: Sequence[Move], changes: Sequence[Put | Remove] = ()
     ) -> None:
         await self._write(
             lambda: arrivals.move(self._tables, source, moves, changes, self._now_ms())
@@ -186,22 +190,24 @@ class SqliteStore:
 
     async def replace(
         self,
-        source: Backlog,
+        source: QueueStorage,
         receipts: Sequence[Receipt],
-        replacements: Sequence[tuple[Backlog, NewMessage]],
+        replacements: Sequence[tuple[QueueStorage, NewMessage]],
     ) -> None:
         await self._write(
             lambda: arrivals.replace(self._tables, source, receipts, replacements, self._now_ms())
         )
 
-    async def browse(self, backlog: Backlog, *, after: int, limit: int, max_bytes: int) -> Page:
+    async def browse(
+        self, backlog: QueueStorage, *, after: int, limit: int, max_bytes: int
+    ) -> Page:
         return self._read(
             lambda: reads.browse(self._tables, backlog, after, limit, max_bytes, self._now_ms())
         )
 
     async def discard(
         self,
-        backlog: Backlog,
+        backlog: QueueStorage,
         receipts: Sequence[Receipt],
         discard: Discard,
         failure: Payload | None = None,
@@ -223,7 +229,7 @@ class SqliteStore:
         self,
         source: DocumentKey,
         receipts: Sequence[Receipt],
-        replacements: Sequence[tuple[Backlog, NewMessage]],
+        replacements: Sequence[tuple[QueueStorage, NewMessage]],
     ) -> None:
         await self._write(
             lambda: arrivals.replace_discarded(
@@ -241,14 +247,14 @@ class SqliteStore:
                 await self._write(lambda: discarded.erase_overdue(self._now_ms()))
         return self._read(lambda: discarded.counts(source, self._now_ms()))
 
-    async def groups(self, backlog: Backlog, *, after: str, limit: int) -> list[Group]:
+    async def groups(self, backlog: QueueStorage, *, after: str, limit: int) -> list[Group]:
         await self._uncover_group_heads(backlog)
         return self._read(lambda: reads.groups(self._tables, backlog, after, limit, self._now_ms()))
 
-    async def count(self, backlog: Backlog) -> MessageCounts:
+    async def count(self, backlog: QueueStorage) -> MessageCounts:
         return self._read(lambda: reads.count(self._tables, backlog, self._now_ms()))
 
-    async def counts(self, backlogs: Sequence[Backlog]) -> dict[int, MessageCounts]:
+    async def counts(self, backlogs: Sequence[QueueStorage]) -> dict[int, MessageCounts]:
         counts = {}
         until_s = time.monotonic() + _COUNTING_SLICE_S
         for backlog in backlogs:
@@ -259,13 +265,13 @@ class SqliteStore:
                 until_s = time.monotonic() + _COUNTING_SLICE_S
         return counts
 
-    async def last_sequence(self, backlog: Backlog) -> int:
+    async def last_sequence(self, backlog: QueueStorage) -> int:
         return self._read(lambda: reads.last_sequence(self._tables, backlog))
 
     async def oldest_ages_ms(self) -> dict[int, int]:
         return self._read(lambda: reads.oldest_ages_ms(self._tables, self._now_ms()))
 
-    async def expire(self, backlog: Backlog) -> int:
+    async def expire(self, backlog: QueueStorage) -> int:
         def expire_slice() -> int:
             self._tables.check(backlog)
             limit = cleaning.FIFO_SLICE_ROWS if backlog.fifo else SLICE_ROWS
@@ -312,7 +318,7 @@ class SqliteStore:
             return False
         return True
 
-    def trouble(self) -> Trouble | None:
+    def degraded(self) -> Degraded | None:
         if self._failures.found_damage:
             return "damaged"
         with suppress(ServiceUnavailable):  # Then it is not healthy.
@@ -326,19 +332,19 @@ class SqliteStore:
         self._commits.flush()
         self._connection.close()
 
-    def _send(self, messages: list[tuple[Backlog, NewMessage]]) -> list[Accepted]:
+    def _send(self, messages: list[tuple[QueueStorage, NewMessage]]) -> list[Accepted]:
         return arrivals.send(self._tables, messages, self._now_ms())
 
-    def _publish(self, fans: list[Fan]) -> list[Fanned]:
+    def _publish(self, fans: list[PublishedMessage]) -> list[PublishOutcome]:
         return arrivals.publish(self._tables, fans, self._now_ms())
 
-    def _claim(self, backlog: Backlog, requests: list[ClaimRequest]) -> list[Claim]:
+    def _claim(self, backlog: QueueStorage, requests: list[ClaimRequest]) -> list[Claim]:
         return claims.claim(self._tables, backlog, requests[0], len(requests), self._now_ms())
 
-    def _delete(self, backlog: Backlog, receipts: list[Receipt]) -> list[Outcome]:
+    def _delete(self, backlog: QueueStorage, receipts: list[Receipt]) -> list[Outcome]:
         return holders.delete(self._tables, backlog, receipts, self._now_ms())
 
-    async def _uncover_group_heads(self, backlog: Backlog) -> None:
+    async def _uncover_group_heads(self, backlog: QueueStorage) -> None:
         """Group rows count expired messages, and may point at them, until those are removed."""
         while backlog.fifo and self._read(
             lambda: cleaning.has_expired(self._tables, backlog, self._now_ms())

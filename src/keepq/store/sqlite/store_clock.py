@@ -19,7 +19,7 @@ _HEARTBEAT_MS = 60_000
 """After a crash, up to this much of an idle server's running time is taken for an outage."""
 
 
-class Timeline:
+class StoreClock:
     def __init__(self, connection: apsw.Connection, clock: Clock, *, downtime_counts: bool) -> None:
         self._connection = connection
         self._clock = clock

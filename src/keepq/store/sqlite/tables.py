@@ -8,15 +8,15 @@ import apsw
 from msgspec import structs
 
 from keepq.base.limits import Limits
-from keepq.store.records import Backlog, Payload, Receipt, StoredMessage
+from keepq.store.records import Payload, QueueStorage, Receipt, StoredMessage
 from keepq.store.sqlite import fifo_groups
-from keepq.store.sqlite.backlogs import Backlogs
+from keepq.store.sqlite.backlogs import QueueStorages
 from keepq.store.sqlite.discarded import DiscardedTable
 from keepq.store.sqlite.failures import Failures
 from keepq.store.sqlite.payloads import PayloadTable
 from keepq.store.sqlite.rows import Row, checked
 from keepq.store.sqlite.statements import change_each, insert_rows, with_keys
-from keepq.store.sqlite.store_clock import Timeline
+from keepq.store.sqlite.store_clock import StoreClock
 
 _CHANGING = (
     "visible_at",
@@ -42,7 +42,7 @@ class Tables:
     def __init__(
         self,
         connection: apsw.Connection,
-        timeline: Timeline,
+        timeline: StoreClock,
         limits: Limits,
         failures: Failures,
         disk_is_low: Callable[[], bool],
@@ -52,7 +52,7 @@ class Tables:
         self.execute = self.cursor.execute
         """Read all of a statement's rows before running the next."""
         self.payloads = PayloadTable(self.cursor, failures)
-        self.backlogs = Backlogs(connection)
+        self.backlogs = QueueStorages(connection)
         self.check = self.backlogs.check
         self.discarded = DiscardedTable(self.cursor, self.payloads, timeline, limits, disk_is_low)
         self.timeline = timeline
@@ -87,7 +87,7 @@ class Tables:
         self.backlogs.forget()
         self._saved_sequence = None
 
-    def cutoff_ms(self, backlog: Backlog, now_ms: int) -> int:
+    def cutoff_ms(self, backlog: QueueStorage, now_ms: int) -> int:
         """Messages that arrived at this time or before have expired."""
         return self.timeline.earlier_ms(now_ms, backlog.retention_ms)
 
@@ -95,12 +95,12 @@ class Tables:
         """Rows by `SELECT * FROM message <clauses>`, for each set of bindings in turn."""
         return checked(self.cursor.executemany("SELECT * FROM message " + clauses, bindings), _ROWS)
 
-    def find(self, backlog: Backlog, receipt: Receipt, now_ms: int) -> Row | None:
+    def find(self, backlog: QueueStorage, receipt: Receipt, now_ms: int) -> Row | None:
         """The live message that a receipt names, whichever claim it is from."""
         return self.find_all(backlog, [receipt], now_ms)[0]
 
     def find_all(
-        self, backlog: Backlog, receipts: Sequence[Receipt], now_ms: int
+        self, backlog: QueueStorage, receipts: Sequence[Receipt], now_ms: int
     ) -> list[Row | None]:
         sequences = [receipt.sequence for receipt in receipts]
         where, bindings = self._where(backlog, sequences)
@@ -113,7 +113,12 @@ class Tables:
         return [rows.get((receipt.sequence, receipt.message_id)) for receipt in receipts]
 
     def stored(
-        self, backlog: Backlog, rows: Sequence[Row], now_ms: int, *, with_failures: bool = False
+        self,
+        backlog: QueueStorage,
+        rows: Sequence[Row],
+        now_ms: int,
+        *,
+        with_failures: bool = False,
     ) -> list[StoredMessage]:
         payloads = self.payloads.read([row.payload_id for row in rows])
         return [
@@ -135,7 +140,7 @@ class Tables:
             for row, payload in zip(rows, payloads, strict=True)
         ]
 
-    def insert(self, arrivals: Mapping[Backlog, Sequence[Row]]) -> None:
+    def insert(self, arrivals: Mapping[QueueStorage, Sequence[Row]]) -> None:
         insert_rows(self.cursor, "message", [*map(structs.astuple, chain(*arrivals.values()))])
         for backlog, rows in arrivals.items():
             self.backlogs.add(backlog, len(rows))
@@ -143,7 +148,7 @@ class Tables:
                 fifo_groups.follow_added(self.cursor, rows)
 
     def mark_claimed(
-        self, backlog: Backlog, rows: Sequence[Row], now_ms: int, hide_ms: int
+        self, backlog: QueueStorage, rows: Sequence[Row], now_ms: int, hide_ms: int
     ) -> None:
         """Count a receive and hide, both in the table and in `rows`."""
         visible_at_ms, wall_ms = now_ms + hide_ms, self.wall_ms()
@@ -158,13 +163,15 @@ class Tables:
         if backlog.fifo:
             fifo_groups.follow_changed(self.cursor, rows)
 
-    def update(self, backlog: Backlog, rows: Sequence[Row]) -> None:
+    def update(self, backlog: QueueStorage, rows: Sequence[Row]) -> None:
         """Save the columns that hiding and releasing change."""
         self.cursor.executemany(_UPDATE, map(_changing_and_key_of, rows))
         if backlog.fifo:
             fifo_groups.follow_changed(self.cursor, rows)
 
-    def remove(self, backlog: Backlog, rows: Sequence[Row], *, keep_payloads: bool = False) -> None:
+    def remove(
+        self, backlog: QueueStorage, rows: Sequence[Row], *, keep_payloads: bool = False
+    ) -> None:
         where, bindings = self._where(backlog, [row.sequence for row in rows])
         change_each(self.cursor, "DELETE FROM message " + where, bindings, len(rows))
         if not keep_payloads:
@@ -175,7 +182,7 @@ class Tables:
             fifo_groups.follow_removed(self.cursor, rows)
 
     def _where(
-        self, backlog: Backlog, sequences: list[int], *earlier_bindings: int
+        self, backlog: QueueStorage, sequences: list[int], *earlier_bindings: int
     ) -> tuple[str, list[tuple[int, ...]]]:
         condition, bindings = with_keys(
             "sequence",

@@ -11,8 +11,8 @@ from keepq.base.tasks import Background
 from keepq.services.lambda_.registry import FunctionEntry
 from keepq.services.lambda_.runtime.output import Line
 from keepq.services.lambda_.service import Functions
-from keepq.services.sqs.service import Broker
-from keepq.store.leases import Bulletins
+from keepq.services.sqs.service import Sqs
+from keepq.store.leases import NodeStatsTable
 from keepq.store.protocol import Store
 from keepq.telemetry.activity.sampler import Sampler
 from keepq.telemetry.history import COARSE, FINE, Flows, History, Interval, intervals
@@ -53,12 +53,12 @@ class Activity:
     def __init__(
         self,
         store: Store,
-        broker: Broker,
+        sqs: Sqs,
         functions: Functions,
         clock: Clock,
-        bulletins: Bulletins | None = None,
+        bulletins: NodeStatsTable | None = None,
     ) -> None:
-        self._sampler = Sampler(store, broker, functions, clock, bulletins)
+        self._sampler = Sampler(store, sqs, functions, clock, bulletins)
         self._background = Background(clock)
         self.depths = self._sampler.depths
 

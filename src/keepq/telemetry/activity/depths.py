@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from keepq.base.clock import Clock
-from keepq.services.sqs.directory import Directory, QueueEntry, backlog_of
+from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.documents import MessageCounts
 from keepq.store.protocol import Store
 
@@ -41,7 +41,7 @@ class Depths:
         return found | await self._count_anew(due)
 
     async def _count_anew(self, queues: Sequence[QueueEntry]) -> dict[int, MessageCounts]:
-        counted = await self._store.counts([backlog_of(queue) for queue in queues])
+        counted = await self._store.counts([storage_of(queue) for queue in queues])
         found = {each.id: counted[each.backlog_id] for each in queues if each.backlog_id in counted}
         now_ms = self._clock.steady_ms()
         for queue_id, counts in found.items():

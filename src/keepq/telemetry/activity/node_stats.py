@@ -8,13 +8,13 @@ from msgspec import Struct
 
 from keepq.encryption.master_key import MasterKey, Unreadable
 from keepq.services.lambda_.runtime.output import Line
-from keepq.store.leases import Bulletins
-from keepq.telemetry.counters import FunctionCounters, Ledger, MappingCounters, QueueCounters
+from keepq.store.leases import NodeStatsTable
+from keepq.telemetry.counters import CounterTable, FunctionCounters, MappingCounters, QueueCounters
 
 _CONTEXT = "bulletin"
 
 
-class Bulletin(Struct, kw_only=True):
+class NodeStats(Struct, kw_only=True):
     """Figures are by the resource's id, and in the order of the functions below."""
 
     node: str
@@ -29,7 +29,7 @@ class Bulletin(Struct, kw_only=True):
 
 
 class QueueChanges:
-    def __init__(self, ledger: Ledger[QueueCounters]) -> None:
+    def __init__(self, ledger: CounterTable[QueueCounters]) -> None:
         self._ledger = ledger
         self._totals = _Totals()
 
@@ -47,7 +47,9 @@ class QueueChanges:
 
 
 class RunChanges:
-    def __init__(self, ledger: Ledger[FunctionCounters] | Ledger[MappingCounters]) -> None:
+    def __init__(
+        self, ledger: CounterTable[FunctionCounters] | CounterTable[MappingCounters]
+    ) -> None:
         self._ledger = ledger
         self._totals = _Totals()
 
@@ -84,23 +86,23 @@ class _Totals:
             self._tidied_size = len(self._seen)
 
 
-class SealedBulletins:
+class EncryptedNodeStats:
     """What functions print may hold secrets, so the database sees none of it."""
 
-    def __init__(self, bulletins: Bulletins, master_key: MasterKey) -> None:
+    def __init__(self, bulletins: NodeStatsTable, master_key: MasterKey) -> None:
         self._bulletins = bulletins
         self._master_key = master_key
 
-    async def post(self, bulletin: Bulletin) -> None:
+    async def post(self, bulletin: NodeStats) -> None:
         if not bulletin.is_empty():
             encoded = msgspec.msgpack.encode(bulletin)
             await self._bulletins.post(self._master_key.wrap(encoded, _CONTEXT))
 
-    async def read(self) -> list[Bulletin]:
+    async def read(self) -> list[NodeStats]:
         opened = []
         for sealed in await self._bulletins.read():
             # Under a root key that this node has yet to hear of, it costs a gap in a chart.
             with suppress(Unreadable):
                 encoded = self._master_key.unwrap(sealed, _CONTEXT)
-                opened.append(msgspec.msgpack.decode(encoded, type=Bulletin))
+                opened.append(msgspec.msgpack.decode(encoded, type=NodeStats))
         return opened

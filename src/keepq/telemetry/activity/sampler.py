@@ -14,12 +14,17 @@ from keepq.base.errors import ServiceUnavailable
 from keepq.services.lambda_.mappings.documents import Mapping
 from keepq.services.lambda_.service import Functions
 from keepq.services.sqs.directory import QueueEntry
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import Entry
-from keepq.store.leases import Bulletins
+from keepq.store.leases import NodeStatsTable
 from keepq.store.protocol import Store
 from keepq.telemetry.activity.depths import Depths
-from keepq.telemetry.activity.node_stats import Bulletin, QueueChanges, RunChanges, SealedBulletins
+from keepq.telemetry.activity.node_stats import (
+    EncryptedNodeStats,
+    NodeStats,
+    QueueChanges,
+    RunChanges,
+)
 from keepq.telemetry.activity.output import ClusterOutput
 from keepq.telemetry.history import FINE, Flows, Levels
 
@@ -38,12 +43,12 @@ class Sampler:
     def __init__(
         self,
         store: Store,
-        broker: Broker,
+        sqs: Sqs,
         functions: Functions,
         clock: Clock,
-        bulletins: Bulletins | None,
+        bulletins: NodeStatsTable | None,
     ) -> None:
-        self.depths = Depths(store, broker.directory, clock)
+        self.depths = Depths(store, sqs.directory, clock)
         self.output = ClusterOutput(functions.runner)
         self.queue_levels = Levels(4)
         """Ready, in flight, delayed, and when the oldest message arrived."""
@@ -54,8 +59,8 @@ class Sampler:
         self._store = store
         self._clock = clock
         self._functions = functions
-        self._bulletins = SealedBulletins(bulletins, broker.master_key) if bulletins else None
-        self._queue_changes = QueueChanges(broker.directory.counters)
+        self._bulletins = EncryptedNodeStats(bulletins, sqs.master_key) if bulletins else None
+        self._queue_changes = QueueChanges(sqs.directory.counters)
         self._function_changes = RunChanges(functions.registry.counters)
         self._mapping_changes = RunChanges(functions.supervisor.counters)
         self._queues: dict[int, QueueEntry] = {}
@@ -67,10 +72,10 @@ class Sampler:
         self._ran_before: set[int] = set()
         self._surveyed_at_ms = -math.inf
 
-        broker.directory.queues.watch(self._queue_changed)
+        sqs.directory.queues.watch(self._queue_changed)
         functions.registry.functions.watch(partial(_when_deleted, self.function_flows.forget))
         functions.registry.functions.watch(partial(_when_deleted, self.output.forget))
-        mappings = broker.catalog.collection("mapping", Mapping)
+        mappings = sqs.catalog.collection("mapping", Mapping)
         mappings.watch(partial(_when_deleted, self.mapping_flows.forget))
 
     async def run(self) -> None:
@@ -85,7 +90,7 @@ class Sampler:
             self.until_ms = until_ms
 
     async def _sample(self, at_ms: int) -> None:
-        own = Bulletin(
+        own = NodeStats(
             node=self.output.node,
             at_ms=at_ms,
             queues=self._queue_changes.take(),
@@ -98,7 +103,7 @@ class Sampler:
         await self._survey()
         await self._count(at_ms)
 
-    async def _exchange(self, bulletins: SealedBulletins, own: Bulletin) -> None:
+    async def _exchange(self, bulletins: EncryptedNodeStats, own: NodeStats) -> None:
         # Output is split into lines a moment after it is printed, so perhaps in the next step.
         if ran := self._ran_before | own.functions.keys():
             functions = [each for each in self._functions.registry.functions if each.id in ran]
@@ -112,7 +117,7 @@ class Sampler:
                 self.output.hear(bulletin.node, function_id, lines)
             await asyncio.sleep(0)
 
-    def _record(self, bulletin: Bulletin, at_ms: int) -> None:
+    def _record(self, bulletin: NodeStats, at_ms: int) -> None:
         for queue_id, counts in bulletin.queues.items():
             if queue_id in self._queues:
                 self.queue_flows.add(queue_id, at_ms, counts)

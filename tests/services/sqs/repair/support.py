@@ -3,13 +3,13 @@ import uuid
 
 from keepq.base.address import Caller
 from keepq.base.limits import Limits
-from keepq.base.messages import Draft
+from keepq.base.messages import OutgoingMessage
 from keepq.services.lambda_.documents import Failure
 from keepq.services.sqs.consumers import Return
-from keepq.services.sqs.directory import backlog_of
+from keepq.services.sqs.directory import storage_of
 from keepq.services.sqs.polls import Poll
 from keepq.services.sqs.repair.criteria import Criteria
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.store.records import NewMessage, Payload
 
 ACCOUNT = "000000000000"
@@ -49,8 +49,8 @@ class Site:
     async def open(cls, store, clock, data):
         site = cls()
         site.store, site.clock, site.data = store, clock, data
-        site.broker = Broker(store, clock, Limits(), account=ACCOUNT, region=OWNER.region)
-        await site.broker.master_key.unlock(data=data)
+        site.sqs = Sqs(store, clock, Limits(), account=ACCOUNT, region=OWNER.region)
+        await site.sqs.master_key.unlock(data=data)
         return site
 
     async def create(self, name, *, dead=None, caller=OWNER, **attributes):
@@ -59,29 +59,31 @@ class Site:
         if dead:
             policy = {"deadLetterTargetArn": at(dead).arn("sqs"), "maxReceiveCount": 1}
             attributes["RedrivePolicy"] = json.dumps(policy)
-        await self.broker.queues.create(caller, name, attributes, {})
+        await self.sqs.queues.create(caller, name, attributes, {})
 
     async def send(self, name, *bodies, **fields):
         """Returns their ids."""
         fifo = name.endswith(".fifo")
         drafts = [
-            Draft(body=body, deduplication_id=uuid.uuid4().hex if fifo else None, **fields)
+            OutgoingMessage(
+                body=body, deduplication_id=uuid.uuid4().hex if fifo else None, **fields
+            )
             for body in bodies
         ]
-        sent = await self.broker.messages.send_batch(OWNER, at(name), drafts)
+        sent = await self.sqs.messages.send_batch(OWNER, at(name), drafts)
         return [each.message_id for each in sent]
 
     async def send_damaged(self, name):
         message = NewMessage(message_id=str(uuid.uuid4()), payload=Payload(0, b"rotten"))
-        await self.store.send([(backlog_of(self.broker.directory.get(at(name))), message)])
+        await self.store.send([(storage_of(self.sqs.directory.get(at(name))), message)])
         return message.message_id
 
     async def lock(self, kms_key_id):
-        await self.broker.keyring.set_enabled(ACCOUNT, kms_key_id, enabled=False)
+        await self.sqs.keyring.set_enabled(ACCOUNT, kms_key_id, enabled=False)
 
     async def take(self, name, limit=1):
         poll = Poll(limit=limit, wait_ms=0, abandoned=None)
-        return (await self.broker.consumers.take(OWNER, at(name), poll)).messages
+        return (await self.sqs.consumers.take(OWNER, at(name), poll)).messages
 
     async def kill(self, name, failures):
         """Send the bodies, and have each fail its way to the dead-letter queue."""
@@ -90,11 +92,11 @@ class Site:
             Return(held, wait_ms=0, failure=failures[held.delivery.content.body])
             for held in await self.take(name, len(failures))
         ]
-        await self.broker.consumers.release(at(name), returns)
+        await self.sqs.consumers.release(at(name), returns)
         assert await self.take(name) == []
 
     async def messages(self, name, caller=OWNER, **criteria):
-        steps = self.broker.inspection.search(caller, at(name), Criteria(**criteria))
+        steps = self.sqs.inspection.search(caller, at(name), Criteria(**criteria))
         return [match async for step in steps for match in step.matches]
 
     async def bodies(self, name, **criteria):
@@ -103,8 +105,8 @@ class Site:
         ]
 
     async def redrive(self, name, to=None, caller=OWNER, **criteria):
-        repairs = self.broker.repairs
+        repairs = self.sqs.repairs
         return await last(repairs.redrive(caller, at(name), Criteria(**criteria), to=to and at(to)))
 
     async def delete(self, name, caller=OWNER, **criteria):
-        return await last(self.broker.repairs.delete(caller, at(name), Criteria(**criteria)))
+        return await last(self.sqs.repairs.delete(caller, at(name), Criteria(**criteria)))

@@ -14,7 +14,7 @@ from keepq.services.sqs.move_tasks import SOURCE_ACTIONS
 from keepq.services.sqs.polls import Poll
 from keepq.services.sqs.repair.criteria import Criteria
 from keepq.services.sqs.repair.sequences import Sequences
-from keepq.store.records import Discard, DocumentKey, Fan, NewDiscard, NewMessage
+from keepq.store.records import Discard, DocumentKey, NewDiscard, NewMessage, PublishedMessage
 from tests.services.lambda_.runtime.support import eventually
 from tests.services.sqs.repair.support import ACCOUNT, OWNER, at, key_allowing, last, raised
 from tests.support.sqs import PATIENCE_S
@@ -27,7 +27,7 @@ def of(queue):
 
 
 async def discarded(site, source, caller=OWNER):
-    steps = site.broker.inspection.search(caller, source, Criteria())
+    steps = site.sqs.inspection.search(caller, source, Criteria())
     return [match async for step in steps for match in step.matches]
 
 
@@ -36,15 +36,15 @@ async def bodies(site, source, caller=OWNER):
 
 
 async def redrive(site, source, to=None, caller=OWNER):
-    return await last(site.broker.repairs.redrive(caller, source, Criteria(), to=to and at(to)))
+    return await last(site.sqs.repairs.redrive(caller, source, Criteria(), to=to and at(to)))
 
 
 async def drop_copy(site, body, queue):
-    payloads, message_id = site.broker.payloads, new_id()
+    payloads, message_id = site.sqs.payloads, new_id()
     payload = payloads.seal(payloads.vault.managed_key_id, message_id, Content(body, {}, "sns"))
     discard = Discard("undeliverable", target_arn=queue and at(queue).arn("sqs"))
     dropped = NewDiscard(TOPIC, NewMessage(message_id, payload), discard)
-    await site.store.publish([Fan(None, [], discards=[dropped])])
+    await site.store.publish([PublishedMessage(None, [], discards=[dropped])])
 
 
 async def test_expired_messages_are_kept_logged_and_redriven_in_order(site, caplog):
@@ -52,14 +52,14 @@ async def test_expired_messages_are_kept_logged_and_redriven_in_order(site, capl
     sent = [str(n) for n in range(200)]
     await site.send("q.fifo", *sent, group_id="g")
     site.clock.advance(60_000)
-    await site.broker.keyring.rotate(ACCOUNT, "alias/k")
+    await site.sqs.keyring.rotate(ACCOUNT, "alias/k")
 
     assert await bodies(site, of("q.fifo")) == sent
-    assert site.broker.drops.totals == {("queue", "expired"): 200}
+    assert site.sqs.drops.totals == {("queue", "expired"): 200}
     assert caplog.text.count("q.fifo --discarded") == 1
     await site.lock("alias/k")
     assert (await redrive(site, of("q.fifo"))).skipped == {"locked": 200}
-    await site.broker.keyring.set_enabled(ACCOUNT, "alias/k", enabled=True)
+    await site.sqs.keyring.set_enabled(ACCOUNT, "alias/k", enabled=True)
     assert (await redrive(site, of("q.fifo"))).done == 200
     assert await site.bodies("q.fifo") == sent
     assert await bodies(site, of("q.fifo")) == []
@@ -80,10 +80,10 @@ async def test_an_expired_dead_letter_comes_back_with_its_error_and_source(site)
 async def test_what_a_cut_drops_is_kept_for_the_retention_before_it(site, way):
     async def retain(seconds):
         attributes = {"MessageRetentionPeriod": str(seconds)}
-        if way == "api" and site.broker.directory.get(at("q")):
-            return await site.broker.queues.set_attributes(OWNER, at("q"), attributes)
-        await site.broker.start([QueueDeclaration(name="q", attributes=attributes)])
-        return await site.broker.stop()
+        if way == "api" and site.sqs.directory.get(at("q")):
+            return await site.sqs.queues.set_attributes(OWNER, at("q"), attributes)
+        await site.sqs.start([QueueDeclaration(name="q", attributes=attributes)])
+        return await site.sqs.stop()
 
     await retain(3600)
     await site.send("q", "old")
@@ -94,12 +94,12 @@ async def test_what_a_cut_drops_is_kept_for_the_retention_before_it(site, way):
     assert await bodies(site, of("q")) == ["old", "new"]
     for seconds, left in [(61, ["old"]), (3600, [])]:
         site.clock.advance(seconds * 1000)
-        await site.broker.janitor.sweep()
+        await site.sqs.janitor.sweep()
         assert await bodies(site, of("q")) == left
 
 
 async def test_a_purge_or_a_deletion_erases_them(site):
-    for erase in (site.broker.queues.purge, site.broker.queues.delete):
+    for erase in (site.sqs.queues.purge, site.sqs.queues.delete):
         await site.create("q", MessageRetentionPeriod="60")
         await site.send("q", "secret")
         site.clock.advance(60_000)
@@ -120,7 +120,7 @@ async def test_each_message_is_guarded_by_its_own_queue_or_needs_an_admin(site):
     assert await bodies(site, TOPIC, key_allowing()) == ["for mine", "for theirs"]
     assert len(await bodies(site, TOPIC, key_allowing(admin=True))) == 4
     for stranger in (key_allowing("SendMessage"), key_allowing(account="111111111111")):
-        assert await site.broker.discards.counts(stranger) == []
+        assert await site.sqs.discards.counts(stranger) == []
         for source in (TOPIC, of("mine")):
             with pytest.raises(AccessDenied):
                 await bodies(site, source, stranger)
@@ -154,12 +154,12 @@ async def test_the_message_behind_an_expired_head_is_served_without_the_janitor(
     site.clock.advance(30_000)
     await site.send("q.fifo", "behind", group_id="g")
     poll = Poll(limit=limit, wait_ms=3_600_000, abandoned=None)
-    taking = asyncio.create_task(site.broker.consumers.take(OWNER, at("q.fifo"), poll))
-    await eventually(site.broker.waiters.awaited_backlogs)
+    taking = asyncio.create_task(site.sqs.consumers.take(OWNER, at("q.fifo"), poll))
+    await eventually(site.sqs.waiters.awaited_storages)
     site.clock.advance(30_000)
     [held] = (await asyncio.wait_for(taking, PATIENCE_S)).messages or await site.take("q.fifo")
     assert held.delivery.content.body == "behind"
-    assert site.broker.drops.totals == {("queue", "expired"): 1}
+    assert site.sqs.drops.totals == {("queue", "expired"): 1}
 
 
 async def test_many_busy_queues_do_not_put_off_the_expiry_of_another(site, monkeypatch):
@@ -168,13 +168,13 @@ async def test_many_busy_queues_do_not_put_off_the_expiry_of_another(site, monke
     await site.send("busy", "a")
     looks = AsyncMock(wraps=site.store.oldest_ages_ms)
     monkeypatch.setattr(site.store, "oldest_ages_ms", looks)
-    await site.broker.start()
+    await site.sqs.start()
     await eventually(lambda: looks.call_count)
     await site.create("brief", MessageRetentionPeriod="60")
     await site.send("brief", "b")
     site.clock.advance(60_000)
-    await eventually(lambda: site.broker.drops.totals)
-    await site.broker.stop()
+    await eventually(lambda: site.sqs.drops.totals)
+    await site.sqs.stop()
 
 
 def test_sequences_survive_a_form():

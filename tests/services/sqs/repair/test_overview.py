@@ -17,7 +17,7 @@ async def test_the_overview_counts_queues_of_every_region_and_marks_dead_letter_
     await site.take("q")
     site.clock.advance(2_000)
 
-    dead, far, source = await site.broker.overview.seen_by(OWNER)
+    dead, far, source = await site.sqs.overview.seen_by(OWNER)
     assert (dead.is_dead_letter, dead.dead_letter_sources) == (True, [at("q")])
     assert (far.queue.address.region, far.counts) == ("eu-west-1", MessageCounts(0, 0, 0, None))
     assert (source.is_dead_letter, source.counts) == (False, MessageCounts(2, 1, 1, 2_000))
@@ -27,7 +27,7 @@ async def test_a_key_sees_only_its_own_queues_and_no_other_names(site):
     await site.create("dead")
     await site.create("q", dead="dead")
     await site.create("theirs", caller=key_allowing(account="111111111111"))
-    overview = site.broker.overview
+    overview = site.sqs.overview
 
     [dead] = await overview.seen_by(key_allowing("GetQueueAttributes", queue="dead"))
     assert (dead.is_dead_letter, dead.dead_letter_sources) == (True, [])
@@ -43,12 +43,12 @@ async def test_queues_that_change_while_they_are_counted_are_counted_again(site,
 
     async def counts_after_changes(backlogs):
         monkeypatch.setattr(site.store, "counts", counts)
-        await site.broker.queues.purge(OWNER, at("purged"))
-        await site.broker.queues.delete(OWNER, at("deleted"))
+        await site.sqs.queues.purge(OWNER, at("purged"))
+        await site.sqs.queues.delete(OWNER, at("deleted"))
         return await counts(backlogs)
 
     monkeypatch.setattr(site.store, "counts", counts_after_changes)
-    [purged] = await site.broker.overview.seen_by(OWNER)
+    [purged] = await site.sqs.overview.seen_by(OWNER)
     assert (purged.queue.address.name, purged.counts.ready) == ("purged", 0)
 
 
@@ -56,7 +56,7 @@ async def test_an_overview_around_one_queue_has_only_it_and_its_dead_letter_queu
     await site.create("dead")
     await site.create("q", dead="dead")
     await site.create("other")
-    overview = site.broker.overview
+    overview = site.sqs.overview
 
     assert names(await overview.seen_by(OWNER, around=at("q"))) == ["dead", "q"]
     [dead] = await overview.seen_by(OWNER, around=at("dead"))

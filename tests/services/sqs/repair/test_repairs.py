@@ -32,8 +32,8 @@ async def test_matches_go_back_to_their_own_sources_as_new_messages(site):
 
 async def test_a_redrive_wakes_a_waiting_poll(site):
     await site.kill("q", {"a": None})
-    poll = asyncio.create_task(site.broker.messages.receive(OWNER, at("q"), wait_s=20))
-    while not site.broker.waiters.awaited_backlogs():  # noqa: ASYNC110
+    poll = asyncio.create_task(site.sqs.messages.receive(OWNER, at("q"), wait_s=20))
+    while not site.sqs.waiters.awaited_storages():  # noqa: ASYNC110
         await asyncio.sleep(0.001)
 
     await site.redrive("dead")
@@ -48,11 +48,11 @@ async def test_what_cannot_be_moved_stays_with_its_reason(site):
     await site.kill("gone", {"orphan": None})
     await site.kill("closed", {"forbidden": None})
     await site.send("dead", "direct")
-    await site.broker.queues.delete(OWNER, at("gone"))
+    await site.sqs.queues.delete(OWNER, at("gone"))
     deny = (
         '{"Statement": [{"Effect": "Deny", "Principal": "*", "Action": "sqs:*", "Resource": "*"}]}'
     )
-    await site.broker.queues.set_attributes(OWNER, at("closed"), {"Policy": deny})
+    await site.sqs.queues.set_attributes(OWNER, at("closed"), {"Policy": deny})
 
     progress = await site.redrive("dead", caller=key_allowing())
 
@@ -80,7 +80,7 @@ async def test_a_redrive_that_stops_halfway_loses_and_doubles_nothing(site):
     await site.create("to.fifo")
     await site.send("from.fifo", *bodies, group_id="g")
 
-    steps = site.broker.repairs.redrive(OWNER, at("from.fifo"), Criteria(), to=at("to.fifo"))
+    steps = site.sqs.repairs.redrive(OWNER, at("from.fifo"), Criteria(), to=at("to.fifo"))
     first = await anext(steps)
     await steps.aclose()
     assert 0 < first.done < 400
@@ -91,11 +91,11 @@ async def test_a_redrive_that_stops_halfway_loses_and_doubles_nothing(site):
 
 
 async def test_a_redrive_into_the_same_queue_is_refused_however_it_is_asked_for(site):
-    await site.broker.start([QueueDeclaration(name="own")])
-    await site.broker.stop()
+    await site.sqs.start([QueueDeclaration(name="own")])
+    await site.sqs.stop()
     await site.create("jobs", dead="own")
     await site.kill("jobs", {"a": raised("KeyError", "price")})
-    repairs, tasks = site.broker.repairs, site.broker.move_tasks
+    repairs, tasks = site.sqs.repairs, site.sqs.move_tasks
     for same in (at("own"), at("own")._replace(region="eu-west-1")):
         with pytest.raises(InvalidParameterValue, match="own itself"):
             await last(repairs.redrive(OWNER, at("own"), Criteria(), to=same))
@@ -144,7 +144,7 @@ async def test_deleting_a_selection_spares_held_messages_and_names_unknown_ids(s
 
 async def test_a_delete_spares_messages_that_arrive_meanwhile(site):
     await site.send("q", *map(str, range(200)))
-    steps = site.broker.repairs.delete(OWNER, at("q"), Criteria())
+    steps = site.sqs.repairs.delete(OWNER, at("q"), Criteria())
     await anext(steps)
     await site.send("q", "late")
 
@@ -169,7 +169,7 @@ async def test_each_repair_needs_its_rights(site):
     for lacking in needed:
         caller = key_allowing(*needed - {lacking})
         with pytest.raises(AccessDenied):
-            await site.broker.repairs.resend(
+            await site.sqs.repairs.resend(
                 caller, at("dead"), message.stored.receipt.message_id, "b"
             )
     with pytest.raises(AccessDenied):
@@ -182,7 +182,7 @@ async def test_each_repair_needs_its_rights(site):
 async def test_an_edited_dead_letter_replaces_the_original_in_its_source(site):
     await site.kill("q", {"typo": None})
     [dead] = await site.messages("dead")
-    old_id, resend = dead.stored.receipt.message_id, site.broker.repairs.resend
+    old_id, resend = dead.stored.receipt.message_id, site.sqs.repairs.resend
 
     for invalid in ("", "\x00", "x" * (2**20 + 1)):
         with pytest.raises(AwsError):
@@ -201,6 +201,6 @@ async def test_an_edit_keeps_group_and_attributes_and_spares_a_held_message(site
     await site.take("q.fifo")
 
     with pytest.raises(InvalidParameterValue, match="held by a consumer"):
-        await site.broker.repairs.resend(OWNER, at("q.fifo"), held, "changed")
-    await site.broker.repairs.resend(OWNER, at("q.fifo"), typo, "fixed")
+        await site.sqs.repairs.resend(OWNER, at("q.fifo"), held, "changed")
+    await site.sqs.repairs.resend(OWNER, at("q.fifo"), typo, "fixed")
     assert await site.bodies("q.fifo", group_id="g", attribute_value="red") == ["held", "fixed"]

@@ -46,7 +46,7 @@ async def test_criteria_narrow_a_search_that_changes_nothing(site):
 async def test_a_search_reports_progress_resumes_and_ignores_later_messages(site):
     await site.create("q")
     await site.send("q", *(f"{n} {'hay' if n % 250 else 'needle'}" for n in range(1_000)))
-    search, needles = site.broker.inspection.search, Criteria(text="needle")
+    search, needles = site.sqs.inspection.search, Criteria(text="needle")
 
     steps = search(OWNER, at("q"), needles)
     first = await anext(steps)
@@ -69,7 +69,7 @@ async def test_messages_that_cannot_be_read_are_counted_and_listed(site):
     await site.send_damaged("q")
     await site.lock("alias/k")
 
-    end = await last(site.broker.inspection.search(OWNER, at("q"), Criteria(text="needle")))
+    end = await last(site.sqs.inspection.search(OWNER, at("q"), Criteria(text="needle")))
     assert (end.matches, end.unreadable) == ([], 2)
     assert [each.unreadable for each in await site.messages("q")] == ["locked", "damaged"]
 
@@ -77,7 +77,7 @@ async def test_messages_that_cannot_be_read_are_counted_and_listed(site):
 async def test_one_message_is_found_by_its_id_and_never_by_its_sequence_alone(site):
     await site.create("q")
     [_, wanted] = await site.send("q", "first", "second")
-    message = site.broker.inspection.message
+    message = site.sqs.inspection.message
 
     found = await message(OWNER, at("q"), wanted)
     sequence = found.stored.receipt.sequence
@@ -94,7 +94,7 @@ async def test_dead_letters_that_differ_only_in_ids_form_one_group(site):
     site.clock.advance(5_000)
     await site.kill("q", {"c": raised("KeyError", "order two"), "d": None})
 
-    report = await site.broker.failures.grouped(OWNER, at("dead"))
+    report = await site.sqs.failures.grouped(OWNER, at("dead"))
     largest = report.groups[0]
     assert [(each.place, each.count) for each in report.groups] == [
         ("app.py:7 in handler", 2),
@@ -115,7 +115,7 @@ async def test_kinds_of_failure_beyond_the_limit_are_only_counted(site, monkeypa
     await site.create("q", dead="dead")
     await site.kill("q", {str(n): raised("KeyError", "", line=n) for n in range(5)})
 
-    report = await site.broker.failures.grouped(OWNER, at("dead"))
+    report = await site.sqs.failures.grouped(OWNER, at("dead"))
     assert (len(report.groups), report.scanned, report.complete) == (2, 5, True)
 
 
@@ -128,7 +128,7 @@ async def test_fifo_groups_show_their_size_and_what_blocks_them(site, monkeypatc
     await site.send("q.fifo", "1", "2", "3", group_id="c")
     site.clock.advance(10_000)
 
-    report = await site.broker.groups.report(OWNER, at("q.fifo"), limit=2)
+    report = await site.sqs.groups.report(OWNER, at("q.fifo"), limit=2)
     [blocked] = report.blocked
     assert (report.group_count, report.blocked_count, report.message_count) == (3, 1, 6)
     assert [(each.group_id, each.message_count) for each in report.largest] == [("c", 3), ("b", 2)]
@@ -140,7 +140,7 @@ async def test_every_view_of_messages_needs_the_right_to_receive(site):
     await site.create("q.fifo")
     caller = key_allowing("GetQueueAttributes", "SendMessage", "DeleteMessage")
 
-    for view in (site.broker.failures.grouped, site.broker.groups.report):
+    for view in (site.sqs.failures.grouped, site.sqs.groups.report):
         with pytest.raises(AccessDenied):
             await view(caller, at("q.fifo"))
     with pytest.raises(AccessDenied):

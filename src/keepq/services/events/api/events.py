@@ -43,7 +43,7 @@ class EventHandlers:
     async def test_pattern(
         self, call: Call, request: shapes.TestEventPattern
     ) -> shapes.PatternResult:
-        self._buses.directory.rights.check_account(call.caller, "events:TestEventPattern")
+        self._buses.directory.authorizer.check_account(call.caller, "events:TestEventPattern")
         pattern = compile_rule_pattern(request.event_pattern)
         if len(request.event) > _EVENT_LENGTH_MAX:
             raise invalid_parameter("Event", f"It is longer than {_EVENT_LENGTH_MAX} characters.")

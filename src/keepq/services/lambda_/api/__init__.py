@@ -1,7 +1,7 @@
 """AWS Lambda, over its REST protocol."""
 
 from keepq.http.rest import Route
-from keepq.http.settings import FrontSettings
+from keepq.http.settings import HttpSettings
 from keepq.services.lambda_.api import mappings
 from keepq.services.lambda_.api.functions import FunctionHandlers
 from keepq.services.lambda_.api.invoke import InvokeHandler
@@ -10,7 +10,7 @@ from keepq.services.lambda_.api.tags import TagHandlers
 from keepq.services.lambda_.service import Functions
 
 
-def routes(service: Functions, settings: FrontSettings) -> list[Route]:
+def routes(service: Functions, settings: HttpSettings) -> list[Route]:
     return [
         *InvokeHandler(service.registry, service.invocations, service.output_rights).routes(),
         *FunctionHandlers(service.admin, settings).routes(),

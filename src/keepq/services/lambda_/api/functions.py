@@ -10,7 +10,7 @@ from keepq.http.guards import check_code_upload
 from keepq.http.messages import Response
 from keepq.http.rest import Route
 from keepq.http.service import Call
-from keepq.http.settings import FrontSettings
+from keepq.http.settings import HttpSettings
 from keepq.services.lambda_ import function_shapes as shapes
 from keepq.services.lambda_.admin import FunctionAdmin, zip_key
 from keepq.services.lambda_.api.configurations import (
@@ -41,7 +41,7 @@ _WITHHELD = shapes.WithheldEnvironment(
 
 
 class FunctionHandlers:
-    def __init__(self, admin: FunctionAdmin, settings: FrontSettings) -> None:
+    def __init__(self, admin: FunctionAdmin, settings: HttpSettings) -> None:
         self._admin = admin
         self._settings = settings
 

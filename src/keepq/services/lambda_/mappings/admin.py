@@ -7,15 +7,15 @@ from typing import Any
 
 from msgspec import structs
 
-from keepq.auth.conditions import Facts
-from keepq.auth.evaluation import Attempt, Resource, tagging_facts
+from keepq.auth.conditions import ConditionContext
+from keepq.auth.evaluation import AccessRequest, Resource, tagging_context
 from keepq.base.address import Address, Caller, function_caller, parse_arn
 from keepq.base.clock import Clock
 from keepq.base.errors import AccessDenied, InvalidParameterValue, ResourceNotFoundException
 from keepq.base.limits import Limits
 from keepq.services.lambda_.documents import Runnable
 from keepq.services.lambda_.errors import FunctionNotFound
-from keepq.services.lambda_.mappings.conflicts import Neighbours
+from keepq.services.lambda_.mappings.conflicts import Conflicts
 from keepq.services.lambda_.mappings.declarations import Declarations
 from keepq.services.lambda_.mappings.documents import Mapping
 from keepq.services.lambda_.mappings.filters import first_unknown_key
@@ -25,7 +25,7 @@ from keepq.services.lambda_.names import parse_reference
 from keepq.services.lambda_.registry import Registry
 from keepq.services.lambda_.rules import check_function_tags
 from keepq.services.sqs.documents import QueueSettings
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import Entry, retried
 
 MappingEntry = Entry[Mapping]
@@ -40,15 +40,15 @@ def arn_of(address: Address) -> str:
 class MappingAdmin:
     """`fields` are those of `Mapping`, with each number already in its range."""
 
-    def __init__(self, broker: Broker, registry: Registry, clock: Clock, limits: Limits) -> None:
-        self.catalog = broker.catalog
-        self._directory = broker.directory
-        self._rights = broker.rights
+    def __init__(self, sqs: Sqs, registry: Registry, clock: Clock, limits: Limits) -> None:
+        self.catalog = sqs.catalog
+        self._directory = sqs.directory
+        self._authorizer = sqs.authorizer
         self._registry = registry
         self._clock = clock
         self._limits = limits
         self._mappings = self.catalog.collection("mapping", Mapping)
-        self._neighbours = Neighbours(broker, registry, limits)
+        self._neighbours = Conflicts(sqs, registry, limits)
         self._declarations = Declarations(self.catalog, self._neighbours, clock, limits)
 
     async def apply_declared(
@@ -63,10 +63,10 @@ class MappingAdmin:
         await self.catalog.refresh()
         address = caller.address(str(uuid.uuid4()))
         tags = fields.get("tags", {})
-        facts = {**tagging_facts(tags), **self._function_facts(caller, function_name)}
+        facts = {**tagging_context(tags), **self._function_facts(caller, function_name)}
         resource = Resource(arn_of(caller.address("*")), caller.account)
         for action in ["CreateEventSourceMapping", *(["TagResource"] if tags else [])]:
-            self._rights.check(Attempt(caller, f"lambda:{action}", resource, facts=facts))
+            self._authorizer.check(AccessRequest(caller, f"lambda:{action}", resource, facts=facts))
         function = await self._function(caller, function_name)
         mapping = Mapping(
             queue_arn=queue_arn,
@@ -87,7 +87,7 @@ class MappingAdmin:
     async def list(
         self, caller: Caller, *, queue_arn: str | None = None, function_name: str | None = None
     ) -> Sequence[MappingEntry]:
-        self._rights.check_account(caller, "lambda:ListEventSourceMappings")
+        self._authorizer.check_account(caller, "lambda:ListEventSourceMappings")
         await self.catalog.refresh()
         entries = self._seen_by(caller)
         pair = self._neighbours.pair
@@ -133,7 +133,7 @@ class MappingAdmin:
 
     @retried
     async def tag(self, caller: Caller, arn: str, tags: dict[str, str]) -> None:
-        entry = await self._get_by_arn(caller, "TagResource", arn, tagging_facts(tags))
+        entry = await self._get_by_arn(caller, "TagResource", arn, tagging_context(tags))
         merged = entry.value.tags | tags
         check_function_tags(merged)
         await self.catalog.write(entry.replaced(tags=merged))
@@ -153,7 +153,7 @@ class MappingAdmin:
         ]
 
     async def _find(
-        self, caller: Caller, action: str, mapping_uuid: str, facts: Facts | None = None
+        self, caller: Caller, action: str, mapping_uuid: str, facts: ConditionContext | None = None
     ) -> MappingEntry:
         await self.catalog.refresh()
         seen = self._seen_by(caller)
@@ -162,12 +162,14 @@ class MappingAdmin:
         if entry is not None:
             resource = Resource(arn_of(entry.address), caller.account, tags=entry.value.tags)
             facts = {**self._function_facts(caller, entry.value.function_arn), **(facts or {})}
-        self._rights.check(Attempt(caller, f"lambda:{action}", resource, facts=facts or {}))
+        self._authorizer.check(
+            AccessRequest(caller, f"lambda:{action}", resource, facts=facts or {})
+        )
         if entry is None:
             raise _not_found()
         return entry
 
-    def _function_facts(self, caller: Caller, name_or_arn: str) -> Facts:
+    def _function_facts(self, caller: Caller, name_or_arn: str) -> ConditionContext:
         function = self._neighbours.function(parse_reference(caller, name_or_arn))
         return {"lambda:functionarn": [function.arn]}
 
@@ -183,7 +185,7 @@ class MappingAdmin:
             ) from None
 
     async def _get_by_arn(
-        self, caller: Caller, action: str, arn: str, facts: Facts | None = None
+        self, caller: Caller, action: str, arn: str, facts: ConditionContext | None = None
     ) -> MappingEntry:
         named = parse_arn(arn, "lambda")
         if named is None or named.account != caller.account:

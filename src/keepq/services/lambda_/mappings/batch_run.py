@@ -28,7 +28,7 @@ from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.errors import KmsDisabled
 from keepq.services.sqs.polls import Poll
 from keepq.store.records import Discard
-from keepq.telemetry.counters import FunctionCounters, Ledger, MappingCounters
+from keepq.telemetry.counters import CounterTable, FunctionCounters, MappingCounters
 
 _CLAIM_MESSAGES_MAX = 500
 """A larger batch takes several claims, so that none holds other requests up."""
@@ -60,14 +60,14 @@ class Plan(Struct, frozen=True, kw_only=True):
     function: Runnable
     outdated: asyncio.Future[None]
     """Done once any of this has changed, or the server is stopping."""
-    mapping_counters: Ledger[MappingCounters]
-    function_counters: Ledger[FunctionCounters]
+    mapping_counters: CounterTable[MappingCounters]
+    function_counters: CounterTable[FunctionCounters]
 
     def counters(self) -> MappingCounters:
         return self.mapping_counters.of(self.mapping_id)
 
 
-class Job:
+class BatchRun:
     def __init__(
         self, plan: Plan, consumers: Consumers, clock: Clock, limits: Limits, *, window_ms: int
     ) -> None:

@@ -10,7 +10,7 @@ _PAUSE_LONGEST_MS = 10_000
 _OWN_ERROR_TYPES = ("Runtime.", "Sandbox.", "Endpoint.")
 
 
-class Hindrance(NamedTuple):
+class BlockedReason(NamedTuple):
     reason: Literal[
         "cannot-start", "filter", "key-disabled", "missing", "no-concurrency", "no-right"
     ]
@@ -50,7 +50,7 @@ class Pauses:
             self._is_trying = False
 
 
-def cannot_start(function: str, failure: Failure) -> Hindrance:
+def cannot_start(function: str, failure: Failure) -> BlockedReason:
     """It goes to the log, so it leaves out the text of an exception, which may hold a secret."""
     detail = failure.error_type
     if failure.error_type.startswith(_OWN_ERROR_TYPES):
@@ -61,7 +61,7 @@ def cannot_start(function: str, failure: Failure) -> Hindrance:
     detail = " ".join(excerpt(detail).split())
     if failure.error_type.startswith("Endpoint."):
         cause = f"the endpoint of {function} cannot be reached ({detail})"
-        return Hindrance("cannot-start", cause, "Start the endpoint, or correct its URL.")
+        return BlockedReason("cannot-start", cause, "Start the endpoint, or correct its URL.")
     cause = f"the function {function} cannot start ({detail})"
     fix = f"Repair the function. `keepq logs {function}` shows what it printed."
-    return Hindrance("cannot-start", cause, fix)
+    return BlockedReason("cannot-start", cause, fix)

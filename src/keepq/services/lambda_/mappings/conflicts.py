@@ -11,7 +11,7 @@ from keepq.services.lambda_.mappings.documents import Mapping
 from keepq.services.lambda_.mappings.rules import filters_differ
 from keepq.services.lambda_.names import Reference, parse_function_arn
 from keepq.services.lambda_.registry import Registry
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.store.records import Put
 
 _GUARD = Address("", "", "mappings")
@@ -22,12 +22,12 @@ class Pair(NamedTuple):
     function: Reference | None
 
 
-class Neighbours:
-    def __init__(self, broker: Broker, registry: Registry, limits: Limits) -> None:
-        self._directory = broker.directory
+class Conflicts:
+    def __init__(self, sqs: Sqs, registry: Registry, limits: Limits) -> None:
+        self._directory = sqs.directory
         self._registry = registry
         self._limits = limits
-        self._guards = broker.catalog.collection("guard", bool)
+        self._guards = sqs.catalog.collection("guard", bool)
 
     def guard(self) -> Put:
         """Add this to a write that rests on `check`, with no await between the two.

@@ -10,7 +10,7 @@ from keepq.base.address import Address
 from keepq.base.clock import Clock
 from keepq.base.errors import AwsError, StartupError
 from keepq.base.limits import Limits
-from keepq.services.lambda_.mappings.conflicts import Neighbours, Pair
+from keepq.services.lambda_.mappings.conflicts import Conflicts, Pair
 from keepq.services.lambda_.mappings.documents import Mapping
 from keepq.services.lambda_.mappings.filters import first_unknown_key
 from keepq.services.lambda_.mappings.rules import filters_differ
@@ -30,7 +30,7 @@ class Declarations:
     """
 
     def __init__(
-        self, catalog: Catalog, neighbours: Neighbours, clock: Clock, limits: Limits
+        self, catalog: Catalog, neighbours: Conflicts, clock: Clock, limits: Limits
     ) -> None:
         self.catalog = catalog
         self._neighbours = neighbours

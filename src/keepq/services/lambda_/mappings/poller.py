@@ -16,8 +16,8 @@ from keepq.base.errors import AccessDenied, AwsError
 from keepq.base.limits import Limits
 from keepq.services.lambda_.documents import Result
 from keepq.services.lambda_.mappings.batch_response import failure_in, lists_failures
-from keepq.services.lambda_.mappings.batch_run import Job, Plan
-from keepq.services.lambda_.mappings.blocked_reasons import Hindrance, Pauses, cannot_start
+from keepq.services.lambda_.mappings.batch_run import BatchRun, Plan
+from keepq.services.lambda_.mappings.blocked_reasons import BlockedReason, Pauses, cannot_start
 from keepq.services.lambda_.mappings.scaling import Demand, Ramp, Scaler, groups_per_batch, ramp_of
 from keepq.services.lambda_.runtime.folders import FOLDER_CHECK_MS, missing_folder
 from keepq.services.lambda_.runtime.runner import START_UP_S_MAX, Runner
@@ -25,17 +25,17 @@ from keepq.services.lambda_.slots import Quota, Slot, Slots, function_quotas
 from keepq.services.sqs.consumers import Consumers
 from keepq.services.sqs.errors import KmsDisabled
 from keepq.services.sqs.polls import Poll
-from keepq.telemetry.log_throttle import LogRation
+from keepq.telemetry.log_throttle import LogThrottle
 
 _BUSY_GROUP_WAIT_MS = 1_000
 _ELSEWHERE_CHECK_MS = 1_000
 _FIFO_BATCH_GROUPS_MAX = 10
 _START_KNOWN_WITHIN_MS = (START_UP_S_MAX + 1) * 1000
-_KEY_DISABLED = Hindrance(
+_KEY_DISABLED = BlockedReason(
     "key-disabled", "its queue's next message is under a disabled key", "Enable the key."
 )
 _CROWDED_OUT_AFTER_MS = 10_000
-_CROWDED_OUT = Hindrance(
+_CROWDED_OUT = BlockedReason(
     "no-concurrency",
     "other invocations hold all the workers, or all of its function's reserved concurrency",
     "Raise max_workers under [limits], or the reserved concurrency.",
@@ -51,7 +51,7 @@ class Poller:
         self,
         uuid: str,
         queue_name: str,
-        plan: Callable[[asyncio.Future[None]], Plan | Hindrance | None],
+        plan: Callable[[asyncio.Future[None]], Plan | BlockedReason | None],
         consumers: Consumers,
         runner: Runner,
         slots: Slots,
@@ -59,7 +59,7 @@ class Poller:
         limits: Limits,
     ) -> None:
         self.invocations: set[asyncio.Task[None]] = set()
-        self.hindrance: Hindrance | None = None
+        self.blocked_reason: BlockedReason | None = None
         self._name = f"{uuid} from {queue_name}"
         self._quota_key = f"mapping/{uuid}"
         self._plan = plan
@@ -74,7 +74,7 @@ class Poller:
         self._retired = False
         self._pauses = Pauses()
         self._pauses_changed: asyncio.Future[bool] | None = None
-        self._log_ration = LogRation(clock)
+        self._log_throttle = LogThrottle(clock)
 
     def replan(self) -> None:
         """Give back what has not started, and look at the mapping anew."""
@@ -113,7 +113,7 @@ class Poller:
 
     async def _poll(self, plan: Plan) -> None:
         self._scaler.change_ramp(ramp_of(plan.mapping, self._limits))
-        if self.hindrance == _KEY_DISABLED:
+        if self.blocked_reason == _KEY_DISABLED:
             await self._has_work(plan)  # It raises for as long as that holds.
         self._resume()  # What has changed may be the repair.
         more_ready, ready_groups, likely_size = False, 0, plan.mapping.batch_size
@@ -134,7 +134,9 @@ class Poller:
                 if self._pauses.failing and self._pauses.left_ms(self._clock.steady_ms()):
                     self._slots.release(slot)  # It came from a batch that could not start.
                     continue
-                job = Job(plan, self._consumers, self._clock, self._limits, window_ms=window_ms)
+                job = BatchRun(
+                    plan, self._consumers, self._clock, self._limits, window_ms=window_ms
+                )
                 started = await self._gather_and_start(plan, job, slot, ready_groups, likely_size)
                 likely_size = job.next_size
                 # Messages that were given back have waited out their window already.
@@ -169,19 +171,26 @@ class Poller:
         if self._pauses_changed is not None and not self._pauses_changed.done():
             self._pauses_changed.set_result(True)
 
-    def _hinder(self, hindrance: Hindrance | None) -> None:
-        if hindrance and hindrance != self.hindrance and self._log_ration.take(hindrance):
+    def _hinder(self, blocked_reason: BlockedReason | None) -> None:
+        if (
+            blocked_reason
+            and blocked_reason != self.blocked_reason
+            and self._log_throttle.take(blocked_reason)
+        ):
             logger.warning(
-                "The mapping %s waits, because %s. %s", self._name, hindrance.cause, hindrance.fix
+                "The mapping %s waits, because %s. %s",
+                self._name,
+                blocked_reason.cause,
+                blocked_reason.fix,
             )
-        self.hindrance = hindrance
+        self.blocked_reason = blocked_reason
 
     async def _wait_for_folder(self, plan: Plan) -> None:
         """Every invocation here would fail, and spend receives that another node could use."""
         self._observe("idle")
         program = plan.function.program
         cause = f"this server has no folder {missing_folder(program)}"
-        self._hinder(Hindrance("cannot-start", cause, "Put the function's code there."))
+        self._hinder(BlockedReason("cannot-start", cause, "Put the function's code there."))
         while missing_folder(program) and not plan.outdated.done():
             never: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
             await self._clock.answer(never, FOLDER_CHECK_MS, plan.outdated)
@@ -206,16 +215,16 @@ class Poller:
             notice.cancel()
         if slot is not None:
             self._observe("served")
-            if self.hindrance == _CROWDED_OUT:
+            if self.blocked_reason == _CROWDED_OUT:
                 self._hinder(None)
         return slot
 
     def _note_if_crowded_out(self) -> None:
-        if not (self._running() or self.hindrance):
+        if not (self._running() or self.blocked_reason):
             self._hinder(_CROWDED_OUT)
 
     async def _gather_and_start(
-        self, plan: Plan, job: Job, slot: Slot, ready_groups: int, likely_size: int
+        self, plan: Plan, job: BatchRun, slot: Slot, ready_groups: int, likely_size: int
     ) -> bool:
         started = False
         wait_ms = 0
@@ -251,7 +260,7 @@ class Poller:
                 await job.give_back(wait_ms=wait_ms)
         return started
 
-    async def _invoke(self, plan: Plan, job: Job, slot: Slot, groups: set[str | None]) -> None:
+    async def _invoke(self, plan: Plan, job: BatchRun, slot: Slot, groups: set[str | None]) -> None:
         try:
             try:
                 result = await job.run(self._runner)
@@ -290,7 +299,7 @@ class Poller:
         if result.status != "succeeded" or not lists_failures(result.payload):
             return False
         is_heeded = self._limits.unasked_item_failures_retried
-        if self._log_ration.take("unasked"):
+        if self._log_throttle.take("unasked"):
             logger.warning(
                 "The function %s listed batchItemFailures, but the mapping %s does not ask for"
                 " them. They are %s. Set report_batch_item_failures (ReportBatchItemFailures in"

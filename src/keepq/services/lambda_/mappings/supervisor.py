@@ -15,7 +15,7 @@ from keepq.base.tasks import Background
 from keepq.patterns import compile_pattern
 from keepq.services.lambda_.documents import Feed
 from keepq.services.lambda_.mappings.batch_run import Plan
-from keepq.services.lambda_.mappings.blocked_reasons import Hindrance
+from keepq.services.lambda_.mappings.blocked_reasons import BlockedReason
 from keepq.services.lambda_.mappings.documents import Mapping
 from keepq.services.lambda_.mappings.filters import first_unknown_key
 from keepq.services.lambda_.mappings.poller import Poller
@@ -24,9 +24,9 @@ from keepq.services.lambda_.registry import Registry
 from keepq.services.lambda_.runtime.runner import Runner
 from keepq.services.lambda_.slots import Slots
 from keepq.services.sqs.directory import QueueEntry
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import Entry
-from keepq.telemetry.counters import Ledger, MappingCounters
+from keepq.telemetry.counters import CounterTable, MappingCounters
 
 _RIGHTS_CHECK_MS = 5_000
 """A change of policy is heard at once, but a condition can come true with time alone."""
@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 class Supervisor:
     def __init__(
         self,
-        broker: Broker,
+        sqs: Sqs,
         registry: Registry,
         runner: Runner,
         slots: Slots,
@@ -45,17 +45,17 @@ class Supervisor:
         limits: Limits,
     ) -> None:
         self.pollers: dict[Address, Poller] = {}
-        self._broker = broker
+        self._sqs = sqs
         self._registry = registry
         self._clock = clock
         self._limits = limits
-        self._mappings = broker.catalog.collection("mapping", Mapping)
-        self.counters = Ledger(MappingCounters)
+        self._mappings = sqs.catalog.collection("mapping", Mapping)
+        self.counters = CounterTable(MappingCounters)
         self._mappings.watch(self.counters.follow)
         self._background = Background(clock)
         self._new_poller: Callable[..., Poller] = partial(
             Poller,
-            consumers=broker.consumers,
+            consumers=sqs.consumers,
             runner=runner,
             slots=slots,
             clock=clock,
@@ -65,13 +65,13 @@ class Supervisor:
         self._stopping = False
 
     def start(self) -> None:
-        self._broker.directory.queues.watch(self._queue_changed)
+        self._sqs.directory.queues.watch(self._queue_changed)
         self._registry.watch(self._function_changed)
         self._mappings.watch(self._mapping_changed)
 
-    def hindrance(self, mapping: Address) -> Hindrance | None:
+    def blocked_reason(self, mapping: Address) -> BlockedReason | None:
         """Why an enabled mapping takes no messages on this node."""
-        return self.pollers[mapping].hindrance if mapping in self.pollers else None
+        return self.pollers[mapping].blocked_reason if mapping in self.pollers else None
 
     def jobs(self) -> set[asyncio.Task[None]]:
         return self._background.tasks()
@@ -122,7 +122,9 @@ class Supervisor:
             if (mapping := self._mappings.get(address)) and is_affected(mapping.value):
                 poller.replan()
 
-    def _plan(self, address: Address, outdated: asyncio.Future[None]) -> Plan | Hindrance | None:
+    def _plan(
+        self, address: Address, outdated: asyncio.Future[None]
+    ) -> Plan | BlockedReason | None:
         entry = self._mappings.get(address)
         if entry is None or not entry.value.enabled:
             return None
@@ -132,15 +134,15 @@ class Supervisor:
             timer = self._clock.call_later(_RIGHTS_CHECK_MS, self.pollers[address].replan)
             outdated.add_done_callback(lambda _: timer.cancel())
             cause = f"it lacks a right. {refusal.message.rstrip('.')}"
-            return Hindrance("no-right", cause, "Allow that in the queue's policy.")
+            return BlockedReason("no-right", cause, "Allow that in the queue's policy.")
 
     def _plan_if_possible(
         self, entry: Entry[Mapping], outdated: asyncio.Future[None]
-    ) -> Plan | Hindrance:
+    ) -> Plan | BlockedReason:
         mapping = entry.value
         function = self._registry.resolve(mapping.function_arn)
-        queue = self._broker.directory.get_by_arn(mapping.queue_arn)
-        filtered_to = self._broker.directory.get_by_arn(mapping.filtered_to_arn)
+        queue = self._sqs.directory.get_by_arn(mapping.queue_arn)
+        filtered_to = self._sqs.directory.get_by_arn(mapping.filtered_to_arn)
         if function is None:
             return _missing(mapping.function_arn)
         if queue is None:
@@ -148,14 +150,14 @@ class Supervisor:
         if mapping.filtered_to_arn and filtered_to is None:
             return _missing(mapping.filtered_to_arn)
         if unknown := first_unknown_key(mapping.filters, self._limits):
-            return Hindrance(
+            return BlockedReason(
                 "filter", f"in its filter {unknown.number}, {unknown.cause}", unknown.fix
             )
         if function.reserved_concurrency == 0:
             cause = f"the reserved concurrency of {function.address.name} is 0"
-            return Hindrance("no-concurrency", cause, "Raise it, or remove it.")
+            return BlockedReason("no-concurrency", cause, "Raise it, or remove it.")
         caller = function_caller(function.address, function.address.region)
-        check_queue_rights(self._broker.directory, caller, mapping)
+        check_queue_rights(self._sqs.directory, caller, mapping)
         return Plan(
             mapping=mapping,
             mapping_id=entry.id,
@@ -171,5 +173,5 @@ class Supervisor:
         )
 
 
-def _missing(arn: str) -> Hindrance:
-    return Hindrance("missing", f"{arn} does not exist", "Create it, or delete the mapping.")
+def _missing(arn: str) -> BlockedReason:
+    return BlockedReason("missing", f"{arn} does not exist", "Create it, or delete the mapping.")

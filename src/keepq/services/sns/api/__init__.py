@@ -1,10 +1,10 @@
 """Amazon SNS, as far as it feeds queues."""
 
 from keepq.http.service import QueryDialect, Service, actions
-from keepq.services.sns import Topics
 from keepq.services.sns.api.messages import MessageHandlers
 from keepq.services.sns.api.subscriptions import SubscriptionHandlers
 from keepq.services.sns.api.topics import TopicHandlers
+from keepq.services.sns.service import Topics
 
 
 def service(sns: Topics) -> Service:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from keepq.base.errors import AwsError
-from keepq.base.messages import Draft, MessageAttribute, Sent
+from keepq.base.messages import MessageAttribute, OutgoingMessage, Sent
 from keepq.http.service import Call
 from keepq.services.sns import shapes
 from keepq.services.sns.errors import (
@@ -48,7 +48,7 @@ class MessageHandlers:
         return result
 
     async def _publish(
-        self, call: Call, arn: str, messages: Sequence[shapes.OutgoingMessage], *, is_batch: bool
+        self, call: Call, arn: str, messages: Sequence[shapes.MessageFields], *, is_batch: bool
     ) -> list[Sent | AwsError]:
         trace_header = call.request.header(b"x-amzn-trace-id") or None
         notifications = [_notification(message, trace_header) for message in messages]
@@ -73,8 +73,8 @@ def _topic_arn(request: shapes.Publish) -> str:
     raise InvalidParameter("TopicArn or TargetArn Reason: no value for required parameter")
 
 
-def _notification(message: shapes.OutgoingMessage, trace_header: str | None) -> Notification:
-    draft = Draft(
+def _notification(message: shapes.MessageFields, trace_header: str | None) -> Notification:
+    draft = OutgoingMessage(
         body=message.message,
         attributes={
             name: MessageAttribute(each.data_type, each.string_value, each.binary_value)

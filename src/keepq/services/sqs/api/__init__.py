@@ -7,7 +7,7 @@ from keepq.services.sqs.api.move_tasks import MoveTaskHandlers
 from keepq.services.sqs.api.queues import QueueHandlers
 from keepq.services.sqs.api.urls import parameters_in_path
 from keepq.services.sqs.errors import QueueDoesNotExist
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 
 # The actions on one queue that its policy can grant to another account.
 _ANONYMOUS_ACTIONS = frozenset(
@@ -27,10 +27,10 @@ _ANONYMOUS_ACTIONS = frozenset(
 )
 
 
-def service(broker: Broker, limits: Limits) -> Service:
-    queues = QueueHandlers(broker)
-    messages = MessageHandlers(broker, limits)
-    move_tasks = MoveTaskHandlers(broker)
+def service(sqs: Sqs, limits: Limits) -> Service:
+    queues = QueueHandlers(sqs)
+    messages = MessageHandlers(sqs, limits)
+    move_tasks = MoveTaskHandlers(sqs)
     return Service(
         name="sqs",
         anonymous_actions=_ANONYMOUS_ACTIONS,

@@ -2,7 +2,7 @@
 
 from keepq.base.errors import AwsError, InvalidParameterValue, MissingParameter
 from keepq.base.limits import Limits
-from keepq.base.messages import Delivery, Draft, MessageAttribute, Sent
+from keepq.base.messages import Delivery, MessageAttribute, OutgoingMessage, Sent
 from keepq.http.service import Call
 from keepq.services.sqs import shapes
 from keepq.services.sqs.api import batches
@@ -10,17 +10,17 @@ from keepq.services.sqs.api.urls import address_of
 from keepq.services.sqs.checksums import attributes_md5, body_md5
 from keepq.services.sqs.errors import BatchRequestTooLong, EmptyValue, ReceiptHandleIsInvalid
 from keepq.services.sqs.message_rules import message_size_bytes, select_attributes
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 
 
 class MessageHandlers:
-    def __init__(self, broker: Broker, limits: Limits) -> None:
-        self._broker = broker
+    def __init__(self, sqs: Sqs, limits: Limits) -> None:
+        self._sqs = sqs
         self._limits = limits
 
     async def send(self, call: Call, request: shapes.SendMessage) -> shapes.SendMessageResult:
         draft = _draft(request, _call_trace(call))
-        sent = await self._broker.messages.send(call.caller, address_of(call, request), draft)
+        sent = await self._sqs.messages.send(call.caller, address_of(call, request), draft)
         return _send_result(None, request, sent)
 
     async def send_batch(
@@ -36,7 +36,7 @@ class MessageHandlers:
             except AwsError as error:
                 errors[index] = error
         self._check_total_size(sum(map(message_size_bytes, drafts)))
-        outcomes = await self._broker.messages.send_batch(
+        outcomes = await self._sqs.messages.send_batch(
             call.caller, address_of(call, request), drafts
         )
         for index, refusal in errors.items():
@@ -57,7 +57,7 @@ class MessageHandlers:
         self, call: Call, request: shapes.ReceiveMessage
     ) -> shapes.ReceiveMessageResult:
         with call.abandoned() as abandoned:
-            deliveries = await self._broker.messages.receive(
+            deliveries = await self._sqs.messages.receive(
                 call.caller,
                 address_of(call, request),
                 limit=request.max_number_of_messages,
@@ -65,7 +65,7 @@ class MessageHandlers:
                 visibility_s=request.visibility_timeout,
                 attempt_id=request.receive_request_attempt_id,
                 abandoned=abandoned,
-                room=call.request.scope["state"]["reply_room"],
+                room=call.request.scope["state"]["receive_limiter"],
             )
         system_names = {*request.attribute_names, *request.message_system_attribute_names}
         return shapes.ReceiveMessageResult(
@@ -73,7 +73,7 @@ class MessageHandlers:
         )
 
     async def delete(self, call: Call, request: shapes.DeleteMessage) -> None:
-        [error] = await self._broker.messages.delete(
+        [error] = await self._sqs.messages.delete(
             call.caller, address_of(call, request), [_handle(request.receipt_handle)]
         )
         if error is not None:
@@ -85,12 +85,12 @@ class MessageHandlers:
         ids = [entry.id for entry in request.entries]
         batches.check_ids("DeleteMessageBatch", ids)
         handles = [entry.receipt_handle for entry in request.entries]
-        errors = await self._broker.messages.delete(call.caller, address_of(call, request), handles)
+        errors = await self._sqs.messages.delete(call.caller, address_of(call, request), handles)
         return shapes.DeleteMessageBatchResult(*batches.outcomes(ids, errors))
 
     async def change_visibility(self, call: Call, request: shapes.ChangeMessageVisibility) -> None:
         change = (_handle(request.receipt_handle), request.visibility_timeout)
-        [error] = await self._broker.messages.change_visibility(
+        [error] = await self._sqs.messages.change_visibility(
             call.caller, address_of(call, request), [change]
         )
         if error is not None:
@@ -105,7 +105,7 @@ class MessageHandlers:
             for entry in request.entries
             if entry.visibility_timeout is not None
         }
-        results = await self._broker.messages.change_visibility(
+        results = await self._sqs.messages.change_visibility(
             call.caller, address_of(call, request), list(changes.values())
         )
         errors = dict(zip(changes, results, strict=True))
@@ -128,8 +128,8 @@ def _call_trace(call: Call) -> str | None:
     return call.request.header(b"x-amzn-trace-id") or None
 
 
-def _draft(message: shapes.OutgoingMessage, call_trace: str | None) -> Draft:
-    return Draft(
+def _draft(message: shapes.MessageFields, call_trace: str | None) -> OutgoingMessage:
+    return OutgoingMessage(
         message.message_body,
         _attributes(message.message_attributes) if message.message_attributes else {},
         message.delay_seconds,
@@ -146,7 +146,7 @@ def _attributes(values: dict[str, shapes.AttributeValue]) -> dict[str, MessageAt
     }
 
 
-def _trace_header(message: shapes.OutgoingMessage) -> str | None:
+def _trace_header(message: shapes.MessageFields) -> str | None:
     """The only system attribute that a sender may set."""
     header = None
     for name, value in message.message_system_attributes.items():
@@ -162,7 +162,7 @@ def _trace_header(message: shapes.OutgoingMessage) -> str | None:
 
 
 def _send_result(
-    entry_id: str | None, message: shapes.OutgoingMessage, sent: Sent
+    entry_id: str | None, message: shapes.MessageFields, sent: Sent
 ) -> shapes.SendMessageResult:
     result = shapes.SendMessageResult(
         sent.message_id, sent.body_md5, entry_id, sent.sequence_number

@@ -3,17 +3,17 @@
 from keepq.http.service import Call
 from keepq.services.sqs import shapes
 from keepq.services.sqs.move_task_documents import MoveTask
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 
 
 class MoveTaskHandlers:
-    def __init__(self, broker: Broker) -> None:
-        self._broker = broker
+    def __init__(self, sqs: Sqs) -> None:
+        self._sqs = sqs
 
     async def start(
         self, call: Call, request: shapes.StartMessageMoveTask
     ) -> shapes.StartMessageMoveTaskResult:
-        handle = await self._broker.move_tasks.start(
+        handle = await self._sqs.move_tasks.start(
             call.caller,
             request.source_arn,
             request.destination_arn,
@@ -24,7 +24,7 @@ class MoveTaskHandlers:
     async def list_recent(
         self, call: Call, request: shapes.ListMessageMoveTasks
     ) -> shapes.ListMessageMoveTasksResult:
-        tasks = await self._broker.move_tasks.recent(
+        tasks = await self._sqs.move_tasks.recent(
             call.caller, request.source_arn, request.max_results
         )
         return shapes.ListMessageMoveTasksResult([_entry(task) for task in tasks])
@@ -32,7 +32,7 @@ class MoveTaskHandlers:
     async def cancel(
         self, call: Call, request: shapes.CancelMessageMoveTask
     ) -> shapes.CancelMessageMoveTaskResult:
-        moved = await self._broker.move_tasks.cancel(call.caller, request.task_handle)
+        moved = await self._sqs.move_tasks.cancel(call.caller, request.task_handle)
         return shapes.CancelMessageMoveTaskResult(moved)
 
 

@@ -6,15 +6,15 @@ from keepq.services.sqs import shapes
 from keepq.services.sqs.api.paging import page
 from keepq.services.sqs.api.urls import address_of, url_of
 from keepq.services.sqs.errors import InvalidAddress, QueueDoesNotExist
-from keepq.services.sqs.service import Broker
+from keepq.services.sqs.service import Sqs
 
 
 class QueueHandlers:
-    def __init__(self, broker: Broker) -> None:
-        self._broker = broker
+    def __init__(self, sqs: Sqs) -> None:
+        self._sqs = sqs
 
     async def create(self, call: Call, request: shapes.CreateQueue) -> shapes.QueueUrlResult:
-        address = await self._broker.queues.create(
+        address = await self._sqs.queues.create(
             call.caller, request.queue_name, request.attributes, request.tags
         )
         return shapes.QueueUrlResult(url_of(call, address.account, address.name))
@@ -23,19 +23,19 @@ class QueueHandlers:
         account = request.owner or call.caller.account
         address = Address(account, call.caller.region, request.queue_name)
         try:
-            await self._broker.queues.find(call.caller, address, "GetQueueUrl")
+            await self._sqs.queues.find(call.caller, address, "GetQueueUrl")
         except InvalidAddress:
             raise QueueDoesNotExist from None  # The caller gave an owner, not an address.
         return shapes.QueueUrlResult(url_of(call, account, address.name))
 
     async def delete(self, call: Call, request: shapes.DeleteQueue) -> None:
-        await self._broker.queues.delete(call.caller, address_of(call, request))
+        await self._sqs.queues.delete(call.caller, address_of(call, request))
 
     async def purge(self, call: Call, request: shapes.PurgeQueue) -> None:
-        await self._broker.queues.purge(call.caller, address_of(call, request))
+        await self._sqs.queues.purge(call.caller, address_of(call, request))
 
     async def list_queues(self, call: Call, request: shapes.ListQueues) -> shapes.ListQueuesResult:
-        names = await self._broker.queues.names(call.caller, request.queue_name_prefix)
+        names = await self._sqs.queues.names(call.caller, request.queue_name_prefix)
         names, token = page(names, request.next_token, request.max_results)
         urls = [url_of(call, call.caller.account, name) for name in names]
         return shapes.ListQueuesResult(urls, token)
@@ -44,7 +44,7 @@ class QueueHandlers:
         self, call: Call, request: shapes.ListDeadLetterSourceQueues
     ) -> shapes.ListDeadLetterSourceQueuesResult:
         target = address_of(call, request)
-        sources = await self._broker.queues.dead_letter_sources(call.caller, target)
+        sources = await self._sqs.queues.dead_letter_sources(call.caller, target)
         names = [source.name for source in sources]
         names, token = page(names, request.next_token, request.max_results)
         urls = [url_of(call, target.account, name) for name in names]
@@ -53,35 +53,35 @@ class QueueHandlers:
     async def get_attributes(
         self, call: Call, request: shapes.GetQueueAttributes
     ) -> shapes.GetQueueAttributesResult:
-        attributes = await self._broker.queues.attributes(
+        attributes = await self._sqs.queues.attributes(
             call.caller, address_of(call, request), request.attribute_names
         )
         return shapes.GetQueueAttributesResult(attributes)
 
     async def set_attributes(self, call: Call, request: shapes.SetQueueAttributes) -> None:
-        await self._broker.queues.set_attributes(
+        await self._sqs.queues.set_attributes(
             call.caller, address_of(call, request), request.attributes
         )
 
     async def tag(self, call: Call, request: shapes.TagQueue) -> None:
-        await self._broker.queues.tag(call.caller, address_of(call, request), request.tags)
+        await self._sqs.queues.tag(call.caller, address_of(call, request), request.tags)
 
     async def untag(self, call: Call, request: shapes.UntagQueue) -> None:
-        await self._broker.queues.untag(call.caller, address_of(call, request), request.tag_keys)
+        await self._sqs.queues.untag(call.caller, address_of(call, request), request.tag_keys)
 
     async def list_tags(
         self, call: Call, request: shapes.ListQueueTags
     ) -> shapes.ListQueueTagsResult:
         address = address_of(call, request)
-        queue = await self._broker.queues.find(call.caller, address, "ListQueueTags")
+        queue = await self._sqs.queues.find(call.caller, address, "ListQueueTags")
         return shapes.ListQueueTagsResult(queue.value.tags)
 
     async def add_permission(self, call: Call, request: shapes.AddPermission) -> None:
-        await self._broker.queues.add_permission(
+        await self._sqs.queues.add_permission(
             call.caller, address_of(call, request), request.label, request.accounts, request.actions
         )
 
     async def remove_permission(self, call: Call, request: shapes.RemovePermission) -> None:
-        await self._broker.queues.remove_permission(
+        await self._sqs.queues.remove_permission(
             call.caller, address_of(call, request), request.label
         )

@@ -8,15 +8,15 @@ from msgspec import structs
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AwsError, InvalidParameterValue
 from keepq.base.limits import Limits
-from keepq.base.messages import Content, Draft
-from keepq.services.sqs.directory import Directory, QueueEntry, backlog_of
-from keepq.services.sqs.drops import FunctionBacklog
+from keepq.base.messages import Content, OutgoingMessage
+from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
+from keepq.services.sqs.drops import FunctionStorage
 from keepq.services.sqs.errors import KmsDisabled
-from keepq.services.sqs.message_rules import check_draft, message_size_bytes
+from keepq.services.sqs.message_rules import check_outgoing, message_size_bytes
 from keepq.services.sqs.payloads import Payloads
 from keepq.services.sqs.repair.criteria import Inspected
 from keepq.services.sqs.repair.discards import queue_arn_of
-from keepq.services.sqs.repair.inspection import Holder
+from keepq.services.sqs.repair.inspection import MemoryUser
 from keepq.services.sqs.replacements import redriven
 from keepq.store.records import DocumentKey, Move, NewMessage, StoredMessage
 
@@ -70,16 +70,16 @@ class Destinations:
         self,
         directory: Directory,
         payloads: Payloads,
-        function_backlog: FunctionBacklog,
+        function_storage: FunctionStorage,
         limits: Limits,
     ) -> None:
         self._directory = directory
         self._payloads = payloads
-        self._function_backlog = function_backlog
+        self._function_storage = function_storage
         self._limits = limits
 
     async def route(
-        self, caller: Caller, holder: Holder, messages: Sequence[Inspected], to: Address | None
+        self, caller: Caller, holder: MemoryUser, messages: Sequence[Inspected], to: Address | None
     ) -> list[Routed | Skip]:
         """An outcome for each message."""
         if to is not None:
@@ -96,7 +96,7 @@ class Destinations:
             for message, arn in zip(messages, arns, strict=True)
         ]
 
-    async def named(self, caller: Caller, holder: Holder, to: Address) -> QueueEntry:
+    async def named(self, caller: Caller, holder: MemoryUser, to: Address) -> QueueEntry:
         target = await self._directory.find(caller, to, "SendMessage")
         # A queue's name says whether it is FIFO. What other sources dropped is checked one by one.
         if _is_queue(holder) and target.value.settings.fifo != _is_fifo(holder):
@@ -115,7 +115,9 @@ class Destinations:
         may_send = self._directory.permits(caller, queue.address, "SendMessage")
         return queue if may_send else "forbidden"
 
-    async def _origin(self, caller: Caller, holder: Holder, arn: str | None) -> QueueEntry | Skip:
+    async def _origin(
+        self, caller: Caller, holder: MemoryUser, arn: str | None
+    ) -> QueueEntry | Skip:
         found = await self.by_arn(caller, arn)
         if isinstance(holder, DocumentKey):
             return _FOR_DISCARDED[found] if isinstance(found, str) else found
@@ -124,14 +126,14 @@ class Destinations:
     def _to_function(self, caller: Caller, address: Address, event: Inspected) -> Routed | Skip:
         if event.unreadable:
             return event.unreadable
-        backlog = self._function_backlog(caller, address, event.qualifier)
+        backlog = self._function_storage(caller, address, event.qualifier)
         if backlog is None:
             return "target-gone"
         return Routed(Move(event.stored.receipt, backlog, _unchanged(event.stored)), None)
 
     async def _to_queue(
         self,
-        holder: Holder,
+        holder: MemoryUser,
         message: Inspected,
         target: QueueEntry | Skip,
         *,
@@ -146,7 +148,7 @@ class Destinations:
             return target
         if holder == target.key and stored.dead_letter_source_arn:
             # With its id, an expired dead letter keeps its error and its source.
-            return Routed(Move(stored.receipt, backlog_of(target), _unchanged(stored)), target.id)
+            return Routed(Move(stored.receipt, storage_of(target), _unchanged(stored)), target.id)
         if not _is_queue(holder):
             fitted = self._fitted(stored, content, target, is_named) if content else "damaged"
             if isinstance(fitted, str):
@@ -166,7 +168,7 @@ class Destinations:
             if stored.group_id is None:
                 return "no-group"
             deduplication_id = stored.deduplication_id or stored.receipt.message_id
-        draft = Draft(
+        draft = OutgoingMessage(
             body=content.body,
             attributes=content.attributes,
             group_id=stored.group_id,
@@ -180,7 +182,7 @@ class Destinations:
             settings = structs.replace(settings, max_message_bytes=size_bytes)
             limits = structs.replace(limits, max_message_bytes=size_bytes)
         try:
-            check_draft(draft, settings, limits)
+            check_outgoing(draft, settings, limits)
         except AwsError:
             return "refused"
         return structs.replace(stored, deduplication_id=deduplication_id)
@@ -193,15 +195,15 @@ def into_itself(queue: Address) -> InvalidParameterValue:
     )
 
 
-def _is_queue(holder: Holder) -> bool:
+def _is_queue(holder: MemoryUser) -> bool:
     return not isinstance(holder, DocumentKey) or holder.kind == "queue"
 
 
-def _is_fifo(queue: Holder) -> bool:
+def _is_fifo(queue: MemoryUser) -> bool:
     return queue.address.name.endswith(".fifo")
 
 
-def _origin_arn(holder: Holder, stored: StoredMessage) -> str | None:
+def _origin_arn(holder: MemoryUser, stored: StoredMessage) -> str | None:
     if isinstance(holder, DocumentKey) and stored.discarded:
         return queue_arn_of(holder, stored.discarded.discard)
     return stored.dead_letter_source_arn

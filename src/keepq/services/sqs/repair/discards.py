@@ -65,7 +65,7 @@ class Discards:
         return self._directory.permits(caller, queue.address, *actions)
 
     def is_admin(self, caller: Caller) -> bool:
-        return self._directory.rights.administers(caller)
+        return self._directory.authorizer.administers(caller)
 
     @retried
     async def _counts(self, source: DocumentKey | None) -> list[DiscardCount]:

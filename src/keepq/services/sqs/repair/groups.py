@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from keepq.base.address import Address, Caller
 from keepq.base.pacing import breathe
-from keepq.services.sqs.directory import Directory, backlog_of
+from keepq.services.sqs.directory import Directory, storage_of
 from keepq.services.sqs.repair.criteria import Inspected
 from keepq.services.sqs.repair.inspection import Inspection
 from keepq.store.catalog import Catalog, retried
@@ -72,7 +72,7 @@ class Groups:
 
     @retried
     async def _step(self, caller: Caller, address: Address, after: str) -> list[Group]:
-        backlog = backlog_of(await self._directory.find(caller, address, "ReceiveMessage"))
+        backlog = storage_of(await self._directory.find(caller, address, "ReceiveMessage"))
         return await self._store.groups(backlog, after=after, limit=_STEP_GROUPS)
 
     async def _summary(self, caller: Caller, address: Address, group: Group) -> GroupSummary:

@@ -9,7 +9,7 @@ from keepq.base.address import Address, Caller
 from keepq.base.errors import ResourceNotFoundException
 from keepq.base.pacing import breathe
 from keepq.base.text import excerpt
-from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, backlog_of
+from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, storage_of
 from keepq.services.sqs.drops import source_arn
 from keepq.services.sqs.errors import KmsDisabled
 from keepq.services.sqs.payloads import Payloads
@@ -21,7 +21,7 @@ from keepq.store.records import Discard, DocumentKey, Page, StoredMessage
 
 Place = Address | DocumentKey
 """A queue's messages, or the discarded messages of a queue, topic, bus or function."""
-Holder = QueueEntry | DocumentKey
+MemoryUser = QueueEntry | DocumentKey
 """A place, once it has been found."""
 
 READING = ("ReceiveMessage",)
@@ -32,7 +32,7 @@ _STEP_MESSAGES_MAX = 400
 _STEP_BYTES_MAX = 512 * 1024
 
 
-def arn_of_holder(holder: Holder) -> str:
+def arn_of_holder(holder: MemoryUser) -> str:
     return source_arn(holder) if isinstance(holder, DocumentKey) else arn_of(holder)
 
 
@@ -167,7 +167,7 @@ class Inspection:
                 discards=frozenset(each.discard for each in permitted),
                 withheld=withheld,
             )
-        backlog = backlog_of(await self._queue(caller, place, actions))
+        backlog = storage_of(await self._queue(caller, place, actions))
         last_sequence = await self._store.last_sequence(backlog)
         counts = await self._store.count(backlog)
         return Extent(counts.total, last_sequence)
@@ -181,7 +181,7 @@ class Inspection:
         after: int,
         extent: Extent,
         limit: int = _STEP_MESSAGES_MAX,
-    ) -> tuple[Holder, Page]:
+    ) -> tuple[MemoryUser, Page]:
         """As much of the extent as can be worked on in one turn. The right is checked anew."""
         holder, page = await self._page(
             caller, place, actions, extent.discards, after, limit, _STEP_BYTES_MAX
@@ -220,10 +220,10 @@ class Inspection:
         after: int,
         limit: int,
         max_bytes: int,
-    ) -> tuple[Holder, Page]:
+    ) -> tuple[MemoryUser, Page]:
         if not isinstance(place, DocumentKey):
             queue = await self._queue(caller, place, actions)
-            backlog = backlog_of(queue)
+            backlog = storage_of(queue)
             page = await self._store.browse(backlog, after=after, limit=limit, max_bytes=max_bytes)
             return queue, page
         page = await self._store.browse_discarded(

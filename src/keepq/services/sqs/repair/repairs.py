@@ -15,11 +15,11 @@ from msgspec import Struct, structs
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied, AwsError, InvalidParameterValue
 from keepq.base.limits import Limits
-from keepq.base.messages import Content, Draft
+from keepq.base.messages import Content, OutgoingMessage
 from keepq.base.pacing import breathe
-from keepq.services.sqs.directory import Directory, QueueEntry, backlog_of
-from keepq.services.sqs.drops import FunctionBacklog
-from keepq.services.sqs.message_rules import check_draft
+from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
+from keepq.services.sqs.drops import FunctionStorage
+from keepq.services.sqs.message_rules import check_outgoing
 from keepq.services.sqs.move_tasks import SOURCE_ACTIONS
 from keepq.services.sqs.payloads import Payloads
 from keepq.services.sqs.repair.criteria import Criteria, Inspected
@@ -30,7 +30,7 @@ from keepq.services.sqs.repair.destinations import (
     Skip,
     into_itself,
 )
-from keepq.services.sqs.repair.inspection import Holder, Inspection, Place, arn_of_holder
+from keepq.services.sqs.repair.inspection import Inspection, MemoryUser, Place, arn_of_holder
 from keepq.services.sqs.replacements import redriven
 from keepq.services.sqs.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
@@ -57,7 +57,7 @@ class Progress(Struct, frozen=True, kw_only=True):
     """Those of the selection that have matched no message."""
 
 
-_Slice = Callable[[Holder, Sequence[Inspected]], Awaitable[list[Skip]]]
+_Slice = Callable[[MemoryUser, Sequence[Inspected]], Awaitable[list[Skip]]]
 """Deals with messages in one transaction, and says why it left each of those that it left."""
 
 
@@ -70,7 +70,7 @@ class Repairs:
         payloads: Payloads,
         waiters: Waiters,
         inspection: Inspection,
-        function_backlog: FunctionBacklog,
+        function_storage: FunctionStorage,
         limits: Limits,
     ) -> None:
         self.catalog = catalog
@@ -80,7 +80,7 @@ class Repairs:
         self._waiters = waiters
         self._inspection = inspection
         self._limits = limits
-        self._destinations = Destinations(directory, payloads, function_backlog, limits)
+        self._destinations = Destinations(directory, payloads, function_storage, limits)
 
     def redrive(
         self, caller: Caller, place: Place, criteria: Criteria, *, to: Address | None = None
@@ -133,7 +133,7 @@ class Repairs:
         if target.id == queue.id and stored.dead_letter_source_arn and old and old.body == body:
             raise into_itself(queue.address)
 
-        draft = Draft(
+        draft = OutgoingMessage(
             body=body,
             attributes=old.attributes if old else {},
             group_id=stored.group_id,
@@ -141,7 +141,7 @@ class Repairs:
             trace_header=old.trace_header if old else None,
         )
         try:
-            draft = check_draft(draft, target.value.settings, self._limits)
+            draft = check_outgoing(draft, target.value.settings, self._limits)
         except AwsError:
             await self._directory.confirm(target)
             raise
@@ -206,7 +206,7 @@ class Repairs:
             yield progress
             await breathe()
 
-    async def _delete_slice(self, holder: Holder, messages: Sequence[Inspected]) -> list[Skip]:
+    async def _delete_slice(self, holder: MemoryUser, messages: Sequence[Inspected]) -> list[Skip]:
         free = [each.stored.receipt for each in messages if each.stored.state != "in-flight"]
         await self._commit(holder, free, [])
         return ["in-flight"] * (len(messages) - len(free))
@@ -216,7 +216,7 @@ class Repairs:
         caller: Caller,
         to: Address | None,
         stopped_groups: set[str | None],
-        holder: Holder,
+        holder: MemoryUser,
         messages: Sequence[Inspected],
     ) -> list[Skip]:
         """A FIFO group stops at a message that must wait, so that a second redrive keeps order."""
@@ -240,7 +240,7 @@ class Repairs:
         return skips
 
     async def _commit(
-        self, holder: Holder, receipts: Sequence[Receipt], moves: Sequence[Routed]
+        self, holder: MemoryUser, receipts: Sequence[Receipt], moves: Sequence[Routed]
     ) -> None:
         if not receipts:
             return
@@ -248,14 +248,14 @@ class Repairs:
         await asyncio.shield(self._replace_and_wake(holder, receipts, moves))
 
     async def _replace_and_wake(
-        self, holder: Holder, receipts: Sequence[Receipt], moves: Sequence[Routed]
+        self, holder: MemoryUser, receipts: Sequence[Receipt], moves: Sequence[Routed]
     ) -> None:
         counters = self._directory.counters
         replacements = [(move.target, move.replacement) for move, _ in moves]
         if isinstance(holder, DocumentKey):
             await self._store.replace_discarded(holder, receipts, replacements)
         else:
-            backlog = backlog_of(holder)
+            backlog = storage_of(holder)
             await self._store.replace(backlog, receipts, replacements)
             counters.of(holder.id).moved_out += len(moves)
             counters.of(holder.id).deleted += len(receipts) - len(moves)

@@ -1,1 +1,0 @@
-"""Topics and buses, which copy what is published into queues."""
