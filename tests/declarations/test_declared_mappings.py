@@ -5,7 +5,7 @@ import pytest
 from keepq.base.errors import StartupError
 from keepq.config import load_config
 from keepq.services.lambda_.documents import Command, Endpoint, Handler, Program
-from keepq.services.lambda_.mappings.documents import Backoff, Mapping, Pollers
+from keepq.services.lambda_.mappings.documents import Backoff, EventSourceMapping, Pollers
 
 SQS = "arn:aws:sqs:us-east-1:000000000000:"
 RESOURCES = """\
@@ -60,7 +60,7 @@ def test_every_key_of_a_mapping_is_read(config):
         retry_backoff = true
     """)
     first, second = load_config({}, {}, config).mappings
-    assert first == Mapping(
+    assert first == EventSourceMapping(
         queue_arn=SQS + "a",
         function_arn="arn:aws:lambda:us-east-1:000000000000:function:f",
         enabled=False,

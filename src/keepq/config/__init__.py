@@ -17,7 +17,7 @@ from keepq.config.misbehaviour import misbehaviour_keys, misbehaviour_of
 from keepq.config.settings import ServerSettings, from_environment, from_flags, from_table, merge
 from keepq.services.events.documents import BusDeclaration
 from keepq.services.lambda_.documents import FunctionDeclaration
-from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.mappings.documents import EventSourceMapping
 from keepq.services.sns.documents import TopicDeclaration
 from keepq.services.sqs.documents import QueueDeclaration
 
@@ -27,7 +27,7 @@ class Config(Struct, frozen=True, kw_only=True):
     limits: Limits
     queues: tuple[QueueDeclaration, ...] = ()
     functions: tuple[FunctionDeclaration, ...] = ()
-    mappings: tuple[Mapping, ...] = ()
+    mappings: tuple[EventSourceMapping, ...] = ()
     topics: tuple[TopicDeclaration, ...] = ()
     buses: tuple[BusDeclaration, ...] = ()
     misbehaviour: Misbehaviour | None
@@ -38,11 +38,11 @@ class Config(Struct, frozen=True, kw_only=True):
 
 
 def load_config(
-    flags: abc.Mapping[str, object],
-    environment: abc.Mapping[str, str],
+    flags: abc.EventSourceMapping[str, object],
+    environment: abc.EventSourceMapping[str, str],
     default_file: Path | None = None,
-    limits: abc.Mapping[str, int | bool] | None = None,
-    misbehaviour: abc.Mapping[str, float] | None = None,
+    limits: abc.EventSourceMapping[str, int | bool] | None = None,
+    misbehaviour: abc.EventSourceMapping[str, float] | None = None,
     not_from_file: abc.Container[str] = (),
 ) -> Config:
     """Raises StartupError for the first mistake.
@@ -93,7 +93,9 @@ def load_config(
         return _with_declarations(config, tables, directory)
 
 
-def _with_declarations(config: Config, tables: abc.Mapping[str, Any], directory: Path) -> Config:
+def _with_declarations(
+    config: Config, tables: abc.EventSourceMapping[str, Any], directory: Path
+) -> Config:
     """The reader of a table is loaded only if the file has that table."""
     server, limits = config.server, config.limits
     if "queues" in tables:

@@ -10,7 +10,7 @@ from keepq.base.errors import AccessDenied
 from keepq.console import Parts
 from keepq.services.lambda_.mappings.admin import MappingEntry
 from keepq.services.lambda_.mappings.blocked_reasons import BlockedReason
-from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.mappings.documents import EventSourceMapping
 from keepq.services.lambda_.names import Reference, parse_function_arn
 from keepq.services.lambda_.registry import FunctionEntry
 
@@ -38,7 +38,9 @@ async def functions_seen(parts: Parts, caller: Caller) -> list[FunctionEntry]:
 
 
 async def triggers_seen(parts: Parts, caller: Caller) -> list[Trigger]:
-    regions = {each.address.region for each in parts.sqs.catalog.collection("mapping", Mapping)}
+    regions = {
+        each.address.region for each in parts.sqs.catalog.collection("mapping", EventSourceMapping)
+    }
     entries: dict[int, MappingEntry] = {}
     for region in regions:
         with suppress(AccessDenied):

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from keepq.admin_api.checks.rules import Finding
 from keepq.base.address import Caller, parse_arn
-from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.mappings.documents import EventSourceMapping
 from keepq.services.lambda_.names import parse_function_arn
 from keepq.services.lambda_.service import Functions
 from keepq.services.sqs.service import Sqs
 
 
 def mapping_findings(sqs: Sqs, functions: Functions, caller: Caller) -> Iterator[Finding]:
-    for mapping in sqs.catalog.collection("mapping", Mapping):
+    for mapping in sqs.catalog.collection("mapping", EventSourceMapping):
         blocked_reason = functions.supervisor.blocked_reason(mapping.address)
         if blocked_reason is None or mapping.address.account != caller.account:
             continue

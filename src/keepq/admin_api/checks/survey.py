@@ -17,7 +17,7 @@ from keepq.admin_api.checks.rules import (
 )
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied
-from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.mappings.documents import EventSourceMapping
 from keepq.services.lambda_.names import Reference
 from keepq.services.lambda_.service import Functions
 from keepq.services.routing import Routing
@@ -80,7 +80,7 @@ def _consumers_by_queue_id(
     sqs: Sqs, functions: Functions, caller: Caller
 ) -> defaultdict[int, list[Consumer]]:
     registry, consumers = functions.registry, defaultdict(list)
-    for mapping in sqs.catalog.collection("mapping", Mapping):
+    for mapping in sqs.catalog.collection("mapping", EventSourceMapping):
         queue = sqs.directory.get_by_arn(mapping.value.queue_arn)
         function = registry.resolve(mapping.value.function_arn)
         if queue is None or function is None:

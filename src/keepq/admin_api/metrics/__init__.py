@@ -14,7 +14,7 @@ from keepq.http.dispatch import METRICS_PATH
 from keepq.http.messages import Response
 from keepq.http.rest import Route
 from keepq.http.service import Call
-from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.mappings.documents import EventSourceMapping
 from keepq.services.lambda_.service import Functions
 from keepq.services.routing import Routing
 from keepq.services.sqs.directory import QueueEntry
@@ -50,7 +50,7 @@ class Metrics:
         self._store = store
         self._drops = sqs.drops
         self._directory = sqs.directory
-        self._mappings = sqs.catalog.collection("mapping", Mapping)
+        self._mappings = sqs.catalog.collection("mapping", EventSourceMapping)
         self._functions = functions
         self._routing = routing
         self._keys = keys
@@ -206,7 +206,7 @@ def _labels(kind: str, address: Address) -> Labels:
     return {kind: address.name, "account": address.account, "region": address.region}
 
 
-def _mapping_labels(mapping: Entry[Mapping]) -> Labels:
+def _mapping_labels(mapping: Entry[EventSourceMapping]) -> Labels:
     return _labels("mapping", mapping.address) | {
         "queue": mapping.value.queue_arn.rpartition(":")[2],
         "function": mapping.value.function_arn.partition(":function:")[2].partition(":")[0],

@@ -10,7 +10,7 @@ from keepq.config.tables import Table, given
 from keepq.declarations.toml.documents import json_text
 from keepq.services.lambda_.documents import PAYLOAD_BYTES_MAX, FunctionDeclaration
 from keepq.services.lambda_.mappings import rules
-from keepq.services.lambda_.mappings.documents import Backoff, Mapping, Pollers
+from keepq.services.lambda_.mappings.documents import Backoff, EventSourceMapping, Pollers
 from keepq.services.sqs.documents import VISIBILITY_S_MAX, QueueDeclaration
 from keepq.services.sqs.queue_attributes import new_settings
 
@@ -39,7 +39,7 @@ def declare_mappings(
     functions: Sequence[FunctionDeclaration],
     server: ServerSettings,
     limits: Limits,
-) -> tuple[Mapping, ...]:
+) -> tuple[EventSourceMapping, ...]:
     if not isinstance(tables, list):
         raise ConfigError("mappings", "it is not a list. Start each mapping with [[mappings]].")
     reader = _Reader(queues, functions, server, limits)
@@ -56,7 +56,7 @@ class _Reader:
         server: ServerSettings,
         limits: Limits,
     ) -> None:
-        self.mappings: dict[str, Mapping] = {}
+        self.mappings: dict[str, EventSourceMapping] = {}
         """By their place in the file."""
         self._queues = {
             queue.name: new_settings(queue.name, queue.attributes, limits) for queue in queues
@@ -68,7 +68,7 @@ class _Reader:
     def read(self, table: Table) -> None:
         queue = table.reference("queue", "queue", self._queues)
         function = table.reference("function", "function", self._programs)
-        mapping = Mapping(
+        mapping = EventSourceMapping(
             queue_arn=self._arn("sqs", queue),
             function_arn=self._arn("lambda", f"function:{function}"),
             filters=_filters(table),
@@ -111,7 +111,7 @@ class _Reader:
             )
         return self._arn("sqs", target)
 
-    def _check_neighbours(self, table: Table, mapping: Mapping) -> None:
+    def _check_neighbours(self, table: Table, mapping: EventSourceMapping) -> None:
         for where, other in self.mappings.items():
             if other.queue_arn != mapping.queue_arn:
                 continue
@@ -128,7 +128,7 @@ class _Reader:
                     " other's messages. Give it its own queue, and fill that with filtered_to.",
                 )
 
-    def _check_circle(self, table: Table, mapping: Mapping) -> None:
+    def _check_circle(self, table: Table, mapping: EventSourceMapping) -> None:
         reached = {mapping.filtered_to_arn} - {None}
         while onward := {
             other.filtered_to_arn for other in self.mappings.values() if other.queue_arn in reached

@@ -25,7 +25,13 @@ from keepq.services.lambda_.errors import (
 from keepq.services.lambda_.events import FUNCTION_DELETED, storage_of
 from keepq.services.lambda_.names import NAME_LENGTH_MAX, Reference, parse_reference, unreachable
 from keepq.services.lambda_.permissions import Permissions
-from keepq.services.lambda_.registry import Function, FunctionEntry, Registry, Target, Version
+from keepq.services.lambda_.registry import (
+    Function,
+    FunctionEntry,
+    FunctionVersion,
+    Registry,
+    Version,
+)
 from keepq.services.lambda_.rules import check_function_tags, check_program
 from keepq.services.lambda_.runtime.zips import check_zip
 from keepq.services.sqs.drops import Drops
@@ -72,7 +78,7 @@ class FunctionAdmin:
         name: str,
         qualifier: str | None = None,
         facts: ConditionContext | None = None,
-    ) -> Target:
+    ) -> FunctionVersion:
         await self.catalog.refresh()
         return await self._registry.locate(caller, action, name, qualifier, facts)
 
@@ -81,7 +87,7 @@ class FunctionAdmin:
         await self.catalog.refresh()
         return list(self._registry.seen_by(caller))
 
-    def shows_variables(self, caller: Caller, target: Target) -> bool:
+    def shows_variables(self, caller: Caller, target: FunctionVersion) -> bool:
         """In any reply. As on Lambda, a key that may make the call sees them."""
         reference = Reference(target.entry.address, target.qualifier)
         return caller.kind != "function" or any(
@@ -89,7 +95,7 @@ class FunctionAdmin:
             for action in ("GetFunction", "GetFunctionConfiguration")
         )
 
-    def variables(self, target: Target) -> dict[str, str]:
+    def variables(self, target: FunctionVersion) -> dict[str, str]:
         return self._environments.variables(target.entry.address, target.version.program)
 
     async def read_zip(self, caller: Caller, key: str) -> bytes | None:
@@ -140,7 +146,7 @@ class FunctionAdmin:
         *,
         tags: dict[str, str],
         publish: bool,
-    ) -> Target:
+    ) -> FunctionVersion:
         address, qualifier = parse_reference(caller, name)
         facts = tagging_context(tags)
         self._registry.check(caller, "CreateFunction", Reference(address), facts)
@@ -180,7 +186,7 @@ class FunctionAdmin:
         archive: bytes | None = None,
         publish: bool = False,
         dry_run: bool = False,
-    ) -> Target:
+    ) -> FunctionVersion:
         """`change` is given $LATEST and its code, and returns what is to replace it."""
         action = "UpdateFunctionConfiguration" if archive is None else "UpdateFunctionCode"
         target = await self.find(caller, action, name)
@@ -210,9 +216,9 @@ class FunctionAdmin:
         description: str | None,
         code_sha256: str | None,
         revision_id: str | None,
-    ) -> Target:
+    ) -> FunctionVersion:
         """As on Lambda, with no change since the last version that one is the answer."""
-        latest = Target((await self.find(caller, "PublishVersion", name)).entry)
+        latest = FunctionVersion((await self.find(caller, "PublishVersion", name)).entry)
         code = _uploaded_code(latest, "published")
         latest.version.check_revision(revision_id)
         if code_sha256 not in (None, base64_digest(code)):
@@ -222,7 +228,7 @@ class FunctionAdmin:
             )
         function = latest.entry.value
         if not function.changed_since_published and _newest(function) in function.versions:
-            return Target(latest.entry, _newest(function))
+            return FunctionVersion(latest.entry, _newest(function))
         function = _published(function, description)
         return await self._save(latest, function, _newest(function))
 
@@ -282,7 +288,9 @@ class FunctionAdmin:
         program = self._environments.sealed(function, version.program)
         return version.revised(program=program, modified_at_ms=self._clock.now_ms())
 
-    async def _save(self, target: Target, function: Function, qualifier: str | None) -> Target:
+    async def _save(
+        self, target: FunctionVersion, function: Function, qualifier: str | None
+    ) -> FunctionVersion:
         fields = structs.asdict(function)
         await self.catalog.write(target.entry.replaced(blobs=_zip_keys(function), **fields))
         return self._registry.written(target.entry.address, qualifier)
@@ -320,7 +328,7 @@ def base64_digest(code: Upload) -> str:
     return b64encode(bytes.fromhex(code.sha256)).decode()
 
 
-def _uploaded_code(target: Target, action: str) -> Upload:
+def _uploaded_code(target: FunctionVersion, action: str) -> Upload:
     code = target.version.program.code
     if not isinstance(code, Upload):
         raise InvalidParameterValue(

@@ -18,7 +18,7 @@ from keepq.base.tasks import Background
 from keepq.services.lambda_.documents import LATEST
 from keepq.services.lambda_.mappings.batch_response import failure_in
 from keepq.services.lambda_.mappings.blocked_reasons import cannot_start
-from keepq.services.lambda_.registry import INVOKE, FunctionEntry, Registry, Target
+from keepq.services.lambda_.registry import INVOKE, FunctionEntry, FunctionVersion, Registry
 from keepq.services.lambda_.runtime.folders import FOLDER_CHECK_MS, missing_folder
 from keepq.services.lambda_.runtime.runner import Runner
 from keepq.services.lambda_.slots import Quota, Slot, Slots, function_quotas
@@ -159,7 +159,7 @@ class Events:
         backlog = storage_of(function)
         if not await self._store.last_sequence(backlog):
             return _AGE_MAX_MS
-        runnable = Target(function).runnable()
+        runnable = FunctionVersion(function).runnable()
         if missing_folder(runnable.program):
             await self._expire(function)
             return FOLDER_CHECK_MS  # An attempt here would be wasted, and another node may have it.
@@ -208,13 +208,16 @@ class Events:
     ) -> Release | _GivenUp | None:
         """Returns what is to become of the event, or None if it succeeded."""
         request_id = event.receipt.message_id
-        content = await self._payloads.content(event, Target(function).runnable().arn)
+        content = await self._payloads.content(event, FunctionVersion(function).runnable().arn)
         if content is None:
             return Release(receipt=event.receipt, hide_ms=DAMAGED_HIDE_MS)
         qualifier = content.attributes[_QUALIFIER].string_value
         if (qualifier or LATEST) not in function.value.versions:
             return _GivenUp(_VERSION_DELETED)
-        runnable, started_ms = Target(function, qualifier).runnable(), self._clock.steady_ms()
+        runnable, started_ms = (
+            FunctionVersion(function, qualifier).runnable(),
+            self._clock.steady_ms(),
+        )
         result = await self._runner.invoke(runnable, content.body.encode(), request_id=request_id)
         ran_ms = int(self._clock.steady_ms() - started_ms)
         if result.status == "throttled":

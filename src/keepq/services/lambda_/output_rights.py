@@ -5,7 +5,7 @@ from itertools import groupby
 
 from keepq.base.address import Caller, parse_arn
 from keepq.services.lambda_.documents import Feed, Result
-from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.mappings.documents import EventSourceMapping
 from keepq.services.lambda_.names import Reference, parse_function_arn
 from keepq.services.lambda_.registry import FunctionEntry, Registry
 from keepq.services.lambda_.runtime.output import Line
@@ -22,7 +22,7 @@ _WITHHELD = (
 class OutputRights:
     def __init__(self, sqs: Sqs, registry: Registry) -> None:
         self._directory = sqs.directory
-        self._mappings = sqs.catalog.collection("mapping", Mapping)
+        self._mappings = sqs.catalog.collection("mapping", EventSourceMapping)
         self._registry = registry
 
     def readable(

@@ -9,7 +9,7 @@ from keepq.base.errors import InvalidParameterValue, ResourceNotFoundException
 from keepq.services.lambda_.documents import LATEST
 from keepq.services.lambda_.errors import PolicyLengthExceededException, ResourceConflictException
 from keepq.services.lambda_.names import parse_reference
-from keepq.services.lambda_.registry import Registry, Target, policy_text
+from keepq.services.lambda_.registry import FunctionVersion, Registry, policy_text
 from keepq.store.catalog import Catalog, retried
 
 Statement = dict[str, Any]
@@ -85,13 +85,13 @@ class Permissions:
         qualifier: str | None,
         revision_id: str | None,
         facts: ConditionContext,
-    ) -> Target:
+    ) -> FunctionVersion:
         await self.catalog.refresh()
         target = await self._registry.locate(caller, action, name, qualifier, facts)
         target.version.check_revision(revision_id)
         return target
 
-    async def _save(self, target: Target, statements: list[Statement]) -> None:
+    async def _save(self, target: FunctionVersion, statements: list[Statement]) -> None:
         version = target.version.revised(permissions=statements)
         versions = {**target.entry.value.versions, target.version_name: version}
         await self.catalog.write(target.entry.replaced(versions=versions))

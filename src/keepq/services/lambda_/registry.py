@@ -81,7 +81,7 @@ class Function(Struct, frozen=True, kw_only=True):
 FunctionEntry = Entry[Function]
 
 
-class Target(NamedTuple):
+class FunctionVersion(NamedTuple):
     """A function, and the qualifier that it was asked for with. That version exists."""
 
     entry: FunctionEntry
@@ -139,7 +139,7 @@ class Registry:
         name_or_arn: str,
         qualifier: str | None = None,
         facts: ConditionContext | None = None,
-    ) -> Target:
+    ) -> FunctionVersion:
         """`action` is as policies name it, without `lambda:`."""
         reference = parse_reference(caller, name_or_arn, qualifier)
         target = self.target(reference)
@@ -195,7 +195,7 @@ class Registry:
             return True
         return False
 
-    def written(self, address: Address, qualifier: str | None) -> Target:
+    def written(self, address: Address, qualifier: str | None) -> FunctionVersion:
         """What a caller has just written, unless another was quick to delete it."""
         reference = Reference(address, qualifier)
         target = self.target(reference)
@@ -218,9 +218,9 @@ class Registry:
         entry = self.get(address)
         return entry is None or Reference(entry.address).arn != caller.arn
 
-    def target(self, reference: Reference) -> Target | None:
+    def target(self, reference: Reference) -> FunctionVersion | None:
         """It checks no rights."""
         entry = self.get(reference.address)
         if entry is None or (reference.qualifier or LATEST) not in entry.value.versions:
             return None
-        return Target(entry, reference.qualifier)
+        return FunctionVersion(entry, reference.qualifier)

@@ -14,7 +14,7 @@ from keepq.services.lambda_.documents import FunctionDeclaration
 from keepq.services.lambda_.environments import Environments
 from keepq.services.lambda_.invocations import Invocations
 from keepq.services.lambda_.mappings.admin import MappingAdmin
-from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.mappings.documents import EventSourceMapping
 from keepq.services.lambda_.mappings.supervisor import Supervisor
 from keepq.services.lambda_.output_rights import OutputRights
 from keepq.services.lambda_.registry import Registry
@@ -67,7 +67,7 @@ class Functions:
     async def declare(
         self,
         functions: Sequence[FunctionDeclaration] | None,
-        mappings: Sequence[Mapping] | None,
+        mappings: Sequence[EventSourceMapping] | None,
         *,
         account: str,
         region: str,

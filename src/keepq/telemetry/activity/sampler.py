@@ -11,7 +11,7 @@ from typing import Any
 
 from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable
-from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.mappings.documents import EventSourceMapping
 from keepq.services.lambda_.service import Functions
 from keepq.services.sqs.directory import QueueEntry
 from keepq.services.sqs.service import Sqs
@@ -75,7 +75,7 @@ class Sampler:
         sqs.directory.queues.watch(self._queue_changed)
         functions.registry.functions.watch(partial(_when_deleted, self.function_flows.forget))
         functions.registry.functions.watch(partial(_when_deleted, self.output.forget))
-        mappings = sqs.catalog.collection("mapping", Mapping)
+        mappings = sqs.catalog.collection("mapping", EventSourceMapping)
         mappings.watch(partial(_when_deleted, self.mapping_flows.forget))
 
     async def run(self) -> None:

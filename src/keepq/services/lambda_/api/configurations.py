@@ -9,7 +9,7 @@ from keepq.base.errors import InvalidParameterValue
 from keepq.services.lambda_.admin import base64_digest
 from keepq.services.lambda_.documents import Handler, Upload
 from keepq.services.lambda_.function_shapes import Code, Configuration, Environment, Settings
-from keepq.services.lambda_.registry import Target, Version
+from keepq.services.lambda_.registry import FunctionVersion, Version
 
 _INERT = ("TracingConfig", "EphemeralStorage", "SnapStart", "LoggingConfig")
 _DECLARED_RUNTIMES = {"python": "python{}.{}".format(*sys.version_info), "node": "nodejs"}
@@ -65,7 +65,7 @@ def with_architectures(version: Version, architectures: list[str] | None) -> Ver
     return structs.replace(version, inert_settings=inert)
 
 
-def describe(target: Target, variables: dict[str, str]) -> Configuration:
+def describe(target: FunctionVersion, variables: dict[str, str]) -> Configuration:
     name, version = target.entry.address.name, target.version
     program, inert = version.program, version.inert_settings
     modified = datetime.fromtimestamp(version.modified_at_ms / 1000, UTC)

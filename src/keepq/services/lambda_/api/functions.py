@@ -23,7 +23,7 @@ from keepq.services.lambda_.api.configurations import (
 from keepq.services.lambda_.api.paging import page
 from keepq.services.lambda_.documents import Program, Upload
 from keepq.services.lambda_.errors import ValidationException
-from keepq.services.lambda_.registry import Target, Version
+from keepq.services.lambda_.registry import FunctionVersion, Version
 
 FUNCTIONS = "/2015-03-31/functions"
 FUNCTION = FUNCTIONS + "/{FunctionName}"
@@ -82,7 +82,9 @@ class FunctionHandlers:
             publish=request.publish,
         )
         # With Publish, Lambda gives the new version's number but the function's own ARN.
-        return structs.replace(self._describe(call, target), function_arn=Target(target.entry).arn)
+        return structs.replace(
+            self._describe(call, target), function_arn=FunctionVersion(target.entry).arn
+        )
 
     async def update_configuration(
         self, call: Call, request: shapes.UpdateFunctionConfiguration
@@ -163,9 +165,11 @@ class FunctionHandlers:
     ) -> shapes.FunctionList:
         entries = await self._admin.seen_by(call.caller)
         if request.function_version:
-            targets = [Target(entry, name) for entry in entries for name in entry.value.versions]
+            targets = [
+                FunctionVersion(entry, name) for entry in entries for name in entry.value.versions
+            ]
         else:
-            targets = [Target(entry) for entry in entries]
+            targets = [FunctionVersion(entry) for entry in entries]
         return shapes.FunctionList(*self._described_page(call, targets, request))
 
     async def list_versions(
@@ -174,7 +178,7 @@ class FunctionHandlers:
         entry, _ = await self._admin.find(
             call.caller, "ListVersionsByFunction", request.function_name
         )
-        targets = [Target(entry, name) for name in entry.value.versions]
+        targets = [FunctionVersion(entry, name) for name in entry.value.versions]
         return shapes.VersionList(*self._described_page(call, targets, request))
 
     async def put_concurrency(
@@ -193,10 +197,10 @@ class FunctionHandlers:
         )
         return shapes.Concurrency(entry.value.reserved_concurrency)
 
-    async def _find(self, call: Call, action: str, request: shapes.Named) -> Target:
+    async def _find(self, call: Call, action: str, request: shapes.Named) -> FunctionVersion:
         return await self._admin.find(call.caller, action, request.function_name, request.qualifier)
 
-    def _describe(self, call: Call, target: Target) -> shapes.Configuration:
+    def _describe(self, call: Call, target: FunctionVersion) -> shapes.Configuration:
         if self._admin.shows_variables(call.caller, target):
             return describe(target, self._admin.variables(target))
         return structs.replace(describe(target, {}), environment=_WITHHELD)
@@ -204,7 +208,7 @@ class FunctionHandlers:
     def _described_page(
         self,
         call: Call,
-        targets: list[Target],
+        targets: list[FunctionVersion],
         request: shapes.ListFunctions | shapes.ListVersionsByFunction,
     ) -> tuple[list[shapes.Configuration], str | None]:
         found, next_marker = page(
@@ -213,7 +217,7 @@ class FunctionHandlers:
         return [self._describe(call, target) for target in found], next_marker
 
 
-def _order(target: Target) -> str:
+def _order(target: FunctionVersion) -> str:
     """$LATEST comes first, and the rest by number."""
     number = int(target.version_name) if target.version_name.isdigit() else 0
     return f"{target.entry.address.name} {number:012}"

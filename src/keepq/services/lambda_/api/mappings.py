@@ -15,7 +15,7 @@ from keepq.http.service import Call
 from keepq.services.lambda_ import mapping_shapes as shapes
 from keepq.services.lambda_.api.paging import page
 from keepq.services.lambda_.mappings.admin import MappingAdmin, arn_of
-from keepq.services.lambda_.mappings.documents import Mapping, Pollers
+from keepq.services.lambda_.mappings.documents import EventSourceMapping, Pollers
 from keepq.services.lambda_.service import Functions
 
 _BASE = "/2015-03-31/event-source-mappings"
@@ -91,7 +91,7 @@ class _Calls:
 def _fields(
     request: shapes.CreateEventSourceMapping | shapes.UpdateEventSourceMapping,
 ) -> dict[str, Any]:
-    """The fields of `Mapping` that the request sets. An empty value clears its option."""
+    """The fields of `EventSourceMapping` that the request sets. An empty value clears its option."""
     for member in _FOR_OTHER_SOURCES:
         if getattr(request, member.name) not in (None, [], {}):
             raise InvalidParameterValue(
@@ -129,7 +129,7 @@ def _pollers(config: shapes.ProvisionedPollerConfig) -> Pollers | None:
 
 
 def _describe(
-    address: Address, mapping: Mapping, transient_state: str | None = None
+    address: Address, mapping: EventSourceMapping, transient_state: str | None = None
 ) -> shapes.MappingConfiguration:
     """Options that are not set are left out, or Terraform's plans would never settle."""
     described = shapes.MappingConfiguration(

@@ -17,7 +17,7 @@ from keepq.services.lambda_.documents import Runnable
 from keepq.services.lambda_.errors import FunctionNotFound
 from keepq.services.lambda_.mappings.conflicts import Conflicts
 from keepq.services.lambda_.mappings.declarations import Declarations
-from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.mappings.documents import EventSourceMapping
 from keepq.services.lambda_.mappings.filters import first_unknown_key
 from keepq.services.lambda_.mappings.rights import check_queue_rights
 from keepq.services.lambda_.mappings.rules import filters_differ, first_fault
@@ -28,7 +28,7 @@ from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import Entry, retried
 
-MappingEntry = Entry[Mapping]
+MappingEntry = Entry[EventSourceMapping]
 
 _RESOURCE = "event-source-mapping:"
 
@@ -38,7 +38,7 @@ def arn_of(address: Address) -> str:
 
 
 class MappingAdmin:
-    """`fields` are those of `Mapping`, with each number already in its range."""
+    """`fields` are those of `EventSourceMapping`, with each number already in its range."""
 
     def __init__(self, sqs: Sqs, registry: Registry, clock: Clock, limits: Limits) -> None:
         self.catalog = sqs.catalog
@@ -47,19 +47,19 @@ class MappingAdmin:
         self._registry = registry
         self._clock = clock
         self._limits = limits
-        self._mappings = self.catalog.collection("mapping", Mapping)
+        self._mappings = self.catalog.collection("mapping", EventSourceMapping)
         self._neighbours = Conflicts(sqs, registry, limits)
         self._declarations = Declarations(self.catalog, self._neighbours, clock, limits)
 
     async def apply_declared(
-        self, mappings: Sequence[Mapping], *, account: str, region: str
+        self, mappings: Sequence[EventSourceMapping], *, account: str, region: str
     ) -> None:
         await self._declarations.apply(mappings, account=account, region=region)
 
     @retried
     async def create(
         self, caller: Caller, queue_arn: str, function_name: str, fields: dict[str, Any]
-    ) -> tuple[Address, Mapping]:
+    ) -> tuple[Address, EventSourceMapping]:
         await self.catalog.refresh()
         address = caller.address(str(uuid.uuid4()))
         tags = fields.get("tags", {})
@@ -68,7 +68,7 @@ class MappingAdmin:
         for action in ["CreateEventSourceMapping", *(["TagResource"] if tags else [])]:
             self._authorizer.check(AccessRequest(caller, f"lambda:{action}", resource, facts=facts))
         function = await self._function(caller, function_name)
-        mapping = Mapping(
+        mapping = EventSourceMapping(
             queue_arn=queue_arn,
             function_arn=function.arn,
             modified_at_ms=self._clock.now_ms(),
@@ -102,7 +102,7 @@ class MappingAdmin:
     @retried
     async def update(
         self, caller: Caller, mapping_uuid: str, function_name: str | None, fields: dict[str, Any]
-    ) -> tuple[MappingEntry, Mapping]:
+    ) -> tuple[MappingEntry, EventSourceMapping]:
         """The mapping as it was, and as it now is."""
         entry = await self._find(caller, "UpdateEventSourceMapping", mapping_uuid)
         if function_name is not None:
@@ -173,7 +173,9 @@ class MappingAdmin:
         function = self._neighbours.function(parse_reference(caller, name_or_arn))
         return {"lambda:functionarn": [function.arn]}
 
-    def _check_queue_rights(self, caller: Caller, mapping: Mapping, function: Runnable) -> None:
+    def _check_queue_rights(
+        self, caller: Caller, mapping: EventSourceMapping, function: Runnable
+    ) -> None:
         """The caller's too, or a mapping would read and delete for someone who may not."""
         check_queue_rights(self._directory, caller, mapping)
         try:
@@ -217,7 +219,7 @@ class MappingAdmin:
             )
         return queue.value.settings
 
-    def _check(self, mapping: Mapping, queue: QueueSettings, function: Runnable) -> None:
+    def _check(self, mapping: EventSourceMapping, queue: QueueSettings, function: Runnable) -> None:
         if fault := first_fault(mapping, queue, function.program.timeout_s, self._limits):
             raise InvalidParameterValue(fault.refusal)
         if unknown := first_unknown_key(mapping.filters, self._limits):
@@ -226,7 +228,7 @@ class MappingAdmin:
                 f" {unknown.fix}"
             )
 
-    def _check_neighbours(self, address: Address, mapping: Mapping) -> None:
+    def _check_neighbours(self, address: Address, mapping: EventSourceMapping) -> None:
         others = ((entry.address, entry.value) for entry in self._mappings)
         self._neighbours.check(address, mapping, others)
 

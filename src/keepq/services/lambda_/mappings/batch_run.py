@@ -20,7 +20,7 @@ from keepq.patterns import Pattern
 from keepq.services.lambda_.documents import Failure, Result, Runnable
 from keepq.services.lambda_.mappings.batch_response import Verdict, backoff_ms, failure_in, judge
 from keepq.services.lambda_.mappings.batches import Batch, size_on_attempt
-from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.mappings.documents import EventSourceMapping
 from keepq.services.lambda_.mappings.events import passes, record_of
 from keepq.services.lambda_.runtime.runner import START_UP_S_MAX, Runner
 from keepq.services.sqs.consumers import Consumers, Held, Return
@@ -50,7 +50,7 @@ logger = logging.getLogger(__name__)
 class Plan(Struct, frozen=True, kw_only=True):
     """A mapping with everything that it refers to, as of one moment."""
 
-    mapping: Mapping
+    mapping: EventSourceMapping
     mapping_id: int
     filters: Sequence[Pattern]
     caller: Caller

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from keepq.services.lambda_.documents import PAYLOAD_BYTES_MAX
-from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.mappings.documents import EventSourceMapping
 from keepq.services.lambda_.mappings.events import EMPTY_EVENT_BYTES, event_of
 from keepq.services.sqs.consumers import Held
 
@@ -35,7 +35,12 @@ class Batch:
     """It closes on its size, its payload or its window, which opens with the first message."""
 
     def __init__(
-        self, mapping: Mapping, *, fifo: bool, window_ms: int, size_for: Callable[[int, int], int]
+        self,
+        mapping: EventSourceMapping,
+        *,
+        fifo: bool,
+        window_ms: int,
+        size_for: Callable[[int, int], int],
     ) -> None:
         """`size_for` takes a message's attempt and the full size, like `size_on_attempt`."""
         self.messages: list[Held] = []

@@ -7,7 +7,7 @@ from keepq.base.address import Address, parse_arn
 from keepq.base.errors import InvalidParameterValue
 from keepq.base.limits import Limits
 from keepq.services.lambda_.errors import ResourceConflictException
-from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.mappings.documents import EventSourceMapping
 from keepq.services.lambda_.mappings.rules import filters_differ
 from keepq.services.lambda_.names import Reference, parse_function_arn
 from keepq.services.lambda_.registry import Registry
@@ -37,7 +37,10 @@ class Conflicts:
         return self._guards.put(_GUARD, True)
 
     def check(
-        self, address: Address, mapping: Mapping, others: Iterable[tuple[Address, Mapping]]
+        self,
+        address: Address,
+        mapping: EventSourceMapping,
+        others: Iterable[tuple[Address, EventSourceMapping]],
     ) -> None:
         queue, function = self.pair(mapping)
         on_queue = {
@@ -62,7 +65,7 @@ class Conflicts:
                     " so one would delete the other's messages. Give each its own queue."
                 )
 
-    def pair(self, mapping: Mapping) -> Pair:
+    def pair(self, mapping: EventSourceMapping) -> Pair:
         function = parse_function_arn(mapping.function_arn)
         return Pair(self.queue(mapping.queue_arn), function and self.function(function))
 

@@ -11,7 +11,7 @@ from keepq.base.clock import Clock
 from keepq.base.errors import AwsError, StartupError
 from keepq.base.limits import Limits
 from keepq.services.lambda_.mappings.conflicts import Conflicts, Pair
-from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.mappings.documents import EventSourceMapping
 from keepq.services.lambda_.mappings.filters import first_unknown_key
 from keepq.services.lambda_.mappings.rules import filters_differ
 from keepq.store.catalog import Catalog, retried
@@ -36,11 +36,13 @@ class Declarations:
         self._neighbours = neighbours
         self._clock = clock
         self._limits = limits
-        self._mappings = catalog.collection("mapping", Mapping)
-        self._earlier = catalog.collection("mapping-declaration", Mapping)
+        self._mappings = catalog.collection("mapping", EventSourceMapping)
+        self._earlier = catalog.collection("mapping-declaration", EventSourceMapping)
 
     @retried
-    async def apply(self, declarations: Sequence[Mapping], *, account: str, region: str) -> None:
+    async def apply(
+        self, declarations: Sequence[EventSourceMapping], *, account: str, region: str
+    ) -> None:
         """Create, update and remove mappings in one transaction, or raise `StartupError`."""
         known = self._known_addresses()
         declared = {
@@ -74,7 +76,7 @@ class Declarations:
         weakest_first = [*deleted, *from_api, *standing]
         return {self._neighbours.pair(each.value): each.address for each in weakest_first}
 
-    def _plan(self, address: Address, declaration: Mapping) -> Mapping:
+    def _plan(self, address: Address, declaration: EventSourceMapping) -> EventSourceMapping:
         present, earlier = self._mappings.get(address), self._earlier.get(address)
         if present is None:
             if earlier is not None:
@@ -108,7 +110,9 @@ class Declarations:
             return mapping
         return structs.replace(mapping, modified_at_ms=self._clock.now_ms())
 
-    def _check_filters(self, number: int, address: Address, declaration: Mapping) -> None:
+    def _check_filters(
+        self, number: int, address: Address, declaration: EventSourceMapping
+    ) -> None:
         """Here and not with the file, as filters that are already stored only pause the mapping."""
         stored = (self._mappings.get(address), self._earlier.get(address))
         if any(each and not filters_differ(each.value, declaration) for each in stored):
@@ -119,7 +123,7 @@ class Declarations:
                 f" {unknown.cause}. {unknown.fix}"
             )
 
-    def _check(self, address: Address, planned: dict[Address, Mapping]) -> None:
+    def _check(self, address: Address, planned: dict[Address, EventSourceMapping]) -> None:
         try:
             self._neighbours.check(address, planned[address], planned.items())
         except AwsError as error:
@@ -130,11 +134,11 @@ class Declarations:
             ) from error
 
 
-def _uuid(declaration: Mapping) -> str:
+def _uuid(declaration: EventSourceMapping) -> str:
     """The same on a server that keeps no data between starts."""
     return str(uuid.uuid5(_UUID_NAMESPACE, f"{declaration.queue_arn} {declaration.function_arn}"))
 
 
-def _described(mapping: Mapping) -> str:
+def _described(mapping: EventSourceMapping) -> str:
     queue, function = (arn.rpartition(":")[2] for arn in (mapping.queue_arn, mapping.function_arn))
     return f"{queue} to {function}"

@@ -18,7 +18,7 @@ class Backoff(Struct, frozen=True, kw_only=True):
     max_s: float = 900
 
 
-class Mapping(Struct, frozen=True, kw_only=True):
+class EventSourceMapping(Struct, frozen=True, kw_only=True):
     """Its address has the function's account and region, and its UUID as the name."""
 
     queue_arn: str

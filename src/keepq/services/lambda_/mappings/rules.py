@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from keepq.base.limits import Limits
 from keepq.patterns import InvalidPattern, compile_pattern
-from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.mappings.documents import EventSourceMapping
 from keepq.services.sqs.documents import QueueSettings
 
 BATCH_SIZE = range(1, 10_001)
@@ -29,7 +29,7 @@ class Fault(NamedTuple):
 
 
 def first_fault(
-    mapping: Mapping, queue: QueueSettings, function_timeout_s: int, limits: Limits
+    mapping: EventSourceMapping, queue: QueueSettings, function_timeout_s: int, limits: Limits
 ) -> Fault | None:
     """For a mapping whose numbers are each in their range."""
     checks_timeout = limits.visibility_must_cover_timeout and mapping.enabled
@@ -41,16 +41,16 @@ def first_fault(
     )
 
 
-def filters_differ(one: Mapping, other: Mapping) -> bool:
+def filters_differ(one: EventSourceMapping, other: EventSourceMapping) -> bool:
     """Spacing, and the order of keys and of filters, make no difference."""
 
-    def canonical(mapping: Mapping) -> set[str]:
+    def canonical(mapping: EventSourceMapping) -> set[str]:
         return {json.dumps(json.loads(text), sort_keys=True) for text in mapping.filters}
 
     return canonical(one) != canonical(other)
 
 
-def _batching_fault(mapping: Mapping, *, fifo: bool) -> Fault | None:
+def _batching_fault(mapping: EventSourceMapping, *, fifo: bool) -> Fault | None:
     large = mapping.batch_size > _PLAIN_BATCH_SIZE_MAX
     if fifo and mapping.pollers is None and mapping.batch_window_s:
         return Fault(
@@ -74,7 +74,7 @@ def _batching_fault(mapping: Mapping, *, fifo: bool) -> Fault | None:
     return None
 
 
-def _scaling_fault(mapping: Mapping) -> Fault | None:
+def _scaling_fault(mapping: EventSourceMapping) -> Fault | None:
     if mapping.pollers is None:
         return None
     if mapping.max_concurrency is not None:

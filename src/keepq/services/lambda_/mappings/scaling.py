@@ -4,7 +4,7 @@ import math
 from typing import Literal, NamedTuple
 
 from keepq.base.limits import Limits
-from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.mappings.documents import EventSourceMapping
 
 _INVOCATIONS_PER_POLLER = 10
 _PROVISIONED_GROWTH_PER_MINUTE = 1_000
@@ -22,7 +22,7 @@ class Ramp(NamedTuple):
     ceiling: int
 
 
-def ramp_of(mapping: Mapping, limits: Limits) -> Ramp:
+def ramp_of(mapping: EventSourceMapping, limits: Limits) -> Ramp:
     if mapping.pollers is not None:
         return Ramp(
             mapping.pollers.minimum * _INVOCATIONS_PER_POLLER,

@@ -16,7 +16,7 @@ from keepq.patterns import compile_pattern
 from keepq.services.lambda_.documents import Feed
 from keepq.services.lambda_.mappings.batch_run import Plan
 from keepq.services.lambda_.mappings.blocked_reasons import BlockedReason
-from keepq.services.lambda_.mappings.documents import Mapping
+from keepq.services.lambda_.mappings.documents import EventSourceMapping
 from keepq.services.lambda_.mappings.filters import first_unknown_key
 from keepq.services.lambda_.mappings.poller import Poller
 from keepq.services.lambda_.mappings.rights import check_queue_rights
@@ -49,7 +49,7 @@ class Supervisor:
         self._registry = registry
         self._clock = clock
         self._limits = limits
-        self._mappings = sqs.catalog.collection("mapping", Mapping)
+        self._mappings = sqs.catalog.collection("mapping", EventSourceMapping)
         self.counters = CounterTable(MappingCounters)
         self._mappings.watch(self.counters.follow)
         self._background = Background(clock)
@@ -92,7 +92,9 @@ class Supervisor:
             await asyncio.wait(overdue)
         await self._background.stop()
 
-    def _mapping_changed(self, before: Entry[Mapping] | None, after: Entry[Mapping] | None) -> None:
+    def _mapping_changed(
+        self, before: Entry[EventSourceMapping] | None, after: Entry[EventSourceMapping] | None
+    ) -> None:
         if before is not None and after is None and before.address in self.pollers:
             self.pollers.pop(before.address).retire()
         elif after is not None and after.address in self.pollers:
@@ -117,7 +119,7 @@ class Supervisor:
     def _function_changed(self, function: Address) -> None:
         self._replan(lambda each: f":function:{function.name}:" in f"{each.function_arn}:")
 
-    def _replan(self, is_affected: Callable[[Mapping], bool]) -> None:
+    def _replan(self, is_affected: Callable[[EventSourceMapping], bool]) -> None:
         for address, poller in self.pollers.items():
             if (mapping := self._mappings.get(address)) and is_affected(mapping.value):
                 poller.replan()
@@ -137,7 +139,7 @@ class Supervisor:
             return BlockedReason("no-right", cause, "Allow that in the queue's policy.")
 
     def _plan_if_possible(
-        self, entry: Entry[Mapping], outdated: asyncio.Future[None]
+        self, entry: Entry[EventSourceMapping], outdated: asyncio.Future[None]
     ) -> Plan | BlockedReason:
         mapping = entry.value
         function = self._registry.resolve(mapping.function_arn)
