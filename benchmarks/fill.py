@@ -9,6 +9,7 @@ from keepq.base.address import Caller
 from keepq.base.clock import Clock
 from keepq.base.limits import Limits
 from keepq.base.messages import Content
+from keepq.resources.core import Core
 from keepq.services.sqs.directory import storage_of
 from keepq.services.sqs.payloads import Payloads
 from keepq.services.sqs.service import Sqs
@@ -76,7 +77,7 @@ async def _fill_and_close(
     data: Path | None = None,
 ) -> None:
     try:
-        broker = Sqs(store, clock, Limits(), account=ACCOUNT, region=REGION)
+        broker = Sqs(Core(store, clock, Limits(), account=ACCOUNT, region=REGION))
         await broker.master_key.unlock(file=key_file, data=data)
         attributes = {"FifoQueue": "true"} if shape.fifo else {}
         address = await broker.queues.create(_CALLER, shape.queue_name, attributes, {})

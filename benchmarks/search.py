@@ -18,6 +18,7 @@ from keepq.base.address import Caller
 from keepq.base.clock import Clock
 from keepq.base.limits import Limits
 from keepq.base.messages import OutgoingMessage
+from keepq.resources.core import Core
 from keepq.services.lambda_.documents import Failure
 from keepq.services.sqs.consumers import Return
 from keepq.services.sqs.polls import Poll
@@ -119,7 +120,7 @@ async def measure_store(
             await fill(data, shape, messages, BODY_BYTES)
     store: Store = await PostgresStore.open(url, clock) if url else SqliteStore(data, clock)
     try:
-        broker = Sqs(store, clock, Limits(), account=ACCOUNT, region=REGION)
+        broker = Sqs(Core(store, clock, Limits(), account=ACCOUNT, region=REGION))
         await broker.master_key.unlock(file=throwaway_master_key_file() if url else None, data=data)
         for name in ("other", *(f"queue-{number}" for number in range(options.queues))):
             await broker.queues.create(CALLER, name, {}, {})

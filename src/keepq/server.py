@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, NamedTuple
 
-from keepq.auth.keys import AccessKeys
 from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.base.limits import Limits
@@ -19,6 +18,7 @@ from keepq.http.rest import Route
 from keepq.http.server import HttpServer
 from keepq.http.settings import HttpSettings
 from keepq.http.tls import load_certificate
+from keepq.resources.core import Core
 from keepq.services.lambda_.service import Functions
 from keepq.services.routing import Routing
 from keepq.services.sqs.service import Sqs
@@ -33,6 +33,7 @@ logger = logging.getLogger(__name__)
 
 class Running(NamedTuple):
     url: str
+    core: Core
     sqs: Sqs
     functions: Functions
 
@@ -54,34 +55,31 @@ async def running(
         store, leases, bulletins = await _open_store(settings, clock, limits)
         stack.push_async_callback(store.close)
 
-        sqs = Sqs(
+        core = Core(
             store,
             clock,
             limits,
             account=settings.account_id,
             region=settings.region,
+            admin_key=config.admin_key,
+            no_auth=settings.no_auth,
+            leases=leases,
             misbehaviour=config.misbehaviour,
         )
+        stack.push_async_callback(core.tasks.stop)
+        sqs = Sqs(core)
         stack.push_async_callback(sqs.stop)
         if config.misbehaviour is not None:
             logger.warning("Standard queues misbehave on purpose: %s", config.misbehaviour)
 
-        keys = AccessKeys(
-            sqs.catalog,
-            sqs.master_key,
-            clock,
-            config.admin_key,
-            account=settings.account_id,
-            no_auth=settings.no_auth,
-        )
-        sqs.authorizer.follow(lambda: keys.required, keys.is_revoked)
-        functions = Functions(store, sqs, clock, limits, leases, sessions=keys.sessions)
-        routing = Routing(store, sqs, clock, limits)
+        keys = core.keys
+        functions = Functions(core, sqs)
+        routing = Routing(core, sqs)
         # A node that was given no file must not remove what the other nodes' file declares.
         declares = config.has_file or settings.database is None
         try:
             in_directory = not settings.ephemeral and settings.database is None
-            await sqs.master_key.unlock(
+            await core.master_key.unlock(
                 file=settings.master_key_file, data=settings.data if in_directory else None
             )
             await keys.start()
@@ -171,7 +169,7 @@ async def running(
         functions.start(local_url_of(workers_listener), write_bytecode=not settings.ephemeral)
         # These stop first, since a handler that is finishing may still call the server.
         stack.push_async_callback(functions.stop)
-        yield Running(url, sqs, functions)
+        yield Running(url, core, sqs, functions)
 
 
 async def _open_store(

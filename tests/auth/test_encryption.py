@@ -13,6 +13,7 @@ from keepq.base.clock import Clock
 from keepq.base.limits import Limits
 from keepq.encryption import vault as vault_module
 from keepq.encryption.master_key import Unreadable
+from keepq.resources.core import Core
 from keepq.services.sqs.service import Sqs
 from keepq.store.sqlite import SqliteStore
 from tests.services.lambda_.api.helpers import create, invoke, zipped
@@ -154,7 +155,7 @@ def test_a_change_of_encryption_applies_to_later_messages(start_server, stored_c
 async def test_data_keys_are_replaced_without_a_write_and_fit_one_message(store_kind, monkeypatch):
     monkeypatch.setattr(vault_module, "DATA_KEY_USES_MAX", 3)
     store = SqliteStore(None, Clock())
-    broker = Sqs(store, Clock(), Limits(), account=ACCOUNT, region="us-east-1")
+    broker = Sqs(Core(store, Clock(), Limits(), account=ACCOUNT, region="us-east-1"))
     await broker.master_key.unlock()
     vault, before = broker.payloads.vault, await store.catalog_read(0)
 

@@ -8,6 +8,7 @@ import pytest
 
 from keepq.base.clock import Clock
 from keepq.base.limits import Limits
+from keepq.resources.core import Core
 from keepq.services.sqs.service import Sqs
 from keepq.store.sqlite import SqliteStore
 from tests.services.lambda_.mappings.endpoint import Endpoint
@@ -144,7 +145,7 @@ def test_another_node_finds_a_new_key_a_new_version_and_an_enabling_at_once(star
 async def test_a_data_key_lasts_for_the_reuse_period_and_each_account_has_its_own(store_kind):
     clock = Clock(frozen=True)
     store = SqliteStore(None, clock)
-    broker = Sqs(store, clock, Limits(), account=ACCOUNT, region="us-east-1")
+    broker = Sqs(Core(store, clock, Limits(), account=ACCOUNT, region="us-east-1"))
     await broker.master_key.unlock()
     vault = broker.payloads.vault
 

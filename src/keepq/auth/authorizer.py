@@ -1,8 +1,7 @@
 """Holds callers to the policies that bind them, as of now."""
 
-from collections.abc import Callable
-
 from keepq.auth.evaluation import AccessRequest, Decision, Resource, belongs_to, decide
+from keepq.auth.keys import AccessKeys
 from keepq.base.address import Caller
 from keepq.base.clock import Clock
 from keepq.base.errors import AccessDenied
@@ -10,17 +9,15 @@ from keepq.base.text import excerpt
 
 
 class Authorizer:
-    """Until `follow` is called, the server has no keys."""
+    """Long polls, move tasks and mappings outlast a request, so it asks about the key again."""
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, keys: AccessKeys, clock: Clock) -> None:
+        self._keys = keys
+        self._is_revoked = keys.is_revoked
         self._clock = clock
-        self.has_keys: Callable[[], bool] = lambda: False
-        self._is_revoked: Callable[[Caller], bool] = lambda caller: False
 
-    def follow(self, has_keys: Callable[[], bool], is_revoked: Callable[[Caller], bool]) -> None:
-        """Long polls, move tasks and mappings outlast a request, so they ask again."""
-        self.has_keys = has_keys
-        self._is_revoked = is_revoked
+    def has_keys(self) -> bool:
+        return self._keys.required
 
     def binds(self, caller: Caller) -> bool:
         if caller.kind in ("function", "service"):

@@ -6,12 +6,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from keepq.base.address import Caller
-from keepq.base.clock import Clock
-from keepq.base.limits import Limits
+from keepq.resources.core import Core
 from keepq.services.events.documents import BusDeclaration
 from keepq.services.sns.documents import TopicDeclaration
 from keepq.services.sqs.service import Sqs
-from keepq.store.protocol import Store
 from keepq.store.records import DiscardCount, DocumentKey
 
 if TYPE_CHECKING:
@@ -22,12 +20,12 @@ if TYPE_CHECKING:
 
 
 class Routing:
-    def __init__(self, store: Store, sqs: Sqs, clock: Clock, limits: Limits) -> None:
-        self.catalog = sqs.catalog
-        self._store = store
+    def __init__(self, core: Core, sqs: Sqs) -> None:
+        self.catalog = core.catalog
+        self._store = core.store
         self._sqs = sqs
-        self._clock = clock
-        self._limits = limits
+        self._clock = core.clock
+        self._limits = core.limits
 
     @cached_property
     def fanout(self) -> "Fanout":

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from keepq.auth.sessions import Sessions
-from keepq.base.clock import Clock
-from keepq.base.limits import Limits
+from keepq.resources.core import Core
 from keepq.services.lambda_.admin import FunctionAdmin
 from keepq.services.lambda_.counted_runner import CountedRunner
 from keepq.services.lambda_.documents import FunctionDeclaration
@@ -22,23 +20,14 @@ from keepq.services.lambda_.replays import storage_for_replay
 from keepq.services.lambda_.shared_slots import SharedSlots
 from keepq.services.lambda_.slots import LocalSlots
 from keepq.services.sqs.service import Sqs
-from keepq.store.leases import Leases
-from keepq.store.protocol import Store
 
 
 class Functions:
-    """With `leases`, limits on concurrency hold for all the nodes on the store together."""
+    """With leases, limits on concurrency hold for all the nodes on the store together."""
 
-    def __init__(
-        self,
-        store: Store,
-        sqs: Sqs,
-        clock: Clock,
-        limits: Limits,
-        leases: Leases | None = None,
-        *,
-        sessions: Sessions,
-    ) -> None:
+    def __init__(self, core: Core, sqs: Sqs) -> None:
+        store, clock, limits = core.store, core.clock, core.limits
+        leases, sessions = core.leases, core.keys.sessions
         self._store = store
         self._limits = limits
         self._shared_slots = None if leases is None else SharedSlots(leases, clock)

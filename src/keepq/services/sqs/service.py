@@ -5,14 +5,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from keepq.auth.authorizer import Authorizer
-from keepq.base.clock import Clock
-from keepq.base.limits import Limits
-from keepq.base.misbehaviour import Misbehaviour
 from keepq.base.tasks import Background
-from keepq.encryption.keyring import Keyring
-from keepq.encryption.master_key import MasterKey
-from keepq.encryption.vault import Vault
+from keepq.resources.core import Core
 from keepq.services.sqs.admin import QueueAdmin
 from keepq.services.sqs.backups import Backups
 from keepq.services.sqs.consumers import Consumers
@@ -30,8 +24,6 @@ from keepq.services.sqs.payloads import Payloads
 from keepq.services.sqs.polls import Polls
 from keepq.services.sqs.throttle import Throttle
 from keepq.services.sqs.waiters import Waiters
-from keepq.store.catalog import Catalog
-from keepq.store.protocol import Store
 
 if TYPE_CHECKING:
     from keepq.services.sqs.overview import Overview
@@ -43,27 +35,17 @@ if TYPE_CHECKING:
 
 
 class Sqs:
-    """`account` and `region` say where declared queues live."""
-
-    def __init__(
-        self,
-        store: Store,
-        clock: Clock,
-        limits: Limits,
-        *,
-        account: str,
-        region: str,
-        misbehaviour: Misbehaviour | None = None,
-    ) -> None:
+    def __init__(self, core: Core) -> None:
+        store, clock, limits = core.store, core.clock, core.limits
         self._store = store
         self._limits = limits
-        self._account = account
-        self._region = region
-        self.catalog = catalog = Catalog(store)
-        self.master_key = MasterKey(catalog)
-        self.keyring = Keyring(catalog, self.master_key, clock)
-        self.payloads = payloads = Payloads(Vault(self.master_key, self.keyring, clock))
-        self.authorizer = Authorizer(clock)
+        self._account = core.account
+        self._region = core.region
+        self.catalog = catalog = core.catalog
+        self.master_key = core.master_key
+        self.keyring = core.keyring
+        self.payloads = payloads = Payloads(core.vault)
+        self.authorizer = core.authorizer
         self.directory = directory = Directory(catalog, self.authorizer)
         self.drops = drops = Drops(clock, limits)
         self.function_storage: FunctionStorage = lambda caller, address, qualifier: None
@@ -71,9 +53,9 @@ class Sqs:
         self.waiters = waiters = Waiters(clock)
         store.listen(News(catalog, waiters))
         throttle = Throttle(directory, clock, limits)
-        self._background = Background(clock)
+        self._background = core.tasks
         self._moves = Background(clock)
-        faults = Faults(misbehaviour, store, directory, waiters)
+        faults = Faults(core.misbehaviour, store, directory, waiters)
         self._polls = Polls(
             store, catalog, directory, payloads, waiters, faults, drops, clock, limits
         )
@@ -157,4 +139,3 @@ class Sqs:
 
     async def stop(self) -> None:
         await self._moves.stop()
-        await self._background.stop()

@@ -4,6 +4,7 @@ import uuid
 from keepq.base.address import Caller
 from keepq.base.limits import Limits
 from keepq.base.messages import OutgoingMessage
+from keepq.resources.core import Core
 from keepq.services.lambda_.documents import Failure
 from keepq.services.sqs.consumers import Return
 from keepq.services.sqs.directory import storage_of
@@ -49,7 +50,7 @@ class Site:
     async def open(cls, store, clock, data):
         site = cls()
         site.store, site.clock, site.data = store, clock, data
-        site.sqs = Sqs(store, clock, Limits(), account=ACCOUNT, region=OWNER.region)
+        site.sqs = Sqs(Core(store, clock, Limits(), account=ACCOUNT, region=OWNER.region))
         await site.sqs.master_key.unlock(data=data)
         return site
 
