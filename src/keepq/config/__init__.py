@@ -38,11 +38,11 @@ class Config(Struct, frozen=True, kw_only=True):
 
 
 def load_config(
-    flags: abc.EventSourceMapping[str, object],
-    environment: abc.EventSourceMapping[str, str],
+    flags: abc.Mapping[str, object],
+    environment: abc.Mapping[str, str],
     default_file: Path | None = None,
-    limits: abc.EventSourceMapping[str, int | bool] | None = None,
-    misbehaviour: abc.EventSourceMapping[str, float] | None = None,
+    limits: abc.Mapping[str, int | bool] | None = None,
+    misbehaviour: abc.Mapping[str, float] | None = None,
     not_from_file: abc.Container[str] = (),
 ) -> Config:
     """Raises StartupError for the first mistake.
@@ -93,9 +93,7 @@ def load_config(
         return _with_declarations(config, tables, directory)
 
 
-def _with_declarations(
-    config: Config, tables: abc.EventSourceMapping[str, Any], directory: Path
-) -> Config:
+def _with_declarations(config: Config, tables: abc.Mapping[str, Any], directory: Path) -> Config:
     """The reader of a table is loaded only if the file has that table."""
     server, limits = config.server, config.limits
     if "queues" in tables:
