@@ -4,8 +4,15 @@ import pytest
 
 from keepq.base.errors import StartupError
 from keepq.config import load_config
-from keepq.services.lambda_.documents import Command, Endpoint, Handler, Program
-from keepq.services.lambda_.mappings.documents import Backoff, EventSourceMapping, Pollers
+from keepq.services.lambda_.documents import (
+    Backoff,
+    Command,
+    Endpoint,
+    EventSourceMapping,
+    Handler,
+    Pollers,
+    Program,
+)
 
 SQS = "arn:aws:sqs:us-east-1:000000000000:"
 RESOURCES = """\

@@ -16,8 +16,7 @@ from keepq.config.metrics_token import metrics_token_in
 from keepq.config.misbehaviour import misbehaviour_keys, misbehaviour_of
 from keepq.config.settings import ServerSettings, from_environment, from_flags, from_table, merge
 from keepq.services.events.documents import BusDeclaration
-from keepq.services.lambda_.documents import FunctionDeclaration
-from keepq.services.lambda_.mappings.documents import EventSourceMapping
+from keepq.services.lambda_.documents import EventSourceMapping, FunctionDeclaration
 from keepq.services.sns.documents import TopicDeclaration
 from keepq.services.sqs.documents import QueueDeclaration
 

@@ -8,9 +8,9 @@ from msgspec import structs
 from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.errors import AccessDenied
 from keepq.console import Parts
+from keepq.services.lambda_.documents import EventSourceMapping
 from keepq.services.lambda_.mappings.admin import MappingEntry
-from keepq.services.lambda_.mappings.blocked_reasons import BlockedReason
-from keepq.services.lambda_.mappings.documents import EventSourceMapping
+from keepq.services.lambda_.mappings.scaling import BlockedReason
 from keepq.services.lambda_.names import Reference, parse_function_arn
 from keepq.services.lambda_.registry import FunctionEntry
 

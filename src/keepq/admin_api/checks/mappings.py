@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from keepq.admin_api.checks.rules import Finding
 from keepq.base.address import Caller, parse_arn
-from keepq.services.lambda_.mappings.documents import EventSourceMapping
+from keepq.services.lambda_.documents import EventSourceMapping
 from keepq.services.lambda_.names import parse_function_arn
 from keepq.services.lambda_.service import Functions
 from keepq.services.sqs.service import Sqs

@@ -17,7 +17,7 @@ from keepq.admin_api.checks.rules import (
 )
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied
-from keepq.services.lambda_.mappings.documents import EventSourceMapping
+from keepq.services.lambda_.documents import EventSourceMapping
 from keepq.services.lambda_.names import Reference
 from keepq.services.lambda_.service import Functions
 from keepq.services.routing import Routing

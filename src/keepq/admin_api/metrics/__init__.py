@@ -14,7 +14,7 @@ from keepq.http.dispatch import METRICS_PATH
 from keepq.http.messages import Response
 from keepq.http.rest import Route
 from keepq.http.service import Call
-from keepq.services.lambda_.mappings.documents import EventSourceMapping
+from keepq.services.lambda_.documents import EventSourceMapping
 from keepq.services.lambda_.service import Functions
 from keepq.services.routing import Routing
 from keepq.services.sqs.directory import QueueEntry

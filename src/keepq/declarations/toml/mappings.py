@@ -8,9 +8,14 @@ from keepq.config.errors import ConfigError
 from keepq.config.settings import ServerSettings
 from keepq.config.tables import Table, given
 from keepq.declarations.toml.documents import json_text
-from keepq.services.lambda_.documents import PAYLOAD_BYTES_MAX, FunctionDeclaration
+from keepq.services.lambda_.documents import (
+    PAYLOAD_BYTES_MAX,
+    Backoff,
+    EventSourceMapping,
+    FunctionDeclaration,
+    Pollers,
+)
 from keepq.services.lambda_.mappings import rules
-from keepq.services.lambda_.mappings.documents import Backoff, EventSourceMapping, Pollers
 from keepq.services.sqs.documents import VISIBILITY_S_MAX, QueueDeclaration
 from keepq.services.sqs.queue_attributes import new_settings
 

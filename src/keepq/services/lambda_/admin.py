@@ -13,18 +13,17 @@ from keepq.auth.evaluation import tagging_context
 from keepq.base.address import Address, Caller
 from keepq.base.clock import Clock
 from keepq.base.errors import InvalidParameterValue
+from keepq.services.lambda_.async_invocations import FUNCTION_DELETED, storage_of
 from keepq.services.lambda_.declarations import declared_changes
 from keepq.services.lambda_.documents import LATEST, FunctionDeclaration, Upload
-from keepq.services.lambda_.environments import Environments
+from keepq.services.lambda_.encryption import Environments
 from keepq.services.lambda_.errors import (
     CodeStorageExceededException,
     RequestEntityTooLargeException,
     ResourceConflictException,
     ValidationException,
 )
-from keepq.services.lambda_.events import FUNCTION_DELETED, storage_of
 from keepq.services.lambda_.names import NAME_LENGTH_MAX, Reference, parse_reference, unreachable
-from keepq.services.lambda_.permissions import Permissions
 from keepq.services.lambda_.registry import (
     Function,
     FunctionEntry,
@@ -64,7 +63,6 @@ class FunctionAdmin:
         clock: Clock,
     ) -> None:
         self.catalog = catalog
-        self.permissions = Permissions(catalog, registry)
         self._store = store
         self._registry = registry
         self._environments = environments

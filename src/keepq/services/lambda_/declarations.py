@@ -7,7 +7,7 @@ from msgspec import structs
 from keepq.base.address import Address, partition
 from keepq.base.errors import StartupError
 from keepq.services.lambda_.documents import LATEST, FunctionDeclaration
-from keepq.services.lambda_.environments import Environments
+from keepq.services.lambda_.encryption import Environments
 from keepq.services.lambda_.registry import Function, FunctionEntry, Registry, Version
 from keepq.store.records import Put, Remove
 

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from keepq.base.address import Caller, parse_arn
-from keepq.services.lambda_.documents import Feed, Result
-from keepq.services.lambda_.mappings.documents import EventSourceMapping
+from keepq.services.lambda_.documents import EventSourceMapping, Feed, Result
 from keepq.services.lambda_.names import Reference, parse_function_arn
 from keepq.services.lambda_.registry import FunctionEntry, Registry
 from keepq.services.lambda_.runtime.output import Line

@@ -7,18 +7,15 @@ from typing import Any
 
 from keepq.resources.core import Core
 from keepq.services.lambda_.admin import FunctionAdmin
-from keepq.services.lambda_.counted_runner import CountedRunner
-from keepq.services.lambda_.documents import FunctionDeclaration
-from keepq.services.lambda_.environments import Environments
-from keepq.services.lambda_.invocations import Invocations
+from keepq.services.lambda_.async_invocations import storage_for_replay
+from keepq.services.lambda_.documents import EventSourceMapping, FunctionDeclaration
+from keepq.services.lambda_.encryption import Environments
+from keepq.services.lambda_.invocations import CountedRunner, Invocations
 from keepq.services.lambda_.mappings.admin import MappingAdmin
-from keepq.services.lambda_.mappings.documents import EventSourceMapping
 from keepq.services.lambda_.mappings.supervisor import Supervisor
 from keepq.services.lambda_.output_rights import OutputRights
 from keepq.services.lambda_.registry import Registry
-from keepq.services.lambda_.replays import storage_for_replay
-from keepq.services.lambda_.shared_slots import SharedSlots
-from keepq.services.lambda_.slots import LocalSlots
+from keepq.services.lambda_.slots import LocalSlots, SharedSlots
 from keepq.services.sqs.service import Sqs
 
 

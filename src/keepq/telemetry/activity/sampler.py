@@ -11,7 +11,7 @@ from typing import Any
 
 from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable
-from keepq.services.lambda_.mappings.documents import EventSourceMapping
+from keepq.services.lambda_.documents import EventSourceMapping
 from keepq.services.lambda_.service import Functions
 from keepq.services.sqs.directory import QueueEntry
 from keepq.services.sqs.service import Sqs

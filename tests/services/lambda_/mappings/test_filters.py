@@ -8,8 +8,8 @@ from keepq.base.address import Address
 from keepq.base.errors import StartupError
 from keepq.base.limits import Limits
 from keepq.base.messages import Content, Delivery, MessageAttribute
-from keepq.services.lambda_.mappings.events import record_of
-from keepq.services.lambda_.mappings.filters import first_unknown_key
+from keepq.services.lambda_.mappings.batches import record_of
+from keepq.services.lambda_.mappings.rules import first_unknown_key
 from tests.services.lambda_.mappings.rig import waiting
 
 NO_BODY = 'filters = [{ kind = ["photo"] }]'

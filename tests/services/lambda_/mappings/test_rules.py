@@ -4,14 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from keepq.base.clock import Clock
-from keepq.services.lambda_.documents import Handler, Program, Result
-from keepq.services.lambda_.mappings.batch_response import (
-    backoff_ms,
-    failure_in,
-    judge,
-    lists_failures,
-)
-from keepq.services.lambda_.mappings.documents import Backoff
+from keepq.services.lambda_.documents import Backoff, Handler, Program, Result
+from keepq.services.lambda_.mappings.batches import backoff_ms, failure_in, judge, lists_failures
 from keepq.services.lambda_.mappings.scaling import Ramp, Scaler
 from keepq.services.lambda_.slots import LocalSlots, Quota
 

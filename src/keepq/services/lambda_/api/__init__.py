@@ -14,7 +14,7 @@ def routes(service: Functions, settings: HttpSettings) -> list[Route]:
     return [
         *InvokeHandler(service.registry, service.invocations, service.output_rights).routes(),
         *FunctionHandlers(service.admin, settings).routes(),
-        *PermissionHandlers(service.admin).routes(),
+        *PermissionHandlers(service.admin, service.registry).routes(),
         *TagHandlers(service).routes(),
         *mappings.routes(service),
     ]

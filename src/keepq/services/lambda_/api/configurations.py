@@ -8,8 +8,8 @@ from msgspec import structs, to_builtins
 from keepq.base.errors import InvalidParameterValue
 from keepq.services.lambda_.admin import base64_digest
 from keepq.services.lambda_.documents import Handler, Upload
-from keepq.services.lambda_.function_shapes import Code, Configuration, Environment, Settings
 from keepq.services.lambda_.registry import FunctionVersion, Version
+from keepq.services.lambda_.shapes import Code, Configuration, Environment, Settings
 
 _INERT = ("TracingConfig", "EphemeralStorage", "SnapStart", "LoggingConfig")
 _DECLARED_RUNTIMES = {"python": "python{}.{}".format(*sys.version_info), "node": "nodejs"}

@@ -11,7 +11,7 @@ from keepq.http.messages import Response
 from keepq.http.rest import Route
 from keepq.http.service import Call
 from keepq.http.settings import HttpSettings
-from keepq.services.lambda_ import function_shapes as shapes
+from keepq.services.lambda_ import shapes
 from keepq.services.lambda_.admin import FunctionAdmin, zip_key
 from keepq.services.lambda_.api.configurations import (
     configured,

@@ -15,10 +15,10 @@ from keepq.services.lambda_.errors import (
     InvalidRequestContentException,
     RequestEntityTooLargeException,
 )
-from keepq.services.lambda_.function_shapes import Named
 from keepq.services.lambda_.invocations import Invocations
 from keepq.services.lambda_.output_rights import OutputRights
 from keepq.services.lambda_.registry import Registry
+from keepq.services.lambda_.shapes import Named
 from keepq.telemetry import logs
 from keepq.wire import constraints
 from keepq.wire.constraints import Rule

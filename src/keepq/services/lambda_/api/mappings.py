@@ -12,10 +12,10 @@ from keepq.base.address import Address
 from keepq.base.errors import InvalidParameterValue
 from keepq.http.rest import Route
 from keepq.http.service import Call
-from keepq.services.lambda_ import mapping_shapes as shapes
+from keepq.services.lambda_ import shapes
 from keepq.services.lambda_.api.paging import page
+from keepq.services.lambda_.documents import EventSourceMapping, Pollers
 from keepq.services.lambda_.mappings.admin import MappingAdmin, arn_of
-from keepq.services.lambda_.mappings.documents import EventSourceMapping, Pollers
 from keepq.services.lambda_.service import Functions
 
 _BASE = "/2015-03-31/event-source-mappings"
@@ -91,7 +91,7 @@ class _Calls:
 def _fields(
     request: shapes.CreateEventSourceMapping | shapes.UpdateEventSourceMapping,
 ) -> dict[str, Any]:
-    """The fields of `EventSourceMapping` that the request sets. An empty value clears its option."""
+    """The fields of the mapping that the request sets. An empty value clears its option."""
     for member in _FOR_OTHER_SOURCES:
         if getattr(request, member.name) not in (None, [], {}):
             raise InvalidParameterValue(

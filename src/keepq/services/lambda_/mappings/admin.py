@@ -13,14 +13,11 @@ from keepq.base.address import Address, Caller, function_caller, parse_arn
 from keepq.base.clock import Clock
 from keepq.base.errors import AccessDenied, InvalidParameterValue, ResourceNotFoundException
 from keepq.base.limits import Limits
-from keepq.services.lambda_.documents import Runnable
+from keepq.services.lambda_.documents import EventSourceMapping, Runnable
 from keepq.services.lambda_.errors import FunctionNotFound
-from keepq.services.lambda_.mappings.conflicts import Conflicts
 from keepq.services.lambda_.mappings.declarations import Declarations
-from keepq.services.lambda_.mappings.documents import EventSourceMapping
-from keepq.services.lambda_.mappings.filters import first_unknown_key
-from keepq.services.lambda_.mappings.rights import check_queue_rights
-from keepq.services.lambda_.mappings.rules import filters_differ, first_fault
+from keepq.services.lambda_.mappings.registry import Conflicts, check_queue_rights
+from keepq.services.lambda_.mappings.rules import filters_differ, first_fault, first_unknown_key
 from keepq.services.lambda_.names import parse_reference
 from keepq.services.lambda_.registry import Registry
 from keepq.services.lambda_.rules import check_function_tags

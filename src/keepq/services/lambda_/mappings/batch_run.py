@@ -17,11 +17,17 @@ from keepq.base.errors import AccessDenied, ServiceUnavailable
 from keepq.base.limits import Limits
 from keepq.base.pacing import breathe
 from keepq.patterns import Pattern
-from keepq.services.lambda_.documents import Failure, Result, Runnable
-from keepq.services.lambda_.mappings.batch_response import Verdict, backoff_ms, failure_in, judge
-from keepq.services.lambda_.mappings.batches import Batch, size_on_attempt
-from keepq.services.lambda_.mappings.documents import EventSourceMapping
-from keepq.services.lambda_.mappings.events import passes, record_of
+from keepq.services.lambda_.documents import EventSourceMapping, Failure, Result, Runnable
+from keepq.services.lambda_.mappings.batches import (
+    Batch,
+    Verdict,
+    backoff_ms,
+    failure_in,
+    judge,
+    passes,
+    record_of,
+    size_on_attempt,
+)
 from keepq.services.lambda_.runtime.runner import START_UP_S_MAX, Runner
 from keepq.services.sqs.consumers import Consumers, Held, Return
 from keepq.services.sqs.documents import QueueSettings

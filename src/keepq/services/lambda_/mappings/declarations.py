@@ -10,10 +10,9 @@ from keepq.base.address import Address
 from keepq.base.clock import Clock
 from keepq.base.errors import AwsError, StartupError
 from keepq.base.limits import Limits
-from keepq.services.lambda_.mappings.conflicts import Conflicts, Pair
-from keepq.services.lambda_.mappings.documents import EventSourceMapping
-from keepq.services.lambda_.mappings.filters import first_unknown_key
-from keepq.services.lambda_.mappings.rules import filters_differ
+from keepq.services.lambda_.documents import EventSourceMapping
+from keepq.services.lambda_.mappings.registry import Conflicts, Pair
+from keepq.services.lambda_.mappings.rules import filters_differ, first_unknown_key
 from keepq.store.catalog import Catalog, retried
 from keepq.store.records import Put, Remove
 

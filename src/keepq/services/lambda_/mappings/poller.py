@@ -15,10 +15,18 @@ from keepq.base.clock import Clock
 from keepq.base.errors import AccessDenied, AwsError
 from keepq.base.limits import Limits
 from keepq.services.lambda_.documents import Result
-from keepq.services.lambda_.mappings.batch_response import failure_in, lists_failures
 from keepq.services.lambda_.mappings.batch_run import BatchRun, Plan
-from keepq.services.lambda_.mappings.blocked_reasons import BlockedReason, Pauses, cannot_start
-from keepq.services.lambda_.mappings.scaling import Demand, Ramp, Scaler, groups_per_batch, ramp_of
+from keepq.services.lambda_.mappings.batches import failure_in, lists_failures
+from keepq.services.lambda_.mappings.scaling import (
+    BlockedReason,
+    Demand,
+    Pauses,
+    Ramp,
+    Scaler,
+    cannot_start,
+    groups_per_batch,
+    ramp_of,
+)
 from keepq.services.lambda_.runtime.folders import FOLDER_CHECK_MS, missing_folder
 from keepq.services.lambda_.runtime.runner import START_UP_S_MAX, Runner
 from keepq.services.lambda_.slots import Quota, Slot, Slots, function_quotas

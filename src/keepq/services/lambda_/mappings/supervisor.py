@@ -13,13 +13,12 @@ from keepq.base.errors import AccessDenied
 from keepq.base.limits import Limits
 from keepq.base.tasks import Background
 from keepq.patterns import compile_pattern
-from keepq.services.lambda_.documents import Feed
+from keepq.services.lambda_.documents import EventSourceMapping, Feed
 from keepq.services.lambda_.mappings.batch_run import Plan
-from keepq.services.lambda_.mappings.blocked_reasons import BlockedReason
-from keepq.services.lambda_.mappings.documents import EventSourceMapping
-from keepq.services.lambda_.mappings.filters import first_unknown_key
 from keepq.services.lambda_.mappings.poller import Poller
-from keepq.services.lambda_.mappings.rights import check_queue_rights
+from keepq.services.lambda_.mappings.registry import check_queue_rights
+from keepq.services.lambda_.mappings.rules import first_unknown_key
+from keepq.services.lambda_.mappings.scaling import BlockedReason
 from keepq.services.lambda_.registry import Registry
 from keepq.services.lambda_.runtime.runner import Runner
 from keepq.services.lambda_.slots import Slots

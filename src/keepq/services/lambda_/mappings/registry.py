@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from keepq.base.address import Address, parse_arn
+from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.errors import InvalidParameterValue
 from keepq.base.limits import Limits
+from keepq.services.lambda_.documents import EventSourceMapping
 from keepq.services.lambda_.errors import ResourceConflictException
-from keepq.services.lambda_.mappings.documents import EventSourceMapping
 from keepq.services.lambda_.mappings.rules import filters_differ
 from keepq.services.lambda_.names import Reference, parse_function_arn
 from keepq.services.lambda_.registry import Registry
+from keepq.services.sqs.directory import Directory
 from keepq.services.sqs.service import Sqs
 from keepq.store.records import Put
 
@@ -79,3 +80,12 @@ class Conflicts:
         """Likewise for a function."""
         found = self._registry.get(reference.address)
         return reference._replace(address=found.address) if found else reference
+
+
+def check_queue_rights(directory: Directory, caller: Caller, mapping: EventSourceMapping) -> None:
+    """Raises `AccessDenied`."""
+    if source := parse_arn(mapping.queue_arn, "sqs"):
+        for action in ("ReceiveMessage", "DeleteMessage", "GetQueueAttributes"):
+            directory.check(caller, source, action)
+    if filtered_to := parse_arn(mapping.filtered_to_arn or "", "sqs"):
+        directory.check(caller, filtered_to, "SendMessage")

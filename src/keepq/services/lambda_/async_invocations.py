@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from keepq.base.address import Caller
+from keepq.base.address import Address, Caller
 from keepq.base.clock import Clock
 from keepq.base.errors import AwsError
 from keepq.base.limits import Limits
@@ -16,8 +16,9 @@ from keepq.base.messages import Content, MessageAttribute
 from keepq.base.pacing import breathe
 from keepq.base.tasks import Background
 from keepq.services.lambda_.documents import LATEST
-from keepq.services.lambda_.mappings.batch_response import failure_in
-from keepq.services.lambda_.mappings.blocked_reasons import cannot_start
+from keepq.services.lambda_.mappings.batches import failure_in
+from keepq.services.lambda_.mappings.scaling import cannot_start
+from keepq.services.lambda_.names import Reference
 from keepq.services.lambda_.registry import INVOKE, FunctionEntry, FunctionVersion, Registry
 from keepq.services.lambda_.runtime.folders import FOLDER_CHECK_MS, missing_folder
 from keepq.services.lambda_.runtime.runner import Runner
@@ -273,3 +274,14 @@ class Events:
         if events:
             self._registry.counters.of(function.id).events_dropped += events
             self._drops.note(function.key, discard, events)
+
+
+def storage_for_replay(
+    registry: Registry, caller: Caller, address: Address, qualifier: str | None
+) -> QueueStorage | None:
+    """None if the function or its version is gone. Raises `AccessDenied`."""
+    registry.check(caller, INVOKE, Reference(address, qualifier))
+    function = registry.get(address)
+    if function is None or (qualifier or LATEST) not in function.value.versions:
+        return None
+    return storage_of(function)
