@@ -2,7 +2,7 @@
 
 import json
 
-from tests.auth.accounts import HOME, arn, request
+from tests.support.accounts import HOME, arn, request
 
 BUS_ARN = f"arn:aws:events:us-east-1:{HOME}:event-bus/private"
 PATTERN = '{"source": ["private"]}'

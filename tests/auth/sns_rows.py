@@ -2,7 +2,7 @@
 
 from urllib.parse import urlencode
 
-from tests.auth.accounts import HOME, arn, request
+from tests.support.accounts import HOME, arn, request
 
 TOPIC_ARN = f"arn:aws:sns:us-east-1:{HOME}:private"
 TOPIC = {"TopicArn": TOPIC_ARN}

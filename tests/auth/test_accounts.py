@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from tests.auth.accounts import HOME, OTHER, Key, allow, deny, refused, set_policy
-from tests.services.lambda_.api.helpers import ARN, create
+from tests.support.accounts import HOME, OTHER, Key, allow, deny, refused, set_policy
+from tests.support.functions import ARN, create
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from tests.auth.test_tls import make_certificate
-from tests.services.lambda_.api.helpers import refusal
+from tests.support.functions import refusal
 from tests.support.processes import run_keepq
 
 NO_CREDENTIALS = {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}

@@ -10,13 +10,13 @@ from botocore.config import Config
 from keepq.auth import authorizer
 from keepq.auth.condition_keys import caller_context
 from keepq.auth.conditions import holds, parse_conditions
-from tests.auth.accounts import HOME, Key, allow, arn, deny, refused, request, set_policy
 from tests.auth.test_side_doors import count, redrive_to
 from tests.auth.test_worker_credentials import deploy
-from tests.console.visitor import Visitor
-from tests.services.lambda_.api.helpers import ARN, invoke
-from tests.services.lambda_.mappings.endpoint import Endpoint
-from tests.services.lambda_.mappings.rig import write_config
+from tests.support.accounts import HOME, Key, allow, arn, deny, refused, request, set_policy
+from tests.support.console import Visitor
+from tests.support.endpoint import Endpoint
+from tests.support.functions import ARN, invoke
+from tests.support.mappings import write_config
 from tests.support.sqs import eventually
 
 SOME = object()

@@ -16,9 +16,9 @@ from keepq.encryption.master_key import Unreadable
 from keepq.resources.core import Core
 from keepq.services.sqs.service import Sqs
 from keepq.store.sqlite import SqliteStore
-from tests.services.lambda_.api.helpers import create, invoke, zipped
-from tests.services.lambda_.mappings.endpoint import Endpoint
-from tests.services.lambda_.mappings.rig import Rig, write_config
+from tests.support.endpoint import Endpoint
+from tests.support.functions import create, invoke, zipped
+from tests.support.mappings import Rig, write_config
 from tests.support.postgres import find_program, sql
 from tests.support.sqs import ACCOUNT, Queue, bodies, eventually, redrive_to
 

@@ -9,10 +9,10 @@ from urllib.parse import urlencode
 import pytest
 
 from keepq.http import server as http_server
-from tests.auth.accounts import HOME, OTHER, Key, allow, arn, deny, request
 from tests.auth.events_rows import EVENTS_ROWS, events_caller
 from tests.auth.sns_rows import SNS_ROWS, sns_caller
-from tests.services.lambda_.api.helpers import ARN, ROLE, create, zipped
+from tests.support.accounts import HOME, OTHER, Key, allow, arn, deny, request
+from tests.support.functions import ARN, ROLE, create, zipped
 
 ADMINS = "admins"
 ANY_KEY = "any key"

@@ -6,10 +6,10 @@ from urllib.request import urlopen
 
 import pytest
 
-from tests.auth.accounts import HOME, Key, allow, arn, deny, refused, request, set_policy
 from tests.auth.test_worker_credentials import deploy
-from tests.console.visitor import Visitor
-from tests.services.lambda_.api.helpers import ARN, create, invoke, zipped
+from tests.support.accounts import HOME, Key, allow, arn, deny, refused, request, set_policy
+from tests.support.console import Visitor
+from tests.support.functions import ARN, create, invoke, zipped
 from tests.support.sqs import eventually
 
 # Like a program whose output is buffered, it prints each event again during the next.

@@ -11,8 +11,8 @@ from keepq.base.limits import Limits
 from keepq.resources.core import Core
 from keepq.services.sqs.service import Sqs
 from keepq.store.sqlite import SqliteStore
-from tests.services.lambda_.mappings.endpoint import Endpoint
-from tests.services.lambda_.mappings.rig import Rig, write_config
+from tests.support.endpoint import Endpoint
+from tests.support.mappings import Rig, write_config
 from tests.support.sqs import ACCOUNT, Queue, bodies, eventually, redrive_to, refused
 
 KEY = "alias/app"

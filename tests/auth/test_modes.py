@@ -8,7 +8,7 @@ import pytest
 from keepq.base.errors import StartupError
 from keepq.testing.master_key import throwaway_master_key_file
 from tests.auth.test_signatures import sign
-from tests.http.raw import call_json, call_query, request
+from tests.support.http import call_json, call_query, request
 from tests.support.processes import run_keepq
 
 KEYS = "/_keepq/api/access-keys"

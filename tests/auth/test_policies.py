@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.auth.accounts import Key, allow, arn, deny, policy, refused, set_policy
-from tests.services.lambda_.api.helpers import ARN, create
+from tests.support.accounts import Key, allow, arn, deny, policy, refused, set_policy
+from tests.support.functions import ARN, create
 
 ENTRIES = [{"Id": "1", "MessageBody": "hello"}]
 

@@ -9,7 +9,7 @@ from keepq.auth.wildcards import is_arn_like, is_like
 from keepq.base.address import Address, Caller, Origin, function_caller
 from keepq.base.errors import InvalidParameterValue
 from keepq.services.sqs.errors import InvalidAttributeValue
-from tests.auth.accounts import HOME, OTHER, allow, arn, deny, policy
+from tests.support.accounts import HOME, OTHER, allow, arn, deny, policy
 
 NOW_MS = 1_893_456_000_000  # 2030-01-01
 TOPIC = f"arn:aws:sns:us-east-1:{OTHER}:news"

@@ -6,9 +6,19 @@ from contextlib import closing
 import pytest
 from botocore.exceptions import ClientError
 
-from tests.auth.accounts import CONSUME, OTHER, Key, allow, arn, deny, refused, request, set_policy
-from tests.services.lambda_.mappings.endpoint import Endpoint
-from tests.services.lambda_.mappings.rig import write_config
+from tests.support.accounts import (
+    CONSUME,
+    OTHER,
+    Key,
+    allow,
+    arn,
+    deny,
+    refused,
+    request,
+    set_policy,
+)
+from tests.support.endpoint import Endpoint
+from tests.support.mappings import write_config
 from tests.support.sqs import eventually
 
 NO_SENDING_TO_JOBS = allow(), deny("sqs:SendMessage", Resource=arn("jobs"))

@@ -14,8 +14,8 @@ from botocore.credentials import Credentials
 from botocore.exceptions import ClientError
 
 from tests.auth.conftest import ADMIN_KEY
-from tests.http.raw import connect, read_reply, request
-from tests.services.lambda_.api.helpers import zipped
+from tests.support.functions import zipped
+from tests.support.http import connect, read_reply, request
 
 JOBS = "/000000000000/jobs"
 SEND = "Action=SendMessage&MessageBody=hello"

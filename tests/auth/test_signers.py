@@ -8,7 +8,7 @@ from urllib.request import Request, urlopen
 
 import pytest
 
-from tests.http.raw import request
+from tests.support.http import request
 
 TEXT = "a+b c/ü~*%20&="
 

@@ -7,12 +7,12 @@ import apsw
 import pytest
 
 from keepq.testing import Server
-from tests.auth.accounts import request
-from tests.services.lambda_.api.helpers import invoke
-from tests.services.lambda_.mappings.endpoint import Endpoint
+from tests.support.accounts import request
+from tests.support.endpoint import Endpoint
+from tests.support.functions import invoke
 from tests.support.postgres import sql
 from tests.support.processes import run_keepq
-from tests.upgrades.samples import (
+from tests.support.samples import (
     ADMIN_KEY,
     FOLDER,
     MASTER_KEY,

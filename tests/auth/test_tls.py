@@ -14,7 +14,7 @@ from keepq.base.limits import Limits
 from keepq.http.server import HttpServer
 from keepq.http.settings import HttpSettings
 from keepq.http.tls import load_certificate
-from tests.http.raw import call_json
+from tests.support.http import call_json
 
 HANDLER = """
 import boto3

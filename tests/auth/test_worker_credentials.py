@@ -6,7 +6,7 @@ import pytest
 from keepq.auth.sessions import LIFETIME_MS
 from keepq.testing import Server
 from tests.auth.test_commands import rows
-from tests.services.lambda_.api.helpers import ARN, create, invoke, refusal, zipped
+from tests.support.functions import ARN, create, invoke, refusal, zipped
 from tests.support.processes import run_keepq
 
 TELLS_ITS_CREDENTIALS = """

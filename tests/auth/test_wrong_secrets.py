@@ -9,8 +9,8 @@ import pytest
 from keepq.auth import wrong_secrets
 from keepq.auth.wrong_secrets import Client, Guesses, TooManyWrongSecrets
 from keepq.base.clock import Clock
-from tests.auth.accounts import Key, request
-from tests.console.visitor import Visitor
+from tests.support.accounts import Key, request
+from tests.support.console import Visitor
 
 ADMIN = "the admin's key"
 

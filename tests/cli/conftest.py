@@ -1,7 +1,7 @@
 import pytest
 
 from tests.auth.conftest import ADMIN_KEY
-from tests.cli.support import Commands
+from tests.support.commands import Commands
 
 
 @pytest.fixture(params=["sqlite", "postgres-with-keys"])

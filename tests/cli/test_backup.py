@@ -4,7 +4,7 @@ import threading
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.cli.support import Commands, create, lines_of, only_on
+from tests.support.commands import Commands, create, lines_of, only_on
 from tests.support.postgres import find_program
 from tests.support.sqs import eventually
 

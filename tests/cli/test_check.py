@@ -10,7 +10,7 @@ from keepq.admin_api.checks.rules import (
 )
 from keepq.base.address import Address
 from keepq.services.sqs.documents import MessageCounts, QueueSettings, RedrivePolicy
-from tests.cli.support import create, lines_of
+from tests.support.commands import create, lines_of
 
 CONFIG = """
 [queues.jobs]

@@ -1,7 +1,7 @@
 import json
 
-from tests.auth.accounts import Key, allow, arn, deny
-from tests.cli.support import Commands, create, depth, only_on
+from tests.support.accounts import Key, allow, arn, deny
+from tests.support.commands import Commands, create, depth, only_on
 
 
 def test_expired_messages_are_found_exported_and_redriven(keepq, server, sqs):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from keepq.cli.message_lines import BadLine, read_drafts
-from tests.cli.support import create, depth, lines_of, only_on
+from tests.support.commands import create, depth, lines_of, only_on
 from tests.support.sqs import eventually
 
 BODIES = ["same", "same", " a\u2028b\x85c\r\nd\t\ufeff\U0001f600 ", '{"Body": "\\"}', "same"]

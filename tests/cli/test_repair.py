@@ -3,8 +3,8 @@ import os
 import pty
 import signal
 
-from tests.auth.accounts import Key, allow, arn, deny
-from tests.cli.support import Commands, create, depth, lines_of, only_on
+from tests.support.accounts import Key, allow, arn, deny
+from tests.support.commands import Commands, create, depth, lines_of, only_on
 from tests.support.sqs import eventually
 
 CONFIG = """

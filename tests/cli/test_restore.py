@@ -2,9 +2,9 @@ import os
 import shutil
 from base64 import b64encode
 
-from tests.cli.support import Commands, only_on
-from tests.disks.support import create, drain, query, send
-from tests.upgrades.samples import FOLDER, MASTER_KEY, STORED_KEY
+from tests.support.commands import Commands, only_on
+from tests.support.disks import create, drain, query, send
+from tests.support.samples import FOLDER, MASTER_KEY, STORED_KEY
 
 
 def files_in(directory):

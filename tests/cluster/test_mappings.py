@@ -6,9 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from tests.services.lambda_.api.helpers import calls, create, invoke, refusal
-from tests.services.lambda_.mappings.endpoint import Endpoint
-from tests.services.lambda_.mappings.rig import Rig, write_config
+from tests.support.endpoint import Endpoint
+from tests.support.functions import calls, create, invoke, refusal
+from tests.support.mappings import Rig, write_config
 from tests.support.postgres import sql
 from tests.support.sqs import Queue, eventually
 

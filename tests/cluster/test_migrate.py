@@ -9,9 +9,9 @@ import pytest
 
 from keepq.store.postgres.transfer_tables import LAST_SEQUENCE, TABLES
 from keepq.store.sqlite.database import open_database
-from tests.services.lambda_.api.helpers import create, invoke
-from tests.services.lambda_.mappings.endpoint import Endpoint
-from tests.services.lambda_.mappings.rig import Rig, write_config
+from tests.support.endpoint import Endpoint
+from tests.support.functions import create, invoke
+from tests.support.mappings import Rig, write_config
 from tests.support.postgres import sql
 from tests.support.processes import run_keepq
 from tests.support.sqs import Queue, bodies, eventually, fail_all, with_dead_letters

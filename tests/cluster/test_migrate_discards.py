@@ -5,8 +5,8 @@ from keepq.store.postgres.store import PostgresStore
 from keepq.store.postgres.transfer import transfer
 from keepq.store.records import Discard, NewDiscard, Payload, PublishedMessage, Remove
 from keepq.store.sqlite import SqliteStore
-from tests.store.support import RETENTION_MS, Queue, bodies, discarded, key, receipts, sweep
-from tests.upgrades.samples import FOLDER, copy_directory
+from tests.support.samples import FOLDER, copy_directory
+from tests.support.store import RETENTION_MS, Queue, bodies, discarded, key, receipts, sweep
 
 HOUR_MS = 3_600_000
 YEAR_MS = 365 * 24 * HOUR_MS

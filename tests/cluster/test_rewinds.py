@@ -14,9 +14,9 @@ from keepq.store.postgres.store import PostgresStore
 from keepq.store.records import Conflict
 from tests.auth.test_master_key import NEW, OLD
 from tests.cluster.pair import Pair
-from tests.store.support import Queue as StoredQueue
 from tests.support.postgres import NOT_DURABLE
 from tests.support.sqs import NO_SUCH_QUEUE, Queue, bodies, eventually, refused
+from tests.support.store import Queue as StoredQueue
 
 
 def once_served(call):

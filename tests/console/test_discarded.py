@@ -2,11 +2,11 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.auth.accounts import Key, allow, arn
 from tests.console.conftest import ADMIN_KEY
 from tests.console.queues import account, confirm, fill, path
-from tests.console.visitor import Visitor
-from tests.services.fanout.support import Site
+from tests.support.accounts import Key, allow, arn
+from tests.support.console import Visitor
+from tests.support.routing import Site
 
 
 def test_the_first_page_leads_to_a_replay_of_one_cause(server, page):

@@ -3,10 +3,10 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from tests.auth.accounts import Key, allow
 from tests.console.conftest import ADMIN_KEY
 from tests.console.handlers import HOSTILE, failing_config
-from tests.console.visitor import Visitor
+from tests.support.accounts import Key, allow
+from tests.support.console import Visitor
 
 SHIP = "functions/000000000000/us-east-1/ship"
 

@@ -4,9 +4,9 @@ import pytest
 from playwright.sync_api import expect
 
 from keepq.testing import Server
-from tests.auth.accounts import Key
 from tests.console.conftest import ADMIN_KEY, CONSOLE
-from tests.console.visitor import Visitor
+from tests.support.accounts import Key
+from tests.support.console import Visitor
 
 
 @pytest.fixture

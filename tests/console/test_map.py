@@ -2,7 +2,7 @@ from playwright.sync_api import expect
 
 from keepq.console.flow_layout import Edge, Node, draw, flows_of
 from tests.console.handlers import failing_config
-from tests.services.fanout.support import Site
+from tests.support.routing import Site
 
 
 def flows(*pairs, keys="abcde"):

@@ -2,9 +2,9 @@ import json
 
 from playwright.sync_api import expect
 
-from tests.auth.accounts import Key, allow, arn
 from tests.console.conftest import ADMIN_KEY, CONSOLE
-from tests.console.visitor import Visitor
+from tests.support.accounts import Key, allow, arn
+from tests.support.console import Visitor
 
 
 def create(sqs, name, messages=0, **attributes):

@@ -3,10 +3,10 @@
 import pytest
 
 from keepq.console.app import PAGES
-from tests.auth.accounts import OTHER, Key, allow, arn
 from tests.console.conftest import ADMIN_KEY, CONSOLE
 from tests.console.handlers import HOSTILE, failing_config
-from tests.console.visitor import Visitor
+from tests.support.accounts import OTHER, Key, allow, arn
+from tests.support.console import Visitor
 
 QUEUE = "queues/{account}/{region}/{name}"
 FUNCTION = "functions/{account}/{region}/{name}"

@@ -7,8 +7,8 @@ from botocore.exceptions import ClientError
 
 from keepq.base.errors import StartupError
 from keepq.config import load_config
-from tests.auth.accounts import Key, allow, arn, deny, set_policy
 from tests.auth.conftest import ADMIN_KEY
+from tests.support.accounts import Key, allow, arn, deny, set_policy
 
 TOPIC = "arn:aws:sns:us-east-1:000000000000:uploads"
 QUEUES = """\

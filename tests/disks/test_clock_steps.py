@@ -8,10 +8,10 @@ import pytest
 from keepq.base.clock import Clock
 from keepq.store.sqlite import SqliteStore
 from tests.disks import stepped_clock
-from tests.disks.support import bodies, create, drain, receive, send
-from tests.store.support import HIDE_MS, RETENTION_MS, Queue
 from tests.support import processes
-from tests.upgrades.samples import FOLDER, MADE_AT_MS, copy_directory
+from tests.support.disks import bodies, create, drain, receive, send
+from tests.support.samples import FOLDER, MADE_AT_MS, copy_directory
+from tests.support.store import HIDE_MS, RETENTION_MS, Queue
 
 MONTH_S = 30 * 24 * 3600
 

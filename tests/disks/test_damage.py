@@ -9,9 +9,9 @@ from botocore.exceptions import ClientError
 
 from keepq.base.errors import StartupError
 from keepq.cli.client import Client
-from tests.disks.support import bodies, create, delete, drain, health, query, receive, refused, send
+from tests.support.disks import bodies, create, delete, drain, health, query, receive, refused, send
 from tests.support.postgres import sql
-from tests.upgrades.samples import copy_directory, current_sample, peek, sample_server
+from tests.support.samples import copy_directory, current_sample, peek, sample_server
 
 PAGE_BYTES = 4096
 on_both_stores = pytest.mark.parametrize("store_kind", ["sqlite", "postgres"])

@@ -11,9 +11,9 @@ from keepq.base.errors import StartupError
 from keepq.cli.client import Client
 from keepq.store.records import Put
 from keepq.store.sqlite import SqliteStore
-from tests.disks.support import create, drain, health, refused, send
-from tests.store.support import documents, key
-from tests.upgrades.samples import FOLDER
+from tests.support.disks import create, drain, health, refused, send
+from tests.support.samples import FOLDER
+from tests.support.store import documents, key
 
 BOTH = ("keepq.db", "keepq.db-wal")
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from botocore.exceptions import ClientError
 
-from tests.disks.support import bodies, create, delete, drain, health, receive, refused, send
+from tests.support.disks import bodies, create, delete, drain, health, receive, refused, send
 
 CAPACITY_BYTES = 64 * 2**20
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 import pytest
 from botocore.exceptions import ClientError
 
-from tests.disks.support import create, delete, drain, health, receive, refused, send
 from tests.disks.volatile import cut_power
+from tests.support.disks import create, delete, drain, health, receive, refused, send
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.http.raw import call_json
+from tests.support.http import call_json
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.http.raw import ACCOUNT, call_json
+from tests.support.http import ACCOUNT, call_json
 
 ARN = f"arn:aws:sqs:us-east-1:{ACCOUNT}:jobs"
 PLAUSIBLE = {"QueueUrl": "jobs", "QueueName": "jobs", "SourceArn": ARN, "DataType": "String"}

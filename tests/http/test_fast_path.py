@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.http.raw import call_json, connect, read_reply
+from tests.support.http import call_json, connect, read_reply
 
 
 def post(action, body, *, path="/", more=""):

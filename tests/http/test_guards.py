@@ -1,6 +1,6 @@
 import pytest
 
-from tests.http.raw import call_json, call_query, request, signed
+from tests.support.http import call_json, call_query, request, signed
 
 BROWSER = {"User-Agent": "Mozilla/5.0 (X11; Linux x86_64) Firefox/140.0"}
 PRESIGNED = {"X-Amz-Credential": "key/20260101/us-east-1/sqs/aws4_request"}

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.http.raw import ACCOUNT, call_json, call_query, signed
+from tests.support.http import ACCOUNT, call_json, call_query, signed
 
 
 def test_error_has_both_of_its_codes(server):

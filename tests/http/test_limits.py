@@ -5,7 +5,7 @@ from base64 import b64encode
 import pytest
 
 from keepq.http.connection import BODY_BYTES_MAX, HEAD_BYTES_MAX
-from tests.http.raw import ACCOUNT, call_json, call_query, connect, read_reply, request
+from tests.support.http import ACCOUNT, call_json, call_query, connect, read_reply, request
 
 MIB = 1024 * 1024
 POST = b"POST / HTTP/1.1\r\nHost: localhost\r\n"

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from keepq.http.settings import HttpSettings
-from tests.http.raw import call_json, connect, read_reply, request
+from tests.support.http import call_json, connect, read_reply, request
 
 KIB, MIB = 1024, 1024 * 1024
 HEALTH = b"GET /_keepq/health HTTP/1.1\r\nHost: localhost\r\n\r\n"

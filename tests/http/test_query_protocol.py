@@ -4,7 +4,7 @@ from hashlib import md5
 
 import pytest
 
-from tests.http.raw import ACCOUNT, call_json, call_query, request
+from tests.support.http import ACCOUNT, call_json, call_query, request
 
 JOBS = f"/{ACCOUNT}/jobs"
 

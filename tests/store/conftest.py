@@ -11,7 +11,7 @@ from keepq.base.clock import Clock
 from keepq.base.limits import Limits
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.sqlite import SqliteStore
-from tests.store.support import Queue
+from tests.support.store import Queue
 
 BACKENDS = ["sqlite", "postgres"]
 

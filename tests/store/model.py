@@ -11,7 +11,7 @@ from itertools import groupby, takewhile
 from msgspec.structs import replace
 
 from keepq.store.records import DEDUPLICATION_MS, Accepted, Outcome, Receipt
-from tests.store.support import TWELVE_HOURS_MS
+from tests.support.store import TWELVE_HOURS_MS
 
 
 @dataclass(eq=False)

@@ -8,7 +8,7 @@ from keepq.base.limits import Limits
 from keepq.store.postgres.notifications import Notifications
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.postgres.store_clock import StoreClock
-from tests.store.support import Queue
+from tests.support.store import Queue
 
 _GATE = """
     CREATE FUNCTION wait_at_gate() RETURNS trigger LANGUAGE plpgsql AS

@@ -1,7 +1,7 @@
 import random
 
 from keepq.store.records import BLOB_KEPT_MS, Put, Remove
-from tests.store.support import documents, key, sweep
+from tests.support.store import documents, key, sweep
 
 FUNCTION = key("resize", kind="function")
 LARGE = random.Random(1).randbytes(2_500_000)

@@ -4,7 +4,7 @@ import pytest
 
 from keepq.base.address import Address
 from keepq.store.records import Conflict, DocumentKey, Put, Release, Remove
-from tests.store.support import Queue, bodies, documents, key, sweep
+from tests.support.store import Queue, bodies, documents, key, sweep
 
 
 async def test_new_store_is_healthy_and_empty(store):

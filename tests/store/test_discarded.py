@@ -13,7 +13,7 @@ from keepq.store.records import (
     Remove,
     TopicSequence,
 )
-from tests.store.support import (
+from tests.support.store import (
     RETENTION_MS,
     SOURCE_ARN,
     Queue,

@@ -1,7 +1,7 @@
 """Time in which no server ran counts for everything but retention."""
 
 from keepq.store.records import Discard
-from tests.store.support import RETENTION_MS, bodies, discarded, receipts, sweep
+from tests.support.store import RETENTION_MS, bodies, discarded, receipts, sweep
 
 YEAR_MS = 365 * 86_400_000
 HOUR_MS = 3_600_000

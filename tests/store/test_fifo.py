@@ -1,7 +1,7 @@
 import pytest
 
 from keepq.store.records import DEDUPLICATION_MS, Group, Outcome
-from tests.store.support import HIDE_MS, bodies, receipts
+from tests.support.store import HIDE_MS, bodies, receipts
 
 
 async def send_to_groups(fifo, *texts):

@@ -3,7 +3,7 @@
 import pytest
 
 from keepq.store.records import Conflict, Move, Outcome, Payload, Put
-from tests.store.support import HIDE_MS, RETENTION_MS, SOURCE_ARN, Queue, bodies, documents, key
+from tests.support.store import HIDE_MS, RETENTION_MS, SOURCE_ARN, Queue, bodies, documents, key
 
 
 async def test_receive_after_the_last_allowed_one_moves_the_message(queue, other, clock):

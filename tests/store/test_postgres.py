@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from keepq.store.postgres.coalescer import STATEMENT_BYTES_MAX
 from keepq.store.records import DEDUPLICATION_MS, Conflict, Payload
 from tests.store.postgres_support import Race
-from tests.store.support import RETENTION_MS, Queue, bodies, sweep
+from tests.support.store import RETENTION_MS, Queue, bodies, sweep
 
 BACKENDS = ["postgres"]
 ROWS_READ = """

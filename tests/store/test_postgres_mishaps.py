@@ -8,7 +8,8 @@ from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.records import Discard
-from tests.store.support import (
+from tests.support.postgres import sql
+from tests.support.store import (
     RETENTION_MS,
     Queue,
     bodies,
@@ -17,7 +18,6 @@ from tests.store.support import (
     receipts,
     sweep,
 )
-from tests.support.postgres import sql
 
 BACKENDS = ["postgres"]
 YEAR_MS = 365 * 86_400_000

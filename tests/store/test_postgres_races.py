@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from keepq.store.records import Conflict, Move, Outcome, Put
 from tests.store.postgres_support import Race
-from tests.store.support import RETENTION_MS, Queue, bodies, key
+from tests.support.store import RETENTION_MS, Queue, bodies, key
 
 BACKENDS = ["postgres"]
 GROUP_LOCK = ("keepq.open_groups", "DO UPDATE SET message_count = 0 WHERE false", "DO NOTHING")

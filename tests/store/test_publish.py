@@ -10,7 +10,7 @@ from keepq.store.records import (
     PublishedMessage,
     TopicSequence,
 )
-from tests.store.support import Queue, bodies
+from tests.support.store import Queue, bodies
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import uuid
 from msgspec.structs import replace
 
 from keepq.store.records import Outcome, Payload
-from tests.store.support import HIDE_MS, TWELVE_HOURS_MS, bodies
+from tests.support.store import HIDE_MS, TWELVE_HOURS_MS, bodies
 
 
 async def test_deleted_message_is_gone_for_good(queue, clock):

@@ -3,7 +3,7 @@ import asyncio
 from msgspec.structs import replace
 
 from keepq.store.records import Outcome, Payload
-from tests.store.support import HIDE_MS, Queue, bodies, documents, sweep
+from tests.support.store import HIDE_MS, Queue, bodies, documents, sweep
 
 
 async def test_catalog_and_secret_survive(store, standard, fifo, reopen):

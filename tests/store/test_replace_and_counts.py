@@ -1,7 +1,7 @@
 import pytest
 
 from keepq.store.records import Conflict
-from tests.store.support import HIDE_MS, bodies, receipts
+from tests.support.store import HIDE_MS, bodies, receipts
 
 
 async def test_replace_removes_messages_and_appends_any_number(store, queue, other):

@@ -2,7 +2,7 @@ import pytest
 
 from keepq.services.sqs.documents import MessageCounts
 from keepq.store.records import Conflict, Move, Outcome
-from tests.store.support import RETENTION_MS, bodies
+from tests.support.store import RETENTION_MS, bodies
 
 
 async def test_message_is_gone_for_every_call_at_its_retention(store, queue, other, clock):

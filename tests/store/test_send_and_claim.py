@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from keepq.store.records import DEDUPLICATION_MS, Accepted, Conflict, Payload
-from tests.store.support import HIDE_MS, bodies, sweep
+from tests.support.store import HIDE_MS, bodies, sweep
 
 
 async def test_claim_returns_the_message_as_it_was_sent(queue, clock):

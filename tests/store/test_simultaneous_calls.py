@@ -3,7 +3,7 @@
 import asyncio
 
 from keepq.store.records import Outcome
-from tests.store.support import Queue, bodies
+from tests.support.store import Queue, bodies
 
 ROOM_BYTES = 1000
 

@@ -12,7 +12,7 @@ from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.store.records import Conflict, Discard, Outcome, Payload, Put
 from keepq.store.sqlite import SqliteStore
 from keepq.store.sqlite.files import FILE_NAME
-from tests.store.support import (
+from tests.support.store import (
     RETENTION_MS,
     Queue,
     bodies,

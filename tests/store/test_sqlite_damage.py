@@ -9,7 +9,7 @@ import pytest
 
 from keepq.store.records import Discard
 from keepq.store.sqlite import SqliteStore
-from tests.store.support import RETENTION_MS, Queue, bodies, discarded, receipts, sweep
+from tests.support.store import RETENTION_MS, Queue, bodies, discarded, receipts, sweep
 
 FLIPS = int(os.environ.get("FLIPS", 25))
 """Set it to 1000 to try every bit."""

@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 
 from keepq.store.records import DEDUPLICATION_MS, Discard, Release
 from tests.store.model import QueueModel, identity
-from tests.store.support import TWELVE_HOURS_MS, Queue, bodies, discarded, receipts, sweep
+from tests.support.store import TWELVE_HOURS_MS, Queue, bodies, discarded, receipts, sweep
 
 SEED = 9324
 PHASES = [Phase.generate]

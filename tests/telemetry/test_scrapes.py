@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from botocore.exceptions import ClientError
 
-from tests.auth.accounts import request
-from tests.services.lambda_.api.helpers import create, eventually, invoke, refusal, zipped
+from tests.support.accounts import request
+from tests.support.functions import create, eventually, invoke, refusal, zipped
 
 ARN = "arn:aws:sqs:us-east-1:000000000000:"
 RETENTION = {"retention_seconds": 345_600}

@@ -6,7 +6,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from keepq.telemetry import logs
-from tests.auth.accounts import request
+from tests.support.accounts import request
 from tests.support.processes import run_keepq
 from tests.telemetry.watching import Scrape
 

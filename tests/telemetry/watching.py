@@ -3,7 +3,7 @@ from urllib.request import Request, urlopen
 from prometheus_client.parser import text_string_to_metric_families
 
 from keepq.base.address import Address
-from tests.services.lambda_.api.helpers import eventually
+from tests.support.functions import eventually
 
 MINUTE_MS = 60_000
 

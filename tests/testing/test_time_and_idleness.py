@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from tests.services.lambda_.mappings.endpoint import Endpoint
-from tests.services.lambda_.mappings.rig import Rig, write_config
+from tests.support.endpoint import Endpoint
+from tests.support.mappings import Rig, write_config
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

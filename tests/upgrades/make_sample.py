@@ -24,9 +24,9 @@ from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import apsw
 
-from tests.disks.support import create, receive, send
+from tests.support.disks import create, receive, send
 from tests.support.postgres import NOT_DURABLE, Postgres, find_program
-from tests.upgrades.samples import (
+from tests.support.samples import (
     ADMIN_KEY,
     STORED_KEY,
     arn,

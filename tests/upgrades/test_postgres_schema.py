@@ -15,9 +15,9 @@ from keepq.base.errors import ServiceUnavailable
 from keepq.store.postgres import schema
 from keepq.store.postgres.database_format import migrate
 from keepq.store.postgres.store import PostgresStore
-from tests.store.support import Queue, bodies
 from tests.support.postgres import find_program
-from tests.upgrades.samples import FOLDER, load_dump
+from tests.support.samples import FOLDER, load_dump
+from tests.support.store import Queue, bodies
 
 CLOCK = (None, 0)
 WAITING = """SELECT count(*) FROM pg_locks WHERE NOT granted

@@ -10,9 +10,9 @@ import pytest
 from botocore.exceptions import ClientError
 
 import keepq
-from tests.disks.support import bodies, create, drain, query, receive, send
+from tests.support.disks import bodies, create, drain, query, receive, send
 from tests.support.postgres import sql
-from tests.upgrades.samples import (
+from tests.support.samples import (
     FOLDER,
     MADE_AT_MS,
     STORED_KEY,

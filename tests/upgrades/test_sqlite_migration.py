@@ -4,8 +4,8 @@ import apsw
 import pytest
 
 from keepq.store.sqlite.database import open_database
-from tests.disks.support import query
-from tests.upgrades.samples import FOLDER, copy_directory
+from tests.support.disks import query
+from tests.support.samples import FOLDER, copy_directory
 
 SCHEMA = "SELECT type, name, sql FROM sqlite_schema ORDER BY name"
 

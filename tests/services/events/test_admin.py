@@ -5,8 +5,8 @@ import json
 import pytest
 from botocore.config import Config
 
-from tests.auth.accounts import arn
 from tests.services.events.support import SHOP, Rig, fails
+from tests.support.accounts import arn
 
 PREFIX = "arn:aws:events:us-east-1:000000000000"
 PATTERN = json.dumps(SHOP)

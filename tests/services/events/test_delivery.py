@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.auth.accounts import arn
 from tests.services.events.support import Rig, entry, fails
+from tests.support.accounts import arn
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -6,8 +6,8 @@ from botocore.exceptions import ClientError
 
 from keepq.services.fanout import service as fanout
 from tests.auth.conftest import ADMIN_KEY
-from tests.cli.support import Commands
-from tests.services.fanout.support import Site
+from tests.support.commands import Commands
+from tests.support.routing import Site
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.auth.accounts import OTHER, Key, allow, arn, policy
 from tests.auth.conftest import ADMIN_KEY
-from tests.services.fanout.support import Site
+from tests.support.accounts import OTHER, Key, allow, arn, policy
+from tests.support.routing import Site
 
 
 @pytest.fixture

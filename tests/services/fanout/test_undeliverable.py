@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.auth.accounts import arn
-from tests.cli.support import Commands
-from tests.services.fanout.support import Site
+from tests.support.accounts import arn
+from tests.support.commands import Commands
+from tests.support.routing import Site
 from tests.telemetry.watching import Scrape
 
 

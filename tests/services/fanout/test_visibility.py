@@ -4,8 +4,8 @@ import pytest
 
 from keepq.base.limits import Limits
 from tests.auth.conftest import ADMIN_KEY
-from tests.cli.support import Commands
-from tests.services.fanout.support import Site
+from tests.support.commands import Commands
+from tests.support.routing import Site
 from tests.support.sqs import eventually
 from tests.telemetry.watching import Scrape
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 from botocore.exceptions import ClientError
 
-from tests.auth.accounts import arn
+from tests.support.accounts import arn
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

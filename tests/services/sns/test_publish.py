@@ -7,7 +7,6 @@ from urllib.request import urlopen
 
 import pytest
 
-from tests.auth.accounts import arn
 from tests.services.sns import support
 from tests.services.sns.support import (
     attribute,
@@ -18,6 +17,7 @@ from tests.services.sns.support import (
     subscribe,
     subscribe_new,
 )
+from tests.support.accounts import arn
 
 store_kind, sns, topic = support.store_kind, support.sns, support.topic
 TRACE = "Root=1-5759e988-bd862e3fe1be46a994272793"

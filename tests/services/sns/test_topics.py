@@ -5,9 +5,9 @@ from urllib.request import urlopen
 
 import pytest
 
-from tests.auth.accounts import HOME, arn
 from tests.services.sns import support
 from tests.services.sns.support import refusal, subscribe
+from tests.support.accounts import HOME, arn
 
 store_kind, sns, topic = support.store_kind, support.sns, support.topic
 on_one_store = pytest.mark.parametrize("store_kind", ["sqlite"])

@@ -2,8 +2,8 @@
 
 import json
 
-from tests.cli.support import Commands
-from tests.services.lambda_.api.helpers import calls, create, eventually, invoke
+from tests.support.commands import Commands
+from tests.support.functions import calls, create, eventually, invoke
 
 
 def test_a_failed_event_is_kept_with_its_error(server, client, tmp_path, caplog):

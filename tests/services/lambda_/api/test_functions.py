@@ -8,7 +8,7 @@ import pytest
 from botocore.config import Config
 
 from keepq.base.errors import StartupError
-from tests.services.lambda_.api.helpers import ARN, create, invoke, refusal, zipped
+from tests.support.functions import ARN, create, invoke, refusal, zipped
 
 
 def test_a_new_function_is_active_and_its_code_can_be_downloaded(client):

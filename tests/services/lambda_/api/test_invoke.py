@@ -2,7 +2,7 @@ import base64
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.services.lambda_.api.helpers import calls, create, eventually, invoke, refusal
+from tests.support.functions import calls, create, eventually, invoke, refusal
 
 
 def test_a_call_gives_the_result_the_output_and_the_client_context(client):

@@ -1,4 +1,4 @@
-from tests.services.lambda_.mappings.rig import waiting
+from tests.support.mappings import waiting
 from tests.support.sqs import eventually
 
 ONE_BY_ONE = "batch_size = 1\n"

@@ -10,7 +10,7 @@ from keepq.base.limits import Limits
 from keepq.base.messages import Content, Delivery, MessageAttribute
 from keepq.services.lambda_.mappings.batches import record_of
 from keepq.services.lambda_.mappings.rules import first_unknown_key
-from tests.services.lambda_.mappings.rig import waiting
+from tests.support.mappings import waiting
 
 NO_BODY = 'filters = [{ kind = ["photo"] }]'
 

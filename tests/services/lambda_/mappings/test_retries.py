@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from keepq.services.lambda_.mappings.batches import size_on_attempt
-from tests.services.lambda_.mappings.endpoint import Endpoint
-from tests.services.lambda_.mappings.rig import Rig, waiting, write_config
+from tests.support.endpoint import Endpoint
+from tests.support.mappings import Rig, waiting, write_config
 from tests.support.sqs import eventually
 
 PAUSED = "enabled = false\nmax_concurrency = 1"

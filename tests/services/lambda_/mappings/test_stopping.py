@@ -1,6 +1,6 @@
 import threading
 
-from tests.services.lambda_.mappings.rig import Rig, write_config
+from tests.support.mappings import Rig, write_config
 
 WINDOWED = "batch_size = 2\nbatch_window = 300"
 

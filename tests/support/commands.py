@@ -7,7 +7,7 @@ from subprocess import PIPE
 
 import pytest
 
-from tests.auth.accounts import arn
+from tests.support.accounts import arn
 from tests.support.forks import run_forked
 from tests.support.processes import KEEPQ
 

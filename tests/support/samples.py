@@ -13,7 +13,7 @@ from keepq.cli.search import Search
 from keepq.testing import Server
 from tests.support.postgres import find_program
 
-FOLDER = Path(__file__).parent
+FOLDER = Path(__file__).parents[1] / "upgrades"
 MADE_AT_MS = 1_767_225_600_000
 """Servers here stand still at this moment, so that nothing in a sample ever expires."""
 MASTER_KEY = b64encode(b"a test key, and not a secret....") + b"\n"

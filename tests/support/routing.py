@@ -2,8 +2,8 @@
 
 import json
 
-from tests.auth.accounts import arn
-from tests.cli.support import create
+from tests.support.accounts import arn
+from tests.support.commands import create
 
 
 class Site:
