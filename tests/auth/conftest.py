@@ -3,8 +3,7 @@
 import pytest
 
 from keepq.auth import wrong_secrets
-
-ADMIN_KEY = ("AKIDADMINOFTHETESTS", "secret/of+the/admin/of/the/tests")
+from tests.support.accounts import ADMIN_KEY
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from tests.auth.test_tls import make_certificate
+from tests.support.certificates import make_certificate
 from tests.support.functions import refusal
 from tests.support.processes import run_keepq
 

@@ -17,7 +17,7 @@ from tests.support.console import Visitor
 from tests.support.endpoint import Endpoint
 from tests.support.functions import ARN, invoke
 from tests.support.mappings import write_config
-from tests.support.sqs import eventually
+from tests.support.waiting import eventually
 
 SOME = object()
 SNS, EVENTS, SQS = (f"{each}.amazonaws.com" for each in ("sns", "events", "sqs"))

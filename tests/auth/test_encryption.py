@@ -20,7 +20,8 @@ from tests.support.endpoint import Endpoint
 from tests.support.functions import create, invoke, zipped
 from tests.support.mappings import Rig, write_config
 from tests.support.postgres import find_program, sql
-from tests.support.sqs import ACCOUNT, Queue, bodies, eventually, redrive_to
+from tests.support.sqs import ACCOUNT, Queue, bodies, redrive_to
+from tests.support.waiting import eventually
 
 TRACE_ID = "1-5759e988-bd862e3fe1be46a994272793"
 CANARY = "readable-in-storage"

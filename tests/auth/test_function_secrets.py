@@ -10,7 +10,7 @@ from tests.auth.test_worker_credentials import deploy
 from tests.support.accounts import HOME, Key, allow, arn, deny, refused, request, set_policy
 from tests.support.console import Visitor
 from tests.support.functions import ARN, create, invoke, zipped
-from tests.support.sqs import eventually
+from tests.support.waiting import eventually
 
 # Like a program whose output is buffered, it prints each event again during the next.
 PRINTS_LATE = """

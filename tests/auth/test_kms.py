@@ -13,7 +13,8 @@ from keepq.services.sqs.service import Sqs
 from keepq.store.sqlite import SqliteStore
 from tests.support.endpoint import Endpoint
 from tests.support.mappings import Rig, write_config
-from tests.support.sqs import ACCOUNT, Queue, bodies, eventually, redrive_to, refused
+from tests.support.sqs import ACCOUNT, Queue, bodies, redrive_to, refused
+from tests.support.waiting import eventually
 
 KEY = "alias/app"
 DISABLED = "KMS.DisabledException"

@@ -19,7 +19,7 @@ from tests.support.accounts import (
 )
 from tests.support.endpoint import Endpoint
 from tests.support.mappings import write_config
-from tests.support.sqs import eventually
+from tests.support.waiting import eventually
 
 NO_SENDING_TO_JOBS = allow(), deny("sqs:SendMessage", Resource=arn("jobs"))
 

@@ -13,7 +13,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from botocore.exceptions import ClientError
 
-from tests.auth.conftest import ADMIN_KEY
+from tests.support.accounts import ADMIN_KEY
 from tests.support.functions import zipped
 from tests.support.http import connect, read_reply, request
 

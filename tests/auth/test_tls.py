@@ -14,6 +14,7 @@ from keepq.base.limits import Limits
 from keepq.http.server import HttpServer
 from keepq.http.settings import HttpSettings
 from keepq.http.tls import load_certificate
+from tests.support.certificates import make_certificate
 from tests.support.http import call_json
 
 HANDLER = """
@@ -41,15 +42,6 @@ Condition = { Bool = { "aws:SecureTransport" = "false" } }
 @pytest.fixture
 def store_kind():
     return "sqlite"
-
-
-def make_certificate(folder, name):
-    certificate, key = folder / f"{name}.pem", folder / f"{name}.key"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1"]
-    files = ["-out", certificate, "-keyout", key]
-    subprocess.run([*command.split(), *names, *files], check=True, capture_output=True)
-    return {"tls_cert": certificate, "tls_key": key}
 
 
 @pytest.fixture

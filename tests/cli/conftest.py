@@ -1,6 +1,6 @@
 import pytest
 
-from tests.auth.conftest import ADMIN_KEY
+from tests.support.accounts import ADMIN_KEY
 from tests.support.commands import Commands
 
 

@@ -4,9 +4,10 @@ import threading
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.commands import Commands, create, lines_of, only_on
+from tests.support.commands import Commands, lines_of, only_on
 from tests.support.postgres import find_program
-from tests.support.sqs import eventually
+from tests.support.sqs import create
+from tests.support.waiting import eventually
 
 
 @only_on("sqlite-with-keys")

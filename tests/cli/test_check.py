@@ -10,7 +10,8 @@ from keepq.admin_api.checks.rules import (
 )
 from keepq.base.address import Address
 from keepq.services.sqs.documents import MessageCounts, QueueSettings, RedrivePolicy
-from tests.support.commands import create, lines_of
+from tests.support.commands import lines_of
+from tests.support.sqs import create
 
 CONFIG = """
 [queues.jobs]

@@ -1,7 +1,8 @@
 import json
 
 from tests.support.accounts import Key, allow, arn, deny
-from tests.support.commands import Commands, create, depth, only_on
+from tests.support.commands import Commands, only_on
+from tests.support.sqs import create, depth
 
 
 def test_expired_messages_are_found_exported_and_redriven(keepq, server, sqs):

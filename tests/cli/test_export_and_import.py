@@ -5,8 +5,9 @@ import re
 import pytest
 
 from keepq.cli.message_lines import BadLine, read_drafts
-from tests.support.commands import create, depth, lines_of, only_on
-from tests.support.sqs import eventually
+from tests.support.commands import lines_of, only_on
+from tests.support.sqs import create, depth
+from tests.support.waiting import eventually
 
 BODIES = ["same", "same", " a\u2028b\x85c\r\nd\t\ufeff\U0001f600 ", '{"Body": "\\"}', "same"]
 ATTRIBUTES = {

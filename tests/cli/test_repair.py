@@ -4,8 +4,9 @@ import pty
 import signal
 
 from tests.support.accounts import Key, allow, arn, deny
-from tests.support.commands import Commands, create, depth, lines_of, only_on
-from tests.support.sqs import eventually
+from tests.support.commands import Commands, lines_of, only_on
+from tests.support.sqs import create, depth
+from tests.support.waiting import eventually
 
 CONFIG = """
 [queues.jobs]

@@ -10,7 +10,8 @@ from botocore.exceptions import ClientError
 
 from tests.cluster.traffic import Traffic
 from tests.support.postgres import sql
-from tests.support.sqs import Queue, bodies, eventually
+from tests.support.sqs import Queue, bodies
+from tests.support.waiting import eventually
 
 WAITING_FOR_STANDBY = """
     SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query NOT LIKE '%KEY UPDATE'

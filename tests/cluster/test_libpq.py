@@ -6,8 +6,8 @@ import pytest
 
 from keepq.base.errors import StartupError
 from keepq.store.postgres.address import parse_address
-from tests.auth.test_tls import make_certificate
 from tests.cluster.test_addresses import first_value, passed
+from tests.support.certificates import make_certificate
 from tests.support.postgres import NOT_DURABLE, Postgres
 
 IS_ENCRYPTED = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"

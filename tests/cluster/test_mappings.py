@@ -10,7 +10,8 @@ from tests.support.endpoint import Endpoint
 from tests.support.functions import calls, create, invoke, refusal
 from tests.support.mappings import Rig, write_config
 from tests.support.postgres import sql
-from tests.support.sqs import Queue, eventually
+from tests.support.sqs import Queue
+from tests.support.waiting import eventually
 
 ONE_BY_ONE = "batch_size = 1\n"
 HELD = "SELECT held FROM keepq.share WHERE key LIKE 'mapping/%' ORDER BY held"

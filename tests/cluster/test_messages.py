@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.sqs import PATIENCE_S, bodies, refused
+from tests.support.sqs import bodies, refused
+from tests.support.waiting import PATIENCE_S
 
 either_kind = pytest.mark.parametrize("name", ["jobs", "jobs.fifo"])
 

@@ -14,7 +14,8 @@ from tests.support.functions import create, invoke
 from tests.support.mappings import Rig, write_config
 from tests.support.postgres import sql
 from tests.support.processes import run_keepq
-from tests.support.sqs import Queue, bodies, eventually, fail_all, with_dead_letters
+from tests.support.sqs import Queue, bodies, fail_all, with_dead_letters
+from tests.support.waiting import eventually
 
 
 @pytest.fixture

@@ -5,16 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.postgres import sql
-from tests.support.sqs import (
-    NO_SUCH_QUEUE,
-    PATIENCE_S,
-    Queue,
-    bodies,
-    eventually,
-    fail_all,
-    redrive_to,
-    refused,
-)
+from tests.support.sqs import NO_SUCH_QUEUE, Queue, bodies, fail_all, redrive_to, refused
+from tests.support.waiting import PATIENCE_S, eventually
 
 
 def test_nodes_that_start_together_on_an_empty_database_form_one_cluster(

@@ -15,8 +15,9 @@ from keepq.store.records import Conflict
 from tests.auth.test_master_key import NEW, OLD
 from tests.cluster.pair import Pair
 from tests.support.postgres import NOT_DURABLE
-from tests.support.sqs import NO_SUCH_QUEUE, Queue, bodies, eventually, refused
+from tests.support.sqs import NO_SUCH_QUEUE, Queue, bodies, refused
 from tests.support.store import Queue as StoredQueue
+from tests.support.waiting import eventually
 
 
 def once_served(call):

@@ -15,7 +15,7 @@ from keepq.store.leases import Ask
 from keepq.store.postgres.database import Database
 from keepq.store.postgres.leases import PostgresLeases
 from tests.support.postgres import NOT_DURABLE, sql
-from tests.support.sqs import PATIENCE_S
+from tests.support.waiting import PATIENCE_S
 
 
 @asynccontextmanager

@@ -2,13 +2,13 @@
 
 import socket
 import sys
-import time
 from contextlib import ExitStack
 
 import psutil
 import pytest
 
 from tests.support.processes import run_keepq
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -18,14 +18,6 @@ def server(serve, database_url):
 
 def workers_of(server):
     return psutil.Process(server.process.pid).children()
-
-
-def eventually(condition):
-    for _ in range(1000):
-        if condition():
-            return
-        time.sleep(0.02)
-    pytest.fail("it did not happen")
 
 
 def ended(process):

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from botocore.exceptions import ClientError
 
-from tests.support.sqs import Queue, eventually, successes
+from tests.support.sqs import Queue, successes
+from tests.support.waiting import eventually
 
 STREAMS = [("jobs", "s"), ("jobs.fifo", "a"), ("jobs.fifo", "b"), ("jobs.fifo", "c")]
 """A queue and a group, with one producer that numbers its messages."""

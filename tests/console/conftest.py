@@ -6,8 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-ADMIN_KEY = ("AKIDADMINOFTHETESTS", "secret/of+the/admin/of/the/tests")
-CONSOLE = "/_keepq/console/"
+from tests.support.console import CONSOLE
 
 _PATIENCE_MS = 15_000
 _QUIET = [

@@ -6,7 +6,7 @@ import threading
 from urllib.request import urlopen
 
 from keepq.services.sqs.repair.inspection import Inspection
-from tests.support.sqs import eventually
+from tests.support.waiting import eventually
 
 HANDLER = """
 import json

@@ -3,7 +3,6 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.conftest import ADMIN_KEY
 from tests.console.queues import (
     account,
     confirm,
@@ -17,7 +16,8 @@ from tests.console.queues import (
     take_all,
     write_shop,
 )
-from tests.support.sqs import PATIENCE_S, eventually
+from tests.support.accounts import ADMIN_KEY
+from tests.support.waiting import PATIENCE_S, eventually
 
 
 @pytest.fixture

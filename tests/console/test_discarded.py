@@ -2,9 +2,8 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.console.conftest import ADMIN_KEY
 from tests.console.queues import account, confirm, fill, path
-from tests.support.accounts import Key, allow, arn
+from tests.support.accounts import ADMIN_KEY, Key, allow, arn
 from tests.support.console import Visitor
 from tests.support.routing import Site
 

@@ -3,9 +3,8 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.conftest import ADMIN_KEY
 from tests.console.handlers import HOSTILE, failing_config
-from tests.support.accounts import Key, allow
+from tests.support.accounts import ADMIN_KEY, Key, allow
 from tests.support.console import Visitor
 
 SHIP = "functions/000000000000/us-east-1/ship"

@@ -4,9 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from keepq.testing import Server
-from tests.console.conftest import ADMIN_KEY, CONSOLE
-from tests.support.accounts import Key
-from tests.support.console import Visitor
+from tests.support.accounts import ADMIN_KEY, Key
+from tests.support.console import CONSOLE, Visitor
 
 
 @pytest.fixture

@@ -2,9 +2,8 @@ import json
 
 from playwright.sync_api import expect
 
-from tests.console.conftest import ADMIN_KEY, CONSOLE
-from tests.support.accounts import Key, allow, arn
-from tests.support.console import Visitor
+from tests.support.accounts import ADMIN_KEY, Key, allow, arn
+from tests.support.console import CONSOLE, Visitor
 
 
 def create(sqs, name, messages=0, **attributes):

@@ -3,10 +3,9 @@
 import pytest
 
 from keepq.console.app import PAGES
-from tests.console.conftest import ADMIN_KEY, CONSOLE
 from tests.console.handlers import HOSTILE, failing_config
-from tests.support.accounts import OTHER, Key, allow, arn
-from tests.support.console import Visitor
+from tests.support.accounts import ADMIN_KEY, OTHER, Key, allow, arn
+from tests.support.console import CONSOLE, Visitor
 
 QUEUE = "queues/{account}/{region}/{name}"
 FUNCTION = "functions/{account}/{region}/{name}"

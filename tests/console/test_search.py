@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from keepq.console.queue.bodies import formatted_json
 from tests.console.queues import account, confirm, fill, path, stall_after_one_step, take_all
-from tests.support.sqs import PATIENCE_S
+from tests.support.waiting import PATIENCE_S
 
 
 @pytest.fixture(autouse=True)

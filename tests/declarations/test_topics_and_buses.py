@@ -7,8 +7,7 @@ from botocore.exceptions import ClientError
 
 from keepq.base.errors import StartupError
 from keepq.config import load_config
-from tests.auth.conftest import ADMIN_KEY
-from tests.support.accounts import Key, allow, arn, deny, set_policy
+from tests.support.accounts import ADMIN_KEY, Key, allow, arn, deny, set_policy
 
 TOPIC = "arn:aws:sns:us-east-1:000000000000:uploads"
 QUEUES = """\

@@ -11,7 +11,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from botocore.exceptions import ClientError
 
-from tests.auth.conftest import ADMIN_KEY
+ADMIN_KEY = ("AKIDADMINOFTHETESTS", "secret/of+the/admin/of/the/tests")
 
 HOME = "000000000000"
 OTHER = "111111111111"

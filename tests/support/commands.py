@@ -7,7 +7,6 @@ from subprocess import PIPE
 
 import pytest
 
-from tests.support.accounts import arn
 from tests.support.forks import run_forked
 from tests.support.processes import KEEPQ
 
@@ -44,20 +43,6 @@ class Commands:
         _, errors = self.run(*arguments, status=1, **options)
         (line,) = errors.splitlines()
         return line
-
-
-def create(sqs, name, dead_letter=None, **attributes):
-    if name.endswith(".fifo"):
-        attributes["FifoQueue"] = "true"
-    if dead_letter:
-        policy = {"deadLetterTargetArn": arn(dead_letter), "maxReceiveCount": 1}
-        attributes["RedrivePolicy"] = json.dumps(policy)
-    return sqs.create_queue(QueueName=name, Attributes=attributes)["QueueUrl"]
-
-
-def depth(sqs, name):
-    count = "ApproximateNumberOfMessages"
-    return int(sqs.get_queue_attributes(QueueUrl=name, AttributeNames=[count])["Attributes"][count])
 
 
 def lines_of(bodies, **members):

@@ -6,7 +6,7 @@ from http.cookies import SimpleCookie
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-from tests.console.conftest import CONSOLE
+CONSOLE = "/_keepq/console/"
 
 
 class Reply(NamedTuple):

@@ -1,3 +1,5 @@
+"""A server on a data directory: its queues by name, its health and its file."""
+
 import json
 from contextlib import closing
 from urllib.error import HTTPError

@@ -6,7 +6,7 @@ import threading
 from concurrent.futures import Future
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.sqs import PATIENCE_S
+from tests.support.waiting import PATIENCE_S
 
 
 class Invocation:

@@ -1,6 +1,7 @@
+"""Functions through boto3."""
+
 import io
 import json
-import time
 import zipfile
 
 import pytest
@@ -62,11 +63,3 @@ def refusal(call, *arguments, **options):
 
 def calls(log):
     return log.read_text().split() if log.exists() else []
-
-
-def eventually(condition, step=lambda: None):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline, "it did not happen"
-        step()
-        time.sleep(0.02)

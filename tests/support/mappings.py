@@ -1,7 +1,10 @@
+"""A queue that is mapped to an `Endpoint`."""
+
 import json
 from urllib.request import urlopen
 
-from tests.support.sqs import Queue, eventually
+from tests.support.sqs import Queue
+from tests.support.waiting import eventually
 
 
 def write_config(directory, endpoint, mapping="", name="jobs", queue="", function=""):

@@ -9,7 +9,6 @@ import signal
 import socket
 import subprocess
 import tempfile
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -19,6 +18,8 @@ from unittest.mock import patch
 
 import asyncpg
 import psutil
+
+from tests.support.waiting import eventually
 
 USER = "tester"
 NOT_DURABLE = {"fsync": "off", "full_page_writes": "off"}
@@ -72,13 +73,6 @@ def _free_port():
         return listener.getsockname()[1]
 
 
-def _wait_for(condition):
-    deadline = time.monotonic() + _PATIENCE_S
-    while not condition():
-        assert time.monotonic() < deadline, "The database never got ready."
-        time.sleep(0.01)
-
-
 class _Daemon:
     """A child process with a directory and a port. `with` starts it, and removes all of it."""
 
@@ -126,7 +120,7 @@ class _Daemon:
             self.process = psutil.Popen(
                 self._command(), stdout=log, stderr=log, **self._run_options
             )
-        _wait_for(self._is_ready)
+        eventually(self._is_ready)
 
     def stop(self):
         if self.process is not None and self.process.poll() is None:
@@ -145,7 +139,7 @@ class _Daemon:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         self.process.wait()
-        _wait_for(lambda: not any(map(_is_alive, children)))
+        eventually(lambda: not any(map(_is_alive, children)))
 
     def close(self):
         if self.process is not None and self.process.poll() is None:
@@ -236,7 +230,7 @@ class Postgres(_Daemon):
         """Until it has all that is committed now."""
         [(written,)] = sql(self.url(), "SELECT pg_current_wal_lsn()")
         caught_up = "SELECT 1 FROM pg_stat_replication WHERE flush_lsn >= $1"
-        _wait_for(lambda: sql(self.url(), caught_up, written))
+        eventually(lambda: sql(self.url(), caught_up, written))
 
     def dump(self, url):
         """Returns a function that puts keepq's schema back as it is now."""
@@ -275,7 +269,7 @@ class Postgres(_Daemon):
         sql(self.url(), "ALTER SYSTEM SET synchronous_standby_names = '*'")
         sql(self.url(), "SELECT pg_reload_conf()")
         in_step = "SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync'"
-        _wait_for(lambda: sql(self.url(), in_step))
+        eventually(lambda: sql(self.url(), in_step))
 
     def _prepare(self):
         if self._primary is None:

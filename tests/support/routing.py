@@ -3,7 +3,7 @@
 import json
 
 from tests.support.accounts import arn
-from tests.support.commands import create
+from tests.support.sqs import create
 
 
 class Site:

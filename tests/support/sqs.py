@@ -1,6 +1,7 @@
+"""Queues through boto3."""
+
 import json
 import threading
-import time
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 
@@ -9,7 +10,6 @@ from botocore.exceptions import ClientError
 
 ACCOUNT = "000000000000"
 NO_SUCH_QUEUE = "AWS.SimpleQueueService.NonExistentQueue"
-PATIENCE_S = 20
 
 
 def with_server(**options):
@@ -43,15 +43,6 @@ def failures(reply):
 
 def successes(reply):
     return [entry["Id"] for entry in reply.get("Successful", [])]
-
-
-def eventually(condition):
-    """Wait for work that the server does in the background."""
-    deadline = time.monotonic() + PATIENCE_S
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "It never happened."
-        time.sleep(0.005)
-    return result
 
 
 def still_waiting(*polls):
@@ -155,3 +146,17 @@ def fail_all(queue):
     """Receive without deleting until every message is a dead letter."""
     while queue.receive(VisibilityTimeout=0) or queue.counts()[0]:
         pass
+
+
+def create(sqs, name, dead_letter=None, **attributes):
+    if name.endswith(".fifo"):
+        attributes["FifoQueue"] = "true"
+    if dead_letter:
+        policy = {"deadLetterTargetArn": arn_of(dead_letter), "maxReceiveCount": 1}
+        attributes["RedrivePolicy"] = json.dumps(policy)
+    return sqs.create_queue(QueueName=name, Attributes=attributes)["QueueUrl"]
+
+
+def depth(sqs, name):
+    count = "ApproximateNumberOfMessages"
+    return int(sqs.get_queue_attributes(QueueUrl=name, AttributeNames=[count])["Attributes"][count])

@@ -5,8 +5,9 @@ import pytest
 from keepq.telemetry import history
 from keepq.telemetry.activity import depths, sampler
 from keepq.telemetry.history import COARSE, FINE, Flows, intervals
-from tests.support.functions import calls, create, eventually, invoke
+from tests.support.functions import calls, create, invoke
 from tests.support.postgres import sql
+from tests.support.waiting import eventually
 from tests.telemetry.watching import MINUTE_MS
 
 

@@ -6,7 +6,8 @@ import pytest
 from botocore.exceptions import ClientError
 
 from tests.support.accounts import request
-from tests.support.functions import create, eventually, invoke, refusal, zipped
+from tests.support.functions import create, invoke, refusal, zipped
+from tests.support.waiting import eventually
 
 ARN = "arn:aws:sqs:us-east-1:000000000000:"
 RETENTION = {"retention_seconds": 345_600}

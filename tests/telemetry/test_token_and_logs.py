@@ -7,8 +7,8 @@ from botocore.exceptions import ClientError
 
 from keepq.telemetry import logs
 from tests.support.accounts import request
+from tests.support.metrics import Scrape
 from tests.support.processes import run_keepq
-from tests.telemetry.watching import Scrape
 
 TOKEN = "the-scrapers-token"
 KEYS = {"KEEPQ_ADMIN_ACCESS_KEY_ID": "admin", "KEEPQ_ADMIN_SECRET_ACCESS_KEY": "a-long-secret" * 3}

@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 from pathlib import Path
 from urllib.request import Request, urlopen
 
@@ -24,6 +23,7 @@ from tests.support.samples import (
     peek,
     sample_server,
 )
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.parametrize("store_kind", ["sqlite", "postgres"])
 
@@ -131,7 +131,7 @@ def check_functions(functions):
         except functions.exceptions.TooManyRequestsException:
             return False
 
-    wait_for(has_seen_the_waiting_event)
+    eventually(has_seen_the_waiting_event)
 
 
 def check_what_was_waiting(server, sqs):
@@ -140,16 +140,9 @@ def check_what_was_waiting(server, sqs):
         [task] = sqs.list_message_move_tasks(SourceArn=arn("moving"))["Results"]
         return task["Status"] == "COMPLETED"
 
-    wait_for(has_moved_all)
+    eventually(has_moved_all)
     server.advance(900)
     assert sorted(drain(sqs, "moved")) == ["1", "2", "3"]
     assert sorted(drain(sqs, "standard")) == ["delayed", "ready ✓"]
     assert drain(sqs, "ordered.fifo") == ["a1", "a2"]
     assert drain(sqs, "delayed.fifo") == ["waiting"]
-
-
-def wait_for(condition):
-    deadline_s = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline_s
-        time.sleep(0.05)

@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from tests.auth.conftest import ADMIN_KEY
 from tests.services.events.support import SHOP, Rig, entry
-from tests.support.accounts import HOME, OTHER, Key, allow, arn, policy, refused
+from tests.support.accounts import ADMIN_KEY, HOME, OTHER, Key, allow, arn, policy, refused
 
 DEFAULT = f"arn:aws:events:us-east-1:{HOME}:event-bus/default"
 QUEUES = "[queues.a]\n[queues.b]\n[queues.private]\n"

@@ -5,7 +5,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from keepq.services.fanout import service as fanout
-from tests.auth.conftest import ADMIN_KEY
+from tests.support.accounts import ADMIN_KEY
 from tests.support.commands import Commands
 from tests.support.routing import Site
 

@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.auth.conftest import ADMIN_KEY
-from tests.support.accounts import OTHER, Key, allow, arn, policy
+from tests.support.accounts import ADMIN_KEY, OTHER, Key, allow, arn, policy
 from tests.support.routing import Site
 
 

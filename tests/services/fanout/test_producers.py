@@ -8,8 +8,7 @@ from urllib.parse import quote_plus, unquote_plus
 
 import pytest
 
-from tests.auth.conftest import ADMIN_KEY
-from tests.support.accounts import HOME, Key, allow, refused, request, set_policy
+from tests.support.accounts import ADMIN_KEY, HOME, Key, allow, refused, request, set_policy
 
 PAGE = (Path(__file__).parents[3] / "docs" / "producers.md").read_text(encoding="utf-8")
 SENDER_POLICY, NOTIFICATION = re.findall(r"```json\n(.*?)```", PAGE, re.DOTALL)

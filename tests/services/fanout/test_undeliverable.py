@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.accounts import arn
 from tests.support.commands import Commands
+from tests.support.metrics import Scrape
 from tests.support.routing import Site
-from tests.telemetry.watching import Scrape
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

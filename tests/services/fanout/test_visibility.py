@@ -3,11 +3,11 @@
 import pytest
 
 from keepq.base.limits import Limits
-from tests.auth.conftest import ADMIN_KEY
+from tests.support.accounts import ADMIN_KEY
 from tests.support.commands import Commands
+from tests.support.metrics import Scrape
 from tests.support.routing import Site
-from tests.support.sqs import eventually
-from tests.telemetry.watching import Scrape
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from tests.auth.conftest import ADMIN_KEY
 from tests.services.sns import support
 from tests.services.sns.support import bodies, make_queue, refusal, subscribe, subscribe_new
-from tests.support.accounts import OTHER, Key, allow, arn, deny, policy, set_policy
+from tests.support.accounts import ADMIN_KEY, OTHER, Key, allow, arn, deny, policy, set_policy
 
 store_kind, sns, topic = support.store_kind, support.sns, support.topic
 

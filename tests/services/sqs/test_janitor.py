@@ -1,7 +1,7 @@
 from keepq.services.sqs import janitor
 from keepq.store.sqlite import SqliteStore
+from tests.support.metrics import Scrape
 from tests.support.sqs import Queue
-from tests.telemetry.watching import Scrape
 
 
 def noted_looks(monkeypatch):

@@ -2,15 +2,8 @@
 
 import pytest
 
-from tests.support.sqs import (
-    PATIENCE_S,
-    Queue,
-    bodies,
-    fail_all,
-    refused,
-    with_dead_letters,
-    with_server,
-)
+from tests.support.sqs import Queue, bodies, fail_all, refused, with_dead_letters, with_server
+from tests.support.waiting import PATIENCE_S
 
 like_aws = with_server(like_aws=True)
 

@@ -2,13 +2,13 @@ from concurrent.futures import FIRST_COMPLETED, wait
 
 from tests.support.sqs import (
     NO_SUCH_QUEUE,
-    PATIENCE_S,
     bodies,
     fail_all,
     refused,
     still_waiting,
     with_dead_letters,
 )
+from tests.support.waiting import PATIENCE_S
 
 
 def answer(poll):

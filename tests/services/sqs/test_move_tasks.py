@@ -4,13 +4,13 @@ from tests.support.sqs import (
     Queue,
     arn_of,
     bodies,
-    eventually,
     fail_all,
     redrive_to,
     refused,
     with_dead_letters,
     with_server,
 )
+from tests.support.waiting import eventually
 
 DIGITS = list("0123456789")
 

@@ -3,7 +3,8 @@
 import json
 
 from tests.support.commands import Commands
-from tests.support.functions import calls, create, eventually, invoke
+from tests.support.functions import calls, create, invoke
+from tests.support.waiting import eventually
 
 
 def test_a_failed_event_is_kept_with_its_error(server, client, tmp_path, caplog):

@@ -2,7 +2,8 @@ import base64
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.functions import calls, create, eventually, invoke, refusal
+from tests.support.functions import calls, create, invoke, refusal
+from tests.support.waiting import eventually
 
 
 def test_a_call_gives_the_result_the_output_and_the_client_context(client):

@@ -1,5 +1,5 @@
 from tests.support.mappings import waiting
-from tests.support.sqs import eventually
+from tests.support.waiting import eventually
 
 ONE_BY_ONE = "batch_size = 1\n"
 

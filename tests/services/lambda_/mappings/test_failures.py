@@ -1,7 +1,7 @@
 import pytest
 from botocore.exceptions import ClientError
 
-from tests.support.sqs import eventually
+from tests.support.waiting import eventually
 
 REPORTS = "report_batch_item_failures = true"
 

@@ -10,7 +10,7 @@ import pytest
 from keepq.services.lambda_.mappings.batches import size_on_attempt
 from tests.support.endpoint import Endpoint
 from tests.support.mappings import Rig, waiting, write_config
-from tests.support.sqs import eventually
+from tests.support.waiting import eventually
 
 PAUSED = "enabled = false\nmax_concurrency = 1"
 

@@ -3,7 +3,7 @@ import pytest
 from keepq.base.errors import ServiceUnavailable
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.sqlite.store import SqliteStore
-from tests.support.sqs import eventually
+from tests.support.waiting import eventually
 
 
 class Outage:

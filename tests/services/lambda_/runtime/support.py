@@ -1,4 +1,3 @@
-import asyncio
 import io
 import json
 import stat
@@ -44,14 +43,6 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
-
-
-async def eventually(condition):
-    for _ in range(2_000):
-        if condition():
-            return
-        await asyncio.sleep(0.01)
-    raise AssertionError("It did not happen in 20 s")
 
 
 def zip_of(files=(), links=(), mode=0o644):

@@ -18,13 +18,13 @@ from keepq.services.lambda_.runtime import runner as runner_module
 from keepq.services.lambda_.runtime.output import Output
 from tests.services.lambda_.runtime.support import (
     error,
-    eventually,
     function_of,
     invoke,
     is_alive,
     reply,
     runner_of,
 )
+from tests.support.waiting import until
 
 OBEY = """
 import os, subprocess, sys, time
@@ -42,16 +42,16 @@ async def test_a_timeout_kills_the_worker_and_its_children(runner, written):
         b'"errorMessage":"RequestId: r Error: Task timed out after 1.00 seconds"}'
     )
     worker, child = map(int, result.output_tail.split())
-    await eventually(lambda: not is_alive(worker) and not is_alive(child))
+    await until(lambda: not is_alive(worker) and not is_alive(child))
 
 
 async def test_cancelling_kills_the_worker(runner, written):
     function = written(OBEY)
     running = asyncio.create_task(invoke(runner, function, HANG))
-    await eventually(lambda: runner.output(function.address))
+    await until(lambda: runner.output(function.address))
     running.cancel()
     pids = runner.output(function.address)[0].text.split()
-    await eventually(lambda: not any(is_alive(int(pid)) for pid in pids))
+    await until(lambda: not any(is_alive(int(pid)) for pid in pids))
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ async def test_starts_take_turns_but_hold_up_no_other_function(
     runner = runner_of(clock, Limits())
     try:
         burst = asyncio.gather(*(reply(runner, slow, has_caller=True) for _ in range(20)))
-        await eventually(lambda: len(runner.output(slow.address)) >= 2)
+        await until(lambda: len(runner.output(slow.address)) >= 2)
         await reply(runner, written(OBEY))
         assert len(runner.output(slow.address)) == 2
         (tmp_path / "go").touch()
@@ -160,7 +160,7 @@ async def test_a_worker_is_reused_until_it_has_been_idle_too_long(runner, writte
     clock.advance(299_000)
     assert await reply(runner, function) == pid
     clock.advance(300_000)
-    await eventually(lambda: not is_alive(pid))
+    await until(lambda: not is_alive(pid))
 
 
 async def test_at_the_cap_the_longest_idle_worker_makes_room(runner, written):
@@ -193,7 +193,7 @@ async def test_unpacked_code_goes_after_its_last_worker(runner, uploaded, clock)
     function = uploaded("python3.12", {"app.py": "handler = lambda *_: __file__"})
     file = Path(await reply(runner, function))
     assert await reply(runner, function) == str(file)
-    await eventually(lambda: clock.advance(300_000) or not file.parent.exists())
+    await until(lambda: clock.advance(300_000) or not file.parent.exists())
 
 
 KILLED_SERVER = """
@@ -202,7 +202,8 @@ from keepq.services.lambda_.runtime.runner import Runner
 from keepq.base.clock import Clock
 from keepq.services.lambda_.documents import Upload
 from keepq.base.limits import Limits
-from tests.workers.support import runner_of, eventually, function_of, invoke, zip_of
+from tests.services.lambda_.runtime.support import function_of, invoke, runner_of, zip_of
+from tests.support.waiting import until
 
 async def read_zip(_):
     return zip_of({"bootstrap": "#!/bin/sh\\nsleep 60 &\\necho $$ $! $PWD\\nwait"}, mode=0o755)
@@ -211,7 +212,7 @@ async def main():
     runner = runner_of(Clock(), Limits(), read_zip)
     function = function_of(Upload("provided.al2023", "", "", 0))
     running = asyncio.create_task(invoke(runner, function))
-    await eventually(lambda: runner.output(function.address))
+    await until(lambda: runner.output(function.address))
     print(runner.output(function.address)[0].text, flush=True)
     await running
 
@@ -227,8 +228,8 @@ async def test_a_killed_server_leaves_no_process_and_no_code(pytestconfig):
     assert all(is_alive(int(pid)) for pid in pids)
     server.kill()
     await server.wait()
-    await eventually(lambda: not any(is_alive(int(pid)) for pid in pids))
-    await eventually(lambda: not Path(folder).parent.exists())
+    await until(lambda: not any(is_alive(int(pid)) for pid in pids))
+    await until(lambda: not Path(folder).parent.exists())
 
 
 async def test_a_foreign_runtime_is_replaced_only_if_it_died_before_reading_the_event(
@@ -241,7 +242,7 @@ async def test_a_foreign_runtime_is_replaced_only_if_it_died_before_reading_the_
     pid = await reply(runner, function)
     await asyncio.sleep(0.02)  # So that it has asked for its next event.
     os.kill(pid, signal.SIGSTOP)
-    await eventually(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+    await until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
     asyncio.get_running_loop().call_later(0.02, os.kill, pid, signal.SIGKILL)
     assert await reply(runner, function) != pid
     await error(runner, function, "print('ran'); os._exit(1)")

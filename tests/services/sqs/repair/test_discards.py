@@ -15,9 +15,8 @@ from keepq.services.sqs.polls import Poll
 from keepq.services.sqs.repair.criteria import Criteria
 from keepq.services.sqs.repair.sequences import Sequences
 from keepq.store.records import Discard, DocumentKey, NewDiscard, NewMessage, PublishedMessage
-from tests.services.lambda_.runtime.support import eventually
 from tests.services.sqs.repair.support import ACCOUNT, OWNER, at, key_allowing, last, raised
-from tests.support.sqs import PATIENCE_S
+from tests.support.waiting import PATIENCE_S, until
 
 TOPIC = DocumentKey("topic", at("news"))
 
@@ -155,7 +154,7 @@ async def test_the_message_behind_an_expired_head_is_served_without_the_janitor(
     await site.send("q.fifo", "behind", group_id="g")
     poll = Poll(limit=limit, wait_ms=3_600_000, abandoned=None)
     taking = asyncio.create_task(site.sqs.consumers.take(OWNER, at("q.fifo"), poll))
-    await eventually(site.sqs.waiters.awaited_storages)
+    await until(site.sqs.waiters.awaited_storages)
     site.clock.advance(30_000)
     [held] = (await asyncio.wait_for(taking, PATIENCE_S)).messages or await site.take("q.fifo")
     assert held.delivery.content.body == "behind"
@@ -169,11 +168,11 @@ async def test_many_busy_queues_do_not_put_off_the_expiry_of_another(site, monke
     looks = AsyncMock(wraps=site.store.oldest_ages_ms)
     monkeypatch.setattr(site.store, "oldest_ages_ms", looks)
     await site.sqs.start()
-    await eventually(lambda: looks.call_count)
+    await until(lambda: looks.call_count)
     await site.create("brief", MessageRetentionPeriod="60")
     await site.send("brief", "b")
     site.clock.advance(60_000)
-    await eventually(lambda: site.sqs.drops.totals)
+    await until(lambda: site.sqs.drops.totals)
     await site.sqs.stop()
 
 
