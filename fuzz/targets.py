@@ -28,7 +28,7 @@ from keepq.services.events.inputs import OutputTooLarge, compile_input
 from keepq.services.sns import shapes as sns
 from keepq.services.sns.filters import compile_filter
 from keepq.services.sqs import shapes as sqs
-from keepq.services.sqs.receipt_handles import Handles
+from keepq.services.sqs.received import Handles
 from keepq.store.postgres.address import parse_address
 from keepq.store.records import Receipt
 from keepq.wire import json_protocol, query_replies, query_requests, sigv4, sigv4_proof

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from fuzz.targets import NOW_S, TARGETS
 from keepq.patterns import compile_pattern
 from keepq.services.sqs import shapes
-from keepq.services.sqs.receipt_handles import Handles
+from keepq.services.sqs.received import Handles
 from keepq.store.postgres.address import parse_address
 from keepq.store.records import Receipt
 from keepq.wire import query_replies, query_requests, sigv4, sigv4_proof

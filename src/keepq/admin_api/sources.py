@@ -9,7 +9,7 @@ from keepq.services.lambda_.registry import Function
 from keepq.services.sns.documents import Topic
 from keepq.services.sqs.documents import Queue
 from keepq.services.sqs.drops import parse_source_arn, source_arn
-from keepq.services.sqs.repair.discards import refusal
+from keepq.services.sqs.repair.inspection import refusal
 from keepq.services.sqs.service import Sqs
 from keepq.store.records import DocumentKey
 

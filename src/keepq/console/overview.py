@@ -12,7 +12,7 @@ from keepq.console.formats import queue_path
 from keepq.console.listing import listing
 from keepq.console.page_requests import Page, PageRequest
 from keepq.services.sqs.overview import QueueSummary
-from keepq.services.sqs.repair.failures import FailureReport
+from keepq.services.sqs.repair.reports import FailureReport
 
 _ALARMS_MAX = 4
 

@@ -6,10 +6,9 @@ from keepq.base.errors import AwsError, InvalidParameterValue
 from keepq.base.limits import Limits
 from keepq.base.messages import MessageAttribute, OutgoingMessage
 from keepq.base.text import forbidden_character
-from keepq.services.sqs.checksums import attributes_md5
 from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.errors import InvalidMessageContents
-from keepq.services.sqs.message_rules import check_outgoing, select_attributes
+from keepq.services.sqs.message_rules import attributes_md5, check_outgoing, select_attributes
 
 TEXT = MessageAttribute("String", "x")
 

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from keepq.base.errors import InvalidParameterValue
-from keepq.services.sqs.repair.criteria import Criteria
-from keepq.services.sqs.repair.sequences import Sequences
+from keepq.services.sqs.repair.criteria import Criteria, Sequences
 from keepq.store.records import Discard
 
 _LINE_END = re.compile(r"(\r\n|\r|\n)")

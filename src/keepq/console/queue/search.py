@@ -10,8 +10,7 @@ from keepq.console.page_requests import PageRequest
 from keepq.console.queue.fields import scope_of, whole_number
 from keepq.console.queue.streams import Pace, Update, streamed
 from keepq.console.queue.view import DiscardedView, QueueView, open_messages, open_queue
-from keepq.services.sqs.repair.criteria import Criteria
-from keepq.services.sqs.repair.sequences import Sequences
+from keepq.services.sqs.repair.criteria import Criteria, Sequences
 
 PAGE_MESSAGES = 50
 

@@ -11,8 +11,7 @@ from keepq.config.settings import ServerSettings
 from keepq.config.tables import Table, named_table
 from keepq.resources.tags import check_tags
 from keepq.services.sqs.documents import QueueDeclaration, QueueSettings
-from keepq.services.sqs.queue_attributes import new_settings
-from keepq.services.sqs.redrive_policies import MAX_RECEIVES_MAX
+from keepq.services.sqs.queue_attributes import MAX_RECEIVES_MAX, new_settings
 
 # Each key is an AWS attribute in snake case. AWS's errors seldom say what would be right.
 _EXPECTED = {

@@ -17,7 +17,7 @@ from keepq.services.sqs.directory import storage_of
 from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.errors import KmsDisabled
 from keepq.services.sqs.message_rules import check_outgoing, message_size_bytes
-from keepq.services.sqs.outgoing import new_message
+from keepq.services.sqs.payloads import new_message
 from keepq.services.sqs.service import Sqs
 from keepq.store.records import NewDiscard, NewMessage, QueueStorage
 

@@ -13,7 +13,7 @@ from keepq.base.pacing import breathe
 from keepq.services.fanout.admissions import Admissions
 from keepq.services.fanout.placing import CopyBuilder, Dropped, PreparedCopy
 from keepq.services.fanout.routes import Publication, SourceEntry
-from keepq.services.sqs.outgoing import fifo_sequence_number
+from keepq.services.sqs.payloads import fifo_sequence_number
 from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import Collection
 from keepq.store.protocol import Store

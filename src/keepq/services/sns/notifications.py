@@ -16,8 +16,11 @@ from keepq.services.fanout.envelopes import time_in_milliseconds, to_json
 from keepq.services.sns.documents import TopicSettings
 from keepq.services.sns.errors import InvalidParameter, ParameterValueInvalid
 from keepq.services.sns.filters import parse_array
-from keepq.services.sqs.message_attributes import check_attributes
-from keepq.services.sqs.message_rules import check_trace_header, message_size_bytes
+from keepq.services.sqs.message_rules import (
+    check_attributes,
+    check_trace_header,
+    message_size_bytes,
+)
 
 _SUBJECT = re.compile(r"[^\x00-\x1f\x7f-\x9f]{1,99}")
 _IDENTIFIER = re.compile(r"[!-~]{1,128}")

@@ -22,8 +22,7 @@ from keepq.services.sns.directory import Subscriber, TopicDirectory, TopicEntry
 from keepq.services.sns.errors import BatchRequestTooLong, InvalidParameter
 from keepq.services.sns.filters import attributes_as_event
 from keepq.services.sns.notifications import Envelope, Notification, checked_draft, fault_of_text
-from keepq.services.sqs.message_attributes import ATTRIBUTES_MAX
-from keepq.services.sqs.message_rules import message_size_bytes
+from keepq.services.sqs.message_rules import ATTRIBUTES_MAX, message_size_bytes
 from keepq.store.catalog import Catalog, retried
 
 _MATCHING_SLICE_S = 0.005

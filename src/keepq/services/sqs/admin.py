@@ -12,18 +12,17 @@ from keepq.base.limits import Limits
 from keepq.resources.tags import check_tags
 from keepq.services.sqs import permissions
 from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, noting_cut, storage_of
-from keepq.services.sqs.documents import Queue, QueueSettings
+from keepq.services.sqs.documents import MoveTask, Queue, QueueSettings
 from keepq.services.sqs.errors import PurgeQueueInProgress, QueueDeletedRecently, QueueNameExists
 from keepq.services.sqs.janitor import Janitor
-from keepq.services.sqs.move_task_documents import MoveTask
 from keepq.services.sqs.queue_attributes import (
     changed_settings,
+    check_dead_letter_target,
     first_difference,
     new_settings,
     select_queue_attributes,
     settings_attributes,
 )
-from keepq.services.sqs.redrive_rules import check_dead_letter_target
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
 from keepq.store.records import Put, Remove

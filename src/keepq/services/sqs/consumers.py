@@ -13,12 +13,12 @@ from msgspec import Struct
 from keepq.base.address import Address, Caller
 from keepq.base.messages import Delivery
 from keepq.services.lambda_.documents import Failure
-from keepq.services.sqs.deliveries import deliveries_of
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.drops import Drops
 from keepq.services.sqs.misbehaviour import Faults
 from keepq.services.sqs.payloads import Payloads
 from keepq.services.sqs.polls import Poll, Polls
+from keepq.services.sqs.received import deliveries_of
 from keepq.services.sqs.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store

@@ -11,8 +11,12 @@ from keepq.base.errors import AwsError, StartupError
 from keepq.base.limits import Limits
 from keepq.services.sqs.directory import Directory, noting_cut
 from keepq.services.sqs.documents import Queue, QueueDeclaration, QueueSettings
-from keepq.services.sqs.queue_attributes import changed_settings, default_attribute, new_settings
-from keepq.services.sqs.redrive_rules import check_dead_letter_target
+from keepq.services.sqs.queue_attributes import (
+    changed_settings,
+    check_dead_letter_target,
+    default_attribute,
+    new_settings,
+)
 from keepq.store.catalog import Catalog, retried
 
 

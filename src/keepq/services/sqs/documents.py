@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from keepq.base.address import Caller
+
 VISIBILITY_S_MAX = 43_200
 
 
@@ -72,3 +74,22 @@ class MessageCounts(Struct, frozen=True):
     @property
     def total(self) -> int:
         return self.ready + self.in_flight + self.delayed
+
+
+class MoveTask(Struct, frozen=True, kw_only=True):
+    handle: str
+    status: Literal["RUNNING", "COMPLETED", "CANCELLED", "FAILED"]
+    starter: Caller
+    """Every step is taken with the rights that this caller has by then."""
+    source_arn: str
+    source_queue_id: int
+    """A later queue of the same name is not this task's source."""
+    destination_arn: str | None
+    messages_per_second: int | None
+    started_at_ms: int
+    last_sequence: int
+    """Later arrivals stay, or a message that keeps failing would go round for ever."""
+    to_move: int
+    moved: int = 0
+    next_step_at_ms: int = 0
+    failure_reason: str | None = None

@@ -3,13 +3,13 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
+from typing import Literal
 
 from keepq.base.address import Address, Caller
+from keepq.base.clock import Clock
 from keepq.base.errors import AwsError, invalid_value
 from keepq.base.limits import Limits
 from keepq.base.messages import Delivery, OutgoingMessage, Sent
-from keepq.services.sqs.checksums import body_md5
-from keepq.services.sqs.deliveries import deliveries_of
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.documents import VISIBILITY_S_MAX
 from keepq.services.sqs.errors import (
@@ -17,8 +17,10 @@ from keepq.services.sqs.errors import (
     OverLimit,
     ReceiptHandleExpired,
     ReceiptHandleIsInvalid,
+    RequestThrottled,
 )
 from keepq.services.sqs.message_rules import (
+    body_md5,
     check_batch_identifiers,
     check_outgoing,
     check_receive,
@@ -26,18 +28,49 @@ from keepq.services.sqs.message_rules import (
     message_size_bytes,
 )
 from keepq.services.sqs.misbehaviour import Faults
-from keepq.services.sqs.outgoing import fifo_sequence_number, new_message
-from keepq.services.sqs.payloads import Payloads
+from keepq.services.sqs.payloads import Payloads, fifo_sequence_number, new_message
 from keepq.services.sqs.polls import Poll, Polls
-from keepq.services.sqs.receipt_handles import Handles
 from keepq.services.sqs.receive_limiter import ReceiveLimiter
-from keepq.services.sqs.throttle import Throttle
+from keepq.services.sqs.received import Handles, deliveries_of
 from keepq.services.sqs.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
 from keepq.store.records import Outcome, Receipt
 
 _LAPSED = Outcome.LAPSED
+Action = Literal["send", "receive", "delete"]
+
+
+class Throttle:
+    """A token bucket for each queue and action, which holds one second's calls."""
+
+    def __init__(self, directory: Directory, clock: Clock, limits: Limits) -> None:
+        self._clock = clock
+        self._limits = limits
+        self._buckets: dict[int, dict[Action, tuple[float, float]]] = {}
+        directory.queues.watch(self._forget_deleted)
+
+    def admit(self, queue: QueueEntry, action: Action) -> None:
+        settings = queue.value.settings
+        if not settings.fifo:
+            return
+        if settings.throughput_limit == "perMessageGroupId":
+            per_second = self._limits.fifo_high_throughput_calls_per_second
+        else:
+            per_second = self._limits.fifo_calls_per_second
+        if not per_second:
+            return
+        now_ms = self._clock.steady_ms()
+        buckets = self._buckets.setdefault(queue.id, {})
+        tokens, counted_at_ms = buckets.get(action, (per_second, now_ms))
+        tokens = min(per_second, tokens + (now_ms - counted_at_ms) * per_second / 1000)
+        if tokens < 1:
+            raise RequestThrottled("Request is throttled.")
+        buckets[action] = (tokens - 1, now_ms)
+
+    def _forget_deleted(self, before: QueueEntry | None, after: QueueEntry | None) -> None:
+        if before is not None and after is None:
+            self._buckets.pop(before.id, None)
 
 
 class Messages:

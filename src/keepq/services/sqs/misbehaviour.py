@@ -14,7 +14,7 @@ from random import Random
 
 from keepq.base.misbehaviour import Misbehaviour
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
-from keepq.services.sqs.opener import Opened
+from keepq.services.sqs.received import Opened
 from keepq.services.sqs.waiters import Waiters
 from keepq.store.protocol import Store
 from keepq.store.records import Outcome, Receipt, Release

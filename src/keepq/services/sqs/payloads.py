@@ -1,17 +1,20 @@
 """Turns a message's content, or a note of its failure, into stored bytes and back."""
 
 import logging
+import uuid
 import zlib
 from typing import TypeVar
 
 import msgspec
 
-from keepq.base.messages import Content
+from keepq.base.ids import new_id
+from keepq.base.messages import Content, OutgoingMessage
 from keepq.encryption.master_key import Unreadable
 from keepq.encryption.vault import Vault
 from keepq.services.lambda_.documents import Failure
-from keepq.services.sqs.directory import QueueEntry
-from keepq.store.records import Payload, StoredMessage
+from keepq.services.sqs.directory import QueueEntry, storage_of
+from keepq.services.sqs.documents import QueueSettings
+from keepq.store.records import Move, NewMessage, Payload, StoredMessage
 
 DAMAGED_HIDE_MS = 300_000
 """How long a damaged message stays out of the way before it is tried, and reported, again."""
@@ -26,6 +29,8 @@ _failure_decoder = msgspec.msgpack.Decoder(Failure)
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+_SEQUENCE_NUMBER_BASE = 10**19
+"""Gives AWS's 20 digits, so that sequence numbers also sort as text."""
 
 
 class Payloads:
@@ -112,3 +117,53 @@ def _checked(message_id: str, payload: Payload) -> bytes:
 def _checksum(message_id: str, data: bytes) -> bytes:
     # SQLite does not check its pages. The id is covered so that mixed-up rows show too.
     return zlib.crc32(data, zlib.crc32(message_id.encode())).to_bytes(_CHECKSUM_BYTES)
+
+
+def new_message(
+    draft: OutgoingMessage,
+    settings: QueueSettings,
+    sender_id: str,
+    payloads: Payloads,
+    key_id: int,
+    body_md5: str | None = None,
+) -> NewMessage:
+    message_id = new_id()
+    content = Content(draft.body, draft.attributes, sender_id, draft.trace_header, body_md5)
+    delay_s = settings.delay_s if draft.delay_s is None else draft.delay_s
+    return NewMessage(
+        message_id=message_id,
+        payload=payloads.seal(key_id, message_id, content),
+        delay_ms=0 if settings.fifo else delay_s * 1000,
+        group_id=draft.group_id,
+        deduplication_id=draft.deduplication_id,
+        deduplication_key=draft.deduplication_id,
+        deduplicate_in_group=settings.deduplication_scope == "messageGroup",
+    )
+
+
+def fifo_sequence_number(sequence: int) -> str:
+    return str(_SEQUENCE_NUMBER_BASE + sequence)
+
+
+async def redriven(
+    payloads: Payloads, message: StoredMessage, content: Content | None, target: QueueEntry
+) -> Move:
+    """As on AWS, it arrives as a new message, with a new id and no receives.
+
+    Raises `KmsDisabled` if the target's key is disabled.
+    """
+    if content is None:
+        # A damaged message goes unchanged, so that it neither stops the work nor is lost.
+        message_id, payload = message.receipt.message_id, message.payload
+    else:
+        message_id = str(uuid.uuid4())
+        payload = payloads.seal(await payloads.key_for(target), message_id, content)
+    settings = target.value.settings
+    replacement = NewMessage(
+        message_id=message_id,
+        payload=payload,
+        delay_ms=0 if settings.fifo else settings.delay_s * 1000,
+        group_id=message.group_id,
+        deduplication_id=message.deduplication_id,
+    )
+    return Move(message.receipt, storage_of(target), replacement)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -13,9 +14,9 @@ from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, storage_
 from keepq.services.sqs.drops import EXPIRED, Drops
 from keepq.services.sqs.errors import KmsDisabled
 from keepq.services.sqs.misbehaviour import Faults
-from keepq.services.sqs.opener import Opened, Opener
-from keepq.services.sqs.payloads import Payloads
+from keepq.services.sqs.payloads import DAMAGED_HIDE_MS, Payloads
 from keepq.services.sqs.receive_limiter import ReceiveLimiter
+from keepq.services.sqs.received import Opened
 from keepq.services.sqs.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
@@ -24,6 +25,8 @@ from keepq.store.records import (
     ClaimRequest,
     Conflict,
     DeadLetterRoute,
+    Move,
+    NewMessage,
     QueueStorage,
     Release,
     StoredMessage,
@@ -31,6 +34,7 @@ from keepq.store.records import (
 
 _UNFINISHED_CLAIMS_MAX = 8
 """How many slices of dead or expired messages a poll clears after its time is up."""
+_NO_BOUND = 2**62
 
 
 class Poll(Struct, kw_only=True):
@@ -250,3 +254,65 @@ class Polls:
 
 def _wait_ms(queue: QueueEntry, poll: Poll) -> int:
     return queue.value.settings.receive_wait_s * 1000 if poll.wait_ms is None else poll.wait_ms
+
+
+class Opener:
+    def __init__(self, store: Store, payloads: Payloads) -> None:
+        self._store = store
+        self._payloads = payloads
+        self._vault = payloads.vault
+
+    def may_meet_locked(self, queue: QueueEntry) -> bool:
+        return self._vault.has_disabled_keys(queue.key.address.account)
+
+    async def unlocked_limit(self, queue: QueueEntry, limit: int, max_bytes: int | None) -> int:
+        """The limit at which a claim stops short of a locked message. Raises `KmsDisabled`.
+
+        Looking first, unlike giving back afterwards, dead-letters nothing and survives a crash.
+        """
+        account = queue.address.account
+        if kms_key_id := queue.value.settings.kms_key_id:
+            await self._vault.check_name_enabled(account, kms_key_id)
+        ahead = await self._store.peek_ready(
+            storage_of(queue),
+            limit=max(1, limit),
+            max_bytes=_NO_BOUND if max_bytes is None else max_bytes,
+            last_sequence=_NO_BOUND,
+        )
+        if ahead:
+            await self._vault.check_enabled(ahead[0].payload.key_id)
+        for place, message in enumerate(ahead):
+            if self._vault.is_disabled(message.payload.key_id):
+                return place
+        return limit
+
+    async def open(self, queue: QueueEntry, claimed: Sequence[StoredMessage]) -> list[Opened]:
+        """Leaves out those that are damaged. Raises `KmsDisabled`."""
+        payloads = self._payloads
+        opened, damaged = [], []
+        for message in claimed:
+            content = payloads.content_at_once(message)
+            if content is None:
+                content = await payloads.content(message, arn_of(queue))
+            if content is None:
+                damaged.append(message)
+            else:
+                opened.append((message, content))
+        for message in damaged:
+            with suppress(Conflict):  # Its next claim tries again.
+                await self._set_aside(queue, message)
+        return opened
+
+    async def _set_aside(self, queue: QueueEntry, message: StoredMessage) -> None:
+        backlog, receipt = storage_of(queue), message.receipt
+        own_group_id = f"damaged-{receipt.message_id}"
+        if backlog.fifo and message.group_id != own_group_id:
+            replacement = NewMessage(
+                message_id=receipt.message_id,
+                payload=message.payload,
+                group_id=own_group_id,
+                deduplication_id=message.deduplication_id,
+            )
+            await self._store.move(backlog, [Move(receipt, backlog, replacement)])
+        else:
+            await self._store.release(backlog, [Release(receipt=receipt, hide_ms=DAMAGED_HIDE_MS)])

@@ -15,23 +15,18 @@ from keepq.services.sqs.directory import Directory
 from keepq.services.sqs.documents import QueueDeclaration
 from keepq.services.sqs.drops import Drops, FunctionStorage
 from keepq.services.sqs.janitor import Janitor
-from keepq.services.sqs.messages import Messages
+from keepq.services.sqs.messages import Messages, Throttle
 from keepq.services.sqs.misbehaviour import Faults
-from keepq.services.sqs.move_tasks import MoveTasks
-from keepq.services.sqs.mover import Mover
-from keepq.services.sqs.news import News
+from keepq.services.sqs.move_tasks import Mover, MoveTasks
 from keepq.services.sqs.payloads import Payloads
 from keepq.services.sqs.polls import Polls
-from keepq.services.sqs.throttle import Throttle
-from keepq.services.sqs.waiters import Waiters
+from keepq.services.sqs.waiters import News, Waiters
 
 if TYPE_CHECKING:
     from keepq.services.sqs.overview import Overview
-    from keepq.services.sqs.repair.discards import Discards
-    from keepq.services.sqs.repair.failures import Failures
-    from keepq.services.sqs.repair.groups import Groups
-    from keepq.services.sqs.repair.inspection import Inspection
+    from keepq.services.sqs.repair.inspection import Discards, Inspection
     from keepq.services.sqs.repair.repairs import Repairs
+    from keepq.services.sqs.repair.reports import Failures, Groups
 
 
 class Sqs:
@@ -77,7 +72,7 @@ class Sqs:
 
     @cached_property
     def discards(self) -> "Discards":
-        from keepq.services.sqs.repair.discards import Discards
+        from keepq.services.sqs.repair.inspection import Discards
 
         return Discards(self._store, self.catalog, self.directory, self.janitor)
 
@@ -89,13 +84,13 @@ class Sqs:
 
     @cached_property
     def failures(self) -> "Failures":
-        from keepq.services.sqs.repair.failures import Failures
+        from keepq.services.sqs.repair.reports import Failures
 
         return Failures(self.inspection)
 
     @cached_property
     def groups(self) -> "Groups":
-        from keepq.services.sqs.repair.groups import Groups
+        from keepq.services.sqs.repair.reports import Groups
 
         return Groups(self._store, self.catalog, self.directory, self.inspection)
 

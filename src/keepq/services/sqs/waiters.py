@@ -9,6 +9,7 @@ import asyncio
 from types import TracebackType
 
 from keepq.base.clock import Clock, Timer
+from keepq.store.catalog import Catalog
 from keepq.store.records import QueueStorage
 
 
@@ -122,3 +123,18 @@ class Watch:
             return await self._clock.answer(woken, timeout_ms, abandoned)
         finally:
             self._room.sleepers.pop(woken, None)
+
+
+class News:
+    def __init__(self, catalog: Catalog, waiters: Waiters) -> None:
+        self._catalog = catalog
+        self._waiters = waiters
+
+    def awaited_storages(self) -> list[QueueStorage]:
+        return self._waiters.awaited_storages()
+
+    def storage_due(self, backlog_id: int) -> None:
+        self._waiters.wake(backlog_id)
+
+    async def catalog_changed(self) -> None:
+        await self._catalog.refresh()

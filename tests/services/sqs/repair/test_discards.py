@@ -12,8 +12,7 @@ from keepq.services.sqs import janitor
 from keepq.services.sqs.documents import QueueDeclaration
 from keepq.services.sqs.move_tasks import SOURCE_ACTIONS
 from keepq.services.sqs.polls import Poll
-from keepq.services.sqs.repair.criteria import Criteria
-from keepq.services.sqs.repair.sequences import Sequences
+from keepq.services.sqs.repair.criteria import Criteria, Sequences
 from keepq.store.records import Discard, DocumentKey, NewDiscard, NewMessage, PublishedMessage
 from tests.services.sqs.repair.support import ACCOUNT, OWNER, at, key_allowing, last, raised
 from tests.support.waiting import PATIENCE_S, until

@@ -1,5 +1,5 @@
 from keepq.services.lambda_.documents import Failure
-from keepq.services.sqs.repair.failure_keys import key_of, place_of
+from keepq.services.sqs.repair.criteria import key_of, place_of
 
 
 def test_a_python_failure_is_placed_in_the_innermost_frame_outside_libraries():

@@ -110,7 +110,7 @@ async def test_dead_letters_that_differ_only_in_ids_form_one_group(site):
 
 
 async def test_kinds_of_failure_beyond_the_limit_are_only_counted(site, monkeypatch):
-    monkeypatch.setattr("keepq.services.sqs.repair.failures.GROUPS_MAX", 2)
+    monkeypatch.setattr("keepq.services.sqs.repair.reports.GROUPS_MAX", 2)
     await site.create("dead")
     await site.create("q", dead="dead")
     await site.kill("q", {str(n): raised("KeyError", "", line=n) for n in range(5)})
@@ -120,7 +120,7 @@ async def test_kinds_of_failure_beyond_the_limit_are_only_counted(site, monkeypa
 
 
 async def test_fifo_groups_show_their_size_and_what_blocks_them(site, monkeypatch):
-    monkeypatch.setattr("keepq.services.sqs.repair.groups._STEP_GROUPS", 2)
+    monkeypatch.setattr("keepq.services.sqs.repair.reports._STEP_GROUPS", 2)
     await site.create("q.fifo")
     await site.send("q.fifo", "poison", "behind", group_id="b")
     await site.take("q.fifo")

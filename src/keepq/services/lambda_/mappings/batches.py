@@ -18,8 +18,8 @@ from keepq.services.lambda_.documents import (
     Failure,
     Result,
 )
-from keepq.services.sqs.checksums import attributes_md5, body_md5
 from keepq.services.sqs.consumers import Held
+from keepq.services.sqs.message_rules import attributes_md5, body_md5
 
 _FIFO_BATCH_SIZE_MAX = 10
 _FIRST_LONE_ATTEMPT = 4

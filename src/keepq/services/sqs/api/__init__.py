@@ -3,8 +3,7 @@
 from keepq.base.limits import Limits
 from keepq.http.service import JsonDialect, QueryDialect, Service, actions
 from keepq.services.sqs.api.messages import MessageHandlers
-from keepq.services.sqs.api.move_tasks import MoveTaskHandlers
-from keepq.services.sqs.api.queues import QueueHandlers
+from keepq.services.sqs.api.queues import MoveTaskHandlers, QueueHandlers
 from keepq.services.sqs.api.urls import parameters_in_path
 from keepq.services.sqs.errors import QueueDoesNotExist
 from keepq.services.sqs.service import Sqs

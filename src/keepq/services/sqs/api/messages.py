@@ -1,16 +1,36 @@
 """The actions on messages."""
 
+import re
+from collections.abc import Sequence
+
 from keepq.base.errors import AwsError, InvalidParameterValue, MissingParameter
 from keepq.base.limits import Limits
 from keepq.base.messages import Delivery, MessageAttribute, OutgoingMessage, Sent
 from keepq.http.service import Call
 from keepq.services.sqs import shapes
-from keepq.services.sqs.api import batches
 from keepq.services.sqs.api.urls import address_of
-from keepq.services.sqs.checksums import attributes_md5, body_md5
-from keepq.services.sqs.errors import BatchRequestTooLong, EmptyValue, ReceiptHandleIsInvalid
-from keepq.services.sqs.message_rules import message_size_bytes, select_attributes
+from keepq.services.sqs.errors import (
+    BatchEntryIdsNotDistinct,
+    BatchRequestTooLong,
+    EmptyBatchRequest,
+    EmptyValue,
+    InvalidBatchEntryId,
+    ReceiptHandleExpired,
+    ReceiptHandleIsInvalid,
+    TooManyEntriesInBatchRequest,
+)
+from keepq.services.sqs.message_rules import (
+    attributes_md5,
+    body_md5,
+    message_size_bytes,
+    select_attributes,
+)
 from keepq.services.sqs.service import Sqs
+from keepq.services.sqs.shapes import Failure, Success
+from keepq.wire.errors import error_text
+
+_ENTRIES_MAX = 10
+_ENTRY_ID = re.compile(r"[A-Za-z0-9_-]{1,80}")
 
 
 class MessageHandlers:
@@ -26,7 +46,7 @@ class MessageHandlers:
     async def send_batch(
         self, call: Call, request: shapes.SendMessageBatch
     ) -> shapes.SendMessageBatchResult:
-        batches.check_ids("SendMessageBatch", [entry.id for entry in request.entries])
+        check_ids("SendMessageBatch", [entry.id for entry in request.entries])
         call_trace = _call_trace(call)
         drafts = []
         errors: dict[int, AwsError] = {}
@@ -50,7 +70,7 @@ class MessageHandlers:
             else:
                 number = len(successful) + len(failed) + 1
                 cause = outcome if entry.message_body else _empty_body(number)
-                failed.append(batches.failure(entry.id, cause))
+                failed.append(failure(entry.id, cause))
         return shapes.SendMessageBatchResult(successful, failed)
 
     async def receive(
@@ -83,10 +103,10 @@ class MessageHandlers:
         self, call: Call, request: shapes.DeleteMessageBatch
     ) -> shapes.DeleteMessageBatchResult:
         ids = [entry.id for entry in request.entries]
-        batches.check_ids("DeleteMessageBatch", ids)
+        check_ids("DeleteMessageBatch", ids)
         handles = [entry.receipt_handle for entry in request.entries]
         errors = await self._sqs.messages.delete(call.caller, address_of(call, request), handles)
-        return shapes.DeleteMessageBatchResult(*batches.outcomes(ids, errors))
+        return shapes.DeleteMessageBatchResult(*outcomes(ids, errors))
 
     async def change_visibility(self, call: Call, request: shapes.ChangeMessageVisibility) -> None:
         change = (_handle(request.receipt_handle), request.visibility_timeout)
@@ -99,7 +119,7 @@ class MessageHandlers:
     async def change_visibility_batch(
         self, call: Call, request: shapes.ChangeMessageVisibilityBatch
     ) -> shapes.ChangeMessageVisibilityBatchResult:
-        batches.check_ids("ChangeMessageVisibilityBatch", [entry.id for entry in request.entries])
+        check_ids("ChangeMessageVisibilityBatch", [entry.id for entry in request.entries])
         changes = {
             entry.id: (entry.receipt_handle, entry.visibility_timeout)
             for entry in request.entries
@@ -113,7 +133,7 @@ class MessageHandlers:
             if entry.visibility_timeout is None:
                 errors[entry.id] = MissingParameter("VisibilityTimeout")
         return shapes.ChangeMessageVisibilityBatchResult(
-            *batches.outcomes(list(errors), list(errors.values()))
+            *outcomes(list(errors), list(errors.values()))
         )
 
     def _check_total_size(self, size_bytes: int) -> None:
@@ -210,3 +230,45 @@ def _alone(error: AwsError) -> AwsError:
     if isinstance(error, ReceiptHandleIsInvalid):
         return ReceiptHandleIsInvalid("The input receipt handle is invalid.")
     return error
+
+
+def check_ids(action: str, ids: Sequence[str]) -> None:
+    if not ids:
+        raise EmptyBatchRequest(
+            f"There should be at least one {action}RequestEntry in the request."
+        )
+    if len(ids) > _ENTRIES_MAX:
+        raise TooManyEntriesInBatchRequest(
+            f"Maximum number of entries per request are {_ENTRIES_MAX}. You have sent {len(ids)}."
+        )
+    if len(set(ids)) == len(ids) and all(ids) and _ENTRY_ID.fullmatch("".join(ids)):
+        return  # Ids that are short enough to pass as one need no look each.
+    for entry_id in ids:
+        if not _ENTRY_ID.fullmatch(entry_id):
+            raise InvalidBatchEntryId(
+                "A batch entry id can only contain alphanumeric characters, hyphens and "
+                "underscores. It can be at most 80 letters long."
+            )
+        if ids.count(entry_id) > 1:
+            raise BatchEntryIdsNotDistinct(f"Id {entry_id} repeated.")
+
+
+def failure(entry_id: str, error: AwsError) -> Failure:
+    if isinstance(error, ReceiptHandleExpired):
+        error = ReceiptHandleIsInvalid("The receipt handle has expired")
+    text = error.message.replace(
+        "One or more parameters are invalid.", "One or more parameters cannot be validated.", 1
+    )
+    return Failure(entry_id, error.status < 500, error.query_code, error_text(text))
+
+
+def outcomes(
+    ids: Sequence[str], errors: Sequence[AwsError | None]
+) -> tuple[list[Success], list[Failure]]:
+    if not any(errors):
+        return [*map(Success, ids)], []
+    pairs = list(zip(ids, errors, strict=True))
+    return (
+        [Success(entry_id) for entry_id, error in pairs if error is None],
+        [failure(entry_id, error) for entry_id, error in pairs if error is not None],
+    )

@@ -1,18 +1,39 @@
 """What a search or a repair looks for."""
 
+import base64
+import hashlib
 import json
+import re
+import zlib
+from array import array
+from bisect import bisect_left
+from functools import lru_cache
+from itertools import accumulate, chain, pairwise
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
+from keepq.base.errors import InvalidParameterValue
 from keepq.base.messages import Content
 from keepq.services.lambda_.documents import Failure
-from keepq.services.sqs.repair.failure_keys import LOCKED, key_of
-from keepq.services.sqs.repair.sequences import Sequences
 from keepq.store.records import Discard, StoredMessage
 
 _JSON_LAYERS_MAX = 3
 """JSON inside a JSON string is escaped twice, as in a topic's envelope."""
+NO_FAILURE = "none"
+"""The key of messages that have no recorded failure."""
+LOCKED = "locked"
+"""The key of messages whose failure cannot be read, because their encryption key is disabled."""
+_PYTHON_FRAME = re.compile(r' *File "([^"\n]*)", line (\d+), in (\S+)')
+_NODE_FRAME = re.compile(r" +at (?:async )?(?:([^(\n]*) \()?([^()\n]*):(\d+):\d+\)?$")
+_LIBRARY_PATH = re.compile(r"site-packages|node_modules|/lib/python|\\Lib\\|^node:|^<")
+_WORD = re.compile(r"[\w-]+")
+_DIGIT = re.compile(r"\d")
+_HTTP_STATUS = re.compile(r"[1-5]\d\d")
+_MESSAGE_CHARACTERS_COMPARED = 200
+_UNPACKED_BYTES_MAX = 8 * 1024 * 1024
+"""The gap between two neighbours mostly takes one byte."""
 
 
 class Inspected(Struct, frozen=True):
@@ -27,6 +48,38 @@ class Inspected(Struct, frozen=True):
     @property
     def failure_key(self) -> str:
         return LOCKED if self.unreadable == "locked" else key_of(self.failure)
+
+
+class Sequences:
+    """A set of messages' sequences, which are added in rising order."""
+
+    def __init__(self) -> None:
+        self._rising = array("q")
+
+    def add(self, sequence: int) -> None:
+        self._rising.append(sequence)
+
+    def __contains__(self, sequence: int) -> bool:
+        place = bisect_left(self._rising, sequence)
+        return place < len(self._rising) and self._rising[place] == sequence
+
+    def packed(self) -> str:
+        gaps = [later - earlier for earlier, later in pairwise(chain([0], self._rising))]
+        return base64.urlsafe_b64encode(zlib.compress(msgspec.msgpack.encode(gaps), 1)).decode()
+
+    @classmethod
+    def unpacked(cls, text: str) -> "Sequences":
+        sequences = cls()
+        try:
+            packed = base64.urlsafe_b64decode(text)
+            data = zlib.decompressobj().decompress(packed, _UNPACKED_BYTES_MAX)
+            sequences._rising.extend(accumulate(msgspec.msgpack.decode(data, type=list[int])))
+        except (ValueError, OverflowError, zlib.error, msgspec.DecodeError):
+            raise InvalidParameterValue(
+                "The list of the messages that were found is damaged or too long."
+                " Search again, for fewer."
+            ) from None
+        return sequences
 
 
 class Criteria(Struct, frozen=True, kw_only=True):
@@ -111,3 +164,40 @@ def _unescaped(text: str) -> str:
     """Reads the whole text as one JSON string, so that its size and depth cost next to nothing."""
     quoted = text.replace("\\\\", "\\u005c").replace('\\"', '"').replace('"', '\\"')
     return str(json.loads(f'"{quoted}"', strict=False))
+
+
+def key_of(failure: Failure | None) -> str:
+    """Without a stack trace to give the place, the message stands in for it, less its ids."""
+    if failure is None:
+        return NO_FAILURE
+    where = place_of(failure.stack_trace) or _without_ids(failure.message)
+    return hashlib.sha256(ascii((failure.error_type, where)).encode()).hexdigest()[:16]
+
+
+@lru_cache(maxsize=128)
+def place_of(stack_trace: tuple[str, ...]) -> str | None:
+    """The innermost frame of the handler's own code, such as `app.py:12 in charge`.
+
+    A library raises the same error for many callers, so its frames count only if there are no
+    others. The folder is left out, since it differs between nodes and uploads.
+    """
+    frames = [
+        found.groups() for line in reversed(stack_trace) if (found := _PYTHON_FRAME.match(line))
+    ]
+    frames += [found.group(2, 3, 1) for line in stack_trace if (found := _NODE_FRAME.match(line))]
+    if not frames:
+        return None
+    own = (frame for frame in frames if not _LIBRARY_PATH.search(frame[0]))
+    path, line_number, function = next(own, frames[0])
+    file_name = path.replace("\\", "/").rpartition("/")[2]
+    return f"{file_name}:{line_number}" + (f" in {function}" if function else "")
+
+
+def _without_ids(message: str) -> str:
+    """Takes any word with a digit for an id, except the status that follows `HTTP` or `status`."""
+    kept: list[str] = []
+    for word in _WORD.findall(message[:_MESSAGE_CHARACTERS_COMPARED]):
+        follows_label = bool(kept) and kept[-1].lower() in ("http", "status")
+        if not _DIGIT.search(word) or (follows_label and _HTTP_STATUS.fullmatch(word)):
+            kept.append(word)
+    return " ".join(kept)

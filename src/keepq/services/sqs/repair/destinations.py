@@ -13,11 +13,9 @@ from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.drops import FunctionStorage
 from keepq.services.sqs.errors import KmsDisabled
 from keepq.services.sqs.message_rules import check_outgoing, message_size_bytes
-from keepq.services.sqs.payloads import Payloads
+from keepq.services.sqs.payloads import Payloads, redriven
 from keepq.services.sqs.repair.criteria import Inspected
-from keepq.services.sqs.repair.discards import queue_arn_of
-from keepq.services.sqs.repair.inspection import MemoryUser
-from keepq.services.sqs.replacements import redriven
+from keepq.services.sqs.repair.inspection import MemoryUser, queue_arn_of
 from keepq.store.records import DocumentKey, Move, NewMessage, StoredMessage
 
 Skip = Literal[

@@ -21,7 +21,7 @@ from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.drops import FunctionStorage
 from keepq.services.sqs.message_rules import check_outgoing
 from keepq.services.sqs.move_tasks import SOURCE_ACTIONS
-from keepq.services.sqs.payloads import Payloads
+from keepq.services.sqs.payloads import Payloads, redriven
 from keepq.services.sqs.repair.criteria import Criteria, Inspected
 from keepq.services.sqs.repair.destinations import (
     SKIP_REASONS,
@@ -31,7 +31,6 @@ from keepq.services.sqs.repair.destinations import (
     into_itself,
 )
 from keepq.services.sqs.repair.inspection import Inspection, MemoryUser, Place, arn_of_holder
-from keepq.services.sqs.replacements import redriven
 from keepq.services.sqs.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store

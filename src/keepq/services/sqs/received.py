@@ -4,12 +4,19 @@ A handle is all hexadecimal digits. Amazon's are base64, and clients use other c
 own separators: the extended client for Python keeps only what follows the last hyphen.
 """
 
+from collections.abc import Sequence
 from hashlib import blake2b
 from hmac import compare_digest
 
 import msgspec
 
-from keepq.store.records import Receipt
+from keepq.base.messages import Content, Delivery
+from keepq.services.sqs.directory import QueueEntry
+from keepq.services.sqs.payloads import fifo_sequence_number
+from keepq.store.records import Receipt, StoredMessage
+
+Opened = tuple[StoredMessage, Content]
+
 
 _HANDLE_LENGTH_MAX = 256
 _SIGNATURE_BYTES = 16
@@ -42,3 +49,22 @@ class Handles:
 
     def _signed(self, claim: bytes) -> str:
         return (claim + blake2b(self._prefix + claim).digest()[:_SIGNATURE_BYTES]).hex()
+
+
+def deliveries_of(queue: QueueEntry, opened: Sequence[Opened], secret: bytes) -> list[Delivery]:
+    handles, fifo = Handles(secret, queue.id), queue.value.settings.fifo
+    return [
+        Delivery(
+            message.receipt.message_id,
+            handles.write(message.receipt),
+            content,
+            message.sent_at_ms,
+            message.first_received_at_ms or 0,
+            message.receive_count,
+            message.group_id,
+            message.deduplication_id,
+            fifo_sequence_number(message.receipt.sequence) if fifo else None,
+            message.dead_letter_source_arn,
+        )
+        for message, content in opened
+    ]
