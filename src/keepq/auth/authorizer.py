@@ -33,25 +33,29 @@ class Authorizer:
             caller.policy is None and belongs_to(caller, account) and not self._is_revoked(caller)
         )
 
-    def check(self, attempt: AccessRequest, shown_arn: str | None = None) -> None:
+    def refusal(self, request: AccessRequest, shown_arn: str | None = None) -> str | None:
         """`shown_arn` is the resource as the caller named it, since its own ARN may tell more."""
-        caller = attempt.caller
+        caller = request.caller
         if not self.binds(caller):
-            return
-        action = attempt.action.lower() if attempt.action.startswith("sqs:") else attempt.action
+            return None
+        action = request.action.lower() if request.action.startswith("sqs:") else request.action
         if self._is_revoked(caller):
             reason = "because the access key has been revoked"
-        elif (decision := decide(attempt, self._clock.now_ms())) is not Decision.ALLOWED:
+        elif (decision := decide(request, self._clock.now_ms())) is not Decision.ALLOWED:
             reason = decision.value.format(action=action)
         else:
-            return
+            return None
         who = "anonymous" if caller.kind == "anonymous" else caller.arn
-        raise AccessDenied(
+        return (
             f"User: {who} is not authorized to perform: {action}"
-            f" on resource: {excerpt(shown_arn or attempt.resource.arn)} {reason}"
+            f" on resource: {excerpt(shown_arn or request.resource.arn)} {reason}"
         )
+
+    def check(self, request: AccessRequest, shown_arn: str | None = None) -> None:
+        if refusal := self.refusal(request, shown_arn):
+            raise AccessDenied(refusal)
 
     def check_account(self, caller: Caller, action: str) -> None:
         """For an action on no resource in particular, such as a listing."""
-        everything = caller.address("*").arn(action.partition(":")[0])
+        everything = caller.address("*").arn(action.partition(":")[0].lower())
         self.check(AccessRequest(caller, action, Resource(everything, caller.account)))

@@ -1,16 +1,40 @@
 """The rules for a resource's tags."""
 
 import re
+from collections.abc import Callable
+from typing import NamedTuple
 
-from keepq.base.errors import invalid_value
+from keepq.base.errors import AwsError, InvalidParameterValue, invalid_value
 from keepq.base.text import excerpt, forbidden_character
 
+Tags = dict[str, str]
+
+TAGS_MAX = 50
 _KEY_LENGTH_MAX = 128
 _VALUE_LENGTH_MAX = 256
 _CHARACTERS = re.compile(r"[\w\s.:/=+@-]*")
 
 
-def check_tags(tags: dict[str, str]) -> None:
+class TagRules(NamedTuple):
+    """What one service calls the actions on tags, and how it words its refusals."""
+
+    tag_action: str = "TagResource"
+    untag_action: str = "UntagResource"
+    list_action: str = "ListTagsForResource"
+    too_many: Callable[[], AwsError] | None = None
+    """Without it, a resource may have more than `TAGS_MAX`, as a queue may."""
+    invalid: Callable[[str], AwsError] = InvalidParameterValue
+
+    def check(self, tags: Tags) -> None:
+        if self.too_many and len(tags) > TAGS_MAX:
+            raise self.too_many()
+        try:
+            check_tags(tags)
+        except InvalidParameterValue as error:
+            raise self.invalid(error.message) from None
+
+
+def check_tags(tags: Tags) -> None:
     for key, value in tags.items():
         _check_text("key", key, 1, _KEY_LENGTH_MAX)
         _check_text("value", value, 0, _VALUE_LENGTH_MAX)
