@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from keepq.cli.message_lines import BadLine, read_drafts
+from keepq.cli.send import BadLine, read_messages
 from tests.support.commands import lines_of, only_on
 from tests.support.sqs import create, depth
 from tests.support.waiting import eventually
@@ -89,7 +89,7 @@ def test_a_line_that_the_queue_would_refuse_is_named_before_anything_is_sent(kee
 def test_a_bad_line_is_named_with_its_cause(line, cause):
     file = io.BytesIO(lines_of(["fine"], MessageGroupId="g") + b"\r\n" + line)
     with pytest.raises(BadLine, match=f"^line 3: .*{cause}"):
-        list(read_drafts(file, fifo=True, group=None))
+        list(read_messages(file, fifo=True, group=None))
 
 
 @only_on("sqlite")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import keepq.store
 from keepq.cli.client import Client
-from keepq.cli.progress import Progress
-from keepq.cli.search import Search
+from keepq.cli.messages import Search
+from keepq.cli.output import Progress
 from keepq.testing import Server
 from tests.support.postgres import find_program
 

@@ -1,19 +1,26 @@
-"""`keepq backup`."""
+"""`keepq backup` and `keepq restore`."""
 
+import asyncio
 import hashlib
 import json
 import os
+import shlex
 import signal
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import IO, Annotated
+from typing import IO, TYPE_CHECKING, Annotated, cast
 
 import typer
 
+from keepq.base.errors import StartupError
 from keepq.cli.client import Client, EndpointOption
-from keepq.cli.output import JsonOption, fail, note
-from keepq.cli.progress import Progress, telling_how_far
+from keepq.cli.output import JsonOption, Progress, counted, fail, note, telling_how_far, timestamp
+from keepq.telemetry.logs import printable
+
+if TYPE_CHECKING:
+    from keepq.config.settings import ServerSettings
+    from keepq.store.sqlite.restoring import Contents
 
 # The server says nothing until it has made its copy.
 _COPY_TIMEOUT_S = 3600
@@ -98,3 +105,158 @@ def _verify(path: Path) -> None:
 
 def _megabytes(size_bytes: int) -> str:
     return f"{size_bytes / 1e6:,.1f} MB"
+
+
+def restore(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="What `keepq backup` wrote.", readable=False)
+    ],
+    data: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="The data directory; by default the one that serve uses."),
+    ] = None,
+    master_key_file: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="The backup's key; by default the one that serve uses."),
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace the data in DIR, which is kept in a folder.")
+    ] = False,
+    allow_damaged: Annotated[
+        bool, typer.Option("--allow-damaged", help="Restore it even if some messages are damaged.")
+    ] = False,
+) -> None:
+    """Verify a backup, and make it a stopped server's data. For PostgreSQL, use pg_restore."""
+    from keepq.encryption.master_key_file import FILE_NAME as KEY_NAME
+    from keepq.store.sqlite import restoring
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the unfinished file is removed.
+    try:
+        settings = _server_settings({"data": data, "master_key_file": master_key_file})
+        directory = settings.data
+        key_file = settings.master_key_file or directory / KEY_NAME
+        _check_paths(file, directory, key_file, named=settings.master_key_file is not None)
+        with restoring.locked(directory) as present:
+            with (
+                telling_how_far(lambda: "Nothing was changed."),
+                Progress() as progress,
+            ):
+                progress.announce("Verifying")
+                with restoring.opened_backup(file) as backup:
+                    damaged = asyncio.run(_damaged_messages(backup, key_file, progress))
+                    progress.clear()
+                    _describe(file, backup, present, damaged)
+                if damaged and not allow_damaged:
+                    fail(f"{file} has damaged messages. To restore the rest, add --allow-damaged.")
+                if restoring.holds_data(directory) and not force:
+                    fail(f"{directory} holds data. Choose another --data, or add --force.")
+            replaced = restoring.install(file, directory)
+    except StartupError as error:
+        fail(str(error))
+    except OSError as error:
+        fail(f"cannot restore into {directory}: {error.strerror}.")
+    if replaced is not None:
+        _say(f"The data that was there is now in {replaced}. Delete it when you no longer need it.")
+    command = ["keepq", "serve", "--data", str(directory)]
+    if settings.master_key_file is not None:
+        command += ["--master-key-file", str(key_file)]
+    _say(f"Restored. Start the server with: {shlex.join(command)}")
+
+
+def _server_settings(flags: dict[str, str | None]) -> "ServerSettings":
+    """As `keepq serve` finds them, but the declarations need not work on this machine yet."""
+    from keepq.config.file import errors_in, read_tables
+    from keepq.config.settings import from_environment, from_flags, from_table, merge
+
+    above_file = from_environment(os.environ), from_flags(flags)
+    named = merge(*above_file).config
+    path, in_file = named or Path("keepq.toml"), {}
+    if named or os.path.lexists(path):
+        with errors_in(path):
+            in_file = from_table(read_tables(path).get("server", {}), path.parent)
+    settings = merge(in_file, *above_file)
+    if settings.database is not None:
+        fail("the settings name a PostgreSQL database. Use pg_restore, or name a --data directory.")
+    if settings.ephemeral:
+        fail("the settings are those of an --ephemeral server. Name a --data directory.")
+    return settings
+
+
+def _check_paths(file: Path, directory: Path, key_file: Path, *, named: bool) -> None:
+    from keepq.store.sqlite.files import FILE_NAME
+
+    if not file.is_file():
+        fail(f"there is no file {file}. Name the one that `keepq backup` wrote.")
+    if directory.exists() and not directory.is_dir():
+        fail(f"{directory} is not a directory. Give --data the one that holds {FILE_NAME}.")
+    if (directory / FILE_NAME).exists() and file.samefile(directory / FILE_NAME):
+        fail(f"{file} is the database itself. Move it out of {directory}, and restore from there.")
+    if not named and not key_file.exists():
+        fail(
+            f"a backup cannot be read without its master key, and there is no {key_file}."
+            " Put a copy of the key there, or name it with --master-key-file."
+        )
+
+
+async def _damaged_messages(backup: "Contents", key_file: Path, progress: Progress) -> int:
+    """Decrypts every message. Raises `StartupError` for the wrong key or a damaged catalog."""
+    from keepq.base.clock import Clock
+    from keepq.encryption.keyring import Keyring
+    from keepq.encryption.master_key import MasterKey
+    from keepq.encryption.vault import Vault
+    from keepq.services.sqs.errors import KmsDisabled
+    from keepq.services.sqs.payloads import Payloads
+    from keepq.store.catalog import Catalog
+    from keepq.store.protocol import Store
+    from keepq.store.records import DamagedDocument
+
+    catalog, clock = Catalog(cast(Store, backup)), Clock()  # It is only read.
+    master_key = MasterKey(catalog)
+    try:
+        await master_key.unlock_to_read(key_file)
+        payloads = Payloads(Vault(master_key, Keyring(catalog, master_key, clock), clock))
+    except DamagedDocument as error:
+        raise StartupError(f"the backup is damaged. {error.message}") from None
+    damaged, total = 0, backup.message_count()
+    for done, (message_id, payload) in enumerate(backup.payloads()):
+        progress.show("Verifying messages", done, total)
+        with suppress(KmsDisabled):
+            damaged += not await payloads.is_intact(message_id, payload)
+    return damaged
+
+
+def _describe(file: Path, backup: "Contents", present: "Contents | None", damaged: int) -> None:
+    written_at_ms = backup.written_at_ms()
+    moment = "the backup" if written_at_ms is None else timestamp(written_at_ms)
+    _say(
+        f"Verified {file} and its master key. It holds"
+        f" {counted(len(backup.names('queue')), 'queue')} and"
+        f" {counted(backup.message_count(), 'message')}, as of {moment}."
+    )
+    if damaged:
+        _say(f"Damaged, and never delivered: {counted(damaged, 'message')}.")
+    _say("Messages that were deleted or purged since then come back, and are delivered again.")
+    _say("Messages that were sent since then are not in it. Settings and policies go back too.")
+    if not backup.names("access-mode"):
+        _say("It has no access keys, so it asks for none unless the server is given an admin key.")
+    elif not (key_ids := backup.names("access-key")):
+        _say("It has no stored access keys, so none that was revoked comes back.")
+    else:
+        _say("These access keys work again, even if they were revoked since then:")
+        revoked = _revoked(key_ids, present)
+        for key_id in key_ids:
+            _say(f"  {key_id}{' (revoked in the present data)' if key_id in revoked else ''}")
+        _say("End those that should not with `keepq access-key revoke`.")
+
+
+def _revoked(key_ids: list[str], present: "Contents | None") -> set[str]:
+    import apsw
+
+    if present is not None:
+        with suppress(apsw.Error, UnicodeDecodeError):  # It may be why they restore.
+            return set(key_ids) - set(present.names("access-key"))
+    return set()
+
+
+def _say(line: str) -> None:
+    print(printable(line), flush=True)

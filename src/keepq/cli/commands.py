@@ -6,20 +6,20 @@ from typing import Annotated
 import typer
 
 _COMMANDS = {
-    "serve": ("serve_help", "command"),
-    "queues": ("queues", "queues"),
+    "serve": ("serve", "command"),
+    "queues": ("admin", "queues"),
     "send": ("send", "send"),
-    "peek": ("peek", "peek"),
-    "redrive": ("redrive", "redrive"),
-    "export": ("export", "export"),
-    "import": ("import_", "import_messages"),
-    "logs": ("logs", "logs"),
-    "check": ("queues", "check"),
+    "peek": ("messages", "peek"),
+    "redrive": ("messages", "redrive"),
+    "export": ("messages", "export"),
+    "import": ("send", "import_messages"),
+    "logs": ("admin", "logs"),
+    "check": ("admin", "check"),
     "backup": ("backup", "backup"),
-    "restore": ("restore", "restore"),
+    "restore": ("backup", "restore"),
     "migrate": ("migrate", "migrate"),
-    "access-key": ("access_keys", "app"),
-    "encryption-key": ("encryption_keys", "app"),
+    "access-key": ("keys", "access_key"),
+    "encryption-key": ("keys", "encryption_key"),
 }
 """The module of each, and its function or its group of subcommands."""
 _TAKE_EXTRA_ARGUMENTS = {"peek", "redrive", "export", "migrate"}

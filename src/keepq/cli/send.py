@@ -1,20 +1,80 @@
-"""`keepq send`."""
+"""`keepq send`, and `keepq import`, which checks a whole file of JSON Lines before it sends."""
 
 import base64
+import io
+import json
+import pickle
 import sys
+import tempfile
 import uuid
-from typing import Annotated
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import IO, Annotated, Any
 
+import msgspec
 import typer
 
 from keepq.base.errors import AwsError
 from keepq.base.limits import Limits
 from keepq.base.messages import MessageAttribute, OutgoingMessage
 from keepq.cli.client import Client, EndpointOption, QueueArgument
-from keepq.cli.destination import Destination
-from keepq.cli.output import JsonOption, fail, note, print_rows
+from keepq.cli.output import JsonOption, Progress, counted, fail, note, print_rows, telling_how_far
+from keepq.services.sqs.documents import QueueSettings
+from keepq.services.sqs.message_rules import check_outgoing, message_size_bytes
 
 _BOM_BYTES = 3
+# The largest message with every character as a \u escape, and room for its recorded failure.
+_LINE_LENGTH_MAX = 8 * 1024 * 1024
+# Together they keep a request within the server's limits on values and bytes.
+_BATCH_MESSAGES_MAX = 100
+_BATCH_BYTES_MAX = 1024 * 1024
+
+
+class Destination:
+    """A queue that a command sends to, with the rules that its messages must meet."""
+
+    def __init__(self, client: Client, queue: str) -> None:
+        rules = client.call("GET", "queues", queue, "send-rules")
+        self._client = client
+        self._arn = rules["QueueArn"]
+        self.name: str = rules["Name"]
+        self.settings = QueueSettings(
+            fifo=rules["Fifo"],
+            content_based_deduplication=rules["ContentBasedDeduplication"],
+            max_message_bytes=rules["MaximumMessageSize"],
+        )
+
+    def check(self, message: OutgoingMessage) -> None:
+        """Raises the `AwsError` that the server would."""
+        check_outgoing(message, self.settings, Limits())
+
+    def send(self, messages: Sequence[OutgoingMessage]) -> list[Any]:
+        """In order, and in one transaction."""
+        request = {"Messages": msgspec.to_builtins([_on_the_wire(each) for each in messages])}
+        return list(
+            self._client.call("POST", "queues", self._arn, "messages", body=request)["Sent"]
+        )
+
+
+def _on_the_wire(message: OutgoingMessage) -> dict[str, object]:
+    attributes = {
+        name: {
+            "DataType": each.data_type,
+            "StringValue": each.string_value,
+            "BinaryValue": each.binary_value,
+        }
+        for name, each in message.attributes.items()
+    }
+    return {
+        "Body": message.body,
+        "MessageAttributes": attributes,
+        "MessageGroupId": message.group_id,
+        "MessageDeduplicationId": message.deduplication_id,
+        "DelaySeconds": message.delay_s,
+        "TraceHeader": message.trace_header,
+    }
 
 
 def send(
@@ -50,20 +110,20 @@ def send(
         fail(f"{destination.name} is a FIFO queue, so the message needs a group. Add --group ID.")
     if settings.fifo and deduplication_id is None and not settings.content_based_deduplication:
         deduplication_id = str(uuid.uuid4())
-    draft = OutgoingMessage(
+    message = OutgoingMessage(
         body=_read_body() if body is None else body,
         attributes=attributes,
         delay_s=delay,
         group_id=group,
         deduplication_id=deduplication_id,
     )
-    if not draft.body:
+    if not message.body:
         fail("the body is empty. Give it as an argument, or on standard input.")
     try:
-        destination.check(draft)
+        destination.check(message)
     except AwsError as error:
         fail(error.message)
-    print_rows(destination.send([draft]), {"MESSAGE ID": "MessageId"}, as_json=as_json)
+    print_rows(destination.send([message]), {"MESSAGE ID": "MessageId"}, as_json=as_json)
 
 
 def _read_body() -> str:
@@ -97,3 +157,185 @@ def _attributes(options: list[str]) -> dict[str, MessageAttribute]:
             fail(f"the value of --attribute {name} is not base64.")
         attributes[name] = MessageAttribute(data_type, binary_value=data)
     return attributes
+
+
+class BadLine(Exception):
+    def __init__(self, number: int, cause: str) -> None:
+        super().__init__(f"line {number}: {cause.rstrip('.')}.")
+
+
+class _Attribute(msgspec.Struct, rename="pascal", forbid_unknown_fields=True):
+    data_type: str
+    string_value: str | None = None
+    binary_value: bytes | None = None
+
+
+class _Line(msgspec.Struct, rename="pascal", forbid_unknown_fields=True):
+    """An unknown member is refused, since it may be a misspelt one whose value would be lost."""
+
+    body: str
+    message_attributes: dict[str, _Attribute] | None = None
+    message_group_id: str | None = None
+    trace_header: str | None = None
+
+    # These describe the message that was exported, and do not pass to its copy.
+    message_id: Any = None
+    message_deduplication_id: Any = None
+    sent_timestamp: Any = None
+    state: Any = None
+    receive_count: Any = None
+    last_error: Any = None
+    dead_letter_queue_source_arn: Any = None
+    reason: Any = None
+    cause: Any = None
+    target_arn: Any = None
+    discarded_timestamp: Any = None
+    kept_for_seconds: Any = None
+
+
+_decode = msgspec.json.Decoder(_Line).decode
+
+
+def read_messages(
+    file: IO[bytes], *, fifo: bool, group: str | None
+) -> Iterator[tuple[int, OutgoingMessage]]:
+    """Each message with the number of its line. `group` is for those that have none."""
+    # Bad bytes are let through as surrogates, so that the line that holds them can be named.
+    text = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape")
+    for number, line in enumerate(iter(partial(text.readline, _LINE_LENGTH_MAX + 1), ""), 1):
+        if len(line) > _LINE_LENGTH_MAX:
+            raise BadLine(number, "it is over 8 MiB. Put one JSON message on each line")
+        # Files that were joined have a byte order mark at the start of each part.
+        if content := line.removeprefix("\ufeff").strip():
+            yield number, _message_of(number, _parse(number, content), fifo, group)
+
+
+def _parse(number: int, content: str) -> _Line:
+    try:
+        return _decode(content.encode())
+    except UnicodeError:
+        raise BadLine(number, "it is not UTF-8 text. Save the file as UTF-8") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        cause = str(error)[:200]
+        raise BadLine(number, f'{cause}. Each line is a message like {{"Body": "text"}}') from None
+
+
+def _message_of(number: int, line: _Line, fifo: bool, group: str | None) -> OutgoingMessage:
+    group = group if line.message_group_id is None else line.message_group_id
+    if not line.body:
+        raise BadLine(number, "its Body is empty")
+    if fifo and group is None:
+        raise BadLine(number, "a FIFO queue needs a MessageGroupId. Add one, or use --group ID")
+    return OutgoingMessage(
+        body=line.body,
+        attributes={
+            name: MessageAttribute(each.data_type, each.string_value, each.binary_value)
+            for name, each in (line.message_attributes or {}).items()
+        },
+        group_id=group,
+        # With its old id, or one made from its body, the queue might drop it as a duplicate.
+        deduplication_id=str(uuid.uuid4()) if fifo else None,
+        trace_header=line.trace_header,
+    )
+
+
+@dataclass
+class _Batch:
+    first_line: int
+    last_line: int = 0
+    size_bytes: int = 0
+    messages: list[OutgoingMessage] = field(default_factory=list)
+
+
+def import_messages(
+    queue: QueueArgument,
+    file: Annotated[
+        str, typer.Argument(metavar="[FILE]", help="[default: standard input]", show_default=False)
+    ] = "-",
+    group: Annotated[
+        str | None, typer.Option(metavar="ID", help="The group of messages that have none.")
+    ] = None,
+    from_line: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Go on with an import that was cut off.")
+    ] = 1,
+    endpoint: EndpointOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Send the messages that `export` wrote, in order.
+
+    Every line is checked against the queue before the first is sent.
+    """
+    destination = Destination(Client(endpoint), queue)
+    # What is sent is what was checked, though the source is a pipe or changes meanwhile.
+    with tempfile.TemporaryFile() as spool:
+        total, progress = 0, Progress()
+        with telling_how_far(lambda: "Nothing was sent."), progress, _open(file) as source:
+            try:
+                for batch in _checked_batches(source, destination, group, from_line):
+                    pickle.dump(batch, spool)
+                    total += len(batch.messages)
+                    progress.show(f"Checked {total:,}")
+            except BadLine as error:
+                fail(f"{'standard input' if file == '-' else file}, {error}")
+        spool.seek(0)
+        _send(spool, total, destination, progress)
+    if as_json:
+        print(json.dumps({"Imported": total}))
+    note(f"Imported {counted(total, 'message')} into {destination.name}.")
+
+
+def _open(file: str) -> IO[bytes]:
+    if file == "-":
+        if sys.stdin.isatty():
+            fail("name a file, or give the messages on standard input.")
+        return sys.stdin.buffer
+    try:
+        return Path(file).open("rb")
+    except OSError as error:
+        fail(f"cannot read {file}: {error.strerror}.")
+
+
+def _checked_batches(
+    source: IO[bytes], destination: Destination, group: str | None, from_line: int
+) -> Iterator[_Batch]:
+    batch = None
+    for number, message in read_messages(source, fifo=destination.settings.fifo, group=group):
+        if number < from_line:
+            continue
+        try:
+            destination.check(message)
+        except AwsError as error:
+            raise BadLine(number, error.message) from None
+        size_bytes = message_size_bytes(message) + len(message.trace_header or "")
+        if batch and (
+            len(batch.messages) == _BATCH_MESSAGES_MAX
+            or batch.size_bytes + size_bytes > _BATCH_BYTES_MAX
+        ):
+            yield batch
+            batch = None
+        batch = batch or _Batch(number)
+        batch.messages.append(message)
+        batch.last_line = number
+        batch.size_bytes += size_bytes
+    if batch:
+        yield batch
+
+
+def _send(spool: IO[bytes], total: int, destination: Destination, progress: Progress) -> None:
+    sent = 0
+    batch: _Batch | None = None
+
+    def how_far() -> str:
+        if batch is None:
+            return "Nothing was sent."
+        return (
+            f"Imported {sent:,} of {total:,}. Lines {batch.first_line} to {batch.last_line} may"
+            f" have arrived too. To go on, add --from-line {batch.first_line}."
+        )
+
+    with telling_how_far(how_far), progress:
+        while sent < total:
+            batch = pickle.load(spool)
+            assert batch is not None
+            sent += len(destination.send(batch.messages))
+            progress.show(f"Sent {sent:,} of {total:,}", sent, total)

@@ -5,11 +5,15 @@ import signal
 import sys
 from argparse import ArgumentError, ArgumentParser
 from collections.abc import Mapping, Sequence
+from inspect import Parameter, Signature
 from pathlib import Path
+from typing import Annotated, Any
+
+import typer
 
 from keepq.base.errors import StartupError
 from keepq.config import load_config
-from keepq.config.settings import SETTINGS
+from keepq.config.settings import SETTINGS, Setting
 from keepq.telemetry.logs import printable
 
 _DEFAULT_FILE = Path("keepq.toml")
@@ -48,3 +52,28 @@ def serve(flags: Mapping[str, object]) -> None:
             run_until_signalled(config)
     except StartupError as error:
         sys.exit(f"keepq: {printable(str(error))}")
+
+
+def command(**flags: object) -> None:
+    """Run the server.
+
+    Each flag is also a variable (--like-aws is KEEPQ_LIKE_AWS) and a key under [server] in
+    keepq.toml (like_aws). A flag beats a variable, which beats the file.
+    """
+    serve(flags)
+
+
+def _parameter(setting: Setting) -> Parameter:
+    """A flag that gives its text as it is: the config checks it, like that of a variable."""
+    kind: Any = bool if setting.help.metavar is None else list[str] if setting.repeats else str
+    default = f" [default: {setting.default}]" if setting.default else ""
+    option = typer.Option(
+        setting.flag, help=setting.help.text + default, metavar=setting.help.metavar
+    )
+    return Parameter(
+        setting.key, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+    )
+
+
+# Typer reads a command's flags from its signature.
+command.__signature__ = Signature([*map(_parameter, SETTINGS.values())])  # type: ignore[attr-defined]

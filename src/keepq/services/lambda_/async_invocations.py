@@ -20,7 +20,7 @@ from keepq.services.lambda_.mappings.batches import failure_in
 from keepq.services.lambda_.mappings.scaling import cannot_start
 from keepq.services.lambda_.names import Reference
 from keepq.services.lambda_.registry import INVOKE, FunctionEntry, FunctionVersion, Registry
-from keepq.services.lambda_.runtime.folders import FOLDER_CHECK_MS, missing_folder
+from keepq.services.lambda_.runtime.launch import FOLDER_CHECK_MS, missing_folder
 from keepq.services.lambda_.runtime.runner import Runner
 from keepq.services.lambda_.slots import Quota, Slot, Slots, function_quotas
 from keepq.services.sqs.payloads import DAMAGED_HIDE_MS

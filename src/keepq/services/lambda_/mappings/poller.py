@@ -27,7 +27,7 @@ from keepq.services.lambda_.mappings.scaling import (
     groups_per_batch,
     ramp_of,
 )
-from keepq.services.lambda_.runtime.folders import FOLDER_CHECK_MS, missing_folder
+from keepq.services.lambda_.runtime.launch import FOLDER_CHECK_MS, missing_folder
 from keepq.services.lambda_.runtime.runner import START_UP_S_MAX, Runner
 from keepq.services.lambda_.slots import Quota, Slot, Slots, function_quotas
 from keepq.services.sqs.consumers import Consumers

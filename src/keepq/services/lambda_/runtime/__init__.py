@@ -1,1 +1,1 @@
-"""Runs one invocation, in a worker process or at an HTTP endpoint."""
+"""Runs one invocation, in a handler process or at an HTTP endpoint."""

@@ -12,8 +12,7 @@ from keepq.services.lambda_.documents import Result, Runnable
 from keepq.services.lambda_.runtime import failures
 from keepq.services.lambda_.runtime.launch import launch_of
 from keepq.services.lambda_.runtime.output import Capture, Output
-from keepq.services.lambda_.runtime.process import ProcessGroup
-from keepq.services.lambda_.runtime.reaper import Reaper
+from keepq.services.lambda_.runtime.process import ProcessGroup, Reaper
 from keepq.services.lambda_.runtime.runtime_api import Invocation, RuntimeApi
 
 START_UP_S_MAX = 10

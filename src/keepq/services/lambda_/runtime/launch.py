@@ -1,4 +1,4 @@
-"""The command and the environment that a worker starts with."""
+"""The command, the folder and the environment that a handler process starts with."""
 
 import os
 import shutil
@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from keepq.auth.sessions import Credentials
-from keepq.services.lambda_.documents import Command, Handler, Runnable, Upload
+from keepq.services.lambda_.documents import Command, Handler, Program, Runnable, Upload
 
 PROGRAMS = Path(__file__).parent / "programs"
+FOLDER_CHECK_MS = 1_000
 
 
 class Launch(NamedTuple):
@@ -91,3 +92,11 @@ def _runtime_command(runtime: str, directory: Path) -> list[str]:
 
 def _lambda_name(runtime: str) -> str:
     return {"python": f"python3.{sys.version_info.minor}", "node": "nodejs"}.get(runtime, runtime)
+
+
+def missing_folder(program: Program) -> str | None:
+    """A declared function runs from a folder, which one node of a cluster may lack."""
+    code = program.code
+    if isinstance(code, Handler | Command) and not Path(code.directory).is_dir():
+        return code.directory
+    return None

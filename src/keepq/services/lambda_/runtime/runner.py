@@ -18,9 +18,9 @@ from keepq.services.lambda_.runtime import failures
 from keepq.services.lambda_.runtime.handler_process import START_UP_S_MAX, Worker
 from keepq.services.lambda_.runtime.output import Line, Output
 from keepq.services.lambda_.runtime.pool import IssueCredentials, Pool
-from keepq.services.lambda_.runtime.reaper import Reaper
+from keepq.services.lambda_.runtime.process import Reaper
 from keepq.services.lambda_.runtime.runtime_api import Invocation
-from keepq.services.lambda_.runtime.uploads import Uploads
+from keepq.services.lambda_.runtime.zips import Uploads
 
 if TYPE_CHECKING:
     from keepq.services.lambda_.runtime.endpoints import Endpoints

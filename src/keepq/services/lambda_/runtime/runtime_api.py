@@ -1,19 +1,24 @@
-"""Lambda's Runtime API for one worker. Requests carry no identity, so each has its own port."""
+"""Lambda's Runtime API. Requests carry no identity, so each handler process has its own port."""
 
 import asyncio
 import json
 import secrets
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from http import HTTPStatus
+from typing import NamedTuple, cast
 
+import httptools
+import msgspec
 from msgspec import Struct
 
 from keepq.services.lambda_.documents import Result, Runnable
 from keepq.services.lambda_.runtime import failures
-from keepq.services.lambda_.runtime.connection import Connection, Request
 
 _ACCEPTED = b'{"status":"OK"}'
+_HEAD_BYTES_MAX = 2 * 1024 * 1024  # A runtime may put 1 MiB of X-Ray data in a header.
 
 
 class Invocation(Struct, frozen=True):
@@ -36,6 +41,103 @@ class Invocation(Struct, frozen=True):
         if self.client_context:
             headers["Lambda-Runtime-Client-Context"] = _json_for_header(self.client_context)
         return headers
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    headers: dict[bytes, bytes]
+    body: bytes | None
+    """None if it was too large to keep."""
+
+
+class Connection(asyncio.Protocol):
+    """One HTTP connection from a handler process. httptools parses it."""
+
+    def __init__(
+        self, handle: Callable[["Connection", Request], None], peers: set["Connection"]
+    ) -> None:
+        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.left_data_unread = False
+        """Known once it is closed: TCP resets a connection whose data nobody will read."""
+        self._handle = handle
+        self._peers = peers
+        self._parser = httptools.HttpRequestParser(self)
+        self._bytes_since_body = 0
+        self.on_message_begin()
+
+    def reply(self, status: int, body: bytes, headers: Mapping[str, str] | None = None) -> None:
+        lines = [
+            f"HTTP/1.1 {status} {HTTPStatus(status).phrase}",
+            "Content-Type: application/json",
+            f"Content-Length: {len(body)}",
+            *(f"{name}: {value}" for name, value in (headers or {}).items()),
+        ]
+        if not self._transport.is_closing():
+            self._transport.write("\r\n".join(lines).encode() + b"\r\n\r\n" + body)
+            if not self._keep_alive:
+                self._transport.close()
+
+    def refuse(self, status: int, error_type: str, message: str) -> None:
+        self.reply(status, msgspec.json.encode({"errorMessage": message, "errorType": error_type}))
+
+    def is_open(self) -> bool:
+        return not self._transport.is_closing()
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._peers.add(self)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.left_data_unread = error is not None
+        if own_socket := self._transport.get_extra_info("socket"):
+            with suppress(OSError):
+                if own_socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                    self.left_data_unread = True
+        self._peers.discard(self)
+        self.closed.set_result(None)
+
+    def data_received(self, data: bytes) -> None:
+        self._bytes_since_body += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.abort()
+        if self._bytes_since_body > _HEAD_BYTES_MAX:
+            self.abort()
+
+    def on_message_begin(self) -> None:
+        self._url = b""
+        self._headers: dict[bytes, bytes] = {}
+        self._body: bytearray | None = bytearray()
+
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        self._keep_alive = self._parser.should_keep_alive()
+        if self._headers.get(b"expect", b"").lower() == b"100-continue":
+            self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def on_body(self, chunk: bytes) -> None:
+        self._bytes_since_body = 0
+        if self._body is not None and len(self._body) + len(chunk) <= failures.REPLY_BYTES_MAX:
+            self._body += chunk
+        else:
+            self._body = None
+
+    def on_message_complete(self) -> None:
+        self._bytes_since_body = 0
+        method, path = self._parser.get_method().decode(), self._url.decode("latin-1")
+        body = None if self._body is None else bytes(self._body)
+        self._body = None
+        self._handle(self, Request(method, path, self._headers, body))
 
 
 class RuntimeApi:
@@ -99,7 +201,7 @@ class RuntimeApi:
 
     def _next(self, connection: Connection) -> None:
         if self._running_id is not None or self.is_waiting():
-            _refuse_out_of_turn(connection)
+            _refuse_out_of_order(connection)
         else:
             self._waiting = connection
 
@@ -120,7 +222,7 @@ class RuntimeApi:
 
     def _fail_to_start(self, connection: Connection, request: Request) -> None:
         if self._sent_on is not None:
-            _refuse_out_of_turn(connection)
+            _refuse_out_of_order(connection)
         else:
             self.init_failure = _reported_failure(request)
             connection.reply(202, _ACCEPTED)
@@ -136,8 +238,8 @@ def _is_from_browser(request: Request) -> bool:
     return marked or old_browser or host not in (b"127.0.0.1", b"localhost")
 
 
-def _refuse_out_of_turn(connection: Connection) -> None:
-    connection.refuse(403, "InvalidStateTransition", "The call is out of turn")
+def _refuse_out_of_order(connection: Connection) -> None:
+    connection.refuse(403, "InvalidStateTransition", "The call is out of order")
 
 
 def _reported_failure(request: Request) -> Result:

@@ -1,15 +1,26 @@
-"""Checks and unpacks uploaded code. Both take a while, so call them in a thread."""
+"""Checks uploaded zips, and keeps each unpacked while handler processes run from it.
 
+Checking and unpacking take a while, so call those functions in a thread.
+"""
+
+import asyncio
 import io
 import os
 import shutil
 import stat
 import struct
+import uuid
 import zlib
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
+from keepq.base.clock import Clock, Timer
+from keepq.services.lambda_.runtime.process import Reaper
+
 UNZIPPED_BYTES_MAX = 262_144_000
+_UNUSED_KEPT_MS = 60_000  # So a function that keeps crashing is not unpacked every time.
 _PATHS_MAX = 250_000
 _PATH_BYTES_MAX = 900  # With the folder that it is unpacked in, macOS allows 1,024.
 _NAME_BYTES_MAX = 255
@@ -152,3 +163,80 @@ def _is_link(entry: ZipInfo) -> bool:
 def _link_target(archive: ZipFile, entry: ZipInfo) -> str:
     with archive.open(entry) as content:
         return content.read(_PATH_BYTES_MAX).decode().replace("\\", "/")
+
+
+@dataclass
+class _Unpacked:
+    folder: Path
+    unpacking: asyncio.Task[None]
+    users: int = 0
+    expiry: Timer | None = None
+
+
+class Uploads:
+    def __init__(
+        self, clock: Clock, reaper: Reaper, read_zip: Callable[[str], Awaitable[bytes]]
+    ) -> None:
+        self._clock = clock
+        self._reaper = reaper
+        self._read_zip = read_zip
+        self._unpacked: dict[str, _Unpacked] = {}
+        self._fetching: set[Path] = set()
+        self._removals: set[asyncio.Task[None]] = set()
+
+    async def folder(self, sha256: str, *, until: asyncio.Future[None]) -> Path:
+        """The zip's folder, which stays at least until the future is done."""
+        code = self._unpacked.get(sha256)
+        if code is None:
+            folder = self._reaper.scratch_folder() / uuid.uuid4().hex[:12]
+            code = _Unpacked(folder, asyncio.create_task(self._unpack(sha256, folder)))
+            self._unpacked[sha256] = code
+        if code.expiry is not None:
+            code.expiry.cancel()
+        code.users += 1
+        until.add_done_callback(lambda _: self._release(sha256, code))
+        try:
+            await asyncio.shield(code.unpacking)
+        except Exception:
+            self._discard(sha256, code)
+            raise
+        return code.folder
+
+    def awaits_store(self, sha256: str) -> bool:
+        code = self._unpacked.get(sha256)
+        return code is not None and code.folder in self._fetching
+
+    async def stop(self) -> None:
+        for sha256, code in list(self._unpacked.items()):
+            self._discard(sha256, code)
+        await asyncio.gather(*self._removals)
+
+    async def _unpack(self, sha256: str, folder: Path) -> None:
+        self._fetching.add(folder)
+        try:
+            data = await self._read_zip(sha256)
+        finally:
+            self._fetching.remove(folder)
+        await asyncio.to_thread(unpack, data, folder)
+
+    def _release(self, sha256: str, code: _Unpacked) -> None:
+        code.users -= 1
+        if not code.users and self._unpacked.get(sha256) is code:
+            code.expiry = self._clock.call_later(
+                _UNUSED_KEPT_MS, lambda: self._discard(sha256, code)
+            )
+
+    def _discard(self, sha256: str, code: _Unpacked) -> None:
+        if self._unpacked.get(sha256) is not code:
+            return
+        del self._unpacked[sha256]
+        if code.expiry is not None:
+            code.expiry.cancel()
+        removal = asyncio.create_task(_remove(code))
+        self._removals.add(removal)
+        removal.add_done_callback(self._removals.discard)
+
+
+async def _remove(code: _Unpacked) -> None:
+    await asyncio.gather(code.unpacking, return_exceptions=True)
+    await asyncio.to_thread(shutil.rmtree, code.folder, ignore_errors=True)

@@ -1,5 +1,6 @@
-"""`keepq access-key`."""
+"""`keepq access-key` and `keepq encryption-key`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -9,11 +10,28 @@ from keepq.cli.client import Client, EndpointOption
 from keepq.cli.output import JsonOption, fail, note, print_rows
 
 _POLICY_FILE_BYTES_MAX = 256 * 1024
+_ENCRYPTION_KEY_COLUMNS = {
+    "KEY": "KeyId",
+    "ACCOUNT": "Account",
+    "ENABLED": "Enabled",
+    "VERSIONS": "Versions",
+    "CREATED": "CreatedAt",
+    "ROTATED": "RotatedAt",
+}
+_ENCRYPTION_KEY_CHANGES = {
+    "rotate": "Give a key a new version. Old messages stay readable.",
+    "disable": "Refuse sends and receives that need a key. Its messages are kept.",
+    "enable": "Let a disabled key be used again.",
+}
 
-app = typer.Typer(no_args_is_help=True, help="Create, list and revoke access keys.")
+access_key = typer.Typer(no_args_is_help=True, help="Create, list and revoke access keys.")
+
+encryption_key = typer.Typer(
+    no_args_is_help=True, help="Manage the keys that queues name in KmsMasterKeyId."
+)
 
 
-@app.command()
+@access_key.command()
 def create(
     account: Annotated[
         str | None, typer.Option(metavar="ID", help="Its account, 12 digits. [default: yours]")
@@ -45,8 +63,8 @@ def create(
         note("The policy does not stop an admin from making a key that has none.")
 
 
-@app.command("list")
-def list_keys(endpoint: EndpointOption = None, as_json: JsonOption = False) -> None:
+@access_key.command("list")
+def list_access_keys(endpoint: EndpointOption = None, as_json: JsonOption = False) -> None:
     """List the keys of all accounts."""
     keys = Client(endpoint).call("GET", "access-keys")["AccessKeys"]
     if not as_json:
@@ -64,7 +82,7 @@ def list_keys(endpoint: EndpointOption = None, as_json: JsonOption = False) -> N
     print_rows(keys, columns, as_json=as_json, empty="There are no access keys.")
 
 
-@app.command()
+@access_key.command()
 def revoke(
     access_key_id: Annotated[str, typer.Argument(metavar="ID")],
     endpoint: EndpointOption = None,
@@ -91,3 +109,31 @@ def _read_policy(path: Path) -> str:
         fail(f"cannot read {path}: {error.strerror}")
     except UnicodeDecodeError:
         fail(f"{path} is not UTF-8 text. Save it as UTF-8.")
+
+
+@encryption_key.command("list")
+def list_encryption_keys(endpoint: EndpointOption = None, as_json: JsonOption = False) -> None:
+    """List the keys of all accounts."""
+    keys = Client(endpoint).call("GET", "encryption-keys")["EncryptionKeys"]
+    empty = "There are no encryption keys. One is made when a queue first uses its KmsMasterKeyId."
+    print_rows(keys, _ENCRYPTION_KEY_COLUMNS, as_json=as_json, empty=empty)
+
+
+def _command(change: str) -> Callable[..., None]:
+    def command(
+        key: Annotated[str, typer.Argument(metavar="KEY", help="As in KmsMasterKeyId.")],
+        account: Annotated[
+            str | None, typer.Option(metavar="ID", help="The key's account. [default: yours]")
+        ] = None,
+        endpoint: EndpointOption = None,
+        as_json: JsonOption = False,
+    ) -> None:
+        request = {"KeyId": key, "Account": account}
+        changed = Client(endpoint).call("POST", "encryption-keys", change, body=request)
+        print_rows([changed], _ENCRYPTION_KEY_COLUMNS, as_json=as_json)
+
+    return command
+
+
+for _change, _help in _ENCRYPTION_KEY_CHANGES.items():
+    encryption_key.command(_change, help=_help)(_command(_change))

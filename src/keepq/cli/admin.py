@@ -1,11 +1,17 @@
-"""`keepq queues` and `keepq check`: the state of all queues."""
+"""The short commands about a running server: `keepq queues`, `check` and `logs`."""
 
+import time
 from collections import Counter
+from typing import Annotated
+
+import typer
 
 from keepq.base.durations import duration
 from keepq.cli.client import Client, EndpointOption
-from keepq.cli.output import JsonOption, Row, counted, fail, note, print_rows
+from keepq.cli.output import JsonOption, Row, counted, fail, note, print_rows, timestamp
 from keepq.telemetry.logs import printable
+
+_POLL_EVERY_S = 0.25
 
 
 def queues(endpoint: EndpointOption = None, as_json: JsonOption = False) -> None:
@@ -54,3 +60,31 @@ def check(endpoint: EndpointOption = None, as_json: JsonOption = False) -> None:
             print(*map(printable, lines), sep="\n", end="\n\n", flush=True)
     noun = "queue" if all(":sqs:" in arn for arn in names) else "resource"
     fail(f"found {counted(len(findings), 'risk')} in {counted(len(names), noun)}.")
+
+
+def logs(
+    function: Annotated[str, typer.Argument(metavar="FUNCTION", help="A name or ARN.")],
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on as it prints more, until Ctrl-C.")
+    ] = False,
+    endpoint: EndpointOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what a function has printed lately."""
+    if not function:
+        fail("the function's name is empty.")
+    client, cursor = Client(endpoint), ""
+    while True:
+        reply = client.call("POST", "functions", function, "output", body={"Cursor": cursor})
+        lines, cursor = reply["Lines"], reply["Cursor"]
+        if as_json:
+            print_rows(lines, {}, as_json=True)
+        else:
+            for line in lines:
+                text = f"{timestamp(line['Timestamp'])}  {line['RequestId'][:8]:8}  {line['Text']}"
+                print(printable(text.expandtabs(4)), flush=True)
+        if not follow:
+            break
+        time.sleep(_POLL_EVERY_S)
+    if not lines:
+        note(f"{function} has printed nothing lately.")

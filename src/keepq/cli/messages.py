@@ -1,0 +1,306 @@
+"""`keepq peek`, `export` and `redrive`, which choose messages with the same options."""
+
+import json
+import shutil
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from keepq.cli.client import Client, EndpointOption, QueueArgument
+from keepq.cli.output import (
+    JsonOption,
+    Progress,
+    Row,
+    counted,
+    fail,
+    note,
+    print_rows,
+    shortened,
+    telling_how_far,
+    timestamp,
+)
+from keepq.telemetry.logs import printable
+
+_IDS_NAMED_MAX = 5
+_TABLE_ROWS_DEFAULT = 50
+_BODY_LENGTH_MIN = 40
+_LINE_LENGTH_IN_A_PIPE = 260
+_ROW = "{:36}  {:9}  {:8}  "
+_DISCARDED_ROW = "{:36}  {:13}  {:8}  "
+_EXPORTED = (
+    "MessageId",
+    "Body",
+    "MessageAttributes",
+    "MessageGroupId",
+    "MessageDeduplicationId",
+    "TraceHeader",
+    "SentTimestamp",
+    "DeadLetterQueueSourceArn",
+    "LastError",
+    "Reason",
+    "Cause",
+    "TargetArn",
+    "DiscardedTimestamp",
+)
+
+ContainsOption = Annotated[
+    str | None,
+    typer.Option(metavar="TEXT", help="Only those with this in the body or the last error."),
+]
+GroupOption = Annotated[str | None, typer.Option(metavar="ID", help="Only those of this group.")]
+DiscardedOption = Annotated[
+    bool,
+    typer.Option(
+        "--discarded",
+        help="Those that keepq dropped. QUEUE may then also be a topic, a bus or a function.",
+    ),
+]
+IdsOption = Annotated[
+    list[str] | None, typer.Option("--id", metavar="ID ...", help="Only these messages.")
+]
+
+
+def criteria(
+    context: typer.Context,
+    ids: Sequence[str] | None,
+    contains: str | None,
+    group: str | None,
+    *,
+    discarded: bool,
+) -> dict[str, object]:
+    """Arguments that are left over are more ids, as in `--id A B`."""
+    if context.args and not ids:
+        fail(f"unexpected argument {context.args[0]}. To choose messages, use --id or --contains.")
+    if contains == "":
+        # An unset shell variable must not select everything.
+        fail("--contains is empty. Leave it out to take all messages.")
+    unique_ids = list(dict.fromkeys([*ids, *context.args])) if ids else None
+    return {
+        "MessageIds": unique_ids,
+        "Contains": contains,
+        "MessageGroupId": group,
+        "Discarded": discarded,
+    }
+
+
+class Search:
+    """Its figures follow the work as it is iterated."""
+
+    def __init__(self, client: Client, queue: str, request: Mapping[str, object]) -> None:
+        self._events = client.events("POST", "queues", queue, "search", body=request)
+        ids = request.get("MessageIds")
+        self._ids_not_found = dict.fromkeys(ids if isinstance(ids, list) else ())
+        self.found = self.scanned = self.unreadable = self.withheld = 0
+        self.has_more = False
+
+    def pages(self, progress: Progress) -> Iterator[list[Row]]:
+        for event in self._events:
+            messages = event["Messages"]
+            self.found += len(messages)
+            self.scanned, self.unreadable = event["Scanned"], event["Unreadable"]
+            self.has_more, self.withheld = event["More"], event.get("Withheld", 0)
+            for message in messages:
+                self._ids_not_found.pop(message["MessageId"], None)
+            if messages:
+                progress.make_way()
+                yield messages
+            total = event["Total"]
+            text = f"Read {self.scanned:,} of {total:,}, found {self.found:,}"
+            progress.show(text, self.scanned, total)
+
+    def missing(self) -> str:
+        return "" if self.has_more else unmatched_warning(list(self._ids_not_found))
+
+
+def unmatched_warning(ids: Sequence[str]) -> str:
+    if not ids:
+        return ""
+    rest = f" and {len(ids) - _IDS_NAMED_MAX:,} more" if len(ids) > _IDS_NAMED_MAX else ""
+    return f"No message matches --id {', '.join(ids[:_IDS_NAMED_MAX])}{rest}."
+
+
+def with_withheld(summary: str, count: int) -> str:
+    return f"{summary} This key has no right to {count:,} more." if count else summary
+
+
+def unreadable_warning(count: int) -> str:
+    if not count:
+        return ""
+    return f"{counted(count, 'message')} could not be read: damaged, or under a disabled key."
+
+
+class State(StrEnum):
+    READY = "ready"
+    IN_FLIGHT = "in-flight"
+    DELAYED = "delayed"
+
+
+def peek(
+    context: typer.Context,
+    queue: QueueArgument,
+    contains: ContainsOption = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, help=f"[default: {_TABLE_ROWS_DEFAULT} in a table, else all]"
+        ),
+    ] = None,
+    ids: IdsOption = None,
+    group: GroupOption = None,
+    state: Annotated[State | None, typer.Option(help="Only those in this state.")] = None,
+    discarded: DiscardedOption = False,
+    endpoint: EndpointOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Look at messages and why they failed, oldest first, without receiving them.
+
+    With --id, a message is shown whole, with its stack trace.
+    """
+    as_table = not as_json and not ids
+    request = criteria(context, ids, contains, group, discarded=discarded)
+    request |= {"State": state, "Limit": limit or (_TABLE_ROWS_DEFAULT if as_table else None)}
+    search = Search(Client(endpoint), queue, request)
+    with Progress() as progress:
+        for number, page in enumerate(search.pages(progress)):
+            if as_json:
+                print_rows(page, {}, as_json=True)
+                continue
+            if as_table and number == 0:
+                row, state_name = (_DISCARDED_ROW, "REASON") if discarded else (_ROW, "STATE")
+                print(row.format("MESSAGE ID", state_name, "RECEIVES") + "BODY")
+            for message in page:
+                print(_table_row(message) if as_table else _whole(message), flush=True)
+    if missing := search.missing():
+        fail(missing)
+    summary = f"Found {counted(search.found, 'message')} among {search.scanned:,} read."
+    summary = with_withheld(summary, search.withheld)
+    more = "There may be more: raise --limit." if search.has_more else ""
+    note(" ".join(filter(None, (summary, more, unreadable_warning(search.unreadable)))))
+
+
+def _table_row(message: Row) -> str:
+    """Its columns have fixed widths, so that it can be shown as soon as it is found."""
+    length = shutil.get_terminal_size().columns if sys.stdout.isatty() else _LINE_LENGTH_IN_A_PIPE
+    layout, state = (_DISCARDED_ROW, "Reason") if "Reason" in message else (_ROW, "State")
+    row = layout.format(message["MessageId"], message[state], message["ReceiveCount"])
+    row += shortened(_body(message), max(length - len(row), _BODY_LENGTH_MIN))
+    if error := message["LastError"]:
+        row += "\n" + shortened(f"  {error['Type']}: {error['Message']}", max(length, len(row)))
+    return row
+
+
+def _whole(message: Row) -> str:
+    fields = {
+        "Message": message["MessageId"],
+        "State": None if "Reason" in message else message["State"],
+        "Discarded": timestamp(message["DiscardedTimestamp"]) if "Reason" in message else None,
+        "Reason": message.get("Reason"),
+        "Cause": message.get("Cause"),
+        "Meant for": message.get("TargetArn"),
+        "Sent": timestamp(message["SentTimestamp"]),
+        "Receives": message["ReceiveCount"],
+        "Group": message.get("MessageGroupId"),
+        "Dead letter of": message.get("DeadLetterQueueSourceArn"),
+    }
+    lines = [f"{name}: {value}" for name, value in fields.items() if value is not None]
+    for name, each in message.get("MessageAttributes", {}).items():
+        value = each.get("StringValue") or each["BinaryValue"]
+        lines.append(f"Attribute {name} ({each['DataType']}): {value}")
+    lines += ["Body:", *_indented(_body(message))]
+    if error := message["LastError"]:
+        trace = [frame.rstrip() for frame in error["StackTrace"]]
+        text = "\n".join([f"{error['Type']}: {error['Message']}", *trace])
+        lines += ["Last error:", *_indented(text)]
+    return "\n".join(map(printable, lines)) + "\n"
+
+
+def _indented(text: str) -> list[str]:
+    """So that no line of a message can pass for one of ours."""
+    return ["  " + line for line in text.split("\n")]
+
+
+def _body(message: Row) -> str:
+    return f"({message['Unreadable']})" if message["Body"] is None else str(message["Body"])
+
+
+def export(
+    context: typer.Context,
+    queue: QueueArgument,
+    contains: ContainsOption = None,
+    ids: IdsOption = None,
+    group: GroupOption = None,
+    discarded: DiscardedOption = False,
+    endpoint: EndpointOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="It always prints JSON Lines.")] = False,
+) -> None:
+    """Write messages to standard output, one JSON message a line, and leave them in the queue."""
+    search = Search(
+        Client(endpoint), queue, criteria(context, ids, contains, group, discarded=discarded)
+    )
+    written = 0
+
+    def how_far() -> str:
+        return f"The export is incomplete, with {counted(written, 'message')}." if written else ""
+
+    with telling_how_far(how_far), Progress() as progress:
+        for page in search.pages(progress):
+            for message in page:
+                if message["Body"] is not None:
+                    line = {name: message[name] for name in _EXPORTED if message.get(name)}
+                    line.setdefault("Body", "")  # An event's may be empty.
+                    sys.stdout.write(json.dumps(line) + "\n")
+                    written += 1
+            sys.stdout.flush()
+    summary = with_withheld(f"Exported {counted(written, 'message')}.", search.withheld)
+    unreadable = unreadable_warning(search.found - written + search.unreadable)
+    if faults := [each for each in (search.missing(), unreadable) if each]:
+        fail(" ".join([*faults, summary]))
+    note(summary)
+
+
+def redrive(
+    context: typer.Context,
+    queue: QueueArgument,
+    ids: IdsOption = None,
+    contains: ContainsOption = None,
+    group: GroupOption = None,
+    to: Annotated[
+        str | None,
+        typer.Option(metavar="QUEUE", help="[default: the queue that each message came from]"),
+    ] = None,
+    discarded: DiscardedOption = False,
+    endpoint: EndpointOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Move messages out of a dead-letter queue: all of them, or those chosen.
+
+    With --discarded, it tries their queue or function again.
+    `keepq peek` with the same options shows which would move.
+    """
+    client, request = Client(endpoint), criteria(context, ids, contains, group, discarded=discarded)
+    report: dict[str, Any] = {}
+
+    def how_far() -> str:
+        if not report:
+            return ""
+        return f"Redrove at least {report['Moved']:,}. Run it again to move the rest."
+
+    with telling_how_far(how_far), Progress() as progress:
+        for event in client.events("POST", "queues", queue, "redrive", body=request | {"To": to}):
+            report |= event
+            scanned, total = report["Scanned"], report["Total"]
+            text = f"Read {scanned:,} of {total:,}, moved {report['Moved']:,}"
+            progress.show(text, scanned, total)
+    if as_json:
+        print(json.dumps(report), flush=True)
+
+    faults = [unmatched_warning(report["UnmatchedIds"]), unreadable_warning(report["Unreadable"])]
+    faults += [f"Left {each['Count']:,}: {each['Explanation']}." for each in report["Skipped"]]
+    summary = f"Redrove {counted(report['Moved'], 'message')}."
+    summary = with_withheld(summary, report.get("Withheld", 0))
+    if any(faults):
+        fail(" ".join(filter(None, [*faults, summary])))
+    note(summary)
