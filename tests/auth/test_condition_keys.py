@@ -8,8 +8,7 @@ from botocore import UNSIGNED
 from botocore.config import Config
 
 from keepq.auth import authorizer
-from keepq.auth.condition_keys import caller_context
-from keepq.auth.conditions import holds, parse_conditions
+from keepq.auth.conditions import caller_context, holds, parse_conditions
 from tests.auth.test_side_doors import count, redrive_to
 from tests.auth.test_worker_credentials import deploy
 from tests.support.accounts import HOME, Key, allow, arn, deny, refused, request, set_policy

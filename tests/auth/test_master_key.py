@@ -8,7 +8,7 @@ from botocore.exceptions import ClientError
 
 from keepq.base.clock import Clock
 from keepq.base.errors import StartupError
-from keepq.encryption import master_key_file
+from keepq.encryption import master_key as master_key_file
 from keepq.encryption.master_key import MasterKey, Unreadable
 from keepq.store.catalog import Catalog
 from keepq.store.sqlite import SqliteStore

@@ -3,9 +3,9 @@ import json
 import pytest
 from msgspec import structs
 
+from keepq.auth.conditions import is_arn_like, is_like
 from keepq.auth.evaluation import AccessRequest, Decision, Resource, decide, tagging_context
 from keepq.auth.policies import parse_identity_policy, parse_policy
-from keepq.auth.wildcards import is_arn_like, is_like
 from keepq.base.address import Address, Caller, Origin, function_caller
 from keepq.base.errors import InvalidParameterValue
 from keepq.services.sqs.errors import InvalidAttributeValue

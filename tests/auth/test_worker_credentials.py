@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from keepq.auth.sessions import LIFETIME_MS
+from keepq.auth.credentials import LIFETIME_MS
 from keepq.testing import Server
 from tests.auth.test_commands import rows
 from tests.support.functions import ARN, create, invoke, refusal, zipped

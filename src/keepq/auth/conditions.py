@@ -1,15 +1,26 @@
-"""The Condition block of a policy statement: parsing it, and testing it."""
+"""The Condition block of a policy statement, and the global keys that it can test.
 
+A key that is missing is not one that is false: it fails `Bool`, and so would make a Deny miss.
+"""
+
+import fnmatch
 import operator as operators
+import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
+from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from typing import Any
 
 from msgspec import Struct
 
-from keepq.auth.wildcards import is_arn_like, is_like
+from keepq.base.address import Caller
+
+_ARN_COLONS = 5
+
+_HEADER_CHARACTERS_MAX = 1_024
+"""Headers are the only facts whose length the caller chooses freely."""
 
 Scalar = str | bool | int | float
 Operand = str | bool | Decimal | datetime | IPv4Network | IPv6Network
@@ -30,6 +41,27 @@ class Condition(Struct, frozen=True, kw_only=True):
     """In lower case, since keys ignore case."""
     operands: frozenset[Operand]
     """Any one of them may match."""
+
+
+def is_like(text: str, pattern: str) -> bool:
+    """`*` stands for any run of characters, and `?` for any one."""
+    if "*" not in pattern and "?" not in pattern:
+        return text == pattern
+    return _compiled(pattern).match(text) is not None
+
+
+def is_arn_like(arn: str, pattern: str) -> bool:
+    """Field by field, so that a wildcard for the region cannot swallow the account."""
+    fields, patterns = arn.split(":", _ARN_COLONS), pattern.split(":", _ARN_COLONS)
+    if len(fields) != len(patterns):
+        return is_like(arn, pattern)
+    return all(map(is_like, fields, patterns))
+
+
+@lru_cache(maxsize=16_384)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    # fnmatch never goes back over a star, so the time is linear in the text.
+    return re.compile(fnmatch.translate(pattern.replace("[", "[[]")))
 
 
 def _boolean(text: str) -> bool:
@@ -171,3 +203,85 @@ def _operand(operator: str, value: Scalar) -> Operand:
         return _OPERAND_PARSERS[operator](text)
     except _UNREADABLE:
         raise ValueError(f"{text} is not a value for the condition operator {operator}") from None
+
+
+def caller_context(caller: Caller, principal_arn: str, now_ms: int) -> ConditionContext:
+    """`principal_arn` is the caller's, in the resource's partition."""
+    single = _of_call(caller, now_ms) | _of_principal(caller, principal_arn)
+    # A mapping has no token, but on AWS it would have just assumed its function's role.
+    issued_at_ms = now_ms if _is_mapping(caller) else caller.issued_at_ms
+    if issued_at_ms is not None:
+        single["aws:tokenissuetime"] = _iso_time(issued_at_ms)
+        single["aws:multifactorauthpresent"] = "false"
+    return {key: [value] for key, value in single.items() if value}
+
+
+def tag_context(prefix: str, tags: Mapping[str, str]) -> dict[str, list[str]]:
+    """Condition keys ignore case and tags do not, so one key can have several values."""
+    facts: dict[str, list[str]] = {}
+    for key, value in tags.items():
+        facts.setdefault(prefix + key.lower(), []).append(value)
+    return facts
+
+
+def _of_call(caller: Caller, now_ms: int) -> dict[str, str | None]:
+    origin = caller.origin
+    source_account = caller.account if origin.source_arn else None
+    return {
+        "aws:currenttime": _iso_time(now_ms),
+        "aws:epochtime": str(now_ms // 1000),
+        "aws:securetransport": str(origin.secure).lower(),
+        "aws:sourceip": origin.ip,
+        "aws:useragent": _user_agent(caller)[:_HEADER_CHARACTERS_MAX],
+        "aws:referer": (origin.referer or "")[:_HEADER_CHARACTERS_MAX],
+        "aws:viaawsservice": str(origin.via is not None).lower(),
+        "aws:calledvia": origin.via,
+        "aws:calledviafirst": origin.via,
+        "aws:calledvialast": origin.via,
+        "aws:sourcearn": origin.source_arn,
+        "aws:sourceaccount": source_account,
+        "aws:sourceowner": source_account,
+    }
+
+
+def _of_principal(caller: Caller, arn: str) -> dict[str, str | None]:
+    if caller.kind == "anonymous":
+        return {
+            "aws:principaltype": "Anonymous",
+            "aws:principalaccount": "anonymous",
+            "aws:userid": "anonymous",
+        }
+    if caller.kind == "service":
+        # On AWS it is in an account of Amazon's, so it must not pass for one of the topic's.
+        return {
+            "aws:principaltype": "Service",
+            "aws:principalaccount": arn,
+            "aws:userid": arn,
+            "aws:principalisawsservice": "true",
+            "aws:principalservicename": arn,
+            "aws:principalservicenameslist": arn,
+        }
+    is_key = caller.kind == "key"
+    return {
+        "aws:principaltype": "User" if is_key else "AssumedRole",
+        "aws:principalaccount": caller.account,
+        "aws:userid": caller.principal_id,
+        "aws:principalisawsservice": "false",
+        "aws:principalarn": arn,
+        "aws:username": arn.rpartition("/")[2] if is_key else None,
+        "lambda:sourcefunctionarn": None if is_key else caller.arn,
+    }
+
+
+def _user_agent(caller: Caller) -> str:
+    if caller.kind == "service":
+        return caller.arn
+    return "lambda.amazonaws.com" if _is_mapping(caller) else caller.origin.user_agent or ""
+
+
+def _is_mapping(caller: Caller) -> bool:
+    return caller.kind == "function" and caller.issued_at_ms is None
+
+
+def _iso_time(at_ms: int) -> str:
+    return datetime.fromtimestamp(at_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

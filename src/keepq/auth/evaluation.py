@@ -5,10 +5,15 @@ from enum import Enum
 
 from msgspec import Struct
 
-from keepq.auth.condition_keys import caller_context, tag_context
-from keepq.auth.conditions import ConditionContext, holds
+from keepq.auth.conditions import (
+    ConditionContext,
+    caller_context,
+    holds,
+    is_arn_like,
+    is_like,
+    tag_context,
+)
 from keepq.auth.policies import Policy, Principal, Statement, parse_identity_policy
-from keepq.auth.wildcards import is_arn_like, is_like
 from keepq.base.address import Caller
 
 

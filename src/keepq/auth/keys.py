@@ -8,10 +8,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from keepq.auth.keys_freshness import Freshness
-from keepq.auth.keys_identity import Identity, KeyIdentity
+from keepq.auth.credentials import Freshness, Identity, KeyIdentity, Sessions
 from keepq.auth.policies import parse_identity_policy
-from keepq.auth.sessions import Sessions
 from keepq.auth.wrong_secrets import Guesses
 from keepq.base.address import Address, Caller
 from keepq.base.clock import Clock

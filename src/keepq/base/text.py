@@ -1,7 +1,10 @@
-"""The characters that SQS accepts, which are those that XML can carry."""
+"""Text: the characters that SQS accepts, and how it is shown to people."""
 
 import re
 
+_UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
+
+# Those that XML can carry.
 ALLOWED_CHARACTERS = "#x9 | #xA | #xD | #x20 to #xD7FF | #xE000 to #xFFFD | #x10000 to #x10FFFF"
 
 _FORBIDDEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -31,3 +34,14 @@ def excerpt(text: str) -> str:
     """A caller's text, made short and clean enough to quote in an error."""
     shown = _FORBIDDEN.sub("\ufffd", text[:_EXCERPT_LENGTH_MAX])
     return shown + "..." if len(text) > _EXCERPT_LENGTH_MAX else shown
+
+
+def duration(seconds: int, *, brief: bool = False) -> str:
+    """In its largest unit and the next, as in `2 h 5 min`. If brief, 10 or more stand alone."""
+    parts: list[tuple[int, str]] = []
+    for unit, size_s in _UNITS:
+        count, seconds = divmod(seconds, size_s)
+        if count or parts:
+            parts.append((count, unit))
+    shown = parts[:1] if brief and parts and parts[0][0] >= 10 else parts[:2]
+    return " ".join(f"{count} {unit}" for count, unit in shown if count) or "0 s"

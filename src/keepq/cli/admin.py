@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from keepq.base.durations import duration
+from keepq.base.text import duration
 from keepq.cli.client import Client, EndpointOption
 from keepq.cli.output import JsonOption, Row, counted, fail, note, print_rows, timestamp
 from keepq.telemetry.logs import printable

@@ -127,7 +127,7 @@ def restore(
     ] = False,
 ) -> None:
     """Verify a backup, and make it a stopped server's data. For PostgreSQL, use pg_restore."""
-    from keepq.encryption.master_key_file import FILE_NAME as KEY_NAME
+    from keepq.encryption.master_key import FILE_NAME as KEY_NAME
     from keepq.store.sqlite import restoring
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the unfinished file is removed.

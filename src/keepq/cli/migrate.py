@@ -44,7 +44,7 @@ def migrate(
     if "://" in source or "password=" in source:
         sys.exit("keepq: --from takes a data directory, and --to the database's URL.")
 
-    from keepq.encryption.master_key_file import FILE_NAME
+    from keepq.encryption.master_key import FILE_NAME
     from keepq.services.lambda_.encryption import sealed_bodies
     from keepq.store.postgres.transfer import transfer
     from keepq.store.records import Document

@@ -6,8 +6,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from keepq.base.limits import LIKE_AWS, Limits
-from keepq.base.misbehaviour import Misbehaviour
+from keepq.base.limits import LIKE_AWS, Limits, Misbehaviour
 from keepq.config.admin_key import ID_VARIABLE, admin_key_in
 from keepq.config.errors import ConfigError
 from keepq.config.file import errors_in, read_tables

@@ -2,7 +2,7 @@
 
 import secrets
 
-from keepq.base.misbehaviour import Misbehaviour
+from keepq.base.limits import Misbehaviour
 from keepq.config.tables import Table, given
 
 _RATES = ("duplicates", "reordering", "empty_polls")

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
-from keepq.base import durations
+from keepq.base import text
 from keepq.base.address import Address
 from keepq.http.app import CONSOLE
 from keepq.store.records import DocumentKey
@@ -30,7 +30,7 @@ def duration(ms: float | None) -> str:
         return NOTHING
     if 0 < ms < 1000:
         return f"{ms:.0f} ms"
-    return durations.duration(max(0, int(ms // 1000)), brief=True)
+    return text.duration(max(0, int(ms // 1000)), brief=True)
 
 
 def moment(ms: int, style: str = "full") -> Markup:

@@ -7,8 +7,8 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 
 import msgspec
 
+from keepq.auth.credentials import UNKNOWN_KEY
 from keepq.auth.keys import Identity
-from keepq.auth.keys_identity import UNKNOWN_KEY
 from keepq.auth.wrong_secrets import Client
 from keepq.base.address import Address, Caller, Origin
 from keepq.console import Parts

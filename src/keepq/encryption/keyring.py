@@ -8,8 +8,7 @@ from msgspec import Struct
 from keepq.base.address import Address, parse_arn
 from keepq.base.clock import Clock
 from keepq.base.errors import ResourceNotFoundException
-from keepq.encryption.master_key import MasterKey, Unreadable
-from keepq.encryption.master_key_file import KEY_BYTES
+from keepq.encryption.master_key import KEY_BYTES, MasterKey, Unreadable
 from keepq.services.sqs.documents import Queue
 from keepq.store.catalog import Catalog, Entry, retried
 

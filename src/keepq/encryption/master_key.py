@@ -8,10 +8,12 @@ not understand. It takes two starts:
    is written from then on, so that the old key and an old backup do not open it.
 """
 
+import base64
 import hmac
 import logging
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
@@ -20,9 +22,15 @@ from msgspec import Struct
 
 from keepq.base.address import Address
 from keepq.base.errors import ServiceUnavailable, StartupError
-from keepq.encryption import master_key_file
-from keepq.encryption.master_key_file import KEY_BYTES
 from keepq.store.catalog import Catalog, Entry, retried
+from keepq.store.sqlite.files import sync_directory
+
+FILE_NAME = "master.key"
+"""In the data directory, unless --master-key-file names another."""
+KEY_BYTES = 32
+
+_FILE_BYTES_MAX = 4096
+_FORMAT = "A key is 32 random bytes as base64, as `openssl rand -base64 32` writes it."
 
 SALT_BYTES = 16
 VERSION_BYTES = 4
@@ -75,9 +83,9 @@ class MasterKey:
         """
         await self.catalog.refresh()
         if file is None and data is not None:
-            file = data / master_key_file.FILE_NAME
+            file = data / FILE_NAME
             self._create_if_first_start(file)
-        self._masters = master_key_file.read_keys(file) if file else [os.urandom(KEY_BYTES)]
+        self._masters = read_keys(file) if file else [os.urandom(KEY_BYTES)]
         await self._bring_up_to_date(file)
         self._documents.watch(self._load)
         self.catalog.watch_rewinds(self._doubt_roots)
@@ -85,7 +93,7 @@ class MasterKey:
     async def unlock_to_read(self, file: Path) -> None:
         """Like `unlock`, but it never writes, as a step of a rotation would."""
         await self.catalog.refresh()
-        self._masters = master_key_file.read_keys(file)
+        self._masters = read_keys(file)
         entry = self._documents.get(_ADDRESS)
         if entry is not None and self._opened(entry.value) is None:
             raise StartupError(
@@ -132,7 +140,7 @@ class MasterKey:
                 f"the data is encrypted, and its master key file {file} is missing."
                 " Put the file back, or name it with --master-key-file."
             )
-        master_key_file.create(file)
+        _create_file(file)
 
     @retried
     async def _bring_up_to_date(self, file: Path | None) -> None:
@@ -166,7 +174,7 @@ class MasterKey:
         self, file: Path | None, roots: bytes, *, renewal_due: bool = False, renewed_at_ms: int = 0
     ) -> None:
         if file is not None:
-            master_key_file.sync(file)
+            _sync_file(file)
         wrapped = _wrap(self._masters[0], roots, _ROOT_CONTEXT)
         document = RootKeys(wrapped, renewal_due, renewed_at_ms)
         await self.catalog.write(self._documents.put(_ADDRESS, document))
@@ -212,3 +220,60 @@ def _unwrap(key: bytes, wrapped: bytes, context: str) -> bytes:
         return cipher.decrypt(_ONLY_NONCE, wrapped[SALT_BYTES:], context.encode())
     except InvalidTag:
         raise Unreadable from None
+
+
+def read_keys(path: Path) -> list[bytes]:
+    """One key a line, the current one first. No refusal quotes what the file holds."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(_FILE_BYTES_MAX + 1)
+    except OSError as error:
+        if _decoded(str(path)) is not None:
+            raise StartupError("--master-key-file takes a file's path, not the key.") from None
+        raise StartupError(f"cannot read the master key file {path} ({error.strerror}).") from None
+    if len(data) > _FILE_BYTES_MAX:
+        raise StartupError(f"{path} is too large to be a master key file. {_FORMAT}")
+    try:
+        lines = data.decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise StartupError(f"the master key file {path} is not UTF-8 text. {_FORMAT}") from None
+    keys = []
+    for number, line in enumerate(lines, start=1):
+        if key := _decoded(line.strip()):
+            keys.append(key)
+        elif line.strip():
+            raise StartupError(f"line {number} of the master key file {path} is no key. {_FORMAT}")
+    if not keys:
+        raise StartupError(f"the master key file {path} is empty. {_FORMAT}")
+    return list(dict.fromkeys(keys))
+
+
+def _create_file(path: Path) -> None:
+    """The file appears whole or not at all. The caller holds the data directory's lock."""
+    unfinished = path.with_name(path.name + ".new")
+    try:
+        unfinished.unlink(missing_ok=True)
+        with open(unfinished, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(base64.b64encode(os.urandom(KEY_BYTES)) + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.rename(path)
+        sync_directory(path.parent)
+    except OSError as error:
+        raise StartupError(f"cannot write the master key file {path} ({error.strerror}).") from None
+
+
+def _sync_file(path: Path) -> None:
+    """Before data depends on a file that may be seconds old. A read-only mount may refuse."""
+    if path.is_file():
+        with suppress(OSError), path.open("rb") as file:
+            os.fsync(file.fileno())
+            sync_directory(path.parent)
+
+
+def _decoded(text: str) -> bytes | None:
+    try:
+        key = base64.b64decode(text, validate=True)
+    except ValueError:
+        return None
+    return key if len(key) == KEY_BYTES else None

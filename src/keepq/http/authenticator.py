@@ -7,8 +7,8 @@ from functools import lru_cache
 
 from msgspec import structs
 
+from keepq.auth.credentials import UNKNOWN_KEY
 from keepq.auth.keys import AccessKeys, Identity
-from keepq.auth.keys_identity import UNKNOWN_KEY
 from keepq.auth.wrong_secrets import Client
 from keepq.base.address import Caller, Origin, partition
 from keepq.base.errors import AccessDenied

@@ -3,8 +3,7 @@
 from keepq.auth.authorizer import Authorizer
 from keepq.auth.keys import AccessKeys
 from keepq.base.clock import Clock
-from keepq.base.limits import Limits
-from keepq.base.misbehaviour import Misbehaviour
+from keepq.base.limits import Limits, Misbehaviour
 from keepq.base.tasks import Background
 from keepq.encryption.keyring import Keyring
 from keepq.encryption.master_key import MasterKey

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from keepq.base.address import Address
-from keepq.base.durations import duration
+from keepq.base.text import duration
 from keepq.services.sqs.documents import VISIBILITY_S_MAX, MessageCounts, QueueSettings
 
 _TIMEOUTS_IN_VISIBILITY = 6

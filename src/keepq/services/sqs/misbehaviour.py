@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
-from keepq.base.misbehaviour import Misbehaviour
+from keepq.base.limits import Misbehaviour
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.received import Opened
 from keepq.services.sqs.waiters import Waiters

@@ -6,7 +6,7 @@ import zipfile
 
 import psutil
 
-from keepq.auth.sessions import Credentials
+from keepq.auth.credentials import Credentials
 from keepq.base.address import Address
 from keepq.services.lambda_.documents import Program, Runnable
 from keepq.services.lambda_.runtime.runner import Runner

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from keepq.auth.sessions import Credentials
+from keepq.auth.credentials import Credentials
 from keepq.services.lambda_.documents import Result, Runnable
 from keepq.services.lambda_.runtime import failures
 from keepq.services.lambda_.runtime.launch import launch_of

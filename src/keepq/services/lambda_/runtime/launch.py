@@ -8,7 +8,7 @@ import uuid
 from pathlib import Path
 from typing import NamedTuple
 
-from keepq.auth.sessions import Credentials
+from keepq.auth.credentials import Credentials
 from keepq.services.lambda_.documents import Command, Handler, Program, Runnable, Upload
 
 PROGRAMS = Path(__file__).parent / "programs"

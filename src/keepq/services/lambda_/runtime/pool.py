@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from keepq.auth.sessions import Credentials
+from keepq.auth.credentials import Credentials
 from keepq.base.address import Address
 from keepq.base.clock import Clock, Timer
 from keepq.base.limits import Limits

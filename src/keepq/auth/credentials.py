@@ -1,24 +1,127 @@
-"""Short-lived credentials for functions' workers. Any node can check them, and none stores them."""
+"""Who stands behind an access key id: a key, or a function with temporary credentials."""
 
 import asyncio
+import math
 import os
+import time
 from base64 import b32encode, b64encode, urlsafe_b64decode, urlsafe_b64encode
 from dataclasses import dataclass, field
-from typing import Any
+from functools import lru_cache
+from typing import Any, Protocol
 
 import msgspec
 
-from keepq.auth.keys_freshness import Freshness
-from keepq.base.address import Address, Caller, Origin, function_caller
+from keepq.base.address import Address, Caller, Origin, function_caller, partition
 from keepq.base.clock import Clock
 from keepq.base.errors import AwsError
 from keepq.encryption.master_key import MasterKey, Unreadable
-from keepq.store.catalog import Entry
+from keepq.store.catalog import Catalog, Entry
 
 LIFETIME_MS = 3_600_000
 """Twice the longest timeout that a function can have."""
 
 _CONTEXT = "worker token"
+
+# These are in real time, since they are about other nodes.
+_AGE_S_MAX = 0.9
+_RENEW_AFTER_S = 0.45
+_BETWEEN_READS_S = 0.05
+
+UNKNOWN_KEY = "an unknown access key"
+"""The log leaves its id out, which may be a secret that was typed into the wrong field."""
+
+
+class Identity(Protocol):
+    @property
+    def name(self) -> str:
+        """For the log."""
+
+    @property
+    def secret(self) -> str: ...
+
+    @property
+    def revoked(self) -> asyncio.Future[None] | None:
+        """Done once the credentials are withdrawn, so that a waiting poll can end."""
+
+    def caller(self, region: str, origin: Origin) -> Caller: ...
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class KeyIdentity:
+    access_key_id: str
+    secret: str = field(repr=False)
+    account: str
+    admin: bool
+    policy: str | None = None
+    revoked: asyncio.Future[None] | None = None
+
+    @property
+    def name(self) -> str:
+        return f"the access key {self.access_key_id}"
+
+    def caller(self, region: str, origin: Origin) -> Caller:
+        return _caller(self, region, origin)
+
+
+@lru_cache(maxsize=64)
+def _caller(key: KeyIdentity, region: str, origin: Origin) -> Caller:
+    return Caller(
+        account=key.account,
+        region=region,
+        principal_id=key.access_key_id,
+        arn=f"arn:{partition(region)}:iam::{key.account}:user/{key.access_key_id}",
+        kind="key",
+        admin=key.admin,
+        policy=key.policy,
+        origin=origin,
+    )
+
+
+class Freshness:
+    """Bounds how old a node's copy of the keys may be, at a bounded cost in queries.
+
+    Its methods raise ServiceUnavailable if they need the store and cannot reach it.
+    """
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._known_until_s = -math.inf
+        """The copy holds all that was committed before this."""
+        self._next_read_s = -math.inf
+        self._reading: asyncio.Task[None] | None = None
+
+    def is_recent(self) -> bool:
+        """Whether `recent` would have nothing to do."""
+        return time.monotonic() - self._known_until_s <= _RENEW_AFTER_S
+
+    async def recent(self) -> None:
+        """Make sure that the copy is under a second old. A busy node renews it without waiting."""
+        now_s = time.monotonic()
+        if now_s - self._known_until_s > _RENEW_AFTER_S:
+            self._shared_read()
+            await self._catch_up(now_s - _AGE_S_MAX)
+
+    async def current(self) -> None:
+        """Catch up with all that was committed before this call."""
+        await self._catch_up(time.monotonic())
+
+    async def _catch_up(self, moment_s: float) -> None:
+        while self._known_until_s < moment_s:
+            await asyncio.shield(self._shared_read())
+
+    def _shared_read(self) -> asyncio.Task[None]:
+        if self._reading is None or self._reading.done():
+            self._reading = asyncio.create_task(self._read())
+            # A failure concerns only those who wait for it, and there may be none.
+            self._reading.add_done_callback(lambda read: read.cancelled() or read.exception())
+        return self._reading
+
+    async def _read(self) -> None:
+        await asyncio.sleep(max(0, self._next_read_s - time.monotonic()))
+        began_s = time.monotonic()
+        self._next_read_s = began_s + _BETWEEN_READS_S
+        await self._catalog.refresh()
+        self._known_until_s = began_s
 
 
 class ExpiredToken(AwsError):
@@ -57,7 +160,10 @@ class FunctionIdentity:
 
 
 class Sessions:
-    """A token is its claims, the secret among them, encrypted and authenticated."""
+    """Temporary credentials for handler processes. Any node can check them, and none stores them.
+
+    A token is its claims, the secret among them, encrypted and authenticated.
+    """
 
     def __init__(self, master_key: MasterKey, freshness: Freshness, clock: Clock) -> None:
         self._master_key = master_key
