@@ -9,9 +9,9 @@ from typing import Any
 
 from keepq.base.text import excerpt
 from keepq.patterns.documents import parse_json
-from keepq.patterns.errors import InvalidPattern
 from keepq.patterns.matchers import Matchers
 from keepq.patterns.matching import Condition, Field, Path, Pattern
+from keepq.patterns.operators import InvalidPattern
 
 LENGTH_MAX = 262_144
 DEPTH_MAX = 32

@@ -4,10 +4,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from keepq.base.text import excerpt
-from keepq.patterns.budget import CHARACTERS_PER_STEP
-from keepq.patterns.errors import InvalidPattern
-from keepq.patterns.numbers import Range, double, is_number, numeric_range
-from keepq.patterns.texts import IGNORE_CASE, Texts
+from keepq.patterns.operators import (
+    CHARACTERS_PER_STEP,
+    IGNORE_CASE,
+    InvalidPattern,
+    Range,
+    Texts,
+    double,
+    is_number,
+    numeric_range,
+)
 
 Test = Callable[[object], bool]
 Clue = tuple[str, Any]

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from keepq.patterns.budget import Budget
 from keepq.patterns.matchers import Matchers
+from keepq.patterns.operators import Budget
 
 Object = dict[str, Any]
 Path = tuple[str, ...]

@@ -11,10 +11,15 @@ from keepq.base.text import excerpt, forbidden_character
 from keepq.patterns import Budget
 from keepq.patterns.documents import is_nested_beyond, parse_json
 from keepq.services.events.documents import Target, Transformer, rule_arn, split_rule_address
-from keepq.services.events.envelope import DETAIL_DEPTH_MAX, Event
+from keepq.services.events.envelope import (
+    CHARACTERS_COPIED_PER_STEP,
+    DETAIL_DEPTH_MAX,
+    Event,
+    JsonPath,
+    parse_path,
+)
 from keepq.services.events.errors import ValidationException
-from keepq.services.events.paths import CHARACTERS_COPIED_PER_STEP, JsonPath, parse_path
-from keepq.services.fanout.envelopes import to_json
+from keepq.services.fanout.routes import to_json
 
 Render = Callable[[Event, Address, Budget], str]
 """Takes the rule's address. Raises TooCostly or OutputTooLarge."""

@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from keepq.base.address import Address, parse_arn
@@ -16,6 +19,7 @@ SourceEntry = Entry[Any]
 RefusalCode = Literal["NO_RESOURCE", "NO_PERMISSIONS", "INVALID_PARAMETER", "KMS_DISABLED"]
 
 _QUEUE_ARN = re.compile(r"arn:aws[a-z-]*:sqs:[\w-]{1,64}:[0-9]{12}:[\w-]{1,80}(\.fifo)?", re.ASCII)
+_EPOCH = datetime(1970, 1, 1)
 
 
 def queue_address(arn: object) -> Address | None:
@@ -85,3 +89,24 @@ class Publication(Struct, frozen=True, kw_only=True):
     filtered: int = 0
     """The subscriptions or rules that did not match."""
     ordering: Ordering | None = None
+
+
+def to_json(value: object) -> str:
+    return sendable(msgspec.json.encode(value).decode())
+
+
+def sendable(json_text: str) -> str:
+    """Escapes the only two characters that JSON allows in a string and SQS does not."""
+    if json_text.isascii():
+        return json_text
+    return json_text.replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
+
+
+@lru_cache(maxsize=2)  # Most calls in a row are for one second.
+def time_in_seconds(epoch_s: float) -> str:
+    """Raises OverflowError outside the years 1 to 9999."""
+    return (_EPOCH + timedelta(seconds=epoch_s)).isoformat(timespec="seconds") + "Z"
+
+
+def time_in_milliseconds(epoch_ms: int) -> str:
+    return f"{time_in_seconds(epoch_ms // 1000)[:-1]}.{epoch_ms % 1000:03}Z"

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from keepq.base.errors import InvalidParameterValue
 from keepq.base.messages import MessageAttribute, OutgoingMessage
 from keepq.base.text import excerpt
-from keepq.services.fanout.envelopes import time_in_milliseconds, to_json
+from keepq.services.fanout.routes import time_in_milliseconds, to_json
 from keepq.services.sns.documents import TopicSettings
 from keepq.services.sns.errors import InvalidParameter, ParameterValueInvalid
 from keepq.services.sns.filters import parse_array

@@ -1,13 +1,21 @@
-"""The operators that test text, and what they cost."""
+"""The operators that test numbers and text, and the bound on what matching may cost."""
 
 import ipaddress
+import math
 import re
+import sys
 from collections.abc import Callable
 from functools import partial
+from typing import TypeGuard
 
 from keepq.base.text import excerpt
-from keepq.patterns.errors import InvalidPattern
 
+STEPS_MAX = 2_000_000
+"""A step is about one operator tried on one value."""
+CHARACTERS_PER_STEP = 32
+"""Of a text that is read from end to end."""
+Range = tuple[float, float]
+"""The lowest and the highest double that are accepted."""
 TextTest = Callable[[str], bool]
 Operands = tuple[str, ...]
 
@@ -16,6 +24,69 @@ _ADDRESS_LENGTH_MAX = 45
 _ADDRESS_STEPS = 30
 _AFFIXES_PER_STEP = 16
 _WILDCARD_TOKEN = re.compile(r"\\.?|\*+|[^\\*]+", re.DOTALL)
+
+
+class InvalidPattern(ValueError):
+    """Its text is the reason, which EventBridge puts after "Event pattern is not valid"."""
+
+
+class TooCostly(Exception):
+    def __init__(self) -> None:
+        super().__init__(f"It would take more than {STEPS_MAX} steps.")
+
+
+class Budget:
+    """Share one among all the patterns that a message meets."""
+
+    def __init__(self, steps_max: int = STEPS_MAX) -> None:
+        self.spent = 0
+        self._steps_max = steps_max
+
+    def spend(self, steps: int) -> None:
+        """Call it before the work, so that a refusal is quick."""
+        self.spent += steps
+        if self.spent > self._steps_max:
+            raise TooCostly
+
+
+def numeric_range(terms: object) -> Range:
+    if not isinstance(terms, list):
+        raise InvalidPattern("Value of numeric must be an array.")
+    low, high = _comparison(*terms[:2])
+    if len(terms) > 2:
+        if terms[0] not in (">", ">=") or len(terms) > 4:
+            raise InvalidPattern("Too many elements in numeric expression")
+        _, high = _comparison(*terms[2:])
+        if terms[2] not in ("<", "<="):
+            raise InvalidPattern(f"Bad numeric range operator: {terms[2]}")
+        if terms[1] >= terms[3]:
+            raise InvalidPattern("Bottom must be less than top")
+    return low, high
+
+
+def _comparison(sign: object = None, number: object = None) -> Range:
+    if not isinstance(sign, str):
+        raise InvalidPattern("Invalid member in numeric match")
+    if sign not in ("=", "<", "<=", ">", ">="):
+        raise InvalidPattern(f"Unrecognized numeric range operator: {excerpt(sign)}")
+    if not is_number(number):
+        raise InvalidPattern(f"Value of {sign} must be numeric")
+    bound = double(number)
+    return {
+        "=": (bound, bound),
+        "<": (-math.inf, math.nextafter(bound, -math.inf)),
+        "<=": (-math.inf, bound),
+        ">": (math.nextafter(bound, math.inf), math.inf),
+        ">=": (bound, math.inf),
+    }[sign]
+
+
+def is_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def double(number: float) -> float:
+    return float(max(-sys.float_info.max, min(number, sys.float_info.max)))
 
 
 class Texts:
