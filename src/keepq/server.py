@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
+from importlib import import_module
 from typing import Any, NamedTuple
 
 from keepq.base.clock import Clock
@@ -14,8 +15,9 @@ from keepq.config import Config
 from keepq.config.settings import ServerSettings
 from keepq.console import Console, Parts
 from keepq.http.listener import check_reach, listen, listen_for_workers, local_url_of, url_of
-from keepq.http.rest import Route
+from keepq.http.rest import RestJsonProtocol
 from keepq.http.server import HttpServer
+from keepq.http.service import Registration, Service
 from keepq.http.settings import HttpSettings
 from keepq.http.tls import load_certificate
 from keepq.resources.core import Core
@@ -105,7 +107,7 @@ async def running(
         stack.push_async_callback(activity.stop)
         requests = Requests()
 
-        def load_own_routes() -> list[Route]:
+        def load_admin_api() -> Service:
             from keepq import admin_api
             from keepq.admin_api.metrics import Metrics
 
@@ -119,10 +121,14 @@ async def running(
                 requests,
                 shares_port=settings.workers > 1,
             )
-            return [
+            routes = [
                 metrics.route,
                 *admin_api.routes(sqs, functions, routing, activity, keys, limits),
             ]
+            return Service([RestJsonProtocol(routes)])
+
+        def api(module: str, *arguments: object) -> Callable[[], Service]:
+            return lambda: import_module(f"keepq.services.{module}").service(*arguments)
 
         http_settings = HttpSettings(
             account_id=settings.account_id,
@@ -136,12 +142,21 @@ async def running(
         )
         http_server = HttpServer(
             http_settings,
+            [
+                Registration("sqs", api("sqs.api", sqs, limits), "AmazonSQS", "2012-11-05"),
+                Registration("sts", api("sts"), query_version="2011-06-15"),
+                Registration("sns", api("sns.api", routing.topics), query_version="2010-03-31"),
+                Registration("events", api("events.api", routing.buses), "AWSEvents"),
+                # Lambda's paths begin with the date of an API version, as no queue's URL does.
+                Registration(
+                    "lambda",
+                    api("lambda_.api", functions, http_settings),
+                    path_pattern="/20[0-9]{2}-[0-9]{2}-[0-9]{2}/",
+                ),
+                Registration("keepq", load_admin_api, path_pattern="/_keepq/"),
+            ],
             keys=keys,
-            sqs=sqs,
-            functions=functions,
-            routing=routing,
             store=store,
-            limits=limits,
             console=Console(
                 Parts(
                     settings=http_settings,
@@ -153,7 +168,6 @@ async def running(
                     activity=activity,
                 )
             ),
-            load_own_routes=load_own_routes,
             requests=requests,
         )
         workers_listener = stack.enter_context(listen_for_workers()) if tls else listener

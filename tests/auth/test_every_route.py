@@ -139,12 +139,12 @@ def served(monkeypatch):
     names = set()
 
     class Observed(http_server.Dispatcher):
-        def __init__(self, settings, authenticator, sqs, load_services, load_routes, *rest):
-            super().__init__(settings, authenticator, sqs, load_services, load_routes, *rest)
-            for service in [sqs, *load_services()]:  # They share the names of some actions.
-                prefix = "" if service.name in ("sqs", "sts") else f"{service.name}:"
-                names.update(prefix + name for name in service.actions)
-            names.update(f"{route.method} {route.path}" for route in load_routes())
+        def __init__(self, settings, authenticator, services, *rest):
+            super().__init__(settings, authenticator, services, *rest)
+            for row in services:  # They share the names of some actions.
+                prefix = "" if row.path_pattern or row.name in ("sqs", "sts") else f"{row.name}:"
+                for protocol in row.load().protocols:
+                    names.update(prefix + name for name in protocol.actions)
 
     monkeypatch.setattr(http_server, "Dispatcher", Observed)
     return names

@@ -10,7 +10,6 @@ import pytest
 from botocore.exceptions import ClientError
 
 from keepq.base.errors import StartupError
-from keepq.base.limits import Limits
 from keepq.http.server import HttpServer
 from keepq.http.settings import HttpSettings
 from keepq.http.tls import load_certificate
@@ -84,15 +83,7 @@ def test_old_versions_of_tls_are_refused(start_server, tls):
 
 async def test_a_handshake_that_stalls_is_dropped(tls):
     settings = HttpSettings(head_timeout_s=0.1)
-    http_server = HttpServer(
-        settings,
-        keys=None,
-        broker=None,
-        functions=Mock(),
-        routing=Mock(),
-        store=None,
-        limits=Limits(),
-    )
+    http_server = HttpServer(settings, [Mock(path_pattern=None)], keys=None, store=None)
     listener = socket.create_server(("127.0.0.1", 0))
     await http_server.start(listener, load_certificate(tls["tls_cert"], tls["tls_key"]))
     reader, writer = await asyncio.open_connection(*listener.getsockname())

@@ -1,4 +1,4 @@
-"""Timeouts, stopping and health, on a front whose settings and store the test can reach."""
+"""Timeouts, stopping and health, on an HTTP server whose settings and store the test can reach."""
 
 import asyncio
 import socket
@@ -6,8 +6,9 @@ from unittest.mock import Mock
 
 import pytest
 
-from keepq.base.limits import Limits
+from keepq.http.rpc import QueryProtocol
 from keepq.http.server import HttpServer
+from keepq.http.service import Registration, Service
 from keepq.http.settings import HttpSettings
 
 HEALTH = b"GET /_keepq/health HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -45,15 +46,8 @@ def listener():
 async def http_server(store, listener):
     settings = HttpSettings(head_timeout_s=SHORT_S, body_timeout_s=SHORT_S, stop_timeout_s=0.5)
     keys = Mock(required=False)
-    http_server = HttpServer(
-        settings,
-        keys=keys,
-        broker=None,
-        functions=Mock(),
-        routing=Mock(),
-        store=store,
-        limits=Limits(),
-    )
+    no_actions = Registration("sqs", lambda: Service([QueryProtocol({}, xml_namespace="")]))
+    http_server = HttpServer(settings, [no_actions], keys=keys, store=store)
     await http_server.start(listener)
     yield http_server
     await http_server.stop()

@@ -10,12 +10,14 @@ from uvicorn._types import ASGIReceiveCallable, ASGISendCallable, ASGISendEvent,
 
 from keepq.base.errors import AwsError
 from keepq.http.budgets import UNCOUNTED_BYTES
-from keepq.http.dispatch import METRICS_PATH, OWN_API, Dispatcher
+from keepq.http.dispatch import Dispatcher
 from keepq.http.messages import Request, Response
 from keepq.store.protocol import Store
 from keepq.telemetry.logs import RequestScope
 
 CONSOLE = "/_keepq/console/"
+METRICS_PATH = "/_keepq/metrics"
+_ADMIN_API = "/_keepq/api/"
 _SLICE_BYTES = 256 * 1024
 
 Pages = Callable[[HTTPScope, ASGIReceiveCallable, ASGISendCallable], Awaitable[None]]
@@ -57,20 +59,20 @@ class App:
             body = await _read_body(receive, keep=True)
             if body is None:
                 return
-            request.body, served.started_s = body, time.monotonic()
-            response = await self._route(request, served)
+            served.started_s = time.monotonic()
+            response = await self._route(Request(scope, body, request.headers), served)
         await send_response(response, scope, send)
 
     async def _route(self, request: Request, served: RequestScope) -> Response:
         path = request.scope["path"]
         if self._console and _looks_for_console(request):
             return Response(302, b"text/plain", b"", [(b"location", CONSOLE.encode())])
-        if not path.startswith("/_keepq/") or path.startswith(OWN_API) or path == METRICS_PATH:
+        if not path.startswith("/_keepq/") or path.startswith(_ADMIN_API) or path == METRICS_PATH:
             return await self._dispatcher.answer(request, served)
         if path != "/_keepq/health":
             return Response(404, b"application/json", b'{"message":"Not found."}')
         if await self._store.healthy():
-            # Still a 200, or a load balancer would cut off the consumers who can end the trouble.
+            # Still a 200, or a load balancer would cut off the consumers who can free the space.
             status = self._store.degraded() or "up"
             return Response(200, b"application/json", b'{"status":"%s"}' % status.encode())
         return Response(503, b"application/json", b'{"status":"down"}')

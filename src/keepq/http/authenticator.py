@@ -166,11 +166,11 @@ class Authenticator:
         return in_host[1] if in_host else self._settings.region
 
 
-def check_service(call: Call, service: str, *, admits_anonymous: bool = False) -> None:
+def check_service(call: Call, service: str, action: str, anonymous_actions: frozenset[str]) -> None:
     if call.signer is not None and call.signer.credential.service != service:
         raise SignatureDoesNotMatch(f"Credential should be scoped to correct service: '{service}'.")
-    if call.caller.kind == "anonymous" and not admits_anonymous:
-        if service == "sqs":
+    if call.caller.kind == "anonymous" and action not in anonymous_actions:
+        if anonymous_actions:
             raise AccessDenied("Access to the resource is denied. This action must be signed.")
         raise MissingAuthenticationToken
 

@@ -8,11 +8,14 @@ from functools import lru_cache
 from msgspec import Struct
 from uvicorn._types import HTTPScope
 
+from keepq.wire.errors import MalformedQueryString
+from keepq.wire.query_requests import Form, parse_form
+
 Headers = list[tuple[bytes, bytes]]
 
 
 class Request:
-    __slots__ = ("body", "header_lines", "headers", "scope")
+    __slots__ = ("_form", "body", "header_lines", "headers", "scope")
 
     def __init__(
         self, scope: HTTPScope, body: bytes, headers: dict[bytes, bytes] | None = None
@@ -22,10 +25,30 @@ class Request:
         """With any repeats, of which `headers` keeps only the last."""
         self.headers = dict(self.header_lines) if headers is None else headers
         self.body = body
+        self._form: Form | None = None
 
     def header(self, name: bytes) -> str:
         """By its name in lower case. Empty if it was not sent."""
         return self.headers.get(name, b"").decode("latin-1")
+
+    @property
+    def url_parameters(self) -> Form:
+        """Raises MalformedQueryString."""
+        return parse_form(self.scope["query_string"])
+
+    @property
+    def form(self) -> Form:
+        """The parameters of the URL and of the body. Raises MalformedQueryString."""
+        if self._form is None:
+            self._form = self.url_parameters | parse_form(self.body)
+        return self._form
+
+    def form_value(self, name: str) -> str:
+        """Empty if it was not sent, or if the request is no form."""
+        try:
+            return self.form.get(name, "")
+        except MalformedQueryString:
+            return ""
 
     @property
     def raw_path(self) -> str:

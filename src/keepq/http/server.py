@@ -5,7 +5,7 @@ uvicorn's own Server is left out: it takes over signals, and wakes ten times a s
 
 import asyncio
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 from ssl import SSLContext
@@ -14,7 +14,6 @@ from uvicorn import Config
 from uvicorn.server import ServerState
 
 from keepq.auth.keys import AccessKeys
-from keepq.base.limits import Limits
 from keepq.http.acceptor import Acceptor
 from keepq.http.app import App, Pages
 from keepq.http.authenticator import Authenticator
@@ -22,13 +21,8 @@ from keepq.http.budgeted_connection import BudgetedConnection
 from keepq.http.budgets import Budgets
 from keepq.http.connection import Connection
 from keepq.http.dispatch import Dispatcher
-from keepq.http.rest import Route
-from keepq.http.service import Service
+from keepq.http.service import Registration
 from keepq.http.settings import HttpSettings
-from keepq.services.lambda_.service import Functions
-from keepq.services.routing import Routing
-from keepq.services.sqs import api as sqs_api
-from keepq.services.sqs.service import Sqs
 from keepq.store.protocol import Store
 from keepq.telemetry.latency import Requests
 
@@ -41,37 +35,16 @@ class HttpServer:
     def __init__(
         self,
         settings: HttpSettings,
+        services: Sequence[Registration],
         *,
         keys: AccessKeys,
-        sqs: Sqs,
-        functions: Functions,
-        routing: Routing,
         store: Store,
-        limits: Limits,
-        load_own_routes: Callable[[], Sequence[Route]] = tuple,
         requests: Requests | None = None,
         console: Pages | None = None,
     ) -> None:
-        def load_services() -> list[Service]:
-            from keepq.services import sts
-            from keepq.services.events import api as events
-            from keepq.services.sns import api as sns
-
-            return [events.service(routing.buses), sts.service(), sns.service(routing.topics)]
-
-        def load_routes() -> list[Route]:
-            from keepq.services.lambda_ import api
-
-            return [*api.routes(functions, settings), *load_own_routes()]
-
         self._settings = settings
         self._dispatcher = Dispatcher(
-            settings,
-            Authenticator(settings, keys),
-            sqs_api.service(sqs, limits),
-            load_services,
-            load_routes,
-            requests or Requests(),
+            settings, Authenticator(settings, keys), services, requests or Requests()
         )
         self._budgets = Budgets(settings)
         self._listeners: list[Acceptor] = []

@@ -2,15 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
 from keepq.base.address import Caller
 from keepq.base.errors import AwsError
-from keepq.http.messages import Request
+from keepq.http.messages import Request, Response
 from keepq.wire.query_requests import Form
 from keepq.wire.shapes import Shape
 from keepq.wire.sigv4_proof import Signer, presign
@@ -71,47 +71,66 @@ def _first_of(*causes: asyncio.Future[None]) -> Iterator[asyncio.Future[None]]:
             cause.remove_done_callback(finish)
 
 
-Handler = Callable[[Call, Any], Awaitable[Shape | None]]
+Handler = Callable[[Call, Any], Awaitable[Shape | Response | None]]
+BodyKind = Literal["shape", "zip", "raw"]
+"""A zip comes inside the shape, and needs more room. A raw body is left to the handler."""
 
 
 class Action(NamedTuple):
+    name: str
     shape: type[Shape]
     handler: Handler
+    body: BodyKind = "shape"
+    takes_metrics_token: bool = False
 
 
 def actions(*handlers: Handler) -> dict[str, Action]:
     """Each handler's `request` is annotated with its shape, which is named after its action."""
     shapes = [handler.__annotations__["request"] for handler in handlers]
     return {
-        shape.__name__: Action(shape, handler)
+        shape.__name__: Action(shape.__name__, shape, handler)
         for shape, handler in zip(shapes, handlers, strict=True)
     }
 
 
-class JsonDialect(Struct, frozen=True, kw_only=True):
-    target_prefix: str
-    content_type: bytes
-    error_namespace: str | None = None
-    """Only a service that once spoke Query has one, and also gives each error's older code."""
-    unknown_action_note: str = ""
-    reword: Callable[[AwsError], AwsError] = lambda error: error
+class WireProtocol(Protocol):
+    """One of AWS's protocols, with the actions that a service offers over it.
+
+    `speaks`, `find` and `encode_error` may be given a request whose body has not been read.
+    """
+
+    def speaks(self, request: Request) -> bool: ...
+
+    def find(self, request: Request) -> Action | None: ...
+
+    def parameters(self, request: Request) -> Form:
+        """Those among which a presigned call has its credential."""
+
+    async def answer(self, call: Call, action: Action, request_id: str) -> Response:
+        """Decode the request, call the handler and encode its reply. Raises AwsError."""
+
+    def answer_unknown(self, request: Request) -> Response:
+        """For a request in which `find` found no action. Raises AwsError."""
+
+    def encode_error(self, request: Request, error: AwsError, request_id: str) -> Response: ...
 
 
-class QueryDialect(Struct, frozen=True, kw_only=True):
-    version: str
-    xml_namespace: str
-    error_texts: Mapping[type[AwsError], str] = {}
-    """For errors that this protocol words in its own way."""
-    unknown_action_note: str = ""
-    """For a service that is here only in part: says which part."""
-    parameters_in_path: Callable[[str, str], Form] = lambda action, path: {}
-
-
-class Service(Struct, frozen=True, kw_only=True):
-    name: str
-    """As a signature's scope gives it."""
-    actions: Mapping[str, Action]
+class Service(Struct, frozen=True):
+    protocols: Sequence[WireProtocol]
+    """The first that speaks a request's protocol answers it."""
     anonymous_actions: frozenset[str] = frozenset()
     """Those that a resource's policy may open to callers who do not sign."""
-    json: JsonDialect | None = None
-    query: QueryDialect | None = None
+
+
+class Registration(NamedTuple):
+    """A row of the table of services: how to recognise a service's requests without loading it."""
+
+    name: str
+    """As a signature's scope gives it."""
+    load: Callable[[], Service]
+    """Called once, on the service's first request."""
+    target_prefix: str | None = None
+    """What comes before the action in X-Amz-Target."""
+    query_version: str | None = None
+    path_pattern: str | None = None
+    """A regular expression for the start of its paths."""

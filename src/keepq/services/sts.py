@@ -1,6 +1,7 @@
 """The one action of STS that tools such as Terraform call before anything else."""
 
-from keepq.http.service import Call, QueryDialect, Service, actions
+from keepq.http.rpc import QueryProtocol
+from keepq.http.service import Call, Service, actions
 from keepq.wire.shapes import Shape
 
 
@@ -19,10 +20,5 @@ async def get_caller_identity(call: Call, request: GetCallerIdentity) -> CallerI
 
 
 def service() -> Service:
-    return Service(
-        name="sts",
-        actions=actions(get_caller_identity),
-        query=QueryDialect(
-            version="2011-06-15", xml_namespace="https://sts.amazonaws.com/doc/2011-06-15/"
-        ),
-    )
+    namespace = "https://sts.amazonaws.com/doc/2011-06-15/"
+    return Service([QueryProtocol(actions(get_caller_identity), xml_namespace=namespace)])

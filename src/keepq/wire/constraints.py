@@ -1,4 +1,4 @@
-"""The ranges and patterns of a service model, refused in the words of AWS's REST services."""
+"""The ranges and patterns of a service model, refused in the words of AWS's newer services."""
 
 import re
 from dataclasses import dataclass
@@ -6,10 +6,26 @@ from functools import cache
 
 import msgspec
 
-from keepq.services.lambda_.errors import ValidationException
+from keepq.base.errors import AwsError
+from keepq.base.text import excerpt
 from keepq.wire.shapes import Shape
 
 _NESTED = (list, Shape)
+
+
+class ValidationException(AwsError):
+    """A broken constraint of the service model. `rule` goes on from "Member must"."""
+
+    def __init__(self, value: object, field: str, rule: str) -> None:
+        shown = "null" if value is None else f"'{excerpt(str(value))}'"
+        super().__init__(
+            f"1 validation error detected: Value {shown} at '{field}'"
+            f" failed to satisfy constraint: Member must {rule}"
+        )
+
+
+def missing(member: str) -> ValidationException:
+    return ValidationException(None, _camel_case(member), "not be null")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +72,7 @@ def check(value: object, path: str = "") -> None:
                 check(member, f"{path}{name}.")
 
 
-def camel_case(name: str) -> str:
+def _camel_case(name: str) -> str:
     return name[:1].lower() + name[1:]
 
 
@@ -66,5 +82,5 @@ def _rules(shape: type[Shape]) -> list[tuple[str, str, Rule | None]]:
     for field in msgspec.structs.fields(shape):
         notes = getattr(field.type, "__metadata__", ())
         rule = next((note for note in notes if isinstance(note, Rule)), None)
-        rules.append((field.name, camel_case(field.encode_name), rule))
+        rules.append((field.name, _camel_case(field.encode_name), rule))
     return rules

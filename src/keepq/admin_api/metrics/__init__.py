@@ -10,7 +10,7 @@ from keepq.admin_api.metrics import discards, figures
 from keepq.auth.keys import AccessKeys
 from keepq.base.address import Address
 from keepq.base.errors import AccessDenied, ServiceUnavailable
-from keepq.http.dispatch import METRICS_PATH
+from keepq.http.app import METRICS_PATH
 from keepq.http.messages import Response
 from keepq.http.rest import Route
 from keepq.http.service import Call
@@ -46,7 +46,7 @@ class Metrics:
     ) -> None:
         self._shares_port = shares_port
         self._requests = requests
-        self.route = Route("GET", METRICS_PATH, self._scrape)
+        self.route = Route("GET", METRICS_PATH, self._scrape, takes_metrics_token=True)
         self._store = store
         self._drops = sqs.drops
         self._directory = sqs.directory

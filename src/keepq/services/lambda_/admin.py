@@ -21,7 +21,6 @@ from keepq.services.lambda_.errors import (
     CodeStorageExceededException,
     RequestEntityTooLargeException,
     ResourceConflictException,
-    ValidationException,
 )
 from keepq.services.lambda_.names import NAME_LENGTH_MAX, Reference, parse_reference, unreachable
 from keepq.services.lambda_.registry import (
@@ -37,6 +36,7 @@ from keepq.services.sqs.drops import Drops
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
 from keepq.store.records import Put, Remove
+from keepq.wire.constraints import ValidationException
 
 _ZIP_BYTES_MAX = 50 * 1024 * 1024
 # They share one document, which every node keeps in memory.

@@ -1,18 +1,14 @@
 """Lambda's own errors. InvalidParameterValue and ResourceNotFoundException are shared ones."""
 
 from keepq.base.errors import AwsError, ResourceNotFoundException
-from keepq.base.text import excerpt
+from keepq.wire.errors import SerializationException, error_text
 
-
-class ValidationException(AwsError):
-    """A broken constraint of the service model. `rule` goes on from "Member must"."""
-
-    def __init__(self, value: object, field: str, rule: str) -> None:
-        shown = "null" if value is None else f"'{excerpt(str(value))}'"
-        super().__init__(
-            f"1 validation error detected: Value {shown} at '{field}'"
-            f" failed to satisfy constraint: Member must {rule}"
-        )
+_CODES = {
+    "InternalFailure": "ServiceException",
+    "ServiceUnavailable": "ServiceException",
+    "RequestEntityTooLarge": "RequestEntityTooLargeException",
+}
+_CAPITALISED_MESSAGE = {"ResourceNotFoundException", "ResourceInUseException", "ServiceException"}
 
 
 class FunctionNotFound(ResourceNotFoundException):
@@ -54,3 +50,26 @@ class TooManyRequestsException(AwsError):
     def __init__(self, reason: str) -> None:
         super().__init__("Rate Exceeded.")
         self.reason = reason
+
+
+def unparsable(detail: str) -> InvalidRequestContentException:
+    return InvalidRequestContentException(f"Could not parse request body into json: {detail}")
+
+
+def unsupported_route(method: str, path: str) -> UnsupportedOperationException:
+    return UnsupportedOperationException(
+        f"keepq does not support {method} {path}. Of Lambda it has functions, versions, tags,"
+        " permissions, reserved concurrency, Invoke and event source mappings."
+    )
+
+
+def describe_error(error: AwsError) -> tuple[str, dict[str, str]]:
+    """The code and the body with which Lambda sends an error."""
+    if isinstance(error, SerializationException):
+        error = unparsable(error.message)
+    code = _CODES.get(error.json_type, error.json_type)
+    key = "Message" if code in _CAPITALISED_MESSAGE else "message"
+    document = {"Type": "User" if error.status < 500 else "Service", key: error_text(error.message)}
+    if isinstance(error, TooManyRequestsException):
+        document["Reason"] = error.reason
+    return code, document

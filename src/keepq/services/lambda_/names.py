@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from keepq.base.address import Address, Caller
 from keepq.base.errors import InvalidParameterValue, ResourceNotFoundException
-from keepq.services.lambda_.errors import ValidationException
+from keepq.wire.constraints import ValidationException
 
 NAME_LENGTH_MAX = 64
 

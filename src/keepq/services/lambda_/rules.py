@@ -8,7 +8,7 @@ from keepq.base.errors import InvalidParameterValue
 from keepq.base.text import excerpt
 from keepq.resources.tags import check_tags
 from keepq.services.lambda_.documents import Program, Upload
-from keepq.services.lambda_.errors import ValidationException
+from keepq.wire.constraints import ValidationException
 
 TIMEOUT_S = range(1, 1_801)
 MEMORY_MB = range(128, 32_769)

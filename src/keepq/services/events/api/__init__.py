@@ -1,13 +1,14 @@
 """Amazon EventBridge, with queues as its only targets."""
 
 from keepq.base.errors import AwsError, InvalidParameterValue, MissingParameter
-from keepq.http.service import Action, Call, JsonDialect, Service, actions
+from keepq.http.messages import Response
+from keepq.http.rpc import JsonProtocol
+from keepq.http.service import Action, Call, Service, actions
 from keepq.services.events.api.buses import BusHandlers
 from keepq.services.events.api.events import EventHandlers
 from keepq.services.events.api.rules import RuleHandlers
 from keepq.services.events.errors import ValidationException
 from keepq.services.events.service import Buses
-from keepq.services.lambda_.errors import ValidationException as BrokenConstraint
 from keepq.wire import constraints
 from keepq.wire.shapes import Shape
 
@@ -39,29 +40,27 @@ def service(buses: Buses) -> Service:
         of_events.put,
         of_events.test_pattern,
     )
-    return Service(
-        name="events",
-        actions={name: _constrained(action) for name, action in offered.items()},
-        json=JsonDialect(
-            target_prefix="AWSEvents",
-            content_type=b"application/x-amz-json-1.1",
-            unknown_action_note="Of EventBridge, keepq has buses, permissions, rules, targets,"
-            " tags, PutEvents and TestEventPattern.",
-            reword=_reword,
-        ),
+    json = JsonProtocol(
+        {name: _constrained(action) for name, action in offered.items()},
+        target_prefix="AWSEvents",
+        content_type=b"application/x-amz-json-1.1",
+        unknown_action_note="Of EventBridge, keepq has buses, permissions, rules, targets,"
+        " tags, PutEvents and TestEventPattern.",
+        reword=_reword,
     )
+    return Service([json])
 
 
 def _constrained(action: Action) -> Action:
-    async def handle(call: Call, request: Shape) -> Shape | None:
+    async def handle(call: Call, request: Shape) -> Shape | Response | None:
         constraints.check(request)
         return await action.handler(call, request)
 
-    return Action(action.shape, handle)
+    return action._replace(handler=handle)
 
 
 def _reword(error: AwsError) -> AwsError:
     """The codec's refusals are in SQS's words."""
     if isinstance(error, MissingParameter):
-        return BrokenConstraint(None, constraints.camel_case(error.parameter), "not be null")
+        return constraints.missing(error.parameter)
     return ValidationException(error.message) if isinstance(error, InvalidParameterValue) else error

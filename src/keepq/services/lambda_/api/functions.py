@@ -22,8 +22,8 @@ from keepq.services.lambda_.api.configurations import (
 )
 from keepq.services.lambda_.api.paging import page
 from keepq.services.lambda_.documents import Program, Upload
-from keepq.services.lambda_.errors import ValidationException
 from keepq.services.lambda_.registry import FunctionVersion, Version
+from keepq.wire.constraints import ValidationException
 
 FUNCTIONS = "/2015-03-31/functions"
 FUNCTION = FUNCTIONS + "/{FunctionName}"

@@ -14,6 +14,7 @@ from keepq.services.lambda_.documents import PAYLOAD_BYTES_MAX
 from keepq.services.lambda_.errors import (
     InvalidRequestContentException,
     RequestEntityTooLargeException,
+    unparsable,
 )
 from keepq.services.lambda_.invocations import Invocations
 from keepq.services.lambda_.output_rights import OutputRights
@@ -22,7 +23,6 @@ from keepq.services.lambda_.shapes import Named
 from keepq.telemetry import logs
 from keepq.wire import constraints
 from keepq.wire.constraints import Rule
-from keepq.wire.rest_json import unparsable
 from keepq.wire.shapes import Shape
 
 _EVENT_BYTES_MAX = 1024 * 1024

@@ -6,9 +6,9 @@ from keepq.base.address import parse_arn
 from keepq.http.rest import Route
 from keepq.http.service import Call
 from keepq.services.lambda_.admin import FunctionAdmin
-from keepq.services.lambda_.errors import ValidationException
 from keepq.services.lambda_.mappings.admin import MappingAdmin
 from keepq.services.lambda_.service import Functions
+from keepq.wire.constraints import ValidationException
 from keepq.wire.shapes import QueryName, Shape
 
 _TAGS = "/2017-03-31/tags/{Resource}"

@@ -1,7 +1,8 @@
 """Amazon SQS, over its JSON and Query protocols."""
 
 from keepq.base.limits import Limits
-from keepq.http.service import JsonDialect, QueryDialect, Service, actions
+from keepq.http.rpc import JsonProtocol, QueryProtocol
+from keepq.http.service import Service, actions
 from keepq.services.sqs.api.messages import MessageHandlers
 from keepq.services.sqs.api.queues import MoveTaskHandlers, QueueHandlers
 from keepq.services.sqs.api.urls import parameters_in_path
@@ -30,45 +31,43 @@ def service(sqs: Sqs, limits: Limits) -> Service:
     queues = QueueHandlers(sqs)
     messages = MessageHandlers(sqs, limits)
     move_tasks = MoveTaskHandlers(sqs)
-    return Service(
-        name="sqs",
-        anonymous_actions=_ANONYMOUS_ACTIONS,
-        actions=actions(
-            queues.create,
-            queues.get_url,
-            queues.delete,
-            queues.purge,
-            queues.list_queues,
-            queues.list_dead_letter_sources,
-            queues.get_attributes,
-            queues.set_attributes,
-            queues.tag,
-            queues.untag,
-            queues.list_tags,
-            queues.add_permission,
-            queues.remove_permission,
-            messages.send,
-            messages.send_batch,
-            messages.receive,
-            messages.delete,
-            messages.delete_batch,
-            messages.change_visibility,
-            messages.change_visibility_batch,
-            move_tasks.start,
-            move_tasks.list_recent,
-            move_tasks.cancel,
-        ),
-        json=JsonDialect(
-            target_prefix="AmazonSQS",
-            content_type=b"application/x-amz-json-1.0",
-            error_namespace="com.amazonaws.sqs",
-        ),
-        query=QueryDialect(
-            version="2012-11-05",
-            xml_namespace="http://queue.amazonaws.com/doc/2012-11-05/",
-            error_texts={
-                QueueDoesNotExist: "The specified queue does not exist for this wsdl version."
-            },
-            parameters_in_path=parameters_in_path,
-        ),
+    offered = actions(
+        queues.create,
+        queues.get_url,
+        queues.delete,
+        queues.purge,
+        queues.list_queues,
+        queues.list_dead_letter_sources,
+        queues.get_attributes,
+        queues.set_attributes,
+        queues.tag,
+        queues.untag,
+        queues.list_tags,
+        queues.add_permission,
+        queues.remove_permission,
+        messages.send,
+        messages.send_batch,
+        messages.receive,
+        messages.delete,
+        messages.delete_batch,
+        messages.change_visibility,
+        messages.change_visibility_batch,
+        move_tasks.start,
+        move_tasks.list_recent,
+        move_tasks.cancel,
     )
+    json = JsonProtocol(
+        offered,
+        target_prefix="AmazonSQS",
+        content_type=b"application/x-amz-json-1.0",
+        error_namespace="com.amazonaws.sqs",
+    )
+    query = QueryProtocol(
+        offered,
+        xml_namespace="http://queue.amazonaws.com/doc/2012-11-05/",
+        error_texts={
+            QueueDoesNotExist: "The specified queue does not exist for this wsdl version."
+        },
+        parameters_in_path=parameters_in_path,
+    )
+    return Service([json, query], _ANONYMOUS_ACTIONS)
