@@ -12,11 +12,11 @@ from keepq.base.messages import Content, MessageAttribute, OutgoingMessage
 from keepq.base.pacing import breathe
 from keepq.base.text import excerpt
 from keepq.patterns import Budget, TooCostly
-from keepq.services.events.compiled import CompiledRule, CompiledRules, CompiledTarget, RuleSet
 from keepq.services.events.directory import BusDirectory, BusEntry, Name, bus_address
 from keepq.services.events.envelope import Entry, Event
 from keepq.services.events.errors import EntryError, InvalidArgument, ValidationException
 from keepq.services.events.inputs import OutputTooLarge
+from keepq.services.events.matching import CompiledRule, CompiledRules, CompiledTarget, RuleSet
 from keepq.services.fanout.drops import NO_SUCH_BUS
 from keepq.services.fanout.routes import Copy, Publication, Refusal, Route
 from keepq.services.fanout.service import COPIES_BYTES_MAX, COPIES_MAX, Fanout, TooManyCopies

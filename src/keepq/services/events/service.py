@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from keepq.base.address import Caller
 from keepq.base.clock import Clock
 from keepq.base.limits import Limits
-from keepq.services.events.admin import BusAdmin
-from keepq.services.events.compiled import CompiledRules
+from keepq.services.events.buses import BusAdmin
 from keepq.services.events.declarations import BusDeclarations
 from keepq.services.events.directory import BusDirectory, Name
 from keepq.services.events.documents import BusDeclaration
+from keepq.services.events.matching import CompiledRules
 from keepq.services.events.publisher import Publisher
 from keepq.services.events.rules import RuleAdmin
 from keepq.services.fanout.routes import Source

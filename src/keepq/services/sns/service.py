@@ -6,11 +6,11 @@ from keepq.base.address import Caller
 from keepq.base.clock import Clock
 from keepq.services.fanout.routes import Source
 from keepq.services.fanout.service import Fanout
-from keepq.services.sns.admin import TopicAdmin
 from keepq.services.sns.declarations import TopicDeclarations
 from keepq.services.sns.directory import TopicDirectory
 from keepq.services.sns.publisher import Publisher
 from keepq.services.sns.subscriptions import Subscriptions
+from keepq.services.sns.topics import TopicAdmin
 from keepq.services.sqs.service import Sqs
 
 

@@ -8,8 +8,8 @@ import msgspec
 from keepq.base.address import Address
 from keepq.http.service import Call
 from keepq.services.events import permissions, shapes
-from keepq.services.events.admin import BusAdmin
 from keepq.services.events.api.paging import page
+from keepq.services.events.buses import BusAdmin
 from keepq.services.events.directory import bus_address, name_in_arn
 from keepq.services.events.documents import Bus, bus_arn
 from keepq.services.events.errors import ValidationException

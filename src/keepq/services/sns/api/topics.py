@@ -2,9 +2,9 @@
 
 from keepq.http.service import Call
 from keepq.services.sns import shapes
-from keepq.services.sns.admin import TopicAdmin
 from keepq.services.sns.api.paging import page
 from keepq.services.sns.errors import InvalidParameter
+from keepq.services.sns.topics import TopicAdmin
 
 
 class TopicHandlers:
