@@ -17,7 +17,7 @@ from keepq.store.postgres.store import PostgresStore
 from keepq.store.protocol import Store
 from keepq.store.records import NewMessage
 from keepq.store.sqlite import SqliteStore
-from keepq.testing.master_key import throwaway_master_key_file
+from keepq.testing.server import throwaway_master_key_file
 
 AGE_MS = 3_600_000
 """Old enough for the shortest retention to expire the whole backlog at once."""

@@ -27,7 +27,7 @@ from keepq.services.sqs.service import Sqs
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.protocol import Store
 from keepq.store.sqlite import SqliteStore
-from keepq.testing.master_key import throwaway_master_key_file
+from keepq.testing.server import throwaway_master_key_file
 
 CALLER = Caller(account=ACCOUNT, region=REGION, principal_id=ACCOUNT, arn="")
 LARGE = Shape("", "large.fifo")

@@ -16,7 +16,7 @@ from typing import Self
 import psutil
 
 from benchmarks.connection import ANY_KEY, Connection, Json, Key
-from keepq.testing.master_key import throwaway_master_key_file
+from keepq.testing.server import throwaway_master_key_file
 from tests.support.postgres import Postgres
 
 MIB = 2**20

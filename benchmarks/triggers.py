@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.connection import header
 from benchmarks.fill import SHAPES, fill
 from benchmarks.support import REGION, Queue, Report, Server, percentile, positive, run
-from keepq.testing.clients import make_client
+from keepq.testing.server import make_client
 
 BATCH_SIZE = 100
 BODY_BYTES = 256

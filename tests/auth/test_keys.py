@@ -11,7 +11,7 @@ from keepq.encryption.master_key import MasterKey
 from keepq.store.catalog import Catalog
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.sqlite import SqliteStore
-from keepq.testing.master_key import throwaway_master_key_file
+from keepq.testing.server import throwaway_master_key_file
 
 ACCOUNT = "000000000000"
 LOCAL = Caller(account=ACCOUNT, region="us-east-1", principal_id=ACCOUNT, arn="root")

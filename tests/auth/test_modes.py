@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from keepq.base.errors import StartupError
-from keepq.testing.master_key import throwaway_master_key_file
+from keepq.testing.server import throwaway_master_key_file
 from tests.auth.test_signatures import sign
 from tests.support.http import call_json, call_query, request
 from tests.support.processes import run_keepq

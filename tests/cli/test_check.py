@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from keepq.admin_api.checks.rules import (
+from keepq.admin_api.queue_checks import (
     Consumer,
     DeadLetterQueue,
     LargestGroup,

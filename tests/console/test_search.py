@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from keepq.console.queue.bodies import formatted_json
+from keepq.console.queue.message import formatted_json
 from tests.console.queues import account, confirm, fill, path, stall_after_one_step, take_all
 from tests.support.waiting import PATIENCE_S
 

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from keepq.testing.clients import make_client
+from keepq.testing.server import make_client
 from tests.support.processes import READY
 
 LIST_AT_EXIT = "import atexit, sys; atexit.register(lambda: print(*sys.modules))"

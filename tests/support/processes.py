@@ -7,7 +7,7 @@ import sys
 import tempfile
 from urllib.parse import urlsplit
 
-from keepq.testing.master_key import throwaway_master_key_file
+from keepq.testing.server import throwaway_master_key_file
 from tests.support.forks import run_forked
 
 KEEPQ = [sys.executable, "-m", "keepq"]
@@ -50,7 +50,7 @@ class ServerProcess:
         self.port = urlsplit(self.url).port
 
     def client(self, service="sqs", **options):
-        from keepq.testing.clients import make_client
+        from keepq.testing.server import make_client
 
         return make_client(service, self.url, "us-east-1", **options)
 

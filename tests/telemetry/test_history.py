@@ -2,9 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from keepq.telemetry import history
+from keepq.telemetry import time_series
 from keepq.telemetry.activity import depths, sampler
-from keepq.telemetry.history import COARSE, FINE, Flows, intervals
+from keepq.telemetry.time_series import COARSE, FINE, Flows, intervals
 from tests.support.functions import calls, create, invoke
 from tests.support.postgres import sql
 from tests.support.waiting import eventually
@@ -147,7 +147,7 @@ def test_every_node_shows_the_work_and_output_of_all(start_watched, database_url
 
 
 def test_past_its_bound_a_history_gets_shorter_and_stays_true(monkeypatch):
-    monkeypatch.setattr(history, "_ROWS_MAX", 100)
+    monkeypatch.setattr(time_series, "_ROWS_MAX", 100)
     flows = Flows(2, has_peak=True)
     until_ms = 60 * MINUTE_MS
     for at_ms in range(0, until_ms, FINE.step_ms):

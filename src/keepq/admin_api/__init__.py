@@ -1,11 +1,9 @@
 """The JSON API under /_keepq/api/, which the commands use."""
 
 from keepq.admin_api.backup import backup_routes
-from keepq.admin_api.functions import function_routes
 from keepq.admin_api.keys import access_key_routes, encryption_key_routes
-from keepq.admin_api.messages import message_routes
-from keepq.admin_api.queues import queue_routes
-from keepq.admin_api.sending import sending_routes
+from keepq.admin_api.messages import message_routes, sending_routes
+from keepq.admin_api.reports import function_routes, queue_routes
 from keepq.auth.keys import AccessKeys
 from keepq.base.limits import Limits
 from keepq.http.rest import Route

@@ -1,23 +1,27 @@
-"""The routes that browse, search and redrive a queue's messages."""
+"""The routes that send, browse, search and redrive a queue's messages."""
 
 from typing import Annotated, Literal
 
 from msgspec import field
 
-from keepq.admin_api.names import queue_named
-from keepq.admin_api.sources import source_named
+from keepq.admin_api.names import queue_named, source_named
 from keepq.admin_api.streams import json_lines
 from keepq.base.address import Caller
+from keepq.base.errors import AwsError, InvalidParameterValue
+from keepq.base.limits import Limits
+from keepq.base.messages import MessageAttribute, OutgoingMessage
 from keepq.http.messages import Response
 from keepq.http.rest import Route
 from keepq.http.service import Call
+from keepq.services.sqs.directory import QueueEntry, arn_of
+from keepq.services.sqs.message_rules import check_outgoing, message_size_bytes
 from keepq.services.sqs.repair.criteria import Criteria, Inspected
 from keepq.services.sqs.repair.destinations import SKIP_REASONS
 from keepq.services.sqs.repair.inspection import Place, SearchStep
 from keepq.services.sqs.repair.repairs import Progress
 from keepq.services.sqs.service import Sqs
 from keepq.wire.constraints import Rule
-from keepq.wire.shapes import Shape
+from keepq.wire.shapes import Int32, Shape
 
 
 class ListMessages(Shape):
@@ -200,3 +204,92 @@ def _message(inspected: Inspected) -> Message:
         message.discarded_timestamp = discarded.at_ms
         message.kept_for_seconds = discarded.kept_for_ms // 1000
     return message
+
+
+_MESSAGES_MAX = 100
+_BYTES_MAX = 1024 * 1024
+
+
+class GetSendRules(Shape):
+    queue: str
+
+
+class SendRules(Shape):
+    name: str
+    queue_arn: str
+    fifo: bool
+    content_based_deduplication: bool
+    maximum_message_size: int
+
+
+class NewMessage(Shape):
+    body: str
+    message_attributes: dict[str, Attribute] = field(default_factory=dict)
+    message_group_id: str | None = None
+    message_deduplication_id: str | None = None
+    delay_seconds: Int32 | None = None
+    trace_header: str | None = None
+
+
+class SendMessages(Shape):
+    queue: str
+    messages: list[NewMessage]
+
+
+class Sent(Shape):
+    message_id: str
+    sequence_number: str | None = None
+
+
+class SentList(Shape):
+    sent: list[Sent]
+
+
+def sending_routes(sqs: Sqs, limits: Limits) -> list[Route]:
+    async def find(call: Call, text: str) -> QueueEntry:
+        address = await queue_named(sqs, call.caller, text, "SendMessage")
+        return await sqs.directory.find(call.caller, address, "SendMessage")
+
+    async def send_rules(call: Call, request: GetSendRules) -> SendRules:
+        queue = await find(call, request.queue)
+        settings = queue.value.settings
+        return SendRules(
+            queue.address.name,
+            arn_of(queue),
+            settings.fifo,
+            settings.content_based_deduplication,
+            min(settings.max_message_bytes, limits.max_message_bytes),
+        )
+
+    async def send(call: Call, request: SendMessages) -> SentList:
+        queue = await find(call, request.queue)
+        drafts = [_draft(each) for each in request.messages]
+        if len(drafts) > _MESSAGES_MAX or sum(map(message_size_bytes, drafts)) > _BYTES_MAX:
+            raise InvalidParameterValue(f"Send at most {_MESSAGES_MAX} messages and 1 MiB a call.")
+        for draft in drafts:  # A batch would skip a bad one, and leave a gap in the order.
+            check_outgoing(draft, queue.value.settings, limits)
+        sent = []
+        for outcome in await sqs.messages.send_batch(call.caller, queue.address, drafts):
+            if isinstance(outcome, AwsError):
+                raise outcome
+            sent.append(Sent(outcome.message_id, outcome.sequence_number))
+        return SentList(sent)
+
+    return [
+        Route("GET", "/_keepq/api/queues/{Queue}/send-rules", send_rules),
+        Route("POST", "/_keepq/api/queues/{Queue}/messages", send),
+    ]
+
+
+def _draft(message: NewMessage) -> OutgoingMessage:
+    return OutgoingMessage(
+        body=message.body,
+        attributes={
+            name: MessageAttribute(each.data_type, each.string_value, each.binary_value)
+            for name, each in message.message_attributes.items()
+        },
+        delay_s=message.delay_seconds,
+        group_id=message.message_group_id,
+        deduplication_id=message.message_deduplication_id,
+        trace_header=message.trace_header,
+    )

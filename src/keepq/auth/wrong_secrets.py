@@ -22,7 +22,7 @@ from msgspec import Struct
 
 from keepq.base.clock import Clock
 from keepq.base.errors import AwsError
-from keepq.telemetry.log_throttle import LogThrottle
+from keepq.base.log_throttle import LogThrottle
 
 # These are in real time, since a test's clock may stand still.
 _BETWEEN_CHECKS_S = 0.05

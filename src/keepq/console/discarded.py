@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from keepq.console.listing import listing
-from keepq.console.page_requests import Page, PageRequest
-from keepq.console.queue import message, repairs, search
+from keepq.console.page_requests import Page, PageRequest, listing
+from keepq.console.queue import message, search
 from keepq.console.queue.fields import scope_of
 from keepq.console.queue.view import open_discarded
 from keepq.services.sqs.drops import source_arn
@@ -84,6 +83,6 @@ PAGES = [
     Page("GET", _SOURCE + "/matches", search.stream),
     Page("GET", _SOURCE + "/messages/{message_id}/body", message.download),
     Page("GET", _SOURCE + "/messages/{message_id}", message.show),
-    Page("POST", _SOURCE + "/redrive", repairs.redrive),
-    Page("POST", _SOURCE + "/delete-messages", repairs.delete),
+    Page("POST", _SOURCE + "/redrive", search.redrive),
+    Page("POST", _SOURCE + "/delete-messages", search.delete),
 ]

@@ -9,8 +9,7 @@ from keepq.base.address import Address
 from keepq.base.errors import AwsError
 from keepq.console.discarded import kept_by_source
 from keepq.console.formats import queue_path
-from keepq.console.listing import listing
-from keepq.console.page_requests import Page, PageRequest
+from keepq.console.page_requests import Page, PageRequest, listing
 from keepq.services.sqs.overview import QueueSummary
 from keepq.services.sqs.repair.reports import FailureReport
 

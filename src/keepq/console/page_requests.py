@@ -1,21 +1,23 @@
 """What a page's handler is given, and how it answers."""
 
-from collections.abc import Awaitable, Callable
+import math
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Generic, Literal, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from keepq.base.address import Address, Caller, Origin
 from keepq.base.errors import AccessDenied
-from keepq.console import Parts
+from keepq.console import Parts, charts, formats
 from keepq.console.sessions import COOKIE, Sessions
-from keepq.console.templating import templates
 from keepq.http.app import CONSOLE
+from keepq.services.sqs.drops import why_discarded
 
 NOTICE_COOKIE = "keepq_notice"
 _NOTICE_CHARACTERS_MAX = 500
@@ -108,3 +110,53 @@ class Page(NamedTuple):
     handler: Callable[[PageRequest], Awaitable[Response]]
     """An `AwsError` that it raises becomes an error page with that status."""
     needs_login: bool = True
+
+
+ROWS_PER_PAGE = 50
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Listing(Generic[T]):
+    rows: Sequence[T]
+    total: int
+    number: int
+    last_number: int
+    parameter: str
+
+
+def listing(page_request: PageRequest, rows: Sequence[T], parameter: str = "page") -> Listing[T]:
+    """The page that the query asks for or, since lists shrink, the nearest that there is."""
+    last_number = max(1, math.ceil(len(rows) / ROWS_PER_PAGE))
+    try:
+        number = min(max(1, int(page_request.query(parameter))), last_number)
+    except ValueError:
+        number = 1
+    start = (number - 1) * ROWS_PER_PAGE
+    return Listing(rows[start : start + ROWS_PER_PAGE], len(rows), number, last_number, parameter)
+
+
+templates = Environment(
+    loader=PackageLoader("keepq.console"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+templates.filters.update(
+    number=formats.number,
+    duration=formats.duration,
+    moment=formats.moment,
+    without_colours=formats.without_colours,
+)
+templates.globals.update(
+    console=CONSOLE,
+    queue_path=formats.queue_path,
+    function_path=formats.function_path,
+    mapping_path=formats.mapping_path,
+    discarded_path=formats.discarded_path,
+    why_discarded=why_discarded,
+    sparkline=charts.sparkline,
+)

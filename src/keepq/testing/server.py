@@ -1,21 +1,25 @@
 """The server in a thread of the calling process."""
 
 import asyncio
+import atexit
+import base64
+import functools
 import math
+import os
+import tempfile
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from os import PathLike
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from keepq.config import load_config
 from keepq.config.admin_key import ID_VARIABLE, SECRET_VARIABLE
 from keepq.server import run_on_new_loop, running
-from keepq.testing.clients import make_client
 from keepq.testing.idle import Rest, WatchedClock
-from keepq.testing.master_key import throwaway_master_key_file
 
 _DEPLOYMENT = ("public_url", "tls_cert", "tls_key", "master_key_file")
 
@@ -196,3 +200,50 @@ class Server:
             rest = Rest(server, self._clock)
             started.set_result(_Run(server.url, loop, stopping, threading.current_thread(), rest))
             await stopping.wait()
+
+
+# A session is not safe to share between threads, though its clients are.
+_session_lock = threading.Lock()
+
+
+@functools.cache
+def _session() -> Any:
+    """One for all servers: it holds the parsed service models, which are slow to load."""
+    import boto3
+    import botocore.session
+
+    # The user's own profiles have no bearing on a test server, and may not even exist in CI.
+    no_profile = {
+        "profile": (None, None, None, None),
+        "config_file": (None, None, os.devnull, None),
+        "credentials_file": (None, None, os.devnull, None),
+    }
+    return boto3.Session(botocore_session=botocore.session.Session(no_profile))
+
+
+def make_client(service: str, url: str, region: str, **options: Any) -> Any:
+    """A client with dummy credentials, no proxy and no retries. `options` are boto3's."""
+    from botocore.config import Config
+
+    config = Config(retries={"total_max_attempts": 1}, proxies={}, defaults_mode="legacy")
+    if given := options.pop("config", None):
+        config = config.merge(given)
+    defaults = {
+        "endpoint_url": url,
+        "region_name": region,
+        "aws_access_key_id": "testing",
+        "aws_secret_access_key": "testing",
+    }
+    with _session_lock:
+        return _session().client(service, config=config, **defaults | options)
+
+
+@functools.cache
+def throwaway_master_key_file() -> Path:
+    """One for the whole process, so that its servers can share a database."""
+    descriptor, name = tempfile.mkstemp(prefix="keepq-", suffix=".key")
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(base64.b64encode(os.urandom(32)))
+    path = Path(name)
+    atexit.register(path.unlink, missing_ok=True)
+    return path

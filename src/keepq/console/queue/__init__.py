@@ -1,7 +1,7 @@
 """The pages of one queue."""
 
 from keepq.console.page_requests import Page
-from keepq.console.queue import message, repairs, search, send, settings, summary
+from keepq.console.queue import message, search, settings, summary
 
 _QUEUE = "queues/{account}/{region}/{name}"
 
@@ -13,11 +13,11 @@ PAGES = [
     Page("GET", _QUEUE + "/messages/{message_id}", message.show),
     Page("GET", _QUEUE + "/messages/{message_id}/body", message.download),
     Page("POST", _QUEUE + "/messages/{message_id}", message.resend),
-    Page("GET", _QUEUE + "/dead-letters", repairs.show_failures),
-    Page("POST", _QUEUE + "/redrive", repairs.redrive),
-    Page("POST", _QUEUE + "/delete-messages", repairs.delete),
-    Page("GET", _QUEUE + "/send", send.show),
-    Page("POST", _QUEUE + "/send", send.submit),
+    Page("GET", _QUEUE + "/dead-letters", search.show_failures),
+    Page("POST", _QUEUE + "/redrive", search.redrive),
+    Page("POST", _QUEUE + "/delete-messages", search.delete),
+    Page("GET", _QUEUE + "/send", message.show_send_form),
+    Page("POST", _QUEUE + "/send", message.send),
     Page("GET", _QUEUE + "/settings", settings.show),
     Page("POST", _QUEUE + "/settings", settings.save),
     Page("POST", _QUEUE + "/purge", settings.purge),

@@ -1,14 +1,19 @@
-"""One message: its body, attributes and last failure, and the form that edits and resends it."""
+"""One message: its body, attributes and last failure, and the forms that send or resend one."""
 
-from base64 import b64encode
+import re
+from base64 import b64decode, b64encode
+from itertools import accumulate
+from typing import NamedTuple
 
+import msgspec
+from markupsafe import Markup, escape
 from starlette.responses import PlainTextResponse, Response
 
 from keepq.base.errors import AwsError, InvalidParameterValue
-from keepq.base.messages import MessageAttribute
+from keepq.base.messages import MessageAttribute, OutgoingMessage
+from keepq.base.text import excerpt
 from keepq.console.page_requests import PageRequest
-from keepq.console.queue.bodies import formatted_json
-from keepq.console.queue.fields import edited_text, whole_number
+from keepq.console.queue.fields import edited_text, typed_text, whole_number
 from keepq.console.queue.view import DiscardedView, QueueView, open_messages, open_queue
 from keepq.services.sqs.repair.criteria import Inspected
 
@@ -74,3 +79,111 @@ def _page(
 
 def _text(attribute: MessageAttribute) -> str:
     return attribute.string_value or b64encode(attribute.binary_value or b"").decode()
+
+
+_INDENT = 2
+_DEPTH_MAX = 64
+_LINES_MAX = 50_000
+_COLOURED_CHARACTERS_MAX = 32 * 1024
+
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
+_TOKEN = re.compile(
+    rf"(?P<key>{_STRING})(?=:)|(?P<string>{_STRING})|(?P<literal>[\w.+-]+)|[^\"\w.+-]+"
+)
+_DEPTH_CHANGE = {"[": 1, "{": 1, "]": -1, "}": -1}
+
+
+def formatted_json(body: str) -> Markup | None:
+    """None unless it is an object or array that can be indented at a modest cost.
+
+    No value is parsed, so numbers, escapes and keys stay as they were sent.
+    """
+    if not body.lstrip().startswith(("{", "[")):
+        return None
+    try:
+        compact = msgspec.json.format(body, indent=-1)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+    bare = re.sub(_STRING, "", compact)
+    brackets = re.sub(r"[^][{}]+", "", bare)
+    if len(brackets) + bare.count(",") > _LINES_MAX:
+        return None
+    if max(accumulate(_DEPTH_CHANGE[each] for each in brackets)) > _DEPTH_MAX:
+        return None
+    text = msgspec.json.format(compact, indent=_INDENT)
+    if len(text) > _COLOURED_CHARACTERS_MAX:
+        return escape(text)
+    return Markup().join(map(_coloured, _TOKEN.finditer(text)))
+
+
+def _coloured(token: re.Match[str]) -> Markup:
+    if token.lastgroup is None:
+        return escape(token[0])
+    return Markup('<span class="json-{}">{}</span>').format(token.lastgroup, token[0])
+
+
+class AttributeRow(NamedTuple):
+    name: str = ""
+    data_type: str = "String"
+    value: str = ""
+
+
+async def show_send_form(page_request: PageRequest) -> Response:
+    return _send_page(await open_queue(page_request, "SendMessage"))
+
+
+async def send(page_request: PageRequest) -> Response:
+    queue = await open_queue(page_request, "SendMessage")
+    try:
+        sent = await page_request.parts.sqs.messages.send(
+            page_request.caller, page_request.address, _outgoing(page_request)
+        )
+    except AwsError as error:
+        return _send_page(queue, error)
+    notice = f"Sent message {sent.message_id}."
+    if queue.settings.fifo:
+        notice += " If it repeats one of the last five minutes, this is that one's id."
+    return page_request.redirect(f"{queue.path}/send", notice)
+
+
+def _send_page(queue: QueueView, problem: AwsError | None = None) -> Response:
+    rows = _rows(queue.page_request) or [AttributeRow()]
+    status = problem.status if problem else 200
+    return queue.page_request.render(
+        "queue/send.html", status, queue=queue, rows=rows, problem=problem
+    )
+
+
+def _outgoing(page_request: PageRequest) -> OutgoingMessage:
+    attributes = {}
+    for row in _rows(page_request):
+        if row.name in attributes:
+            raise InvalidParameterValue(f"The attribute {excerpt(row.name)} is given twice.")
+        attributes[row.name] = _attribute(row)
+    return OutgoingMessage(
+        body=typed_text(page_request.field("body")),
+        attributes=attributes,
+        delay_s=whole_number(page_request.field("delay"), "The delay"),
+        group_id=page_request.field("group").strip() or None,
+        deduplication_id=page_request.field("deduplication").strip() or None,
+    )
+
+
+def _rows(page_request: PageRequest) -> list[AttributeRow]:
+    columns = (map(str, page_request.form.getlist(name)) for name in ("name", "type", "value"))
+    return [
+        AttributeRow(name.strip(), data_type, value)
+        for name, data_type, value in zip(*columns, strict=False)
+        if name.strip() or value
+    ]
+
+
+def _attribute(row: AttributeRow) -> MessageAttribute:
+    if row.data_type != "Binary":
+        return MessageAttribute(row.data_type, string_value=row.value)
+    try:
+        return MessageAttribute("Binary", binary_value=b64decode(row.value.strip(), validate=True))
+    except ValueError:
+        raise InvalidParameterValue(
+            f"The value of the binary attribute {excerpt(row.name)} must be base64."
+        ) from None

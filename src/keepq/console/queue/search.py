@@ -1,18 +1,29 @@
-"""Browses and searches a queue, without receiving anything."""
+"""Browses, searches, redrives and deletes many messages, and shows why they failed.
 
+Such long work reaches the page's script as lines of JSON, and stops when the browser leaves.
+"""
+
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
+import msgspec
 from msgspec import structs
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
+from keepq.base.errors import AwsError
 from keepq.console.page_requests import PageRequest
 from keepq.console.queue.fields import scope_of, whole_number
-from keepq.console.queue.streams import Pace, Update, streamed
 from keepq.console.queue.view import DiscardedView, QueueView, open_messages, open_queue
 from keepq.services.sqs.repair.criteria import Criteria, Sequences
+from keepq.services.sqs.repair.destinations import SKIP_REASONS
+from keepq.services.sqs.repair.repairs import Progress
 
 PAGE_MESSAGES = 50
+_GROUPS_SHOWN = 50
+_PROGRESS_INTERVAL_S = 0.1
+
+Update = dict[str, object]
 
 
 async def show(page_request: PageRequest) -> Response:
@@ -63,3 +74,96 @@ async def _updates(
                     "found": found.packed() if finished and limit is None else None,
                     "finished": finished,
                 }
+
+
+async def show_failures(page_request: PageRequest) -> Response:
+    queue = await open_queue(page_request, "ReceiveMessage")
+    sqs = page_request.parts.sqs
+    extent = await sqs.inspection.extent(
+        page_request.caller, page_request.address, "ReceiveMessage"
+    )
+    report = await sqs.failures.grouped(page_request.caller, page_request.address)
+    return page_request.render(
+        "queue/dead_letters.html",
+        queue=queue,
+        report=report,
+        groups=report.groups[:_GROUPS_SHOWN],
+        last=extent.last_sequence,
+    )
+
+
+async def redrive(page_request: PageRequest) -> Response:
+    queue = await open_messages(page_request, "StartMessageMoveTask")
+    work = page_request.parts.sqs.repairs.redrive(
+        page_request.caller,
+        queue.place,
+        scope_of(page_request.form),
+        to=queue.named(page_request.field("to")),
+    )
+    return await _report(work)
+
+
+async def delete(page_request: PageRequest) -> Response:
+    queue = await open_messages(page_request, "DeleteMessage")
+    work = page_request.parts.sqs.repairs.delete(
+        page_request.caller, queue.place, scope_of(page_request.form)
+    )
+    return await _report(work)
+
+
+async def _report(work: AsyncGenerator[Progress, None]) -> Response:
+    updates = _progress_updates(work)
+    return streamed(updates, await anext(updates))
+
+
+async def _progress_updates(work: AsyncGenerator[Progress, None]) -> AsyncGenerator[Update, None]:
+    pace, done = Pace(), 0
+    async with aclosing(work):
+        async for progress in work:
+            # Every change is reported, so that the account of work that stops is close.
+            if progress.finished or progress.done > done or pace.is_due():
+                done = progress.done
+                yield {
+                    "scanned": progress.scanned,
+                    "total": progress.total,
+                    "matched": progress.matched,
+                    "done": done,
+                    "skipped": {SKIP_REASONS[why]: n for why, n in progress.skipped.items()},
+                    "unreadable": progress.unreadable,
+                    "finished": progress.finished,
+                }
+
+
+def streamed(updates: AsyncGenerator[Update, None], first: Update) -> StreamingResponse:
+    """The caller takes the first update itself, so that a refusal has its own status."""
+
+    async def lines() -> AsyncGenerator[bytes, None]:
+        async with aclosing(updates):
+            yield _line(first)
+            try:
+                async for update in updates:
+                    yield _line(update)
+            except AwsError as error:
+                yield _line({"error": error.message})
+
+    # The header keeps nginx from holding the progress back.
+    headers = {"x-accel-buffering": "no"}
+    return StreamingResponse(lines(), media_type="application/x-ndjson", headers=headers)
+
+
+class Pace:
+    """Thins out reports of progress. The first is always due."""
+
+    def __init__(self) -> None:
+        self._due_at_s = 0.0
+
+    def is_due(self) -> bool:
+        now_s = time.monotonic()
+        if now_s < self._due_at_s:
+            return False
+        self._due_at_s = now_s + _PROGRESS_INTERVAL_S
+        return True
+
+
+def _line(update: Update) -> bytes:
+    return msgspec.json.encode(update) + b"\n"

@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from keepq.admin_api.checks.survey import survey
+from keepq.admin_api import checks
 from keepq.console.charts import SPANS_MS, Chart, Series, chart
 from keepq.console.page_requests import PageRequest
 from keepq.console.queue.view import QueueView, open_queue
@@ -17,7 +17,7 @@ async def show(page_request: PageRequest) -> Response:
     findings = []
     if "x-live" not in page_request.request.headers:
         only = queue.entry.address
-        findings = await survey(
+        findings = await checks(
             parts.sqs, parts.functions, parts.routing, page_request.caller, only=only
         )
     return page_request.render(

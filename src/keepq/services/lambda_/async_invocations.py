@@ -12,6 +12,7 @@ from keepq.base.address import Address, Caller
 from keepq.base.clock import Clock
 from keepq.base.errors import AwsError
 from keepq.base.limits import Limits
+from keepq.base.log_throttle import LogThrottle
 from keepq.base.messages import Content, MessageAttribute
 from keepq.base.pacing import breathe
 from keepq.base.tasks import Background
@@ -36,7 +37,6 @@ from keepq.store.records import (
     Release,
     StoredMessage,
 )
-from keepq.telemetry.log_throttle import LogThrottle
 
 _AGE_MAX_MS = 6 * 3600 * 1000
 _RETRY_WAITS_MS = (60_000, 120_000)

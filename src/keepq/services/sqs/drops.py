@@ -7,8 +7,8 @@ from collections.abc import Callable
 from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.clock import Clock
 from keepq.base.limits import Limits
+from keepq.base.log_throttle import LogThrottle
 from keepq.store.records import Discard, DiscardReason, DocumentKey, QueueStorage
-from keepq.telemetry.log_throttle import LogThrottle
 
 EXPIRED = Discard("expired")
 

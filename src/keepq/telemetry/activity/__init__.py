@@ -15,7 +15,7 @@ from keepq.services.sqs.service import Sqs
 from keepq.store.leases import NodeStatsTable
 from keepq.store.protocol import Store
 from keepq.telemetry.activity.sampler import Sampler
-from keepq.telemetry.history import COARSE, FINE, Flows, History, Interval, intervals
+from keepq.telemetry.time_series import COARSE, FINE, Flows, History, Interval, intervals
 
 _RATES_SPAN_MS = 30_000
 

@@ -26,7 +26,7 @@ from keepq.telemetry.activity.node_stats import (
     RunChanges,
 )
 from keepq.telemetry.activity.output import ClusterOutput
-from keepq.telemetry.history import FINE, Flows, Levels
+from keepq.telemetry.time_series import FINE, Flows, Levels
 
 _COUNTS_PER_STEP_MAX = 250
 _RECOUNTS_PER_STEP_MAX = 10

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from keepq.base.clock import Clock
 from keepq.base.errors import AccessDenied, AwsError
 from keepq.base.limits import Limits
+from keepq.base.log_throttle import LogThrottle
 from keepq.services.lambda_.documents import Result
 from keepq.services.lambda_.mappings.batch_run import BatchRun, Plan
 from keepq.services.lambda_.mappings.batches import failure_in, lists_failures
@@ -33,7 +34,6 @@ from keepq.services.lambda_.slots import Quota, Slot, Slots, function_quotas
 from keepq.services.sqs.consumers import Consumers
 from keepq.services.sqs.errors import KmsDisabled
 from keepq.services.sqs.polls import Poll
-from keepq.telemetry.log_throttle import LogThrottle
 
 _BUSY_GROUP_WAIT_MS = 1_000
 _ELSEWHERE_CHECK_MS = 1_000

@@ -1,12 +1,11 @@
 """Prometheus's endpoint. Depths are the store's, and all other figures are this node's."""
 
-import asyncio
-import importlib
 import os
 from contextlib import suppress
 from typing import get_args
 
-from keepq.admin_api.metrics import discards, figures
+from keepq.admin_api import figures
+from keepq.admin_api.prometheus import CONTENT_TYPE, Family, Labels, render
 from keepq.auth.keys import AccessKeys
 from keepq.base.address import Address
 from keepq.base.errors import AccessDenied, ServiceUnavailable
@@ -22,7 +21,6 @@ from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import Entry
 from keepq.store.protocol import Degraded, Store
 from keepq.telemetry.activity.depths import Depths
-from keepq.telemetry.families import Family, Labels
 from keepq.telemetry.latency import Requests
 from keepq.wire.shapes import Shape
 
@@ -61,13 +59,12 @@ class Metrics:
             raise AccessDenied(
                 "Metrics need an admin's signature, or KEEPQ_METRICS_TOKEN as a bearer token."
             )
-        exposition = await asyncio.to_thread(importlib.import_module, "keepq.telemetry.exposition")
         queues = [(_labels("queue", each.address), each) for each in self._directory.queues]
         shared = await self._depth_families(queues)
         with suppress(ServiceUnavailable):
-            shared += discards.kept_families(await self._store.discard_counts())
+            shared += figures.kept_families(await self._store.discard_counts())
         own = [
-            discards.dropped_family(self._drops),
+            figures.dropped_family(self._drops),
             *self._counter_families(queues),
             *self._routing_families(),
             *await self._server_families(),
@@ -77,9 +74,7 @@ class Metrics:
             # Each worker's counters are series of their own, and scrapes take turns among them.
             own = [family.labelled({"worker": str(os.getpid())}) for family in own]
             headers = [(b"connection", b"close")]
-        return Response(
-            200, exposition.CONTENT_TYPE, await exposition.render(shared + own), headers
-        )
+        return Response(200, CONTENT_TYPE, await render(shared + own), headers)
 
     async def _depth_families(self, queues: list[tuple[Labels, QueueEntry]]) -> list[Family]:
         try:

@@ -1,12 +1,17 @@
-"""The routes about all queues at once."""
+"""The routes behind `queues`, `check` and `logs`."""
 
-from keepq.admin_api.checks.survey import survey
+from msgspec import structs
+
+from keepq.admin_api.checks import survey
+from keepq.admin_api.names import function_region
 from keepq.http.rest import Route
 from keepq.http.service import Call
+from keepq.services.lambda_.output_rights import OUTPUT_ACTION
 from keepq.services.lambda_.service import Functions
 from keepq.services.routing import Routing
 from keepq.services.sqs.overview import QueueSummary
 from keepq.services.sqs.service import Sqs
+from keepq.telemetry.activity import Activity
 from keepq.wire.shapes import Shape
 
 
@@ -76,3 +81,34 @@ def _queue(summary: QueueSummary) -> Queue:
         oldest_age_seconds=None if counts.oldest_age_ms is None else counts.oldest_age_ms // 1000,
         dead_letter_source_arns=[each.arn("sqs") for each in summary.dead_letter_sources],
     )
+
+
+class ReadOutput(Shape):
+    function_name: str
+    cursor: str = ""
+
+
+class Line(Shape):
+    timestamp: int
+    request_id: str
+    text: str
+
+
+class Output(Shape):
+    lines: list[Line]
+    cursor: str
+
+
+def function_routes(sqs: Sqs, functions: Functions, activity: Activity) -> list[Route]:
+    registry = functions.registry
+
+    async def read_output(call: Call, request: ReadOutput) -> Output:
+        await sqs.catalog.refresh()
+        region = function_region(registry, call.caller, request.function_name, OUTPUT_ACTION)
+        caller = structs.replace(call.caller, region=region)
+        function = (await registry.locate(caller, OUTPUT_ACTION, request.function_name)).entry
+        lines, cursor = activity.output(function, request.cursor)
+        lines = functions.output_rights.readable(caller, function, lines)
+        return Output([Line(each.at_ms, each.request_id, each.text) for each in lines], cursor)
+
+    return [Route("POST", "/_keepq/api/functions/{FunctionName}/output", read_output)]

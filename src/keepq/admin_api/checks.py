@@ -1,0 +1,208 @@
+"""Finds risky set-ups among what a caller may see, for `keepq check` and the pages of queues."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+from keepq.admin_api.queue_checks import (
+    DOMINATED_MESSAGES_MIN,
+    Consumer,
+    DeadLetterQueue,
+    Finding,
+    LargestGroup,
+    QueueFacts,
+    findings,
+)
+from keepq.base.address import Address, Caller, parse_arn
+from keepq.base.errors import AccessDenied
+from keepq.base.pacing import breathe
+from keepq.services.fanout.admissions import admitting_queue
+from keepq.services.fanout.routes import Refusal, Route, Source
+from keepq.services.lambda_.documents import EventSourceMapping
+from keepq.services.lambda_.names import Reference, parse_function_arn
+from keepq.services.lambda_.service import Functions
+from keepq.services.routing import Routing
+from keepq.services.sqs.directory import Directory
+from keepq.services.sqs.drops import source_arn, why_discarded
+from keepq.services.sqs.errors import QueueDoesNotExist
+from keepq.services.sqs.overview import QueueSummary
+from keepq.services.sqs.service import Sqs
+from keepq.store.records import DiscardCount
+
+
+async def survey(
+    sqs: Sqs,
+    functions: Functions,
+    routing: Routing,
+    caller: Caller,
+    *,
+    only: Address | None = None,
+) -> list[Finding]:
+    summaries = await sqs.overview.seen_by(caller, around=only)
+    seen = {each.queue.id for each in summaries}
+    consumers = _consumers_by_queue_id(sqs, functions, caller)
+    route_dead_letter_ids = {
+        queue.id
+        for source in routing.sources(caller)
+        for route in source.routes
+        if (queue := sqs.directory.get_by_arn(route.dead_letter_arn))
+    }
+    facts = []
+    for summary in summaries:
+        queue = summary.queue
+        if only not in (None, queue.address):
+            continue
+        settings = queue.value.settings
+        target = sqs.directory.dead_letter_queue_of(queue)
+        dead_letter_queue = None
+        if target is not None and target.id in seen:
+            retention_s = target.value.settings.retention_s
+            dead_letter_queue = DeadLetterQueue(target.address.name, retention_s)
+        facts.append(
+            QueueFacts(
+                address=queue.address,
+                settings=settings,
+                counts=summary.counts,
+                is_dead_letter_queue=summary.is_dead_letter or queue.id in route_dead_letter_ids,
+                target_is_missing=settings.redrive is not None and target is None,
+                dead_letter_queue=dead_letter_queue,
+                consumers=tuple(consumers[queue.id]),
+                largest_group=await _largest_group(sqs, caller, summary),
+            )
+        )
+    others = [
+        *mapping_findings(sqs, functions, caller),
+        *await discard_findings(sqs, routing, caller),
+        *await route_findings(sqs.directory, routing, caller),
+    ]
+    if only is not None:
+        others = [each for each in others if each.queue == only and each.arn is None]
+    return others + findings(facts)
+
+
+def _consumers_by_queue_id(
+    sqs: Sqs, functions: Functions, caller: Caller
+) -> defaultdict[int, list[Consumer]]:
+    registry, consumers = functions.registry, defaultdict(list)
+    for mapping in sqs.catalog.collection("mapping", EventSourceMapping):
+        queue = sqs.directory.get_by_arn(mapping.value.queue_arn)
+        function = registry.resolve(mapping.value.function_arn)
+        if queue is None or function is None:
+            continue
+        if registry.permits(caller, "GetFunctionConfiguration", Reference(function.address)):
+            consumers[queue.id].append(Consumer(function.address.name, function.program.timeout_s))
+    return consumers
+
+
+async def _largest_group(sqs: Sqs, caller: Caller, summary: QueueSummary) -> LargestGroup | None:
+    counts = summary.counts
+    total = counts.total
+    if summary.queue.value.settings.fifo and total >= DOMINATED_MESSAGES_MIN:
+        with suppress(AccessDenied, QueueDoesNotExist):
+            report = await sqs.groups.report(caller, summary.queue.address, limit=1)
+            for group in report.largest:
+                return LargestGroup(group.group_id, group.message_count)
+    return None
+
+
+def mapping_findings(sqs: Sqs, functions: Functions, caller: Caller) -> Iterator[Finding]:
+    for mapping in sqs.catalog.collection("mapping", EventSourceMapping):
+        blocked_reason = functions.supervisor.blocked_reason(mapping.address)
+        if blocked_reason is None or mapping.address.account != caller.account:
+            continue
+        function = parse_function_arn(mapping.value.function_arn)
+        address = parse_arn(mapping.value.queue_arn, "sqs")
+        assert function and address  # They were checked when the mapping was written.
+        if functions.registry.permits(caller, "GetFunctionConfiguration", function):
+            queue = sqs.directory.get(address)
+            cause = f"Its mapping to {function.address.name} waits, because {blocked_reason.cause}."
+            yield Finding(
+                "mapping-waits", queue.address if queue else address, cause, blocked_reason.fix
+            )
+
+
+async def discard_findings(sqs: Sqs, routing: Routing, caller: Caller) -> list[Finding]:
+    """Of those that the caller may read, and of the routes that it may list."""
+    counts = await sqs.discards.counts(caller)
+    counts += [count for _, own in await routing.sources_with_drops(caller) for count in own]
+    distinct = {(count.source, count.discard): count for count in counts}
+    return [_finding(sqs.directory, count) for count in distinct.values()]
+
+
+def _finding(directory: Directory, count: DiscardCount) -> Finding:
+    (kind, address), total = count.source, count.kept + count.lost
+    why, fix = why_discarded(count.discard), " ".join(_advice(count))
+    if target := parse_arn(count.discard.target_arn or "", "sqs"):
+        queue = directory.get(target) if target.account == address.account else None
+        copies = "1 copy" if total == 1 else f"{total:,} copies"
+        cause = f"The {kind} {address.name} dropped {copies}: {why}."
+        return Finding("dropped-copies", queue.address if queue else target, cause, fix)
+    messages = "1 message" if total == 1 else f"{total:,} messages"
+    cause = f"The {kind} {address.name} discarded {messages} ({count.discard.reason}): {why}."
+    arn = None if kind == "queue" else source_arn(count.source)
+    return Finding("discarded-messages", address, cause, fix, arn)
+
+
+def _advice(count: DiscardCount) -> Iterator[str]:
+    arn = source_arn(count.source)
+    if count.kept:
+        is_stray = count.source.kind == "bus" and count.discard.target_arn is None
+        yield (
+            f"See them with `keepq peek {arn} --discarded`. Mend the cause, and replay them with"
+            f" `keepq redrive {arn} --discarded{' --to QUEUE' if is_stray else ''}`, or delete"
+            " them in the console."
+        )
+    if count.lost:
+        yield (
+            f"{count.lost:,} could not be kept: see keep_discarded_seconds, max_discarded_bytes"
+            " and the disk's free space."
+        )
+
+
+_ROUTES_WITHOUT_PAUSE = 100
+
+
+async def route_findings(directory: Directory, routing: Routing, caller: Caller) -> list[Finding]:
+    found: list[Finding] = []
+    for source in routing.sources(caller):
+        for route in source.routes:
+            if route.enabled:
+                found += _broken(directory, source, route)
+        if len(source.routes) > _ROUTES_WITHOUT_PAUSE:
+            await breathe()
+    return found
+
+
+def _broken(directory: Directory, source: Source, route: Route) -> Iterator[Finding]:
+    sender = _describe(source, route)
+    for arn, what in ((route.queue_arn, "copies"), (route.dead_letter_arn, "dead letters")):
+        if arn is None or not isinstance(found := admitting_queue(directory, route, arn), Refusal):
+            continue
+        queue = _address(directory, source, arn)
+        if found.code == "NO_RESOURCE":
+            yield Finding(
+                "route-to-missing-queue",
+                queue,
+                f"It does not exist, but the {sender} sends {what} to it.",
+                f"Create {queue.name}, or remove the route.",
+            )
+        else:
+            yield Finding(
+                "route-not-admitted",
+                queue,
+                f"Its policy does not admit the {what} of the {sender}.",
+                f"Allow sqs:SendMessage to the service {route.principal} where aws:SourceArn"
+                f" is {route.source_arn}.",
+            )
+
+
+def _describe(source: Source, route: Route) -> str:
+    if source.kind == "topic":
+        return f"topic {source.entry.address.name}"
+    return f"rule {route.name.partition('/')[0]} of the bus {source.entry.address.name}"
+
+
+def _address(directory: Directory, source: Source, queue_arn: str) -> Address:
+    address = parse_arn(queue_arn, "sqs") or source.entry.address._replace(name=queue_arn)
+    queue = directory.get(address)
+    return queue.address if queue and address.account == source.entry.address.account else address

@@ -1,1 +1,0 @@
-"""Finds risky set-ups, for `keepq check` and the pages of queues."""
