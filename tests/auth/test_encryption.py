@@ -156,23 +156,23 @@ def test_a_change_of_encryption_applies_to_later_messages(start_server, stored_c
 async def test_data_keys_are_replaced_without_a_write_and_fit_one_message(store_kind, monkeypatch):
     monkeypatch.setattr(vault_module, "DATA_KEY_USES_MAX", 3)
     store = SqliteStore(None, Clock())
-    broker = Sqs(Core(store, Clock(), Limits(), account=ACCOUNT, region="us-east-1"))
-    await broker.master_key.unlock()
-    vault, before = broker.payloads.vault, await store.catalog_read(0)
+    sqs = Sqs(Core(store, Clock(), Limits(), account=ACCOUNT, region="us-east-1"))
+    await sqs.master_key.unlock()
+    vault, before = sqs.payloads.vault, await store.catalog_read(0)
 
-    payloads = [vault.seal(vault.managed_key_id, "id", b"text") for _ in range(9)]
+    payloads = [vault.encrypt(vault.managed_key_id, "id", b"text") for _ in range(9)]
 
     assert len({payload.data[:20] for payload in payloads}) == 3
     assert len({payload.data[20:32] for payload in payloads}) == 9
     assert await store.catalog_read(0) == before
-    assert [await vault.open("id", payload) for payload in payloads] == [b"text"] * 9
+    assert [await vault.decrypt("id", payload) for payload in payloads] == [b"text"] * 9
     with pytest.raises(Unreadable):
-        await vault.open("another id", payloads[0])
+        await vault.decrypt("another id", payloads[0])
     data = payloads[0].data
     for at in range(len(data)):
         for damaged in (data[:at], data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]):
             with pytest.raises(Unreadable):
-                await vault.open("id", replace(payloads[0], data=damaged))
+                await vault.decrypt("id", replace(payloads[0], data=damaged))
     await store.close()
 
 

@@ -146,21 +146,21 @@ def test_another_node_finds_a_new_key_a_new_version_and_an_enabling_at_once(star
 async def test_a_data_key_lasts_for_the_reuse_period_and_each_account_has_its_own(store_kind):
     clock = Clock(frozen=True)
     store = SqliteStore(None, clock)
-    broker = Sqs(Core(store, clock, Limits(), account=ACCOUNT, region="us-east-1"))
-    await broker.master_key.unlock()
-    vault = broker.payloads.vault
+    sqs = Sqs(Core(store, clock, Limits(), account=ACCOUNT, region="us-east-1"))
+    await sqs.master_key.unlock()
+    vault = sqs.payloads.vault
 
     async def data_key_after(ms):
         clock.advance(ms)
-        return vault.seal(await vault.named_key_id(ACCOUNT, KEY, 60), "id", b"").data[:20]
+        return vault.encrypt(await vault.named_key_id(ACCOUNT, KEY, 60), "id", b"").data[:20]
 
     first = await data_key_after(0)
     assert await data_key_after(59_999) == first
     second = await data_key_after(1)
-    await broker.keyring.rotate(ACCOUNT, KEY)
+    await sqs.keyring.rotate(ACCOUNT, KEY)
     assert len({first, second, await data_key_after(0)}) == 3
 
     arn = f"arn:aws:kms:us-east-1:{ACCOUNT}:{KEY}"
-    await broker.keyring.set_enabled(ACCOUNT, arn, enabled=False)
+    await sqs.keyring.set_enabled(ACCOUNT, arn, enabled=False)
     assert not vault.is_disabled(await vault.named_key_id("111122223333", arn, 60))
     await store.close()

@@ -8,8 +8,7 @@ from botocore.exceptions import ClientError
 
 from keepq.base.clock import Clock
 from keepq.base.errors import StartupError
-from keepq.encryption import master_key as master_key_file
-from keepq.encryption.master_key import MasterKey, Unreadable
+from keepq.encryption.master_key import MasterKey, Unreadable, read_keys
 from keepq.store.catalog import Catalog
 from keepq.store.sqlite import SqliteStore
 from keepq.testing import Server
@@ -64,7 +63,7 @@ def bodies(server, name="jobs"):
 def test_a_key_file_reads_the_same_however_it_was_saved(tmp_path, text):
     path = tmp_path / "key"
     path.write_bytes(text.format(OLD, NEW).encode())
-    assert master_key_file.read_keys(path) == [bytes([1]) * 32, bytes([2]) * 32]
+    assert read_keys(path) == [bytes([1]) * 32, bytes([2]) * 32]
 
 
 @pytest.mark.parametrize(
@@ -81,7 +80,7 @@ def test_a_bad_key_file_is_refused_without_being_quoted(tmp_path, data, cause):
     path = tmp_path / "key"
     path.write_bytes(data)
     with pytest.raises(StartupError, match=cause) as refusal:
-        master_key_file.read_keys(path)
+        read_keys(path)
     assert NEW[:20] not in str(refusal.value)
 
 

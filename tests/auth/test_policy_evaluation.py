@@ -7,8 +7,7 @@ from keepq.auth.conditions import is_arn_like, is_like
 from keepq.auth.evaluation import AccessRequest, Decision, Resource, decide, tagging_context
 from keepq.auth.policies import parse_identity_policy, parse_policy
 from keepq.base.address import Address, Caller, Origin, function_caller
-from keepq.base.errors import InvalidParameterValue
-from keepq.services.sqs.errors import InvalidAttributeValue
+from keepq.base.errors import InvalidAttributeValue, InvalidParameterValue
 from tests.support.accounts import HOME, OTHER, allow, arn, deny, policy
 
 NOW_MS = 1_893_456_000_000  # 2030-01-01

@@ -5,8 +5,8 @@ from ipaddress import ip_network
 import pytest
 
 from keepq.auth.policies import parse_policy
-from keepq.base.errors import InvalidParameterValue
-from keepq.services.sqs.errors import InvalidAttributeValue, OverLimit
+from keepq.base.errors import InvalidAttributeValue, InvalidParameterValue
+from keepq.services.sqs.errors import OverLimit
 from keepq.services.sqs.permissions import add_permission
 
 ARN = "arn:aws:sqs:us-east-1:000000000000:orders"

@@ -3,12 +3,13 @@
 import time
 from typing import Annotated
 
-from keepq.auth.keys import AccessKeys, KeyFacts
+from keepq.auth.keys import AccessKeys, KeyMetadata
 from keepq.base.address import parse_arn
-from keepq.encryption.keyring import KeyEntry, Keyring
+from keepq.encryption.keyring import KeyEntry, Keyring, key_address
 from keepq.http.messages import Response
 from keepq.http.rest import Route
 from keepq.http.service import Call
+from keepq.services.sqs.documents import Queue
 from keepq.wire import json_protocol
 from keepq.wire.constraints import Rule
 from keepq.wire.shapes import Shape
@@ -88,23 +89,36 @@ def access_key_routes(keys: AccessKeys) -> list[Route]:
 
 
 def encryption_key_routes(keyring: Keyring, keys: AccessKeys) -> list[Route]:
-    def admitted(call: Call, request: NameEncryptionKey) -> tuple[str, str]:
+    async def admitted(call: Call, request: NameEncryptionKey) -> tuple[str, str]:
+        """A key that a queue names is there to be disabled, even before the first send."""
         keys.require_admin(call.caller)
         in_arn = parse_arn(request.key_id, "kms")
-        return request.account or (in_arn or call.caller).account, request.key_id
+        account = request.account or (in_arn or call.caller).account
+        address = key_address(account, request.key_id)
+        await keyring.catalog.refresh()
+        for queue in keyring.catalog.collection("queue", Queue):
+            key_id = queue.value.settings.kms_key_id
+            if key_id and key_address(queue.address.account, key_id) == address:
+                await keyring.get_or_make(address)
+                break
+        return account, request.key_id
 
     async def list_keys(call: Call, request: ListKeys) -> EncryptionKeyList:
         keys.require_admin(call.caller)
         return EncryptionKeyList([_encryption_key(each) for each in await keyring.list_keys()])
 
     async def rotate(call: Call, request: NameEncryptionKey) -> EncryptionKey:
-        return _encryption_key(await keyring.rotate(*admitted(call, request)))
+        return _encryption_key(await keyring.rotate(*await admitted(call, request)))
 
     async def disable(call: Call, request: NameEncryptionKey) -> EncryptionKey:
-        return _encryption_key(await keyring.set_enabled(*admitted(call, request), enabled=False))
+        return _encryption_key(
+            await keyring.set_enabled(*await admitted(call, request), enabled=False)
+        )
 
     async def enable(call: Call, request: NameEncryptionKey) -> EncryptionKey:
-        return _encryption_key(await keyring.set_enabled(*admitted(call, request), enabled=True))
+        return _encryption_key(
+            await keyring.set_enabled(*await admitted(call, request), enabled=True)
+        )
 
     return [
         Route("GET", "/_keepq/api/encryption-keys", list_keys),
@@ -114,11 +128,9 @@ def encryption_key_routes(keyring: Keyring, keys: AccessKeys) -> list[Route]:
     ]
 
 
-def _access_key(facts: KeyFacts, secret: str | None = None) -> AccessKey:
-    created_at = _timestamp(facts.created_at_ms)
-    return AccessKey(
-        facts.access_key_id, facts.account, facts.admin, facts.policy, created_at, secret
-    )
+def _access_key(key: KeyMetadata, secret: str | None = None) -> AccessKey:
+    created_at = _timestamp(key.created_at_ms)
+    return AccessKey(key.access_key_id, key.account, key.admin, key.policy, created_at, secret)
 
 
 def _encryption_key(key: KeyEntry) -> EncryptionKey:

@@ -20,7 +20,7 @@ from keepq.base.address import Caller
 _ARN_COLONS = 5
 
 _HEADER_CHARACTERS_MAX = 1_024
-"""Headers are the only facts whose length the caller chooses freely."""
+"""Headers are the only values whose length the caller chooses freely."""
 
 Scalar = str | bool | int | float
 Operand = str | bool | Decimal | datetime | IPv4Network | IPv6Network
@@ -176,8 +176,8 @@ def refuse_variables(*texts: str) -> None:
             raise ValueError(f"Policy variables are not supported, and {text} has one")
 
 
-def holds(condition: Condition, facts: ConditionContext) -> bool:
-    values = facts.get(condition.key, ())
+def holds(condition: Condition, context: ConditionContext) -> bool:
+    values = context.get(condition.key, ())
     if condition.operator == "Null":
         return (not values) in condition.operands
     if not values and condition.if_exists:
@@ -218,10 +218,10 @@ def caller_context(caller: Caller, principal_arn: str, now_ms: int) -> Condition
 
 def tag_context(prefix: str, tags: Mapping[str, str]) -> dict[str, list[str]]:
     """Condition keys ignore case and tags do not, so one key can have several values."""
-    facts: dict[str, list[str]] = {}
+    context: dict[str, list[str]] = {}
     for key, value in tags.items():
-        facts.setdefault(prefix + key.lower(), []).append(value)
-    return facts
+        context.setdefault(prefix + key.lower(), []).append(value)
+    return context
 
 
 def _of_call(caller: Caller, now_ms: int) -> dict[str, str | None]:

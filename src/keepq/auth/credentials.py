@@ -21,6 +21,7 @@ LIFETIME_MS = 3_600_000
 """Twice the longest timeout that a function can have."""
 
 _CONTEXT = "worker token"
+"""Tokens of other nodes and releases are bound to this text."""
 
 # These are in real time, since they are about other nodes.
 _AGE_S_MAX = 0.9

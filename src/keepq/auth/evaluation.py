@@ -55,11 +55,11 @@ def tagging_context(tags: Mapping[str, str]) -> ConditionContext:
     return tag_context("aws:requesttag/", tags) | {"aws:tagkeys": list(tags)}
 
 
-def decide(attempt: AccessRequest, now_ms: int) -> Decision:
-    caller, resource = attempt.caller, attempt.resource
+def decide(request: AccessRequest, now_ms: int) -> Decision:
+    caller, resource = request.caller, request.resource
     if caller.kind == "unchecked":
         return Decision.ALLOWED
-    matcher = _Matcher(attempt, now_ms)
+    matcher = _Matcher(request, now_ms)
     by_identity = {"Allow"}
     if caller.policy is not None:
         by_identity = matcher.effects(parse_identity_policy(caller.policy), has_principals=False)
@@ -76,19 +76,19 @@ def decide(attempt: AccessRequest, now_ms: int) -> Decision:
     if not by_identity:
         return Decision.NO_IDENTITY_ALLOW
     # An outsider is not told of a Deny, which would show that the resource exists.
-    granted = attempt.shareable and by_resource == {"Allow"}
+    granted = request.shareable and by_resource == {"Allow"}
     return Decision.ALLOWED if granted else Decision.NO_RESOURCE_ALLOW
 
 
 class _Matcher:
-    def __init__(self, attempt: AccessRequest, now_ms: int) -> None:
-        self._attempt = attempt
+    def __init__(self, request: AccessRequest, now_ms: int) -> None:
+        self._request = request
         self._now_ms = now_ms
-        self._action = attempt.action.lower()
-        self._facts: ConditionContext | None = None
+        self._action = request.action.lower()
+        self._context: ConditionContext | None = None
         # Callers choose their region, and with it a partition. That must not change who they are.
-        _, self._partition, _, self._region, _ = attempt.resource.arn.split(":", 4)
-        self._caller_arn = attempt.caller.arn
+        _, self._partition, _, self._region, _ = request.resource.arn.split(":", 4)
+        self._caller_arn = request.caller.arn
         if self._caller_arn.startswith("arn:"):
             self._caller_arn = f"arn:{self._partition}:{self._caller_arn.split(':', 2)[2]}"
 
@@ -98,13 +98,13 @@ class _Matcher:
             for statement in policy.statements
             if self._covers_call(statement)
             and (not has_principals or self._covers_caller(statement))
-            and all(holds(condition, self._known()) for condition in statement.conditions)
+            and all(holds(condition, self._all_keys()) for condition in statement.conditions)
         }
 
     def _covers_call(self, statement: Statement) -> bool:
         if any(is_like(self._action, each) for each in statement.actions) == statement.not_actions:
             return False
-        arn = self._attempt.resource.arn
+        arn = self._request.resource.arn
         named = any(is_arn_like(arn, each) for each in statement.resources)
         return named != statement.not_resources
 
@@ -114,7 +114,7 @@ class _Matcher:
         return any(map(self._is_caller, statement.principals)) != statement.not_principals
 
     def _is_caller(self, principal: Principal) -> bool:
-        caller = self._attempt.caller
+        caller = self._request.caller
         if principal == ("AWS", "*"):
             return True
         if caller.kind == "service":
@@ -125,15 +125,15 @@ class _Matcher:
         names = (caller.account, root, self._caller_arn)
         return any(is_arn_like(name, principal.name) for name in names)
 
-    def _known(self) -> ConditionContext:
+    def _all_keys(self) -> ConditionContext:
         """Worked out only for a statement that has conditions."""
-        if self._facts is None:
-            attempt, resource = self._attempt, self._attempt.resource
-            self._facts = {
-                **caller_context(attempt.caller, self._caller_arn, self._now_ms),
+        if self._context is None:
+            request, resource = self._request, self._request.resource
+            self._context = {
+                **caller_context(request.caller, self._caller_arn, self._now_ms),
                 "aws:requestedregion": [self._region],
                 "aws:resourceaccount": [resource.account],
                 **tag_context("aws:resourcetag/", resource.tags),
-                **attempt.facts,
+                **request.facts,
             }
-        return self._facts
+        return self._context

@@ -23,8 +23,6 @@ from keepq.encryption.master_key import MasterKey
 from keepq.store.catalog import Catalog, Entry, retried
 from keepq.store.records import Put
 
-__all__ = ["AccessKeys", "Identity", "KeyFacts"]
-
 _MODE = Address("", "", "keys")
 
 logger = logging.getLogger(__name__)
@@ -44,7 +42,7 @@ class KeysMode(Struct, frozen=True):
     since_ms: int
 
 
-class KeyFacts(NamedTuple):
+class KeyMetadata(NamedTuple):
     access_key_id: str
     account: str
     admin: bool
@@ -94,7 +92,7 @@ class AccessKeys:
             )
         if self._from_variables and (changes := self._entering_keys_mode()):
             await self.catalog.write(*changes)
-        if self.required and not any(key.admin for key in self._facts()):
+        if self.required and not any(key.admin for key in self._all()):
             logger.warning(
                 "This store needs access keys, and has no admin's. To manage it, start with"
                 " KEEPQ_ADMIN_ACCESS_KEY_ID and KEEPQ_ADMIN_SECRET_ACCESS_KEY"
@@ -138,7 +136,7 @@ class AccessKeys:
     @retried
     async def create(
         self, caller: Caller, *, account: str | None, admin: bool, policy: str | None
-    ) -> tuple[KeyFacts, str]:
+    ) -> tuple[KeyMetadata, str]:
         """The new key and its secret."""
         await self._admit(caller)
         if self._no_auth:
@@ -161,11 +159,11 @@ class AccessKeys:
         stored = self._stored.put(_address(access_key_id), key)
         await self.catalog.write(stored, *self._entering_keys_mode())
         logger.info("%s created the access key %s in %s", caller.arn, access_key_id, key.account)
-        return _facts(access_key_id, key), secret.decode()
+        return _metadata(access_key_id, key), secret.decode()
 
-    async def list_keys(self, caller: Caller) -> list[KeyFacts]:
+    async def list_keys(self, caller: Caller) -> list[KeyMetadata]:
         await self._admit(caller)
-        return self._facts()
+        return self._all()
 
     @retried
     async def revoke(self, caller: Caller, access_key_id: str) -> int:
@@ -181,7 +179,7 @@ class AccessKeys:
             raise ResourceNotFoundException(f"There is no access key {access_key_id}.")
         await self.catalog.write(entry.removed())
         logger.info("%s revoked the access key %s", caller.arn, access_key_id)
-        return sum(key.admin for key in self._facts())
+        return sum(key.admin for key in self._all())
 
     async def _admit(self, caller: Caller) -> None:
         """The second check stops whoever got in just before the first key was made."""
@@ -194,12 +192,12 @@ class AccessKeys:
             return []
         return [self._mode.put(_MODE, KeysMode(self._clock.now_ms()))]
 
-    def _facts(self) -> list[KeyFacts]:
+    def _all(self) -> list[KeyMetadata]:
         oldest_first = sorted(self._stored, key=lambda entry: entry.id)
-        facts = [_facts(entry.address.name, entry.value) for entry in oldest_first]
+        found = [_metadata(entry.address.name, entry.value) for entry in oldest_first]
         if key := self._from_variables:
-            facts.insert(0, KeyFacts(key.access_key_id, key.account, True, None, None))
-        return facts
+            found.insert(0, KeyMetadata(key.access_key_id, key.account, True, None, None))
+        return found
 
     def _identity(self, access_key_id: str) -> KeyIdentity | None:
         identity = self._unwrapped.get(access_key_id)
@@ -234,5 +232,5 @@ def _context(access_key_id: str) -> str:
     return f"access key {access_key_id}"
 
 
-def _facts(access_key_id: str, key: StoredKey) -> KeyFacts:
-    return KeyFacts(access_key_id, key.account, key.admin, key.policy, key.created_at_ms)
+def _metadata(access_key_id: str, key: StoredKey) -> KeyMetadata:
+    return KeyMetadata(access_key_id, key.account, key.admin, key.policy, key.created_at_ms)

@@ -1,11 +1,11 @@
 """Logs wrong secrets and slows those who send them, without shutting anyone else out.
 
-There are two brakes on an address that has sent one, and nothing is ever locked.
+An address that has sent one is slowed in two ways, and nothing is ever locked.
 
 - Its refusals leave one at a time, however many requests it has open.
 - That alone would not stop a guesser who takes a late answer for a no. So a secret that a person
   chose is also checked only at a fixed pace. A connection that has shown the secret skips that
-  line, and the newest in it goes first, so a neighbour does not wait for a guesser's backlog.
+  line, and the newest in it goes first, so a neighbour does not wait behind a guesser.
 
 keepq's own secrets have 240 random bits, so whoever has one of those never waits.
 """
@@ -99,15 +99,15 @@ class Guesses:
         suspect = self._suspects.get(_network_of(client.ip))
         if suspect is None or (not suspect.line and suspect.next_check_s <= time.monotonic()):
             return
-        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        suspect.line[turn] = None
+        called: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        suspect.line[called] = None
         if suspect.timer is None:
             suspect.call_next()
         try:
-            await self._wait(client, _WAIT_S_MAX, turn)
+            await self._wait(client, _WAIT_S_MAX, called)
         finally:
-            suspect.line.pop(turn, None)
-        if not turn.done():
+            suspect.line.pop(called, None)
+        if not called.done():
             raise TooManyWrongSecrets
 
     def accept(self, client: Client, secret: str) -> None:

@@ -56,7 +56,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     """A key's identity policy. Without one it may do anything in its account but administer."""
     origin: Origin = Origin()
     issued_at_ms: int | None = None
-    """Of temporary credentials: a worker's, or a login to the console."""
+    """Of temporary credentials: a handler process's, or a login to the console."""
 
     def through(self, service: str) -> "Caller":
         return structs.replace(self, origin=structs.replace(self.origin, via=service))
@@ -67,7 +67,7 @@ class Caller(Struct, frozen=True, kw_only=True):
 
 
 def function_caller(function: Address, region: str) -> Caller:
-    """Who a function's mappings and workers act as. Policies name it by the function's ARN."""
+    """Who a function's mappings and handler processes act as. Policies name it by the function's ARN."""
     return Caller(
         account=function.account,
         region=region,

@@ -1,4 +1,4 @@
-"""Errors that every service shares. Each service's own errors have a module beside this one."""
+"""Errors that services share, or that the layers below them raise."""
 
 from typing import ClassVar
 
@@ -36,6 +36,10 @@ def invalid_value(parameter: str, value: object, reason: str) -> InvalidParamete
     )
 
 
+class InvalidAttributeValue(AwsError):
+    pass
+
+
 class MissingParameter(AwsError):
     json_type = "MissingRequiredParameterException"
 
@@ -51,6 +55,13 @@ class ResourceNotFoundException(AwsError):
 class AccessDenied(AwsError):
     status = 403
     json_type = "AccessDeniedException"
+
+
+class KmsDisabled(AwsError):
+    query_code = "KMS.DisabledException"
+
+    def __init__(self, key_name: str) -> None:
+        super().__init__(f"The encryption key {key_name} is disabled.")
 
 
 class InternalFailure(AwsError):

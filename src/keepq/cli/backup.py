@@ -201,10 +201,10 @@ def _check_paths(file: Path, directory: Path, key_file: Path, *, named: bool) ->
 async def _damaged_messages(backup: "Contents", key_file: Path, progress: Progress) -> int:
     """Decrypts every message. Raises `StartupError` for the wrong key or a damaged catalog."""
     from keepq.base.clock import Clock
+    from keepq.base.errors import KmsDisabled
     from keepq.encryption.keyring import Keyring
     from keepq.encryption.master_key import MasterKey
     from keepq.encryption.vault import Vault
-    from keepq.services.sqs.errors import KmsDisabled
     from keepq.services.sqs.payloads import Payloads
     from keepq.store.catalog import Catalog
     from keepq.store.protocol import Store

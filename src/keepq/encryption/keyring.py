@@ -1,7 +1,6 @@
 """Each account's named encryption keys, which stand in for those of AWS KMS."""
 
 import os
-from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -9,7 +8,6 @@ from keepq.base.address import Address, parse_arn
 from keepq.base.clock import Clock
 from keepq.base.errors import ResourceNotFoundException
 from keepq.encryption.master_key import KEY_BYTES, MasterKey, Unreadable
-from keepq.services.sqs.documents import Queue
 from keepq.store.catalog import Catalog, Entry, retried
 
 
@@ -38,7 +36,6 @@ class Keyring:
     def __init__(self, catalog: Catalog, master_key: MasterKey, clock: Clock) -> None:
         self.catalog = catalog
         self.keys = catalog.collection("encryption-key", EncryptionKey)
-        self._queues = catalog.collection("queue", Queue)
         self._master_key = master_key
         self._clock = clock
         self.by_id: dict[int, KeyEntry] = {}
@@ -79,19 +76,14 @@ class Keyring:
         return self._master_key.unwrap(key.value.versions[version], _context(key.address))
 
     async def _find(self, account: str, key_id: str) -> KeyEntry:
-        """A key that a queue names is there to be disabled, even before the first send."""
         await self.catalog.refresh()
         address = key_address(account, key_id)
-        if self.keys.get(address) is None and address not in self._named_by_queues():
+        key = self.keys.get(address)
+        if key is None:
             raise ResourceNotFoundException(
                 f"The account {account} has no encryption key {address.name}."
             )
-        return await self.get_or_make(address)
-
-    def _named_by_queues(self) -> Iterator[Address]:
-        for queue in self._queues:
-            if key_id := queue.value.settings.kms_key_id:
-                yield key_address(queue.address.account, key_id)
+        return key
 
     def _new_version(self, address: Address) -> bytes:
         return self._master_key.wrap(os.urandom(KEY_BYTES), _context(address))

@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec import Struct
 
 from keepq.base.clock import Clock
+from keepq.base.errors import KmsDisabled
 from keepq.encryption.keyring import KeyEntry, Keyring, key_address
 from keepq.encryption.master_key import (
     SALT_BYTES,
@@ -25,7 +26,6 @@ from keepq.encryption.master_key import (
     Unreadable,
     derived_cipher,
 )
-from keepq.services.sqs.errors import KmsDisabled
 from keepq.store.records import DamagedDocument, Payload
 
 DATA_KEY_USES_MAX = 2**20
@@ -54,8 +54,8 @@ class Vault:
         self._master_key = master_key
         self._keyring = keyring
         self._clock = clock
-        self._sealing: dict[int, _DataKey] = {}
-        self._opening: dict[tuple[int, bytes], AESGCM] = {}
+        self._data_keys: dict[int, _DataKey] = {}
+        self._ciphers: dict[tuple[int, bytes], AESGCM] = {}
         self._waiting: set[asyncio.Future[bool]] = set()
         keyring.keys.watch(self._key_changed)
         keyring.catalog.watch_rewinds(self._forget_data_keys)
@@ -69,38 +69,38 @@ class Vault:
         address = key_address(account, kms_key_id)
         key = self._keyring.keys.get(address) or await self._keyring.get_or_make(address)
         await self.check_enabled(key.id)
-        data_key = self._sealing.get(key.id)
+        data_key = self._data_keys.get(key.id)
         if data_key and self._clock.steady_ms() >= data_key.made_at_ms + reuse_s * 1000:
-            del self._sealing[key.id]
+            del self._data_keys[key.id]
         return key.id
 
-    def seal(self, key_id: int, message_id: str, data: bytes) -> Payload:
+    def encrypt(self, key_id: int, message_id: str, data: bytes) -> Payload:
         """A disabled key works too, for the note on a message that was received before."""
-        data_key = self._sealing.get(key_id)
+        data_key = self._data_keys.get(key_id)
         if (
             data_key is None
             or data_key.uses >= DATA_KEY_USES_MAX
             or data_key.version != self._newest_version(key_id)
         ):
-            data_key = self._sealing[key_id] = self._new_data_key(key_id)
+            data_key = self._data_keys[key_id] = self._new_data_key(key_id)
         data_key.uses += 1
         nonce = os.urandom(_NONCE_BYTES)
         ciphertext = data_key.cipher.encrypt(nonce, data, message_id.encode())
         return Payload(key_id, data_key.header + nonce + ciphertext)
 
-    async def open(self, message_id: str, payload: Payload) -> bytes:
+    async def decrypt(self, message_id: str, payload: Payload) -> bytes:
         """Raises `KmsDisabled` or `Unreadable`."""
         if len(payload.data) < _CIPHERTEXT_AT + _TAG_BYTES:
             raise Unreadable
         key_id, header = payload.key_id, payload.data[:_HEADER_BYTES]
-        cipher = self._opening.get((key_id, header)) or await self._learn(key_id, header)
+        cipher = self._ciphers.get((key_id, header)) or await self._learn(key_id, header)
         await self.check_enabled(key_id)
         return _decrypt(cipher, message_id, payload.data)
 
-    def open_at_once(self, message_id: str, payload: Payload) -> bytes | None:
-        """Like `open`, but None if the key is one that has to be looked into."""
+    def decrypt_at_once(self, message_id: str, payload: Payload) -> bytes | None:
+        """Like `decrypt`, but None if the key is one that has to be looked into."""
         key_id, data = payload.key_id, payload.data
-        cipher = self._opening.get((key_id, data[:_HEADER_BYTES]))
+        cipher = self._ciphers.get((key_id, data[:_HEADER_BYTES]))
         if cipher is None or len(data) < _CIPHERTEXT_AT + _TAG_BYTES:
             return None
         if self._keyring.accounts_with_disabled_keys and self.is_disabled(key_id):
@@ -162,20 +162,20 @@ class Vault:
             secret = self._keyring.secret(key, version)
         else:
             raise Unreadable
-        if len(self._opening) >= _CIPHERS_KEPT:
-            self._opening.clear()
-        cipher = self._opening[key_id, header] = derived_cipher(secret, b"data" + header)
+        if len(self._ciphers) >= _CIPHERS_KEPT:
+            self._ciphers.clear()
+        cipher = self._ciphers[key_id, header] = derived_cipher(secret, b"data" + header)
         return cipher
 
     def _forget_data_keys(self) -> None:
         """A key's version that was lost and made again has the same number, and another secret."""
-        self._sealing.clear()
-        self._opening.clear()
+        self._data_keys.clear()
+        self._ciphers.clear()
 
     def _key_changed(self, before: KeyEntry | None, after: KeyEntry | None) -> None:
         if before is not None:
-            self._sealing.pop(before.id, None)
-            self._opening.clear()
+            self._data_keys.pop(before.id, None)
+            self._ciphers.clear()
         for changed in self._waiting:
             if not changed.done():
                 changed.set_result(True)

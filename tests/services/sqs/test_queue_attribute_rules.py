@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from keepq.base.errors import AwsError, InvalidParameterValue
+from keepq.base.errors import AwsError, InvalidAttributeValue, InvalidParameterValue
 from keepq.base.limits import Limits
 from keepq.base.text import forbidden_character
 from keepq.resources.tags import check_tags
 from keepq.services.sqs.documents import QueueSettings, RedrivePolicy
-from keepq.services.sqs.errors import InvalidAttributeName, InvalidAttributeValue
+from keepq.services.sqs.errors import InvalidAttributeName
 from keepq.services.sqs.queue_attributes import (
     changed_settings,
     default_attribute,

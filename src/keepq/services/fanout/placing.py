@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from keepq.base.errors import AwsError
+from keepq.base.errors import AwsError, KmsDisabled
 from keepq.base.ids import new_id
 from keepq.base.limits import Limits
 from keepq.base.messages import Content, OutgoingMessage
@@ -15,7 +15,6 @@ from keepq.services.fanout.drops import undeliverable
 from keepq.services.fanout.routes import Copy, Refusal, Route, SourceEntry
 from keepq.services.sqs.directory import storage_of
 from keepq.services.sqs.documents import QueueSettings
-from keepq.services.sqs.errors import KmsDisabled
 from keepq.services.sqs.message_rules import check_outgoing, message_size_bytes
 from keepq.services.sqs.payloads import new_message
 from keepq.services.sqs.service import Sqs

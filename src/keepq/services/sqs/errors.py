@@ -53,10 +53,6 @@ class InvalidAttributeName(AwsError):
     pass
 
 
-class InvalidAttributeValue(AwsError):
-    pass
-
-
 class InvalidMessageContents(AwsError):
     pass
 
@@ -83,10 +79,3 @@ class RequestThrottled(AwsError):
 
 class OverLimit(AwsError):
     status = 403
-
-
-class KmsDisabled(AwsError):
-    query_code = "KMS.DisabledException"
-
-    def __init__(self, key_name: str) -> None:
-        super().__init__(f"The encryption key {key_name} is disabled.")

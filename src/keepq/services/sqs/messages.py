@@ -7,13 +7,12 @@ from typing import Literal
 
 from keepq.base.address import Address, Caller
 from keepq.base.clock import Clock
-from keepq.base.errors import AwsError, invalid_value
+from keepq.base.errors import AwsError, KmsDisabled, invalid_value
 from keepq.base.limits import Limits
 from keepq.base.messages import Delivery, OutgoingMessage, Sent
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.documents import VISIBILITY_S_MAX
 from keepq.services.sqs.errors import (
-    KmsDisabled,
     OverLimit,
     ReceiptHandleExpired,
     ReceiptHandleIsInvalid,

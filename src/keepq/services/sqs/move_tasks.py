@@ -11,6 +11,7 @@ from keepq.base.clock import Clock
 from keepq.base.errors import (
     AccessDenied,
     InvalidParameterValue,
+    KmsDisabled,
     ResourceNotFoundException,
     invalid_value,
 )
@@ -18,7 +19,7 @@ from keepq.base.limits import Limits
 from keepq.base.tasks import Background
 from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, storage_of
 from keepq.services.sqs.documents import MoveTask
-from keepq.services.sqs.errors import KmsDisabled, OverLimit, QueueDoesNotExist
+from keepq.services.sqs.errors import OverLimit, QueueDoesNotExist
 from keepq.services.sqs.payloads import Payloads, redriven
 from keepq.services.sqs.waiters import Waiters
 from keepq.store.catalog import Catalog, Entry, retried

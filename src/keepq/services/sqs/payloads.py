@@ -59,7 +59,7 @@ class Payloads:
         data = _encoder.encode(value)
         if key_id == _UNENCRYPTED:
             return Payload(key_id, _checksum(message_id, data) + data)
-        return self.vault.seal(key_id, message_id, data)
+        return self.vault.encrypt(key_id, message_id, data)
 
     def content_at_once(self, message: StoredMessage) -> Content | None:
         """None unless all is well with the message and its key. Then ask `content`."""
@@ -67,7 +67,7 @@ class Payloads:
         try:
             if payload.key_id == _UNENCRYPTED:
                 return _content_decoder.decode(_checked(message_id, payload))
-            data = self.vault.open_at_once(message_id, payload)
+            data = self.vault.decrypt_at_once(message_id, payload)
             return None if data is None else _content_decoder.decode(data)
         except (Unreadable, msgspec.DecodeError):
             return None
@@ -102,7 +102,7 @@ class Payloads:
         try:
             if payload.key_id == _UNENCRYPTED:
                 return decoder.decode(_checked(message_id, payload))
-            return decoder.decode(await self.vault.open(message_id, payload))
+            return decoder.decode(await self.vault.decrypt(message_id, payload))
         except (Unreadable, msgspec.DecodeError):
             return None
 

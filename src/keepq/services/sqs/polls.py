@@ -8,11 +8,10 @@ from msgspec import Struct
 
 from keepq.base.address import Address, Caller
 from keepq.base.clock import Clock
-from keepq.base.errors import AwsError
+from keepq.base.errors import AwsError, KmsDisabled
 from keepq.base.limits import Limits
 from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, storage_of
 from keepq.services.sqs.drops import EXPIRED, Drops
-from keepq.services.sqs.errors import KmsDisabled
 from keepq.services.sqs.misbehaviour import Faults
 from keepq.services.sqs.payloads import DAMAGED_HIDE_MS, Payloads
 from keepq.services.sqs.receive_limiter import ReceiveLimiter

@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 
 from keepq.base.address import Address, Caller
 from keepq.base.clock import Clock
-from keepq.base.errors import AccessDenied, ServiceUnavailable
+from keepq.base.errors import AccessDenied, KmsDisabled, ServiceUnavailable
 from keepq.base.limits import Limits
 from keepq.base.pacing import breathe
 from keepq.patterns import Pattern
@@ -31,7 +31,6 @@ from keepq.services.lambda_.mappings.batches import (
 from keepq.services.lambda_.runtime.runner import START_UP_S_MAX, Runner
 from keepq.services.sqs.consumers import Consumers, Held, Return
 from keepq.services.sqs.documents import QueueSettings
-from keepq.services.sqs.errors import KmsDisabled
 from keepq.services.sqs.polls import Poll
 from keepq.store.records import Discard
 from keepq.telemetry.counters import CounterTable, FunctionCounters, MappingCounters

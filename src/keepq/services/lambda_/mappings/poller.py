@@ -12,7 +12,7 @@ import logging
 from collections.abc import Callable
 
 from keepq.base.clock import Clock
-from keepq.base.errors import AccessDenied, AwsError
+from keepq.base.errors import AccessDenied, AwsError, KmsDisabled
 from keepq.base.limits import Limits
 from keepq.base.log_throttle import LogThrottle
 from keepq.services.lambda_.documents import Result
@@ -32,7 +32,6 @@ from keepq.services.lambda_.runtime.launch import FOLDER_CHECK_MS, missing_folde
 from keepq.services.lambda_.runtime.runner import START_UP_S_MAX, Runner
 from keepq.services.lambda_.slots import Quota, Slot, Slots, function_quotas
 from keepq.services.sqs.consumers import Consumers
-from keepq.services.sqs.errors import KmsDisabled
 from keepq.services.sqs.polls import Poll
 
 _BUSY_GROUP_WAIT_MS = 1_000

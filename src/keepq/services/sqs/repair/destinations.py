@@ -6,12 +6,11 @@ from typing import Literal, NamedTuple
 from msgspec import structs
 
 from keepq.base.address import Address, Caller
-from keepq.base.errors import AwsError, InvalidParameterValue
+from keepq.base.errors import AwsError, InvalidParameterValue, KmsDisabled
 from keepq.base.limits import Limits
 from keepq.base.messages import Content, OutgoingMessage
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.drops import FunctionStorage
-from keepq.services.sqs.errors import KmsDisabled
 from keepq.services.sqs.message_rules import check_outgoing, message_size_bytes
 from keepq.services.sqs.payloads import Payloads, redriven
 from keepq.services.sqs.repair.criteria import Inspected

@@ -7,12 +7,11 @@ from msgspec import Struct, structs
 
 from keepq.auth.evaluation import belongs_to
 from keepq.base.address import Address, Caller
-from keepq.base.errors import AccessDenied, ResourceNotFoundException
+from keepq.base.errors import AccessDenied, KmsDisabled, ResourceNotFoundException
 from keepq.base.pacing import breathe
 from keepq.base.text import excerpt
 from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, storage_of
 from keepq.services.sqs.drops import source_arn
-from keepq.services.sqs.errors import KmsDisabled
 from keepq.services.sqs.janitor import Janitor
 from keepq.services.sqs.payloads import Payloads
 from keepq.services.sqs.repair.criteria import Criteria, Inspected
