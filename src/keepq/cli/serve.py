@@ -3,8 +3,6 @@
 import os
 import signal
 import sys
-from argparse import ArgumentError, ArgumentParser
-from collections.abc import Mapping, Sequence
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,21 +17,12 @@ from keepq.telemetry.logs import printable
 _DEFAULT_FILE = Path("keepq.toml")
 
 
-def flags_in(arguments: Sequence[str]) -> Mapping[str, object] | None:
-    """None if they ask for help or hold a mistake. Only those need Typer, which loads slowly."""
-    parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for setting in SETTINGS.values():
-        takes_value = setting.help.metavar is not None
-        action = "append" if setting.repeats else "store" if takes_value else "store_true"
-        parser.add_argument(setting.flag, action=action, default=None)
-    try:
-        flags, unknown = parser.parse_known_args(arguments)
-    except ArgumentError:
-        return None
-    return None if unknown or "--" in arguments else vars(flags)
+def serve(**flags: object) -> None:
+    """Run the server.
 
-
-def serve(flags: Mapping[str, object]) -> None:
+    Each flag is also a variable (--like-aws is KEEPQ_LIKE_AWS) and a key under [server] in
+    keepq.toml (like_aws). A flag beats a variable, which beats the file.
+    """
     # Until the server takes these over, nothing is open that needs closing.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit(0))
@@ -54,15 +43,6 @@ def serve(flags: Mapping[str, object]) -> None:
         sys.exit(f"keepq: {printable(str(error))}")
 
 
-def command(**flags: object) -> None:
-    """Run the server.
-
-    Each flag is also a variable (--like-aws is KEEPQ_LIKE_AWS) and a key under [server] in
-    keepq.toml (like_aws). A flag beats a variable, which beats the file.
-    """
-    serve(flags)
-
-
 def _parameter(setting: Setting) -> Parameter:
     """A flag that gives its text as it is: the config checks it, like that of a variable."""
     kind: Any = bool if setting.help.metavar is None else list[str] if setting.repeats else str
@@ -76,4 +56,4 @@ def _parameter(setting: Setting) -> Parameter:
 
 
 # Typer reads a command's flags from its signature.
-command.__signature__ = Signature([*map(_parameter, SETTINGS.values())])  # type: ignore[attr-defined]
+serve.__signature__ = Signature([*map(_parameter, SETTINGS.values())])  # type: ignore[attr-defined]

@@ -5,16 +5,26 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from msgspec import structs
+
 from keepq.resources.core import Core
 from keepq.services.lambda_.admin import FunctionAdmin
 from keepq.services.lambda_.async_invocations import storage_for_replay
-from keepq.services.lambda_.documents import EventSourceMapping, FunctionDeclaration
+from keepq.services.lambda_.documents import (
+    LATEST,
+    EventSourceMapping,
+    FunctionDeclaration,
+    Program,
+    Runnable,
+    Upload,
+)
 from keepq.services.lambda_.encryption import Environments
-from keepq.services.lambda_.invocations import CountedRunner, Invocations
+from keepq.services.lambda_.invocations import Invocations
 from keepq.services.lambda_.mappings.admin import MappingAdmin
 from keepq.services.lambda_.mappings.supervisor import Supervisor
 from keepq.services.lambda_.output_rights import OutputRights
 from keepq.services.lambda_.registry import Registry
+from keepq.services.lambda_.runtime.runner import Runner
 from keepq.services.lambda_.slots import LocalSlots, SharedSlots
 from keepq.services.sqs.service import Sqs
 
@@ -31,13 +41,13 @@ class Functions:
         slots = self._shared_slots or LocalSlots(clock)
         self.registry = registry = Registry(sqs.catalog, sqs.authorizer)
         self.output_rights = OutputRights(sqs, registry)
-        environments = Environments(sqs.master_key)
-        self.runner = runner = CountedRunner(
-            registry.counters,
+        self._environments = environments = Environments(sqs.master_key)
+        self.runner = runner = Runner(
             clock,
             limits,
+            counters=registry.counters,
             read_zip=self._read_zip,
-            read_code=environments.code,
+            read_program=self._read_program,
             read_variables=environments.variables,
             issue_credentials=sessions.issue,
         )
@@ -78,6 +88,13 @@ class Functions:
         self.invocations.start()
         self.supervisor.start()
 
+    def reload_code(self) -> None:
+        """Move declared functions to the code on disk. Mappings that wait for a fix try at once."""
+        self.runner.reload_code()
+        for poller in self.supervisor.pollers.values():
+            if poller.blocked_reason is not None:
+                poller.replan()
+
     def jobs(self) -> set[asyncio.Task[None]]:
         """Those that start invocations. Each waits for work only through the clock."""
         return self.supervisor.jobs() | self.invocations.events.jobs()
@@ -95,6 +112,17 @@ class Functions:
         await self.runner.stop()
         if self._shared_slots is not None:
             await self._shared_slots.stop()
+
+    def _read_program(self, function: Runnable) -> Program | None:
+        program = function.program
+        if not isinstance(program.code, Upload):  # It is declared, and a reload may have come.
+            entry = self.registry.functions.get(function.address)
+            if entry is None or entry.id != function.function_id:
+                return None
+            latest = entry.value.versions[LATEST].program
+            # Its messages were hidden for the timeout that it had then.
+            program = structs.replace(latest, timeout_s=min(latest.timeout_s, program.timeout_s))
+        return structs.replace(program, code=self._environments.code(function.address, program))
 
     async def _read_zip(self, sha256: str) -> bytes:
         data = await self._store.blob_read(sha256)

@@ -10,6 +10,7 @@ from keepq.auth.credentials import Credentials
 from keepq.base.address import Address
 from keepq.services.lambda_.documents import Program, Runnable
 from keepq.services.lambda_.runtime.runner import Runner
+from keepq.telemetry.counters import CounterTable, FunctionCounters
 
 SERVER_URL = "http://127.0.0.1:9"
 
@@ -60,7 +61,9 @@ def runner_of(clock, limits, read_zip=None):
     return Runner(
         clock,
         limits,
+        counters=CounterTable(FunctionCounters),
         read_zip=read_zip,
+        read_program=lambda function: function.program,
         read_variables=lambda function, program: program.environment,
         issue_credentials=_any_credentials,
     )

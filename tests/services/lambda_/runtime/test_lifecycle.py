@@ -35,17 +35,17 @@ def handler(event, context):
 HANG = "print(os.getpid(), subprocess.Popen(['sleep', '60']).pid); time.sleep(60)"
 
 
-async def test_a_timeout_kills_the_worker_and_its_children(runner, written):
+async def test_a_timeout_kills_the_process_and_its_children(runner, written):
     result = await invoke(runner, written(OBEY, timeout_s=1), HANG, request_id="r")
     assert result.payload == (
         b'{"errorType":"Sandbox.Timedout",'
         b'"errorMessage":"RequestId: r Error: Task timed out after 1.00 seconds"}'
     )
-    worker, child = map(int, result.output_tail.split())
-    await until(lambda: not is_alive(worker) and not is_alive(child))
+    process, child = map(int, result.output_tail.split())
+    await until(lambda: not is_alive(process) and not is_alive(child))
 
 
-async def test_cancelling_kills_the_worker(runner, written):
+async def test_cancelling_kills_the_process(runner, written):
     function = written(OBEY)
     running = asyncio.create_task(invoke(runner, function, HANG))
     await until(lambda: runner.output(function.address))
@@ -71,7 +71,7 @@ async def test_a_crash_fails_one_invocation_and_runs_it_once(runner, written, ac
 
 
 @pytest.mark.parametrize("new_loop", [asyncio.new_event_loop, uvloop.new_event_loop])
-async def test_a_worker_killed_just_before_an_invocation_costs_nothing(clock, written, new_loop):
+async def test_a_process_killed_just_before_an_invocation_costs_nothing(clock, written, new_loop):
     function = written(OBEY)
 
     async def kill_between_invocations():
@@ -105,7 +105,7 @@ async def test_only_a_failure_before_the_event_is_one_that_never_ran(runner, wri
         assert (result.status, result.never_ran) == ("failed", False)
 
 
-async def test_starts_take_turns_but_hold_up_no_other_function(
+async def test_starts_are_limited_but_hold_up_no_other_function(
     clock, written, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(pool_module, "_usable_cores", lambda: 1)
@@ -154,7 +154,7 @@ def test_output_is_bounded_across_functions(clock):
     assert (len(output.lines(functions[0])), len(output.lines(functions[-1]))) == (0, 25)
 
 
-async def test_a_worker_is_reused_until_it_has_been_idle_too_long(runner, written, clock):
+async def test_a_process_is_reused_until_it_has_been_idle_too_long(runner, written, clock):
     function = written(OBEY)
     pid = await reply(runner, function)
     clock.advance(299_000)
@@ -163,12 +163,12 @@ async def test_a_worker_is_reused_until_it_has_been_idle_too_long(runner, writte
     await until(lambda: not is_alive(pid))
 
 
-async def test_at_the_cap_the_longest_idle_worker_makes_room(runner, written):
+async def test_at_the_cap_the_longest_idle_process_makes_room(runner, written):
     pids = [await reply(runner, written(OBEY, name=name)) for name in "abc"]
     assert [is_alive(pid) for pid in pids] == [False, True, True]
 
 
-async def test_a_retired_worker_finishes_and_is_not_used_again(runner, written):
+async def test_a_retired_process_finishes_and_is_not_used_again(runner, written):
     function = written(OBEY)
     running = asyncio.create_task(reply(runner, function))
     await asyncio.sleep(0)
@@ -177,6 +177,33 @@ async def test_a_retired_worker_finishes_and_is_not_used_again(runner, written):
     idle = await reply(runner, function)
     runner.retire(function.address)
     assert len({busy, idle, await reply(runner, function)}) == 3
+
+
+async def test_a_reload_lets_an_invocation_finish_and_starts_none_on_the_old_code(
+    runner, written, tmp_path
+):
+    wait = "print('waits')\nwhile not os.path.exists('go'): time.sleep(0.01)\n"
+    source = "import os, time\n{}def handler(event, _):\n    exec(event or '')\n    return {}"
+    busy = written(source.format("", 1), name="busy")
+    loading = written(source.format(wait, 1), file="slow.py", handler="slow.handler", name="slow")
+    calls = asyncio.gather(
+        reply(runner, busy, wait),
+        reply(runner, loading, has_caller=True),
+        reply(runner, busy, has_caller=True),  # It waits for room.
+    )
+    await until(lambda: runner.output(busy.address) and runner.output(loading.address))
+    loaded_at_ms = runner.code_loaded_at_ms(busy.address)
+    for file in (tmp_path / "app.py", tmp_path / "slow.py"):
+        before = file.stat()
+        file.write_text(file.read_text().replace("return 1", "return 2"))
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))  # As its .pyc file knows it.
+    runner.reload_code()
+    assert runner.code_loaded_at_ms(busy.address) is None
+    (tmp_path / "go").touch()
+    assert await calls == [1, 2, 2]
+    assert await reply(runner, busy) == 2
+    assert runner.code_loaded_at_ms(busy.address) > loaded_at_ms
+    assert len(list(tmp_path.glob("__pycache__/*.pyc"))) == 2
 
 
 @pytest.mark.parametrize(
@@ -189,7 +216,7 @@ async def test_the_runtime_api_refuses_browsers(runner, written, header):
         assert (response.status, (await response.json())["errorType"]) == (403, "Forbidden")
 
 
-async def test_unpacked_code_goes_after_its_last_worker(runner, uploaded, clock):
+async def test_unpacked_code_goes_after_its_last_process(runner, uploaded, clock):
     function = uploaded("python3.12", {"app.py": "handler = lambda *_: __file__"})
     file = Path(await reply(runner, function))
     assert await reply(runner, function) == str(file)

@@ -1,6 +1,7 @@
 """One warm process of one function, which takes one invocation at a time."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -17,14 +18,17 @@ from keepq.services.lambda_.runtime.runtime_api import Invocation, RuntimeApi
 
 START_UP_S_MAX = 10
 _RETURN_S_MAX = 2
-"""For a worker that has replied to ask for its next event, before it is replaced."""
+"""For a process that has replied to ask for its next event, before it is replaced."""
 
 
-class Worker:
+class HandlerProcess:
     def __init__(self, function: Runnable, credentials: Credentials, output: Output) -> None:
         self.function = function
         self.credentials = credentials
+        self.created_at_ms = time.time_ns() // 1_000_000
         self.reusable = True
+        self.has_old_code = False
+        """A reload came after it was created, so it must not be given another event."""
         self.killed = False
         self.was_too_slow = False
         """It was still loading when its time to start ran out."""
@@ -32,12 +36,12 @@ class Worker:
         self._capture = Capture(output, function.address)
         self._changed = asyncio.Event()
         self._api = RuntimeApi(self._changed.set)
-        self._process: ProcessGroup | None = None
+        self._group: ProcessGroup | None = None
         self._exit_status = 0
 
     @property
     def started(self) -> bool:
-        return self._process is not None
+        return self._group is not None
 
     def can_run(self, function: Runnable) -> bool:
         own = self.function
@@ -55,6 +59,7 @@ class Worker:
         endpoint_url: str,
         *,
         write_bytecode: bool,
+        server_started_at_ns: int,
     ) -> None:
         address = await self._api.listen()
         if self.killed:
@@ -68,8 +73,9 @@ class Worker:
             runtime_api=address,
             endpoint_url=endpoint_url,
             write_bytecode=write_bytecode,
+            server_started_at_ns=server_started_at_ns,
         )
-        self._process = ProcessGroup(
+        self._group = ProcessGroup(
             launch, reaper, on_output=self._capture.write, on_exit=self._exited
         )
 
@@ -90,18 +96,18 @@ class Worker:
         return None
 
     async def run_again(self, invocation: Invocation, *, ready_by: float) -> Result | None:
-        """None if the worker turned out to be dead or stuck before it began on the event."""
+        """None if it turned out to be dead, stuck or on old code before it began on the event."""
         ready_by = min(ready_by, asyncio.get_running_loop().time() + _RETURN_S_MAX)
-        if not await self._wait(self._api.is_waiting, ready_by):
+        if not await self._wait(self._api.is_waiting, ready_by) or self.has_old_code:
             self.kill()
             return None
         self._capture.begin(invocation.request_id, invocation.function.feed)
-        assert self._process is not None
-        self._process.take_receipt()  # The one for the last event.
+        assert self._group is not None
+        self._group.take_receipt()  # The one for the last event.
         result = await self.run(invocation)
         if not self.gone.done():
             return result
-        began = self._process.take_receipt()
+        began = self._group.take_receipt()
         if began is None:
             began = not await self._api.event_went_unread()
         return result if began else None
@@ -109,13 +115,13 @@ class Worker:
     def kill(self) -> None:
         self.reusable = False
         self.killed = True
-        if self._process is not None:
-            self._process.kill()
+        if self._group is not None:
+            self._group.kill()
         elif not self.gone.done():
             self._exited(0)
 
     async def run(self, invocation: Invocation) -> Result:
-        """For a worker that is asking for an event."""
+        """For a process that is asking for an event."""
         timeout_s = self.function.program.timeout_s
         self._api.send(invocation)
         deadline = asyncio.get_running_loop().time() + timeout_s
@@ -141,8 +147,8 @@ class Worker:
         return self._with_output(crash if crashed else too_slow)
 
     def _with_output(self, result: Result) -> Result:
-        if self._process is not None:
-            self._process.read_output()
+        if self._group is not None:
+            self._group.read_output()
         self._capture.flush()
         return structs.replace(
             result, output_tail=self._capture.tail, output_feeds=self._capture.feeds

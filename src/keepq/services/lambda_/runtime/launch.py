@@ -32,6 +32,7 @@ def launch_of(
     runtime_api: str,
     endpoint_url: str,
     write_bytecode: bool,
+    server_started_at_ns: int,
 ) -> Launch:
     code = function.program.code
     assert isinstance(code, Handler | Command | Upload)
@@ -72,7 +73,7 @@ def launch_of(
     if isinstance(code, Command):
         arguments = list(code.arguments)
     else:
-        arguments = _runtime_command(code.runtime, directory)
+        arguments = _runtime_command(code.runtime, directory, server_started_at_ns)
         reserved["_HANDLER"] = code.handler
         if not code.runtime.startswith("provided"):
             is_our_loop = True
@@ -81,10 +82,11 @@ def launch_of(
     return Launch(arguments, directory, environment, gives_receipts=is_our_loop)
 
 
-def _runtime_command(runtime: str, directory: Path) -> list[str]:
+def _runtime_command(runtime: str, directory: Path, server_started_at_ns: int) -> list[str]:
     if runtime.startswith("python"):
         # -P keeps the loop's own folder off sys.path.
-        return [sys.executable, "-P", "-X", "utf8", str(PROGRAMS / "python_loop.py")]
+        loop = str(PROGRAMS / "python_loop.py")
+        return [sys.executable, "-P", "-X", "utf8", loop, str(server_started_at_ns)]
     if runtime.startswith("node"):
         return [shutil.which("node") or "node", str(PROGRAMS / "node_loop.cjs")]
     return [str(directory / "bootstrap")]

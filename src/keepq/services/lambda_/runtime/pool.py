@@ -1,4 +1,4 @@
-"""Keeps workers warm between invocations, and their number under the cap.
+"""Keeps handler processes warm between invocations, and their number under the cap.
 
 It also bounds how many start at once, since starts that share a core all miss their limit together.
 """
@@ -12,8 +12,8 @@ from keepq.auth.credentials import Credentials
 from keepq.base.address import Address
 from keepq.base.clock import Clock, Timer
 from keepq.base.limits import Limits
-from keepq.services.lambda_.documents import Runnable
-from keepq.services.lambda_.runtime.handler_process import Worker
+from keepq.services.lambda_.documents import Runnable, Upload
+from keepq.services.lambda_.runtime.handler_process import HandlerProcess
 from keepq.services.lambda_.runtime.output import Output
 
 _CREDENTIALS_MARGIN_S = 300
@@ -32,20 +32,27 @@ class Pool:
         self._clock = clock
         self._limits = limits
         self._output = output
-        self._workers: set[Worker] = set()
-        """A worker counts from before its process starts until after it has ended."""
-        self._idle: dict[Worker, Timer] = {}
+        self._processes: set[HandlerProcess] = set()
+        """A process counts from before its process starts until after it has ended."""
+        self._idle: dict[HandlerProcess, Timer] = {}
         """Longest idle first."""
-        self._starting: set[Worker] = set()
+        self._starting: set[HandlerProcess] = set()
         self._starts_max = _STARTS_PER_CORE * _usable_cores()
         self._failed_to_start: set[Address] = set()
         """The functions whose latest start failed."""
         self._changed = asyncio.Event()
+        self._code_generation = 0
         self._stopping = False
 
-    async def take(self, function: Runnable) -> Worker:
-        """A warm worker, or else one that has yet to be started. Give it back afterwards."""
+    async def take(self, function: Runnable) -> HandlerProcess | None:
+        """A warm process, or else one that has yet to be started. Give it back afterwards.
+
+        None if a reload came during the wait, which may have changed the function.
+        """
+        code_generation = self._code_generation
         while not self._stopping:
+            if code_generation != self._code_generation:
+                return None
             # The most recent one, so that those that are not needed reach their idle time.
             warm = next((each for each in reversed(self._idle) if each.can_run(function)), None)
             if warm is not None:
@@ -55,72 +62,87 @@ class Pool:
                 self._kill(warm)
                 continue
             may_start = self._may_start(function.address)
-            if may_start and len(self._workers) < self._limits.max_workers:
+            if may_start and len(self._processes) < self._limits.max_workers:
                 credentials = self._issue(function.address, function.function_id)
-                return self._add(Worker(function, credentials, self._output))
-            if may_start and self._idle and not any(worker.killed for worker in self._workers):
+                return self._add(HandlerProcess(function, credentials, self._output))
+            if may_start and self._idle and not any(process.killed for process in self._processes):
                 self._kill(next(iter(self._idle)))
             self._changed.clear()
             await self._changed.wait()
         raise ChildProcessError("The server is stopping")
 
-    def end_start(self, worker: Worker, *, failed: bool) -> None:
+    def end_start(self, process: HandlerProcess, *, failed: bool) -> None:
         if failed:
-            self._failed_to_start.add(worker.function.address)
+            self._failed_to_start.add(process.function.address)
         else:
-            self._failed_to_start.discard(worker.function.address)
-        self._starting.discard(worker)
+            self._failed_to_start.discard(process.function.address)
+        self._starting.discard(process)
         self._changed.set()
 
-    def give_back(self, worker: Worker) -> None:
-        if worker.reusable:
+    def give_back(self, process: HandlerProcess) -> None:
+        if process.reusable:
             idle_ms = self._limits.worker_idle_seconds * 1000
-            self._idle[worker] = self._clock.call_later(idle_ms, lambda: self._kill(worker))
+            self._idle[process] = self._clock.call_later(idle_ms, lambda: self._kill(process))
             self._changed.set()
         else:
-            worker.kill()
+            process.kill()
 
     def retire(self, function: Address) -> None:
         self._failed_to_start.discard(function)
-        for worker in self._workers:
-            if worker.function.address == function:
-                worker.reusable = False
-                if worker in self._idle:
-                    self._kill(worker)
+        for process in self._processes:
+            if process.function.address == function:
+                process.reusable = False
+                if process in self._idle:
+                    self._kill(process)
+
+    def reload_code(self) -> None:
+        """Only the processes that are running an invocation live on, until that ends."""
+        self._code_generation += 1
+        self._failed_to_start.clear()
+        for process in self._processes:
+            if not isinstance(process.function.program.code, Upload):
+                process.has_old_code, process.reusable = True, False
+                if process in self._idle or process in self._starting:
+                    self._kill(process)
+        self._changed.set()
+
+    def code_loaded_at_ms(self, function: Address) -> int | None:
+        own = (each for each in self._processes if each.function.address == function)
+        return min((each.created_at_ms for each in own if each.reusable), default=None)
 
     async def stop(self) -> None:
         self._stopping = True
-        for worker in self._workers:
-            self._kill(worker)
-        if self._workers:
-            await asyncio.wait([worker.gone for worker in self._workers])
+        for process in self._processes:
+            self._kill(process)
+        if self._processes:
+            await asyncio.wait([process.gone for process in self._processes])
 
     def _may_start(self, function: Address) -> bool:
         has_room = len(self._starting) < self._starts_max
-        is_starting = any(worker.function.address == function for worker in self._starting)
+        is_starting = any(process.function.address == function for process in self._starting)
         if function in self._failed_to_start:
             return has_room and not is_starting
         return has_room or not is_starting  # Others' slow starts must not hold up its only one.
 
-    def _credentials_would_last(self, worker: Worker) -> bool:
-        needed_ms = (worker.function.program.timeout_s + _CREDENTIALS_MARGIN_S) * 1000
-        return self._clock.now_ms() + needed_ms <= worker.credentials.expires_at_ms
+    def _credentials_would_last(self, process: HandlerProcess) -> bool:
+        needed_ms = (process.function.program.timeout_s + _CREDENTIALS_MARGIN_S) * 1000
+        return self._clock.now_ms() + needed_ms <= process.credentials.expires_at_ms
 
-    def _add(self, worker: Worker) -> Worker:
-        self._workers.add(worker)
-        self._starting.add(worker)
-        worker.gone.add_done_callback(lambda _: self._remove(worker))
-        return worker
+    def _add(self, process: HandlerProcess) -> HandlerProcess:
+        self._processes.add(process)
+        self._starting.add(process)
+        process.gone.add_done_callback(lambda _: self._remove(process))
+        return process
 
-    def _kill(self, worker: Worker) -> None:
-        if timer := self._idle.pop(worker, None):
+    def _kill(self, process: HandlerProcess) -> None:
+        if timer := self._idle.pop(process, None):
             timer.cancel()
-        worker.kill()
+        process.kill()
 
-    def _remove(self, worker: Worker) -> None:
-        self._kill(worker)
-        self._workers.discard(worker)
-        self._starting.discard(worker)
+    def _remove(self, process: HandlerProcess) -> None:
+        self._kill(process)
+        self._processes.discard(process)
+        self._starting.discard(process)
         self._changed.set()
 
 

@@ -5,9 +5,12 @@ import errno
 import importlib
 import logging
 import re
+import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import structs
 
 from keepq.base.address import Address
 from keepq.base.clock import Clock
@@ -15,22 +18,21 @@ from keepq.base.errors import ServiceUnavailable
 from keepq.base.limits import Limits
 from keepq.services.lambda_.documents import Command, Endpoint, Program, Result, Runnable, Upload
 from keepq.services.lambda_.runtime import failures
-from keepq.services.lambda_.runtime.handler_process import START_UP_S_MAX, Worker
+from keepq.services.lambda_.runtime.handler_process import START_UP_S_MAX, HandlerProcess
 from keepq.services.lambda_.runtime.output import Line, Output
 from keepq.services.lambda_.runtime.pool import IssueCredentials, Pool
 from keepq.services.lambda_.runtime.process import Reaper
 from keepq.services.lambda_.runtime.runtime_api import Invocation
 from keepq.services.lambda_.runtime.zips import Uploads
+from keepq.telemetry.counters import CounterTable, FunctionCounters
 
 if TYPE_CHECKING:
     from keepq.services.lambda_.runtime.endpoints import Endpoints
 
-__all__ = ["START_UP_S_MAX", "ReadVariables", "Runner"]
-
-ReadVariables = Callable[[Address, Program], dict[str, str]]
+__all__ = ["START_UP_S_MAX", "Runner"]
 
 _CALLER_WAIT_S_MAX = 45
-"""For a turn to start a worker. SDKs stop reading after 60 s."""
+"""For room to start a process. SDKs stop reading after 60 s."""
 _PROMPT_S = 1
 _THROTTLED = Result(status="throttled", payload=b"")
 
@@ -38,17 +40,24 @@ logger = logging.getLogger(__name__)
 
 
 class Runner:
-    """It starts and creates nothing until a function first runs."""
+    """Counts every invocation. It starts and creates nothing until a function first runs.
+
+    `read_program` gives what a function runs now, with its code decrypted, or None if it is gone.
+    """
 
     def __init__(
         self,
         clock: Clock,
         limits: Limits,
         *,
+        counters: CounterTable[FunctionCounters],
         read_zip: Callable[[str], Awaitable[bytes]],
-        read_variables: ReadVariables,
+        read_program: Callable[[Runnable], Program | None],
+        read_variables: Callable[[Address, Program], dict[str, str]],
         issue_credentials: IssueCredentials,
     ) -> None:
+        self._counters = counters
+        self._read_program = read_program
         self._read_variables = read_variables
         self._output = Output(clock)
         self._reaper = Reaper()
@@ -57,6 +66,7 @@ class Runner:
         self._endpoints: asyncio.Task[Endpoints] | None = None
         self._endpoint_url = ""
         self._write_bytecode = True
+        self._started_at_ns = time.time_ns()
 
     def start(self, endpoint_url: str, *, write_bytecode: bool = True) -> None:
         """The URL is this server's, for the SDKs in its functions."""
@@ -74,26 +84,37 @@ class Runner:
     ) -> Result:
         """Return within START_UP_S_MAX and the function's timeout. The caller holds a slot.
 
-        With `has_caller` no message is hidden meanwhile, so the wait for a turn to start a worker
+        With `has_caller` no message is hidden meanwhile, so the wait for room to start a process
         comes on top. `client_context` is JSON text. Only cancellation raises, and it kills the
-        worker.
+        process.
         """
         invocation = Invocation(function, payload, request_id, client_context)
+        self._counters.of(function.function_id).begin()
+        status, started_s = None, time.monotonic()
         try:
-            if isinstance(function.program.code, Endpoint):
-                self._endpoints = self._endpoints or asyncio.create_task(_load_endpoints())
-                endpoints = await asyncio.shield(self._endpoints)
-                return await endpoints.post(function.program.code.url, invocation)
-            return await self._invoke_in_worker(invocation, has_caller=has_caller)
-        except ServiceUnavailable:
-            # The zip or the variables cannot be read now, by no fault of the function or the event.
-            return _THROTTLED
-        except Exception as error:
-            return _failure_of(error, invocation)
+            result = await self._invoke(invocation, has_caller=has_caller)
+            status = result.status
+            return result
+        finally:
+            counters = self._counters.of(function.function_id)
+            counters.end(status)
+            if status != "throttled":
+                counters.duration_ms += round((time.monotonic() - started_s) * 1000)
 
     def retire(self, function: Address) -> None:
-        """Use none of its present workers again. Those that are busy may finish."""
+        """Use none of its present processes again. Those that are busy may finish."""
         self._pool.retire(function)
+
+    def reload_code(self) -> None:
+        """From now on, every invocation of a declared function starts on the code on disk."""
+        self._pool.reload_code()
+
+    def code_loaded_at_ms(self, function: Address) -> int | None:
+        """When its oldest process started, in the real time that files are stamped with.
+
+        None if it has no process, so that its next invocation loads what is on disk.
+        """
+        return self._pool.code_loaded_at_ms(function)
 
     def output(self, function: Address) -> list[Line]:
         """What it has printed lately, oldest first."""
@@ -106,68 +127,85 @@ class Runner:
         if self._endpoints is not None:
             await (await self._endpoints).close()
 
-    async def _invoke_in_worker(self, invocation: Invocation, *, has_caller: bool) -> Result:
+    async def _invoke(self, invocation: Invocation, *, has_caller: bool) -> Result:
         loop = asyncio.get_running_loop()
         began_at = loop.time()
         ready_by = began_at + START_UP_S_MAX
-        turn_by = began_at + (_CALLER_WAIT_S_MAX if has_caller else START_UP_S_MAX / 2)
-        while loop.time() < turn_by:
-            try:
-                async with asyncio.timeout_at(turn_by):
-                    worker = await self._pool.take(invocation.function)
-            except (TimeoutError, ChildProcessError):
-                break
-            if has_caller:
-                ready_by = loop.time() + START_UP_S_MAX
-            is_late = not has_caller and loop.time() > began_at + _PROMPT_S
-            try:
-                result = await self._run(worker, invocation, ready_by)
-            except BaseException:
-                worker.kill()
-                raise
-            self._pool.give_back(worker)
-            if is_late and worker.was_too_slow:
-                break  # It did not have all of its time, so nothing shows that it is broken.
-            if result is not None:
-                return result
+        take_by = began_at + (_CALLER_WAIT_S_MAX if has_caller else START_UP_S_MAX / 2)
+        try:
+            # Each try looks the function up again, since a reload may have changed it meanwhile.
+            while loop.time() < take_by and (program := self._read_program(invocation.function)):
+                function = structs.replace(invocation.function, program=program)
+                current = structs.replace(invocation, function=function)
+                if isinstance(program.code, Endpoint):
+                    self._endpoints = self._endpoints or asyncio.create_task(_load_endpoints())
+                    endpoints = await asyncio.shield(self._endpoints)
+                    return await endpoints.post(program.code.url, current)
+                async with asyncio.timeout_at(take_by):
+                    process = await self._pool.take(function)
+                if process is None:
+                    continue
+                if has_caller:
+                    ready_by = loop.time() + START_UP_S_MAX
+                is_late = not has_caller and loop.time() > began_at + _PROMPT_S
+                try:
+                    result = await self._run(process, current, ready_by)
+                except BaseException:
+                    process.kill()
+                    raise
+                self._pool.give_back(process)
+                if is_late and process.was_too_slow:
+                    break  # It did not have all of its time, so nothing shows that it is broken.
+                if result is not None:
+                    return result
+        except (TimeoutError, ChildProcessError, ServiceUnavailable):
+            pass  # No room, or the code cannot be read now, by no fault of the function or event.
+        except Exception as error:
+            return _failure_of(error, invocation)
         return _THROTTLED
 
-    async def _run(self, worker: Worker, invocation: Invocation, ready_by: float) -> Result | None:
-        if worker.started:
-            return await worker.run_again(invocation, ready_by=ready_by)
+    async def _run(
+        self, process: HandlerProcess, invocation: Invocation, ready_by: float
+    ) -> Result | None:
+        """None if the process did not begin on the event, and another should."""
+        if process.started:
+            return await process.run_again(invocation, ready_by=ready_by)
         failure: Result | None
         try:
-            await self._start(worker, ready_by)
+            await self._start(process, ready_by)
         except ServiceUnavailable:
             raise
         except Exception as error:
-            worker.kill()
+            process.kill()
             failure = _failure_of(error, invocation)
         else:
-            failure = await worker.load(invocation, ready_by=ready_by)
-        self._pool.end_start(worker, failed=failure is not None)
-        return await worker.run(invocation) if failure is None else failures.never_ran(failure)
+            failure = await process.load(invocation, ready_by=ready_by)
+        if process.has_old_code:
+            return None
+        self._pool.end_start(process, failed=failure is not None)
+        return await process.run(invocation) if failure is None else failures.never_ran(failure)
 
-    async def _start(self, worker: Worker, ready_by: float) -> None:
-        function = worker.function
+    async def _start(self, process: HandlerProcess, ready_by: float) -> None:
+        function = process.function
         code = function.program.code
         assert not isinstance(code, Endpoint)
         if isinstance(code, Upload):
-            directory = await self._unpacked(code, worker, ready_by)
+            directory = await self._unpacked(code, process, ready_by)
         else:
             directory = Path(code.directory)
-        await worker.start(
+        await process.start(
             directory,
             self._read_variables(function.address, function.program),
             self._reaper,
             self._endpoint_url,
             write_bytecode=self._write_bytecode,
+            server_started_at_ns=self._started_at_ns,
         )
 
-    async def _unpacked(self, code: Upload, worker: Worker, ready_by: float) -> Path:
+    async def _unpacked(self, code: Upload, process: HandlerProcess, ready_by: float) -> Path:
         try:
             async with asyncio.timeout_at(ready_by):
-                return await self._uploads.folder(code.sha256, until=worker.gone)
+                return await self._uploads.folder(code.sha256, until=process.gone)
         except TimeoutError:
             if self._uploads.awaits_store(code.sha256):
                 raise ServiceUnavailable("The store has not given the function's zip.") from None

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPMessage
+from importlib.machinery import SourceFileLoader
 from types import SimpleNamespace
 from typing import Any
 
@@ -64,6 +65,21 @@ class LogFormat(logging.Formatter):
         second = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
         moment = f"{second}.{int(record.msecs):03d}Z"
         return f"[{record.levelname}]\t{moment}\t{self.request_id}\t{super().format(record)}"
+
+
+def notice_every_edit(since_ns: int) -> None:
+    """Python trusts a .pyc file whose source has the same size and second as it had.
+
+    A source that has changed since `since_ns` is known by the nanosecond of that change instead.
+    Older ones, such as the libraries, keep the .pyc files that they came with.
+    """
+
+    def path_stats(self: SourceFileLoader, path: str) -> dict[str, float]:
+        source = os.stat(path)  # noqa: PTH116 (pathlib is slow to import)
+        stamp = source.st_ctime_ns if source.st_ctime_ns > since_ns else source.st_mtime
+        return {"mtime": stamp, "size": source.st_size}
+
+    SourceFileLoader.path_stats = path_stats  # type: ignore[method-assign]
 
 
 def load_handler(name: str) -> Handler:
@@ -135,6 +151,7 @@ def main() -> int:
     # A byte here tells the server that a crash is the handler's, so that it must not try again.
     receipts = int(sys.argv.pop())
     os.set_inheritable(receipts, False)
+    notice_every_edit(since_ns=int(sys.argv.pop()))
     api = HTTPConnection(os.environ["AWS_LAMBDA_RUNTIME_API"], timeout=None)
 
     def post(path: str, body: bytes) -> None:
