@@ -312,7 +312,7 @@ class Connection(HttpToolsProtocol):
         """The request so far."""
         scope = self._new_scope()
         scope["method"] = self.parser.get_method().decode("latin-1")
-        scope["raw_path"] = self.url.partition(b"?")[0]
+        scope["raw_path"], _, scope["query_string"] = self.url.partition(b"?")
         return Request(scope, b"")
 
     def _head_bytes(self) -> int:
