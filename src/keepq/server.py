@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable, StartupError
+from keepq.base.latency import Requests
 from keepq.base.limits import Limits
 from keepq.config import Config
 from keepq.config.settings import ServerSettings
@@ -28,7 +29,6 @@ from keepq.store.leases import Leases, NodeStatsTable
 from keepq.store.protocol import Store
 from keepq.store.sqlite import SqliteStore
 from keepq.telemetry.activity import Activity
-from keepq.telemetry.latency import Requests
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,8 @@ from keepq.admin_api.queue_checks import (
     findings,
 )
 from keepq.base.address import Address
-from keepq.services.sqs.documents import MessageCounts, QueueSettings, RedrivePolicy
+from keepq.services.sqs.documents import QueueSettings, RedrivePolicy
+from keepq.store.records import MessageCounts
 from tests.support.commands import lines_of
 from tests.support.sqs import create
 

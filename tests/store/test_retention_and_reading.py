@@ -1,7 +1,6 @@
 import pytest
 
-from keepq.services.sqs.documents import MessageCounts
-from keepq.store.records import Conflict, Move, Outcome
+from keepq.store.records import Conflict, MessageCounts, Move, Outcome
 from tests.support.store import RETENTION_MS, bodies
 
 

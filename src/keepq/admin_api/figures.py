@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from keepq.admin_api.prometheus import Family, Figure
-from keepq.services.sqs.documents import MessageCounts
 from keepq.services.sqs.drops import Drops
-from keepq.store.records import DiscardCount, DiscardReason
+from keepq.store.records import DiscardCount, DiscardReason, MessageCounts
 from keepq.telemetry.counters import (
     FunctionCounters,
     MappingCounters,

@@ -9,6 +9,7 @@ from keepq.admin_api.prometheus import CONTENT_TYPE, Family, Labels, render
 from keepq.auth.keys import AccessKeys
 from keepq.base.address import Address
 from keepq.base.errors import AccessDenied, ServiceUnavailable
+from keepq.base.latency import Requests
 from keepq.http.app import METRICS_PATH
 from keepq.http.messages import Response
 from keepq.http.rest import Route
@@ -21,7 +22,6 @@ from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import Entry
 from keepq.store.protocol import Degraded, Store
 from keepq.telemetry.activity.depths import Depths
-from keepq.telemetry.latency import Requests
 from keepq.wire.shapes import Shape
 
 

@@ -7,8 +7,8 @@ from itertools import accumulate, islice
 from types import SimpleNamespace
 from typing import Generic, Literal, NamedTuple, TypeVar
 
+from keepq.base.latency import BOUNDS_S, Histogram
 from keepq.base.pacing import breathe
-from keepq.telemetry.latency import BOUNDS_S, Histogram
 
 CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
 

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from keepq.base.address import Address
 from keepq.base.text import duration
-from keepq.services.sqs.documents import VISIBILITY_S_MAX, MessageCounts, QueueSettings
+from keepq.services.sqs.documents import QueueSettings
+from keepq.store.records import VISIBILITY_S_MAX, MessageCounts
 
 _TIMEOUTS_IN_VISIBILITY = 6
 _RETENTION_S_MAX = 1_209_600

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Literal, Protocol
 
-from keepq.services.sqs.documents import MessageCounts
+from keepq.base.latency import Histogram
 from keepq.store.records import (
     Accepted,
     CatalogUpdate,
@@ -15,6 +15,7 @@ from keepq.store.records import (
     DiscardCount,
     DocumentKey,
     Group,
+    MessageCounts,
     Move,
     NewMessage,
     Outcome,
@@ -29,7 +30,6 @@ from keepq.store.records import (
     Remove,
     StoredMessage,
 )
-from keepq.telemetry.latency import Histogram
 
 Degraded = Literal["disk-full", "damaged"]
 

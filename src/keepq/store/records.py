@@ -9,6 +9,7 @@ from msgspec import Struct
 from keepq.base.address import Address
 from keepq.base.errors import AwsError, ServiceUnavailable
 
+VISIBILITY_S_MAX = 43_200
 DEDUPLICATION_MS = 300_000
 """How long a deduplication key or a receive attempt is remembered."""
 BLOB_KEPT_MS = 3_600_000
@@ -326,3 +327,16 @@ class Group(Struct, frozen=True):
     head_sequence: int
     blocked_for_ms: int
     """How much longer its oldest message is in flight or delayed."""
+
+
+class MessageCounts(Struct, frozen=True):
+    ready: int
+    in_flight: int
+    delayed: int
+    oldest_age_ms: int | None
+    groups_in_flight: int = 0
+    """FIFO groups whose oldest message is in flight."""
+
+    @property
+    def total(self) -> int:
+        return self.ready + self.in_flight + self.delayed

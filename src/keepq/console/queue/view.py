@@ -10,10 +10,10 @@ from keepq.base.errors import ResourceNotFoundException
 from keepq.console.formats import discarded_path, queue_path
 from keepq.console.page_requests import PageRequest
 from keepq.services.sqs.directory import QueueEntry
-from keepq.services.sqs.documents import MessageCounts, QueueSettings
+from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.drops import SOURCE_KINDS, source_arn
 from keepq.services.sqs.move_tasks import SOURCE_ACTIONS
-from keepq.store.records import Discard, DocumentKey
+from keepq.store.records import Discard, DocumentKey, MessageCounts
 
 _SUGGESTIONS_MAX = 200
 

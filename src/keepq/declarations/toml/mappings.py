@@ -16,8 +16,9 @@ from keepq.services.lambda_.documents import (
     Pollers,
 )
 from keepq.services.lambda_.mappings import rules
-from keepq.services.sqs.documents import VISIBILITY_S_MAX, QueueDeclaration
+from keepq.services.sqs.documents import QueueDeclaration
 from keepq.services.sqs.queue_attributes import new_settings
+from keepq.store.records import VISIBILITY_S_MAX
 
 _KEYS = (
     "queue",

@@ -6,8 +6,6 @@ from msgspec import Struct
 
 from keepq.base.address import Caller
 
-VISIBILITY_S_MAX = 43_200
-
 
 class RedrivePolicy(Struct, frozen=True):
     target_arn: str
@@ -61,19 +59,6 @@ class Queue(Struct, frozen=True, kw_only=True):
     purged_at_ms: int | None = None
     declaration: QueueDeclaration | None = None
     """What keepq.toml last said of it. A declared queue is found from every region."""
-
-
-class MessageCounts(Struct, frozen=True):
-    ready: int
-    in_flight: int
-    delayed: int
-    oldest_age_ms: int | None
-    groups_in_flight: int = 0
-    """FIFO groups whose oldest message is in flight."""
-
-    @property
-    def total(self) -> int:
-        return self.ready + self.in_flight + self.delayed
 
 
 class MoveTask(Struct, frozen=True, kw_only=True):

@@ -10,8 +10,9 @@ from keepq.base.errors import InvalidParameterValue, MissingParameter, invalid_v
 from keepq.base.limits import Limits
 from keepq.base.messages import MessageAttribute, OutgoingMessage
 from keepq.base.text import ALLOWED_CHARACTERS, excerpt, forbidden_character, size_bytes, utf8
-from keepq.services.sqs.documents import VISIBILITY_S_MAX, QueueSettings
+from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.errors import InvalidMessageContents
+from keepq.store.records import VISIBILITY_S_MAX
 
 DELAY_S_MAX = 900
 WAIT_S_MAX = 20

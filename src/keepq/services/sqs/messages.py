@@ -10,8 +10,8 @@ from keepq.base.clock import Clock
 from keepq.base.errors import AwsError, KmsDisabled, invalid_value
 from keepq.base.limits import Limits
 from keepq.base.messages import Delivery, OutgoingMessage, Sent
+from keepq.http.budgets import ReceiveLimiter
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
-from keepq.services.sqs.documents import VISIBILITY_S_MAX
 from keepq.services.sqs.errors import (
     OverLimit,
     ReceiptHandleExpired,
@@ -29,12 +29,11 @@ from keepq.services.sqs.message_rules import (
 from keepq.services.sqs.misbehaviour import Faults
 from keepq.services.sqs.payloads import Payloads, fifo_sequence_number, new_message
 from keepq.services.sqs.polls import Poll, Polls
-from keepq.services.sqs.receive_limiter import ReceiveLimiter
 from keepq.services.sqs.received import Handles, deliveries_of
 from keepq.services.sqs.waiters import Waiters
 from keepq.store.catalog import Catalog, retried
 from keepq.store.protocol import Store
-from keepq.store.records import Outcome, Receipt
+from keepq.store.records import VISIBILITY_S_MAX, Outcome, Receipt
 
 _LAPSED = Outcome.LAPSED
 Action = Literal["send", "receive", "delete"]

@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from keepq.base.address import Address, Caller
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
-from keepq.services.sqs.documents import MessageCounts
 from keepq.store.catalog import Catalog
 from keepq.store.protocol import Store
+from keepq.store.records import MessageCounts
 
 _CHECKS_PER_TURN = 100
 

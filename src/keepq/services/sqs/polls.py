@@ -10,11 +10,11 @@ from keepq.base.address import Address, Caller
 from keepq.base.clock import Clock
 from keepq.base.errors import AwsError, KmsDisabled
 from keepq.base.limits import Limits
+from keepq.http.budgets import ReceiveLimiter
 from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, storage_of
 from keepq.services.sqs.drops import EXPIRED, Drops
 from keepq.services.sqs.misbehaviour import Faults
 from keepq.services.sqs.payloads import DAMAGED_HIDE_MS, Payloads
-from keepq.services.sqs.receive_limiter import ReceiveLimiter
 from keepq.services.sqs.received import Opened
 from keepq.services.sqs.waiters import Waiters
 from keepq.store.catalog import Catalog, retried

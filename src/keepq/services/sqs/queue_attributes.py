@@ -12,14 +12,10 @@ from keepq.base.errors import InvalidAttributeValue, InvalidParameterValue, inva
 from keepq.base.json_text import compact_json, parse_object
 from keepq.base.limits import Limits
 from keepq.base.text import excerpt
-from keepq.services.sqs.documents import (
-    VISIBILITY_S_MAX,
-    QueueSettings,
-    RedriveAllowPolicy,
-    RedrivePolicy,
-)
+from keepq.services.sqs.documents import QueueSettings, RedriveAllowPolicy, RedrivePolicy
 from keepq.services.sqs.errors import InvalidAttributeName
 from keepq.services.sqs.message_rules import DELAY_S_MAX, WAIT_S_MAX
+from keepq.store.records import VISIBILITY_S_MAX
 
 _STANDARD_NAME = re.compile(r"[A-Za-z0-9_-]{1,80}")
 _FIFO_NAME = re.compile(r"[A-Za-z0-9_-]{1,75}\.fifo")

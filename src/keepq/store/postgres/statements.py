@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from keepq.services.sqs.documents import VISIBILITY_S_MAX
+from keepq.base.latency import Histogram
 from keepq.store.postgres import rows
 from keepq.store.postgres.coalescer import STATEMENT_BYTES_MAX
 from keepq.store.postgres.database import Database
@@ -14,6 +14,7 @@ from keepq.store.postgres.discards import DiscardLimits
 from keepq.store.postgres.notifications import Notifications
 from keepq.store.postgres.store_clock import StoreClock
 from keepq.store.records import (
+    VISIBILITY_S_MAX,
     Accepted,
     Claim,
     ClaimRequest,
@@ -26,7 +27,6 @@ from keepq.store.records import (
     Receipt,
     Release,
 )
-from keepq.telemetry.latency import Histogram
 
 
 def in_lock_order(backlogs: Iterable[QueueStorage]) -> tuple[QueueStorage, ...]:

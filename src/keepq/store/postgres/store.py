@@ -16,7 +16,6 @@ from msgspec.structs import astuple
 from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.base.limits import Limits
-from keepq.services.sqs.documents import MessageCounts
 from keepq.store.postgres import rows
 from keepq.store.postgres.coalescer import Coalescer
 from keepq.store.postgres.database import Database
@@ -37,6 +36,7 @@ from keepq.store.records import (
     DiscardCount,
     DocumentKey,
     Group,
+    MessageCounts,
     Move,
     NewMessage,
     Outcome,

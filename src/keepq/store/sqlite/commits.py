@@ -13,13 +13,13 @@ from typing import TypeVar
 
 import apsw
 
+from keepq.base.latency import Histogram
 from keepq.store.sqlite.disk import Disk
 from keepq.store.sqlite.failures import Failures, RunAgain
 from keepq.store.sqlite.salvage import Salvage
 from keepq.store.sqlite.store_clock import StoreClock
 from keepq.store.sqlite.tables import Tables
 from keepq.store.sqlite.writes import AnyWrite, JoinedWrite, Write
-from keepq.telemetry.latency import Histogram
 
 T = TypeVar("T")
 Item = TypeVar("Item")

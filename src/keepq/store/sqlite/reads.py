@@ -1,7 +1,6 @@
 """Looks at backlogs without changing them."""
 
-from keepq.services.sqs.documents import MessageCounts
-from keepq.store.records import Group, Page, QueueStorage, StoredMessage
+from keepq.store.records import Group, MessageCounts, Page, QueueStorage, StoredMessage
 from keepq.store.sqlite import ready
 from keepq.store.sqlite.rows import within_bytes
 from keepq.store.sqlite.tables import Tables

@@ -2,8 +2,15 @@
 
 from collections.abc import Sequence
 
-from keepq.services.sqs.documents import VISIBILITY_S_MAX
-from keepq.store.records import Discard, Outcome, Payload, QueueStorage, Receipt, Release
+from keepq.store.records import (
+    VISIBILITY_S_MAX,
+    Discard,
+    Outcome,
+    Payload,
+    QueueStorage,
+    Receipt,
+    Release,
+)
 from keepq.store.sqlite import documents
 from keepq.store.sqlite.rows import Row
 from keepq.store.sqlite.tables import Tables

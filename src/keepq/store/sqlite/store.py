@@ -14,7 +14,6 @@ from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.base.limits import Limits
 from keepq.base.pacing import breathe
-from keepq.services.sqs.documents import MessageCounts
 from keepq.store.protocol import Degraded, Listener
 from keepq.store.records import (
     BLOB_CHUNK_BYTES,
@@ -28,6 +27,7 @@ from keepq.store.records import (
     DiscardCount,
     DocumentKey,
     Group,
+    MessageCounts,
     Move,
     NewMessage,
     Outcome,

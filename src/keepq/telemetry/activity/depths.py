@@ -7,8 +7,8 @@ from msgspec import structs
 
 from keepq.base.clock import Clock
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
-from keepq.services.sqs.documents import MessageCounts
 from keepq.store.protocol import Store
+from keepq.store.records import MessageCounts
 
 _CHEAP_HIDDEN_MAX = 20_000
 """A count costs in proportion to the hidden messages. Up to this many, it is never reused."""

@@ -1,6 +1,6 @@
 from msgspec.structs import replace
 
-from keepq.services.sqs.documents import MessageCounts
+from keepq.store.records import MessageCounts
 from tests.services.sqs.repair.support import OWNER, at, key_allowing
 
 
