@@ -153,7 +153,7 @@ class QueueModel:
         self._messages.remove(self.find(receipt))
         return Outcome.DONE
 
-    def hide(self, receipt, hide_ms, old_may_shorten):
+    def change_visibility(self, receipt, hide_ms, old_may_shorten):
         if refusal := self.refusal(receipt):
             return refusal
         message, until_ms = self.find(receipt), self.now_ms + hide_ms

@@ -134,7 +134,7 @@ async def test_every_call_refuses_a_stale_backlog(store, queue, change):
         lambda: stale.send("b"),
         stale.claim,
         lambda: stale.delete(message),
-        lambda: stale.hide(message, 0),
+        lambda: stale.change_visibility(message, 0),
         lambda: store.release(stale.backlog, [Release(receipt=message.receipt)]),
         stale.peek,
         lambda: store.move(stale.backlog, []),

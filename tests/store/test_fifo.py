@@ -28,7 +28,7 @@ async def test_group_stays_blocked_until_all_it_gave_is_deleted(fifo):
 async def test_walk_stops_at_an_extended_message(fifo, clock):
     await fifo.send("1", "2", "3")
     _, second, _ = await fifo.take()
-    await fifo.hide(second, 2 * HIDE_MS)
+    await fifo.change_visibility(second, 2 * HIDE_MS)
     clock.advance(HIDE_MS)
     assert bodies(await fifo.take()) == ["1"]
 
@@ -36,7 +36,7 @@ async def test_walk_stops_at_an_extended_message(fifo, clock):
 async def test_released_head_returns_although_its_successor_is_out(fifo):
     await fifo.send("1", "2", "3")
     first, _ = await fifo.take(2)
-    await fifo.hide(first, 0)
+    await fifo.change_visibility(first, 0)
     assert bodies(await fifo.take()) == ["1"]
 
 
@@ -104,7 +104,7 @@ async def test_receipt_lapses_exactly_with_its_claim(fifo, clock):
     assert await fifo.delete(first) == [Outcome.DONE]
     clock.advance(1)
     assert await fifo.delete(second) == [Outcome.LAPSED]
-    assert await fifo.hide(second, 1000) == Outcome.LAPSED
+    assert await fifo.change_visibility(second, 1000) == Outcome.LAPSED
     assert await fifo.counts() == (1, 0, 0)
 
 
@@ -113,7 +113,7 @@ async def test_receipt_lapses_with_a_later_claim(fifo):
     [old] = await fifo.take(hide_ms=0)
     await fifo.take()
     assert await fifo.delete(old) == [Outcome.LAPSED]
-    assert await fifo.hide(old, 0, old_may_shorten=True) == Outcome.LAPSED
+    assert await fifo.change_visibility(old, 0, old_may_shorten=True) == Outcome.LAPSED
     assert await fifo.counts() == (0, 1, 0)
 
 
@@ -141,7 +141,7 @@ async def test_attempt_is_remembered_for_exactly_five_minutes(fifo, clock):
     "touch",
     [
         lambda fifo, message: fifo.delete(message),
-        lambda fifo, message: fifo.hide(message, HIDE_MS),
+        lambda fifo, message: fifo.change_visibility(message, HIDE_MS),
         lambda fifo, message: fifo.release(message, hide_ms=HIDE_MS),
         lambda fifo, message: fifo.release(message, unclaim=True),
     ],

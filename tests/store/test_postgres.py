@@ -176,7 +176,7 @@ async def test_rows_read_do_not_grow_with_the_backlog(store, queue, other, clock
             await measured("repeat", node.send("d", "d", group_id="y", deduplication_key="k"))
             options = {"find_next": True, "attempt_id": str(clock.now_ms()), "max_in_flight": 10**6}
             first, second = await measured("claim", node.take(2, **options))
-            await measured("hide", node.hide(second, 1000))
+            await measured("change_visibility", node.change_visibility(second, 1000))
             await measured("release", node.release(second, unclaim=True))
             await measured("delete", node.delete(first))
             await node.take(1, hide_ms=0)

@@ -90,5 +90,5 @@ async def test_racing_repeats_agree_on_one_first(store, topic, standard, fifo):
         for queues in ([standard], [standard, fifo]) * 4
     ]
     results = await asyncio.gather(*(store.publish([each]) for each in fans))
-    assert len({result.turn.message_id for [result] in results}) == 1
+    assert len({result.message.message_id for [result] in results}) == 1
     assert bodies(await standard.take()) == ["a"]

@@ -10,7 +10,7 @@ async def test_deleted_message_is_gone_for_good(queue, clock):
     await queue.send("a", "b")
     first, _ = await queue.take()
     assert await queue.delete(first, first) == [Outcome.DONE, Outcome.GONE]
-    assert await queue.hide(first, 0) == Outcome.GONE
+    assert await queue.change_visibility(first, 0) == Outcome.GONE
     await queue.release(first, unclaim=True)
     clock.advance(HIDE_MS)
     assert await queue.counts() == (1, 0, 0)
@@ -21,7 +21,7 @@ async def test_receipt_works_only_in_its_backlog_and_for_its_message(store, queu
     await queue.send("a")
     [message] = await queue.take()
     assert await other.delete(message) == [Outcome.GONE]
-    assert await other.hide(message, 0) == Outcome.GONE
+    assert await other.change_visibility(message, 0) == Outcome.GONE
     await other.release(message)
     mistaken = replace(message.receipt, message_id=str(uuid.uuid4()))
     assert await store.delete(queue.backlog, [mistaken]) == [Outcome.GONE]
@@ -41,7 +41,7 @@ async def test_hide_counts_from_now(queue, clock):
     await queue.send("a")
     [message] = await queue.take()
     clock.advance(100)
-    assert await queue.hide(message, 500) == Outcome.DONE
+    assert await queue.change_visibility(message, 500) == Outcome.DONE
     clock.advance(499)
     assert await queue.take() == []
     clock.advance(1)
@@ -54,8 +54,8 @@ async def test_twelve_hour_cap_counts_from_the_latest_claim(queue, clock):
     clock.advance(HIDE_MS)
     [message] = await queue.take()
     clock.advance(1000)
-    assert await queue.hide(message, TWELVE_HOURS_MS - 1001) == Outcome.DONE
-    assert await queue.hide(message, TWELVE_HOURS_MS - 1000) == Outcome.TOO_LONG
+    assert await queue.change_visibility(message, TWELVE_HOURS_MS - 1001) == Outcome.DONE
+    assert await queue.change_visibility(message, TWELVE_HOURS_MS - 1000) == Outcome.TOO_LONG
     assert (await queue.claim(find_next=True)).next_in_ms == TWELVE_HOURS_MS - 1001
 
 
@@ -64,7 +64,7 @@ async def test_standard_receipt_works_after_its_timeout(standard, clock):
     first, second = await standard.take()
     clock.advance(HIDE_MS)
     assert await standard.delete(first) == [Outcome.DONE]
-    assert await standard.hide(second, 1) == Outcome.DONE
+    assert await standard.change_visibility(second, 1) == Outcome.DONE
     assert await standard.counts() == (0, 1, 0)
 
 
@@ -72,9 +72,9 @@ async def test_old_standard_receipt_extends_and_deletes_but_does_not_shorten(sta
     await standard.send("a")
     [old] = await standard.take(hide_ms=0)
     await standard.take()
-    assert await standard.hide(old, 0) == Outcome.DONE
+    assert await standard.change_visibility(old, 0) == Outcome.DONE
     assert (await standard.claim(find_next=True)).next_in_ms == HIDE_MS
-    assert await standard.hide(old, HIDE_MS + 1) == Outcome.DONE
+    assert await standard.change_visibility(old, HIDE_MS + 1) == Outcome.DONE
     assert (await standard.claim(find_next=True)).next_in_ms == HIDE_MS + 1
     assert await standard.delete(old) == [Outcome.DONE]
     assert await standard.counts() == (0, 0, 0)
@@ -84,7 +84,7 @@ async def test_old_standard_receipt_shortens_when_allowed(standard):
     await standard.send("a")
     [old] = await standard.take(hide_ms=0)
     await standard.take()
-    assert await standard.hide(old, 0, old_may_shorten=True) == Outcome.DONE
+    assert await standard.change_visibility(old, 0, old_may_shorten=True) == Outcome.DONE
     assert bodies(await standard.take()) == ["a"]
 
 
@@ -103,7 +103,7 @@ async def test_release_counts_from_now(queue, clock):
 async def test_release_keeps_a_deadline_that_the_holder_chose(queue):
     await queue.send("a")
     [message] = await queue.take()
-    await queue.hide(message, 5000)
+    await queue.change_visibility(message, 5000)
     await queue.release(message, failure=Payload(0, b"boom"))
     assert (await queue.claim(find_next=True)).next_in_ms == 5000
     assert (await queue.contents())[0].failure == Payload(0, b"boom")
@@ -112,7 +112,7 @@ async def test_release_keeps_a_deadline_that_the_holder_chose(queue):
 async def test_unclaimed_receive_does_not_count_but_its_receipt_is_not_reused(queue, clock):
     await queue.send("a")
     [first] = await queue.take()
-    await queue.hide(first, 5000)
+    await queue.change_visibility(first, 5000)
     await queue.release(first, unclaim=True)
     clock.advance(7)
     [second] = await queue.take()

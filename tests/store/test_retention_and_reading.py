@@ -16,7 +16,7 @@ async def test_message_is_gone_for_every_call_at_its_retention(store, queue, oth
     assert (await queue.contents(), await queue.peek()) == ([], [])
     with pytest.raises(Conflict):
         await store.move(queue.backlog, [Move(held.receipt, other.backlog, other.message(""))])
-    assert await queue.hide(held, 1000) == Outcome.GONE
+    assert await queue.change_visibility(held, 1000) == Outcome.GONE
     assert await queue.delete(held) == [Outcome.GONE]
     assert await queue.take(attempt_id="try" if queue.backlog.fifo else None) == []
 

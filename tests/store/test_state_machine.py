@@ -134,12 +134,14 @@ class QueueMachine(RuleBasedStateMachine):
         hide_ms=durations_ms | st.just(TWELVE_HOURS_MS - 1),
         old_may_shorten=st.booleans(),
     )
-    def hide(self, age, hide_ms, old_may_shorten):
+    def change_visibility(self, age, hide_ms, old_may_shorten):
         change = (self.receipt(age), hide_ms)
         outcomes = self.run(
-            self.store.hide(self.queue.backlog, [change], old_may_shorten=old_may_shorten)
+            self.store.change_visibility(
+                self.queue.backlog, [change], old_may_shorten=old_may_shorten
+            )
         )
-        assert outcomes == [self.model.hide(*change, old_may_shorten)]
+        assert outcomes == [self.model.change_visibility(*change, old_may_shorten)]
 
     @precondition(lambda self: self.receipts)
     @rule(age=recent, hide_ms=durations_ms, unclaim=st.booleans())
@@ -175,7 +177,9 @@ class QueueMachine(RuleBasedStateMachine):
         for _ in range(2):
             if self.receipts:
                 newer_receipts = len(self.receipts) - first_receipts
-                self.hide(age=newer_receipts + age, hide_ms=hide_ms, old_may_shorten=False)
+                self.change_visibility(
+                    age=newer_receipts + age, hide_ms=hide_ms, old_may_shorten=False
+                )
             self.advance(step_ms=step_ms)
             self.claim(limit=10, hide_ms=2000, attempt_id=attempt_id, max_receives=None)
 

@@ -116,8 +116,8 @@ class Queue:
     async def delete(self, *messages):
         return await self.store.delete(self.backlog, receipts(messages))
 
-    async def hide(self, message, hide_ms, *, old_may_shorten=False):
-        [outcome] = await self.store.hide(
+    async def change_visibility(self, message, hide_ms, *, old_may_shorten=False):
+        [outcome] = await self.store.change_visibility(
             self.backlog, [(message.receipt, hide_ms)], old_may_shorten=old_may_shorten
         )
         return outcome

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from keepq.base.address import Caller
 from keepq.base.errors import AwsError
+from keepq.http.budgets import ReceiveLimiter
 from keepq.http.messages import Request, Response
 from keepq.wire.query_requests import Form
 from keepq.wire.shapes import Shape
@@ -37,6 +38,11 @@ class Call(Struct):
         """Done once the client has gone. It belongs to the connection: never cancel it."""
         future: asyncio.Future[None] = self.request.scope["state"]["disconnected"]
         return future
+
+    @property
+    def receive_limiter(self) -> ReceiveLimiter:
+        limiter: ReceiveLimiter = self.request.scope["state"]["receive_limiter"]
+        return limiter
 
     def abandoned(self) -> AbstractContextManager[asyncio.Future[None]]:
         """For a call that waits: done once the client has gone, or its key has been revoked."""

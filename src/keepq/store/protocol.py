@@ -112,7 +112,7 @@ class Store(Protocol):
     async def delete(self, backlog: QueueStorage, receipts: Sequence[Receipt]) -> list[Outcome]:
         """Remove messages. On a standard backlog a receipt from any claim will do."""
 
-    async def hide(
+    async def change_visibility(
         self,
         backlog: QueueStorage,
         changes: Sequence[tuple[Receipt, int]],

@@ -178,15 +178,16 @@ class PublishedMessage(NamedTuple):
     source: QueueStorage | None
     """None if there is no such topic or bus, and then it has only discards."""
     copies: list[tuple[QueueStorage, NewMessage]]
-    turn: TopicSequence | None = None
+    topic_sequence: TopicSequence | None = None
     discards: Sequence[NewDiscard] = ()
-    """The copies that no queue took. Like the others, they are dropped with a duplicate turn."""
+    """The copies that no queue took. Like the others, they are dropped with a duplicate."""
 
 
 class PublishOutcome(NamedTuple):
-    turn: Accepted | None
+    message: Accepted | None
+    """The topic's own answer. None unless it is a FIFO topic."""
     copies: list[Accepted]
-    """Empty if the turn is a duplicate."""
+    """Empty if the message is a duplicate."""
 
 
 class Receipt(Struct, frozen=True, array_like=True):
@@ -303,7 +304,7 @@ class Outcome(Enum):
 class Release(Struct, frozen=True, kw_only=True):
     receipt: Receipt
     hide_ms: int = 0
-    """From now. Ignored if `hide` changed the message since its claim, unless unclaiming."""
+    """From now. Ignored if its visibility was changed since its claim, unless unclaiming."""
     unclaim: bool = False
     """Nobody saw the message, so the receive does not count. If not hidden, it keeps its turn."""
     failure: Payload | None = None

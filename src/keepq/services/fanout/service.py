@@ -123,7 +123,7 @@ class Fanout:
             pace.end()
         sent = []
         for publication, own, result in zip(publications, outcomes, results, strict=True):
-            first = result.turn
+            first = result.message
             if first is not None and first.duplicate:
                 self.counters.of(publication.source.id).deduplicated += 1
             else:

@@ -213,7 +213,7 @@ class Messages:
                 errors[index] = error
         if any(errors):
             await self._directory.confirm(queue)
-        outcomes = await self._store.hide(
+        outcomes = await self._store.change_visibility(
             backlog,
             list(hides.values()),
             old_may_shorten=self._limits.old_handles_shorten_visibility,

@@ -134,11 +134,11 @@ class SharedStatements:
             self._hints.storage_changed(backlog.id)
         return [Outcome[name] for name in outcomes]
 
-    async def hide(
+    async def change_visibility(
         self, backlog: QueueStorage, hidings: list[tuple[Receipt, int, bool]]
     ) -> list[Outcome]:
         [(outcomes,)] = await self._fetch(
-            "hide",
+            "change_visibility",
             rows.backlog_settings(backlog),
             [(astuple(receipt), hide_ms, shortens) for receipt, hide_ms, shortens in hidings],
             VISIBILITY_S_MAX * 1000,

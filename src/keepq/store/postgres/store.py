@@ -91,7 +91,7 @@ class PostgresStore:
         self._publishes = Coalescer(statements.publish, _FANS_PER_STATEMENT_MAX)
         self._claims = Coalescer(statements.claim, _CLAIMS_PER_STATEMENT_MAX)
         self._deletes = Coalescer(statements.delete)
-        self._hides = Coalescer(statements.hide)
+        self._hides = Coalescer(statements.change_visibility)
         self._releases = Coalescer(statements.release)
 
     @classmethod
@@ -183,7 +183,7 @@ class PostgresStore:
     async def delete(self, backlog: QueueStorage, receipts: Sequence[Receipt]) -> list[Outcome]:
         return await self._deletes.submit(backlog, receipts)
 
-    async def hide(
+    async def change_visibility(
         self,
         backlog: QueueStorage,
         changes: Sequence[tuple[Receipt, int]],

@@ -35,7 +35,7 @@ def delete(
     return outcomes
 
 
-def hide(
+def change_visibility(
     tables: Tables,
     backlog: QueueStorage,
     changes: Sequence[tuple[Receipt, int]],

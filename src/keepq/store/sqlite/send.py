@@ -72,8 +72,8 @@ def publish(tables: Tables, fans: Sequence[PublishedMessage], now_ms: int) -> li
         if fan.source is not None:
             tables.check(fan.source)
     turns = [
-        deduplication.take_turn(tables, fan.source, fan.turn, now_ms)
-        if fan.source and fan.turn
+        deduplication.take_turn(tables, fan.source, fan.topic_sequence, now_ms)
+        if fan.source and fan.topic_sequence
         else None
         for fan in fans
     ]

@@ -157,7 +157,7 @@ class SqliteStore:
         work = partial(self._delete, backlog)
         return await self._commits.join(backlog, work, receipts, len(receipts))
 
-    async def hide(
+    async def change_visibility(
         self,
         backlog: QueueStorage,
         changes: Sequence[tuple[Receipt, int]],
@@ -165,7 +165,9 @@ class SqliteStore:
         old_may_shorten: bool,
     ) -> list[Outcome]:
         return await self._write(
-            lambda: holders.hide(self._tables, backlog, changes, old_may_shorten, self._now_ms())
+            lambda: holders.change_visibility(
+                self._tables, backlog, changes, old_may_shorten, self._now_ms()
+            )
         )
 
     async def release(self, backlog: QueueStorage, releases: Sequence[Release]) -> None:

@@ -79,7 +79,7 @@ END $$;
 
 CREATE TYPE keepq.hiding AS (receipt keepq.receipt, hide_ms bigint, old_may_shorten boolean);
 
-CREATE FUNCTION keepq.hide(
+CREATE FUNCTION keepq.change_visibility(
     backlog keepq.backlog_settings, hidings keepq.hiding[], hidden_max_ms bigint, clock keepq.clock
 ) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
