@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable, StartupError
-from keepq.base.latency import Requests
 from keepq.base.limits import Limits
 from keepq.config import Config
 from keepq.config.settings import ServerSettings
@@ -28,7 +27,6 @@ from keepq.services.sqs.service import Sqs
 from keepq.store.leases import Leases, NodeStatsTable
 from keepq.store.protocol import Store
 from keepq.store.sqlite import SqliteStore
-from keepq.telemetry.activity import Activity
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +52,7 @@ async def running(
         listener = stack.enter_context(shared or listen(config))
         url = url_of(listener, secure=tls is not None)
 
-        store, leases, bulletins = await _open_store(settings, clock, limits)
+        store, leases, node_stats = await _open_store(settings, clock, limits)
         stack.push_async_callback(store.close)
 
         core = Core(
@@ -66,6 +64,7 @@ async def running(
             admin_key=config.admin_key,
             no_auth=settings.no_auth,
             leases=leases,
+            node_stats=node_stats,
             misbehaviour=config.misbehaviour,
         )
         stack.push_async_callback(core.tasks.stop)
@@ -102,10 +101,7 @@ async def running(
         except ServiceUnavailable as error:
             raise StartupError(f"the store failed during the start. {error.message}") from None
 
-        activity = Activity(store, sqs, functions, clock, bulletins)
-        activity.start()
-        stack.push_async_callback(activity.stop)
-        requests = Requests()
+        core.tasks.start("Recording the history", core.history.run)
 
         def load_admin_api() -> Service:
             from keepq import admin_api
@@ -117,13 +113,13 @@ async def running(
                 functions,
                 routing,
                 keys,
-                activity.depths,
-                requests,
+                core.history.queues,
+                core.requests,
                 shares_port=settings.workers > 1,
             )
             routes = [
                 metrics.route,
-                *admin_api.routes(sqs, functions, routing, activity, keys, limits),
+                *admin_api.routes(sqs, functions, routing, core.output, keys, limits),
             ]
             return Service([RestJsonProtocol(routes)])
 
@@ -165,10 +161,11 @@ async def running(
                     functions=functions,
                     routing=routing,
                     clock=clock,
-                    activity=activity,
+                    history=core.history,
+                    output=core.output,
                 )
             ),
-            requests=requests,
+            requests=core.requests,
         )
         workers_listener = stack.enter_context(listen_for_workers()) if tls else listener
         stack.push_async_callback(http_server.stop)

@@ -2,9 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from keepq.telemetry import time_series
-from keepq.telemetry.activity import depths, sampler
-from keepq.telemetry.time_series import COARSE, FINE, Flows, intervals
+from keepq.telemetry import queue_history, time_series
+from keepq.telemetry.time_series import COARSE, FINE, Flows, Period
 from tests.support.functions import calls, create, invoke
 from tests.support.postgres import sql
 from tests.support.waiting import eventually
@@ -41,8 +40,8 @@ def test_a_chart_follows_a_queue_from_the_first_step(node):
     ]
     assert points[2].oldest_age_ms - points[1].oldest_age_ms == 2_000
     assert points[3].oldest_age_ms == 0
-    assert node.activity.sparkline(node.queue_id("q")) == [4, 4, 4, 0]
-    assert node.activity.queue_rates(node.queue_id("q")).sent_per_s == 0.5
+    assert node.history.queues.sparkline(node.queue_id("q")) == [4, 4, 4, 0]
+    assert node.history.queues.rates(node.queue_id("q")).sent_per_s == 0.5
 
 
 def test_a_queue_at_rest_ages_for_hours_without_being_counted_each_step(node, monkeypatch):
@@ -65,7 +64,7 @@ def test_a_queue_at_rest_ages_for_hours_without_being_counted_each_step(node, mo
 def test_idle_queues_are_all_charted_after_a_start_and_then_counted_a_few_at_a_time(
     start_watched, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(sampler, "_RECOUNTS_PER_STEP_MAX", 2)
+    monkeypatch.setattr(queue_history, "_RECOUNTS_PER_STEP_MAX", 2)
     node = start_watched(data=tmp_path)
     for name in "abcde":
         node.sqs.create_queue(QueueName=name)
@@ -84,8 +83,8 @@ def test_idle_queues_are_all_charted_after_a_start_and_then_counted_a_few_at_a_t
 
 
 def test_a_costly_count_is_reused_for_a_while(node, monkeypatch):
-    monkeypatch.setattr(depths, "_CHEAP_HIDDEN_MAX", 2)
-    monkeypatch.setattr(depths, "_REUSE_MS_PER_HIDDEN", 10_000)
+    monkeypatch.setattr(queue_history, "_CHEAP_HIDDEN_MAX", 2)
+    monkeypatch.setattr(queue_history, "_REUSE_MS_PER_HIDDEN", 10_000)
     node.sqs.create_queue(QueueName="q", Attributes={"DelaySeconds": "20"})
     node.send("q", *"abc")
     node.step()
@@ -112,7 +111,7 @@ def test_concurrency_is_the_peak_of_each_step_while_invocations_last(node, tmp_p
     node.step()
     node.step()
 
-    points = node.activity.function_history(node.function().id, MINUTE_MS)
+    points = node.history.runs.points(node.function().id, MINUTE_MS)
     assert [(p.concurrency, p.invocations) for p in points] == [(2, 0), (2, 0), (2, 2), (0, 0)]
 
 
@@ -120,7 +119,9 @@ def test_concurrency_is_the_peak_of_each_step_while_invocations_last(node, tmp_p
 def test_every_node_shows_the_work_and_output_of_all(start_watched, database_url):
     nodes = one, other = [start_watched(database=database_url) for _ in range(2)]
     # Each clock froze as its node started, and the history relies on their agreeing.
-    one.server.advance((other.clock.now_ms() - one.clock.now_ms()) / 1000)
+    latest_ms = max(node.clock.now_ms() for node in nodes)
+    for node in nodes:
+        node.server.advance((latest_ms - node.clock.now_ms()) / 1000)
     one.sqs.create_queue(QueueName="q")
     create(one.lambda_)
     for node in nodes:
@@ -128,7 +129,7 @@ def test_every_node_shows_the_work_and_output_of_all(start_watched, database_url
         invoke(node.lambda_)
 
     def printed(node, cursor=""):
-        lines, cursor = node.activity.output(node.function(), cursor)
+        lines, cursor = node.output.read(node.function().address, cursor)
         return [line.text for line in lines].count("handling"), cursor
 
     eventually(lambda: all(printed(node)[0] == 1 for node in nodes))
@@ -137,7 +138,7 @@ def test_every_node_shows_the_work_and_output_of_all(start_watched, database_url
 
     for node in nodes:
         assert sum(point.sent_per_s * 2 for point in node.queue_history("q")) == 6
-        assert node.activity.function_totals(node.function().id).invocations == 2
+        assert node.history.runs.totals(node.function().id).invocations == 2
         assert node.scrape().of("queue", "q")["messages_sent_total"] == 3
     count, cursor = printed(one)
     assert (count, printed(other)[0], printed(other, cursor)[0]) == (2, 2, 0)
@@ -154,7 +155,7 @@ def test_past_its_bound_a_history_gets_shorter_and_stays_true(monkeypatch):
         for resource_id in range(5):
             flows.add(resource_id, at_ms, [3, 1])
 
-    found = intervals([flows], 0, 0, until_ms, 1_000)
+    found = Period(0, until_ms).intervals([flows], 0, until_ms, 1_000)
     assert 20 <= len(found) <= 22
     assert {interval.resolution for interval in found} == {COARSE}
     assert [flows.within(0, interval) for interval in found] == [[3, 30]] * len(found)

@@ -169,7 +169,7 @@ def test_a_mapping_accounts_for_every_message_and_every_metric_is_documented(nod
     }
     assert scrape.of("queue", "q")["messages_deleted_total"] == 3
     node.step()
-    assert node.activity.function_totals(node.function().id)[1:] == (1, 1, 0, 0, 1)
+    assert node.history.runs.totals(node.function().id)[1:] == (1, 1, 0, 0, 1)
 
     manual = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
     served = set(re.findall(r"^# TYPE (\w+)", scrape.text, re.MULTILINE))

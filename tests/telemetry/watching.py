@@ -1,33 +1,37 @@
 from keepq.base.address import Address
+from keepq.services.lambda_.registry import Function
+from keepq.services.sqs.documents import Queue
+from keepq.telemetry.time_series import FINE
 from tests.support.metrics import Scrape
-from tests.support.waiting import eventually
 
 MINUTE_MS = 60_000
 
 
 class Watched:
-    def __init__(self, server, activity, store, broker, functions, clock):
-        self.server, self.activity, self.store, self.clock = server, activity, store, clock
+    """A server with a frozen clock, and what its console would read."""
+
+    def __init__(self, server):
+        self.server, core = server, server._run.server.core
+        self.history, self.output, self.store = core.history, core.output, core.store
+        self.clock, self._catalog = core.clock, core.catalog
         self.sqs, self.lambda_ = server.client("sqs"), server.client("lambda")
-        self._broker, self._functions = broker, functions
+        # A cluster shows a step a moment after its end.
+        server.advance(max(0, 500 - self.clock.now_ms() % FINE.step_ms) / 1000)
 
     def scrape(self):
         return Scrape(self.server.url)
 
     def queue_id(self, name):
-        return self._broker.directory.get(_address(name)).id
+        return self._catalog.collection("queue", Queue).get(_address(name)).id
 
     def function(self, name="f"):
-        return self._functions.registry.get(_address(name))
+        return self._catalog.collection("function", Function).get(_address(name))
 
     def step(self, seconds=2):
-        """Move the clock, and wait until the history has caught up."""
-        before_ms = self.activity.function_totals(0).at_ms
         self.server.advance(seconds)
-        eventually(lambda: self.activity.function_totals(0).at_ms > before_ms)
 
     def queue_history(self, name, span_ms=15 * MINUTE_MS):
-        return self.activity.queue_history(self.queue_id(name), span_ms)
+        return self.history.queues.points(self.queue_id(name), span_ms)
 
     def send(self, name, *bodies):
         entries = [{"Id": str(number), "MessageBody": body} for number, body in enumerate(bodies)]

@@ -10,14 +10,14 @@ from keepq.http.rest import Route
 from keepq.services.lambda_.service import Functions
 from keepq.services.routing import Routing
 from keepq.services.sqs.service import Sqs
-from keepq.telemetry.activity import Activity
+from keepq.telemetry.output import Output
 
 
 def routes(
     sqs: Sqs,
     functions: Functions,
     routing: Routing,
-    activity: Activity,
+    output: Output,
     keys: AccessKeys,
     limits: Limits,
 ) -> list[Route]:
@@ -25,7 +25,7 @@ def routes(
         *queue_routes(sqs, functions, routing),
         *message_routes(sqs),
         *sending_routes(sqs, limits),
-        *function_routes(sqs, functions, activity),
+        *function_routes(sqs, functions, output),
         *backup_routes(sqs),
         *access_key_routes(keys),
         *encryption_key_routes(sqs.keyring, keys),

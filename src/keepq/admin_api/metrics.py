@@ -9,7 +9,6 @@ from keepq.admin_api.prometheus import CONTENT_TYPE, Family, Labels, render
 from keepq.auth.keys import AccessKeys
 from keepq.base.address import Address
 from keepq.base.errors import AccessDenied, ServiceUnavailable
-from keepq.base.latency import Requests
 from keepq.http.app import METRICS_PATH
 from keepq.http.messages import Response
 from keepq.http.rest import Route
@@ -21,7 +20,8 @@ from keepq.services.sqs.directory import QueueEntry
 from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import Entry
 from keepq.store.protocol import Degraded, Store
-from keepq.telemetry.activity.depths import Depths
+from keepq.telemetry.counters import Requests
+from keepq.telemetry.queue_history import QueueHistory
 from keepq.wire.shapes import Shape
 
 
@@ -37,7 +37,7 @@ class Metrics:
         functions: Functions,
         routing: Routing,
         keys: AccessKeys,
-        depths: Depths,
+        depths: QueueHistory,
         requests: Requests,
         *,
         shares_port: bool,

@@ -11,7 +11,7 @@ from keepq.services.lambda_.service import Functions
 from keepq.services.routing import Routing
 from keepq.services.sqs.overview import QueueSummary
 from keepq.services.sqs.service import Sqs
-from keepq.telemetry.activity import Activity
+from keepq.telemetry.output import Output
 from keepq.wire.shapes import Shape
 
 
@@ -94,21 +94,21 @@ class Line(Shape):
     text: str
 
 
-class Output(Shape):
+class OutputPage(Shape):
     lines: list[Line]
     cursor: str
 
 
-def function_routes(sqs: Sqs, functions: Functions, activity: Activity) -> list[Route]:
+def function_routes(sqs: Sqs, functions: Functions, output: Output) -> list[Route]:
     registry = functions.registry
 
-    async def read_output(call: Call, request: ReadOutput) -> Output:
+    async def read_output(call: Call, request: ReadOutput) -> OutputPage:
         await sqs.catalog.refresh()
         region = function_region(registry, call.caller, request.function_name, OUTPUT_ACTION)
         caller = structs.replace(call.caller, region=region)
         function = (await registry.locate(caller, OUTPUT_ACTION, request.function_name)).entry
-        lines, cursor = activity.output(function, request.cursor)
+        lines, cursor = output.read(function.address, request.cursor)
         lines = functions.output_rights.readable(caller, function, lines)
-        return Output([Line(each.at_ms, each.request_id, each.text) for each in lines], cursor)
+        return OutputPage([Line(each.at_ms, each.request_id, each.text) for each in lines], cursor)
 
     return [Route("POST", "/_keepq/api/functions/{FunctionName}/output", read_output)]

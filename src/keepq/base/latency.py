@@ -1,7 +1,6 @@
 """How long requests and commits take."""
 
 from bisect import bisect_left
-from collections import Counter, defaultdict
 
 BOUNDS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25)
 
@@ -15,16 +14,3 @@ class Histogram:
     def observe(self, duration_s: float) -> None:
         self.counts[bisect_left(BOUNDS_S, duration_s)] += 1
         self.sum_s += duration_s
-
-
-class Requests:
-    """By service and action, which must come from the server's tables and never from a client."""
-
-    def __init__(self) -> None:
-        self.latency: defaultdict[tuple[str, str], Histogram] = defaultdict(Histogram)
-        self.errors: Counter[tuple[str, str, str]] = Counter()
-
-    def observe(self, service: str, action: str, status: int, duration_s: float) -> None:
-        self.latency[service, action].observe(duration_s)
-        if status >= 400:
-            self.errors[service, action, "server" if status >= 500 else "client"] += 1

@@ -14,7 +14,8 @@ from keepq.http.settings import HttpSettings
 from keepq.services.lambda_.service import Functions
 from keepq.services.routing import Routing
 from keepq.services.sqs.service import Sqs
-from keepq.telemetry.activity import Activity
+from keepq.telemetry.history import History
+from keepq.telemetry.output import Output
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +28,8 @@ class Parts:
     functions: Functions
     routing: Routing
     clock: Clock
-    activity: Activity
+    history: History
+    output: Output
 
 
 class Console:

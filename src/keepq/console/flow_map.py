@@ -20,7 +20,7 @@ from keepq.services.sqs.overview import QueueSummary
 
 async def show(page_request: PageRequest) -> Response:
     parts = page_request.parts
-    queues = await parts.sqs.overview.seen_by(page_request.caller, parts.activity.depths.count)
+    queues = await parts.sqs.overview.seen_by(page_request.caller, parts.history.queues.count)
     functions = await functions_seen(parts, page_request.caller)
     triggers = await triggers_seen(parts, page_request.caller)
     nodes, edges = await routing_graph(parts, page_request.caller)
@@ -54,7 +54,7 @@ def _queue_node(summary: QueueSummary) -> Node:
 
 def _function_node(parts: Parts, function: FunctionEntry) -> Node:
     address = function.address
-    detail = f"{parts.activity.function_totals(function.id).concurrency} running"
+    detail = f"{parts.history.runs.totals(function.id).concurrency} running"
     path = function_path(address)
     return Node(address.arn("lambda"), "Function", address.name, detail, "violet", path)
 

@@ -27,7 +27,7 @@ from keepq.services.lambda_.mappings.admin import MappingEntry
 from keepq.services.lambda_.mappings.scaling import BlockedReason
 from keepq.services.lambda_.names import Reference, parse_function_arn
 from keepq.services.lambda_.registry import FunctionEntry
-from keepq.telemetry.activity import RunPoint
+from keepq.telemetry.history import RunPoint
 
 _POINTS = 60
 _OUTPUT_LINES_MAX = 200
@@ -57,7 +57,7 @@ async def show_function(page_request: PageRequest) -> Response:
     entry = target.entry
     output = None
     with suppress(AccessDenied):
-        printed, _ = parts.activity.output(entry)
+        printed = parts.output.lines(entry.address)
         output = parts.functions.output_rights.readable(caller, entry, printed)[-_OUTPUT_LINES_MAX:]
     triggers = await triggers_seen(parts, caller)
     return page_request.render(
@@ -66,8 +66,8 @@ async def show_function(page_request: PageRequest) -> Response:
         function=entry,
         program=target.version.program,
         code=_describe(target.version.program.code),
-        totals=parts.activity.function_totals(entry.id),
-        charts=_charts(parts.activity.function_history(entry.id, _span_ms(page_request), _POINTS)),
+        totals=parts.history.runs.totals(entry.id),
+        charts=_charts(parts.history.runs.points(entry.id, _span_ms(page_request), _POINTS)),
         spans=SPANS_MS,
         triggers=[each for each in triggers if each.function == entry.address],
         output=output,
@@ -80,8 +80,8 @@ async def show_mapping(page_request: PageRequest) -> Response:
     return page_request.render(
         "mapping.html",
         trigger=trigger_of(parts, entry),
-        totals=parts.activity.mapping_totals(entry.id),
-        charts=_charts(parts.activity.mapping_history(entry.id, _span_ms(page_request), _POINTS)),
+        totals=parts.history.runs.totals(entry.id),
+        charts=_charts(parts.history.runs.points(entry.id, _span_ms(page_request), _POINTS)),
         spans=SPANS_MS,
     )
 

@@ -37,9 +37,9 @@ _FILTERS: dict[str, Callable[[QueueSummary], object]] = {
 
 
 async def show(page_request: PageRequest) -> Response:
-    activity = page_request.parts.activity
+    history = page_request.parts.history
     summaries = await page_request.parts.sqs.overview.seen_by(
-        page_request.caller, activity.depths.count
+        page_request.caller, history.queues.count
     )
     discarded = kept_by_source(await page_request.parts.sqs.discards.counts(page_request.caller))
     if not summaries:
@@ -49,8 +49,8 @@ async def show(page_request: PageRequest) -> Response:
         "in-flight": lambda each: each.counts.in_flight,
         "delayed": lambda each: each.counts.delayed,
         "oldest": lambda each: each.counts.oldest_age_ms or 0,
-        "sent": lambda each: activity.queue_rates(each.queue.id).sent_per_s,
-        "deleted": lambda each: activity.queue_rates(each.queue.id).deleted_per_s,
+        "sent": lambda each: history.queues.rates(each.queue.id).sent_per_s,
+        "deleted": lambda each: history.queues.rates(each.queue.id).deleted_per_s,
     }
     wanted = page_request.query("q").strip().casefold()
     shown = [each for each in summaries if _is_named(each.queue.address, wanted)]

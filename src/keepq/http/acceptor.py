@@ -13,11 +13,13 @@ from collections.abc import Callable, Sized
 from contextlib import suppress
 from ssl import SSLContext
 
+from keepq.base.clock import Clock
+from keepq.base.log_throttle import LogThrottle
+
 _BACKLOG = 4096
 _ACCEPTS_PER_TURN = 128
 _SPARE_FILES_MAX = 1024
 _RETRY_S = 0.1
-_WARNING_INTERVAL_S = 60
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +57,7 @@ class Acceptor:
         self._handshake_timeout_s = handshake_timeout_s if tls else None
         self._allowed = connections_allowed()
         self._opening: set[asyncio.Task[None]] = set()
-        self._warned_s = -math.inf
+        self._log_throttle = LogThrottle(Clock())
         self._loop = asyncio.get_running_loop()
         sock.setblocking(False)
         sock.listen(_BACKLOG)
@@ -99,8 +101,7 @@ class Acceptor:
             self._start(self._socket.accept()[0])
 
     async def _hold_off(self, reason: str) -> None:
-        if self._loop.time() - self._warned_s > _WARNING_INTERVAL_S:
-            self._warned_s = self._loop.time()
+        if self._log_throttle.take(reason):
             logger.warning("New connections wait: %s. Raise the limit on open files.", reason)
         self._make_room()
         await asyncio.sleep(_RETRY_S)

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from keepq.base.errors import AwsError, InternalFailure
-from keepq.base.latency import Requests
 from keepq.http.authenticator import Authenticator, check_service
 from keepq.http.guards import check_code_upload
 from keepq.http.messages import Request, Response
 from keepq.http.service import Action, BodyKind, Registration, Service, WireProtocol
 from keepq.http.settings import HttpSettings
+from keepq.telemetry.counters import Requests
 from keepq.telemetry.logs import RequestScope, request_id
 from keepq.wire import sigv4
 from keepq.wire.errors import MalformedQueryString

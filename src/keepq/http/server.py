@@ -14,7 +14,6 @@ from uvicorn import Config
 from uvicorn.server import ServerState
 
 from keepq.auth.keys import AccessKeys
-from keepq.base.latency import Requests
 from keepq.http.acceptor import Acceptor
 from keepq.http.app import App, Pages
 from keepq.http.authenticator import Authenticator
@@ -25,6 +24,7 @@ from keepq.http.dispatch import Dispatcher
 from keepq.http.service import Registration
 from keepq.http.settings import HttpSettings
 from keepq.store.protocol import Store
+from keepq.telemetry.counters import Requests
 
 # Longer than a long poll, and than the 60 s for which load balancers keep a connection.
 KEEP_ALIVE_S = 75

@@ -9,8 +9,11 @@ from keepq.encryption.keyring import Keyring
 from keepq.encryption.master_key import MasterKey
 from keepq.encryption.vault import Vault
 from keepq.store.catalog import Catalog
-from keepq.store.leases import Leases
+from keepq.store.leases import Leases, NodeStatsTable
 from keepq.store.protocol import Store
+from keepq.telemetry.counters import Requests
+from keepq.telemetry.history import History
+from keepq.telemetry.output import Output
 
 
 class Core:
@@ -27,6 +30,7 @@ class Core:
         admin_key: tuple[str, str] | None = None,
         no_auth: bool = False,
         leases: Leases | None = None,
+        node_stats: NodeStatsTable | None = None,
         misbehaviour: Misbehaviour | None = None,
     ) -> None:
         self.store = store
@@ -46,5 +50,8 @@ class Core:
             catalog, self.master_key, clock, admin_key, account=account, no_auth=no_auth
         )
         self.authorizer = Authorizer(self.keys, clock)
+        self.requests = Requests()
+        self.output = Output(clock)
+        self.history = History(store, clock, self.master_key, self.output, node_stats)
         self.tasks = Background(clock)
         """Jobs that run until the server stops, and wait for work only through the clock."""

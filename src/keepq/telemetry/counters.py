@@ -1,9 +1,13 @@
 """What this node has done with each resource since it started. Counting is integer addition."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable
+from copy import copy
 from typing import Generic, Protocol, TypeVar
 
 from msgspec import Struct
+
+from keepq.base.latency import Histogram
 
 T = TypeVar("T")
 
@@ -84,6 +88,7 @@ class CounterTable(Generic[T]):
         self._unused = new_record()
         self._records: dict[int, T | None] = {}
         self._touched: set[int] = set()
+        self._last_taken: dict[int, T] = {}
 
     def __contains__(self, resource_id: int) -> bool:
         return resource_id in self._records
@@ -93,6 +98,7 @@ class CounterTable(Generic[T]):
         if before is not None and (after is None or after.id != before.id):
             self._records.pop(before.id, None)
             self._touched.discard(before.id)
+            self._last_taken.pop(before.id, None)
         if after is not None:
             self._records.setdefault(after.id, None)
 
@@ -110,7 +116,24 @@ class CounterTable(Generic[T]):
     def read(self, resource_id: int) -> T:
         return self._records.get(resource_id) or self._unused
 
-    def take_touched(self) -> set[int]:
-        """The ids that `of` was given since the last call."""
+    def take_changes(self) -> list[tuple[int, T, T]]:
+        """Each id that `of` was given since the last call, with its record then and now."""
         touched, self._touched = self._touched, set()
-        return touched
+        changes = [
+            (id_, self._last_taken.get(id_, self._unused), self.read(id_)) for id_ in touched
+        ]
+        self._last_taken |= {id_: copy(now) for id_, _, now in changes}
+        return changes
+
+
+class Requests:
+    """By service and action, which must come from the server's tables and never from a client."""
+
+    def __init__(self) -> None:
+        self.latency: defaultdict[tuple[str, str], Histogram] = defaultdict(Histogram)
+        self.errors: Counter[tuple[str, str, str]] = Counter()
+
+    def observe(self, service: str, action: str, status: int, duration_s: float) -> None:
+        self.latency[service, action].observe(duration_s)
+        if status >= 400:
+            self.errors[service, action, "server" if status >= 500 else "client"] += 1

@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
+from dataclasses import dataclass
 
 
 class Resolution(NamedTuple):
@@ -19,7 +20,7 @@ FINE = Resolution(2_000, 15 * 60_000)
 COARSE = Resolution(60_000, 6 * 3_600_000)
 
 _ROWS_MAX = 400_000
-"""For one resolution of one history. Past it, the resources' histories get shorter."""
+"""For one resolution of one series. Past it, the resources' histories get shorter."""
 
 
 class Interval(NamedTuple):
@@ -48,7 +49,7 @@ class _Rows:
         return index * width
 
 
-class History:
+class TimeSeries:
     def __init__(self, width: int) -> None:
         self._width = width
         self._rows: dict[Resolution, dict[int, _Rows]] = {FINE: {}, COARSE: {}}
@@ -74,7 +75,7 @@ class History:
         return rows.values, rows.offset(at_ms - at_ms % step_ms, self._width, rows_max)
 
 
-class Levels(History):
+class Levels(TimeSeries):
     """Figures that hold until they are set again, such as a queue's depth. They begin at zero."""
 
     def set(self, resource_id: int, at_ms: int, levels: Sequence[float]) -> None:
@@ -96,7 +97,7 @@ class Levels(History):
         return rows.values[(before - 1) * self._width : before * self._width].tolist()
 
 
-class Flows(History):
+class Flows(TimeSeries):
     """Counts of events. With `has_peak`, the first figure is instead the most there were at once.
 
     What several nodes report for one fine step is added up, peaks too.
@@ -130,17 +131,32 @@ class Flows(History):
         ]
 
 
-def intervals(
-    histories: Sequence[History], resource_id: int, since_ms: int, until_ms: int, count_max: int
-) -> tuple[Interval, ...]:
-    """Divide as much of the time as is still known, as finely as it is known. Oldest first."""
 
-    def whole_since_ms(resolution: Resolution) -> int:
-        kept = (history.whole_since_ms(resource_id, resolution) for history in histories)
-        return max(until_ms - resolution.span_ms, *kept)
 
-    resolution = FINE if since_ms >= whole_since_ms(FINE) else COARSE
-    return _divided(resolution, max(since_ms, whole_since_ms(resolution)), until_ms, count_max)
+@dataclass
+class Period:
+    """The time that has been sampled."""
+
+    since_ms: int
+    until_ms: int
+
+    def intervals(
+        self, series: Sequence[TimeSeries], resource_id: int, span_ms: int, count_max: int
+    ) -> tuple[Interval, ...]:
+        """Divide as much of the last span as is still known, as finely as it is known."""
+
+        def whole_since_ms(resolution: Resolution) -> int:
+            kept = (each.whole_since_ms(resource_id, resolution) for each in series)
+            return max(self.until_ms - resolution.span_ms, *kept)
+
+        since_ms = max(self.since_ms, self.until_ms - span_ms)
+        resolution = FINE if since_ms >= whole_since_ms(FINE) else COARSE
+        since_ms = max(since_ms, whole_since_ms(resolution))
+        return _divided(resolution, since_ms, self.until_ms, count_max)
+
+
+def step_start_ms(at_ms: int) -> int:
+    return at_ms - at_ms % FINE.step_ms
 
 
 @lru_cache(maxsize=16)

@@ -1,8 +1,8 @@
 """Tells when the server has done all that it can do without a request or more time.
 
-Background jobs only ever wait for work through the clock. So a job is at rest exactly while it is
+Background jobs only ever wait for work through the clock. So a job is idle exactly while it is
 in one of the clock's waits and nothing has yet ended that wait. Whatever makes work wakes its job
-before the request is answered, which leaves no gap in which work is pending and all seems at rest.
+before the request is answered, which leaves no gap in which work is pending and all seems idle.
 """
 
 import asyncio
@@ -16,8 +16,8 @@ from keepq.server import Running
 
 _CATCH_UP_S_MAX = 5
 """A job may be stuck on a database that a test has taken away."""
-_QUICK_LOOKS = 50
-_LOOK_INTERVAL_S = 0.001
+_QUICK_CHECKS = 50
+_CHECK_INTERVAL_S = 0.001
 
 Task = asyncio.Task[Any]
 
@@ -45,7 +45,7 @@ class WatchedClock(Clock):
     def waiting_tasks(self) -> set[Task]:
         return set(self._is_woken)
 
-    def is_at_rest(self, task: Task) -> bool:
+    def is_idle(self, task: Task) -> bool:
         return task.done() or (task in self._is_woken and not self._is_woken[task]())
 
     def has_timer_due(self) -> bool:
@@ -63,8 +63,9 @@ class WatchedClock(Clock):
             del self._is_woken[task]
 
 
-class Rest:
+class IdleWatcher:
     def __init__(self, server: Running, clock: WatchedClock) -> None:
+        self._core = server.core
         self._sqs = server.sqs
         self._functions = server.functions
         self._clock = clock
@@ -72,33 +73,33 @@ class Rest:
     async def advance(self, ms: int) -> None:
         """Invocations that this starts are not waited for, since they may wait for the test."""
         # First, so that a message that was just sent opens its batching window before the jump.
-        await _until_none(lambda: self._stirring(set()), _CATCH_UP_S_MAX)
+        await _until_none(lambda: self._awake(set()), _CATCH_UP_S_MAX)
         waiting = self._clock.waiting_tasks() - self._functions.running()
         self._clock.advance(ms)
-        await _until_none(lambda: self._stirring(waiting), _CATCH_UP_S_MAX)
+        await _until_none(lambda: self._awake(waiting), _CATCH_UP_S_MAX)
 
     async def wait_until_idle(self, timeout_s: float) -> list[str]:
         """Returns what is still busy if time runs out."""
         return await _until_none(self._busy, timeout_s)
 
-    def _stirring(self, others: set[Task]) -> list[str]:
-        tasks = others | self._sqs.jobs() | self._functions.jobs()
-        stirring = [task.get_name() for task in tasks if not self._clock.is_at_rest(task)]
+    def _awake(self, others: set[Task]) -> list[str]:
+        tasks = others | self._core.tasks.tasks() | self._sqs.jobs() | self._functions.jobs()
+        awake = [task.get_name() for task in tasks if not self._clock.is_idle(task)]
         if self._clock.has_timer_due():
-            stirring.append("A timer that has fallen due")
+            awake.append("A timer that has fallen due")
         if self._functions.awaits_lease():
-            stirring.append("Waiting for a share of the cluster's concurrency")
-        return stirring
+            awake.append("Waiting for a share of the cluster's concurrency")
+        return awake
 
     def _busy(self) -> list[str]:
         busy = [task.get_name() for task in self._functions.running() | self._sqs.moves()]
-        return busy or self._stirring(set())
+        return busy or self._awake(set())
 
 
-async def _until_none(look: Callable[[], list[str]], timeout_s: float) -> list[str]:
+async def _until_none(check: Callable[[], list[str]], timeout_s: float) -> list[str]:
     until_s = time.monotonic() + timeout_s
-    looks = 0
-    while (found := look()) and time.monotonic() < until_s:
-        looks += 1
-        await asyncio.sleep(0 if looks < _QUICK_LOOKS else _LOOK_INTERVAL_S)
+    checks = 0
+    while (found := check()) and time.monotonic() < until_s:
+        checks += 1
+        await asyncio.sleep(0 if checks < _QUICK_CHECKS else _CHECK_INTERVAL_S)
     return found

@@ -18,18 +18,18 @@ from urllib.parse import urlsplit
 
 from keepq.config import load_config
 from keepq.config.admin_key import ID_VARIABLE, SECRET_VARIABLE
-from keepq.server import run_on_new_loop, running
-from keepq.testing.idle import Rest, WatchedClock
+from keepq.server import Running, run_on_new_loop, running
+from keepq.testing.idle import IdleWatcher, WatchedClock
 
 _DEPLOYMENT = ("public_url", "tls_cert", "tls_key", "master_key_file")
 
 
 class _Run(NamedTuple):
-    url: str
+    server: Running
     loop: asyncio.AbstractEventLoop
     stopping: asyncio.Event
     thread: threading.Thread
-    rest: Rest
+    idle: IdleWatcher
 
 
 class Server:
@@ -105,7 +105,7 @@ class Server:
 
     @property
     def url(self) -> str:
-        return self._run.url
+        return self._run.server.url
 
     @property
     def port(self) -> int:
@@ -164,7 +164,7 @@ class Server:
         if not 0 <= seconds < math.inf:
             raise ValueError("The clock only moves forwards, by a finite number of seconds.")
         run = self._run
-        asyncio.run_coroutine_threadsafe(run.rest.advance(round(seconds * 1000)), run.loop).result()
+        asyncio.run_coroutine_threadsafe(run.idle.advance(round(seconds * 1000)), run.loop).result()
 
     def wait_until_idle(self, timeout: float = 30) -> None:
         """Return once mappings, asynchronous invocations and move tasks have nothing to do.
@@ -173,7 +173,7 @@ class Server:
         `timeout` real seconds it raises TimeoutError, which says what is still busy.
         """
         run = self._run
-        waiting = asyncio.run_coroutine_threadsafe(run.rest.wait_until_idle(timeout), run.loop)
+        waiting = asyncio.run_coroutine_threadsafe(run.idle.wait_until_idle(timeout), run.loop)
         if busy := Counter(waiting.result()):
             lines = [f"\n  {name} ({count})" for name, count in sorted(busy.items())]
             raise TimeoutError(f"keepq is still busy after {timeout:g} s:{''.join(lines)}")
@@ -197,8 +197,8 @@ class Server:
         stopping = asyncio.Event()
         async with running(self._config, self._clock) as server:
             loop = asyncio.get_running_loop()
-            rest = Rest(server, self._clock)
-            started.set_result(_Run(server.url, loop, stopping, threading.current_thread(), rest))
+            idle = IdleWatcher(server, self._clock)
+            started.set_result(_Run(server, loop, stopping, threading.current_thread(), idle))
             await stopping.wait()
 
 

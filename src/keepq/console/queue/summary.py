@@ -24,7 +24,7 @@ async def show(page_request: PageRequest) -> Response:
         "queue/summary.html",
         queue=queue,
         counts=await queue.counts(),
-        rates=parts.activity.queue_rates(queue.entry.id),
+        rates=parts.history.queues.rates(queue.entry.id),
         dead=dead,
         dead_counts=await dead.counts() if dead else None,
         charts=_charts(queue, SPANS_MS[span]),
@@ -42,7 +42,7 @@ async def show_groups(page_request: PageRequest) -> Response:
 
 
 def _charts(queue: QueueView, span_ms: int) -> list[Chart]:
-    points = queue.page_request.parts.activity.queue_history(queue.entry.id, span_ms)
+    points = queue.page_request.parts.history.queues.points(queue.entry.id, span_ms)
     times_ms = [each.at_ms for each in points]
     depth = [
         Series("Ready", [each.ready for each in points], "blue"),

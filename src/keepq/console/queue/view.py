@@ -78,7 +78,7 @@ class QueueView:
 
     async def counts(self) -> MessageCounts:
         parts, entry = self.page_request.parts, self.entry
-        while not (counted := await parts.activity.depths.count([entry])):
+        while not (counted := await parts.history.queues.count([entry])):
             # It was changed or deleted meanwhile.
             entry = await parts.sqs.queues.find(
                 self.page_request.caller, entry.address, "GetQueueAttributes"

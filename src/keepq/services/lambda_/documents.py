@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from keepq.base.address import Address
+from keepq.telemetry.output import Feed
 
 PAYLOAD_BYTES_MAX = 6 * 1024 * 1024
 LATEST = "$LATEST"
@@ -67,11 +68,6 @@ class FunctionDeclaration(Struct, frozen=True):
     reserved_concurrency: int | None = None
 
 
-class Feed(NamedTuple):
-    """A queue whose messages a function is given."""
-
-    queue: Address
-    queue_id: int
 
 
 class Runnable(Struct, frozen=True, kw_only=True):

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from keepq.base.address import Caller, parse_arn
-from keepq.services.lambda_.documents import EventSourceMapping, Feed, Result
+from keepq.services.lambda_.documents import EventSourceMapping, Result
 from keepq.services.lambda_.names import Reference, parse_function_arn
 from keepq.services.lambda_.registry import FunctionEntry, Registry
-from keepq.services.lambda_.runtime.output import Line
 from keepq.services.sqs.service import Sqs
+from keepq.telemetry.output import Feed, Line
 
 OUTPUT_ACTION = "GetFunction"
 

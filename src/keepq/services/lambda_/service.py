@@ -46,6 +46,7 @@ class Functions:
             clock,
             limits,
             counters=registry.counters,
+            output=core.output,
             read_zip=self._read_zip,
             read_program=self._read_program,
             read_variables=environments.variables,
@@ -56,6 +57,10 @@ class Functions:
         self.invocations = Invocations(sqs, store, registry, runner, slots, clock, limits)
         self.supervisor = Supervisor(sqs, registry, runner, slots, clock, limits)
         sqs.function_storage = partial(storage_for_replay, registry)
+        core.history.runs.follow(registry.functions, registry.counters)
+        core.history.runs.follow(
+            core.catalog.collection("mapping", EventSourceMapping), self.supervisor.counters
+        )
         registry.watch(runner.retire)
         registry.functions.watch(slots.follow_function)
         registry.functions.watch(sessions.follow_function)

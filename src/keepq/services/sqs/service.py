@@ -11,7 +11,7 @@ from keepq.services.sqs.admin import QueueAdmin
 from keepq.services.sqs.backups import Backups
 from keepq.services.sqs.consumers import Consumers
 from keepq.services.sqs.declarations import Declarations
-from keepq.services.sqs.directory import Directory
+from keepq.services.sqs.directory import Directory, storage_of
 from keepq.services.sqs.documents import QueueDeclaration
 from keepq.services.sqs.drops import Drops, FunctionStorage
 from keepq.services.sqs.janitor import Janitor
@@ -42,6 +42,7 @@ class Sqs:
         self.payloads = payloads = Payloads(core.vault)
         self.authorizer = core.authorizer
         self.directory = directory = Directory(catalog, self.authorizer)
+        core.history.queues.follow(directory.queues, directory.counters, storage_of)
         self.drops = drops = Drops(clock, limits)
         self.function_storage: FunctionStorage = lambda caller, address, qualifier: None
         """The functions set it, so that their discarded events can be redriven."""

@@ -6,6 +6,8 @@ import time
 from collections import deque
 from contextlib import suppress
 
+from keepq.base.clock import Clock
+from keepq.base.log_throttle import LogThrottle
 from keepq.store.postgres.address import DatabaseAddress, Host
 from keepq.store.postgres.database_connections import Connection, Unusable, connect
 
@@ -13,7 +15,6 @@ _CONNECTIONS_MAX = 9
 _CONNECT_TIMEOUT_S = 5
 _ASK_AGAIN_AFTER_S = 1
 _CLOSE_TIMEOUT_S = 1
-_WARN_EVERY_S = 60
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +28,8 @@ class Pool:
         self._waiting: deque[asyncio.Future[Connection]] = deque()
         self._growing: asyncio.Task[None] | None = None
         self._closing: set[asyncio.Task[None]] = set()
-        self._refused_at_s = self._warned_at_s = -float("inf")
+        self._refused_at_s = -float("inf")
+        self._log_throttle = LogThrottle(Clock())
 
     @property
     def was_just_refused(self) -> bool:
@@ -113,8 +115,7 @@ class Pool:
                     self._fail_waiters(str(refusal))
 
     def _warn(self, held: int, refusal: Unusable) -> None:
-        if self._refused_at_s >= self._warned_at_s + _WARN_EVERY_S:
-            self._warned_at_s = self._refused_at_s
+        if self._log_throttle.take("refused"):
             logger.warning(
                 "no further connection to the database, so calls share the %d that this node"
                 " has. %s",

@@ -1,13 +1,12 @@
 """Turns the database's failures into replies, and reports each kind without flooding the log."""
 
 import logging
-import time
 
 import apsw
 
+from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable
-
-_REPEAT_S = 60
+from keepq.base.log_throttle import LogThrottle
 
 logger = logging.getLogger(__name__)
 
@@ -19,12 +18,10 @@ class RunAgain(Exception):
 class Failures:
     def __init__(self) -> None:
         self.found_damage = False
-        self._reported_at_s: dict[str, float] = {}
+        self._log_throttle = LogThrottle(Clock())
 
     def report(self, text: str) -> None:
-        now_s = time.monotonic()
-        if now_s >= self._reported_at_s.get(text, -_REPEAT_S) + _REPEAT_S:
-            self._reported_at_s[text] = now_s
+        if self._log_throttle.take(text):
             logger.error("%s", text)
 
     def note_damage(self) -> None:

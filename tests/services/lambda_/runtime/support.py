@@ -11,6 +11,7 @@ from keepq.base.address import Address
 from keepq.services.lambda_.documents import Program, Runnable
 from keepq.services.lambda_.runtime.runner import Runner
 from keepq.telemetry.counters import CounterTable, FunctionCounters
+from keepq.telemetry.output import Output
 
 SERVER_URL = "http://127.0.0.1:9"
 
@@ -62,6 +63,7 @@ def runner_of(clock, limits, read_zip=None):
         clock,
         limits,
         counters=CounterTable(FunctionCounters),
+        output=Output(clock),
         read_zip=read_zip,
         read_program=lambda function: function.program,
         read_variables=lambda function, program: program.environment,

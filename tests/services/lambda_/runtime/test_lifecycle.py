@@ -15,7 +15,7 @@ from keepq.base.limits import Limits
 from keepq.services.lambda_.documents import Command
 from keepq.services.lambda_.runtime import pool as pool_module
 from keepq.services.lambda_.runtime import runner as runner_module
-from keepq.services.lambda_.runtime.output import Output
+from keepq.telemetry.output import Output
 from tests.services.lambda_.runtime.support import (
     error,
     function_of,
@@ -48,9 +48,9 @@ async def test_a_timeout_kills_the_process_and_its_children(runner, written):
 async def test_cancelling_kills_the_process(runner, written):
     function = written(OBEY)
     running = asyncio.create_task(invoke(runner, function, HANG))
-    await until(lambda: runner.output(function.address))
+    await until(lambda: runner.output.lines(function.address))
     running.cancel()
-    pids = runner.output(function.address)[0].text.split()
+    pids = runner.output.lines(function.address)[0].text.split()
     await until(lambda: not any(is_alive(int(pid)) for pid in pids))
 
 
@@ -67,7 +67,7 @@ async def test_a_crash_fails_one_invocation_and_runs_it_once(runner, written, ac
     first = await reply(runner, function)
     assert (await error(runner, function, f"print('ran'); {act}"))["errorMessage"].endswith(text)
     assert await reply(runner, function) != first
-    assert [line.text for line in runner.output(function.address)] == ["ran"]
+    assert [line.text for line in runner.output.lines(function.address)] == ["ran"]
 
 
 @pytest.mark.parametrize("new_loop", [asyncio.new_event_loop, uvloop.new_event_loop])
@@ -114,9 +114,9 @@ async def test_starts_are_limited_but_hold_up_no_other_function(
     runner = runner_of(clock, Limits())
     try:
         burst = asyncio.gather(*(reply(runner, slow, has_caller=True) for _ in range(20)))
-        await until(lambda: len(runner.output(slow.address)) >= 2)
+        await until(lambda: len(runner.output.lines(slow.address)) >= 2)
         await reply(runner, written(OBEY))
-        assert len(runner.output(slow.address)) == 2
+        assert len(runner.output.lines(slow.address)) == 2
         (tmp_path / "go").touch()
         assert len(await burst) == 20
     finally:
@@ -142,7 +142,7 @@ async def test_only_the_end_of_a_flood_is_kept(runner, written):
     flood = "print('x' * 20_000_000); print('y\\n' * 10_000_000 + 'end')"
     result = await invoke(runner, function, flood)
     assert (result.status, len(result.output_tail)) == ("succeeded", 4096)
-    lines = runner.output(function.address)
+    lines = runner.output.lines(function.address)
     assert len(lines) < 2_000 and lines[-1].text == "end"
 
 
@@ -191,7 +191,7 @@ async def test_a_reload_lets_an_invocation_finish_and_starts_none_on_the_old_cod
         reply(runner, loading, has_caller=True),
         reply(runner, busy, has_caller=True),  # It waits for room.
     )
-    await until(lambda: runner.output(busy.address) and runner.output(loading.address))
+    await until(lambda: runner.output.lines(busy.address) and runner.output.lines(loading.address))
     loaded_at_ms = runner.code_loaded_at_ms(busy.address)
     for file in (tmp_path / "app.py", tmp_path / "slow.py"):
         before = file.stat()
@@ -239,8 +239,8 @@ async def main():
     runner = runner_of(Clock(), Limits(), read_zip)
     function = function_of(Upload("provided.al2023", "", "", 0))
     running = asyncio.create_task(invoke(runner, function))
-    await until(lambda: runner.output(function.address))
-    print(runner.output(function.address)[0].text, flush=True)
+    await until(lambda: runner.output.lines(function.address))
+    print(runner.output.lines(function.address)[0].text, flush=True)
     await running
 
 asyncio.run(main())
@@ -273,4 +273,4 @@ async def test_a_foreign_runtime_is_replaced_only_if_it_died_before_reading_the_
     asyncio.get_running_loop().call_later(0.02, os.kill, pid, signal.SIGKILL)
     assert await reply(runner, function) != pid
     await error(runner, function, "print('ran'); os._exit(1)")
-    assert [line.text for line in runner.output(function.address)] == ["ran"]
+    assert [line.text for line in runner.output.lines(function.address)] == ["ran"]

@@ -13,7 +13,7 @@ from keepq.base.errors import AccessDenied
 from keepq.base.limits import Limits
 from keepq.base.tasks import Background
 from keepq.patterns import compile_pattern
-from keepq.services.lambda_.documents import EventSourceMapping, Feed
+from keepq.services.lambda_.documents import EventSourceMapping
 from keepq.services.lambda_.mappings.batch_run import Plan
 from keepq.services.lambda_.mappings.poller import Poller
 from keepq.services.lambda_.mappings.registry import check_queue_rights
@@ -26,6 +26,7 @@ from keepq.services.sqs.directory import QueueEntry
 from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import Entry
 from keepq.telemetry.counters import CounterTable, MappingCounters
+from keepq.telemetry.output import Feed
 
 _RIGHTS_CHECK_MS = 5_000
 """A change of policy is heard at once, but a condition can come true with time alone."""

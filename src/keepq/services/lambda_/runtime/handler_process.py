@@ -12,9 +12,9 @@ from keepq.auth.credentials import Credentials
 from keepq.services.lambda_.documents import Result, Runnable
 from keepq.services.lambda_.runtime import failures
 from keepq.services.lambda_.runtime.launch import launch_of
-from keepq.services.lambda_.runtime.output import Capture, Output
 from keepq.services.lambda_.runtime.process import ProcessGroup, Reaper
 from keepq.services.lambda_.runtime.runtime_api import Invocation, RuntimeApi
+from keepq.telemetry.output import Capture, Output
 
 START_UP_S_MAX = 10
 _RETURN_S_MAX = 2

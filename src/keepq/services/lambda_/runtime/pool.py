@@ -14,7 +14,7 @@ from keepq.base.clock import Clock, Timer
 from keepq.base.limits import Limits
 from keepq.services.lambda_.documents import Runnable, Upload
 from keepq.services.lambda_.runtime.handler_process import HandlerProcess
-from keepq.services.lambda_.runtime.output import Output
+from keepq.telemetry.output import Output
 
 _CREDENTIALS_MARGIN_S = 300
 """Beyond the function's timeout, for nodes whose clocks disagree."""

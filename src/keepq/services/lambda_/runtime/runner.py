@@ -19,12 +19,12 @@ from keepq.base.limits import Limits
 from keepq.services.lambda_.documents import Command, Endpoint, Program, Result, Runnable, Upload
 from keepq.services.lambda_.runtime import failures
 from keepq.services.lambda_.runtime.handler_process import START_UP_S_MAX, HandlerProcess
-from keepq.services.lambda_.runtime.output import Line, Output
 from keepq.services.lambda_.runtime.pool import IssueCredentials, Pool
 from keepq.services.lambda_.runtime.process import Reaper
 from keepq.services.lambda_.runtime.runtime_api import Invocation
 from keepq.services.lambda_.runtime.zips import Uploads
 from keepq.telemetry.counters import CounterTable, FunctionCounters
+from keepq.telemetry.output import Output
 
 if TYPE_CHECKING:
     from keepq.services.lambda_.runtime.endpoints import Endpoints
@@ -51,6 +51,7 @@ class Runner:
         limits: Limits,
         *,
         counters: CounterTable[FunctionCounters],
+        output: Output,
         read_zip: Callable[[str], Awaitable[bytes]],
         read_program: Callable[[Runnable], Program | None],
         read_variables: Callable[[Address, Program], dict[str, str]],
@@ -59,9 +60,9 @@ class Runner:
         self._counters = counters
         self._read_program = read_program
         self._read_variables = read_variables
-        self._output = Output(clock)
+        self.output = output
         self._reaper = Reaper()
-        self._pool = Pool(clock, limits, self._output, issue_credentials)
+        self._pool = Pool(clock, limits, self.output, issue_credentials)
         self._uploads = Uploads(clock, self._reaper, read_zip)
         self._endpoints: asyncio.Task[Endpoints] | None = None
         self._endpoint_url = ""
@@ -115,10 +116,6 @@ class Runner:
         None if it has no process, so that its next invocation loads what is on disk.
         """
         return self._pool.code_loaded_at_ms(function)
-
-    def output(self, function: Address) -> list[Line]:
-        """What it has printed lately, oldest first."""
-        return self._output.lines(function)
 
     async def stop(self) -> None:
         await self._pool.stop()

@@ -1,0 +1,175 @@
+"""What functions have printed lately, on any node. It may hold bodies, so no log gets it."""
+
+import asyncio
+from collections import OrderedDict, deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from keepq.base.address import Address
+from keepq.base.clock import Clock
+import re
+import secrets
+from collections.abc import Iterable
+
+_FUNCTION_BYTES_MAX = 256 * 1024
+_TOTAL_BYTES_MAX = 16 * 1024 * 1024
+_LINE_BYTES_MAX = 16 * 1024
+_LINE_OVERHEAD_BYTES = 200
+_FUNCTION_LINES_MAX = _FUNCTION_BYTES_MAX // _LINE_OVERHEAD_BYTES
+_TAIL_BYTES = 4096
+_SPLIT_DELAY_S = 0.05
+_SHARED_BYTES_MAX = 512 * 1024
+"""What a node tells the others at once."""
+_CURSOR_NODES_MAX = 300
+_CURSOR_PART = re.compile(r"([0-9a-f]{8})-([0-9]{1,18})")
+
+
+class Feed(NamedTuple):
+    """A queue whose messages a function is given."""
+
+    queue: Address
+    queue_id: int
+
+
+class Line(NamedTuple):
+    node: str
+    number: int
+    """It rises across all of its node's functions."""
+    at_ms: int
+    request_id: str
+    text: str
+    feeds: tuple[Feed, ...]
+    """The queues whose messages it may quote."""
+
+
+@dataclass
+class _Recent:
+    lines: deque[Line] = field(default_factory=deque)
+    size_bytes: int = 0
+
+
+class Output:
+    """Past the total, lines go first from the function that has been silent longest."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._node = secrets.token_hex(4)
+        self._recent: OrderedDict[Address, _Recent] = OrderedDict()
+        self._size_bytes = 0
+        self._last_number = self._last_shared_number = 0
+        self._unshared: set[Address] = set()
+
+    def add(
+        self,
+        function: Address,
+        request_id: str,
+        printed: bytes | bytearray,
+        feeds: tuple[Feed, ...],
+    ) -> None:
+        now_ms, lines = self._clock.now_ms(), []
+        raw_lines = printed.removesuffix(b"\n").rsplit(b"\n", _FUNCTION_LINES_MAX)
+        for raw in raw_lines[-_FUNCTION_LINES_MAX:]:
+            text = raw[:_LINE_BYTES_MAX].removesuffix(b"\r").decode(errors="replace")
+            self._last_number += 1
+            lines.append(Line(self._node, self._last_number, now_ms, request_id, text, feeds))
+        self._unshared.add(function)
+        self.keep(function, lines)
+
+    def keep(self, function: Address, lines: Iterable[Line]) -> None:
+        recent = self._recent.setdefault(function, _Recent())
+        self._recent.move_to_end(function)
+        for line in lines:
+            recent.lines.append(line)
+            recent.size_bytes += (size_bytes := _size_bytes(line))
+            self._size_bytes += size_bytes
+        while recent.size_bytes > _FUNCTION_BYTES_MAX:
+            self._drop_oldest_line(function)
+        while self._size_bytes > _TOTAL_BYTES_MAX:
+            self._drop_oldest_line(next(iter(self._recent)))
+
+    def lines(self, function: Address) -> list[Line]:
+        """Oldest first."""
+        return sorted(self._recent.get(function, _Recent()).lines, key=lambda line: line.at_ms)
+
+    def read(self, function: Address, cursor: str) -> tuple[list[Line], str]:
+        """The lines that are new to the cursor, and the next cursor, which any node will take."""
+        seen = {node: int(number) for node, number in _CURSOR_PART.findall(cursor)}
+        new = [line for line in self.lines(function) if line.number > seen.get(line.node, 0)]
+        for line in new:
+            seen[line.node] = max(line.number, seen.pop(line.node, 0))
+        parts = [f"{node}-{number}" for node, number in seen.items()]
+        return new, ".".join(parts[-_CURSOR_NODES_MAX:])
+
+    def take_unshared(self) -> list[tuple[Address, list[Line]]]:
+        """The newest of this node's lines since the last call, for the other nodes to `keep`."""
+        unshared = []
+        for function in self._unshared:
+            room_bytes, newest = _SHARED_BYTES_MAX // len(self._unshared), []
+            for line in reversed(self._recent[function].lines):
+                if line.node != self._node:
+                    continue
+                if room_bytes <= 0 or line.number <= self._last_shared_number:
+                    break
+                newest.append(line)
+                room_bytes -= _size_bytes(line)
+            if newest:
+                unshared.append((function, newest[::-1]))
+        self._unshared.clear()
+        self._last_shared_number = self._last_number
+        return unshared
+
+    def _drop_oldest_line(self, function: Address) -> None:
+        recent = self._recent[function]
+        size_bytes = _size_bytes(recent.lines.popleft())
+        recent.size_bytes -= size_bytes
+        self._size_bytes -= size_bytes
+        if not recent.lines:
+            del self._recent[function]
+            self._unshared.discard(function)
+
+
+def _size_bytes(line: Line) -> int:
+    return len(line.text.encode()) + _LINE_OVERHEAD_BYTES
+
+
+class Capture:
+    """One handler process's output. It is split into lines later, so a flood costs little."""
+
+    def __init__(self, output: Output, function: Address) -> None:
+        self.tail = b""
+        self.feeds: tuple[Feed, ...] = ()
+        """All that have ever fed the process, since a buffer or a thread may print much later."""
+        self._output = output
+        self._function = function
+        self._request_id = ""
+        self._unsplit = bytearray()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def begin(self, request_id: str, feed: Feed | None) -> None:
+        self.flush()
+        if feed is not None and feed not in self.feeds:
+            self.feeds += (feed,)
+        self._request_id = request_id
+        self.tail = b""
+
+    def write(self, printed: bytes) -> None:
+        self.tail = (self.tail + printed)[-_TAIL_BYTES:]
+        self._unsplit += printed
+        del self._unsplit[:-_FUNCTION_BYTES_MAX]
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_SPLIT_DELAY_S, self._whole_lines)
+
+    def flush(self) -> None:
+        self._pass_on(len(self._unsplit))
+
+    def _whole_lines(self) -> None:
+        self._pass_on(self._unsplit.rfind(b"\n") + 1)
+
+    def _pass_on(self, count_bytes: int) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+        if count_bytes:
+            printed = self._unsplit[:count_bytes]
+            self._output.add(self._function, self._request_id, printed, self.feeds)
+            del self._unsplit[:count_bytes]
