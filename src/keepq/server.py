@@ -3,9 +3,8 @@
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from keepq.base.clock import Clock
@@ -22,7 +21,7 @@ from keepq.http.settings import HttpSettings
 from keepq.http.tls import load_certificate
 from keepq.resources.core import Core
 from keepq.services.lambda_.service import Functions
-from keepq.services.routing import Routing
+from keepq.services.registry import Services
 from keepq.services.sqs.service import Sqs
 from keepq.store.leases import Leases, NodeStatsTable
 from keepq.store.protocol import Store
@@ -34,6 +33,7 @@ logger = logging.getLogger(__name__)
 class Running(NamedTuple):
     url: str
     core: Core
+    services: Services
     sqs: Sqs
     functions: Functions
 
@@ -68,14 +68,13 @@ async def running(
             misbehaviour=config.misbehaviour,
         )
         stack.push_async_callback(core.tasks.stop)
-        sqs = Sqs(core)
+        services = Services(core)
+        sqs, functions = services.sqs, services.lambda_
         stack.push_async_callback(sqs.stop)
         if config.misbehaviour is not None:
             logger.warning("Standard queues misbehave on purpose: %s", config.misbehaviour)
 
         keys = core.keys
-        functions = Functions(core, sqs)
-        routing = Routing(core, sqs)
         # A node that was given no file must not remove what the other nodes' file declares.
         declares = config.has_file or settings.database is None
         try:
@@ -93,11 +92,12 @@ async def running(
                 account=settings.account_id,
                 region=settings.region,
             )
-            routing.start()
-            if declares:
-                await routing.declare(
-                    config.topics, config.buses, account=settings.account_id, region=settings.region
-                )
+            where = {"account": core.account, "region": core.region}
+            if declares and (config.topics or core.catalog.holds_any("topic")):
+                await services.sns.declarations.apply(config.topics, **where)
+            if declares and (config.buses or core.catalog.holds_any("bus")):
+                await services.events.declare(config.buses, **where)
+            services.load_those_in_use()
         except ServiceUnavailable as error:
             raise StartupError(f"the store failed during the start. {error.message}") from None
 
@@ -111,7 +111,7 @@ async def running(
                 store,
                 sqs,
                 functions,
-                routing,
+                services,
                 keys,
                 core.history.queues,
                 core.requests,
@@ -119,12 +119,9 @@ async def running(
             )
             routes = [
                 metrics.route,
-                *admin_api.routes(sqs, functions, routing, core.output, keys, limits),
+                *admin_api.routes(sqs, functions, services, core.output, keys, limits),
             ]
             return Service([RestJsonProtocol(routes)])
-
-        def api(module: str, *arguments: object) -> Callable[[], Service]:
-            return lambda: import_module(f"keepq.services.{module}").service(*arguments)
 
         http_settings = HttpSettings(
             account_id=settings.account_id,
@@ -139,16 +136,7 @@ async def running(
         http_server = HttpServer(
             http_settings,
             [
-                Registration("sqs", api("sqs.api", sqs, limits), "AmazonSQS", "2012-11-05"),
-                Registration("sts", api("sts"), query_version="2011-06-15"),
-                Registration("sns", api("sns.api", routing.topics), query_version="2010-03-31"),
-                Registration("events", api("events.api", routing.buses), "AWSEvents"),
-                # Lambda's paths begin with the date of an API version, as no queue's URL does.
-                Registration(
-                    "lambda",
-                    api("lambda_.api", functions, http_settings),
-                    path_pattern="/20[0-9]{2}-[0-9]{2}-[0-9]{2}/",
-                ),
+                *services.registrations(),
                 Registration("keepq", load_admin_api, path_pattern="/_keepq/"),
             ],
             keys=keys,
@@ -159,7 +147,7 @@ async def running(
                     keys=keys,
                     sqs=sqs,
                     functions=functions,
-                    routing=routing,
+                    services=services,
                     clock=clock,
                     history=core.history,
                     output=core.output,
@@ -173,14 +161,14 @@ async def running(
         if tls:
             await http_server.start(workers_listener, for_workers=True)
 
-        # The front waits for requests under way, so waiting polls are answered before it stops.
+        # The HTTP server waits for requests under way, so waiting polls are answered first.
         stack.callback(sqs.end_polls)
 
         # An ephemeral server leaves no file, not even a __pycache__ beside a handler.
         functions.start(local_url_of(workers_listener), write_bytecode=not settings.ephemeral)
         # These stop first, since a handler that is finishing may still call the server.
         stack.push_async_callback(functions.stop)
-        yield Running(url, core, sqs, functions)
+        yield Running(url, core, services, sqs, functions)
 
 
 async def _open_store(

@@ -54,4 +54,4 @@ def test_a_server_of_queues_alone_loads_nothing_else(code, tmp_path):
             process.terminate()
         loaded = set(process.stdout.read().split())
     assert "keepq.services.sqs.api" in loaded
-    assert not loaded & ON_FIRST_USE
+    assert loaded & ON_FIRST_USE == set()

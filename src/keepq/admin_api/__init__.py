@@ -8,7 +8,7 @@ from keepq.auth.keys import AccessKeys
 from keepq.base.limits import Limits
 from keepq.http.rest import Route
 from keepq.services.lambda_.service import Functions
-from keepq.services.routing import Routing
+from keepq.services.registry import Services
 from keepq.services.sqs.service import Sqs
 from keepq.telemetry.output import Output
 
@@ -16,13 +16,13 @@ from keepq.telemetry.output import Output
 def routes(
     sqs: Sqs,
     functions: Functions,
-    routing: Routing,
+    services: Services,
     output: Output,
     keys: AccessKeys,
     limits: Limits,
 ) -> list[Route]:
     return [
-        *queue_routes(sqs, functions, routing),
+        *queue_routes(sqs, functions, services),
         *message_routes(sqs),
         *sending_routes(sqs, limits),
         *function_routes(sqs, functions, output),

@@ -21,7 +21,7 @@ from keepq.services.fanout.routes import Refusal, Route, Source
 from keepq.services.lambda_.documents import EventSourceMapping
 from keepq.services.lambda_.names import Reference, parse_function_arn
 from keepq.services.lambda_.service import Functions
-from keepq.services.routing import Routing
+from keepq.services.registry import Services
 from keepq.services.sqs.directory import Directory
 from keepq.services.sqs.drops import source_arn, why_discarded
 from keepq.services.sqs.errors import QueueDoesNotExist
@@ -33,7 +33,7 @@ from keepq.store.records import DiscardCount
 async def survey(
     sqs: Sqs,
     functions: Functions,
-    routing: Routing,
+    services: Services,
     caller: Caller,
     *,
     only: Address | None = None,
@@ -43,7 +43,7 @@ async def survey(
     consumers = _consumers_by_queue_id(sqs, functions, caller)
     route_dead_letter_ids = {
         queue.id
-        for source in routing.sources(caller)
+        for source in services.sources(caller)
         for route in source.routes
         if (queue := sqs.directory.get_by_arn(route.dead_letter_arn))
     }
@@ -72,8 +72,8 @@ async def survey(
         )
     others = [
         *mapping_findings(sqs, functions, caller),
-        *await discard_findings(sqs, routing, caller),
-        *await route_findings(sqs.directory, routing, caller),
+        *await discard_findings(sqs, services, caller),
+        *await route_findings(sqs.directory, services, caller),
     ]
     if only is not None:
         others = [each for each in others if each.queue == only and each.arn is None]
@@ -121,10 +121,10 @@ def mapping_findings(sqs: Sqs, functions: Functions, caller: Caller) -> Iterator
             )
 
 
-async def discard_findings(sqs: Sqs, routing: Routing, caller: Caller) -> list[Finding]:
+async def discard_findings(sqs: Sqs, services: Services, caller: Caller) -> list[Finding]:
     """Of those that the caller may read, and of the routes that it may list."""
     counts = await sqs.discards.counts(caller)
-    counts += [count for _, own in await routing.sources_with_drops(caller) for count in own]
+    counts += [count for _, own in await services.sources_with_drops(caller) for count in own]
     distinct = {(count.source, count.discard): count for count in counts}
     return [_finding(sqs.directory, count) for count in distinct.values()]
 
@@ -162,9 +162,9 @@ def _advice(count: DiscardCount) -> Iterator[str]:
 _ROUTES_WITHOUT_PAUSE = 100
 
 
-async def route_findings(directory: Directory, routing: Routing, caller: Caller) -> list[Finding]:
+async def route_findings(directory: Directory, services: Services, caller: Caller) -> list[Finding]:
     found: list[Finding] = []
-    for source in routing.sources(caller):
+    for source in services.sources(caller):
         for route in source.routes:
             if route.enabled:
                 found += _broken(directory, source, route)

@@ -15,7 +15,7 @@ from keepq.http.rest import Route
 from keepq.http.service import Call
 from keepq.services.lambda_.documents import EventSourceMapping
 from keepq.services.lambda_.service import Functions
-from keepq.services.routing import Routing
+from keepq.services.registry import Services
 from keepq.services.sqs.directory import QueueEntry
 from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import Entry
@@ -35,7 +35,7 @@ class Metrics:
         store: Store,
         sqs: Sqs,
         functions: Functions,
-        routing: Routing,
+        services: Services,
         keys: AccessKeys,
         depths: QueueHistory,
         requests: Requests,
@@ -50,7 +50,7 @@ class Metrics:
         self._directory = sqs.directory
         self._mappings = sqs.catalog.collection("mapping", EventSourceMapping)
         self._functions = functions
-        self._routing = routing
+        self._services = services
         self._keys = keys
         self._depths = depths
 
@@ -137,7 +137,7 @@ class Metrics:
         ]
 
     def _routing_families(self) -> list[Family]:
-        sources, ledger = self._routing.sources(None), self._routing.fanout.counters
+        sources, ledger = self._services.sources(None), self._services.fanout.counters
         families = []
         for kind, listed in (("topic", figures.TOPIC), ("bus", figures.BUS)):
             counters = [
@@ -150,7 +150,7 @@ class Metrics:
             "keepq_events_for_unknown_buses_total",
             "counter",
             "Events that were accepted, as on AWS, for a bus that does not exist.",
-            [({}, self._routing.buses.publisher.events_for_unknown_buses)],
+            [({}, self._services.events.publisher.events_for_unknown_buses)],
         )
         return [*families, unknown]
 

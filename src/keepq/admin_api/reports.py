@@ -2,13 +2,13 @@
 
 from msgspec import structs
 
-from keepq.admin_api.checks import survey
+from keepq.admin_api import checks
 from keepq.admin_api.names import function_region
 from keepq.http.rest import Route
 from keepq.http.service import Call
 from keepq.services.lambda_.output_rights import OUTPUT_ACTION
 from keepq.services.lambda_.service import Functions
-from keepq.services.routing import Routing
+from keepq.services.registry import Services
 from keepq.services.sqs.overview import QueueSummary
 from keepq.services.sqs.service import Sqs
 from keepq.telemetry.output import Output
@@ -48,12 +48,12 @@ class FindingList(Shape):
     findings: list[Finding]
 
 
-def queue_routes(sqs: Sqs, functions: Functions, routing: Routing) -> list[Route]:
+def queue_routes(sqs: Sqs, functions: Functions, services: Services) -> list[Route]:
     async def list_queues(call: Call, request: ListAll) -> QueueList:
         return QueueList([_queue(each) for each in await sqs.overview.seen_by(call.caller)])
 
     async def list_findings(call: Call, request: ListAll) -> FindingList:
-        found = await survey(sqs, functions, routing, call.caller)
+        found = await checks(sqs, functions, services, call.caller)
         return FindingList(
             [
                 Finding(rule, queue.name, arn or queue.arn("sqs"), cause, fix)

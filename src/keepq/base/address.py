@@ -67,7 +67,7 @@ class Caller(Struct, frozen=True, kw_only=True):
 
 
 def function_caller(function: Address, region: str) -> Caller:
-    """Who a function's mappings and handler processes act as. Policies name it by the function's ARN."""
+    """Who a function's mappings and handler processes act as. Policies name it by its ARN."""
     return Caller(
         account=function.account,
         region=region,

@@ -12,7 +12,7 @@ from keepq.base.clock import Clock
 from keepq.http.app import Pages
 from keepq.http.settings import HttpSettings
 from keepq.services.lambda_.service import Functions
-from keepq.services.routing import Routing
+from keepq.services.registry import Services
 from keepq.services.sqs.service import Sqs
 from keepq.telemetry.history import History
 from keepq.telemetry.output import Output
@@ -26,7 +26,7 @@ class Parts:
     keys: AccessKeys
     sqs: Sqs
     functions: Functions
-    routing: Routing
+    services: Services
     clock: Clock
     history: History
     output: Output

@@ -90,7 +90,7 @@ _LABEL_CHARACTERS_MAX = 14
 async def routing_graph(parts: Parts, caller: Caller) -> tuple[list[Node], list[Edge]]:
     nodes: dict[str, Node] = {}
     edges: list[Edge] = []
-    for source, drops in await parts.routing.sources_with_drops(caller):
+    for source, drops in await parts.services.sources_with_drops(caller):
         names = {route.name for route in source.routes}
         if not names:
             continue

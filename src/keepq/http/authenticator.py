@@ -85,7 +85,7 @@ class Authenticator:
                 kind="anonymous",
                 origin=origin,
             )
-            return Call(caller, request, settings.public_url, scheme)
+            return Call(caller, request, settings, scheme)
         client = client_of(request, origin)
         identity = self._known_identity(claim) or await self._identity(claim, client)
         await self._verify(claim, request, identity, client)
@@ -95,7 +95,7 @@ class Authenticator:
         if for_workers and caller.kind != "function":
             raise AccessDenied(_WORKERS_ONLY)
         signer = sigv4_proof.Signer(claim.credential, identity.secret, claim.session_token)
-        return Call(caller, request, settings.public_url, scheme, signer, identity.revoked)
+        return Call(caller, request, settings, scheme, signer, identity.revoked)
 
     async def admit_scraper(self, request: Request, form: Form) -> Call:
         """For metrics alone, which a browser may open, and which also take the bearer token."""
@@ -106,7 +106,7 @@ class Authenticator:
                 return await self.admit(request, form)
             await self._check_metrics_token(request, shown.strip())
         caller = structs.replace(account_root(settings.account_id, settings.region), admin=True)
-        return Call(caller, request, settings.public_url, request.scope["scheme"])
+        return Call(caller, request, settings, request.scope["scheme"])
 
     async def _check_metrics_token(self, request: Request, shown: bytes) -> None:
         guesses, token = self._keys.guesses, self._settings.metrics_token
@@ -159,7 +159,7 @@ class Authenticator:
         check_browser_signed(request, signed=credential is not None)
         region = credential.region if credential else self._region_without_signature(request)
         scheme = scheme_of(request, settings.trusted_proxies)
-        return Call(account_root(settings.account_id, region), request, settings.public_url, scheme)
+        return Call(account_root(settings.account_id, region), request, settings, scheme)
 
     def _region_without_signature(self, request: Request) -> str:
         in_host = _REGION_IN_HOST.match(request.host.lower())

@@ -12,6 +12,7 @@ from keepq.base.address import Caller
 from keepq.base.errors import AwsError
 from keepq.http.budgets import ReceiveLimiter
 from keepq.http.messages import Request, Response
+from keepq.http.settings import HttpSettings
 from keepq.wire.query_requests import Form
 from keepq.wire.shapes import Shape
 from keepq.wire.sigv4_proof import Signer, presign
@@ -20,7 +21,7 @@ from keepq.wire.sigv4_proof import Signer, presign
 class Call(Struct):
     caller: Caller
     request: Request
-    public_url: str | None
+    settings: HttpSettings
     scheme: str
     signer: Signer | None = None
     """The credentials whose signature was verified."""
@@ -29,8 +30,8 @@ class Call(Struct):
     @property
     def base_url(self) -> str:
         """Where the caller can reach this server."""
-        if self.public_url:
-            return self.public_url.replace("{region}", self.caller.region).rstrip("/")
+        if self.settings.public_url:
+            return self.settings.public_url.replace("{region}", self.caller.region).rstrip("/")
         return f"{self.scheme}://{self.request.host}"
 
     @property

@@ -19,6 +19,6 @@ async def get_caller_identity(call: Call, request: GetCallerIdentity) -> CallerI
     return CallerIdentity(call.caller.arn, call.caller.principal_id, call.caller.account)
 
 
-def service() -> Service:
+def service(_: None) -> Service:
     namespace = "https://sts.amazonaws.com/doc/2011-06-15/"
     return Service([QueryProtocol(actions(get_caller_identity), xml_namespace=namespace)])

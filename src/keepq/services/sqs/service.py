@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 class Sqs:
     def __init__(self, core: Core) -> None:
         store, clock, limits = core.store, core.clock, core.limits
+        self.core = core
         self._store = store
         self._limits = limits
         self._account = core.account

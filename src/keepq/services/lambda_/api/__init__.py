@@ -2,7 +2,6 @@
 
 from keepq.http.rest import RestJsonProtocol
 from keepq.http.service import Service
-from keepq.http.settings import HttpSettings
 from keepq.services.lambda_.api import mappings
 from keepq.services.lambda_.api.functions import FunctionHandlers
 from keepq.services.lambda_.api.invoke import InvokeHandler
@@ -12,10 +11,10 @@ from keepq.services.lambda_.errors import describe_error, unsupported_route
 from keepq.services.lambda_.service import Functions
 
 
-def service(functions: Functions, settings: HttpSettings) -> Service:
+def service(functions: Functions) -> Service:
     routes = [
         *InvokeHandler(functions.registry, functions.invocations, functions.output_rights).routes(),
-        *FunctionHandlers(functions.admin, settings).routes(),
+        *FunctionHandlers(functions.admin).routes(),
         *PermissionHandlers(functions.admin, functions.registry).routes(),
         *TagHandlers(functions).routes(),
         *mappings.routes(functions),

@@ -10,7 +10,6 @@ from keepq.http.guards import check_code_upload
 from keepq.http.messages import Response
 from keepq.http.rest import Route
 from keepq.http.service import Call
-from keepq.http.settings import HttpSettings
 from keepq.services.lambda_ import shapes
 from keepq.services.lambda_.admin import FunctionAdmin, zip_key
 from keepq.services.lambda_.api.configurations import (
@@ -41,9 +40,8 @@ _WITHHELD = shapes.WithheldEnvironment(
 
 
 class FunctionHandlers:
-    def __init__(self, admin: FunctionAdmin, settings: HttpSettings) -> None:
+    def __init__(self, admin: FunctionAdmin) -> None:
         self._admin = admin
-        self._settings = settings
 
     def routes(self) -> list[Route]:
         concurrency = "/2017-10-31/functions/{FunctionName}/concurrency"
@@ -65,7 +63,7 @@ class FunctionHandlers:
         ]
 
     async def create(self, call: Call, request: shapes.CreateFunction) -> shapes.Configuration:
-        check_code_upload(self._settings, call.caller)
+        check_code_upload(call.settings, call.caller)
         if request.role is None:
             raise ValidationException(None, "role", "not be null")
         if request.package_type == "Image":
@@ -89,7 +87,7 @@ class FunctionHandlers:
     async def update_configuration(
         self, call: Call, request: shapes.UpdateFunctionConfiguration
     ) -> shapes.Configuration:
-        check_code_upload(self._settings, call.caller)
+        check_code_upload(call.settings, call.caller)
         change = partial(configured, request)
         return self._describe(
             call,
@@ -101,7 +99,7 @@ class FunctionHandlers:
     async def update_code(
         self, call: Call, request: shapes.UpdateFunctionCode
     ) -> shapes.Configuration:
-        check_code_upload(self._settings, call.caller)
+        check_code_upload(call.settings, call.caller)
         archive = zip_of(request)
         key = await asyncio.to_thread(zip_key, archive)
 

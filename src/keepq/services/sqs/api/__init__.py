@@ -1,6 +1,5 @@
 """Amazon SQS, over its JSON and Query protocols."""
 
-from keepq.base.limits import Limits
 from keepq.http.rpc import JsonProtocol, QueryProtocol
 from keepq.http.service import Service, actions
 from keepq.services.sqs.api.messages import MessageHandlers
@@ -27,9 +26,9 @@ _ANONYMOUS_ACTIONS = frozenset(
 )
 
 
-def service(sqs: Sqs, limits: Limits) -> Service:
+def service(sqs: Sqs) -> Service:
     queues = QueueHandlers(sqs)
-    messages = MessageHandlers(sqs, limits)
+    messages = MessageHandlers(sqs, sqs.core.limits)
     move_tasks = MoveTaskHandlers(sqs)
     offered = actions(
         queues.create,
