@@ -107,5 +107,5 @@ async def has_leftovers(data: Path) -> bool:
 
 def _message(payloads: Payloads, content: Content, group_id: str | None) -> NewMessage:
     message_id = str(uuid.uuid4())
-    payload = payloads.seal(payloads.vault.managed_key_id, message_id, content)
+    payload = payloads.encrypt(payloads.vault.managed_key_id, message_id, content)
     return NewMessage(message_id=message_id, payload=payload, group_id=group_id)

@@ -39,33 +39,3 @@ class Sent(Struct, frozen=True):
     """On FIFO queues and topics only."""
     body_md5: str = ""
     """From queues only."""
-
-
-class Delivery(Struct, frozen=True):
-    """One receive of one message."""
-
-    message_id: str
-    receipt_handle: str
-    content: Content
-    sent_at_ms: int
-    first_received_at_ms: int
-    receive_count: int
-    group_id: str | None
-    deduplication_id: str | None
-    sequence_number: str | None
-    dead_letter_source_arn: str | None
-
-    def system_attributes(self) -> dict[str, str]:
-        """Those that the message has, by their AWS names."""
-        attributes = {
-            "SenderId": self.content.sender_id,
-            "SentTimestamp": str(self.sent_at_ms),
-            "ApproximateReceiveCount": str(self.receive_count),
-            "ApproximateFirstReceiveTimestamp": str(self.first_received_at_ms),
-            "MessageGroupId": self.group_id,
-            "MessageDeduplicationId": self.deduplication_id,
-            "SequenceNumber": self.sequence_number,
-            "AWSTraceHeader": self.content.trace_header,
-            "DeadLetterQueueSourceArn": self.dead_letter_source_arn,
-        }
-        return {name: value for name, value in attributes.items() if value is not None}

@@ -105,6 +105,8 @@ class QueueStorage(Struct, frozen=True, kw_only=True):
     id: int
     version: int
     """Of the owning document, as the caller knows it."""
+    owner_id: int = 0
+    """The queue whose metrics count its messages. The store ignores it."""
     fifo: bool
     retention_ms: int
     fifo_delay_ms: int = 0
@@ -134,6 +136,8 @@ class NewMessage(Struct, frozen=True):
     """The message is dropped if the backlog accepted this key in the last five minutes."""
     deduplicate_in_group: bool = False
     """Only if that was for the same group, whichever way the earlier message was sent."""
+    size_bytes: int = 0
+    """As SQS counts it, for metrics. The store ignores it."""
 
 
 class Accepted(Struct, frozen=True):

@@ -123,7 +123,7 @@ class Publisher:
 
     def _discarded(self, event: Event, bus: Address) -> NewDiscard:
         content = Content(event.text, {}, "events.amazonaws.com", event.trace_header)
-        payload = self._payloads.seal(self._payloads.vault.managed_key_id, event.id, content)
+        payload = self._payloads.encrypt(self._payloads.vault.managed_key_id, event.id, content)
         message = NewMessage(message_id=event.id, payload=payload)
         return NewDiscard(DocumentKey("bus", bus), message, NO_SUCH_BUS)
 

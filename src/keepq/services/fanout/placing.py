@@ -16,7 +16,6 @@ from keepq.services.fanout.routes import Copy, Refusal, Route, SourceEntry
 from keepq.services.sqs.directory import storage_of
 from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.message_rules import check_outgoing, message_size_bytes
-from keepq.services.sqs.payloads import new_message
 from keepq.services.sqs.service import Sqs
 from keepq.store.records import NewDiscard, NewMessage, QueueStorage
 
@@ -82,7 +81,7 @@ class CopyBuilder:
         content = Content(draft.body, draft.attributes, route.principal, draft.trace_header)
         message = NewMessage(
             message_id=message_id,
-            payload=self._payloads.seal(await self._key_for_discard(route), message_id, content),
+            payload=self._payloads.encrypt(await self._key_for_discard(route), message_id, content),
             group_id=draft.group_id,
             deduplication_id=draft.deduplication_id,
         )
@@ -147,7 +146,7 @@ class CopyBuilder:
                 draft, settings, checked, message_size_bytes(checked)
             )
             draft = checked
-        message = new_message(draft, settings, target.sender_id, self._payloads, target.key_id)
+        message = self._payloads.new_message(draft, settings, target.sender_id, target.key_id)
         return PreparedCopy(target.backlog, message, last.size_bytes, target.queue_id, False)
 
     def _seal_any_size(self, target: Target, letter: OutgoingMessage) -> PreparedCopy | Refusal:
@@ -158,7 +157,7 @@ class CopyBuilder:
             letter = check_outgoing(letter, settings, limits)
         except AwsError as error:
             return Refusal("INVALID_PARAMETER", error.message)
-        message = new_message(letter, settings, target.sender_id, self._payloads, target.key_id)
+        message = self._payloads.new_message(letter, settings, target.sender_id, target.key_id)
         return PreparedCopy(
             target.backlog, message, message_size_bytes(letter), target.queue_id, True
         )

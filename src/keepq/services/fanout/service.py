@@ -111,27 +111,42 @@ class Fanout:
             if discards or publications[0].ordering is None:
                 fans, outcomes = await self._prepare(publications, None, pace)
                 strays = [PublishedMessage(None, [], None, discards)] if discards else []
-                results = (await self._store.publish(fans + strays))[: len(fans)]
-            else:
-                # The store refuses a number that was overtaken, so they set out in order.
-                async with self._numbering[publications[0].source.id]:
-                    sequences = await self._store.draw_sequences(len(publications))
-                    fans, outcomes = await self._prepare(publications, sequences, pace)
-                    storing = asyncio.ensure_future(self._store.publish(fans))
-                results = await storing
+                return await self._commit(publications, fans + strays, outcomes)
+            # The store refuses a number that was overtaken, so they set out in order.
+            async with self._numbering[publications[0].source.id]:
+                sequences = await self._store.draw_sequences(len(publications))
+                fans, outcomes = await self._prepare(publications, sequences, pace)
+                storing = asyncio.ensure_future(self._commit(publications, fans, outcomes))
+            return await storing
         finally:
             pace.end()
+
+    async def _commit(
+        self,
+        publications: Sequence[Publication],
+        published: Sequence[PublishedMessage],
+        outcomes: Sequence[Sequence[PreparedCopy | Dropped]],
+    ) -> list[Sent]:
         sent = []
-        for publication, own, result in zip(publications, outcomes, results, strict=True):
-            first = result.message
-            if first is not None and first.duplicate:
-                self.counters.of(publication.source.id).deduplicated += 1
-            else:
-                self._announce(publication, own, result.copies)
-            if first is None:
-                sent.append(Sent(publication.message_id, None))
-            else:
-                sent.append(Sent(first.message_id, fifo_sequence_number(first.sequence)))
+
+        async def write() -> list[Accepted | None]:
+            results = (await self._store.publish(published))[: len(publications)]
+            copies: list[Accepted | None] = []
+            for publication, own, result in zip(publications, outcomes, results, strict=True):
+                first = result.message
+                if first is not None and first.duplicate:
+                    self.counters.of(publication.source.id).deduplicated += 1
+                    copies += [None for outcome in own if isinstance(outcome, PreparedCopy)]
+                else:
+                    self._count(publication, own)
+                    copies += result.copies
+                if first is None:
+                    sent.append(Sent(publication.message_id, None))
+                else:
+                    sent.append(Sent(first.message_id, fifo_sequence_number(first.sequence)))
+            return copies
+
+        await self._sqs.writer.enqueue([copy for each in published for copy in each.copies], write)
         return sent
 
     async def _prepare(
@@ -165,35 +180,19 @@ class Fanout:
             outcomes.append(own)
         return fans, outcomes
 
-    def _announce(
-        self,
-        publication: Publication,
-        outcomes: Sequence[PreparedCopy | Dropped],
-        accepted: Sequence[Accepted],
-    ) -> None:
+    def _count(self, publication: Publication, outcomes: Sequence[PreparedCopy | Dropped]) -> None:
         counters = self.counters.of(publication.source.id)
         counters.published += 1
         counters.filtered += publication.filtered
-        of_queues, wake = self._sqs.directory.counters, self._sqs.waiters.wake
-        stored_copies = iter(accepted)
         for outcome in outcomes:
             if isinstance(outcome, Dropped):
                 counters.dropped += 1
                 source, _, discard = outcome.kept
                 self._sqs.drops.note(source, discard)
-                continue
-            if outcome.is_dead_letter:
+            elif outcome.is_dead_letter:
                 counters.dead_lettered += 1
             else:
                 counters.delivered += 1
-            of_queue = of_queues.of(outcome.queue_id)
-            if next(stored_copies).duplicate:
-                of_queue.deduplicated += 1
-                continue
-            of_queue.sent += 1
-            of_queue.sent_bytes += outcome.size_bytes
-            delay_ms = outcome.message.delay_ms + outcome.backlog.fifo_delay_ms
-            wake(outcome.backlog.id, in_ms=delay_ms)
 
     def _forget_deleted(self, before: SourceEntry | None, after: SourceEntry | None) -> None:
         if before is not None and after is None:

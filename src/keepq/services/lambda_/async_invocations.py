@@ -88,6 +88,7 @@ class Events:
     ) -> None:
         self.catalog = sqs.catalog
         self._waiters = sqs.waiters
+        self._writer = sqs.writer
         self._payloads = sqs.payloads
         self._drops = sqs.drops
         self._janitor = sqs.janitor
@@ -125,12 +126,10 @@ class Events:
         target = await self._registry.locate(caller, INVOKE, name, qualifier)
         attributes = {_QUALIFIER: MessageAttribute("String", target.qualifier)}
         content = Content(payload, attributes, caller.principal_id)
-        sealed = self._payloads.seal(self._payloads.vault.managed_key_id, request_id, content)
+        sealed = self._payloads.encrypt(self._payloads.vault.managed_key_id, request_id, content)
         message = NewMessage(message_id=request_id, payload=sealed)
-        backlog = storage_of(target.entry)
-        await self._store.send([(backlog, message)])
+        await self._writer.enqueue([(storage_of(target.entry), message)])
         self._registry.counters.of(target.entry.id).events_received += 1
-        self._waiters.wake(backlog.id)
 
     def _function_changed(self, before: FunctionEntry | None, after: FunctionEntry | None) -> None:
         if before is not None and before.id in self._outdated:
@@ -231,7 +230,7 @@ class Events:
             request_id=request_id,
             failed_at_ms=self._clock.now_ms(),
         )
-        note = self._payloads.seal(event.payload.key_id, request_id, failure)
+        note = self._payloads.encrypt(event.payload.key_id, request_id, failure)
         if result.never_ran and not self._limits.failed_load_spends_receive:
             if self._log_throttle.take(function.id):
                 _, cause, fix = cannot_start(function.address.name, failure)
@@ -262,8 +261,7 @@ class Events:
             count = await self._store.discard(backlog, [event.receipt], *outcome)
             self._note_discarded(function, outcome.discard, count)
         else:
-            await self._store.release(backlog, [outcome])
-            self._waiters.wake(backlog.id)
+            await self._writer.release(backlog, [outcome])
 
     async def _expire(self, function: FunctionEntry) -> None:
         while expired := await self._store.expire(storage_of(function)):

@@ -56,7 +56,7 @@ class Functions:
         self.mappings = MappingAdmin(sqs, registry, clock, limits)
         self.invocations = Invocations(sqs, store, registry, runner, slots, clock, limits)
         self.supervisor = Supervisor(sqs, registry, runner, slots, clock, limits)
-        sqs.function_storage = partial(storage_for_replay, registry)
+        sqs.repairs.destinations.function_storage = partial(storage_for_replay, registry)
         core.history.runs.follow(registry.functions, registry.counters)
         core.history.runs.follow(
             core.catalog.collection("mapping", EventSourceMapping), self.supervisor.counters

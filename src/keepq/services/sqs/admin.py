@@ -7,8 +7,7 @@ from msgspec import Struct, structs
 from keepq.auth.conditions import ConditionContext
 from keepq.auth.evaluation import belongs_to, tagging_context
 from keepq.base.address import Address, Caller, parse_arn
-from keepq.base.clock import Clock
-from keepq.base.limits import Limits
+from keepq.resources.core import Core
 from keepq.resources.tags import check_tags
 from keepq.services.sqs import permissions
 from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, noting_cut, storage_of
@@ -23,8 +22,7 @@ from keepq.services.sqs.queue_attributes import (
     select_queue_attributes,
     settings_attributes,
 )
-from keepq.store.catalog import Catalog, retried
-from keepq.store.protocol import Store
+from keepq.store.catalog import retried
 from keepq.store.records import Put, Remove
 
 
@@ -37,30 +35,22 @@ class DeletedQueue(Struct, frozen=True):
 class QueueAdmin:
     """These calls are rare, so those that only read refresh the catalog first."""
 
-    def __init__(
-        self,
-        store: Store,
-        catalog: Catalog,
-        directory: Directory,
-        janitor: Janitor,
-        clock: Clock,
-        limits: Limits,
-    ) -> None:
-        self.catalog = catalog
-        self._store = store
+    def __init__(self, core: Core, directory: Directory, janitor: Janitor) -> None:
+        self.catalog = core.catalog
+        self._store = core.store
+        self._clock = core.clock
+        self._limits = core.limits
         self._directory = directory
         self._janitor = janitor
-        self._clock = clock
-        self._limits = limits
-        self._deleted = catalog.collection("deleted-queue", DeletedQueue)
-        self._move_tasks = catalog.collection("move-task", MoveTask)
+        self._deleted = core.catalog.collection("deleted-queue", DeletedQueue)
+        self._move_tasks = core.catalog.collection("move-task", MoveTask)
 
     async def find(
-        self, caller: Caller, address: Address, action: str, facts: ConditionContext | None = None
+        self, caller: Caller, address: Address, action: str, context: ConditionContext | None = None
     ) -> QueueEntry:
         """The queue's `address` and `value` (its settings and tags), as of now."""
         await self.catalog.refresh()
-        return await self._directory.find(caller, address, action, facts)
+        return await self._directory.find(caller, address, action, context)
 
     async def names(self, caller: Caller, prefix: str = "") -> list[str]:
         """Sorted."""
@@ -82,10 +72,10 @@ class QueueAdmin:
         address = caller.address(name)
         check_tags(tags)
         await self.catalog.refresh()
-        facts = tagging_context(tags)
-        self._directory.check(caller, address, "CreateQueue", facts)
+        context = tagging_context(tags)
+        self._directory.check(caller, address, "CreateQueue", context)
         if tags:
-            self._directory.check(caller, address, "TagQueue", facts)
+            self._directory.check(caller, address, "TagQueue", context)
         if present := self._directory.get(address):
             if differing := first_difference(present.value.settings, attributes, self._limits):
                 raise QueueNameExists(

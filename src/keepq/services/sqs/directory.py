@@ -28,11 +28,12 @@ logger = logging.getLogger(__name__)
 
 def storage_of(queue: QueueEntry) -> QueueStorage:
     if queue.backlog_id is None:
-        raise LookupError(f"the queue {queue.address.name} has no backlog")
+        raise LookupError(f"the queue {queue.address.name} has no storage")
     settings = queue.value.settings
     return QueueStorage(
         id=queue.backlog_id,
         version=queue.version,
+        owner_id=queue.id,
         fifo=settings.fifo,
         retention_ms=settings.retention_s * 1000,
         fifo_delay_ms=settings.delay_s * 1000 if settings.fifo else 0,
@@ -63,7 +64,7 @@ class Directory:
         self.queues.watch(self.counters.follow)
 
     async def find(
-        self, caller: Caller, address: Address, action: str, facts: ConditionContext | None = None
+        self, caller: Caller, address: Address, action: str, context: ConditionContext | None = None
     ) -> QueueEntry:
         """`action` is as policies name it, without `sqs:`. A batch goes by its single action."""
         if queue := self.get(address):
@@ -73,12 +74,12 @@ class Directory:
             ):
                 return queue  # As `check` would find, in more steps.
             try:
-                self.check(caller, address, action, facts)
+                self.check(caller, address, action, context)
                 return queue
             except AccessDenied:
                 pass
         await self._catalog.refresh()  # Another node may just have made it, or granted the right.
-        self.check(caller, address, action, facts)
+        self.check(caller, address, action, context)
         if queue := self.get(address):
             return queue
         if address.account != caller.account and not self._has_account(address.account):
@@ -89,7 +90,7 @@ class Directory:
         raise QueueDoesNotExist
 
     def check(
-        self, caller: Caller, address: Address, action: str, facts: ConditionContext | None = None
+        self, caller: Caller, address: Address, action: str, context: ConditionContext | None = None
     ) -> None:
         """Raises `AccessDenied`. To another account, a missing queue is a forbidden one."""
         if not self.authorizer.binds(caller):
@@ -105,7 +106,7 @@ class Directory:
             resource = Resource(arn_of(queue), address.account, policy, queue.value.tags)
         shareable = action in SHAREABLE_ACTIONS
         self.authorizer.check(
-            AccessRequest(caller, f"sqs:{action}", resource, shareable, facts or {}), named
+            AccessRequest(caller, f"sqs:{action}", resource, shareable, context or {}), named
         )
 
     def permits(self, caller: Caller, address: Address, *actions: str) -> bool:

@@ -6,49 +6,38 @@ No answer of AWS's API depends on this work, because the store already treats su
 import asyncio
 from collections.abc import Callable, Iterable
 
-from keepq.base.clock import Clock
 from keepq.base.pacing import breathe
+from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
-from keepq.services.sqs.drops import EXPIRED, Drops
-from keepq.services.sqs.waiters import Waiters
-from keepq.store.catalog import Catalog, retried
-from keepq.store.protocol import Store
+from keepq.services.sqs.writer import Writer
+from keepq.store.catalog import retried
 from keepq.store.records import QueueStorage
 
 _PAUSE_SHORTEST_MS = 1_000
 _PAUSE_LONGEST_MS = 30_000
-_BACKLOGS_PER_PAUSE = 1_000
-"""A look reads every backlog that has messages. Beyond this many, the pauses grow in step,
+_QUEUES_PER_PAUSE = 1_000
+"""A look reads every storage that has messages. Beyond this many, the pauses grow in step,
 but never past a queue's retention, so that each message is seen by the time it expires."""
 _BUSY_ROUND_MS = 1_000
-"""How long one kind of work goes on before the other gets its turn."""
+"""How long one kind of work goes on before the other may run."""
 
 
 class Janitor:
-    def __init__(
-        self,
-        store: Store,
-        catalog: Catalog,
-        directory: Directory,
-        waiters: Waiters,
-        drops: Drops,
-        clock: Clock,
-    ) -> None:
-        self.catalog = catalog
-        self._store = store
+    def __init__(self, core: Core, directory: Directory, writer: Writer) -> None:
+        self.catalog = core.catalog
+        self._store = core.store
+        self._clock = core.clock
         self._directory = directory
-        self._waiters = waiters
-        self._drops = drops
-        self._clock = clock
+        self._writer = writer
         self._called = asyncio.Event()
         self._pause_ms = 0
         self._retention_shortened = False
         directory.queues.watch(self._call_if_needed)
-        self._other_backlogs: list[Callable[[], Iterable[QueueStorage]]] = []
+        self._other_storages: list[Callable[[], Iterable[QueueStorage]]] = []
 
-    def also_expire(self, backlogs: Callable[[], Iterable[QueueStorage]]) -> None:
-        """Look after backlogs that belong to no queue."""
-        self._other_backlogs.append(backlogs)
+    def also_expire(self, storages: Callable[[], Iterable[QueueStorage]]) -> None:
+        """Look after storages that belong to no queue."""
+        self._other_storages.append(storages)
 
     def call(self) -> None:
         """There is something to sweep."""
@@ -74,18 +63,18 @@ class Janitor:
     async def _expire(self) -> int:
         """Returns the time until the next look, which is 0 if expired messages are still there."""
         ages_ms = await self._store.oldest_ages_ms()
-        stretch = max(1, len(ages_ms) / _BACKLOGS_PER_PAUSE)
+        stretch = max(1, len(ages_ms) / _QUEUES_PER_PAUSE)
         retentions_ms = [each.value.settings.retention_s * 1000 for each in self._directory.queues]
         pause_ms = self._pause_ms = min([int(_PAUSE_LONGEST_MS * stretch), *retentions_ms])
         for queue in [queue for queue in self._directory.queues if queue.backlog_id in ages_ms]:
-            backlog = storage_of(queue)
-            left_ms = backlog.retention_ms - ages_ms[backlog.id]
+            storage = storage_of(queue)
+            left_ms = storage.retention_ms - ages_ms[storage.id]
             if left_ms <= 0:
                 left_ms = 0 if await self._expire_queue(queue) else _PAUSE_SHORTEST_MS
             pause_ms = min(pause_ms, left_ms)
-        for backlog in [each for listing in self._other_backlogs for each in listing()]:
-            if ages_ms.get(backlog.id, 0) >= backlog.retention_ms:
-                await self._store.expire(backlog)
+        for storage in [each for listing in self._other_storages for each in listing()]:
+            if ages_ms.get(storage.id, 0) >= storage.retention_ms:
+                await self._store.expire(storage)
                 await breathe()
                 pause_ms = 0
         shortest_ms = min(int(_PAUSE_SHORTEST_MS * stretch), self._pause_ms)
@@ -93,13 +82,8 @@ class Janitor:
 
     async def _expire_queue(self, queue: QueueEntry) -> bool:
         """True if the round ended before the work did."""
-        backlog = storage_of(queue)
         until_ms = self._clock.steady_ms() + _BUSY_ROUND_MS
-        while expired := await self._store.expire(backlog):
-            self._directory.counters.of(queue.id).expired += expired
-            self._drops.note(queue.key, EXPIRED, expired)
-            if backlog.fifo:
-                self._waiters.wake(backlog.id)  # The head of a blocked group may have gone.
+        while await self._writer.expire(queue):
             await breathe()
             if self._clock.steady_ms() >= until_ms:
                 return True

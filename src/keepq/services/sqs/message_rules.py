@@ -37,60 +37,60 @@ _BINARY_MARK = b"\x02"
 
 
 def check_outgoing(
-    draft: OutgoingMessage, settings: QueueSettings, limits: Limits
+    message: OutgoingMessage, settings: QueueSettings, limits: Limits
 ) -> OutgoingMessage:
     """Refuse a message that this queue does not take, or return it as it is to be stored."""
-    if not draft.body:
+    if not message.body:
         raise MissingParameter("MessageBody")
-    attributes = draft.attributes and check_attributes(draft.attributes)
-    size = message_size_bytes(draft)
+    attributes = message.attributes and check_attributes(message.attributes)
+    size = message_size_bytes(message)
     if size > settings.max_message_bytes or size > limits.max_message_bytes:
         size_bytes_max = min(settings.max_message_bytes, limits.max_message_bytes)
         raise InvalidParameterValue(
             "One or more parameters are invalid. "
             f"Reason: Message must be shorter than {size_bytes_max} bytes."
         )
-    if character := forbidden_character(draft.body):
+    if character := forbidden_character(message.body):
         raise InvalidMessageContents(
             f"Invalid binary character '#x{ord(character):X}' was found in the message body, "
             f"the set of allowed characters is {ALLOWED_CHARACTERS}"
         )
-    if draft.trace_header is not None:
-        check_trace_header(draft.trace_header)
-    if draft.delay_s is not None and not 0 <= draft.delay_s <= DELAY_S_MAX:
+    if message.trace_header is not None:
+        check_trace_header(message.trace_header)
+    if message.delay_s is not None and not 0 <= message.delay_s <= DELAY_S_MAX:
         raise invalid_value(
-            "DelaySeconds", draft.delay_s, f"DelaySeconds must be >= 0 and <= {DELAY_S_MAX}."
+            "DelaySeconds", message.delay_s, f"DelaySeconds must be >= 0 and <= {DELAY_S_MAX}."
         )
-    if draft.group_id is not None:
-        _check_identifier("MessageGroupId", draft.group_id)
-    if draft.deduplication_id is not None:
-        _check_identifier("MessageDeduplicationId", draft.deduplication_id)
+    if message.group_id is not None:
+        _check_identifier("MessageGroupId", message.group_id)
+    if message.deduplication_id is not None:
+        _check_identifier("MessageDeduplicationId", message.deduplication_id)
 
     if attributes:
-        draft = replace(draft, attributes=attributes)
+        message = replace(message, attributes=attributes)
     if settings.fifo:
-        return _check_fifo_draft(draft, settings)
-    if draft.deduplication_id is not None:
+        return _check_fifo(message, settings)
+    if message.deduplication_id is not None:
         raise invalid_value(
             "MessageDeduplicationId",
-            draft.deduplication_id,
+            message.deduplication_id,
             "The request includes a parameter that is not valid for this queue type.",
         )
-    return draft
+    return message
 
 
-def check_batch_identifiers(draft: OutgoingMessage, settings: QueueSettings) -> None:
+def check_batch_identifiers(message: OutgoingMessage, settings: QueueSettings) -> None:
     """Raise the faults of one entry for which AWS refuses a whole batch to a FIFO queue."""
-    if draft.group_id is None:
+    if message.group_id is None:
         raise InvalidParameterValue(MissingParameter("MessageGroupId").message)
-    _require_deduplication(draft, settings)
+    _require_deduplication(message, settings)
 
 
-def message_size_bytes(draft: OutgoingMessage) -> int:
-    if not draft.attributes and draft.body.isascii():
-        return len(draft.body)
-    size = size_bytes(draft.body)
-    for name, attribute in draft.attributes.items():
+def message_size_bytes(message: OutgoingMessage) -> int:
+    if not message.attributes and message.body.isascii():
+        return len(message.body)
+    size = size_bytes(message.body)
+    for name, attribute in message.attributes.items():
         size += size_bytes(name) + size_bytes(attribute.data_type)
         size += size_bytes(attribute.string_value or "") + len(attribute.binary_value or b"")
     return size
@@ -124,26 +124,26 @@ def check_visibility(visibility_s: int) -> None:
         )
 
 
-def _check_fifo_draft(draft: OutgoingMessage, settings: QueueSettings) -> OutgoingMessage:
-    if draft.delay_s:
+def _check_fifo(message: OutgoingMessage, settings: QueueSettings) -> OutgoingMessage:
+    if message.delay_s:
         # The grammar is AWS's.
         raise invalid_value(
             "DelaySeconds",
-            draft.delay_s,
+            message.delay_s,
             "The request include parameter that is not valid for this queue type.",
         )
-    if draft.group_id is None:
+    if message.group_id is None:
         raise MissingParameter("MessageGroupId")
-    if draft.deduplication_id is not None and draft.delay_s is None:
-        return draft
-    _require_deduplication(draft, settings)
-    deduplication_id = draft.deduplication_id or sha256(draft.body.encode()).hexdigest()
+    if message.deduplication_id is not None and message.delay_s is None:
+        return message
+    _require_deduplication(message, settings)
+    deduplication_id = message.deduplication_id or sha256(message.body.encode()).hexdigest()
     # A delay of 0 is accepted here, but does not replace the queue's.
-    return replace(draft, deduplication_id=deduplication_id, delay_s=None)
+    return replace(message, deduplication_id=deduplication_id, delay_s=None)
 
 
-def _require_deduplication(draft: OutgoingMessage, settings: QueueSettings) -> None:
-    if draft.deduplication_id is None and not settings.content_based_deduplication:
+def _require_deduplication(message: OutgoingMessage, settings: QueueSettings) -> None:
+    if message.deduplication_id is None and not settings.content_based_deduplication:
         raise InvalidParameterValue(
             "The queue should either have ContentBasedDeduplication enabled or "
             "MessageDeduplicationId provided explicitly"

@@ -1,7 +1,6 @@
-"""Sends, receives, deletes and hides messages. A list of results matches its list of entries."""
+"""The actions on messages. A list of results matches its list of entries."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
@@ -9,8 +8,9 @@ from keepq.base.address import Address, Caller
 from keepq.base.clock import Clock
 from keepq.base.errors import AwsError, KmsDisabled, invalid_value
 from keepq.base.limits import Limits
-from keepq.base.messages import Delivery, OutgoingMessage, Sent
+from keepq.base.messages import OutgoingMessage, Sent
 from keepq.http.budgets import ReceiveLimiter
+from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.errors import (
     OverLimit,
@@ -24,15 +24,12 @@ from keepq.services.sqs.message_rules import (
     check_outgoing,
     check_receive,
     check_visibility,
-    message_size_bytes,
 )
-from keepq.services.sqs.misbehaviour import Faults
-from keepq.services.sqs.payloads import Payloads, fifo_sequence_number, new_message
+from keepq.services.sqs.payloads import Payloads, fifo_sequence_number
 from keepq.services.sqs.polls import Poll, Polls
-from keepq.services.sqs.received import Handles, deliveries_of
-from keepq.services.sqs.waiters import Waiters
-from keepq.store.catalog import Catalog, retried
-from keepq.store.protocol import Store
+from keepq.services.sqs.received import Handles, ReceivedMessage
+from keepq.services.sqs.writer import Writer
+from keepq.store.catalog import retried
 from keepq.store.records import VISIBILITY_S_MAX, Outcome, Receipt
 
 _LAPSED = Outcome.LAPSED
@@ -73,41 +70,32 @@ class Throttle:
 
 class Messages:
     def __init__(
-        self,
-        store: Store,
-        catalog: Catalog,
-        directory: Directory,
-        payloads: Payloads,
-        waiters: Waiters,
-        polls: Polls,
-        faults: Faults,
-        throttle: Throttle,
-        limits: Limits,
+        self, core: Core, directory: Directory, payloads: Payloads, writer: Writer, polls: Polls
     ) -> None:
-        self.catalog = catalog
-        self._store = store
+        self.catalog = core.catalog
+        self._store = core.store
+        self._limits = core.limits
         self._directory = directory
         self._payloads = payloads
-        self._waiters = waiters
+        self._writer = writer
         self._polls = polls
-        self._faults = faults
-        self._throttle = throttle
-        self._limits = limits
+        self._faults = polls.faults
+        self._throttle = Throttle(directory, core.clock, core.limits)
 
     @retried
-    async def send(self, caller: Caller, address: Address, draft: OutgoingMessage) -> Sent:
+    async def send(self, caller: Caller, address: Address, message: OutgoingMessage) -> Sent:
         queue = await self._directory.find(caller, address, "SendMessage")
         try:
-            checked = check_outgoing(draft, queue.value.settings, self._limits)
+            checked = check_outgoing(message, queue.value.settings, self._limits)
         except AwsError:
             await self._directory.confirm(queue)
             raise
-        [sent] = await self._append(caller, queue, [checked])
+        [sent] = await self._enqueue(caller, queue, [checked])
         return sent
 
     @retried
     async def send_batch(
-        self, caller: Caller, address: Address, drafts: Sequence[OutgoingMessage]
+        self, caller: Caller, address: Address, messages: Sequence[OutgoingMessage]
     ) -> list[Sent | AwsError]:
         queue = await self._directory.find(caller, address, "SendMessage")
         settings = queue.value.settings
@@ -115,19 +103,19 @@ class Messages:
         errors: dict[int, AwsError] = {}
         try:
             if settings.fifo:
-                for draft in drafts:
-                    check_batch_identifiers(draft, settings)
+                for message in messages:
+                    check_batch_identifiers(message, settings)
         except AwsError:
             await self._directory.confirm(queue)
             raise
-        for index, draft in enumerate(drafts):
+        for index, message in enumerate(messages):
             try:
-                valid.append(check_outgoing(draft, settings, self._limits))
+                valid.append(check_outgoing(message, settings, self._limits))
             except AwsError as error:
                 errors[index] = error
         if errors:
             await self._directory.confirm(queue)
-        results: list[Sent | AwsError] = [*await self._append(caller, queue, valid)]
+        results: list[Sent | AwsError] = [*await self._enqueue(caller, queue, valid)]
         for index, refusal in errors.items():
             results.insert(index, refusal)
         return results
@@ -143,7 +131,7 @@ class Messages:
         attempt_id: str | None = None,
         abandoned: asyncio.Future[None] | None = None,
         room: ReceiveLimiter | None = None,
-    ) -> list[Delivery]:
+    ) -> list[ReceivedMessage]:
         """`abandoned` is done once the client has gone. From then on the poll takes nothing."""
         queue = await self._directory.find(caller, address, "ReceiveMessage")
         check_receive(limit=limit, wait_s=wait_s, visibility_s=visibility_s, attempt_id=attempt_id)
@@ -161,15 +149,15 @@ class Messages:
             abandoned=abandoned,
             room=room,
         )
-        polled = await self._polls.run(caller, address, poll, queue)
-        if polled.claim.over_limit and not queue.value.settings.fifo and poll.wait_ms == 0:
+        result = await self._polls.run(caller, address, poll, queue)
+        if result.over_limit and not queue.value.settings.fifo and poll.wait_ms == 0:
             raise OverLimit(
                 f"The queue has reached its limit of {self._limits.max_in_flight}"
                 " messages in flight."
             )
-        if not polled.opened:
-            self._directory.counters.of(polled.queue.id).empty_receives += 1
-        return deliveries_of(polled.queue, polled.opened, self._store.secret)
+        if not result.messages:
+            self._directory.counters.of(queue.id).empty_receives += 1
+        return result.messages
 
     @retried
     async def delete(
@@ -177,20 +165,18 @@ class Messages:
     ) -> list[AwsError | None]:
         queue = await self._directory.find(caller, address, "DeleteMessage")
         self._throttle.admit(queue, "delete")
-        backlog = storage_of(queue)
         receipts = [*map(Handles(self._store.secret, queue.id).read, handles)]
         valid = [*filter(None, receipts)]
         if len(valid) < len(handles):
             await self._directory.confirm(queue)
-        if faults := self._faults.of(queue):
-            outcomes = await faults.delete(queue, valid)
-        else:
-            outcomes = await self._store.delete(backlog, valid)
-        errors: list[AwsError | None] = [None] * len(handles)
-        if len(valid) < len(handles) or _LAPSED in outcomes:
-            errors = _delete_errors(handles, receipts, outcomes)
-        self._directory.counters.of(queue.id).deleted += errors.count(None)
-        self._polls.wake_after_delete(backlog)
+        outcomes = await (self._faults.of(queue) or self._writer).delete(storage_of(queue), valid)
+        remaining = iter(outcomes)
+        errors: list[AwsError | None] = []
+        for handle, receipt in zip(handles, receipts, strict=True):
+            if receipt is None:
+                errors.append(_invalid_handle(handle))
+            else:
+                errors.append(ReceiptHandleExpired(handle) if next(remaining) is _LAPSED else None)
         return errors
 
     @retried
@@ -199,7 +185,7 @@ class Messages:
     ) -> list[AwsError | None]:
         """Each change is a receipt handle and a timeout in seconds."""
         queue = await self._directory.find(caller, address, "ChangeMessageVisibility")
-        backlog = storage_of(queue)
+        storage = storage_of(queue)
         errors: list[AwsError | None] = [None] * len(changes)
         hides: dict[int, tuple[Receipt, int]] = {}
         handles = Handles(self._store.secret, queue.id)
@@ -214,7 +200,7 @@ class Messages:
         if any(errors):
             await self._directory.confirm(queue)
         outcomes = await self._store.change_visibility(
-            backlog,
+            storage,
             list(hides.values()),
             old_may_shorten=self._limits.old_handles_shorten_visibility,
         )
@@ -222,44 +208,32 @@ class Messages:
             handle, visibility_s = changes[index]
             errors[index] = _visibility_error(outcome, handle, visibility_s)
             if outcome is Outcome.DONE:
-                self._waiters.wake(backlog.id, in_ms=visibility_s * 1000)
+                self._writer.waiters.wake(storage.id, in_ms=visibility_s * 1000)
         return errors
 
-    async def _append(
-        self, caller: Caller, queue: QueueEntry, drafts: list[OutgoingMessage]
+    async def _enqueue(
+        self, caller: Caller, queue: QueueEntry, messages: list[OutgoingMessage]
     ) -> list[Sent]:
         self._throttle.admit(queue, "send")
         settings = queue.value.settings
-        backlog = storage_of(queue)
+        storage = storage_of(queue)
         try:
             key_id = await self._payloads.key_for(queue)
         except KmsDisabled:
             await self._directory.confirm(queue)
             raise
-        sender_id, payloads = caller.principal_id, self._payloads
-        digests, messages = [], []
-        for draft in drafts:
-            digest = body_md5(draft.body)
-            digests.append(digest)
-            messages.append(
-                (backlog, new_message(draft, settings, sender_id, payloads, key_id, digest))
+        digests, new = [], []
+        for message in messages:
+            digest = body_md5(message.body)
+            stored = self._payloads.new_message(
+                message, settings, caller.principal_id, key_id, digest
             )
-        accepted = await self._store.send(messages)
-        counters = self._directory.counters.of(queue.id)
+            digests.append(digest)
+            new.append((storage, stored))
         sent = []
-        for draft, digest, each in zip(drafts, digests, accepted, strict=True):
-            if each.duplicate:
-                counters.deduplicated += 1
-            else:
-                counters.sent += 1
-                counters.sent_bytes += message_size_bytes(draft)
-            number = fifo_sequence_number(each.sequence) if backlog.fifo else None
-            sent.append(Sent(each.message_id, number, digest))
-        if self._waiters.are_waiting(backlog.id):
-            for delay_ms, count in Counter(message.delay_ms for _, message in messages).items():
-                self._waiters.wake(
-                    backlog.id, messages=count, in_ms=delay_ms + backlog.fifo_delay_ms
-                )
+        for accepted, digest in zip(await self._writer.enqueue(new), digests, strict=True):
+            number = fifo_sequence_number(accepted.sequence) if storage.fifo else None
+            sent.append(Sent(accepted.message_id, number, digest))
         return sent
 
 
@@ -267,20 +241,6 @@ def _invalid_handle(handle: str) -> AwsError:
     return ReceiptHandleIsInvalid(
         f'The input receipt handle "{handle}" is not a valid receipt handle.'
     )
-
-
-def _delete_errors(
-    handles: Sequence[str], receipts: Sequence[Receipt | None], outcomes: Sequence[Outcome]
-) -> list[AwsError | None]:
-    """There is an outcome only for each handle that has a receipt."""
-    remaining = iter(outcomes)
-    errors: list[AwsError | None] = []
-    for handle, receipt in zip(handles, receipts, strict=True):
-        if receipt is None:
-            errors.append(_invalid_handle(handle))
-        else:
-            errors.append(ReceiptHandleExpired(handle) if next(remaining) is _LAPSED else None)
-    return errors
 
 
 def _visibility_error(outcome: Outcome, handle: str, visibility_s: int) -> AwsError | None:

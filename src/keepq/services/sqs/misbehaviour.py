@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from random import Random
 
 from keepq.base.limits import Misbehaviour
-from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
-from keepq.services.sqs.received import Opened
-from keepq.services.sqs.waiters import Waiters
-from keepq.store.protocol import Store
-from keepq.store.records import Outcome, Receipt, Release
+from keepq.resources.core import Core
+from keepq.services.sqs.directory import Directory, QueueEntry
+from keepq.services.sqs.received import ReceivedMessage
+from keepq.services.sqs.writer import Writer
+from keepq.store.records import Outcome, QueueStorage, Receipt, Release
 
 _OVERTAKERS_MAX = 10
 _FATES_KEPT = 100_000
@@ -34,12 +34,11 @@ class _Fate:
 class QueueFaults:
     """The faults of one standard queue."""
 
-    def __init__(self, rates: Misbehaviour, name: str, store: Store, waiters: Waiters) -> None:
+    def __init__(self, rates: Misbehaviour, name: str, writer: Writer) -> None:
         self.lookahead = _OVERTAKERS_MAX if rates.reordering else 0
         """How many messages to claim beyond those wanted, so that `choose` has a choice."""
         self._rates = rates
-        self._store = store
-        self._waiters = waiters
+        self._writer = writer
         self._duplicates = Random(f"{rates.seed}/{name}/duplicates")
         self._reordering = Random(f"{rates.seed}/{name}/reordering")
         self._empty_polls = Random(f"{rates.seed}/{name}/empty_polls")
@@ -50,19 +49,20 @@ class QueueFaults:
     def empties_short_poll(self) -> bool:
         return self._empty_polls.random() < self._rates.empty_polls
 
-    def choose(self, claimed: Sequence[Opened], limit: int) -> tuple[list[Opened], list[Opened]]:
+    def choose(
+        self, claimed: Sequence[ReceivedMessage], limit: int
+    ) -> tuple[list[ReceivedMessage], list[ReceivedMessage]]:
         """The messages to deliver, and those to give back."""
-        ordered = sorted(claimed, key=lambda each: self._place(each[0].receipt))
-        for message, _ in ordered[:limit]:
+        ordered = sorted(claimed, key=lambda message: self._place(message.receipt))
+        for message in ordered[:limit]:
             self._fate(message.receipt).place = None
         return ordered[:limit], ordered[limit:]
 
-    async def delete(self, queue: QueueEntry, receipts: Sequence[Receipt]) -> list[Outcome]:
-        """As the store's, except that some messages become ready again instead."""
-        backlog = storage_of(queue)
+    async def delete(self, storage: QueueStorage, receipts: Sequence[Receipt]) -> list[Outcome]:
+        """As the writer's, except that some messages become ready again instead."""
         spared = [each for each in receipts if self._survives_delete(each)]
         removed = [each for each in receipts if not self._survives_delete(each)]
-        outcomes = dict(zip(removed, await self._store.delete(backlog, removed), strict=True))
+        outcomes = dict(zip(removed, await self._writer.delete(storage, removed), strict=True))
         for receipt in removed:
             self._fates.pop(receipt.sequence, None)
         if spared:
@@ -70,8 +70,8 @@ class QueueFaults:
             # Before the release, since the duplicate's own delete may follow it closely.
             for receipt in spared:
                 self._fate(receipt).survives_delete = False
-            await self._store.release(backlog, releases)
-            self._waiters.wake(backlog.id, messages=len(spared))
+            await self._writer.release(storage, releases)
+            self._writer.counters.of(storage.owner_id).deleted += len(spared)
         return [outcomes.get(each, Outcome.DONE) for each in receipts]
 
     def _survives_delete(self, receipt: Receipt) -> bool:
@@ -97,12 +97,9 @@ class QueueFaults:
 
 
 class Faults:
-    def __init__(
-        self, rates: Misbehaviour | None, store: Store, directory: Directory, waiters: Waiters
-    ) -> None:
-        self._rates = rates
-        self._store = store
-        self._waiters = waiters
+    def __init__(self, core: Core, directory: Directory, writer: Writer) -> None:
+        self._rates = core.misbehaviour
+        self._writer = writer
         self._by_queue_id: dict[int, QueueFaults] = {}
         directory.queues.watch(self._forget_if_deleted)
 
@@ -111,7 +108,7 @@ class Faults:
         if self._rates is None or queue.value.settings.fifo:
             return None
         if queue.id not in self._by_queue_id:
-            faults = QueueFaults(self._rates, queue.address.name, self._store, self._waiters)
+            faults = QueueFaults(self._rates, queue.address.name, self._writer)
             self._by_queue_id[queue.id] = faults
         return self._by_queue_id[queue.id]
 

@@ -1,4 +1,9 @@
-"""Starts, lists and cancels move tasks. `mover` does their work."""
+"""Starts, lists, cancels and runs the tasks that move messages out of dead-letter queues.
+
+Each step moves a slice of messages and records that in the task's document, in one transaction.
+So the count is exact after a crash, and any node may take any step: of two that try, one meets
+a conflict.
+"""
 
 import asyncio
 import base64
@@ -7,7 +12,6 @@ import uuid
 import msgspec
 
 from keepq.base.address import Address, Caller, parse_arn
-from keepq.base.clock import Clock
 from keepq.base.errors import (
     AccessDenied,
     InvalidParameterValue,
@@ -15,15 +19,14 @@ from keepq.base.errors import (
     ResourceNotFoundException,
     invalid_value,
 )
-from keepq.base.limits import Limits
 from keepq.base.tasks import Background
+from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, storage_of
 from keepq.services.sqs.documents import MoveTask
 from keepq.services.sqs.errors import OverLimit, QueueDoesNotExist
-from keepq.services.sqs.payloads import Payloads, redriven
-from keepq.services.sqs.waiters import Waiters
-from keepq.store.catalog import Catalog, Entry, retried
-from keepq.store.protocol import Store
+from keepq.services.sqs.payloads import Payloads
+from keepq.services.sqs.writer import Writer
+from keepq.store.catalog import Entry, retried
 from keepq.store.records import Move, QueueStorage, StoredMessage
 
 TASKS_KEPT = 10
@@ -47,15 +50,13 @@ class _Handle(msgspec.Struct, rename="camel"):
 
 
 class MoveTasks:
-    def __init__(
-        self, store: Store, catalog: Catalog, directory: Directory, clock: Clock, limits: Limits
-    ) -> None:
-        self.catalog = catalog
-        self._store = store
+    def __init__(self, core: Core, directory: Directory) -> None:
+        self.catalog = core.catalog
+        self._store = core.store
+        self._clock = core.clock
+        self._limits = core.limits
         self._directory = directory
-        self._clock = clock
-        self._limits = limits
-        self._tasks = catalog.collection("move-task", MoveTask)
+        self._tasks = core.catalog.collection("move-task", MoveTask)
 
     @retried
     async def start(
@@ -86,8 +87,8 @@ class MoveTasks:
 
         task_id = str(uuid.uuid4())
         handle = base64.b64encode(msgspec.json.encode(_Handle(task_id, arn_of(source)))).decode()
-        backlog = storage_of(source)
-        counts = await self._store.count(backlog)
+        storage = storage_of(source)
+        counts = await self._store.count(storage)
         task = MoveTask(
             handle=handle,
             status="RUNNING",
@@ -97,7 +98,7 @@ class MoveTasks:
             destination_arn=destination_arn or None,
             messages_per_second=messages_per_second,
             started_at_ms=self._clock.now_ms(),
-            last_sequence=await self._store.last_sequence(backlog),
+            last_sequence=await self._store.last_sequence(storage),
             to_move=counts.ready,
         )
         await self.catalog.write(
@@ -177,25 +178,17 @@ def _check_range(parameter: str, value: int, highest: int) -> None:
 
 class Mover:
     def __init__(
-        self,
-        store: Store,
-        catalog: Catalog,
-        directory: Directory,
-        payloads: Payloads,
-        waiters: Waiters,
-        background: Background,
-        clock: Clock,
-        limits: Limits,
+        self, core: Core, directory: Directory, payloads: Payloads, writer: Writer
     ) -> None:
-        self.catalog = catalog
-        self._store = store
+        self.catalog = core.catalog
+        self.running = Background(core.clock)
+        self._store = core.store
+        self._clock = core.clock
+        self._limits = core.limits
         self._directory = directory
         self._payloads = payloads
-        self._waiters = waiters
-        self._background = background
-        self._clock = clock
-        self._limits = limits
-        self._tasks = catalog.collection("move-task", MoveTask)
+        self._writer = writer
+        self._tasks = core.catalog.collection("move-task", MoveTask)
 
     def start(self) -> None:
         self._tasks.watch(self._run_if_new)
@@ -205,7 +198,7 @@ class Mover:
         was_running = before is not None and before.value.status == "RUNNING"
         if not was_running and after is not None and after.value.status == "RUNNING":
             name = f"Moving messages from {after.value.source_arn}"
-            self._background.start(name, lambda: self._run(after.address))
+            self.running.start(name, lambda: self._run(after.address))
 
     @retried
     async def _run(self, address: Address) -> None:
@@ -231,19 +224,18 @@ class Mover:
         if not self._starter_may(task, source, *SOURCE_ACTIONS):
             return await self._fail(task, AccessDenied.query_code)
 
-        backlog = storage_of(source)
+        storage = storage_of(source)
         rate = task.value.messages_per_second
         messages = await self._store.peek_ready(
-            backlog,
+            storage,
             limit=_STEP_MESSAGES_MAX if rate is None else max(1, rate // _STEPS_PER_SECOND),
             max_bytes=_STEP_BYTES_MAX,
             last_sequence=task.value.last_sequence,
         )
         if not messages:
-            return await self._finish_or_wait(task, backlog)
+            return await self._finish_or_wait(task, storage)
 
         moves: list[Move] = []
-        target_ids: list[int] = []
         for message in messages:
             arn = task.value.destination_arn or message.dead_letter_source_arn
             target = await self._directory.look_up_arn(arn) if arn else None
@@ -256,7 +248,6 @@ class Mover:
                     if not moves:
                         raise
                     break  # The next step meets it first, and waits.
-                target_ids.append(target.id)
             elif moves:
                 break  # The next step meets it first, and fails.
             elif target is not None:
@@ -270,12 +261,7 @@ class Mover:
             moved=moved,
             next_step_at_ms=0 if rate is None else now_ms + len(moves) * 1000 // rate,
         )
-        await self._store.move(backlog, moves, [progress])
-        self._directory.counters.of(source.id).moved_out += len(moves)
-        for move, target_id in zip(moves, target_ids, strict=True):
-            self._directory.counters.of(target_id).moved_in += 1
-            delay_ms = move.replacement.delay_ms + move.target.fifo_delay_ms
-            self._waiters.wake(move.target.id, in_ms=delay_ms)
+        await self._writer.transfer(storage, moves, changes=[progress])
         await self.catalog.refresh()
         return None
 
@@ -285,10 +271,10 @@ class Mover:
             for action in actions
         )
 
-    async def _finish_or_wait(self, task: Entry[MoveTask], backlog: QueueStorage) -> None:
+    async def _finish_or_wait(self, task: Entry[MoveTask], storage: QueueStorage) -> None:
         """Wait only for messages that were counted at the start and that someone now holds back."""
         if task.value.moved < task.value.to_move:
-            page = await self._store.browse(backlog, after=0, limit=1, max_bytes=0)
+            page = await self._store.browse(storage, after=0, limit=1, max_bytes=0)
             oldest = page.messages[0].receipt.sequence if page.messages else page.next_after
             if oldest is not None and oldest <= task.value.last_sequence:
                 return await self._clock.sleep(_BLOCKED_RETRY_MS)
@@ -299,4 +285,4 @@ class Mover:
 
     async def _move(self, message: StoredMessage, source_arn: str, target: QueueEntry) -> Move:
         content = await self._payloads.content(message, source_arn)
-        return await redriven(self._payloads, message, content, target)
+        return await self._payloads.redriven(message, content, target)

@@ -7,12 +7,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from msgspec import Struct
 
 from keepq.base.address import Address, Caller
+from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
-from keepq.store.catalog import Catalog
-from keepq.store.protocol import Store
 from keepq.store.records import MessageCounts
 
-_CHECKS_PER_TURN = 100
+_CHECKS_PER_SLICE = 100
 
 Count = Callable[[Sequence[QueueEntry]], Awaitable[dict[int, MessageCounts]]]
 """A cheaper source of counts, by queue id. The queues that it leaves out are counted anew."""
@@ -29,9 +28,9 @@ class QueueSummary(Struct, frozen=True):
 class Overview:
     """Queues of every region, by name. One that is deleted meanwhile is left out."""
 
-    def __init__(self, store: Store, catalog: Catalog, directory: Directory) -> None:
-        self._store = store
-        self._catalog = catalog
+    def __init__(self, core: Core, directory: Directory) -> None:
+        self._store = core.store
+        self._catalog = core.catalog
         self._directory = directory
 
     async def seen_by(
@@ -50,7 +49,7 @@ class Overview:
             is_listed = in_any_account or queue.address.account == caller.account
             if is_listed and self._directory.permits(caller, queue.address, "GetQueueAttributes"):
                 seen.append(queue)
-            if number % _CHECKS_PER_TURN == 0:
+            if number % _CHECKS_PER_SLICE == 0:
                 await asyncio.sleep(0)
         return await self._summaries(seen, count)
 

@@ -1,11 +1,11 @@
 """Turns a message's content, or a note of its failure, into stored bytes and back."""
 
 import logging
-import uuid
 import zlib
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from keepq.base.ids import new_id
 from keepq.base.messages import Content, OutgoingMessage
@@ -14,6 +14,8 @@ from keepq.encryption.vault import Vault
 from keepq.services.lambda_.documents import Failure
 from keepq.services.sqs.directory import QueueEntry, storage_of
 from keepq.services.sqs.documents import QueueSettings
+from keepq.services.sqs.message_rules import message_size_bytes
+from keepq.services.sqs.received import ReceivedMessage
 from keepq.store.records import Move, NewMessage, Payload, StoredMessage
 
 DAMAGED_HIDE_MS = 300_000
@@ -55,22 +57,49 @@ class Payloads:
             return self.vault.managed_key_id
         return message.key_id
 
-    def seal(self, key_id: int, message_id: str, value: Content | Failure) -> Payload:
+    def encrypt(self, key_id: int, message_id: str, value: Content | Failure) -> Payload:
         data = _encoder.encode(value)
         if key_id == _UNENCRYPTED:
             return Payload(key_id, _checksum(message_id, data) + data)
         return self.vault.encrypt(key_id, message_id, data)
 
-    def content_at_once(self, message: StoredMessage) -> Content | None:
-        """None unless all is well with the message and its key. Then ask `content`."""
-        message_id, payload = message.receipt.message_id, message.payload
-        try:
-            if payload.key_id == _UNENCRYPTED:
-                return _content_decoder.decode(_checked(message_id, payload))
-            data = self.vault.decrypt_at_once(message_id, payload)
-            return None if data is None else _content_decoder.decode(data)
-        except (Unreadable, msgspec.DecodeError):
-            return None
+    def new_message(
+        self,
+        message: OutgoingMessage,
+        settings: QueueSettings,
+        sender_id: str,
+        key_id: int,
+        body_md5: str | None = None,
+    ) -> NewMessage:
+        """What a queue stores for a message that has passed `check_outgoing`."""
+        message_id = new_id()
+        content = Content(
+            message.body, message.attributes, sender_id, message.trace_header, body_md5
+        )
+        delay_s = settings.delay_s if message.delay_s is None else message.delay_s
+        return NewMessage(
+            message_id=message_id,
+            payload=self.encrypt(key_id, message_id, content),
+            delay_ms=0 if settings.fifo else delay_s * 1000,
+            group_id=message.group_id,
+            deduplication_id=message.deduplication_id,
+            deduplication_key=message.deduplication_id,
+            deduplicate_in_group=settings.deduplication_scope == "messageGroup",
+            size_bytes=message_size_bytes(message),
+        )
+
+    async def redriven(
+        self, message: StoredMessage, content: Content | None, target: QueueEntry
+    ) -> Move:
+        """As on AWS, it arrives as a new message, with a new id and no receives."""
+        settings = target.value.settings
+        new = replace(unchanged(message), delay_ms=0 if settings.fifo else settings.delay_s * 1000)
+        # A damaged message goes as it is, so that it neither stops the work nor is lost.
+        if content is not None:
+            message_id = new_id()
+            payload = self.encrypt(await self.key_for(target), message_id, content)
+            new = replace(new, message_id=message_id, payload=payload)
+        return Move(message.receipt, storage_of(target), new)
 
     async def content(self, message: StoredMessage, owner_arn: str) -> Content | None:
         """None if it is damaged, which is logged with the ARN of its queue or function."""
@@ -119,51 +148,15 @@ def _checksum(message_id: str, data: bytes) -> bytes:
     return zlib.crc32(data, zlib.crc32(message_id.encode())).to_bytes(_CHECKSUM_BYTES)
 
 
-def new_message(
-    draft: OutgoingMessage,
-    settings: QueueSettings,
-    sender_id: str,
-    payloads: Payloads,
-    key_id: int,
-    body_md5: str | None = None,
-) -> NewMessage:
-    message_id = new_id()
-    content = Content(draft.body, draft.attributes, sender_id, draft.trace_header, body_md5)
-    delay_s = settings.delay_s if draft.delay_s is None else draft.delay_s
-    return NewMessage(
-        message_id=message_id,
-        payload=payloads.seal(key_id, message_id, content),
-        delay_ms=0 if settings.fifo else delay_s * 1000,
-        group_id=draft.group_id,
-        deduplication_id=draft.deduplication_id,
-        deduplication_key=draft.deduplication_id,
-        deduplicate_in_group=settings.deduplication_scope == "messageGroup",
-    )
-
-
 def fifo_sequence_number(sequence: int) -> str:
     return str(_SEQUENCE_NUMBER_BASE + sequence)
 
 
-async def redriven(
-    payloads: Payloads, message: StoredMessage, content: Content | None, target: QueueEntry
-) -> Move:
-    """As on AWS, it arrives as a new message, with a new id and no receives.
-
-    Raises `KmsDisabled` if the target's key is disabled.
-    """
-    if content is None:
-        # A damaged message goes unchanged, so that it neither stops the work nor is lost.
-        message_id, payload = message.receipt.message_id, message.payload
-    else:
-        message_id = str(uuid.uuid4())
-        payload = payloads.seal(await payloads.key_for(target), message_id, content)
-    settings = target.value.settings
-    replacement = NewMessage(
-        message_id=message_id,
-        payload=payload,
-        delay_ms=0 if settings.fifo else settings.delay_s * 1000,
+def unchanged(message: StoredMessage | ReceivedMessage) -> NewMessage:
+    """For a move in which it keeps its id and its key."""
+    return NewMessage(
+        message_id=message.receipt.message_id,
+        payload=message.payload,
         group_id=message.group_id,
         deduplication_id=message.deduplication_id,
     )
-    return Move(message.receipt, storage_of(target), replacement)

@@ -1,21 +1,21 @@
 """Where long polls wait, in memory and without a transaction.
 
-Polls on one backlog share a room. News of work wakes only as many sleepers as it takes to carry
-that work. Whoever claims next reports when there will be more, which wakes the next sleeper or
-sets the room's one timer. So no poll is woken just to look.
+Polls on one queue share a wait list. New messages wake only as many sleepers as it takes to receive
+them. Whoever claims next reports when there will be more, which wakes the next sleeper or sets
+the list's one timer. So no poll is woken just to look.
 """
 
 import asyncio
 from types import TracebackType
 
 from keepq.base.clock import Clock, Timer
-from keepq.store.catalog import Catalog
+from keepq.resources.core import Core
 from keepq.store.records import QueueStorage
 
 
-class _Room:
-    def __init__(self, backlog: QueueStorage, clock: Clock) -> None:
-        self.backlog = backlog
+class _WaitList:
+    def __init__(self, storage: QueueStorage, clock: Clock) -> None:
+        self.storage = storage
         self.watches = 0
         self.unanswered_wakes = 0
         self.sleepers: dict[asyncio.Future[bool], int] = {}
@@ -49,53 +49,62 @@ class _Room:
 
 
 class Waiters:
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
-        self._rooms: dict[int, _Room] = {}
+    """It is also the store's `Listener`, and so hears of what other nodes do."""
 
-    def watch(self, backlog: QueueStorage) -> "Watch":
-        """Enter this before claiming, so that news between the claim and the sleep is heard."""
-        return Watch(self._rooms, backlog, self._clock)
+    def __init__(self, core: Core) -> None:
+        self._clock = core.clock
+        self._catalog = core.catalog
+        self._lists: dict[int, _WaitList] = {}
 
-    def are_waiting(self, backlog_id: int) -> bool:
-        return backlog_id in self._rooms
+    def watch(self, storage: QueueStorage) -> "Watch":
+        """Enter this before claiming, so that no wake between the claim and the sleep is missed."""
+        return Watch(self._lists, storage, self._clock)
 
-    def wake(self, backlog_id: int, *, messages: int = 1, in_ms: int = 0) -> None:
-        room = self._rooms.get(backlog_id)
-        if room is None:
+    def are_waiting(self, storage_id: int) -> bool:
+        return storage_id in self._lists
+
+    def wake(self, storage_id: int, *, messages: int = 1, in_ms: int = 0) -> None:
+        waiting = self._lists.get(storage_id)
+        if waiting is None:
             return
         if in_ms > 0:
-            room.wake_in(in_ms)
+            waiting.wake_in(in_ms)
         else:
-            room.wake(messages)
+            waiting.wake(messages)
+
+    def storage_due(self, storage_id: int) -> None:
+        self.wake(storage_id)
+
+    async def catalog_changed(self) -> None:
+        await self._catalog.refresh()
 
     def awaited_storages(self) -> list[QueueStorage]:
-        return [room.backlog for room in self._rooms.values() if room.sleepers]
+        return [waiting.storage for waiting in self._lists.values() if waiting.sleepers]
 
-    def wake_all(self, backlog_id: int) -> None:
-        if room := self._rooms.get(backlog_id):
-            room.wake(float("inf"))
+    def wake_all(self, storage_id: int) -> None:
+        if waiting := self._lists.get(storage_id):
+            waiting.wake(float("inf"))
 
     def wake_everyone(self) -> None:
-        for backlog_id in self._rooms:
-            self.wake_all(backlog_id)
+        for storage_id in self._lists:
+            self.wake_all(storage_id)
 
 
 class Watch:
-    """One poll's stay in a room: a claim, and then perhaps a sleep."""
+    """One poll's stay on a wait list: a claim, and then perhaps a sleep."""
 
-    def __init__(self, rooms: dict[int, _Room], backlog: QueueStorage, clock: Clock) -> None:
-        self._rooms = rooms
-        self._backlog = backlog
+    def __init__(self, lists: dict[int, _WaitList], storage: QueueStorage, clock: Clock) -> None:
+        self._lists = lists
+        self._backlog = storage
         self._clock = clock
 
     def __enter__(self) -> "Watch":
-        if self._backlog.id not in self._rooms:
-            self._rooms[self._backlog.id] = _Room(self._backlog, self._clock)
-        self._room = self._rooms[self._backlog.id]
-        self._room.backlog = self._backlog  # Its settings may have changed.
-        self._room.watches += 1
-        self._wakes_seen = self._room.unanswered_wakes
+        if self._backlog.id not in self._lists:
+            self._lists[self._backlog.id] = _WaitList(self._backlog, self._clock)
+        self._list = self._lists[self._backlog.id]
+        self._list.storage = self._backlog  # Its settings may have changed.
+        self._list.watches += 1
+        self._wakes_seen = self._list.unanswered_wakes
         return self
 
     def __exit__(
@@ -104,37 +113,22 @@ class Watch:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._room.watches -= 1
-        if self._room.watches == 0:
-            self._room.stop_timer()
-            del self._rooms[self._backlog.id]
+        self._list.watches -= 1
+        if self._list.watches == 0:
+            self._list.stop_timer()
+            del self._lists[self._backlog.id]
         elif error is not None:
-            self._room.wake(1)  # This poll may have been woken for work that it did not take.
+            self._list.wake(1)  # This poll may have been woken for work that it did not take.
 
     async def sleep(
         self, capacity: int, timeout_ms: float, abandoned: asyncio.Future[None] | None
     ) -> bool:
         """True if woken, and then the caller must claim. False if time is up or it is abandoned."""
-        if self._room.unanswered_wakes != self._wakes_seen:
+        if self._list.unanswered_wakes != self._wakes_seen:
             return True
         woken: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._room.sleepers[woken] = capacity
+        self._list.sleepers[woken] = capacity
         try:
             return await self._clock.answer(woken, timeout_ms, abandoned)
         finally:
-            self._room.sleepers.pop(woken, None)
-
-
-class News:
-    def __init__(self, catalog: Catalog, waiters: Waiters) -> None:
-        self._catalog = catalog
-        self._waiters = waiters
-
-    def awaited_storages(self) -> list[QueueStorage]:
-        return self._waiters.awaited_storages()
-
-    def storage_due(self, backlog_id: int) -> None:
-        self._waiters.wake(backlog_id)
-
-    async def catalog_changed(self) -> None:
-        await self._catalog.refresh()
+            self._list.sleepers.pop(woken, None)

@@ -7,9 +7,11 @@ from botocore.exceptions import ClientError
 from keepq.base.address import Address
 from keepq.base.errors import StartupError
 from keepq.base.limits import Limits
-from keepq.base.messages import Content, Delivery, MessageAttribute
+from keepq.base.messages import Content, MessageAttribute
 from keepq.services.lambda_.mappings.batches import record_of
 from keepq.services.lambda_.mappings.rules import first_unknown_key
+from keepq.services.sqs.received import ReceivedMessage
+from keepq.store.records import Payload, Receipt
 from tests.support.mappings import waiting
 
 NO_BODY = 'filters = [{ kind = ["photo"] }]'
@@ -42,9 +44,8 @@ def test_every_key_of_a_record_may_be_asked_for():
         "a.b": MessageAttribute("String", "x"),
         "c": MessageAttribute("Binary", None, b"x"),
     }
-    delivery = Delivery(
-        "id", "h", Content("b", attributes, "s", "t"), 1, 1, 1, "g", "d", "1", "arn"
-    )
+    content, stored = Content("b", attributes, "s", "t"), (Receipt(1, "id", 1), Payload(0, b""))
+    message = ReceivedMessage("id", "h", content, 1, 1, 1, "g", "d", "1", "arn", *stored, 0, 1)
 
     def pattern_of(record):
         return {
@@ -53,7 +54,7 @@ def test_every_key_of_a_record_may_be_asked_for():
             if value != []
         }
 
-    assert unknown_key(pattern_of(record_of(delivery, Address("0", "r", "q")))) is None
+    assert unknown_key(pattern_of(record_of(message, Address("0", "r", "q")))) is None
     assert unknown_key({"kind": [{"exists": False}], "body.any.thing": [1]}) is None
 
 

@@ -50,8 +50,12 @@ class Site:
     async def open(cls, store, clock, data):
         site = cls()
         site.store, site.clock, site.data = store, clock, data
-        site.sqs = Sqs(Core(store, clock, Limits(), account=ACCOUNT, region=OWNER.region))
-        await site.sqs.master_key.unlock(data=data)
+        key = ("AKID", "secret")  # Or the callers of `key_allowing` would count as revoked.
+        site.core = Core(
+            store, clock, Limits(), account=ACCOUNT, region=OWNER.region, admin_key=key
+        )
+        site.sqs = Sqs(site.core)
+        await site.core.master_key.unlock(data=data)
         return site
 
     async def create(self, name, *, dead=None, caller=OWNER, **attributes):
@@ -80,7 +84,7 @@ class Site:
         return message.message_id
 
     async def lock(self, kms_key_id):
-        await self.sqs.keyring.set_enabled(ACCOUNT, kms_key_id, enabled=False)
+        await self.core.keyring.set_enabled(ACCOUNT, kms_key_id, enabled=False)
 
     async def take(self, name, limit=1):
         poll = Poll(limit=limit, wait_ms=0, abandoned=None)
@@ -90,7 +94,7 @@ class Site:
         """Send the bodies, and have each fail its way to the dead-letter queue."""
         await self.send(name, *failures)
         returns = [
-            Return(held, wait_ms=0, failure=failures[held.delivery.content.body])
+            Return(held, wait_ms=0, failure=failures[held.content.body])
             for held in await self.take(name, len(failures))
         ]
         await self.sqs.consumers.release(at(name), returns)

@@ -39,7 +39,7 @@ async def redrive(site, source, to=None, caller=OWNER):
 
 async def drop_copy(site, body, queue):
     payloads, message_id = site.sqs.payloads, new_id()
-    payload = payloads.seal(payloads.vault.managed_key_id, message_id, Content(body, {}, "sns"))
+    payload = payloads.encrypt(payloads.vault.managed_key_id, message_id, Content(body, {}, "sns"))
     discard = Discard("undeliverable", target_arn=queue and at(queue).arn("sqs"))
     dropped = NewDiscard(TOPIC, NewMessage(message_id, payload), discard)
     await site.store.publish([PublishedMessage(None, [], discards=[dropped])])
@@ -156,12 +156,12 @@ async def test_the_message_behind_an_expired_head_is_served_without_the_janitor(
     await until(site.sqs.waiters.awaited_storages)
     site.clock.advance(30_000)
     [held] = (await asyncio.wait_for(taking, PATIENCE_S)).messages or await site.take("q.fifo")
-    assert held.delivery.content.body == "behind"
+    assert held.content.body == "behind"
     assert site.sqs.drops.totals == {("queue", "expired"): 1}
 
 
 async def test_many_busy_queues_do_not_put_off_the_expiry_of_another(site, monkeypatch):
-    monkeypatch.setattr(janitor, "_BACKLOGS_PER_PAUSE", 0.01)  # One queue stands for 100,000.
+    monkeypatch.setattr(janitor, "_QUEUES_PER_PAUSE", 0.01)  # One queue stands for 100,000.
     await site.create("busy")
     await site.send("busy", "a")
     looks = AsyncMock(wraps=site.store.oldest_ages_ms)

@@ -29,9 +29,10 @@ from keepq.services.lambda_.mappings.batches import (
     size_on_attempt,
 )
 from keepq.services.lambda_.runtime.runner import START_UP_S_MAX, Runner
-from keepq.services.sqs.consumers import Consumers, Held, Return
+from keepq.services.sqs.consumers import Consumers, Return
 from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.polls import Poll
+from keepq.services.sqs.received import ReceivedMessage
 from keepq.store.records import Discard
 from keepq.telemetry.counters import CounterTable, FunctionCounters, MappingCounters
 
@@ -90,7 +91,7 @@ class BatchRun:
         self.ready_groups = 0
 
     @property
-    def messages(self) -> list[Held]:
+    def messages(self) -> list[ReceivedMessage]:
         return self._batch.messages
 
     @property
@@ -168,7 +169,7 @@ class BatchRun:
             await self.give_back(failure=self._noted(failure_in(result.payload)))
             return
         verdict = judge(
-            [held.delivery for held in self.messages],
+            self.messages,
             result,
             reports_items=reports_items,
             keeps_order=plan.settings.fifo and self._limits.fifo_failure_holds_group,
@@ -178,14 +179,18 @@ class BatchRun:
         await self._persist(partial(self._carry_out, verdict, throttled=throttled), self.messages)
 
     async def _unclaim(
-        self, messages: Sequence[Held], *, wait_ms: int = 0, failure: Failure | None = None
+        self,
+        messages: Sequence[ReceivedMessage],
+        *,
+        wait_ms: int = 0,
+        failure: Failure | None = None,
     ) -> None:
-        returns = [Return(held, wait_ms, unclaim=True, failure=failure) for held in messages]
+        returns = [Return(message, wait_ms, unclaim=True, failure=failure) for message in messages]
         if returns:
             await self._persist(partial(self._release, returns), messages)
 
     async def _persist(
-        self, carry_out: Callable[[], Awaitable[None]], messages: Sequence[Held]
+        self, carry_out: Callable[[], Awaitable[None]], messages: Sequence[ReceivedMessage]
     ) -> None:
         """Outlast an outage of the store, or work is done again and unused receives are spent."""
         task = asyncio.current_task()
@@ -220,41 +225,41 @@ class BatchRun:
         plan = self._plan
         noted = {failure: self._noted(failure) for failure in set(verdict.failed.values())}
         done, returns = [], []
-        for held in self.messages:
-            if failure := verdict.failed.get(held.delivery.message_id):
-                wait_ms = self._retry_wait_ms(held)
-                returns.append(Return(held, wait_ms=wait_ms, failure=noted[failure]))
-            elif held.delivery.message_id in verdict.held_back:
+        for message in self.messages:
+            if failure := verdict.failed.get(message.message_id):
+                wait_ms = self._retry_wait_ms(message)
+                returns.append(Return(message, wait_ms=wait_ms, failure=noted[failure]))
+            elif message.message_id in verdict.held_back:
                 # Behind a failed message of its group, it waits anyway.
                 wait_ms = _THROTTLED_WAIT_MS if throttled else 0
-                returns.append(Return(held, wait_ms=wait_ms, unclaim=True))
+                returns.append(Return(message, wait_ms=wait_ms, unclaim=True))
             else:
-                done.append(held)
+                done.append(message)
         try:
             await self._consumers.delete(plan.caller, plan.queue, done)
         except AccessDenied:
-            undeleted = [Return(held, wait_ms=self._retry_wait_ms(held)) for held in done]
+            undeleted = [Return(message, wait_ms=self._retry_wait_ms(message)) for message in done]
             await self._release(undeleted + returns)
             raise
         await self._release(returns)
         plan.counters().deleted += len(done)
 
-    async def _sort(self, claimed: Sequence[Held]) -> None:
+    async def _sort(self, claimed: Sequence[ReceivedMessage]) -> None:
         """Each message joins the batch, is filtered out, or waits for the next batch."""
         plan = self._plan
         plan.counters().polled += len(claimed)
         unmatched, overflow = [], []
         now_ms = self._clock.steady_ms()
         pause_at_s = time.monotonic() + _SORTING_SLICE_S
-        for held in claimed:
+        for message in claimed:
             if plan.filters and time.monotonic() > pause_at_s:
                 await breathe()
                 pause_at_s = time.monotonic() + _SORTING_SLICE_S
-            record = record_of(held.delivery, plan.queue)
+            record = record_of(message, plan.queue)
             if not passes(plan.filters, record):
-                unmatched.append(held)
-            elif not self._batch.add(held, msgspec.json.encode(record), now_ms):
-                overflow.append(held)
+                unmatched.append(message)
+            elif not self._batch.add(message, msgspec.json.encode(record), now_ms):
+                overflow.append(message)
         await self._unclaim(overflow)
         try:
             if unmatched and plan.filtered_to is not None:
@@ -268,10 +273,10 @@ class BatchRun:
             plan.counters().filtered += len(unmatched)
             plan.function_counters.of(plan.function.function_id).filtered += len(unmatched)
 
-    def _retry_wait_ms(self, held: Held) -> int:
+    def _retry_wait_ms(self, message: ReceivedMessage) -> int:
         if backoff := self._plan.mapping.retry_backoff:
-            return backoff_ms(backoff, held.delivery.receive_count)
-        since_claim_ms = self._clock.steady_ms() - held.claimed_at_ms
+            return backoff_ms(backoff, message.receive_count)
+        since_claim_ms = self._clock.steady_ms() - message.claimed_at_ms
         visibility_s = max(self._plan.settings.visibility_s, _VISIBILITY_S_MIN)
         return max(0, int(visibility_s * 1000 - since_claim_ms))
 

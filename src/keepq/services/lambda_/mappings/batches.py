@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from keepq.base.address import Address
-from keepq.base.messages import Delivery, MessageAttribute
+from keepq.base.messages import MessageAttribute
 from keepq.patterns import Budget, Pattern, TooCostly, parse_event
 from keepq.services.lambda_.documents import (
     PAYLOAD_BYTES_MAX,
@@ -18,8 +18,8 @@ from keepq.services.lambda_.documents import (
     Failure,
     Result,
 )
-from keepq.services.sqs.consumers import Held
 from keepq.services.sqs.message_rules import attributes_md5, body_md5
+from keepq.services.sqs.received import ReceivedMessage
 
 _FIFO_BATCH_SIZE_MAX = 10
 _FIRST_LONE_ATTEMPT = 4
@@ -56,7 +56,7 @@ class Batch:
         size_for: Callable[[int, int], int],
     ) -> None:
         """`size_for` takes a message's attempt and the full size, like `size_on_attempt`."""
-        self.messages: list[Held] = []
+        self.messages: list[ReceivedMessage] = []
         self._records: list[bytes] = []
         self._size = min(mapping.batch_size, _FIFO_BATCH_SIZE_MAX) if fifo else mapping.batch_size
         self._full_size = self._size
@@ -76,7 +76,7 @@ class Batch:
     def window_left_ms(self, now_ms: float) -> int:
         return 0 if self._closes_at_ms is None else max(0, int(self._closes_at_ms - now_ms))
 
-    def add(self, message: Held, encoded_record: bytes, now_ms: float) -> bool:
+    def add(self, message: ReceivedMessage, encoded_record: bytes, now_ms: float) -> bool:
         """False if it has to wait for the next batch. The first message always fits."""
         needed_bytes = len(encoded_record) + (1 if self.messages else 0)  # With its comma.
         if self._overflowed:
@@ -104,14 +104,14 @@ _OPENING, _CLOSING = b'{"Records":[', b"]}"
 EMPTY_EVENT_BYTES = len(_OPENING + _CLOSING)
 
 
-def record_of(delivery: Delivery, queue: Address) -> Record:
-    content = delivery.content
+def record_of(message: ReceivedMessage, queue: Address) -> Record:
+    content = message.content
     attributes = content.attributes
     return {
-        "messageId": delivery.message_id,
-        "receiptHandle": delivery.receipt_handle,
+        "messageId": message.message_id,
+        "receiptHandle": message.receipt_handle,
         "body": content.body,
-        "attributes": delivery.system_attributes(),
+        "attributes": message.system_attributes(),
         "messageAttributes": {name: _attribute(value) for name, value in attributes.items()},
         "md5OfMessageAttributes": attributes_md5(attributes) if attributes else None,
         "md5OfBody": content.body_md5 or body_md5(content.body),
@@ -177,10 +177,10 @@ class _Report(Struct, rename="camel"):
 
 
 def judge(
-    deliveries: Sequence[Delivery], result: Result, *, reports_items: bool, keeps_order: bool
+    messages: Sequence[ReceivedMessage], result: Result, *, reports_items: bool, keeps_order: bool
 ) -> Verdict:
     """With `keeps_order`, a failure also holds back the later messages of its group."""
-    message_ids = [delivery.message_id for delivery in deliveries]
+    message_ids = [message.message_id for message in messages]
     if result.status == "throttled":
         return Verdict(held_back=set(message_ids))
     if result.status == "failed":
@@ -199,11 +199,11 @@ def judge(
     )
     verdict = Verdict(failed=dict.fromkeys(reported, listed))
     stopped_groups = set()
-    for delivery in deliveries if keeps_order else ():
-        if delivery.message_id in reported:
-            stopped_groups.add(delivery.group_id)
-        elif delivery.group_id in stopped_groups:
-            verdict.held_back.add(delivery.message_id)
+    for message in messages if keeps_order else ():
+        if message.message_id in reported:
+            stopped_groups.add(message.group_id)
+        elif message.group_id in stopped_groups:
+            verdict.held_back.add(message.message_id)
     return verdict
 
 

@@ -244,7 +244,7 @@ class Poller:
                 ),
                 groups_counted_max=self._groups_counted_max(plan),
             )
-            groups = {held.delivery.group_id for held in job.messages if plan.settings.fifo}
+            groups = {message.group_id for message in job.messages if plan.settings.fifo}
             if groups & self._busy_groups:
                 wait_ms = _BUSY_GROUP_WAIT_MS  # Its handler released a message while running.
             elif (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from keepq.base.errors import AwsError, InvalidParameterValue, MissingParameter
 from keepq.base.limits import Limits
-from keepq.base.messages import Delivery, MessageAttribute, OutgoingMessage, Sent
+from keepq.base.messages import MessageAttribute, OutgoingMessage, Sent
 from keepq.http.service import Call
 from keepq.services.sqs import shapes
 from keepq.services.sqs.api.urls import address_of
@@ -25,6 +25,7 @@ from keepq.services.sqs.message_rules import (
     message_size_bytes,
     select_attributes,
 )
+from keepq.services.sqs.received import ReceivedMessage
 from keepq.services.sqs.service import Sqs
 from keepq.services.sqs.shapes import Failure, Success
 from keepq.wire.errors import error_text
@@ -39,8 +40,8 @@ class MessageHandlers:
         self._limits = limits
 
     async def send(self, call: Call, request: shapes.SendMessage) -> shapes.SendMessageResult:
-        draft = _draft(request, _call_trace(call))
-        sent = await self._sqs.messages.send(call.caller, address_of(call, request), draft)
+        outgoing = _outgoing(request, _call_trace(call))
+        sent = await self._sqs.messages.send(call.caller, address_of(call, request), outgoing)
         return _send_result(None, request, sent)
 
     async def send_batch(
@@ -48,16 +49,16 @@ class MessageHandlers:
     ) -> shapes.SendMessageBatchResult:
         check_ids("SendMessageBatch", [entry.id for entry in request.entries])
         call_trace = _call_trace(call)
-        drafts = []
+        messages = []
         errors: dict[int, AwsError] = {}
         for index, entry in enumerate(request.entries):
             try:
-                drafts.append(_draft(entry, call_trace))
+                messages.append(_outgoing(entry, call_trace))
             except AwsError as error:
                 errors[index] = error
-        self._check_total_size(sum(map(message_size_bytes, drafts)))
+        self._check_total_size(sum(map(message_size_bytes, messages)))
         outcomes = await self._sqs.messages.send_batch(
-            call.caller, address_of(call, request), drafts
+            call.caller, address_of(call, request), messages
         )
         for index, refusal in errors.items():
             outcomes.insert(index, refusal)
@@ -77,7 +78,7 @@ class MessageHandlers:
         self, call: Call, request: shapes.ReceiveMessage
     ) -> shapes.ReceiveMessageResult:
         with call.abandoned() as abandoned:
-            deliveries = await self._sqs.messages.receive(
+            received = await self._sqs.messages.receive(
                 call.caller,
                 address_of(call, request),
                 limit=request.max_number_of_messages,
@@ -89,7 +90,7 @@ class MessageHandlers:
             )
         system_names = {*request.attribute_names, *request.message_system_attribute_names}
         return shapes.ReceiveMessageResult(
-            [_message(each, system_names, request.message_attribute_names) for each in deliveries]
+            [_message(each, system_names, request.message_attribute_names) for each in received]
         )
 
     async def delete(self, call: Call, request: shapes.DeleteMessage) -> None:
@@ -148,7 +149,7 @@ def _call_trace(call: Call) -> str | None:
     return call.request.header(b"x-amzn-trace-id") or None
 
 
-def _draft(message: shapes.MessageFields, call_trace: str | None) -> OutgoingMessage:
+def _outgoing(message: shapes.MessageFields, call_trace: str | None) -> OutgoingMessage:
     return OutgoingMessage(
         message.message_body,
         _attributes(message.message_attributes) if message.message_attributes else {},
@@ -200,14 +201,14 @@ def _empty_body(number: int) -> EmptyValue:
     return EmptyValue(f"No Value Found for SendMessageBatchRequestEntry.{number}.MessageBody.")
 
 
-def _message(delivery: Delivery, system_names: set[str], names: list[str]) -> shapes.Message:
-    content = delivery.content
+def _message(received: ReceivedMessage, system_names: set[str], names: list[str]) -> shapes.Message:
+    content = received.content
     digest = content.body_md5 or body_md5(content.body)
-    message = shapes.Message(delivery.message_id, delivery.receipt_handle, digest, content.body)
+    message = shapes.Message(received.message_id, received.receipt_handle, digest, content.body)
     if system_names:
         message.attributes = {
             name: value
-            for name, value in delivery.system_attributes().items()
+            for name, value in received.system_attributes().items()
             if "All" in system_names or name in system_names
         }
     if content.attributes and (selected := select_attributes(content.attributes, names)):

@@ -1,7 +1,7 @@
 """Decides where each message of a redrive goes, or why it stays."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import structs
 
@@ -12,10 +12,10 @@ from keepq.base.messages import Content, OutgoingMessage
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.drops import FunctionStorage
 from keepq.services.sqs.message_rules import check_outgoing, message_size_bytes
-from keepq.services.sqs.payloads import Payloads, redriven
+from keepq.services.sqs.payloads import Payloads, unchanged
 from keepq.services.sqs.repair.criteria import Inspected
-from keepq.services.sqs.repair.inspection import MemoryUser, queue_arn_of
-from keepq.store.records import DocumentKey, Move, NewMessage, StoredMessage
+from keepq.services.sqs.repair.inspection import Source, queue_arn_of
+from keepq.store.records import DocumentKey, Move, StoredMessage
 
 Skip = Literal[
     "in-flight",
@@ -56,49 +56,43 @@ _FOR_DISCARDED: dict[Skip, Skip] = {
 }
 
 
-class Routed(NamedTuple):
-    move: Move
-    queue_id: int | None
-    """None if it goes to a function."""
-
-
 class Destinations:
     def __init__(
         self,
         directory: Directory,
         payloads: Payloads,
-        function_storage: FunctionStorage,
         limits: Limits,
     ) -> None:
         self._directory = directory
         self._payloads = payloads
-        self._function_storage = function_storage
+        self.function_storage: FunctionStorage = lambda caller, address, qualifier: None
+        """Lambda sets it, so that discarded events can be redriven."""
         self._limits = limits
 
     async def route(
-        self, caller: Caller, holder: MemoryUser, messages: Sequence[Inspected], to: Address | None
-    ) -> list[Routed | Skip]:
+        self, caller: Caller, source: Source, messages: Sequence[Inspected], to: Address | None
+    ) -> list[Move | Skip]:
         """An outcome for each message."""
         if to is not None:
-            target = await self.named(caller, holder, to)
-            if not isinstance(holder, DocumentKey) and target.id == holder.id:
+            target = await self.named(caller, source, to)
+            if not isinstance(source, DocumentKey) and target.id == source.id:
                 raise into_itself(to)
-            return [await self._to_queue(holder, each, target, is_named=True) for each in messages]
-        if isinstance(holder, DocumentKey) and holder.kind == "function":
-            return [self._to_function(caller, holder.address, each) for each in messages]
-        arns = [_origin_arn(holder, each.stored) for each in messages]
-        targets = {arn: await self._origin(caller, holder, arn) for arn in set(arns)}
+            return [await self._to_queue(source, each, target, is_named=True) for each in messages]
+        if isinstance(source, DocumentKey) and source.kind == "function":
+            return [self._to_function(caller, source.address, each) for each in messages]
+        arns = [_origin_arn(source, each.stored) for each in messages]
+        targets = {arn: await self._origin(caller, source, arn) for arn in set(arns)}
         return [
-            await self._to_queue(holder, message, targets[arn])
+            await self._to_queue(source, message, targets[arn])
             for message, arn in zip(messages, arns, strict=True)
         ]
 
-    async def named(self, caller: Caller, holder: MemoryUser, to: Address) -> QueueEntry:
+    async def named(self, caller: Caller, source: Source, to: Address) -> QueueEntry:
         target = await self._directory.find(caller, to, "SendMessage")
         # A queue's name says whether it is FIFO. What other sources dropped is checked one by one.
-        if _is_queue(holder) and target.value.settings.fifo != _is_fifo(holder):
+        if _is_queue(source) and target.value.settings.fifo != _is_fifo(source):
             raise InvalidParameterValue(
-                f"Messages cannot move from {holder.address.name} to {to.name},"
+                f"Messages cannot move from {source.address.name} to {to.name},"
                 " because only one of them is a FIFO queue."
             )
         return target
@@ -112,30 +106,28 @@ class Destinations:
         may_send = self._directory.permits(caller, queue.address, "SendMessage")
         return queue if may_send else "forbidden"
 
-    async def _origin(
-        self, caller: Caller, holder: MemoryUser, arn: str | None
-    ) -> QueueEntry | Skip:
+    async def _origin(self, caller: Caller, source: Source, arn: str | None) -> QueueEntry | Skip:
         found = await self.by_arn(caller, arn)
-        if isinstance(holder, DocumentKey):
+        if isinstance(source, DocumentKey):
             return _FOR_DISCARDED[found] if isinstance(found, str) else found
-        return "no-source" if not isinstance(found, str) and found.id == holder.id else found
+        return "no-source" if not isinstance(found, str) and found.id == source.id else found
 
-    def _to_function(self, caller: Caller, address: Address, event: Inspected) -> Routed | Skip:
+    def _to_function(self, caller: Caller, address: Address, event: Inspected) -> Move | Skip:
         if event.unreadable:
             return event.unreadable
-        backlog = self._function_storage(caller, address, event.qualifier)
-        if backlog is None:
+        storage = self.function_storage(caller, address, event.qualifier)
+        if storage is None:
             return "target-gone"
-        return Routed(Move(event.stored.receipt, backlog, _unchanged(event.stored)), None)
+        return Move(event.stored.receipt, storage, unchanged(event.stored))
 
     async def _to_queue(
         self,
-        holder: MemoryUser,
+        source: Source,
         message: Inspected,
         target: QueueEntry | Skip,
         *,
         is_named: bool = False,
-    ) -> Routed | Skip:
+    ) -> Move | Skip:
         stored, content = message.stored, message.content
         if stored.state == "in-flight":
             return "in-flight"
@@ -143,16 +135,16 @@ class Destinations:
             return "locked"
         if isinstance(target, str):
             return target
-        if holder == target.key and stored.dead_letter_source_arn:
+        if source == target.key and stored.dead_letter_source_arn:
             # With its id, an expired dead letter keeps its error and its source.
-            return Routed(Move(stored.receipt, storage_of(target), _unchanged(stored)), target.id)
-        if not _is_queue(holder):
+            return Move(stored.receipt, storage_of(target), unchanged(stored))
+        if not _is_queue(source):
             fitted = self._fitted(stored, content, target, is_named) if content else "damaged"
             if isinstance(fitted, str):
                 return fitted
             stored = fitted
         try:
-            return Routed(await redriven(self._payloads, stored, content, target), target.id)
+            return await self._payloads.redriven(stored, content, target)
         except KmsDisabled:
             return "locked"
 
@@ -165,7 +157,7 @@ class Destinations:
             if stored.group_id is None:
                 return "no-group"
             deduplication_id = stored.deduplication_id or stored.receipt.message_id
-        draft = OutgoingMessage(
+        outgoing = OutgoingMessage(
             body=content.body,
             attributes=content.attributes,
             group_id=stored.group_id,
@@ -175,11 +167,11 @@ class Destinations:
         limits = self._limits
         if is_named and settings.max_message_bytes >= limits.max_message_bytes:
             # An envelope can take a copy past every queue's limit, and it must have a way out.
-            size_bytes = message_size_bytes(draft)
+            size_bytes = message_size_bytes(outgoing)
             settings = structs.replace(settings, max_message_bytes=size_bytes)
             limits = structs.replace(limits, max_message_bytes=size_bytes)
         try:
-            check_outgoing(draft, settings, limits)
+            check_outgoing(outgoing, settings, limits)
         except AwsError:
             return "refused"
         return structs.replace(stored, deduplication_id=deduplication_id)
@@ -192,24 +184,15 @@ def into_itself(queue: Address) -> InvalidParameterValue:
     )
 
 
-def _is_queue(holder: MemoryUser) -> bool:
-    return not isinstance(holder, DocumentKey) or holder.kind == "queue"
+def _is_queue(source: Source) -> bool:
+    return not isinstance(source, DocumentKey) or source.kind == "queue"
 
 
-def _is_fifo(queue: MemoryUser) -> bool:
+def _is_fifo(queue: Source) -> bool:
     return queue.address.name.endswith(".fifo")
 
 
-def _origin_arn(holder: MemoryUser, stored: StoredMessage) -> str | None:
-    if isinstance(holder, DocumentKey) and stored.discarded:
-        return queue_arn_of(holder, stored.discarded.discard)
+def _origin_arn(source: Source, stored: StoredMessage) -> str | None:
+    if isinstance(source, DocumentKey) and stored.discarded:
+        return queue_arn_of(source, stored.discarded.discard)
     return stored.dead_letter_source_arn
-
-
-def _unchanged(stored: StoredMessage) -> NewMessage:
-    return NewMessage(
-        message_id=stored.receipt.message_id,
-        payload=stored.payload,
-        group_id=stored.group_id,
-        deduplication_id=stored.deduplication_id,
-    )

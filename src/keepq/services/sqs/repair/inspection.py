@@ -10,18 +10,18 @@ from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied, KmsDisabled, ResourceNotFoundException
 from keepq.base.pacing import breathe
 from keepq.base.text import excerpt
+from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, storage_of
 from keepq.services.sqs.drops import source_arn
 from keepq.services.sqs.janitor import Janitor
 from keepq.services.sqs.payloads import Payloads
 from keepq.services.sqs.repair.criteria import Criteria, Inspected
-from keepq.store.catalog import Catalog, retried
-from keepq.store.protocol import Store
+from keepq.store.catalog import retried
 from keepq.store.records import Discard, DiscardCount, DocumentKey, Page, StoredMessage
 
 Place = Address | DocumentKey
 """A queue's messages, or the discarded messages of a queue, topic, bus or function."""
-MemoryUser = QueueEntry | DocumentKey
+Source = QueueEntry | DocumentKey
 """A place, once it has been found."""
 
 READING = ("ReceiveMessage",)
@@ -32,8 +32,8 @@ _STEP_MESSAGES_MAX = 400
 _STEP_BYTES_MAX = 512 * 1024
 
 
-def arn_of_holder(holder: MemoryUser) -> str:
-    return source_arn(holder) if isinstance(holder, DocumentKey) else arn_of(holder)
+def arn_of_source(source: Source) -> str:
+    return source_arn(source) if isinstance(source, DocumentKey) else arn_of(source)
 
 
 class Extent(Struct, frozen=True):
@@ -65,11 +65,9 @@ def queue_arn_of(source: DocumentKey, discard: Discard) -> str | None:
 
 
 class Discards:
-    def __init__(
-        self, store: Store, catalog: Catalog, directory: Directory, janitor: Janitor
-    ) -> None:
-        self.catalog = catalog
-        self._store = store
+    def __init__(self, core: Core, directory: Directory, janitor: Janitor) -> None:
+        self.catalog = core.catalog
+        self._store = core.store
         self._directory = directory
         self._janitor = janitor
 
@@ -129,14 +127,13 @@ def refusal(name: str, actions: Sequence[str]) -> AccessDenied:
 class Inspection:
     def __init__(
         self,
-        store: Store,
-        catalog: Catalog,
+        core: Core,
         directory: Directory,
         payloads: Payloads,
         discards: Discards,
     ) -> None:
-        self.catalog = catalog
-        self._store = store
+        self.catalog = core.catalog
+        self._store = core.store
         self._directory = directory
         self._payloads = payloads
         self._discards = discards
@@ -149,10 +146,10 @@ class Inspection:
         discards: frozenset[Discard] = frozenset()
         if isinstance(place, DocumentKey):
             discards = (await self.extent(caller, place, *READING)).discards
-        holder, page = await self._page(
+        source, page = await self._page(
             caller, place, READING, discards, after, limit, _PAGE_BYTES_MAX
         )
-        arn = arn_of_holder(holder)
+        arn = arn_of_source(source)
         return [await self.inspected(message, arn) for message in page.messages], page.next_after
 
     async def search(
@@ -172,8 +169,8 @@ class Inspection:
         scanned = matched = unreadable = 0
         ids_wanted = len(criteria.message_ids) if criteria.message_ids is not None else None
         while True:
-            holder, page = await self.step(caller, place, READING, after, extent)
-            arn, matches, next_after = arn_of_holder(holder), [], page.next_after
+            source, page = await self.step(caller, place, READING, after, extent)
+            arn, matches, next_after = arn_of_source(source), [], page.next_after
             for stored in page.messages:
                 scanned += 1
                 if not criteria.admits(stored):
@@ -234,9 +231,9 @@ class Inspection:
                 discards=frozenset(each.discard for each in permitted),
                 withheld=withheld,
             )
-        backlog = storage_of(await self._queue(caller, place, actions))
-        last_sequence = await self._store.last_sequence(backlog)
-        counts = await self._store.count(backlog)
+        storage = storage_of(await self._queue(caller, place, actions))
+        last_sequence = await self._store.last_sequence(storage)
+        counts = await self._store.count(storage)
         return Extent(counts.total, last_sequence)
 
     @retried
@@ -248,14 +245,14 @@ class Inspection:
         after: int,
         extent: Extent,
         limit: int = _STEP_MESSAGES_MAX,
-    ) -> tuple[MemoryUser, Page]:
+    ) -> tuple[Source, Page]:
         """As much of the extent as can be worked on in one turn. The right is checked anew."""
-        holder, page = await self._page(
+        source, page = await self._page(
             caller, place, actions, extent.discards, after, limit, _STEP_BYTES_MAX
         )
         within = [each for each in page.messages if each.receipt.sequence <= extent.last_sequence]
         more = page.next_after is not None and page.next_after < extent.last_sequence
-        return holder, Page(within, page.next_after if more else None)
+        return source, Page(within, page.next_after if more else None)
 
     async def inspected(self, message: StoredMessage, owner_arn: str) -> Inspected:
         """It checks no rights."""
@@ -287,11 +284,11 @@ class Inspection:
         after: int,
         limit: int,
         max_bytes: int,
-    ) -> tuple[MemoryUser, Page]:
+    ) -> tuple[Source, Page]:
         if not isinstance(place, DocumentKey):
             queue = await self._queue(caller, place, actions)
-            backlog = storage_of(queue)
-            page = await self._store.browse(backlog, after=after, limit=limit, max_bytes=max_bytes)
+            storage = storage_of(queue)
+            page = await self._store.browse(storage, after=after, limit=limit, max_bytes=max_bytes)
             return queue, page
         page = await self._store.browse_discarded(
             place, after=after, limit=limit, max_bytes=max_bytes

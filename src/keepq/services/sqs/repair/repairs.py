@@ -5,7 +5,6 @@ being read. So wherever it stops, every message is either where it was or where 
 leaves alone the messages that arrive after its start, and those that a consumer holds.
 """
 
-import asyncio
 from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from functools import partial
@@ -14,27 +13,24 @@ from msgspec import Struct, structs
 
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied, AwsError, InvalidParameterValue
-from keepq.base.limits import Limits
 from keepq.base.messages import Content, OutgoingMessage
 from keepq.base.pacing import breathe
+from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
-from keepq.services.sqs.drops import FunctionStorage
 from keepq.services.sqs.message_rules import check_outgoing
 from keepq.services.sqs.move_tasks import SOURCE_ACTIONS
-from keepq.services.sqs.payloads import Payloads, redriven
+from keepq.services.sqs.payloads import Payloads
 from keepq.services.sqs.repair.criteria import Criteria, Inspected
 from keepq.services.sqs.repair.destinations import (
     SKIP_REASONS,
     Destinations,
-    Routed,
     Skip,
     into_itself,
 )
-from keepq.services.sqs.repair.inspection import Inspection, MemoryUser, Place, arn_of_holder
-from keepq.services.sqs.waiters import Waiters
-from keepq.store.catalog import Catalog, retried
-from keepq.store.protocol import Store
-from keepq.store.records import Conflict, DocumentKey, Receipt
+from keepq.services.sqs.repair.inspection import Inspection, Place, Source, arn_of_source
+from keepq.services.sqs.writer import Writer
+from keepq.store.catalog import retried
+from keepq.store.records import Conflict, DocumentKey, Move, Receipt
 
 _SLICE_MESSAGES_MAX = 150
 
@@ -56,30 +52,26 @@ class Progress(Struct, frozen=True, kw_only=True):
     """Those of the selection that have matched no message."""
 
 
-_Slice = Callable[[MemoryUser, Sequence[Inspected]], Awaitable[list[Skip]]]
+_Slice = Callable[[Source, Sequence[Inspected]], Awaitable[list[Skip]]]
 """Deals with messages in one transaction, and says why it left each of those that it left."""
 
 
 class Repairs:
     def __init__(
         self,
-        store: Store,
-        catalog: Catalog,
+        core: Core,
         directory: Directory,
         payloads: Payloads,
-        waiters: Waiters,
+        writer: Writer,
         inspection: Inspection,
-        function_storage: FunctionStorage,
-        limits: Limits,
     ) -> None:
-        self.catalog = catalog
-        self._store = store
+        self.catalog = core.catalog
+        self.destinations = Destinations(directory, payloads, core.limits)
+        self._limits = core.limits
         self._directory = directory
         self._payloads = payloads
-        self._waiters = waiters
+        self._writer = writer
         self._inspection = inspection
-        self._limits = limits
-        self._destinations = Destinations(directory, payloads, function_storage, limits)
 
     def redrive(
         self, caller: Caller, place: Place, criteria: Criteria, *, to: Address | None = None
@@ -124,15 +116,15 @@ class Repairs:
             raise _left_alone("locked")
         target: QueueEntry | Skip
         if to is None and stored.dead_letter_source_arn:
-            target = await self._destinations.by_arn(caller, stored.dead_letter_source_arn)
+            target = await self.destinations.by_arn(caller, stored.dead_letter_source_arn)
         else:
-            target = await self._destinations.named(caller, queue, to or address)
+            target = await self.destinations.named(caller, queue, to or address)
         if isinstance(target, str):
             raise _left_alone(target)
         if target.id == queue.id and stored.dead_letter_source_arn and old and old.body == body:
             raise into_itself(queue.address)
 
-        draft = OutgoingMessage(
+        outgoing = OutgoingMessage(
             body=body,
             attributes=old.attributes if old else {},
             group_id=stored.group_id,
@@ -140,13 +132,15 @@ class Repairs:
             trace_header=old.trace_header if old else None,
         )
         try:
-            draft = check_outgoing(draft, target.value.settings, self._limits)
+            outgoing = check_outgoing(outgoing, target.value.settings, self._limits)
         except AwsError:
             await self._directory.confirm(target)
             raise
-        content = Content(draft.body, draft.attributes, caller.principal_id, draft.trace_header)
-        move = await redriven(self._payloads, stored, content, target)
-        await self._commit(queue, [stored.receipt], [Routed(move, target.id)])
+        content = Content(
+            outgoing.body, outgoing.attributes, caller.principal_id, outgoing.trace_header
+        )
+        move = await self._payloads.redriven(stored, content, target)
+        await self._commit(queue, [move])
         return target.address, move.replacement.message_id
 
     async def _run(
@@ -171,10 +165,10 @@ class Repairs:
         )
         after = 0
         while not progress.finished:
-            holder, page = await self._inspection.step(
+            source, page = await self._inspection.step(
                 caller, place, actions, after, extent, _SLICE_MESSAGES_MAX
             )
-            arn = arn_of_holder(holder)
+            arn = arn_of_source(source)
             matches, unreadable = [], 0
             for stored in filter(criteria.admits, page.messages):
                 message = await self._inspection.inspected(stored, arn)
@@ -183,7 +177,7 @@ class Repairs:
                 elif message.unreadable:
                     unreadable += 1
             try:
-                skips = await work(holder, matches)
+                skips = await work(source, matches)
             except Conflict:
                 await self.catalog.refresh()  # Nothing changed, so the slice is read again.
             else:
@@ -205,9 +199,9 @@ class Repairs:
             yield progress
             await breathe()
 
-    async def _delete_slice(self, holder: MemoryUser, messages: Sequence[Inspected]) -> list[Skip]:
+    async def _delete_slice(self, source: Source, messages: Sequence[Inspected]) -> list[Skip]:
         free = [each.stored.receipt for each in messages if each.stored.state != "in-flight"]
-        await self._commit(holder, free, [])
+        await self._commit(source, [], deleted=free)
         return ["in-flight"] * (len(messages) - len(free))
 
     async def _redrive_slice(
@@ -215,13 +209,13 @@ class Repairs:
         caller: Caller,
         to: Address | None,
         stopped_groups: set[str | None],
-        holder: MemoryUser,
+        source: Source,
         messages: Sequence[Inspected],
     ) -> list[Skip]:
         """A FIFO group stops at a message that must wait, so that a second redrive keeps order."""
-        outcomes = await self._destinations.route(caller, holder, messages, to)
-        keeps_order = isinstance(holder, DocumentKey) or holder.value.settings.fifo
-        moves: list[Routed] = []
+        outcomes = await self.destinations.route(caller, source, messages, to)
+        keeps_order = isinstance(source, DocumentKey) or source.value.settings.fifo
+        moves: list[Move] = []
         skips: list[Skip] = []
         newly_stopped: set[str | None] = set()
         for message, outcome in zip(messages, outcomes, strict=True):
@@ -234,37 +228,16 @@ class Repairs:
                 skips.append("behind")
             else:
                 moves.append(outcome)
-        await self._commit(holder, [move.receipt for move, _ in moves], moves)
+        await self._commit(source, moves)
         stopped_groups.update(newly_stopped)
         return skips
 
     async def _commit(
-        self, holder: MemoryUser, receipts: Sequence[Receipt], moves: Sequence[Routed]
+        self, source: Source, moves: Sequence[Move], deleted: Sequence[Receipt] = ()
     ) -> None:
-        if not receipts:
-            return
-        # A caller that leaves during the commit must not leave the polls asleep.
-        await asyncio.shield(self._replace_and_wake(holder, receipts, moves))
-
-    async def _replace_and_wake(
-        self, holder: MemoryUser, receipts: Sequence[Receipt], moves: Sequence[Routed]
-    ) -> None:
-        counters = self._directory.counters
-        replacements = [(move.target, move.replacement) for move, _ in moves]
-        if isinstance(holder, DocumentKey):
-            await self._store.replace_discarded(holder, receipts, replacements)
-        else:
-            backlog = storage_of(holder)
-            await self._store.replace(backlog, receipts, replacements)
-            counters.of(holder.id).moved_out += len(moves)
-            counters.of(holder.id).deleted += len(receipts) - len(moves)
-            if backlog.fifo:
-                self._waiters.wake(backlog.id)  # A group's head may have gone.
-        for move, queue_id in moves:
-            if queue_id is not None:
-                counters.of(queue_id).moved_in += 1
-            delay_ms = move.replacement.delay_ms + move.target.fifo_delay_ms
-            self._waiters.wake(move.target.id, in_ms=delay_ms)
+        if moves or deleted:
+            origin = source if isinstance(source, DocumentKey) else storage_of(source)
+            await self._writer.transfer(origin, moves, deleted=deleted, unless_in_flight=True)
 
 
 def _left_alone(skip: Skip) -> AwsError:

@@ -8,12 +8,12 @@ from msgspec import Struct, field
 
 from keepq.base.address import Address, Caller
 from keepq.base.pacing import breathe
+from keepq.resources.core import Core
 from keepq.services.lambda_.documents import Failure
 from keepq.services.sqs.directory import Directory, storage_of
 from keepq.services.sqs.repair.criteria import LOCKED, NO_FAILURE, Inspected, Sequences, place_of
-from keepq.services.sqs.repair.inspection import READING, Inspection, Place, arn_of_holder
-from keepq.store.catalog import Catalog, retried
-from keepq.store.protocol import Store
+from keepq.services.sqs.repair.inspection import READING, Inspection, Place, arn_of_source
+from keepq.store.catalog import retried
 from keepq.store.records import Group
 
 GROUPS_MAX = 500
@@ -59,8 +59,8 @@ class Failures:
         scanned = 0
         after: int | None = 0
         while after is not None and scanned < scanned_max:
-            holder, page = await self._inspection.step(caller, place, READING, after, extent)
-            arn = arn_of_holder(holder)
+            source, page = await self._inspection.step(caller, place, READING, after, extent)
+            arn = arn_of_source(source)
             for stored in page.messages:
                 _add(groups, await self._inspection.inspected(stored, arn))
             scanned += len(page.messages)
@@ -118,11 +118,9 @@ class GroupReport(Struct, frozen=True, kw_only=True):
 
 
 class Groups:
-    def __init__(
-        self, store: Store, catalog: Catalog, directory: Directory, inspection: Inspection
-    ) -> None:
-        self.catalog = catalog
-        self._store = store
+    def __init__(self, core: Core, directory: Directory, inspection: Inspection) -> None:
+        self.catalog = core.catalog
+        self._store = core.store
         self._directory = directory
         self._inspection = inspection
 
@@ -154,8 +152,8 @@ class Groups:
 
     @retried
     async def _step(self, caller: Caller, address: Address, after: str) -> list[Group]:
-        backlog = storage_of(await self._directory.find(caller, address, "ReceiveMessage"))
-        return await self._store.groups(backlog, after=after, limit=_STEP_GROUPS)
+        storage = storage_of(await self._directory.find(caller, address, "ReceiveMessage"))
+        return await self._store.groups(storage, after=after, limit=_STEP_GROUPS)
 
     async def _summary(self, caller: Caller, address: Address, group: Group) -> GroupSummary:
         await asyncio.sleep(0)
