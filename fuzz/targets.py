@@ -31,7 +31,7 @@ from keepq.services.sqs import shapes as sqs
 from keepq.services.sqs.received import Handles
 from keepq.store.postgres.address import parse_address
 from keepq.store.records import Receipt
-from keepq.wire import json_protocol, query_replies, query_requests, sigv4, sigv4_proof
+from keepq.wire import json_protocol, query_protocol, sigv4
 
 ACCOUNT, REGION = "000000000000", "us-east-1"
 QUEUE_ARN = f"arn:aws:sqs:{REGION}:{ACCOUNT}:jobs"
@@ -47,11 +47,11 @@ def _text(data: bytes) -> str:
 
 def query(data: bytes) -> None:
     for shape in _SHAPES:
-        for decode in (query_requests.decode, query_requests.decode_flat):
+        for decode in (query_protocol.decode, query_protocol.decode_flat):
             try:
-                decode(query_requests.parse_form(data), shape)
+                decode(query_protocol.parse_form(data), shape)
             except AwsError as error:
-                query_replies.encode_error(error, namespace="n", request_id="r", as_json=False)
+                query_protocol.encode_error(error, namespace="n", request_id="r", as_json=False)
 
 
 def json_request(data: bytes) -> None:
@@ -71,8 +71,8 @@ def signature(data: bytes) -> None:
     try:
         if claim := sigv4.read_claim(headers, header_lines, query):
             sigv4.check_time(claim, NOW_S)
-            signed = sigv4_proof.Signed("POST", path, query, headers, header_lines, b"")
-            sigv4_proof.verify(claim, signed, "secret")
+            signed = sigv4.Signed("POST", path, query, headers, header_lines, b"")
+            sigv4.verify(claim, signed, "secret")
             raise AssertionError("A made-up signature was accepted")
     except AwsError as error:
         json_protocol.encode_error(error, "n")

@@ -23,8 +23,7 @@ from keepq.resources.core import Core
 from keepq.services.lambda_.service import Functions
 from keepq.services.registry import Services
 from keepq.services.sqs.service import Sqs
-from keepq.store.leases import Leases, NodeStatsTable
-from keepq.store.protocol import Store
+from keepq.store.protocol import Leases, NodeStatsTable, Store
 from keepq.store.sqlite import SqliteStore
 
 logger = logging.getLogger(__name__)
@@ -180,8 +179,7 @@ async def _open_store(
             None,
             None,
         )
-    from keepq.store.postgres.leases import PostgresLeases
-    from keepq.store.postgres.node_stats import PostgresNodeStats
+    from keepq.store.postgres.nodes import PostgresLeases, PostgresNodeStats
     from keepq.store.postgres.store import PostgresStore
 
     store = await PostgresStore.open(settings.database, clock, limits=limits)

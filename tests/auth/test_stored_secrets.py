@@ -80,7 +80,7 @@ def test_an_upgrade_leaves_none_in_the_file_if_need_be_at_a_later_start(
     store_kind, old_directory, tmp_path, monkeypatch, caplog
 ):
     with monkeypatch.context() as patch:
-        patch.setattr("keepq.store.sqlite.remains._SPARE_BYTES", 2**60)
+        patch.setattr("keepq.store.sqlite.migration._SPARE_BYTES", 2**60)
         with sample_server(SAMPLE, tmp_path, data=old_directory):
             assert "could not be rewritten" in caplog.text
     assert SAMPLES_URL in files_of(old_directory)

@@ -11,9 +11,9 @@ from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable
 from keepq.services.lambda_ import slots as shared_slots
 from keepq.services.lambda_.slots import Quota, SharedSlots
-from keepq.store.leases import Ask
 from keepq.store.postgres.database import Database
-from keepq.store.postgres.leases import PostgresLeases
+from keepq.store.postgres.nodes import PostgresLeases
+from keepq.store.protocol import Ask
 from tests.support.postgres import NOT_DURABLE, sql
 from tests.support.waiting import PATIENCE_S
 

@@ -15,7 +15,7 @@ from keepq.services.sqs import shapes
 from keepq.services.sqs.received import Handles
 from keepq.store.postgres.address import parse_address
 from keepq.store.records import Receipt
-from keepq.wire import query_replies, query_requests, sigv4, sigv4_proof
+from keepq.wire import query_protocol, sigv4
 
 quick = settings(
     max_examples=40,
@@ -62,27 +62,27 @@ def test_rare_input_is_refused_without_a_crash(name, data):
 @quick
 @given(st.dictionaries(st.text(min_size=1), st.text(), max_size=4))
 def test_form_comes_back_as_it_was_encoded(form):
-    assert query_requests.parse_form(urlencode(form).encode()) == form
+    assert query_protocol.parse_form(urlencode(form).encode()) == form
 
 
 @quick
 @given(st.text("<>&'\"]\r\n\t é\U0001f600", min_size=1))
 def test_body_comes_back_from_xml(body):
     reply = shapes.ReceiveMessageResult([shapes.Message("id", "handle", "md5", body)])
-    xml = query_replies.encode("A", reply, namespace="n", request_id="r", as_json=False)
+    xml = query_protocol.encode("A", reply, namespace="n", request_id="r", as_json=False)
     assert ElementTree.fromstring(xml).findtext(".//{n}Body") == body
 
 
 @quick
 @given(st.text(), st.text(min_size=1))
 def test_presigned_url_verifies(path, secret):
-    signer = sigv4_proof.Signer(sigv4.Credential("key", "", "us-east-1", "sqs"), secret, None)
-    link = sigv4_proof.presign(f"http://h/{quote(path)}", signer, now_s=NOW_S, expires_s=9)
+    signer = sigv4.Signer(sigv4.Credential("key", "", "us-east-1", "sqs"), secret, None)
+    link = sigv4.presign(f"http://h/{quote(path)}", signer, now_s=NOW_S, expires_s=9)
     url, lines = urlsplit(link), [(b"host", b"h")]
     claim = sigv4.read_claim(dict(lines), lines, url.query.encode())
     assert claim.expires_s == 9
-    sent = sigv4_proof.Signed("GET", url.path.encode(), url.query.encode(), dict(lines), lines, b"")
-    sigv4_proof.verify(claim, sent, secret)
+    sent = sigv4.Signed("GET", url.path.encode(), url.query.encode(), dict(lines), lines, b"")
+    sigv4.verify(claim, sent, secret)
 
 
 @quick

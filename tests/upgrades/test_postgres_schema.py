@@ -13,7 +13,7 @@ import pytest
 from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable
 from keepq.store.postgres import schema
-from keepq.store.postgres.database_format import migrate
+from keepq.store.postgres.schema import migrate
 from keepq.store.postgres.store import PostgresStore
 from tests.support.postgres import find_program
 from tests.support.samples import FOLDER, load_dump

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from keepq.base.errors import InvalidParameterValue, MissingParameter
 from keepq.services.sqs import shapes
-from keepq.wire import query_replies
+from keepq.wire import query_protocol
 from keepq.wire.errors import MalformedQueryString, SerializationException
-from keepq.wire.query_requests import decode, parse_form
+from keepq.wire.query_protocol import decode, parse_form
 
 
 def read(text, shape):
@@ -17,7 +17,7 @@ def read(text, shape):
 
 
 def xml(reply):
-    return query_replies.encode("Act", reply, namespace="ns", request_id="r", as_json=False)
+    return query_protocol.encode("Act", reply, namespace="ns", request_id="r", as_json=False)
 
 
 @settings(derandomize=True, deadline=None)
@@ -75,5 +75,5 @@ def test_text_survives_an_xml_parser():
 
 def test_error_that_echoes_input_is_still_xml():
     error = InvalidParameterValue("<\x00\ud800\uffff")
-    body = query_replies.encode_error(error, namespace="ns", request_id="r", as_json=False)
+    body = query_protocol.encode_error(error, namespace="ns", request_id="r", as_json=False)
     assert ElementTree.fromstring(body).findtext(".//{ns}Message") == "<\ufffd\ufffd\ufffd"

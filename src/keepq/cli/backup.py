@@ -20,7 +20,7 @@ from keepq.telemetry.logs import printable
 
 if TYPE_CHECKING:
     from keepq.config.settings import ServerSettings
-    from keepq.store.sqlite.restoring import Contents
+    from keepq.store.sqlite.backups import Contents
 
 # The server says nothing until it has made its copy.
 _COPY_TIMEOUT_S = 3600
@@ -128,7 +128,7 @@ def restore(
 ) -> None:
     """Verify a backup, and make it a stopped server's data. For PostgreSQL, use pg_restore."""
     from keepq.encryption.master_key import FILE_NAME as KEY_NAME
-    from keepq.store.sqlite import restoring
+    from keepq.store.sqlite import backups
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the unfinished file is removed.
     try:
@@ -136,21 +136,21 @@ def restore(
         directory = settings.data
         key_file = settings.master_key_file or directory / KEY_NAME
         _check_paths(file, directory, key_file, named=settings.master_key_file is not None)
-        with restoring.locked(directory) as present:
+        with backups.locked(directory) as present:
             with (
                 telling_how_far(lambda: "Nothing was changed."),
                 Progress() as progress,
             ):
                 progress.announce("Verifying")
-                with restoring.opened_backup(file) as backup:
+                with backups.opened_backup(file) as backup:
                     damaged = asyncio.run(_damaged_messages(backup, key_file, progress))
                     progress.clear()
                     _describe(file, backup, present, damaged)
                 if damaged and not allow_damaged:
                     fail(f"{file} has damaged messages. To restore the rest, add --allow-damaged.")
-                if restoring.holds_data(directory) and not force:
+                if backups.holds_data(directory) and not force:
                     fail(f"{directory} holds data. Choose another --data, or add --force.")
-            replaced = restoring.install(file, directory)
+            replaced = backups.install(file, directory)
     except StartupError as error:
         fail(str(error))
     except OSError as error:

@@ -29,8 +29,7 @@ from keepq.console.page_requests import Page, PageRequest
 from keepq.console.sessions import COOKIE, Sessions, stranger_cookie
 from keepq.http import messages
 from keepq.http.app import CONSOLE
-from keepq.http.authenticator import account_root
-from keepq.http.origins import origin_of
+from keepq.http.authenticator import account_root, origin_of
 from keepq.services.sqs.errors import QueueDoesNotExist
 
 PAGES: list[Page] = [

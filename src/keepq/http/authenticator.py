@@ -4,6 +4,7 @@ import hmac
 import re
 import time
 from functools import lru_cache
+from ipaddress import IPv6Address, ip_address, ip_network
 
 from msgspec import structs
 
@@ -14,16 +15,15 @@ from keepq.base.address import Caller, Origin, partition
 from keepq.base.errors import AccessDenied
 from keepq.http.guards import check_browser_signed, check_code_upload, check_host, check_route_in
 from keepq.http.messages import Request
-from keepq.http.origins import origin_of, scheme_of
 from keepq.http.service import Call
 from keepq.http.settings import HttpSettings
-from keepq.wire import sigv4, sigv4_proof
-from keepq.wire.query_requests import Form
-from keepq.wire.signature_errors import (
+from keepq.wire import sigv4
+from keepq.wire.errors import (
     InvalidClientTokenId,
     MissingAuthenticationToken,
     SignatureDoesNotMatch,
 )
+from keepq.wire.query_protocol import Form
 
 _REGION_IN_HOST = re.compile(r"sqs\.([a-z]{2,4}(?:-[a-z]+){1,2}-[0-9]{1,2})\.")
 _SHA256 = re.compile(rb"[0-9a-f]{64}")
@@ -32,6 +32,9 @@ _METRICS_TOKEN = "the metrics token"
 _WORKERS_ONLY = (
     "This port is only for the workers of functions, with the credentials they are given."
 )
+
+_HOP = re.compile(r"\[([0-9A-Fa-f:.]{2,45})\](?::[0-9]+)?|([0-9.]{7,15}):[0-9]+|(.{2,64})")
+_HOPS_MAX = 32
 
 
 class Authenticator:
@@ -94,7 +97,7 @@ class Authenticator:
         caller = identity.caller(claim.credential.region, origin)
         if for_workers and caller.kind != "function":
             raise AccessDenied(_WORKERS_ONLY)
-        signer = sigv4_proof.Signer(claim.credential, identity.secret, claim.session_token)
+        signer = sigv4.Signer(claim.credential, identity.secret, claim.session_token)
         return Call(caller, request, settings, scheme, signer, identity.revoked)
 
     async def admit_scraper(self, request: Request, form: Form) -> Call:
@@ -130,7 +133,7 @@ class Authenticator:
         if is_paced:
             await guesses.await_turn(client, identity.name)
         try:
-            sigv4_proof.verify(claim, _signed_parts(request), identity.secret, body_hash=body_hash)
+            sigv4.verify(claim, _signed_parts(request), identity.secret, body_hash=body_hash)
         except SignatureDoesNotMatch:
             await guesses.refuse(client, identity.name, _IN_SIGNATURE)
             raise
@@ -185,9 +188,9 @@ def _claim_of(request: Request) -> sigv4.Claim | None:
     return sigv4.read_claim(request.headers, request.header_lines, request.scope["query_string"])
 
 
-def _signed_parts(request: Request) -> sigv4_proof.Signed:
+def _signed_parts(request: Request) -> sigv4.Signed:
     scope = request.scope
-    return sigv4_proof.Signed(
+    return sigv4.Signed(
         scope["method"],
         scope["raw_path"],
         scope["query_string"],
@@ -201,3 +204,44 @@ def _signed_parts(request: Request) -> sigv4_proof.Signed:
 def account_root(account: str, region: str) -> Caller:
     arn = f"arn:{partition(region)}:iam::{account}:root"
     return Caller(account=account, region=region, principal_id=account, arn=arn)
+
+
+def origin_of(request: Request, trusted_proxies: tuple[str, ...]) -> Origin:
+    """Only X-Forwarded-For and -Proto count: a proxy that sets them passes `Forwarded` on."""
+    scope = request.scope
+    peer, scheme = scope["client"], scope["scheme"]
+    ip, trusted = _judge(peer[0], trusted_proxies) if peer else (None, False)
+    if trusted:
+        if schemes := _listed(request, b"x-forwarded-proto"):
+            scheme = schemes[-1].lower()
+        # Each proxy appends its peer. Left of the first stranger, anything may be made up.
+        for hop in reversed(_listed(request, b"x-forwarded-for")[-_HOPS_MAX:]):
+            found = _HOP.fullmatch(hop)
+            ip, trusted = _judge(found[found.lastindex or 0] if found else "", trusted_proxies)
+            if not trusted:
+                break
+    agent, referer = request.header(b"user-agent"), request.header(b"referer")
+    return Origin(scheme == "https", ip, agent or None, referer=referer or None)
+
+
+def scheme_of(request: Request, trusted_proxies: tuple[str, ...]) -> str:
+    if not trusted_proxies:
+        return request.scope["scheme"]
+    return "https" if origin_of(request, trusted_proxies).secure else "http"
+
+
+def _listed(request: Request, name: bytes) -> list[str]:
+    joined = b",".join(value for each, value in request.header_lines if each == name)
+    return [item.strip() for item in joined.decode("latin-1").split(",")] if joined else []
+
+
+@lru_cache(maxsize=1024)
+def _judge(text: str, trusted_proxies: tuple[str, ...]) -> tuple[str | None, bool]:
+    """The address in its usual form, and whether it is a trusted proxy's."""
+    try:
+        address = ip_address(text)
+    except ValueError:
+        return None, False
+    if isinstance(address, IPv6Address):
+        address = address.ipv4_mapped or address  # How a dual-stack socket shows IPv4.
+    return str(address), any(address in ip_network(each) for each in trusted_proxies)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from uvicorn._types import HTTPScope
 
 from keepq.wire.errors import MalformedQueryString
-from keepq.wire.query_requests import Form, parse_form
+from keepq.wire.query_protocol import Form, parse_form
 
 Headers = list[tuple[bytes, bytes]]
 

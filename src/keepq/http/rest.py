@@ -17,7 +17,7 @@ from keepq.http.messages import Request, Response
 from keepq.http.service import Action, BodyKind, Call, Handler
 from keepq.wire import constraints, json_protocol
 from keepq.wire.errors import SerializationException, error_text
-from keepq.wire.query_requests import Form
+from keepq.wire.query_protocol import Form
 from keepq.wire.shapes import Member, Shape, build, members
 
 _JSON = b"application/json"

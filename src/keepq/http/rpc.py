@@ -8,9 +8,9 @@ from msgspec import Struct
 from keepq.base.errors import AwsError
 from keepq.http.messages import Request, Response
 from keepq.http.service import Action, Call
-from keepq.wire import json_protocol, query_replies, query_requests
+from keepq.wire import json_protocol, query_protocol
 from keepq.wire.errors import InvalidAction, MethodNotAllowed, fault
-from keepq.wire.query_requests import Form
+from keepq.wire.query_protocol import Form
 
 _XML = b"text/xml"
 _JSON = b"application/json"
@@ -48,7 +48,7 @@ class JsonProtocol:
         request = call.request
         _check_method(request)
         if not request.body and b"X-Amz-Signature=" in request.scope["query_string"]:
-            decoded = query_requests.decode_flat(request.url_parameters, action.shape)
+            decoded = query_protocol.decode_flat(request.url_parameters, action.shape)
         else:
             decoded = json_protocol.decode(request.body, action.shape)
         reply = await action.handler(call, decoded)
@@ -92,11 +92,11 @@ class QueryProtocol(Struct, frozen=True):
         request = call.request
         _check_method(request)
         form = self.parameters_in_path(action.name, request.scope["path"]) | request.form
-        reply = await action.handler(call, query_requests.decode(form, action.shape))
+        reply = await action.handler(call, query_protocol.decode(form, action.shape))
         if isinstance(reply, Response):
             return reply
         as_json = _accepts_json(request)
-        body = query_replies.encode(
+        body = query_protocol.encode(
             action.name, reply, namespace=self.xml_namespace, request_id=request_id, as_json=as_json
         )
         return Response(200, _JSON if as_json else _XML, body)
@@ -110,7 +110,7 @@ class QueryProtocol(Struct, frozen=True):
     def encode_error(self, request: Request, error: AwsError, request_id: str) -> Response:
         error.message = self.error_texts.get(type(error), error.message)
         as_json = _accepts_json(request)
-        body = query_replies.encode_error(
+        body = query_protocol.encode_error(
             error, namespace=self.xml_namespace, request_id=request_id, as_json=as_json
         )
         return Response(error.status, _JSON if as_json else _XML, body)

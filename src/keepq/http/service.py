@@ -13,9 +13,9 @@ from keepq.base.errors import AwsError
 from keepq.http.budgets import ReceiveLimiter
 from keepq.http.messages import Request, Response
 from keepq.http.settings import HttpSettings
-from keepq.wire.query_requests import Form
+from keepq.wire.query_protocol import Form
 from keepq.wire.shapes import Shape
-from keepq.wire.sigv4_proof import Signer, presign
+from keepq.wire.sigv4 import Signer, presign
 
 
 class Call(Struct):

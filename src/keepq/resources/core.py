@@ -9,8 +9,7 @@ from keepq.encryption.keyring import Keyring
 from keepq.encryption.master_key import MasterKey
 from keepq.encryption.vault import Vault
 from keepq.store.catalog import Catalog
-from keepq.store.leases import Leases, NodeStatsTable
-from keepq.store.protocol import Store
+from keepq.store.protocol import Leases, NodeStatsTable, Store
 from keepq.telemetry.counters import Requests
 from keepq.telemetry.history import History
 from keepq.telemetry.output import Output

@@ -6,6 +6,7 @@ known by the ids of their catalog entries.
 
 import asyncio
 from contextlib import suppress
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -13,14 +14,12 @@ from keepq.base.address import Address
 from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable
 from keepq.encryption.master_key import MasterKey, Unreadable
-from keepq.store.leases import NodeStatsTable
-from keepq.store.protocol import Store
+from keepq.store.catalog import Collection, Entry
+from keepq.store.protocol import NodeStatsTable, Store
 from keepq.telemetry.counters import CounterTable, RunCounters
 from keepq.telemetry.output import Line, Output
 from keepq.telemetry.queue_history import QueueHistory
 from keepq.telemetry.time_series import COARSE, FINE, Flows, Interval, Period, step_start_ms
-from keepq.store.catalog import Collection, Entry
-from typing import Any, NamedTuple
 
 _POSTING_MS = 300
 """Every node posts as a step ends. They get this long before the step is shown."""

@@ -54,3 +54,28 @@ def error_text(text: str) -> str:
         kept = ERROR_TEXT_LENGTH_MAX // 2 - 2
         text = f"{text[:kept]}...{text[-kept:]}"
     return representable(text)
+
+
+class IncompleteSignature(AwsError):
+    json_type = "IncompleteSignatureException"
+
+
+class SignatureDoesNotMatch(AwsError):
+    status = 403
+    json_type = "InvalidSignatureException"
+
+
+class InvalidClientTokenId(AwsError):
+    status = 403
+    json_type = "UnrecognizedClientException"
+
+    def __init__(self) -> None:
+        super().__init__("The security token included in the request is invalid.")
+
+
+class MissingAuthenticationToken(AwsError):
+    status = 403
+    json_type = "MissingAuthenticationTokenException"
+
+    def __init__(self) -> None:
+        super().__init__("Request is missing Authentication Token")

@@ -15,7 +15,7 @@ from keepq.base.errors import ServiceUnavailable
 from keepq.base.limits import Limits
 from keepq.services.lambda_.documents import Endpoint, Runnable
 from keepq.services.lambda_.registry import FunctionEntry
-from keepq.store.leases import LEASE_S, Ask, Leases
+from keepq.store.protocol import LEASE_S, Ask, Leases
 
 
 class Quota(NamedTuple):

@@ -11,16 +11,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from keepq.store.postgres.address_sources import (
+from keepq.store.postgres.libpq import (
     VARIABLES,
+    VERSIONS,
     home_file,
     refusal,
     service_pairs,
+    settled_mode,
     stored_password,
     system_user,
     unescaped,
 )
-from keepq.store.postgres.address_tls import VERSIONS, settled_mode
 
 DEFAULT_PORT = 5432
 _CONNECT_TIMEOUT_S = 5

@@ -14,15 +14,15 @@ import asyncpg
 
 from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.store.postgres.address import DatabaseAddress, Host, parse_address
-from keepq.store.postgres.database_connections import (
+from keepq.store.postgres.connections import (
     Connection,
+    Pool,
     Unusable,
     cause_of,
     connect,
     find_primary,
 )
-from keepq.store.postgres.database_format import migrate
-from keepq.store.postgres.database_pool import Pool
+from keepq.store.postgres.schema import migrate
 from keepq.store.records import Conflict
 
 _CALL_TIMEOUT_S = 5

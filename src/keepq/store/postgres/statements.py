@@ -7,10 +7,10 @@ from typing import Any
 from msgspec.structs import astuple
 
 from keepq.base.latency import Histogram
+from keepq.base.limits import Limits
 from keepq.store.postgres import rows
 from keepq.store.postgres.coalescer import STATEMENT_BYTES_MAX
 from keepq.store.postgres.database import Database
-from keepq.store.postgres.discards import DiscardLimits
 from keepq.store.postgres.notifications import Notifications
 from keepq.store.postgres.store_clock import StoreClock
 from keepq.store.records import (
@@ -19,6 +19,7 @@ from keepq.store.records import (
     Claim,
     ClaimRequest,
     DeadLetterRoute,
+    Discard,
     NewMessage,
     Outcome,
     PublishedMessage,
@@ -27,6 +28,26 @@ from keepq.store.records import (
     Receipt,
     Release,
 )
+
+
+class DiscardLimits:
+    """SQL cannot ask how much space is free, so the disk is low when it has just been full."""
+
+    def __init__(self, database: Database, limits: Limits) -> None:
+        self.keep_ms = limits.keep_discarded_seconds * 1000
+        self._max_bytes = limits.max_discarded_bytes
+        self._database = database
+
+    @property
+    def max_bytes(self) -> int:
+        return 0 if self._database.disk_was_full() else self._max_bytes
+
+    @property
+    def keeps_any(self) -> bool:
+        return self.keep_ms > 0 and self.max_bytes > 0
+
+    def row(self, backlog: QueueStorage, discard: Discard | None) -> rows.Row | None:
+        return rows.discard(discard, is_kept=self.keeps_any, retention_ms=backlog.retention_ms)
 
 
 def in_lock_order(backlogs: Iterable[QueueStorage]) -> tuple[QueueStorage, ...]:

@@ -19,9 +19,8 @@ from keepq.base.limits import Limits
 from keepq.store.postgres import rows
 from keepq.store.postgres.coalescer import Coalescer
 from keepq.store.postgres.database import Database
-from keepq.store.postgres.discards import DiscardLimits
 from keepq.store.postgres.notifications import Notifications
-from keepq.store.postgres.statements import SharedStatements, in_lock_order
+from keepq.store.postgres.statements import DiscardLimits, SharedStatements, in_lock_order
 from keepq.store.postgres.store_clock import StoreClock
 from keepq.store.protocol import Listener
 from keepq.store.records import (

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,15 @@ import asyncpg
 import msgspec
 
 from keepq.base.errors import ServiceUnavailable, StartupError
-from keepq.store.leases import LEASE_S
+from keepq.store.postgres.connections import Connection, Unusable, cause_of
 from keepq.store.postgres.database import Database
-from keepq.store.postgres.database_connections import Connection, Unusable, cause_of
-from keepq.store.postgres.transfer_source import opened_source
 from keepq.store.postgres.transfer_tables import LAST_SEQUENCE, TABLES, Table
-from keepq.store.records import Document
+from keepq.store.protocol import LEASE_S
+from keepq.store.records import DamagedDocument, Document
 from keepq.store.sqlite import documents
+from keepq.store.sqlite.database import open_database
+from keepq.store.sqlite.files import FILE_NAME, lock, require_own_log
+from keepq.store.sqlite.migration import check_format
 
 Progress = Callable[[str, int, int], None]
 """Takes the name of a step, the rows that are done, and the rows in all."""
@@ -39,6 +41,12 @@ _DATABASE_ERRORS = (
 )
 
 _encode = msgspec.msgpack.Encoder(enc_hook=tuple).encode  # The hook is for asyncpg's records.
+
+_FORMAT_1_AS_2 = """
+    CREATE TEMP VIEW backlog AS
+        SELECT *, 0 AS retention_before_cut_ms, 0 AS cut_sequence, NULL AS discard
+        FROM main.backlog"""
+_NEW_IN_FORMAT_2 = ("outage", "discard_source", "discard_count", "discarded")
 
 
 @dataclass
@@ -165,3 +173,45 @@ async def _read_back(target: Connection, table: Table, count: int, progress: Pro
             checksum.add(row)
         progress(f"verifying {table.name}", checksum.rows, count)
     return checksum
+
+
+@contextmanager
+def opened_source(directory: Path) -> Iterator[apsw.Connection]:
+    """It holds the server's lock, so that none starts meanwhile. Raises `StartupError`."""
+    path = directory / FILE_NAME
+    try:
+        if not path.is_file() or not path.stat().st_size:
+            raise StartupError(f"there is no {FILE_NAME} in {directory}. Name a data directory.")
+        has_log = path.with_name(f"{FILE_NAME}-wal").exists()
+        # Only a connection that could write can take the lock.
+        with closing(apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READWRITE)) as connection:
+            # A server that was killed leaves a log, which is read but stays as it is.
+            lock(connection, keep_log=has_log)
+            require_own_log(connection, path)
+            check_format(connection, str(path))
+            if connection.pragma("user_version") == 1:
+                _show_as_format_2(connection)
+            connection.pragma("query_only", True)
+            documents.read(connection, 0)  # Their checksums stay behind, so check them now.
+            yield connection
+    except DamagedDocument as error:
+        raise StartupError(f"{path} is damaged. {error.message}") from None
+    except apsw.BusyError:
+        raise StartupError(f"a keepq server is using {directory}. Stop it first.") from None
+    except (apsw.NotADBError, apsw.CorruptError) as error:
+        raise StartupError(f"{path} is damaged or is not a keepq database ({error}).") from None
+    except apsw.Error as error:
+        raise StartupError(
+            f"cannot read and lock {path} ({error}). Run as the user who owns it."
+        ) from None
+    except PermissionError:
+        raise StartupError(f"cannot read {path}. Run as the user who owns it.") from None
+
+
+def _show_as_format_2(connection: apsw.Connection) -> None:
+    """With temporary tables, so that the earlier keepq can still open the file."""
+    connection.execute(_FORMAT_1_AS_2)
+    with closing(open_database(None)) as empty:
+        for table in _NEW_IN_FORMAT_2:
+            definition = empty.execute("SELECT sql FROM sqlite_schema WHERE name = ?", (table,)).get
+            connection.execute(definition.replace("CREATE TABLE", "CREATE TEMP TABLE"))

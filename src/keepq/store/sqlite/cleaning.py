@@ -6,7 +6,7 @@ import apsw
 import msgspec
 
 from keepq.store.records import Discard, DocumentKey, QueueStorage
-from keepq.store.sqlite import blobs, documents
+from keepq.store.sqlite import documents
 from keepq.store.sqlite.disk import free_page_bytes
 from keepq.store.sqlite.rows import SLICE_BYTES, SLICE_ROWS, Row, within_bytes
 from keepq.store.sqlite.tables import Tables
@@ -67,7 +67,7 @@ def sweep(tables: Tables, now_ms: int) -> bool:
         _forget_keys(tables, "deduplication", "backlog_id, key, group_id", now_ms),
         _forget_keys(tables, "attempt", "backlog_id, key", now_ms),
     ]
-    more_blobs = blobs.sweep(tables.connection, now_ms)
+    more_blobs = documents.sweep_blobs(tables.connection, now_ms)
     more_messages = _clear_abandoned(tables, now_ms) or tables.discarded.sweep(now_ms)
     return more_messages or any(more_keys) or more_blobs or _shrink_file(tables)
 

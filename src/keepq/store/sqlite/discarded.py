@@ -23,9 +23,18 @@ from keepq.store.records import (
     Receipt,
     StoredMessage,
 )
-from keepq.store.sqlite.payloads import PayloadTable
-from keepq.store.sqlite.rows import SLICE_BYTES, SLICE_ROWS, Count, Row, Time, checked, within_bytes
-from keepq.store.sqlite.statements import change_each, insert_rows
+from keepq.store.sqlite.rows import (
+    SLICE_BYTES,
+    SLICE_ROWS,
+    Count,
+    PayloadTable,
+    Row,
+    Time,
+    change_each,
+    checked,
+    insert_rows,
+    within_bytes,
+)
 from keepq.store.sqlite.store_clock import StoreClock
 
 _BY_KEY = "kind = ? AND account = ? AND region = ? AND name = ?"

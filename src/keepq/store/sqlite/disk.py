@@ -6,6 +6,7 @@ the disk, the log is reused from its start, and failing that a reserve file is g
 It also notices when the files that are open are no longer those that the next start will find.
 """
 
+import logging
 import os
 import shutil
 from contextlib import suppress
@@ -14,8 +15,9 @@ from typing import NoReturn
 
 import apsw
 
+from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable
-from keepq.store.sqlite.failures import Failures
+from keepq.base.log_throttle import LogThrottle
 from keepq.store.sqlite.files import FILE_NAME, LOG_NAME, log_of, read_header
 
 RESERVE_NAME = "reserve"
@@ -25,6 +27,42 @@ _FLOOR_BYTES = 32 * 1024 * 1024
 _LOW_MARGIN_BYTES = 8 * 1024 * 1024
 _RESERVE_BYTES = 16 * 1024 * 1024
 _SPARE_PAGES_BYTES = 3 * 1024 * 1024
+
+
+logger = logging.getLogger(__name__)
+
+
+class RunAgain(Exception):
+    """The work has learnt what to avoid, but its transaction is spoilt."""
+
+
+class Failures:
+    """Turns the database's failures into replies, and logs each kind without flooding."""
+
+    def __init__(self) -> None:
+        self.found_damage = False
+        self._log_throttle = LogThrottle(Clock())
+
+    def report(self, text: str) -> None:
+        if self._log_throttle.take(text):
+            logger.error("%s", text)
+
+    def note_damage(self) -> None:
+        self.found_damage = True
+        self.report(
+            "The database file is damaged. Export the queues that can be read, then restore a"
+            " backup or start with a new data directory"
+        )
+
+    def unavailable(self, error: apsw.Error | UnicodeDecodeError) -> ServiceUnavailable:
+        schema_differs = isinstance(error, apsw.SQLError) and str(error).startswith("no such ")
+        if schema_differs or isinstance(
+            error, apsw.CorruptError | apsw.NotADBError | UnicodeDecodeError
+        ):
+            self.note_damage()
+            return ServiceUnavailable("The server's database file is damaged.")
+        self.report(f"The database failed: {error}")
+        return ServiceUnavailable(f"The server's database failed: {error}.")
 
 
 def free_page_bytes(connection: apsw.Connection) -> int:

@@ -1,9 +1,10 @@
-"""Brings a database's storage format up to date, in one transaction."""
+"""Brings a database's storage format up to date, and erases what format 1 held in clear."""
 
 import logging
+import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import apsw
@@ -14,6 +15,8 @@ _SCRIPTS = Path(__file__).with_name("migrations")
 _APPLICATION_ID = int.from_bytes(b"kepq")
 _PROGRESS_EVERY_S = 1
 _STEPS_BETWEEN_LOOKS = 10_000
+
+_SPARE_BYTES = 64 * 1024 * 1024
 
 logger = logging.getLogger(__name__)
 
@@ -74,3 +77,47 @@ def showing_progress(connection: apsw.Connection, work: str) -> Iterator[None]:
 
 def _scripts() -> list[Path]:
     return sorted(_SCRIPTS.glob("*.sql"))
+
+
+def erase_old_secrets(connection: apsw.Connection, directory: Path) -> None:
+    """Deleted rows stay readable in free pages and in the spare room of used ones.
+
+    A backup copies both, and only VACUUM writes every page anew. It stays due until all of it is
+    done, so a later start makes up for a crash or a failure.
+    """
+    if not connection.execute("SELECT vacuum_due FROM store").get:
+        return None
+    used_pages = connection.pragma("page_count") - connection.pragma("freelist_count")
+    used_bytes = used_pages * connection.pragma("page_size")
+    # Once for a temporary copy, and once more for the log.
+    lacking_bytes = 2 * used_bytes + _SPARE_BYTES - shutil.disk_usage(directory).free
+    if lacking_bytes > 0:
+        return _put_off(f"the disk needs {lacking_bytes // 2**20 + 1} MiB more free space")
+    logger.info("Rewriting the database (%d MiB) once, to erase old secrets", used_bytes // 2**20)
+    try:
+        _rewrite(connection)
+    except (apsw.FullError, apsw.IOError, apsw.CantOpenError, apsw.CorruptError) as error:
+        with suppress(apsw.Error):
+            connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+        _put_off(f"{error}, here or in TMPDIR")
+    return None
+
+
+def _rewrite(connection: apsw.Connection) -> None:
+    temp_store = connection.pragma("temp_store")
+    connection.pragma("temp_store", "file")  # The copy may not fit in memory.
+    try:
+        with showing_progress(connection, "Rewriting the database"):
+            connection.execute("VACUUM")
+    finally:
+        connection.pragma("temp_store", temp_store)
+    connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+    connection.execute("UPDATE store SET vacuum_due = 0")
+
+
+def _put_off(cause: str) -> None:
+    logger.warning(
+        "The database could not be rewritten (%s). Until a later start does that, it and its"
+        " backups may hold endpoints' URLs and commands' arguments in clear",
+        cause,
+    )

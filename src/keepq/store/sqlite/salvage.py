@@ -17,8 +17,7 @@ from keepq.base.address import Address
 from keepq.base.errors import ServiceUnavailable
 from keepq.store.records import DISCARDED_ROW_BYTES, Discard, DocumentKey
 from keepq.store.sqlite.discarded import DiscardedRow
-from keepq.store.sqlite.disk import Disk
-from keepq.store.sqlite.failures import Failures
+from keepq.store.sqlite.disk import Disk, Failures
 from keepq.store.sqlite.rows import HIDDEN_MS_MAX, Row, checked
 from keepq.store.sqlite.tables import Tables
 

@@ -42,14 +42,12 @@ from keepq.store.records import (
     Remove,
     StoredMessage,
 )
-from keepq.store.sqlite import blobs, claims, cleaning, documents, reads, remains
+from keepq.store.sqlite import claims, cleaning, documents, migration, reads, send
 from keepq.store.sqlite import receipts as holders
-from keepq.store.sqlite import send as arrivals
 from keepq.store.sqlite.backups import Backups
 from keepq.store.sqlite.commits import SharedCommit
 from keepq.store.sqlite.database import open_database
-from keepq.store.sqlite.disk import Disk
-from keepq.store.sqlite.failures import Failures
+from keepq.store.sqlite.disk import Disk, Failures
 from keepq.store.sqlite.rows import SLICE_BYTES, SLICE_ROWS
 from keepq.store.sqlite.salvage import Salvage
 from keepq.store.sqlite.store_clock import StoreClock
@@ -108,16 +106,20 @@ class SqliteStore:
             await self._require_room(self._disk, len(data))
         for offset in range(0, max(1, len(data)), BLOB_CHUNK_BYTES):
             await self._write(
-                partial(blobs.write_chunk, self._connection, key, data, offset, self._now_ms())
+                partial(
+                    documents.write_blob_chunk, self._connection, key, data, offset, self._now_ms()
+                )
             )
 
     async def blob_read(self, key: str) -> bytes | None:
-        size_bytes = self._read(lambda: blobs.size_bytes(self._connection, key))
+        size_bytes = self._read(lambda: documents.blob_size_bytes(self._connection, key))
         if size_bytes is None:
             return None
         chunks = []
         for offset in range(0, size_bytes, BLOB_CHUNK_BYTES):
-            chunks.append(self._read(partial(blobs.read_chunk, self._connection, key, offset)))
+            chunks.append(
+                self._read(partial(documents.read_blob_chunk, self._connection, key, offset))
+            )
             await asyncio.sleep(0)
         data = b"".join(chunks)
         return data if len(data) == size_bytes else None
@@ -186,9 +188,7 @@ class SqliteStore:
     async def move(
         self, source: QueueStorage, moves: Sequence[Move], changes: Sequence[Put | Remove] = ()
     ) -> None:
-        await self._write(
-            lambda: arrivals.move(self._tables, source, moves, changes, self._now_ms())
-        )
+        await self._write(lambda: send.move(self._tables, source, moves, changes, self._now_ms()))
 
     async def replace(
         self,
@@ -197,7 +197,7 @@ class SqliteStore:
         replacements: Sequence[tuple[QueueStorage, NewMessage]],
     ) -> None:
         await self._write(
-            lambda: arrivals.replace(self._tables, source, receipts, replacements, self._now_ms())
+            lambda: send.replace(self._tables, source, receipts, replacements, self._now_ms())
         )
 
     async def browse(
@@ -234,7 +234,7 @@ class SqliteStore:
         replacements: Sequence[tuple[QueueStorage, NewMessage]],
     ) -> None:
         await self._write(
-            lambda: arrivals.replace_discarded(
+            lambda: send.replace_discarded(
                 self._tables, source, receipts, replacements, self._now_ms()
             )
         )
@@ -296,7 +296,7 @@ class SqliteStore:
 
     async def erase_remains(self) -> None:
         if self._directory is not None:
-            remains.erase(self._connection, self._directory)
+            migration.erase_old_secrets(self._connection, self._directory)
 
     def backup(self) -> AbstractAsyncContextManager[Path]:
         if self._backups is None:
@@ -335,10 +335,10 @@ class SqliteStore:
         self._connection.close()
 
     def _send(self, messages: list[tuple[QueueStorage, NewMessage]]) -> list[Accepted]:
-        return arrivals.send(self._tables, messages, self._now_ms())
+        return send.send(self._tables, messages, self._now_ms())
 
     def _publish(self, fans: list[PublishedMessage]) -> list[PublishOutcome]:
-        return arrivals.publish(self._tables, fans, self._now_ms())
+        return send.publish(self._tables, fans, self._now_ms())
 
     def _claim(self, backlog: QueueStorage, requests: list[ClaimRequest]) -> list[Claim]:
         return claims.claim(self._tables, backlog, requests[0], len(requests), self._now_ms())

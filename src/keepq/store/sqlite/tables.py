@@ -1,5 +1,6 @@
 """Reads and writes message rows, and keeps the counters and group rows in step with them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from operator import attrgetter
@@ -8,14 +9,10 @@ import apsw
 from msgspec import structs
 
 from keepq.base.limits import Limits
-from keepq.store.records import Payload, QueueStorage, Receipt, StoredMessage
-from keepq.store.sqlite import fifo_groups
-from keepq.store.sqlite.backlogs import QueueStorages
+from keepq.store.records import Conflict, Payload, QueueStorage, Receipt, StoredMessage
 from keepq.store.sqlite.discarded import DiscardedTable
-from keepq.store.sqlite.failures import Failures
-from keepq.store.sqlite.payloads import PayloadTable
-from keepq.store.sqlite.rows import Row, checked
-from keepq.store.sqlite.statements import change_each, insert_rows, with_keys
+from keepq.store.sqlite.disk import Failures
+from keepq.store.sqlite.rows import PayloadTable, Row, change_each, checked, insert_rows, with_keys
 from keepq.store.sqlite.store_clock import StoreClock
 
 _CHANGING = (
@@ -36,6 +33,58 @@ _MARK_CLAIMED = """UPDATE OR FAIL message
 _ROWS = list[Row]
 
 _changing_and_key_of = attrgetter(*_CHANGING, "backlog_id", "sequence")
+
+
+class QueueStorages:
+    """Their versions and counts, which are read once, and written once for each commit.
+
+    No other connection can write, so what was read holds until a catalog change or a rollback.
+    """
+
+    def __init__(self, connection: apsw.Connection) -> None:
+        self._connection = connection
+        self._versions: dict[int, int] = {}
+        self._counts: dict[int, int] = defaultdict(int)
+        """It holds only for the backlogs in `_versions`."""
+        self._unsaved: dict[int, int] = defaultdict(int)
+
+    def check(self, backlog: QueueStorage) -> int:
+        """Raise `Conflict` unless the backlog is current. Returns its number of rows."""
+        if self._versions.get(backlog.id) != backlog.version:
+            found = self._connection.execute(
+                "SELECT message_count FROM backlog WHERE id = ? AND version = ?",
+                (backlog.id, backlog.version),
+            ).fetchall()
+            if not found:
+                raise Conflict
+            [(saved_count,)] = found
+            if not isinstance(saved_count, int):
+                raise apsw.CorruptError("a backlog's count is not a number")
+            self._versions[backlog.id] = backlog.version
+            self._counts[backlog.id] = saved_count + self._unsaved.get(backlog.id, 0)
+        return self._counts[backlog.id]
+
+    def add(self, backlog: QueueStorage, messages: int) -> None:
+        self._counts[backlog.id] += messages
+        self._unsaved[backlog.id] += messages
+
+    def save(self) -> None:
+        """Call before a commit."""
+        self._connection.executemany(
+            "UPDATE backlog SET message_count = message_count + ? WHERE id = ?",
+            [(added, backlog_id) for backlog_id, added in self._unsaved.items() if added],
+        )
+        self._unsaved.clear()
+
+    def forget_versions(self) -> None:
+        """Call before a change to the catalog."""
+        self._versions.clear()
+        self._counts.clear()
+
+    def forget(self) -> None:
+        """Call after a rollback."""
+        self.forget_versions()
+        self._unsaved.clear()
 
 
 class Tables:
@@ -145,7 +194,7 @@ class Tables:
         for backlog, rows in arrivals.items():
             self.backlogs.add(backlog, len(rows))
             if backlog.fifo:
-                fifo_groups.follow_added(self.cursor, rows)
+                _update_groups_of_added(self.cursor, rows)
 
     def mark_claimed(
         self, backlog: QueueStorage, rows: Sequence[Row], now_ms: int, hide_ms: int
@@ -161,13 +210,13 @@ class Tables:
         where, bindings = self._where(backlog, sequences, visible_at_ms, now_ms, wall_ms)
         change_each(self.cursor, _MARK_CLAIMED + where, bindings, len(rows))
         if backlog.fifo:
-            fifo_groups.follow_changed(self.cursor, rows)
+            _update_groups_of_changed(self.cursor, rows)
 
     def update(self, backlog: QueueStorage, rows: Sequence[Row]) -> None:
         """Save the columns that hiding and releasing change."""
         self.cursor.executemany(_UPDATE, map(_changing_and_key_of, rows))
         if backlog.fifo:
-            fifo_groups.follow_changed(self.cursor, rows)
+            _update_groups_of_changed(self.cursor, rows)
 
     def remove(
         self, backlog: QueueStorage, rows: Sequence[Row], *, keep_payloads: bool = False
@@ -179,7 +228,7 @@ class Tables:
             self.payloads.delete([row.payload_id for row in rows] + failure_ids)
         self.backlogs.add(backlog, -len(rows))
         if backlog.fifo:
-            fifo_groups.follow_removed(self.cursor, rows)
+            _update_groups_of_removed(self.cursor, rows)
 
     def _where(
         self, backlog: QueueStorage, sequences: list[int], *earlier_bindings: int
@@ -194,3 +243,68 @@ class Tables:
         )
         # The backlog is checked again for the same reason as the start of a range.
         return f"WHERE backlog_id = ? AND +backlog_id = ? AND {condition}", bindings
+
+
+# A FIFO group's row follows its oldest message, the head. Each statement below writes one row,
+# which spares SQLite a journal for undoing it halfway.
+
+
+def _update_groups_of_added(cursor: apsw.Cursor, rows: Sequence[Row]) -> None:
+    """New rows have the highest sequences, so a group that exists keeps its head."""
+    for members in _by_group(rows):
+        first = members[0]
+        cursor.execute(
+            """INSERT INTO message_group VALUES (?1, ?2, ?3, ?4, ?5 IS NULL, coalesce(?5, ?6))
+               ON CONFLICT DO UPDATE SET message_count = message_count + ?3""",
+            (
+                first.backlog_id,
+                first.group_id,
+                len(members),
+                first.sequence,
+                first.visible_at,
+                first.enqueued_at,
+            ),
+        )
+
+
+def _update_groups_of_changed(cursor: apsw.Cursor, rows: Sequence[Row]) -> None:
+    """A group's rows come oldest first, so only its first can be the head."""
+    for first, *_ in _by_group(rows):
+        cursor.execute(
+            """UPDATE message_group SET follows_delay = ?4 IS NULL, due_at = coalesce(?4, ?5)
+               WHERE backlog_id = ?1 AND group_id = ?2 AND head_sequence = ?3""",
+            (first.backlog_id, first.group_id, first.sequence, first.visible_at, first.enqueued_at),
+        )
+
+
+def _update_groups_of_removed(cursor: apsw.Cursor, rows: Sequence[Row]) -> None:
+    for members in _by_group(rows):
+        group = (members[0].backlog_id, members[0].group_id)
+        head = cursor.execute(
+            """SELECT sequence, visible_at IS NULL, coalesce(visible_at, enqueued_at)
+               FROM message INDEXED BY message_by_group
+               WHERE backlog_id = ? AND group_id = ? ORDER BY sequence LIMIT 1""",
+            group,
+        ).get
+        if head is None:
+            cursor.execute(
+                """DELETE FROM message_group
+                   WHERE backlog_id = ? AND group_id = ? AND message_count = ?""",
+                (*group, len(members)),
+            )
+            if not cursor.connection.changes():
+                raise apsw.CorruptError("a group's messages cannot all be found")
+        else:
+            cursor.execute(
+                """UPDATE message_group SET message_count = message_count - ?,
+                       head_sequence = ?, follows_delay = ?, due_at = ?
+                   WHERE backlog_id = ? AND group_id = ?""",
+                (len(members), *head, *group),
+            )
+
+
+def _by_group(rows: Sequence[Row]) -> list[list[Row]]:
+    groups: dict[str | None, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(row.group_id, []).append(row)
+    return list(groups.values())

@@ -9,7 +9,7 @@ from keepq.http.service import Call
 from keepq.services.sqs.errors import InvalidAddress
 from keepq.services.sqs.shapes import OnQueue, SendMessage
 from keepq.wire.errors import InvalidAction
-from keepq.wire.query_requests import Form
+from keepq.wire.query_protocol import Form
 
 _ACCOUNT = re.compile(r"[0-9]{12}")
 _REMEMBERED_LENGTH_MAX = 512

@@ -1,12 +1,14 @@
-"""The nodes' bulletins in PostgreSQL."""
+"""What nodes share besides messages: their leases (`functions/leases.sql`) and statistics."""
 
 import itertools
 import time
 import uuid
+from collections.abc import Sequence
 
 import msgspec
 
 from keepq.store.postgres.database import Database
+from keepq.store.protocol import LEASE_S, Ask, Grant
 
 _KEPT_S = 60
 _POST = f"""
@@ -21,6 +23,29 @@ _READ = f"""
     WHERE node_id <> $1::uuid AND posted_at > now() - interval '{_KEPT_S} s'
         AND number > coalesce(($2::text::jsonb ->> node_id::text)::bigint, 0)
     ORDER BY posted_at, number LIMIT 300"""
+
+
+class PostgresLeases:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._node_id = uuid.uuid4()
+        self._renewals = itertools.count(1)
+
+    async def renew(self, asks: Sequence[Ask]) -> dict[str, Grant]:
+        return await self._renew(asks, LEASE_S)
+
+    async def leave(self) -> None:
+        await self._renew([], 0)
+
+    async def _renew(self, asks: Sequence[Ask], lease_s: int) -> dict[str, Grant]:
+        rows = await self._database.fetch(
+            "SELECT * FROM keepq.renew_node($1::uuid, $2::bigint, $3::integer, $4::text::jsonb)",
+            self._node_id,
+            next(self._renewals),
+            lease_s,
+            msgspec.json.encode([ask._asdict() for ask in asks]).decode(),
+        )
+        return {key: Grant(allowed, held_elsewhere) for key, allowed, held_elsewhere in rows}
 
 
 class PostgresNodeStats:
