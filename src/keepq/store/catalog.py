@@ -3,7 +3,7 @@
 import asyncio
 import functools
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 import msgspec
@@ -13,6 +13,8 @@ from keepq.store.protocol import Store
 from keepq.store.records import Conflict, DamagedDocument, Document, DocumentKey, Put, Remove
 
 T = TypeVar("T")
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class Entry(msgspec.Struct, Generic[T], frozen=True):
@@ -86,6 +88,35 @@ class Collection(Generic[T]):
             self._entries[address] = after
         for watcher in self._watchers:
             watcher(before, after)
+
+
+class Index(Generic[K, V]):
+    """A collection's entries in groups, so that finding one group costs no walk over the others.
+
+    It keeps what `value` makes of each entry, such as a compiled form.
+    """
+
+    def __init__(
+        self,
+        collection: Collection[T],
+        key: Callable[[Entry[T]], K],
+        value: Callable[[Entry[T]], V],
+    ) -> None:
+        self._groups: dict[K, dict[Address, V]] = {}
+
+        def follow(before: Entry[T] | None, after: Entry[T] | None) -> None:
+            if before is not None and (group := self._groups.get(key(before))):
+                group.pop(before.address, None)
+                if not group:
+                    del self._groups[key(before)]
+            if after is not None:
+                self._groups.setdefault(key(after), {})[after.address] = value(after)
+
+        collection.watch(follow)
+
+    def get(self, key: K) -> Mapping[Address, V]:
+        """It changes with the catalog, so copy it before waiting in a loop over it."""
+        return self._groups.get(key, {})
 
 
 class Catalog:
