@@ -9,8 +9,8 @@ from botocore.config import Config
 
 from keepq.auth import authorizer
 from keepq.auth.conditions import caller_context, holds, parse_conditions
-from tests.auth.test_side_doors import count, redrive_to
-from tests.auth.test_worker_credentials import deploy
+from tests.auth.test_function_credentials import deploy
+from tests.auth.test_indirect_access import count, redrive_to
 from tests.support.accounts import HOME, Key, allow, arn, deny, refused, request, set_policy
 from tests.support.console import Visitor
 from tests.support.endpoint import Endpoint

@@ -6,7 +6,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from tests.auth.test_worker_credentials import deploy
+from tests.auth.test_function_credentials import deploy
 from tests.support.accounts import HOME, Key, allow, arn, deny, refused, request, set_policy
 from tests.support.console import Visitor
 from tests.support.functions import ARN, create, invoke, zipped

@@ -12,8 +12,8 @@ from keepq.encryption.master_key import MasterKey
 from keepq.store.catalog import Catalog
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.records import Conflict
-from tests.auth.test_master_key import NEW, OLD
 from tests.cluster.pair import Pair
+from tests.encryption.test_master_key import NEW, OLD
 from tests.support.postgres import NOT_DURABLE
 from tests.support.sqs import NO_SUCH_QUEUE, Queue, bodies, refused
 from tests.support.store import Queue as StoredQueue
