@@ -79,27 +79,27 @@ def store_kind():
 
 
 @pytest.fixture
-def facts_of(monkeypatch):
+def context_of(monkeypatch):
     """The caller's keys in the last decision on an action, once `act` has led to one."""
     decided, decide = {}, authorizer.decide
 
-    def noting(attempt, now_ms):
-        facts = caller_context(attempt.caller, attempt.caller.arn, now_ms)
-        decided[attempt.action, attempt.resource.arn] = facts
-        return decide(attempt, now_ms)
+    def noting(request, now_ms):
+        context = caller_context(request.caller, request.caller.arn, now_ms)
+        decided[request.action, request.resource.arn] = context
+        return decide(request, now_ms)
 
-    def facts_of(act, action="SendMessage", queue="other"):
+    def context_of(act, action="SendMessage", queue="other"):
         decided.clear()
         act()
         eventually(lambda: (f"sqs:{action}", arn(queue)) in decided)
         return decided[f"sqs:{action}", arn(queue)]
 
     monkeypatch.setattr(authorizer, "decide", noting)
-    return facts_of
+    return context_of
 
 
 def test_each_caller_has_just_the_keys_that_aws_gives_it(
-    start_keyed_server, admin_key, facts_of, cleanup, tmp_path
+    start_keyed_server, admin_key, context_of, cleanup, tmp_path
 ):
     endpoint = cleanup.enter_context(closing(Endpoint()))
     server = start_keyed_server(config=write_config(tmp_path, endpoint), allow_code_upload=True)
@@ -121,20 +121,20 @@ def test_each_caller_has_just_the_keys_that_aws_gives_it(
     sqs.send_message(QueueUrl="dead", MessageBody="x")
 
     def sent_by(client):
-        return facts_of(lambda: client.send_message(QueueUrl=url, MessageBody="x"))
+        return context_of(lambda: client.send_message(QueueUrl=url, MessageBody="x"))
 
     def linked():
         path = f"/{HOME}/other?Action=SendMessage&MessageBody=x"
         request(server, None, "sqs", "GET", path, headers={"Referer": "https://shop.example/"})
 
     def moved():
-        facts = facts_of(
+        context = context_of(
             lambda: key.client().start_message_move_task(
                 SourceArn=arn("dead"), DestinationArn=arn("other")
             )
         )
         eventually(lambda: count(sqs, "dead") == 0)
-        return facts
+        return context
 
     def mapped():
         sqs.send_message(QueueUrl="jobs", MessageBody="x")
@@ -144,31 +144,31 @@ def test_each_caller_has_just_the_keys_that_aws_gives_it(
     page = f"queues/{HOME}/us-east-1/other"
     table = {
         "unsigned": (sent_by(unsigned), REQUEST | ANONYMOUS),
-        "link": (facts_of(linked), REQUEST | ANONYMOUS | {"Referer": "https://shop.example/"}),
+        "link": (context_of(linked), REQUEST | ANONYMOUS | {"Referer": "https://shop.example/"}),
         "key": (sent_by(key.client()), REQUEST | user(key.pair[0])),
         "admin": (sent_by(sqs), REQUEST | user(admin_key[0])),
         "worker": (sent_by(worker), REQUEST | function(ARN)),
         "console": (
-            facts_of(lambda: visitor.get(page), "GetQueueAttributes"),
+            context_of(lambda: visitor.get(page), "GetQueueAttributes"),
             REQUEST | user(key.pair[0]) | TEMPORARY,
         ),
-        "mapping": (facts_of(mapped, "DeleteMessage", "jobs"), INTERNAL | function(WORK)),
+        "mapping": (context_of(mapped, "DeleteMessage", "jobs"), INTERNAL | function(WORK)),
         "topic": (
-            facts_of(lambda: sns.publish(TopicArn=TOPIC, Message="x")),
+            context_of(lambda: sns.publish(TopicArn=TOPIC, Message="x")),
             INTERNAL | service(SNS, TOPIC),
         ),
         "rule": (
-            facts_of(lambda: events.put_events(Entries=[entry])),
+            context_of(lambda: events.put_events(Entries=[entry])),
             INTERNAL | service(EVENTS, RULE),
         ),
         "move task": (moved(), REQUEST | user(key.pair[0]) | THROUGH_SQS),
     }
 
-    for who, (facts, named) in table.items():
+    for who, (context, named) in table.items():
         expected = {(k if ":" in k else f"aws:{k}").lower(): v for k, v in named.items()}
-        assert facts.keys() == expected.keys(), who
+        assert context.keys() == expected.keys(), who
         for name, value in expected.items():
-            assert value is SOME or facts[name] == [value], (who, name)
+            assert value is SOME or context[name] == [value], (who, name)
 
 
 @pytest.mark.parametrize(

@@ -51,8 +51,8 @@ async def node(store, admin=None, **options):
 
 
 async def create(keys, caller=LOCAL, *, admin=True, account=None):
-    facts, _ = await keys.create(caller, account=account, admin=admin, policy=None)
-    return (await keys.find(facts.access_key_id, None)).caller("us-east-1", Origin())
+    made, _ = await keys.create(caller, account=account, admin=admin, policy=None)
+    return (await keys.find(made.access_key_id, None)).caller("us-east-1", Origin())
 
 
 async def test_the_first_key_is_an_admins_and_closes_the_server(store):
@@ -111,10 +111,10 @@ async def test_a_secret_is_stored_encrypted_and_works_at_once_on_another_node(st
     here, there = await node(store), await node(store)
     await there.find("AKIAUNKNOWN", None)
 
-    facts, secret = await here.create(LOCAL, account=None, admin=True, policy=None)
+    made, secret = await here.create(LOCAL, account=None, admin=True, policy=None)
 
-    assert (await there.find(facts.access_key_id, None)).secret == secret
-    assert await there.find(facts.access_key_id, "a token") is None
+    assert (await there.find(made.access_key_id, None)).secret == secret
+    assert await there.find(made.access_key_id, "a token") is None
     (stored,) = (each for each in there.catalog.collection("access-key", dict))
     assert secret.encode() not in stored.value.wrapped_secret
     assert not any(secret.encode() in each.body for each in (await store.catalog_read(0)).changed)

@@ -34,9 +34,9 @@ CALLERS = {
 def allowed(caller, *statements, shareable=True):
     held = parse_policy(policy(*statements)) if statements else None
     resource = Resource(arn("jobs"), HOME, held, {"Team": "blue", "Size": "7"})
-    facts = tagging_context({"a": "1", "b": "2"})
-    attempt = AccessRequest(caller, "sqs:SendMessage", resource, shareable, facts)
-    return decide(attempt, NOW_MS) is Decision.ALLOWED
+    context = tagging_context({"a": "1", "b": "2"})
+    request = AccessRequest(caller, "sqs:SendMessage", resource, shareable, context)
+    return decide(request, NOW_MS) is Decision.ALLOWED
 
 
 @pytest.mark.parametrize(

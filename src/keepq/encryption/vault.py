@@ -95,17 +95,11 @@ class Vault:
         key_id, header = payload.key_id, payload.data[:_HEADER_BYTES]
         cipher = self._ciphers.get((key_id, header)) or await self._learn(key_id, header)
         await self.check_enabled(key_id)
-        return _decrypt(cipher, message_id, payload.data)
-
-    def decrypt_at_once(self, message_id: str, payload: Payload) -> bytes | None:
-        """Like `decrypt`, but None if the key is one that has to be looked into."""
-        key_id, data = payload.key_id, payload.data
-        cipher = self._ciphers.get((key_id, data[:_HEADER_BYTES]))
-        if cipher is None or len(data) < _CIPHERTEXT_AT + _TAG_BYTES:
-            return None
-        if self._keyring.accounts_with_disabled_keys and self.is_disabled(key_id):
-            return None
-        return _decrypt(cipher, message_id, data)
+        nonce = payload.data[_HEADER_BYTES:_CIPHERTEXT_AT]
+        try:
+            return cipher.decrypt(nonce, payload.data[_CIPHERTEXT_AT:], message_id.encode())
+        except InvalidTag:
+            raise Unreadable from None
 
     def has_disabled_keys(self, account: str) -> bool:
         return account in self._keyring.accounts_with_disabled_keys
@@ -179,11 +173,3 @@ class Vault:
         for changed in self._waiting:
             if not changed.done():
                 changed.set_result(True)
-
-
-def _decrypt(cipher: AESGCM, message_id: str, data: bytes) -> bytes:
-    nonce = data[_HEADER_BYTES:_CIPHERTEXT_AT]
-    try:
-        return cipher.decrypt(nonce, data[_CIPHERTEXT_AT:], message_id.encode())
-    except InvalidTag:
-        raise Unreadable from None
