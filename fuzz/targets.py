@@ -11,7 +11,7 @@ from keepq.auth import policies
 from keepq.auth.evaluation import AccessRequest, Resource, decide
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AwsError, StartupError
-from keepq.config import load_config
+from keepq.declarations.toml import load_config
 from keepq.patterns import (
     Budget,
     InvalidPattern,

@@ -13,6 +13,7 @@ from keepq.base.limits import Limits
 from keepq.config import Config
 from keepq.config.settings import ServerSettings
 from keepq.console import Console, Parts
+from keepq.declarations.reconciler import Reconciler
 from keepq.http.listener import check_reach, listen, listen_for_workers, local_url_of, url_of
 from keepq.http.rest import RestJsonProtocol
 from keepq.http.server import HttpServer
@@ -20,6 +21,7 @@ from keepq.http.service import Registration, Service
 from keepq.http.settings import HttpSettings
 from keepq.http.tls import load_certificate
 from keepq.resources.core import Core
+from keepq.resources.plans import Owner
 from keepq.services.lambda_.service import Functions
 from keepq.services.registry import Services
 from keepq.services.sqs.service import Sqs
@@ -74,8 +76,6 @@ async def running(
             logger.warning("Standard queues misbehave on purpose: %s", config.misbehaviour)
 
         keys = core.keys
-        # A node that was given no file must not remove what the other nodes' file declares.
-        declares = config.has_file or settings.database is None
         try:
             in_directory = not settings.ephemeral and settings.database is None
             await core.master_key.unlock(
@@ -84,18 +84,12 @@ async def running(
             await keys.start()
             if not keys.required:
                 check_reach(listener.getsockname()[0], settings)
-            await sqs.start(config.queues)
-            await functions.declare(
-                config.functions if declares else None,
-                config.mappings if declares else None,
-                account=settings.account_id,
-                region=settings.region,
-            )
-            where = {"account": core.account, "region": core.region}
-            if declares and (config.topics or core.catalog.holds_any("topic")):
-                await services.sns.declarations.apply(config.topics, **where)
-            if declares and (config.buses or core.catalog.holds_any("bus")):
-                await services.events.declare(config.buses, **where)
+            # Without a file nothing changes: it may only be that the folder is another.
+            if config.specs is not None:
+                owner = Owner(core.account, core.region)
+                await Reconciler(core, sqs.drops).reconcile(owner, config.specs)
+            await sqs.start()
+            await functions.prepare()
             services.load_those_in_use()
         except ServiceUnavailable as error:
             raise StartupError(f"the store failed during the start. {error.message}") from None

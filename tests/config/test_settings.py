@@ -6,8 +6,8 @@ import pytest
 
 from keepq.base.errors import StartupError
 from keepq.base.limits import LIKE_AWS, Limits
-from keepq.config import load_config
 from keepq.config.settings import SETTINGS
+from keepq.declarations.toml import load_config
 
 
 @pytest.fixture

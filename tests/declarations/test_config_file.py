@@ -5,7 +5,7 @@ import json
 import pytest
 
 from keepq.base.errors import StartupError
-from keepq.config import load_config
+from keepq.declarations.toml import load_config
 
 EXAMPLE = """\
 [queues.orders]
@@ -107,9 +107,9 @@ MISTAKES = {
     "[limits]\nmax_message_bytes = 1": "Use a whole number from 1024 to 1048576.",
     "queues = ['a']": 'queues: ["a"] is not valid. Use a table.',
     "[queues.a": "not valid TOML: Expected ']'",
-    "a = " + "[" * 5000: "not valid TOML",
+    "a = " + "[" * 5000: "nest more than 64 deep",
     "[queues.a.fifo]": 'Write [queues."a.fifo"]',
-    "[queues.'a b']": 'queues."a b": "a b" is not valid. Use a name of up to 80',
+    "[queues.'a b']": 'queues."a b": the name is not valid. Use a name of up to 80',
     "[queues.a]\nVisibilityTimeout = 1": "Did you mean visibility_timeout?",
     "[queues.a]\nvisibility_timeout = 1.5": "queues.a.visibility_timeout: 1.5 is not valid.",
     "[queues.a]\ndelay_seconds = 901\nvisibility_timeout = 1": "queues.a.delay_seconds: ",

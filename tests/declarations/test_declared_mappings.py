@@ -3,7 +3,7 @@
 import pytest
 
 from keepq.base.errors import StartupError
-from keepq.config import load_config
+from keepq.declarations.toml import load_config
 from keepq.services.lambda_.documents import (
     Backoff,
     Command,
@@ -43,7 +43,7 @@ def test_each_kind_of_function_is_read_with_paths_relative_to_the_file(config, t
         b = { command = "./bootstrap --name 'two words'", memory = 256 }
         c = { url = "http://127.0.0.1:8000/", reserved_concurrency = 0 }
     """)
-    a, b, c = load_config({}, {}, config).functions
+    a, b, c = load_config({}, {}, config).specs.of("function").values()
     code = Handler("python", "app.run", str(tmp_path / "resize"))
     assert a.program == Program(code=code, timeout_s=9, environment={"KEY": "v"})
     command = Command(("./bootstrap", "--name", "two words"), str(tmp_path))
@@ -66,7 +66,7 @@ def test_every_key_of_a_mapping_is_read(config):
         max_concurrency = 1
         retry_backoff = true
     """)
-    first, second = load_config({}, {}, config).mappings
+    first, second = load_config({}, {}, config).specs.of("mapping").values()
     assert first == EventSourceMapping(
         queue_arn=SQS + "a",
         function_arn="arn:aws:lambda:us-east-1:000000000000:function:f",
@@ -79,7 +79,6 @@ def test_every_key_of_a_mapping_is_read(config):
         filtered_to_arn=SQS + "b",
         retry_backoff=Backoff(initial_s=0.5, max_s=60),
         pollers=Pollers(2, 4),
-        declared=True,
     )
     assert (second.max_concurrency, second.retry_backoff) == (1, Backoff())
 
@@ -187,7 +186,9 @@ def test_the_file_takes_over_the_apis_mapping_of_the_same_pair(restart):
 
 def test_a_filter_that_would_delete_another_mappings_messages_stops_the_start(restart):
     restart("").create_event_source_mapping(EventSourceArn=SQS + "a", FunctionName="g")
-    with pytest.raises(StartupError, match=r"from a to f cannot be set up: .* other filters"):
+    with pytest.raises(
+        StartupError, match=r"mappings\[1\].filters: the mapping with UUID .* other"
+    ):
         restart(A_TO_F + FILTER)
 
 

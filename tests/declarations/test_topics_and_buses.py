@@ -6,7 +6,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from keepq.base.errors import StartupError
-from keepq.config import load_config
+from keepq.declarations.toml import load_config
 from tests.support.accounts import ADMIN_KEY, Key, allow, arn, deny, set_policy
 
 TOPIC = "arn:aws:sns:us-east-1:000000000000:uploads"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from keepq.config import load_config
+from keepq.declarations.toml import load_config
 from tests.support.processes import run_keepq
 
 ROOT = Path(__file__).parents[2]
@@ -44,7 +44,7 @@ def test_every_toml_snippet_is_a_valid_file_that_declares_a_queue(tmp_path):
     assert texts
     for text in texts:
         file.write_text(text, encoding="utf-8")
-        assert load_config({"config": file}, {}).queues, text
+        assert load_config({"config": file}, {}).specs.of("queue"), text
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/functions.md"])

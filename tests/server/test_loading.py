@@ -14,12 +14,8 @@ ON_FIRST_USE = {
     *("aiohttp", "asyncpg", "boto3", "botocore", "jinja2", "prometheus_client"),
     *("pydantic", "starlette"),
     *("keepq.services.events.api", "keepq.services.lambda_.api", "keepq.services.sns.api"),
-    *(
-        "keepq.declarations.toml.buses",
-        "keepq.declarations.toml.functions",
-        "keepq.declarations.toml.mappings",
-    ),
-    *("keepq.declarations.toml.topics", "keepq.admin_api", "keepq.admin_api.metrics"),
+    *("keepq.declarations.toml.functions",),
+    *("keepq.declarations.toml.routes", "keepq.admin_api", "keepq.admin_api.metrics"),
     "keepq.services.sqs.repair",
     *("keepq.services.events.service", "keepq.services.fanout", "keepq.services.sns.publisher"),
 }

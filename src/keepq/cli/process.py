@@ -10,10 +10,8 @@ import sys
 from contextlib import suppress
 
 from keepq.base.clock import Clock
-from keepq.config import Config
-from keepq.config.admin_key import ID_VARIABLE, SECRET_VARIABLE
+from keepq.config import ID_VARIABLE, SECRET_VARIABLE, TOKEN_VARIABLE, Config
 from keepq.config.errors import nearest
-from keepq.config.metrics_token import TOKEN_VARIABLE
 from keepq.config.settings import SETTINGS
 from keepq.server import run_on_new_loop, running
 from keepq.telemetry.logs import log_to_stderr

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from keepq.base.errors import StartupError
-from keepq.config import load_config
 from keepq.config.settings import SETTINGS, Setting
+from keepq.declarations.toml import load_config
 from keepq.telemetry.logs import printable
 
 _DEFAULT_FILE = Path("keepq.toml")

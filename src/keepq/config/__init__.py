@@ -1,47 +1,55 @@
-"""Flags, variables and keepq.toml, checked whole and made into one value."""
+"""The server's settings and limits: flags, variables and keepq.toml, checked and made one value."""
 
-from collections import abc
+import re
+import secrets
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct, structs
+import msgspec
+from msgspec import Struct
+from msgspec.inspect import IntType, type_info
 
 from keepq.base.limits import LIKE_AWS, Limits, Misbehaviour
-from keepq.config.admin_key import ID_VARIABLE, admin_key_in
-from keepq.config.errors import ConfigError
-from keepq.config.file import errors_in, read_tables
-from keepq.config.limits import override_limits
-from keepq.config.metrics_token import metrics_token_in
-from keepq.config.misbehaviour import misbehaviour_keys, misbehaviour_of
+from keepq.config.errors import ConfigError, check_table, wrong_value
+from keepq.config.file import DECLARATION_TABLES, errors_in, read_tables
 from keepq.config.settings import ServerSettings, from_environment, from_flags, from_table, merge
-from keepq.services.events.documents import BusDeclaration
-from keepq.services.lambda_.documents import EventSourceMapping, FunctionDeclaration
-from keepq.services.sns.documents import TopicDeclaration
-from keepq.services.sqs.documents import QueueDeclaration
+from keepq.config.tables import Table, given
+from keepq.resources.plans import Specs
+
+# These come from variables only, which no other user of the machine can read.
+ID_VARIABLE = "KEEPQ_ADMIN_ACCESS_KEY_ID"
+SECRET_VARIABLE = "KEEPQ_ADMIN_SECRET_ACCESS_KEY"
+TOKEN_VARIABLE = "KEEPQ_METRICS_TOKEN"
+
+_LIMIT_TYPES = {field.name: field.type for field in msgspec.structs.fields(Limits)}
+_RATES = ("duplicates", "reordering", "empty_polls")
+_SEEDS = range(2**63 - 1)
+_DRAWN_SEEDS = 1_000_000
+"""Few enough digits to type."""
 
 
 class Config(Struct, frozen=True, kw_only=True):
     server: ServerSettings
     limits: Limits
-    queues: tuple[QueueDeclaration, ...] = ()
-    functions: tuple[FunctionDeclaration, ...] = ()
-    mappings: tuple[EventSourceMapping, ...] = ()
-    topics: tuple[TopicDeclaration, ...] = ()
-    buses: tuple[BusDeclaration, ...] = ()
     misbehaviour: Misbehaviour | None
-    has_file: bool
     admin_key: tuple[str, str] | None
     """An access key's id and secret."""
     metrics_token: str | None
+    file: Path | None
+    tables: dict[str, Any]
+    """Those of the file that declare resources, as they were written."""
+    specs: Specs | None = None
+    """What `keepq.declarations.toml` has made of them. None without a file."""
 
 
-def load_config(
-    flags: abc.Mapping[str, object],
-    environment: abc.Mapping[str, str],
+def load_settings(
+    flags: Mapping[str, object],
+    environment: Mapping[str, str],
     default_file: Path | None = None,
-    limits: abc.Mapping[str, int | bool] | None = None,
-    misbehaviour: abc.Mapping[str, float] | None = None,
-    not_from_file: abc.Container[str] = (),
+    limits: Mapping[str, int | bool] | None = None,
+    misbehaviour: Mapping[str, float] | None = None,
+    not_from_file: Container[str] = (),
 ) -> Config:
     """Raises StartupError for the first mistake.
 
@@ -56,8 +64,8 @@ def load_config(
         in_file = {key: value for key, value in in_file.items() if key not in not_from_file}
         server = merge(in_file, *above_file)
         base_limits = LIKE_AWS if server.like_aws else Limits()
-        file_limits = override_limits(base_limits, tables.get("limits", {}))
-        file_misbehaviour = misbehaviour_keys(tables.get("misbehaviour", {}))
+        file_limits = _override_limits(base_limits, tables.get("limits", {}))
+        file_misbehaviour = _misbehaviour_keys(tables.get("misbehaviour", {}))
     if server.workers > 1 and server.database is None:
         raise ConfigError(
             "workers",
@@ -72,49 +80,75 @@ def load_config(
             "a cluster needs --master-key-file, with the same key on every node. "
             "Make one with: openssl rand -base64 32 > master.key",
         )
-    admin_key = admin_key_in(environment)
+    admin_key = _admin_key_in(environment)
     if admin_key and server.no_auth:
         raise ConfigError(
             f"--no-auth and {ID_VARIABLE}",
             "one lets anyone in, and the other only those with a key. Keep only one.",
         )
-    in_force = override_limits(file_limits, limits or {})
-    config = Config(
+    in_force = _override_limits(file_limits, limits or {})
+    return Config(
         server=server,
         limits=in_force,
-        misbehaviour=misbehaviour_of(file_misbehaviour | misbehaviour_keys(misbehaviour or {})),
-        has_file=path is not None,
+        misbehaviour=_misbehaviour_of(file_misbehaviour | _misbehaviour_keys(misbehaviour or {})),
+        file=path,
+        tables={name: tables[name] for name in DECLARATION_TABLES if name in tables},
         admin_key=admin_key,
-        metrics_token=metrics_token_in(environment),
+        metrics_token=_metrics_token_in(environment),
     )
-    with errors_in(path):
-        return _with_declarations(config, tables, directory)
 
 
-def _with_declarations(config: Config, tables: abc.Mapping[str, Any], directory: Path) -> Config:
-    """The reader of a table is loaded only if the file has that table."""
-    server, limits = config.server, config.limits
-    if "queues" in tables:
-        from keepq.declarations.toml.queues import declare_queues
+def _override_limits(base: Limits, table: object) -> Limits:
+    overrides = check_table("limits", table, _LIMIT_TYPES)
+    for key, value in overrides.items():
+        try:
+            msgspec.convert(value, _LIMIT_TYPES[key])
+        except msgspec.ValidationError:
+            raise wrong_value(f"limits.{key}", value, _expected_limit(key)) from None
+    return msgspec.structs.replace(base, **overrides)
 
-        config = structs.replace(config, queues=declare_queues(tables["queues"], server, limits))
-    queues = config.queues
-    if "functions" in tables:
-        from keepq.declarations.toml.functions import declare_functions
 
-        functions = declare_functions(tables["functions"], directory)
-        config = structs.replace(config, functions=functions)
-    if "mappings" in tables:
-        from keepq.declarations.toml.mappings import declare_mappings
+def _expected_limit(key: str) -> str:
+    kind = type_info(_LIMIT_TYPES[key])
+    if isinstance(kind, IntType):
+        return f"a whole number from {kind.ge} to {kind.le}"
+    return "true or false"
 
-        mappings = declare_mappings(tables["mappings"], queues, config.functions, server, limits)
-        config = structs.replace(config, mappings=mappings)
-    if "topics" in tables:
-        from keepq.declarations.toml.topics import declare_topics
 
-        config = structs.replace(config, topics=declare_topics(tables["topics"], queues))
-    if "buses" in tables:
-        from keepq.declarations.toml.buses import declare_buses
+def _misbehaviour_keys(value: object) -> dict[str, float]:
+    """The keys that the table sets, checked."""
+    table = Table("misbehaviour", value, ("seed", *_RATES))
+    rates = {name: table.number(name, 0, 1) for name in _RATES}
+    return given(seed=table.whole_number("seed", _SEEDS), **rates)
 
-        config = structs.replace(config, buses=declare_buses(tables["buses"], queues, server))
-    return config
+
+def _misbehaviour_of(keys: dict[str, float]) -> Misbehaviour | None:
+    rates = {name: keys[name] for name in _RATES if keys.get(name)}
+    seed = int(keys.get("seed", secrets.randbelow(_DRAWN_SEEDS)))
+    return Misbehaviour(seed=seed, **rates) if rates else None
+
+
+def _admin_key_in(environment: Mapping[str, str]) -> tuple[str, str] | None:
+    """No mistake quotes a value, since the two may have been swapped."""
+    # A secret that was mounted from a file often ends in a line break.
+    key_id = environment.get(ID_VARIABLE, "").strip()
+    secret = environment.get(SECRET_VARIABLE, "").strip()
+    if not key_id and not secret:
+        return None
+    if not key_id or not secret:
+        given, missing = (
+            (ID_VARIABLE, SECRET_VARIABLE) if key_id else (SECRET_VARIABLE, ID_VARIABLE)
+        )
+        raise ConfigError(given, f"it is set without {missing}. Set both, or neither.")
+    if not re.fullmatch(r"[\w.@+=-]{1,128}", key_id, re.ASCII):
+        raise ConfigError(ID_VARIABLE, "it is not valid. Use up to 128 letters, digits and _.@+=-")
+    if not secret.isprintable():
+        raise ConfigError(SECRET_VARIABLE, "it is not valid. Use printable text on one line.")
+    return key_id, secret
+
+
+def _metrics_token_in(environment: Mapping[str, str]) -> str | None:
+    token = environment.get(TOKEN_VARIABLE, "").strip()
+    if not re.fullmatch(r"[!-~]*", token):
+        raise ConfigError(TOKEN_VARIABLE, "it is not valid. Use printable ASCII without spaces.")
+    return token or None

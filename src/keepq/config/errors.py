@@ -9,6 +9,8 @@ from typing import Any
 from keepq.base.errors import StartupError
 
 _SHOWN_CHARACTERS_MAX = 60
+_NAME_CHARACTERS_MAX = 300
+"""More than any valid name has, so that two of them never look the same."""
 
 
 class ConfigError(StartupError):
@@ -28,11 +30,14 @@ def shown(value: object) -> str:
 
 def dotted(table: str, key: str) -> str:
     """The full name of a key, such as `queues."jobs.fifo"`."""
-    name = key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else shown(key)
+    name = key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else json.dumps(key, ensure_ascii=False)
+    if len(name) > _NAME_CHARACTERS_MAX:
+        name = name[:_NAME_CHARACTERS_MAX] + "..."
     return f"{table}.{name}" if table else name
 
 
 def nearest(name: str, candidates: Collection[str]) -> str:
+    candidates = [each[:_NAME_CHARACTERS_MAX] for each in candidates]
     return difflib.get_close_matches(name[:100].lower(), candidates, n=1, cutoff=0)[0]
 
 

@@ -1,4 +1,4 @@
-"""Reading keepq.toml."""
+"""Reading keepq.toml, within limits that keep the parser's time and memory small."""
 
 import re
 import tomllib
@@ -8,11 +8,30 @@ from pathlib import Path
 from typing import Any
 
 from keepq.base.errors import StartupError
-from keepq.config.errors import ConfigError, check_table
+from keepq.config.errors import ConfigError, check_table, dotted
 from keepq.config.settings import SETTINGS
 
-_TABLES = ("server", "limits", "queues", "functions", "mappings", "topics", "buses", "misbehaviour")
+DECLARATION_TABLES = ("queues", "functions", "mappings", "topics", "buses")
+_TABLES = ("server", "limits", *DECLARATION_TABLES, "misbehaviour")
+
 _FILE_BYTES_MAX = 16 * 1024 * 1024
+_DEPTH_MAX = 64
+"""Also of one dotted key, for which tomllib needs memory by the square of its length."""
+_ITEMS_MAX = 400_000
+"""Keys, parts of keys and values. tomllib needs up to a kilobyte for each."""
+_WORD_CHARACTERS_MAX = 1_000
+"""Of a bare key or a number."""
+
+# A string needs no closing quote here, so that no part of the text is searched twice.
+_TOKEN = re.compile(
+    r"""(?P<string>"{3}(?:[^"\\]++|\\.?|"(?!""))*+(?:"{3,5})?|"(?:[^"\\\n]++|\\.?)*+"?"""
+    r"""|'{3}(?:[^']++|'(?!''))*+(?:'{3,5})?|'[^'\n]*+'?)"""
+    r"|(?:\#[^\n]*+\s*+)++"
+    r"|(?P<dot>\.)|(?P<mark>[=,\[{])"
+    rf"|(?P<word>(?<![\w-])[\w-]{{{_WORD_CHARACTERS_MAX + 1}}})",
+    re.DOTALL,
+)
+_TOO_DEEP = f"keys, tables and lists nest more than {_DEPTH_MAX} deep"
 
 
 @contextmanager
@@ -33,12 +52,57 @@ def read_tables(path: Path) -> Mapping[str, Any]:
     if len(content) > _FILE_BYTES_MAX:
         raise StartupError("the file is over 16 MiB. Check that --config names the right one.")
     try:
-        tables = tomllib.loads(content.decode("utf-8-sig"))
+        text = content.decode("utf-8-sig")
+        _check_size(text)
+        tables = tomllib.loads(text)
     except UnicodeDecodeError:
         raise StartupError("the file is not UTF-8 text. Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise StartupError(f"{_TOO_DEEP}. Flatten them.") from None
+    except ValueError as error:
         reason = re.sub(r"\(at (.*)\)$", r"at \1", str(error))
         raise StartupError(f"this is not valid TOML: {reason}. Correct it there.") from None
+    _check_depth(tables)
     for key in tables.keys() & SETTINGS.keys():
         raise ConfigError(key, "unknown key. Move it under [server].")
     return check_table("", tables, _TABLES)
+
+
+def _check_size(text: str) -> None:
+    """Refuse what would cost too much to parse. Strings and comments may hold anything."""
+    items = dots = 0
+    for token in _TOKEN.finditer(text):
+        kind = token.lastgroup
+        items += kind in ("dot", "mark")
+        dots = 0 if kind == "mark" else dots + (kind == "dot")
+        if dots >= _DEPTH_MAX:
+            problem = (
+                f"a dotted key has more than {_DEPTH_MAX} parts, which is the limit. Shorten it."
+            )
+        elif kind == "word":
+            problem = f"a key or number is over {_WORD_CHARACTERS_MAX:,} characters. Shorten it."
+        elif items > _ITEMS_MAX:
+            problem = (
+                f"the file has more than {_ITEMS_MAX:,} keys and values, which is the limit."
+                " Create some of its resources over the API."
+            )
+        else:
+            continue
+        line = text.count("\n", 0, token.start()) + 1
+        raise ConfigError(f"line {line}", problem)
+
+
+def _check_depth(tables: dict[str, Any]) -> None:
+    for name, table in tables.items():
+        level = [table]
+        for _ in range(_DEPTH_MAX):
+            level = [
+                child
+                for each in level
+                if isinstance(each, dict | list)
+                for child in (each.values() if isinstance(each, dict) else each)
+            ]
+            if not level:
+                break
+        else:
+            raise ConfigError(dotted("", name), f"{_TOO_DEEP}. Flatten them.")

@@ -1,22 +1,20 @@
 """Typed reading of one table's keys."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+import json
+from collections.abc import Collection
 from typing import Any
 
-from keepq.base.errors import AwsError
 from keepq.config.errors import ConfigError, check_table, dotted, nearest, shown, wrong_value
-from keepq.declarations.toml.documents import json_text
 
 
 class Table:
-    """Each reader gives None for a key that is absent, and raises `Mistake` for a wrong value."""
+    """Each reader gives None for a key that is absent, and raises for a wrong value."""
 
     def __init__(self, where: str, value: object, keys: Collection[str] = ()) -> None:
         self.where = where
         self.values = check_table(where, value, keys)
 
-    def mistake(self, key: str, problem: str) -> ConfigError:
+    def error(self, key: str, problem: str) -> ConfigError:
         return ConfigError(dotted(self.where, key), problem)
 
     def wrong(self, key: str, expected: str) -> ConfigError:
@@ -58,45 +56,15 @@ class Table:
                 raise wrong_value(dotted(where, name), value, "text in quotes")
         return texts
 
-    def routes(self, key: str, keys: Collection[str]) -> Iterator["Table"]:
-        """A list of tables that each name a queue. A bare name stands for `{ queue = NAME }`."""
-        routes = self.values.get(key, [])
-        if not isinstance(routes, list):
-            raise self.wrong(key, 'a list such as ["NAME"] or [{ queue = "NAME" }]')
-        for number, route in enumerate(routes, 1):
-            table = {"queue": route} if isinstance(route, str) else route
-            yield Table(f"{dotted(self.where, key)}[{number}]", table, keys)
-
-    def dead_letter_queue(self, names: Collection[str]) -> str | None:
-        """Of one of the `routes`."""
-        if "dead_letter" not in self.values:
-            return None
-        name = self.reference("dead_letter", "queue", names)
-        if name == self.values["queue"]:
-            raise self.mistake("dead_letter", "it is the route's own queue. Name another.")
-        return name
-
-    @contextmanager
-    def blaming(self, key: str | None, expected: str) -> Iterator[None]:
-        """Turn a refusal by one of the API's rules into a mistake in a key, or in the table."""
-        try:
-            yield
-        except AwsError as error:
-            where = dotted(self.where, key) if key else self.where
-            reason = error.message.replace("Invalid parameter: ", "").rstrip(".")
-            raise ConfigError(where, f"{reason}. Use {expected}.") from None
-
     def reference(self, key: str, kind: str, names: Collection[str]) -> str:
         """The name of a queue or function that the file declares. The key is required."""
         name = self.text(key, f"the name of a {kind} in this file")
         if name is None:
-            raise self.mistake(key, f"this key is missing. Name a {kind} in this file.")
+            raise self.error(key, f"this key is missing. Name a {kind} in this file.")
         if name not in names:
             guess = f", or did you mean {nearest(name, names)}?" if names else "."
             table = dotted(f"{kind}s", name)
-            raise self.mistake(
-                key, f"no {kind} {shown(name)} is in this file. Add [{table}]{guess}"
-            )
+            raise self.error(key, f"no {kind} {shown(name)} is in this file. Add [{table}]{guess}")
         return name
 
 
@@ -112,3 +80,18 @@ def named_table(kind: str, name: str, value: object, keys: Collection[str]) -> T
 def given(**values: object) -> dict[str, Any]:
     """The arguments that are not None, so that a struct's own defaults fill in the rest."""
     return {name: value for name, value in values.items() if value is not None}
+
+
+def json_text(where: str, document: object) -> str:
+    """TOML has no null, so a document may also be JSON text."""
+    if isinstance(document, str):
+        return document
+    try:
+        return json.dumps(document, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+    except (TypeError, ValueError):
+        raise wrong_value(where, document, "quotes around dates, times, nan and inf") from None
+
+
+def attribute_name(key: str) -> str:
+    """AWS's name for a key in snake case."""
+    return key.title().replace("_", "")

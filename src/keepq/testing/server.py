@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from keepq.config import load_config
-from keepq.config.admin_key import ID_VARIABLE, SECRET_VARIABLE
+from keepq.config import ID_VARIABLE, SECRET_VARIABLE
+from keepq.declarations.toml import load_config
 from keepq.server import Running, run_on_new_loop, running
 from keepq.testing.idle import IdleWatcher, WatchedClock
 

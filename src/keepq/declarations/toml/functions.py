@@ -1,22 +1,31 @@
-"""The `[functions.NAME]` tables."""
+"""The `[functions.NAME]` and `[[mappings]]` tables."""
 
 import re
 import shlex
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from keepq.config.errors import ConfigError, check_table, dotted, shown, wrong_value
-from keepq.config.tables import Table, given
+from keepq.base.address import Address
+from keepq.config.errors import ConfigError, check_table, dotted, shown
+from keepq.config.tables import Table, given, json_text
+from keepq.resources.plans import Owner
 from keepq.services.lambda_.documents import (
+    PAYLOAD_BYTES_MAX,
+    Backoff,
     Code,
     Command,
     Endpoint,
+    EventSourceMapping,
     FunctionDeclaration,
     Handler,
+    Pollers,
     Program,
 )
+from keepq.services.lambda_.mappings import rules
 from keepq.services.lambda_.rules import MEMORY_MB, TIMEOUT_S
+from keepq.store.records import VISIBILITY_S_MAX
 
 _KEYS_OF_KIND = {
     "handler": ("code", "runtime", "memory", "environment"),
@@ -24,36 +33,50 @@ _KEYS_OF_KIND = {
     "url": (),
 }
 _COMMON_KEYS = ("timeout", "reserved_concurrency")
-_KEYS = (*_KEYS_OF_KIND, *_KEYS_OF_KIND["handler"], *_COMMON_KEYS)
+_FUNCTION_KEYS = (*_KEYS_OF_KIND, *_KEYS_OF_KIND["handler"], *_COMMON_KEYS)
 _RESERVED_CONCURRENCY = range(2**31)
 # Unlike the API, the file may set a region and credentials: nothing else can give a handler any.
 _SET_BY_KEEPQ = re.compile(
     r"AWS_LAMBDA_(RUNTIME_API|INITIALIZATION_TYPE|FUNCTION_\w+|LOG_(GROUP|STREAM)_NAME)"
     r"|LAMBDA_(TASK_ROOT|RUNTIME_DIR)"
 )
+_COMMAND_CHARACTERS_MAX = 100_000
+"""Of a command that is given as text. The time to split it grows with the square of its length."""
+
+_MAPPING_KEYS = (
+    "queue",
+    "function",
+    "enabled",
+    "batch_size",
+    "batch_window",
+    "max_batch_kb",
+    "max_concurrency",
+    "provisioned_pollers",
+    "report_batch_item_failures",
+    "retry_backoff",
+    "filters",
+    "filtered_to",
+)
+_MAX_CONCURRENCY = range(1, rules.MAX_CONCURRENCY.stop)
+_MAX_BATCH_KB = range(1, PAYLOAD_BYTES_MAX // 1024 + 1)
+_BACKOFF_MULTIPLIER_MAX = 100
 
 
-def declare_functions(tables: object, directory: Path) -> tuple[FunctionDeclaration, ...]:
-    return tuple(
-        _declare(name, Table(dotted("functions", name), table, _KEYS), directory)
-        for name, table in check_table("functions", tables).items()
-    )
-
-
-def _declare(name: str, table: Table, directory: Path) -> FunctionDeclaration:
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
-        expected = "a name of up to 64 letters, digits, hyphens and underscores"
-        raise wrong_value(table.where, name, expected)
-    program = Program(
-        code=_code(table, directory),
-        environment=_environment(table),
-        **given(
-            timeout_s=table.whole_number("timeout", TIMEOUT_S),
-            memory_mb=table.whole_number("memory", MEMORY_MB),
-        ),
-    )
-    reserved = table.whole_number("reserved_concurrency", _RESERVED_CONCURRENCY)
-    return FunctionDeclaration(name=name, program=program, reserved_concurrency=reserved)
+def read_functions(tables: object, directory: Path) -> dict[str, FunctionDeclaration]:
+    specs = {}
+    for name, value in check_table("functions", tables).items():
+        table = Table(dotted("functions", name), value, _FUNCTION_KEYS)
+        program = Program(
+            code=_code(table, directory),
+            environment=_environment(table),
+            **given(
+                timeout_s=table.whole_number("timeout", TIMEOUT_S),
+                memory_mb=table.whole_number("memory", MEMORY_MB),
+            ),
+        )
+        reserved = table.whole_number("reserved_concurrency", _RESERVED_CONCURRENCY)
+        specs[table.where] = FunctionDeclaration(name, program, reserved)
+    return specs
 
 
 def _code(table: Table, directory: Path) -> Code:
@@ -65,7 +88,7 @@ def _code(table: Table, directory: Path) -> Code:
     kind = kinds[0]
     for key in table.values:
         if key not in (kind, *_KEYS_OF_KIND[kind], *_COMMON_KEYS):
-            raise table.mistake(key, f"it does not go with {kind}. Remove one of the two.")
+            raise table.error(key, f"it does not go with {kind}. Remove one of the two.")
     if kind == "url":
         return Endpoint(_url(table))
     if kind == "command":
@@ -86,17 +109,19 @@ def _folder(table: Table, directory: Path) -> str:
         folder = (directory / Path(text).expanduser()).absolute()
         if folder.is_dir():
             return str(folder)
-    raise table.mistake(
-        "code", f"there is no folder {shown(text)}. Name one, relative to this file."
-    )
+    raise table.error("code", f"there is no folder {shown(text)}. Name one, relative to this file.")
 
 
 def _arguments(table: Table) -> tuple[str, ...]:
     command = table.values["command"]
+    if isinstance(command, str) and len(command) > _COMMAND_CHARACTERS_MAX:
+        raise table.error(
+            "command", f"it is over {_COMMAND_CHARACTERS_MAX} characters. Use a list."
+        )
     try:
         arguments = shlex.split(command) if isinstance(command, str) else command
     except ValueError as error:
-        raise table.mistake("command", f"{error}. Correct it, or use a list.") from None
+        raise table.error("command", f"{error}. Correct it, or use a list.") from None
     if (
         not isinstance(arguments, list)
         or not all(isinstance(each, str) and "\0" not in each for each in arguments)
@@ -104,7 +129,7 @@ def _arguments(table: Table) -> tuple[str, ...]:
     ):
         # An argument may be a password, so none is quoted.
         expected = 'text or a list of texts, such as ["./bootstrap", "--fast"]'
-        raise table.mistake("command", f"it is not valid. Use {expected}.")
+        raise table.error("command", f"it is not valid. Use {expected}.")
     return tuple(arguments)
 
 
@@ -112,7 +137,7 @@ def _url(table: Table) -> str:
     url = table.values["url"]
     if not _is_http_url(url):
         # A URL may hold a token, so it is not quoted.
-        raise table.mistake("url", 'it is not valid. Use a URL such as "http://127.0.0.1:8000/".')
+        raise table.error("url", 'it is not valid. Use a URL such as "http://127.0.0.1:8000/".')
     return str(url)
 
 
@@ -130,7 +155,7 @@ def _environment(table: Table) -> dict[str, str]:
     """Values may be secrets, so no mistake quotes them."""
     variables = table.values.get("environment", {})
     if not isinstance(variables, dict):
-        raise table.mistake("environment", 'it is not a table. Write { NAME = "value" }.')
+        raise table.error("environment", 'it is not a table. Write { NAME = "value" }.')
     where = f"{table.where}.environment"
     for name, value in variables.items():
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
@@ -142,3 +167,95 @@ def _environment(table: Table) -> dict[str, str]:
         if not isinstance(value, str) or "\0" in value:
             raise ConfigError(dotted(where, name), "its value is not valid. Use text in quotes.")
     return variables
+
+
+def read_mappings(
+    tables: object, owner: Owner, queues: Collection[str], functions: Collection[str]
+) -> dict[str, EventSourceMapping]:
+    def arn(service: str, name: str) -> str:
+        return Address(owner.account, owner.region, name).arn(service)
+
+    if not isinstance(tables, list):
+        raise ConfigError("mappings", "it is not a list. Start each mapping with [[mappings]].")
+    specs = {}
+    for number, value in enumerate(tables, 1):
+        table = Table(f"mappings[{number}]", value, _MAPPING_KEYS)
+        queue = table.reference("queue", "queue", queues)
+        function = table.reference("function", "function", functions)
+        filtered_to_arn = None
+        if "filtered_to" in table.values:
+            filtered_to_arn = arn("sqs", table.reference("filtered_to", "queue", queues))
+        specs[table.where] = EventSourceMapping(
+            queue_arn=arn("sqs", queue),
+            function_arn=arn("lambda", f"function:{function}"),
+            filters=_filters(table),
+            filtered_to_arn=filtered_to_arn,
+            pollers=_pollers(table),
+            retry_backoff=_backoff(table),
+            **given(
+                enabled=table.switch("enabled"),
+                batch_size=table.whole_number("batch_size", rules.BATCH_SIZE),
+                batch_window_s=table.whole_number("batch_window", rules.BATCH_WINDOW_S),
+                max_batch_kb=table.whole_number("max_batch_kb", _MAX_BATCH_KB),
+                max_concurrency=table.whole_number("max_concurrency", _MAX_CONCURRENCY),
+                report_batch_item_failures=table.switch("report_batch_item_failures"),
+            ),
+        )
+    return specs
+
+
+def _filters(table: Table) -> tuple[str, ...]:
+    patterns = table.values.get("filters", [])
+    if not isinstance(patterns, list):
+        raise table.wrong("filters", 'a list such as [{ body = { kind = ["photo"] } }]')
+    return tuple(
+        _pattern_text(f"{table.where}.filters[{number}]", pattern)
+        for number, pattern in enumerate(patterns, 1)
+    )
+
+
+def _pattern_text(where: str, pattern: object) -> str:
+    text = json_text(where, pattern)
+    if len(text) not in rules.PATTERN_CHARACTERS:
+        most = rules.PATTERN_CHARACTERS[-1]
+        raise ConfigError(where, f"it is over {most} characters as JSON. Split it into several.")
+    return text
+
+
+def _options(table: Table, key: str, keys: Sequence[str]) -> Table | None:
+    """A key that is false, true for the defaults, or a table."""
+    value = table.values.get(key, False)
+    if value is False:
+        return None
+    if value is not True and not isinstance(value, dict):
+        raise table.wrong(key, f"true, or a table of {', '.join(keys)}")
+    return Table(f"{table.where}.{key}", {} if value is True else value, keys)
+
+
+def _pollers(table: Table) -> Pollers | None:
+    options = _options(table, "provisioned_pollers", ("minimum", "maximum"))
+    if options is None:
+        return None
+    return Pollers(
+        **given(
+            minimum=options.whole_number("minimum", rules.MINIMUM_POLLERS),
+            maximum=options.whole_number("maximum", rules.MAXIMUM_POLLERS),
+        )
+    )
+
+
+def _backoff(table: Table) -> Backoff | None:
+    options = _options(table, "retry_backoff", ("initial", "multiplier", "max"))
+    if options is None:
+        return None
+    backoff = Backoff(
+        **given(
+            initial_s=options.number("initial", 0.001, VISIBILITY_S_MAX),
+            multiplier=options.number("multiplier", 1, _BACKOFF_MULTIPLIER_MAX),
+            max_s=options.number("max", 0.001, VISIBILITY_S_MAX),
+        )
+    )
+    if backoff.initial_s > backoff.max_s:
+        problem = f"initial is above max ({backoff.max_s}). Lower it, or raise max."
+        raise ConfigError(options.where, problem)
+    return backoff

@@ -10,12 +10,8 @@ from keepq.patterns import InvalidPattern, Pattern, compile_pattern, parse_event
 from keepq.resources import tags as tag_rules
 from keepq.services.events.documents import (
     BUS_NAME_LENGTH_MAX,
-    DESCRIPTION_LENGTH_MAX,
     NAME,
     NAME_LENGTH_MAX,
-    RULES_MAX,
-    TARGETS_MAX,
-    BusDeclaration,
     Target,
 )
 from keepq.services.events.errors import (
@@ -102,23 +98,6 @@ def _queue_named(arn: str) -> Address:
     if parse_arn(arn, "sqs") is None and arn.startswith("arn:"):
         raise invalid_parameter(excerpt(arn), "keepq supports only SQS queues as targets.")
     raise invalid_parameter(excerpt(arn), "Provided Arn is not in correct format.")
-
-
-def check_declaration(bus: BusDeclaration) -> None:
-    check_bus_name(bus.name)
-    check_tags(bus.tags)
-    _check_length("Description", bus.description, DESCRIPTION_LENGTH_MAX)
-    _check_distinct("rule", [rule.name for rule in bus.rules])
-    if len(bus.rules) > RULES_MAX:
-        raise ValidationException(f"A bus can have at most {RULES_MAX} rules.")
-    for rule in bus.rules:
-        check_rule_name(rule.name)
-        check_tags(rule.tags)
-        _check_length("Description", rule.description, DESCRIPTION_LENGTH_MAX)
-        compile_rule_pattern(rule.pattern)
-        if len(rule.targets) > TARGETS_MAX:
-            raise ValidationException(f"A rule can have at most {TARGETS_MAX} targets.")
-        check_targets(rule.targets)
 
 
 def _check_name(what: str, name: str, length_max: int) -> None:

@@ -1,111 +1,236 @@
-"""Brings the catalog into line with the buses that keepq.toml declares."""
+"""Plans declared buses and rules. What the owner drops is undone, but a bus stays."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from keepq.base.address import Address
-from keepq.base.errors import AwsError, StartupError
-from keepq.services.events.checks import check_declaration
-from keepq.services.events.directory import BusDirectory
+from keepq.resources.plans import (
+    ChangeSet,
+    Declarable,
+    Keys,
+    Secret,
+    SpecError,
+    Specs,
+    View,
+    blaming,
+    merged_tags,
+)
+from keepq.services.events.checks import (
+    check_bus_name,
+    check_rule_name,
+    check_tags,
+    check_target,
+    compile_rule_pattern,
+)
 from keepq.services.events.documents import (
+    DEFAULT_BUS,
+    DESCRIPTION_LENGTH_MAX,
+    RULES_MAX,
+    TARGETS_MAX,
     Bus,
     BusDeclaration,
     Rule,
     RuleDeclaration,
     Target,
     rule_address,
+    split_rule_address,
 )
-from keepq.store.catalog import Catalog, retried
-from keepq.store.records import Put, Remove
+from keepq.services.sqs.declarations import QUEUES, resolved_queue_arn, settings_of
+from keepq.services.sqs.documents import Queue
+
+BUSES = Declarable("bus", Bus, BusDeclaration, has_storage=True)
+RULES = Declarable("rule", Rule, RuleDeclaration)
+
+PATTERN = 'a pattern such as { source = ["shop"] }'
+GROUP_ID = 'text such as "orders"'
+INPUTS = {
+    "input": "a table, or JSON text",
+    "input_path": 'a path such as "$.detail"',
+    "input_template": """text such as '{"id": <id>}', with input_paths = { id = "$.id" }""",
+}
+# A target's fields are added and checked in this order, so that a refusal names the right key.
+_TARGET_FIELDS = (
+    ("group_id", "message_group_id", GROUP_ID),
+    ("id", "id", "another id"),
+    ("dead_letter_arn", "dead_letter", "a queue that is not FIFO"),
+    ("input", "input", INPUTS["input"]),
+    ("input_path", "input_path", INPUTS["input_path"]),
+    ("transformer", "input_template", INPUTS["input_template"]),
+)
 
 
-class BusDeclarations:
-    """What the file no longer says is undone. What came through the API stays, as do buses."""
-
-    def __init__(self, catalog: Catalog, directory: BusDirectory) -> None:
-        self.catalog = catalog
-        self._directory = directory
-
-    @retried
-    async def apply(
-        self, declarations: Sequence[BusDeclaration], *, account: str, region: str
-    ) -> None:
-        """In one transaction. Raises `StartupError`."""
-        await self.catalog.refresh()
-        wanted: dict[Address, BusDeclaration | None] = {
-            bus.address: None for bus in self._directory.buses if bus.value.declaration
-        }
-        for declaration in declarations:
-            _check(declaration)
-            declared = self._directory.declared(account, declaration.name)
-            address = declared.address if declared else Address(account, region, declaration.name)
-            wanted[address] = declaration
-        changes: list[Put | Remove] = []
-        for address, each in wanted.items():
-            of_rules = list(self._rule_changes(address, each.rules if each else ()))
-            present = self._directory.get(address)
-            bus = self._directory.value_of(address)
-            planned = _planned_bus(bus, each) if each else bus
-            if of_rules or present is None or planned != bus:
-                changes += [*of_rules, self._directory.saved(address, planned)]
-        if changes:
-            await self.catalog.write(*changes)
-
-    def _rule_changes(
-        self, bus: Address, declarations: Sequence[RuleDeclaration]
-    ) -> Iterator[Put | Remove]:
-        left = dict(self._directory.own_rules(bus))
-        for declaration in declarations:
-            present = left.pop(declaration.name, None)
-            rule = present.value if present else Rule(pattern=declaration.pattern)
-            if (planned := _planned_rule(rule, declaration)) != rule:
-                yield self._directory.rules.put(rule_address(bus, declaration.name), planned)
-        for entry in left.values():
-            if entry.value.declaration is not None:
-                kept = _undeclared_targets(entry.value)
-                yield entry.replaced(targets=kept, declaration=None) if kept else entry.removed()
+class RuleSpec(Struct, frozen=True):
+    bus_name: str
+    rule: RuleDeclaration
 
 
-def _check(declaration: BusDeclaration) -> None:
-    try:
-        check_declaration(declaration)
-    except AwsError as error:
-        raise StartupError(
-            f"The declared bus {declaration.name} cannot be set up: {error.message}"
-            " Correct its table in the config file."
-        ) from error
+def plan(change_set: ChangeSet, specs: Specs) -> None:
+    _plan_buses(change_set, specs.of("bus"))
+    _plan_rules(change_set, specs.of("rule"))
 
 
-def _planned_bus(bus: Bus, declaration: BusDeclaration) -> Bus:
-    return replace(bus, **_labels(bus, declaration), declaration=replace(declaration, rules=()))
+def _plan_buses(change_set: ChangeSet, specs: dict[str, BusDeclaration]) -> None:
+    buses, now_ms = change_set.view(BUSES), change_set.now_ms
+    for where, spec in specs.items():
+        with blaming(where, "another name"):
+            check_bus_name(spec.name)
+        if spec.name == DEFAULT_BUS and not change_set.owner.is_config_file:
+            raise SpecError(where, "every region already has this bus. Use another name.")
+        address = _bus_address(change_set, spec.name)
+        earlier = buses.claim(where, address)
+        bus = buses.get(address) or Bus(created_at_ms=now_ms, modified_at_ms=now_ms)
+        bus = replace(bus, **_shared_fields(change_set, where, spec, bus, earlier))
+        buses.declare(address, bus, spec, _bus_keys)
+    for address in buses.dropped():
+        buses.release(address, "stays")
 
 
-def _planned_rule(rule: Rule, declaration: RuleDeclaration) -> Rule:
-    ids = {target.id for target in declaration.targets}
-    kept = [target for target in _undeclared_targets(rule) if target.id not in ids]
+def _bus_address(change_set: ChangeSet, name: str) -> Address:
+    owner = change_set.owner
+    address = Address(owner.account, owner.region, name)
+    # Each region has its own default bus, even if the config file declares one.
+    is_regional = name == DEFAULT_BUS and not owner.is_config_file
+    return address if is_regional else change_set.view(BUSES).resolve(address)
+
+
+def _plan_rules(change_set: ChangeSet, specs: dict[str, RuleSpec]) -> None:
+    buses, rules, now_ms = change_set.view(BUSES), change_set.view(RULES), change_set.now_ms
+    counts: Counter[Address] = Counter()
+    for where, spec in specs.items():
+        bus = _bus_address(change_set, spec.bus_name)
+        if buses.get(bus) is None:
+            if bus.name != DEFAULT_BUS:
+                raise SpecError(f"{where}.bus", "there is no such bus. Declare it.")
+            default = Bus(created_at_ms=now_ms, modified_at_ms=now_ms)
+            buses.documents.put(bus, default, new_storage=True)
+        counts[bus] += 1
+        if counts[bus] > RULES_MAX:
+            raise SpecError(where, f"its bus has over {RULES_MAX} rules. Move some to another.")
+        declaration = _checked_rule(change_set.view(QUEUES), where, spec.rule)
+        address = rule_address(bus, declaration.name)
+        earlier = rules.claim(where, address)
+        rule = _planned_rule(change_set, where, declaration, rules.get(address), earlier)
+        if rules.declare(address, rule, declaration, _rule_keys):
+            buses.documents.touch(bus)
+    for address in rules.dropped():
+        present = rules.get(address)
+        if present and (kept := _targets_from_api(present, rules.earlier(address))):
+            rules.documents.put(address, replace(present, targets=kept, declaration=None))
+            rules.release(address, "stays with only the targets that were added over the API")
+        else:
+            rules.delete(address)
+        buses.documents.touch(split_rule_address(address)[0])
+
+
+def _checked_rule(queues: View[Queue], where: str, spec: RuleDeclaration) -> RuleDeclaration:
+    """With the ARNs that its queues really have."""
+    with blaming(where, "another name"):
+        check_rule_name(spec.name)
+    with blaming(f"{where}.pattern", PATTERN):
+        compile_rule_pattern(spec.pattern)
+    if len(spec.targets) > TARGETS_MAX:
+        advice = f"there are over {TARGETS_MAX}. Move some to a rule with the same pattern."
+        raise SpecError(f"{where}.targets", advice)
+    targets: dict[str, Target] = {}
+    for number, target in enumerate(spec.targets, 1):
+        label = f"{where}.targets[{number}]"
+        _check_target(queues, label, target)
+        if target.id in targets:
+            raise SpecError(f"{label}.id", f"an earlier target's is also {target.id}. Set another.")
+        dead_letter_arn = target.dead_letter_arn
+        targets[target.id] = replace(
+            target,
+            arn=resolved_queue_arn(queues, target.arn),
+            dead_letter_arn=dead_letter_arn and resolved_queue_arn(queues, dead_letter_arn),
+        )
+    return replace(spec, targets=tuple(targets.values()))
+
+
+def _check_target(queues: View[Queue], where: str, target: Target) -> None:
+    so_far = Target(id="id", arn=target.arn, group_id="group")
+    with blaming(f"{where}.queue", "a queue"):
+        check_target(so_far)
+    for field, key, expected in _TARGET_FIELDS:
+        if getattr(target, field) != getattr(so_far, field):
+            so_far = replace(so_far, **{field: getattr(target, field)})
+            with blaming(f"{where}.{key}", expected):
+                check_target(so_far)
+    queue = settings_of(queues, target.arn)
+    if queue and queue.fifo and not queue.content_based_deduplication:
+        raise SpecError(
+            f"{where}.queue",
+            "a rule sends no deduplication id, so this queue would refuse every event. "
+            f"Set content_based_deduplication = true on the queue {_name(target.arn)}.",
+        )
+
+
+def _planned_rule(
+    change_set: ChangeSet,
+    where: str,
+    spec: RuleDeclaration,
+    present: Rule | None,
+    earlier: RuleDeclaration | None,
+) -> Rule:
+    rule = present or Rule(pattern=spec.pattern)
+    ids = {target.id for target in spec.targets}
+    kept = [target for target in _targets_from_api(rule, earlier) if target.id not in ids]
     return replace(
         rule,
-        **_labels(rule, declaration),
-        pattern=declaration.pattern,
-        state="ENABLED" if declaration.enabled else "DISABLED",
-        targets=(*declaration.targets, *kept),
-        declaration=declaration,
+        **_shared_fields(change_set, where, spec, rule, earlier),
+        pattern=spec.pattern,
+        state="ENABLED" if spec.enabled else "DISABLED",
+        targets=(*spec.targets, *kept),
     )
 
 
-def _labels(
-    present: Bus | Rule, declaration: BusDeclaration | RuleDeclaration
+def _shared_fields(
+    change_set: ChangeSet,
+    where: str,
+    spec: BusDeclaration | RuleDeclaration,
+    present: Bus | Rule,
+    earlier: BusDeclaration | RuleDeclaration | None,
 ) -> dict[str, object]:
-    earlier = present.declaration or BusDeclaration(name=declaration.name)
-    kept_tags = {key: value for key, value in present.tags.items() if key not in earlier.tags}
-    kept_description = present.description if earlier.description is None else None
+    with blaming(f"{where}.tags", 'tags such as { team = "checkout" }'):
+        check_tags(spec.tags)
+    if len(spec.description or "") > DESCRIPTION_LENGTH_MAX:
+        advice = f"it is too long. Use text of up to {DESCRIPTION_LENGTH_MAX} characters."
+        raise SpecError(f"{where}.description", advice)
+    from_api = None if earlier and earlier.description else present.description
     return {
-        "tags": kept_tags | declaration.tags,
-        "description": declaration.description or kept_description,
+        "tags": merged_tags(present.tags, earlier, spec.tags),
+        "description": spec.description or from_api,
+        "declaration": spec if change_set.owner.is_config_file else None,
     }
 
 
-def _undeclared_targets(rule: Rule) -> tuple[Target, ...]:
-    declared = {target.id for target in rule.declaration.targets} if rule.declaration else set()
+def _targets_from_api(rule: Rule, earlier: RuleDeclaration | None) -> tuple[Target, ...]:
+    declared = {target.id for target in earlier.targets} if earlier else set()
     return tuple(target for target in rule.targets if target.id not in declared)
+
+
+def _name(queue_arn: str) -> str:
+    return queue_arn.rpartition(":")[2]
+
+
+def _bus_keys(bus: Bus | Rule) -> Keys:
+    return {"description": bus.description, "tags": bus.tags}
+
+
+def _rule_keys(rule: Rule) -> Keys:
+    targets = {target.id: _target_keys(target) for target in rule.targets}
+    return {"pattern": rule.pattern, "enabled": rule.enabled, "targets": targets, **_bus_keys(rule)}
+
+
+def _target_keys(target: Target) -> Keys:
+    """A fixed body may hold a token."""
+    return {
+        "queue": _name(target.arn),
+        "message_group_id": target.group_id,
+        "dead_letter": target.dead_letter_arn and _name(target.dead_letter_arn),
+        "input": target.input and Secret(target.input),
+        "input_path": target.input_path,
+        "input_template": target.transformer and Secret(target.transformer),
+        "role_arn": target.role_arn,
+    }

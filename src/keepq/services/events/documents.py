@@ -57,7 +57,6 @@ class BusDeclaration(Struct, frozen=True, kw_only=True):
     name: str
     description: str | None = None
     tags: dict[str, str] = {}
-    rules: tuple[RuleDeclaration, ...] = ()
 
 
 class Rule(Struct, frozen=True, kw_only=True):
@@ -97,7 +96,7 @@ class Bus(Struct, frozen=True, kw_only=True):
     kms_key_id: str | None = None
     log_config: dict[str, str] | None = None
     declaration: BusDeclaration | None = None
-    """What keepq.toml last said of it, less the rules. It is then found from every region."""
+    """What keepq.toml last said of it. It is then found from every region."""
 
 
 def bus_arn(bus: Address) -> str:

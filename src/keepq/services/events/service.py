@@ -1,14 +1,12 @@
 """Puts the parts of EventBridge together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from keepq.base.address import Caller
 from keepq.base.clock import Clock
 from keepq.base.limits import Limits
 from keepq.services.events.buses import BusAdmin
-from keepq.services.events.declarations import BusDeclarations
 from keepq.services.events.directory import BusDirectory, Name
-from keepq.services.events.documents import BusDeclaration
 from keepq.services.events.matching import CompiledRules
 from keepq.services.events.publisher import Publisher
 from keepq.services.events.rules import RuleAdmin
@@ -23,15 +21,9 @@ class Buses:
         self.directory = BusDirectory(catalog, sqs.directory.authorizer, clock)
         self.admin = BusAdmin(catalog, self.directory, clock)
         self.rules = RuleAdmin(catalog, self.directory)
-        self._declarations = BusDeclarations(catalog, self.directory)
         self._compiled = CompiledRules(self.directory)
         self.publisher = Publisher(sqs, self.directory, self._compiled, fanout, clock, limits)
         fanout.follow(self.directory.buses)
-
-    async def declare(
-        self, declarations: Sequence[BusDeclaration], *, account: str, region: str
-    ) -> None:
-        await self._declarations.apply(declarations, account=account, region=region)
 
     def sources(self, caller: Caller | None) -> Iterator[Source]:
         def may(name: Name, action: str) -> bool:

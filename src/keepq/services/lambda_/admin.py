@@ -14,8 +14,7 @@ from keepq.base.address import Address, Caller
 from keepq.base.clock import Clock
 from keepq.base.errors import InvalidParameterValue
 from keepq.services.lambda_.async_invocations import FUNCTION_DELETED, storage_of
-from keepq.services.lambda_.declarations import declared_changes
-from keepq.services.lambda_.documents import LATEST, FunctionDeclaration, Upload
+from keepq.services.lambda_.documents import LATEST, Upload
 from keepq.services.lambda_.encryption import Environments
 from keepq.services.lambda_.errors import (
     CodeStorageExceededException,
@@ -120,19 +119,6 @@ class FunctionAdmin:
             await self.catalog.write(*changes)
             logger.info("Encrypted the stored URLs and arguments of %d functions", len(changes))
         await self._store.erase_remains()
-
-    @retried
-    async def apply_declared(
-        self, declarations: Sequence[FunctionDeclaration], *, account: str, region: str
-    ) -> None:
-        """Make the declared functions those of the file. Raises StartupError."""
-        await self.catalog.refresh()
-        now_ms = self._clock.now_ms()
-        changes = declared_changes(
-            self._registry, self._environments, declarations, account, region, now_ms
-        )
-        if changes:
-            await self._write(changes)
 
     @retried
     async def create(

@@ -1,83 +1,120 @@
-"""Brings the catalog's declared functions into line with keepq.toml."""
+"""Plans declared functions. One that is dropped is deleted, and its waiting events discarded."""
 
-from collections.abc import Sequence
+import re
+from functools import partial
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from keepq.base.address import Address, partition
-from keepq.base.errors import StartupError
-from keepq.services.lambda_.documents import LATEST, FunctionDeclaration
+from keepq.resources.plans import (
+    ChangeSet,
+    Declarable,
+    Keys,
+    Secret,
+    SpecError,
+    Specs,
+    blaming,
+)
+from keepq.services.lambda_.async_invocations import FUNCTION_DELETED, storage_of
+from keepq.services.lambda_.documents import (
+    LATEST,
+    Command,
+    Endpoint,
+    FunctionDeclaration,
+    Handler,
+    Program,
+    Upload,
+)
 from keepq.services.lambda_.encryption import Environments
-from keepq.services.lambda_.registry import Function, FunctionEntry, Registry, Version
-from keepq.store.records import Put, Remove
+from keepq.services.lambda_.names import NAME_LENGTH_MAX
+from keepq.services.lambda_.registry import Function, Version
+from keepq.services.lambda_.rules import check_program
+
+FUNCTIONS = Declarable("function", Function, FunctionDeclaration, has_storage=True, adoptable=False)
+
+_NAME = f"a name of up to {NAME_LENGTH_MAX} letters, digits, hyphens and underscores"
 
 
-def declared_changes(
-    registry: Registry,
-    environments: Environments,
-    declarations: Sequence[FunctionDeclaration],
-    account: str,
-    region: str,
+def plan(change_set: ChangeSet, specs: Specs) -> None:
+    """An `Upload` must already be in the store as a blob."""
+    functions, owner = change_set.view(FUNCTIONS), change_set.owner
+    cipher = Environments(change_set.master_key) if change_set.master_key else None
+    for where, spec in specs.of("function").items():
+        _check(where, spec)
+        address = functions.resolve(Address(owner.account, owner.region, spec.name))
+        earlier, present = functions.claim(where, address), functions.get(address)
+        in_clear = partial(_in_clear, cipher, address)
+        # Equal programs have different ciphertexts, so they are compared in clear.
+        if present and earlier and replace(earlier, program=in_clear(earlier.program)) == spec:
+            continue
+        stored = replace(spec, program=cipher.sealed(address, spec.program)) if cipher else spec
+        function = _planned(address, stored, present, earlier, change_set.now_ms)
+        function = replace(function, declaration=stored if owner.is_config_file else None)
+        codes = (version.program.code for version in function.versions.values())
+        blobs = tuple({code.sha256 for code in codes if isinstance(code, Upload)})
+        functions.declare(address, function, stored, partial(_keys, cipher, address), blobs=blobs)
+    for address in functions.dropped():
+        if entry := functions.documents.stored.get(address):
+            change_set.discards.append((entry.key, FUNCTION_DELETED, storage_of(entry)))
+        functions.delete(address, FUNCTION_DELETED)
+
+
+def _check(where: str, spec: FunctionDeclaration) -> None:
+    if len(spec.name) > NAME_LENGTH_MAX or not re.fullmatch(r"[A-Za-z0-9_-]+", spec.name):
+        raise SpecError(where, f"the name is not valid. Use {_NAME}.")
+    if isinstance(spec.program.code, Upload):
+        with blaming(where, "what CreateFunction takes"):
+            check_program(spec.program)
+
+
+def _planned(
+    address: Address,
+    spec: FunctionDeclaration,
+    present: Function | None,
+    earlier: FunctionDeclaration | None,
     now_ms: int,
-) -> list[Put | Remove]:
-    wanted = {(account, each.name) for each in declarations}
-    changes: list[Put | Remove] = [
-        entry.removed()
-        for entry in registry.functions
-        if entry.value.declaration and (entry.address.account, entry.address.name) not in wanted
-    ]
-    for declaration in declarations:
-        address = Address(account, region, declaration.name)
-        present = registry.get(address)
-        if present is None:
-            function = _new(_sealed(environments, address, declaration), address, now_ms)
-            changes.append(registry.functions.put(address, function, new_storage=True))
-        elif present.value.declaration is None:
-            raise StartupError(
-                f"keepq.toml declares the function {declaration.name}, but one of that name was"
-                " created over the API. Rename it in the file, or start without it and delete"
-                " the other."
-            )
-        elif _opened(environments, present.address, present.value.declaration) != declaration:
-            sealed = _sealed(environments, present.address, declaration)
-            changes.append(_updated(present, present.value.declaration, sealed, now_ms))
-    return changes
-
-
-def _sealed(
-    environments: Environments, address: Address, declaration: FunctionDeclaration
-) -> FunctionDeclaration:
-    return structs.replace(declaration, program=environments.sealed(address, declaration.program))
-
-
-def _opened(
-    environments: Environments, address: Address, declaration: FunctionDeclaration
-) -> FunctionDeclaration:
-    program = structs.replace(
-        declaration.program,
-        code=environments.code(address, declaration.program),
-        environment=environments.variables(address, declaration.program),
-    )
-    return structs.replace(declaration, program=program)
-
-
-def _new(declaration: FunctionDeclaration, address: Address, now_ms: int) -> Function:
-    role = f"arn:{partition(address.region)}:iam::{address.account}:role/keepq"
-    return Function(
-        versions={LATEST: Version(program=declaration.program, role=role, modified_at_ms=now_ms)},
-        reserved_concurrency=declaration.reserved_concurrency,
-        declaration=declaration,
+) -> Function:
+    reserved = spec.reserved_concurrency
+    if present is None or earlier is None:
+        role = f"arn:{partition(address.region)}:iam::{address.account}:role/keepq"
+        version = Version(program=spec.program, role=role, modified_at_ms=now_ms)
+        return Function(versions={LATEST: version}, reserved_concurrency=reserved)
+    # Concurrency that was set over the API stays until the owner says something new about it.
+    if reserved == earlier.reserved_concurrency:
+        reserved = present.reserved_concurrency
+    version = present.versions[LATEST].revised(program=spec.program, modified_at_ms=now_ms)
+    return replace(
+        present,
+        versions=present.versions | {LATEST: version},
+        changed_since_published=True,
+        reserved_concurrency=reserved,
     )
 
 
-def _updated(
-    entry: FunctionEntry, before: FunctionDeclaration, after: FunctionDeclaration, now_ms: int
-) -> Put:
-    # Concurrency that was set over the API stays until the file says something new about it.
-    reserved = entry.value.reserved_concurrency
-    if after.reserved_concurrency != before.reserved_concurrency:
-        reserved = after.reserved_concurrency
-    version = entry.value.versions[LATEST].revised(program=after.program, modified_at_ms=now_ms)
-    return entry.replaced(
-        versions={LATEST: version}, reserved_concurrency=reserved, declaration=after
-    )
+def _in_clear(cipher: Environments | None, address: Address, program: Program) -> Program:
+    if cipher is None:
+        return program
+    code, environment = cipher.code(address, program), cipher.variables(address, program)
+    return replace(program, code=code, environment=environment)
+
+
+def _keys(cipher: Environments | None, address: Address, function: Function) -> Keys:
+    program = _in_clear(cipher, address, function.versions[LATEST].program)
+    keys: Keys
+    match code := program.code:
+        case Handler():
+            keys = {"handler": code.handler, "runtime": code.runtime, "code": code.directory}
+        case Upload():
+            keys = {"handler": code.handler, "runtime": code.runtime, "code": code.sha256}
+        case Command():
+            keys = {"command": Secret(code.arguments), "code": code.directory}
+        case Endpoint():
+            keys = {"url": Secret(code.url)}
+    variables = program.environment if isinstance(program.environment, dict) else {}
+    return {
+        **keys,
+        "timeout": program.timeout_s,
+        "memory": program.memory_mb,
+        "environment": {name: Secret(value) for name, value in variables.items()},
+        "reserved_concurrency": function.reserved_concurrency,
+    }

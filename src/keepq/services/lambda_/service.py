@@ -1,7 +1,6 @@
 """Puts the parts of functions and mappings together."""
 
 import asyncio
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,6 @@ from keepq.services.lambda_.async_invocations import storage_for_replay
 from keepq.services.lambda_.documents import (
     LATEST,
     EventSourceMapping,
-    FunctionDeclaration,
     Program,
     Runnable,
     Upload,
@@ -65,23 +63,9 @@ class Functions:
         registry.functions.watch(slots.follow_function)
         registry.functions.watch(sessions.follow_function)
 
-    async def declare(
-        self,
-        functions: Sequence[FunctionDeclaration] | None,
-        mappings: Sequence[EventSourceMapping] | None,
-        *,
-        account: str,
-        region: str,
-    ) -> None:
-        """Bring the catalog into line with keepq.toml. Raises `StartupError`.
-
-        None leaves what other nodes have declared as it is.
-        """
+    async def prepare(self) -> None:
+        """Call it once, before the server takes requests."""
         await self.admin.seal_stored()
-        if functions is not None:
-            await self.admin.apply_declared(functions, account=account, region=region)
-        if mappings is not None:
-            await self.mappings.apply_declared(mappings, account=account, region=region)
         if self._shared_slots is not None:
             await self._shared_slots.join()
 

@@ -1,121 +1,177 @@
-"""Brings the catalog into line with the topics and subscriptions that keepq.toml declares."""
+"""Plans declared topics and subscriptions. A dropped topic stays, and a subscription goes."""
 
-from collections.abc import Sequence
-
+from msgspec import Struct
 from msgspec.structs import replace
 
-from keepq.base.address import Address, partition
-from keepq.base.errors import AwsError, StartupError
-from keepq.services.fanout.routes import queue_address
-from keepq.services.sns.directory import TopicDirectory, new_subscription_address
-from keepq.services.sns.documents import (
-    Subscription,
-    SubscriptionDeclaration,
-    Topic,
-    TopicDeclaration,
+from keepq.base.address import Address, parse_arn, partition
+from keepq.resources.plans import (
+    ChangeSet,
+    Declarable,
+    Keys,
+    SpecError,
+    Specs,
+    attribute_keys,
+    blaming,
+    key_of_attribute,
+    merged_tags,
 )
+from keepq.resources.tags import check_tags
+from keepq.services.sns.directory import new_subscription_address, topic_address
+from keepq.services.sns.documents import Subscription, Topic, TopicDeclaration, TopicSettings
 from keepq.services.sns.settings import (
     changed_topic_settings,
     check_queue_kinds,
     new_topic_settings,
+    subscription_attributes,
     subscription_settings,
+    topic_attributes,
 )
-from keepq.services.sqs.directory import Directory, arn_of
-from keepq.store.catalog import Catalog, retried
-from keepq.store.records import Put, Remove
+from keepq.services.sqs.declarations import QUEUES, resolved_queue_arn
+
+# Each key is an AWS attribute in snake case, with what would be right for it.
+TOPIC_ATTRIBUTES = {
+    "content_based_deduplication": "true or false, on a topic whose name ends in .fifo",
+    "fifo_throughput_scope": '"Topic" or "MessageGroup", on a topic whose name ends in .fifo',
+    "maximum_message_size": "a whole number of bytes from 1024 to 1048576",
+    "display_name": "up to 100 characters on one line",
+    "policy": "a policy document, as a table or as JSON text",
+}
+SUBSCRIPTION_ATTRIBUTES = {
+    "raw_message_delivery": "true or false",
+    "filter_policy_scope": '"MessageAttributes" or "MessageBody"',
+    "filter_policy": (
+        'a pattern such as { kind = ["photo"] }, with filter_policy_scope = "MessageBody" '
+        "if it is for the body"
+    ),
+}
+_NAME = "a name of up to 256 letters, digits, hyphens and underscores, with .fifo for FIFO"
 
 
-class TopicDeclarations:
-    def __init__(self, catalog: Catalog, directory: TopicDirectory, queues: Directory) -> None:
-        self.catalog = catalog
-        self._directory = directory
-        self._queues = queues
+class SubscriptionSpec(Struct, frozen=True, kw_only=True):
+    topic_arn: str
+    queue_arn: str
+    attributes: dict[str, str] = {}
+    """RawMessageDelivery, FilterPolicy and FilterPolicyScope, as Subscribe takes them."""
+    dead_letter_arn: str | None = None
 
-    @retried
-    async def apply(
-        self, declarations: Sequence[TopicDeclaration], *, account: str, region: str
-    ) -> None:
-        """In one transaction, or raise `StartupError`. A topic is never deleted."""
-        changes: list[Put | Remove] = []
-        for declaration in declarations:
-            # A topic keeps its region, and so its ARN, if the server's region changes.
-            declared = self._directory.declared(account, declaration.name)
-            address = declared.address if declared else Address(account, region, declaration.name)
-            try:
-                changes += self._changes(address, self._plan(address, declaration), declaration)
-            except AwsError as error:
-                raise StartupError(
-                    f"The declared topic {declaration.name} cannot be set up:"
-                    f" {error.message.rstrip('.')}. Correct its table in the config file."
-                ) from error
-        names = {declaration.name for declaration in declarations}
-        for topic in self._directory.topics:
-            address = topic.address
-            if topic.value.declaration and not (
-                address.account == account and address.name in names
-            ):
-                changes += self._changes(address, topic.value, TopicDeclaration(name=address.name))
-        if changes:
-            await self.catalog.write(*changes)
 
-    def _plan(self, address: Address, declaration: TopicDeclaration) -> Topic:
-        settings = new_topic_settings(declaration.name, declaration.attributes)
-        present = self._directory.topics.get(address)
-        if present is None:
-            return Topic(settings=settings, tags=declaration.tags, declaration=declaration)
-        # As for a queue: what the file no longer sets goes back to its default, and what it
-        # never set stays.
-        topic = present.value
-        earlier = topic.declaration or TopicDeclaration(name=declaration.name)
-        attributes = dict.fromkeys(earlier.attributes, "") | declaration.attributes
-        attributes.pop("FifoTopic", None)
-        kept_tags = {key: value for key, value in topic.tags.items() if key not in earlier.tags}
-        return Topic(
-            settings=changed_topic_settings(topic.settings, attributes),
-            tags=kept_tags | declaration.tags,
-            declaration=declaration,
+TOPICS = Declarable("topic", Topic, TopicDeclaration, has_storage=True)
+SUBSCRIPTIONS: Declarable[Subscription] = Declarable(
+    "subscription",
+    Subscription,
+    SubscriptionSpec,
+    from_config_file=lambda subscription: subscription.granted_arns or None,
+    title=lambda address, subscription: (
+        f"of {_name(subscription.queue_arn)} to {topic_address(address).name}"
+    ),
+)
+
+
+def plan(change_set: ChangeSet, specs: Specs) -> None:
+    _plan_topics(change_set, specs.of("topic"))
+    _plan_subscriptions(change_set, specs.of("subscription"))
+
+
+def _plan_topics(change_set: ChangeSet, specs: dict[str, TopicDeclaration]) -> None:
+    topics, owner = change_set.view(TOPICS), change_set.owner
+    for where, spec in specs.items():
+        address = topics.resolve(Address(owner.account, owner.region, spec.name))
+        earlier, present = topics.claim(where, address), topics.get(address)
+        with blaming(f"{where}.tags", 'tags such as { team = "checkout" }'):
+            check_tags(spec.tags)
+        topic = Topic(
+            settings=_topic_settings(where, spec, present, earlier),
+            tags=merged_tags(present.tags if present else {}, earlier, spec.tags),
+            declaration=spec if owner.is_config_file else None,
         )
+        topics.declare(address, topic, spec, _topic_keys)
+    for address in topics.dropped():
+        topics.release(address, "stays")
 
-    def _changes(
-        self, address: Address, topic: Topic, declaration: TopicDeclaration
-    ) -> list[Put | Remove]:
-        wanted = {}
-        for each in declaration.subscriptions:
-            subscription = self._subscription(address, topic, each)
-            wanted[subscription.queue_arn] = subscription
-        changes: list[Put | Remove] = []
-        subscriptions = self._directory.subscriptions
-        for entry, _, _ in self._directory.subscribers(address):
-            # One that the API made for the same queue is taken over, and keeps its ARN.
-            named = queue_address(entry.value.queue_arn)
-            planned = wanted.pop(self._queue_arn(named), None) if named else None
-            if planned is None and entry.value.granted_arns:
-                changes.append(entry.removed())
-            elif planned is not None and planned != entry.value:
-                changes.append(subscriptions.put(entry.address, planned))
-        changes += [
-            subscriptions.put(new_subscription_address(address), each) for each in wanted.values()
-        ]
-        present = self._directory.topics.get(address)
-        if changes or present is None or present.value != topic:
-            changes.append(self._directory.topics.put(address, topic, new_storage=not present))
-        return changes
 
-    def _subscription(
-        self, address: Address, topic: Topic, declaration: SubscriptionDeclaration
-    ) -> Subscription:
-        names = declaration.queue, declaration.dead_letter_queue
-        check_queue_kinds(topic.settings.fifo, *names)
-        arns = tuple(self._queue_arn(address._replace(name=name)) for name in names if name)
-        settings = subscription_settings(declaration.attributes)
-        return Subscription(
-            queue_arn=arns[0],
-            owner=address.account,
-            principal=f"arn:{partition(address.region)}:iam::{address.account}:root",
-            settings=replace(settings, dead_letter_arn=arns[1] if len(arns) > 1 else None),
-            granted_arns=arns,
-        )
+def _topic_settings(
+    where: str, spec: TopicDeclaration, present: Topic | None, earlier: TopicDeclaration | None
+) -> TopicSettings:
+    """As for a queue: what the owner has dropped is reset, and what it never set stays."""
+    with blaming(where, _NAME):
+        fifo = spec.attributes.get("FifoTopic", str(spec.name.endswith(".fifo")))
+        new = new_topic_settings(spec.name, {"FifoTopic": fifo})
+    settings = present.settings if present else new
+    attributes = dict.fromkeys(earlier.attributes if earlier else (), "") | spec.attributes
+    attributes.pop("FifoTopic", None)
+    for name, text in attributes.items():
+        key = key_of_attribute(name)
+        with blaming(f"{where}.{key}", TOPIC_ATTRIBUTES.get(key, "what CreateTopic takes")):
+            settings = changed_topic_settings(settings, {name: text})
+    return settings
 
-    def _queue_arn(self, named: Address) -> str:
-        queue = self._queues.get(named)
-        return arn_of(queue) if queue else named.arn("sqs")
+
+def _plan_subscriptions(change_set: ChangeSet, specs: dict[str, SubscriptionSpec]) -> None:
+    topics, queues = change_set.view(TOPICS), change_set.view(QUEUES)
+    subscriptions = change_set.view(SUBSCRIPTIONS)
+    # One that the API made for the same queue is taken over, and keeps its ARN.
+    known: dict[tuple[Address, str], Address] = {}
+    for address, each in subscriptions.documents.values.items():
+        if queue := parse_arn(each.queue_arn, "sqs"):
+            known.setdefault((topic_address(address), queues.find(queue).arn("sqs")), address)
+    planned = set()
+    for where, spec in specs.items():
+        named = parse_arn(spec.topic_arn, "sns")
+        home = named and topics.resolve(named)
+        if home is None or (topic := topics.get(home)) is None:
+            raise SpecError(f"{where}.topic", "there is no such topic. Declare it.")
+        subscription = _subscription(change_set, where, spec, home, topic)
+        route = home, subscription.queue_arn
+        if route in planned:
+            queue_name = _name(spec.queue_arn)
+            advice = f"{queue_name} is already subscribed. Keep one, and join filters with $or."
+            raise SpecError(where, advice)
+        planned.add(route)
+        address = known.get(route) or new_subscription_address(home)
+        subscriptions.claim(where, address)
+        if subscriptions.declare(address, subscription, spec, _subscription_keys):
+            topics.documents.touch(home)
+    for address in subscriptions.dropped():
+        subscriptions.delete(address)
+        topics.documents.touch(topic_address(address))
+
+
+def _subscription(
+    change_set: ChangeSet, where: str, spec: SubscriptionSpec, home: Address, topic: Topic
+) -> Subscription:
+    queues, account = change_set.view(QUEUES), change_set.owner.account
+    queue_arn = resolved_queue_arn(queues, spec.queue_arn)
+    dead_letter_arn = spec.dead_letter_arn and resolved_queue_arn(queues, spec.dead_letter_arn)
+    with blaming(f"{where}.queue", "a standard queue, or a topic whose name ends in .fifo"):
+        check_queue_kinds(topic.settings.fifo, queue_arn, None)
+    with blaming(f"{where}.dead_letter", f"a queue of the same kind as {_name(queue_arn)}"):
+        check_queue_kinds(topic.settings.fifo, queue_arn, dead_letter_arn)
+    settings = subscription_settings({})
+    # The policy comes last, since it is checked against the scope.
+    for name in sorted(spec.attributes, key=lambda name: name == "FilterPolicy"):
+        key = key_of_attribute(name)
+        with blaming(f"{where}.{key}", SUBSCRIPTION_ATTRIBUTES.get(key, "what Subscribe takes")):
+            settings = subscription_settings({name: spec.attributes[name]}, settings)
+    named_arns = (queue_arn, dead_letter_arn) if dead_letter_arn else (queue_arn,)
+    return Subscription(
+        queue_arn=queue_arn,
+        owner=account,
+        principal=f"arn:{partition(home.region)}:iam::{account}:root",
+        settings=replace(settings, dead_letter_arn=dead_letter_arn),
+        granted_arns=named_arns if change_set.owner.is_config_file else (),
+    )
+
+
+def _name(queue_arn: str) -> str:
+    return queue_arn.rpartition(":")[2]
+
+
+def _topic_keys(topic: Topic) -> Keys:
+    attributes = attribute_keys(topic_attributes(topic.settings))
+    return attributes | {"policy": topic.settings.policy, "tags": topic.tags}
+
+
+def _subscription_keys(subscription: Subscription) -> Keys:
+    settings = subscription.settings
+    keys = attribute_keys(subscription_attributes(replace(settings, dead_letter_arn=None)))
+    return keys | {"dead_letter": settings.dead_letter_arn and _name(settings.dead_letter_arn)}

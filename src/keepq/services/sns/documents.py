@@ -28,15 +28,6 @@ class SubscriptionSettings(Struct, frozen=True, kw_only=True):
     dead_letter_arn: str | None = None
 
 
-class SubscriptionDeclaration(Struct, frozen=True, kw_only=True):
-    """A subscription as keepq.toml describes it. Queues go by their names."""
-
-    queue: str
-    attributes: dict[str, str] = {}
-    """RawMessageDelivery, FilterPolicy and FilterPolicyScope, as Subscribe takes them."""
-    dead_letter_queue: str | None = None
-
-
 class TopicDeclaration(Struct, frozen=True, kw_only=True):
     """A topic as keepq.toml describes it."""
 
@@ -44,7 +35,6 @@ class TopicDeclaration(Struct, frozen=True, kw_only=True):
     attributes: dict[str, str] = {}
     """By their AWS names, as CreateTopic takes them."""
     tags: dict[str, str] = {}
-    subscriptions: tuple[SubscriptionDeclaration, ...] = ()
 
 
 class Topic(Struct, frozen=True, kw_only=True):

@@ -6,7 +6,6 @@ from keepq.base.address import Caller
 from keepq.base.clock import Clock
 from keepq.services.fanout.routes import Source
 from keepq.services.fanout.service import Fanout
-from keepq.services.sns.declarations import TopicDeclarations
 from keepq.services.sns.directory import TopicDirectory
 from keepq.services.sns.publisher import Publisher
 from keepq.services.sns.subscriptions import Subscriptions
@@ -21,7 +20,6 @@ class Topics:
         self.admin = TopicAdmin(catalog, directory)
         self.subscriptions = Subscriptions(catalog, directory, sqs.directory)
         self.publisher = Publisher(catalog, directory, fanout, clock)
-        self.declarations = TopicDeclarations(catalog, directory, sqs.directory)
         fanout.follow(directory.topics)
 
     def sources(self, caller: Caller | None) -> Iterator[Source]:

@@ -1,110 +1,200 @@
-"""Brings the catalog into line with the queues that keepq.toml declares."""
+"""Plans declared queues. One that is dropped stays, with its messages."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from keepq.base.address import Address, parse_arn
-from keepq.base.clock import Clock
-from keepq.base.errors import AwsError, StartupError
+from keepq.base.errors import AwsError
 from keepq.base.limits import Limits
-from keepq.services.sqs.directory import Directory, noting_cut
+from keepq.resources.plans import (
+    ChangeSet,
+    Declarable,
+    Keys,
+    SpecError,
+    Specs,
+    View,
+    attribute_keys,
+    blaming,
+    key_of_attribute,
+    merged_tags,
+)
+from keepq.resources.tags import check_tags
 from keepq.services.sqs.documents import Queue, QueueDeclaration, QueueSettings
 from keepq.services.sqs.queue_attributes import (
     changed_settings,
     check_dead_letter_target,
     default_attribute,
     new_settings,
+    settings_attributes,
 )
-from keepq.store.catalog import Catalog, retried
+
+QUEUES = Declarable("queue", Queue, QueueDeclaration, has_storage=True)
+
+# Each key is an AWS attribute in snake case. AWS's errors seldom say what would be right.
+ATTRIBUTES = {
+    "delay_seconds": "a whole number of seconds from 0 to 900",
+    "maximum_message_size": "a whole number of bytes from 1024 to limits.max_message_bytes",
+    "message_retention_period": "a whole number of seconds from 60 to 1209600",
+    "receive_message_wait_time_seconds": "a whole number of seconds from 0 to 20",
+    "visibility_timeout": "a whole number of seconds from 0 to 43200",
+    "policy": "a policy document, as a table or as JSON text",
+    "redrive_policy": 'dead_letter = { queue = "NAME", max_receives = 3 }',
+    "redrive_allow_policy": 'a table such as { redrivePermission = "denyAll" }',
+    "sqs_managed_sse_enabled": "true or false, and not true beside kms_master_key_id",
+    "kms_master_key_id": "the id, alias or ARN of a key",
+    "kms_data_key_reuse_period_seconds": "a whole number of seconds from 60 to 86400",
+    "fifo_queue": "a name that ends in .fifo for a FIFO queue, and leave this key out",
+    "content_based_deduplication": "true or false, on a queue whose name ends in .fifo",
+    "deduplication_scope": '"queue" or "messageGroup", on a queue whose name ends in .fifo',
+    "fifo_throughput_limit": (
+        '"perQueue", or "perMessageGroupId" with deduplication_scope = "messageGroup", '
+        "on a queue whose name ends in .fifo"
+    ),
+}
+_NAME = "a name of up to 80 letters, digits, hyphens and underscores, with .fifo for FIFO"
+
+Attributes = dict[str, str]
 
 
-class Declarations:
-    def __init__(
-        self, catalog: Catalog, directory: Directory, clock: Clock, limits: Limits
-    ) -> None:
-        self.catalog = catalog
-        self._directory = directory
-        self._clock = clock
-        self._limits = limits
-
-    @retried
-    async def apply(
-        self, declarations: Sequence[QueueDeclaration], *, account: str, region: str
-    ) -> None:
-        """Create and update the queues in one transaction, or raise `StartupError`."""
-        planned: dict[str, tuple[Address, Queue]] = {}
-        for declaration in declarations:
-            # A queue keeps its region, and so its messages, if the server's region changes.
-            declared = self._directory.declared(account, declaration.name)
-            address = declared.address if declared else Address(account, region, declaration.name)
-            with _blaming(declaration.name):
-                planned[declaration.name] = address, self._plan(address, declaration)
-
-        changes = []
-        for address, queue in planned.values():
-            present = self._directory.queues.get(address)
-            if present is None or present.value.settings.redrive != queue.settings.redrive:
-                with _blaming(address.name):
-                    target = self._dead_letter_target(queue.settings, planned)
-                    check_dead_letter_target(address, queue.settings, target)
-            if present is None:
-                changes.append(self._directory.queues.put(address, queue, new_storage=True))
-            elif present.value != queue:
-                change = self._directory.queues.put(address, queue)
-                changes.append(noting_cut(change, present.value.settings, queue.settings))
-        if changes:
-            await self.catalog.write(*changes)
-
-    def _plan(self, address: Address, declaration: QueueDeclaration) -> Queue:
-        now_ms = self._clock.now_ms()
-        present = self._directory.queues.get(address)
-        if present is None:
-            return Queue(
-                settings=new_settings(declaration.name, declaration.attributes, self._limits),
-                tags=declaration.tags,
-                created_at_ms=now_ms,
-                modified_at_ms=now_ms,
-                declaration=declaration,
-            )
-        # What the file no longer sets goes back to its default. What it never set stays, since
-        # that came through the API and was acknowledged.
-        queue = present.value
-        earlier = queue.declaration or QueueDeclaration(name=declaration.name)
-        dropped = earlier.attributes.keys() - declaration.attributes.keys()
-        attributes = {name: default_attribute(name, self._limits) for name in dropped}
-        settings = changed_settings(
-            queue.settings, attributes | declaration.attributes, self._limits
-        )
-        kept_tags = {key: value for key, value in queue.tags.items() if key not in earlier.tags}
-        return structs.replace(
-            queue,
-            settings=settings,
-            tags=kept_tags | declaration.tags,
-            modified_at_ms=queue.modified_at_ms if settings == queue.settings else now_ms,
-            declaration=declaration,
-        )
-
-    def _dead_letter_target(
-        self, settings: QueueSettings, planned: dict[str, tuple[Address, Queue]]
-    ) -> QueueSettings | None:
-        named = parse_arn(settings.redrive.target_arn, "sqs") if settings.redrive else None
-        if named is None:
-            return None
-        if named.name in planned:
-            _, queue = planned[named.name]
-            return queue.settings
-        present = self._directory.get(named)
-        return present.value.settings if present else None
+def plan(change_set: ChangeSet, specs: Specs) -> None:
+    queues, owner = change_set.view(QUEUES), change_set.owner
+    labels: dict[Address, str] = {}
+    redirected = []
+    for where, spec in specs.of("queue").items():
+        address = queues.resolve(Address(owner.account, owner.region, spec.name))
+        present = queues.get(address)
+        queue = _planned(change_set, where, spec, present, queues.claim(where, address))
+        before = present.settings if present else None
+        # What a shorter retention drops is kept as long as the earlier one would have kept it.
+        cut_ms = None
+        if before and queue.settings.retention_s < before.retention_s:
+            cut_ms = before.retention_s * 1000
+        queues.declare(address, queue, spec, _keys, retention_before_cut_ms=cut_ms)
+        labels[address] = where
+        if before is None or before.redrive != queue.settings.redrive:
+            redirected.append((address, queue.settings))
+    for address, settings in redirected:
+        _check_dead_letter_queue(queues, address, settings, labels)
+    for address in queues.dropped():
+        queues.release(address, "stays with its messages")
 
 
-@contextmanager
-def _blaming(queue_name: str) -> Iterator[None]:
+def resolved_queue_arn(queues: View[Queue], arn: str) -> str:
+    """The ARN that the queue which a spec names really has."""
+    address = parse_arn(arn, "sqs")
+    return queues.resolve(address).arn("sqs") if address else arn
+
+
+def settings_of(queues: View[Queue], arn: str) -> QueueSettings | None:
+    address = parse_arn(arn, "sqs")
+    queue = queues.get(queues.resolve(address)) if address else None
+    return queue.settings if queue else None
+
+
+def _planned(
+    change_set: ChangeSet,
+    where: str,
+    spec: QueueDeclaration,
+    present: Queue | None,
+    earlier: QueueDeclaration | None,
+) -> Queue:
+    limits, now_ms = change_set.limits, change_set.now_ms
+    settings = _parsed(where, spec.attributes, partial(_new, where, spec.name, limits))
+    if present is not None:
+        changed = partial(_changed, present.settings, earlier, limits)
+        settings = _parsed(where, spec.attributes, changed)
+    if settings.redrive and "RedrivePolicy" in spec.attributes:
+        target_arn = resolved_queue_arn(change_set.view(QUEUES), settings.redrive.target_arn)
+        settings = replace(settings, redrive=replace(settings.redrive, target_arn=target_arn))
+    with blaming(f"{where}.tags", 'tags such as { team = "checkout" }'):
+        check_tags(spec.tags)
+    queue = present or Queue(
+        settings=settings, tags={}, created_at_ms=now_ms, modified_at_ms=now_ms
+    )
+    return replace(
+        queue,
+        settings=settings,
+        tags=merged_tags(queue.tags, earlier, spec.tags),
+        modified_at_ms=queue.modified_at_ms if settings == queue.settings else now_ms,
+        declaration=spec if change_set.owner.is_config_file else None,
+    )
+
+
+def _new(where: str, name: str, limits: Limits, attributes: Attributes) -> QueueSettings:
+    implied = {"FifoQueue": str(name.endswith(".fifo"))}
     try:
-        yield
-    except AwsError as error:
-        raise StartupError(
-            f"The declared queue {queue_name} cannot be set up: {error.message}"
-            " Correct its table in the config file."
-        ) from error
+        new_settings(name, implied, limits)
+    except AwsError:
+        raise SpecError(where, f"the name is not valid. Use {_NAME}.") from None
+    return new_settings(name, implied | attributes, limits)
+
+
+def _changed(
+    present: QueueSettings, earlier: QueueDeclaration | None, limits: Limits, attributes: Attributes
+) -> QueueSettings:
+    """What the owner no longer sets goes back to its default.
+
+    What it never set stays, since that came over the API and was acknowledged.
+    """
+    once_set = earlier.attributes if earlier else {}
+    dropped = [name for name in once_set if name not in attributes]
+    changes = {name: default_attribute(name, limits) for name in dropped} | attributes
+    changes.pop("FifoQueue", None)  # It goes with the name.
+    return changed_settings(present, changes, limits)
+
+
+def _parsed(
+    where: str, attributes: Attributes, parse: Callable[[Attributes], QueueSettings]
+) -> QueueSettings:
+    def outcome(given: Attributes) -> QueueSettings | str:
+        try:
+            return parse(given)
+        except AwsError as error:
+            return error.message
+
+    refusal = outcome(attributes)
+    if isinstance(refusal, QueueSettings):
+        return refusal
+    # Attributes are only valid together, so blame the one without which this refusal goes.
+    for name in reversed(attributes):
+        if outcome({other: text for other, text in attributes.items() if other != name}) != refusal:
+            key = key_of_attribute(name)
+            expected = ATTRIBUTES.get(key, "one of CreateQueue's attributes")
+            raise SpecError(f"{where}.{key}", f"{refusal.rstrip('.')}. Use {expected}.")
+    raise SpecError(where, refusal)
+
+
+def _check_dead_letter_queue(
+    queues: View[Queue], source: Address, settings: QueueSettings, labels: dict[Address, str]
+) -> None:
+    named = parse_arn(settings.redrive.target_arn, "sqs") if settings.redrive else None
+    if named is None:
+        return
+    where, address = f"{labels[source]}.redrive_policy", queues.resolve(named)
+    if address == source:
+        raise SpecError(where, "a queue cannot take its own dead letters. Name another queue.")
+    target = queues.get(address)
+    try:
+        check_dead_letter_target(source, settings, target.settings if target else None)
+    except AwsError:
+        if named.account != source.account:
+            advice = "the target is in another account. Name a queue of this one."
+        elif target is None:
+            advice = f"there is no queue {named.name}. Declare it, or name another."
+        elif target.settings.fifo != settings.fifo:
+            advice = "only one of the two queues is FIFO. Name one of the same kind."
+        else:
+            label = labels.get(address, address.name)
+            advice = f"the target refuses it. Change {label}.redrive_allow_policy."
+        raise SpecError(where, advice) from None
+
+
+def _keys(queue: Queue) -> Keys:
+    keys = attribute_keys(settings_attributes(queue.settings)) | {"tags": queue.tags}
+    if redrive := queue.settings.redrive:
+        del keys["redrive_policy"]
+        name = redrive.target_arn.rpartition(":")[2]
+        keys["dead_letter"] = {"queue": name, "max_receives": redrive.max_receives}
+    return keys

@@ -1,15 +1,12 @@
 """Puts the parts of SQS together."""
 
 import asyncio
-from collections.abc import Sequence
 
 from keepq.resources.core import Core
 from keepq.services.sqs.admin import QueueAdmin
 from keepq.services.sqs.backups import Backups
 from keepq.services.sqs.consumers import Consumers
-from keepq.services.sqs.declarations import Declarations
 from keepq.services.sqs.directory import Directory, storage_of
-from keepq.services.sqs.documents import QueueDeclaration
 from keepq.services.sqs.drops import Drops
 from keepq.services.sqs.janitor import Janitor
 from keepq.services.sqs.messages import Messages
@@ -28,8 +25,6 @@ class Sqs:
     def __init__(self, core: Core) -> None:
         store, clock, limits = core.store, core.clock, core.limits
         self.core = core
-        self._account = core.account
-        self._region = core.region
         self.catalog = catalog = core.catalog
         self.master_key = core.master_key
         self.keyring = core.keyring
@@ -43,7 +38,6 @@ class Sqs:
         self.writer = writer = Writer(core, directory, self.waiters, drops)
         self._background = core.tasks
         self._polls = polls = Polls(core, directory, payloads, writer)
-        self._declarations = Declarations(catalog, directory, clock, limits)
         self._mover = Mover(core, directory, payloads, writer)
         self.janitor = Janitor(core, directory, writer)
 
@@ -60,9 +54,8 @@ class Sqs:
         self.groups = Groups(core, directory, self.inspection)
         self.repairs = Repairs(core, directory, payloads, writer, self.inspection)
 
-    async def start(self, declarations: Sequence[QueueDeclaration] = ()) -> None:
+    async def start(self) -> None:
         await self.catalog.refresh()
-        await self._declarations.apply(declarations, account=self._account, region=self._region)
         self._background.start("Removing old messages", self.janitor.run)
         self._mover.start()
 

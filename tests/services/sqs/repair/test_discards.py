@@ -15,6 +15,7 @@ from keepq.services.sqs.polls import Poll
 from keepq.services.sqs.repair.criteria import Criteria, Sequences
 from keepq.store.records import Discard, DocumentKey, NewDiscard, NewMessage, PublishedMessage
 from tests.services.sqs.repair.support import ACCOUNT, OWNER, at, key_allowing, last, raised
+from tests.support.declarations import declare
 from tests.support.waiting import PATIENCE_S, until
 
 TOPIC = DocumentKey("topic", at("news"))
@@ -79,9 +80,9 @@ async def test_what_a_cut_drops_is_kept_for_the_retention_before_it(site, way):
     async def retain(seconds):
         attributes = {"MessageRetentionPeriod": str(seconds)}
         if way == "api" and site.sqs.directory.get(at("q")):
-            return await site.sqs.queues.set_attributes(OWNER, at("q"), attributes)
-        await site.sqs.start([QueueDeclaration(name="q", attributes=attributes)])
-        return await site.sqs.stop()
+            await site.sqs.queues.set_attributes(OWNER, at("q"), attributes)
+        else:
+            await declare(site, QueueDeclaration(name="q", attributes=attributes))
 
     await retain(3600)
     await site.send("q", "old")

@@ -8,6 +8,7 @@ from keepq.services.sqs.documents import QueueDeclaration
 from keepq.services.sqs.move_tasks import SOURCE_ACTIONS
 from keepq.services.sqs.repair.criteria import Criteria
 from tests.services.sqs.repair.support import OWNER, at, key_allowing, last, raised
+from tests.support.declarations import declare
 
 
 @pytest.fixture
@@ -91,8 +92,7 @@ async def test_a_redrive_that_stops_halfway_loses_and_doubles_nothing(site):
 
 
 async def test_a_redrive_into_the_same_queue_is_refused_however_it_is_asked_for(site):
-    await site.sqs.start([QueueDeclaration(name="own")])
-    await site.sqs.stop()
+    await declare(site, QueueDeclaration(name="own"))
     await site.create("jobs", dead="own")
     await site.kill("jobs", {"a": raised("KeyError", "price")})
     repairs, tasks = site.sqs.repairs, site.sqs.move_tasks

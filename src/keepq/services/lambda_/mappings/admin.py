@@ -15,7 +15,6 @@ from keepq.base.errors import AccessDenied, InvalidParameterValue, ResourceNotFo
 from keepq.base.limits import Limits
 from keepq.services.lambda_.documents import EventSourceMapping, Runnable
 from keepq.services.lambda_.errors import FunctionNotFound
-from keepq.services.lambda_.mappings.declarations import Declarations
 from keepq.services.lambda_.mappings.registry import Conflicts, check_queue_rights
 from keepq.services.lambda_.mappings.rules import filters_differ, first_fault, first_unknown_key
 from keepq.services.lambda_.names import parse_reference
@@ -46,12 +45,6 @@ class MappingAdmin:
         self._limits = limits
         self._mappings = self.catalog.collection("mapping", EventSourceMapping)
         self._neighbours = Conflicts(sqs, registry, limits)
-        self._declarations = Declarations(self.catalog, self._neighbours, clock, limits)
-
-    async def apply_declared(
-        self, mappings: Sequence[EventSourceMapping], *, account: str, region: str
-    ) -> None:
-        await self._declarations.apply(mappings, account=account, region=region)
 
     @retried
     async def create(

@@ -1,0 +1,97 @@
+"""Brings the catalog into line with one owner's specs: plans every kind, then commits once."""
+
+import logging
+from collections.abc import Callable, Iterable
+from importlib import import_module
+from typing import NamedTuple
+
+from keepq.base.limits import Limits
+from keepq.resources.core import Core
+from keepq.resources.plans import Change, ChangeSet, Owner, SpecError, Specs
+from keepq.services.sqs.drops import Drops
+from keepq.store.catalog import retried
+from keepq.store.records import Put, Remove
+
+_PLANS = {
+    "keepq.services.sqs.declarations": ["queue"],
+    "keepq.services.lambda_.declarations": ["function"],
+    "keepq.services.lambda_.mappings.declarations": ["mapping", "mapping-declaration"],
+    "keepq.services.sns.declarations": ["topic", "subscription"],
+    "keepq.services.events.declarations": ["bus", "rule"],
+}
+"""Each module's `plan(change_set, specs)` looks after these kinds of document. It may refer to
+those above it, and is loaded only if there is something of its kinds."""
+
+logger = logging.getLogger(__name__)
+
+
+class Report(NamedTuple):
+    """Each change and note is one line, and holds no secret."""
+
+    changes: list[Change]
+    notes: list[str]
+
+
+class Reconciler:
+    def __init__(self, core: Core, drops: Drops) -> None:
+        self.catalog = core.catalog
+        self._core = core
+        self._drops = drops
+
+    @retried
+    async def reconcile(
+        self,
+        owner: Owner,
+        specs: Specs,
+        *,
+        dry_run: bool = False,
+        extra: Callable[[], Iterable[Put | Remove]] = tuple,
+    ) -> Report:
+        """Apply all of the specs, or raise `SpecError` and apply none.
+
+        What `extra` gives is written in the same transaction. It is called on each try, with the
+        catalog that the plans saw.
+        """
+        await self.catalog.refresh()
+        change_set = ChangeSet(owner, self._core.limits, self._core)
+        # Another owner's records of ownership can outlive the last resource of their kind.
+        _plan(
+            change_set, specs, lambda kind: self.catalog.holds_any(kind) or not owner.is_config_file
+        )
+        report = Report(change_set.changes, change_set.notes)
+        report.notes.extend(
+            f"what it declared in the account {account} is left as it is. To remove that,"
+            f" start once with --account-id {account} and a file without it"
+            for account in sorted(change_set.other_accounts)
+        )
+        writes = [*change_set.writes(), *extra()]
+        if dry_run:
+            return report
+        discarded = [
+            (key, discard, (await self._core.store.count(storage)).total)
+            for key, discard, storage in change_set.discards
+        ]
+        if writes:
+            await self.catalog.write(*writes)
+        for change in report.changes:
+            logger.info("%s: %s", owner.name, change)
+        for note in report.notes:
+            logger.warning("%s: %s", owner.name, note)
+        for each in discarded:
+            self._drops.note(*each)
+        return report
+
+
+def check_specs(owner: Owner, specs: Specs, limits: Limits) -> None:
+    """Raise the `SpecError` that a server without any resources would. This needs no store."""
+    _plan(ChangeSet(owner, limits), specs, lambda kind: False)
+
+
+def _plan(change_set: ChangeSet, specs: Specs, is_stored: Callable[[str], bool]) -> None:
+    try:
+        for module, kinds in _PLANS.items():
+            if any(specs.of(kind) or is_stored(kind) for kind in kinds):
+                import_module(module).plan(change_set, specs)
+    except SpecError as error:
+        where = specs.spellings.get(error.where, error.where)
+        raise SpecError(f"{specs.source}: {where}", error.advice) from None

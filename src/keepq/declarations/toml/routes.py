@@ -1,0 +1,133 @@
+"""The `[topics.NAME]` and `[buses.NAME]` tables, with their subscriptions and rules."""
+
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+from keepq.base.address import Address
+from keepq.config.errors import check_table, dotted
+from keepq.config.tables import Table, attribute_name, given, named_table
+from keepq.resources.plans import Owner
+from keepq.services.events.declarations import GROUP_ID, INPUTS, PATTERN, RuleSpec
+from keepq.services.events.documents import (
+    NAME_LENGTH_MAX,
+    BusDeclaration,
+    RuleDeclaration,
+    Target,
+    Transformer,
+)
+from keepq.services.sns.declarations import (
+    SUBSCRIPTION_ATTRIBUTES,
+    TOPIC_ATTRIBUTES,
+    SubscriptionSpec,
+)
+from keepq.services.sns.documents import TopicDeclaration
+
+_TOPIC_KEYS = (*TOPIC_ATTRIBUTES, "subscriptions", "tags")
+_SUBSCRIPTION_KEYS = (*SUBSCRIPTION_ATTRIBUTES, "queue", "dead_letter")
+_BUS_KEYS = ("rules", "description", "tags")
+_RULE_KEYS = ("pattern", "targets", "enabled", "description", "tags")
+_TARGET_KEYS = ("queue", "id", "message_group_id", "dead_letter", *INPUTS, "input_paths")
+
+ByKind = dict[str, dict[str, Any]]
+
+
+class _Route(NamedTuple):
+    table: Table
+    queue_arn: str
+    dead_letter_arn: str | None
+
+
+def read_topics(tables: object, owner: Owner, queues: Collection[str]) -> ByKind:
+    topics, subscriptions = {}, {}
+    for name, value in check_table("topics", tables).items():
+        table = named_table("topics", name, value, _TOPIC_KEYS)
+        implied = {"FifoTopic": "true"} if name.endswith(".fifo") else {}
+        topics[table.where] = TopicDeclaration(
+            name=name,
+            attributes=implied | _attributes(table, TOPIC_ATTRIBUTES),
+            tags=table.texts("tags"),
+        )
+        for route in _routes(table, "subscriptions", _SUBSCRIPTION_KEYS, owner, queues):
+            subscriptions[route.table.where] = SubscriptionSpec(
+                topic_arn=Address(owner.account, owner.region, name).arn("sns"),
+                queue_arn=route.queue_arn,
+                attributes=_attributes(route.table, SUBSCRIPTION_ATTRIBUTES),
+                dead_letter_arn=route.dead_letter_arn,
+            )
+    return {"topic": topics, "subscription": subscriptions}
+
+
+def read_buses(tables: object, owner: Owner, queues: Collection[str]) -> ByKind:
+    buses, rules = {}, {}
+    for name, value in check_table("buses", tables).items():
+        bus = Table(dotted("buses", name), value, _BUS_KEYS)
+        buses[bus.where] = BusDeclaration(
+            name=name, description=bus.text("description", "text in quotes"), tags=bus.texts("tags")
+        )
+        where, rule_tables = dotted(bus.where, "rules"), bus.values.get("rules", {})
+        if not isinstance(rule_tables, dict):
+            raise bus.error("rules", f"each rule needs a name. Write [{where}.NAME].")
+        for rule_name, rule in rule_tables.items():
+            table = Table(dotted(where, rule_name), rule, _RULE_KEYS)
+            rules[table.where] = RuleSpec(name, _rule(rule_name, table, owner, queues))
+    return {"bus": buses, "rule": rules}
+
+
+def _attributes(table: Table, keys: Collection[str]) -> dict[str, str]:
+    return given(**{attribute_name(key): table.document(key) for key in keys})
+
+
+def _routes(
+    source: Table, key: str, keys: Collection[str], owner: Owner, queues: Collection[str]
+) -> Iterator[_Route]:
+    """A list of tables that each name a queue. A bare name stands for `{ queue = NAME }`."""
+
+    def arn(table: Table, key: str) -> str:
+        name = table.reference(key, "queue", queues)
+        return Address(owner.account, owner.region, name).arn("sqs")
+
+    routes = source.values.get(key, [])
+    if not isinstance(routes, list):
+        raise source.wrong(key, 'a list such as ["NAME"] or [{ queue = "NAME" }]')
+    for number, route in enumerate(routes, 1):
+        value = {"queue": route} if isinstance(route, str) else route
+        table = Table(f"{dotted(source.where, key)}[{number}]", value, keys)
+        queue_arn = arn(table, "queue")
+        dead_letter_arn = arn(table, "dead_letter") if "dead_letter" in table.values else None
+        if dead_letter_arn == queue_arn:
+            raise table.error("dead_letter", "it is the route's own queue. Name another.")
+        yield _Route(table, queue_arn, dead_letter_arn)
+
+
+def _rule(name: str, table: Table, owner: Owner, queues: Collection[str]) -> RuleDeclaration:
+    pattern = table.document("pattern")
+    if pattern is None:
+        raise table.error("pattern", f"this key is missing. Give {PATTERN}.")
+    return RuleDeclaration(
+        name=name,
+        pattern=pattern,
+        description=table.text("description", "text in quotes"),
+        tags=table.texts("tags"),
+        targets=tuple(map(_target, _routes(table, "targets", _TARGET_KEYS, owner, queues))),
+        **given(enabled=table.switch("enabled")),
+    )
+
+
+def _target(route: _Route) -> Target:
+    table = route.table
+    inputs = [key for key in INPUTS if key in table.values]
+    if len(inputs) > 1:
+        raise table.error(inputs[1], f"it does not go with {inputs[0]}. Remove one of the two.")
+    template = table.text("input_template", INPUTS["input_template"])
+    if template is None and "input_paths" in table.values:
+        raise table.error("input_paths", "nothing uses them. Add input_template, or remove them.")
+    paths = table.texts("input_paths")
+    return Target(
+        id=table.text("id", "text in quotes") or table.values["queue"][:NAME_LENGTH_MAX],
+        arn=route.queue_arn,
+        dead_letter_arn=route.dead_letter_arn,
+        group_id=table.text("message_group_id", GROUP_ID),
+        input=table.document("input"),
+        input_path=table.text("input_path", INPUTS["input_path"]),
+        transformer=Transformer(template=template, paths=paths) if template else None,
+    )

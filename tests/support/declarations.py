@@ -1,0 +1,10 @@
+"""Declaring resources without a file, for tests that build a core and SQS themselves."""
+
+from keepq.declarations.reconciler import Reconciler
+from keepq.resources.plans import Owner, Specs
+
+
+async def declare(site, queue):
+    owner = Owner(site.core.account, site.core.region)
+    specs = Specs("test", {"queue": {queue.name: queue}})
+    await Reconciler(site.core, site.sqs.drops).reconcile(owner, specs)
