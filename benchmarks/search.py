@@ -17,9 +17,8 @@ from benchmarks.support import ACCOUNT, REGION, Report, database_if, percentile,
 from keepq.base.address import Caller
 from keepq.base.clock import Clock
 from keepq.base.limits import Limits
-from keepq.base.messages import OutgoingMessage
+from keepq.base.messages import Failure, OutgoingMessage
 from keepq.resources.core import Core
-from keepq.services.lambda_.documents import Failure
 from keepq.services.sqs.consumers import Return
 from keepq.services.sqs.polls import Poll
 from keepq.services.sqs.repair.criteria import Criteria
@@ -130,7 +129,7 @@ async def measure_store(
         await measure_reading(broker, options, report)
         await measure_repairs(broker, options, report)
         if not url:
-            async with beside_sends(broker, report, "Backup"), broker.backups.take(CALLER) as path:
+            async with beside_sends(broker, report, "Backup"), broker.backup(CALLER) as path:
                 print(f"  The backup has {path.stat().st_size // 2**20} MiB")
     finally:
         await store.close()

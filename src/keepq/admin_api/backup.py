@@ -31,7 +31,7 @@ def backup_routes(sqs: Sqs) -> list[Route]:
 
 async def _chunks(sqs: Sqs, call: Call, headers: Headers) -> AsyncGenerator[bytes, None]:
     """The first is empty. It comes once the copy is made, and is described in `headers`."""
-    async with sqs.backups.take(call.caller) as path:
+    async with sqs.backup(call.caller) as path:
         with path.open("rb") as file:
             digest = hashlib.sha256()
             while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):

@@ -248,7 +248,7 @@ class SentList(Shape):
 def sending_routes(sqs: Sqs, limits: Limits) -> list[Route]:
     async def find(call: Call, text: str) -> QueueEntry:
         address = await queue_named(sqs, call.caller, text, "SendMessage")
-        return await sqs.directory.find(call.caller, address, "SendMessage")
+        return await sqs.directory.find_cached(call.caller, address, "SendMessage")
 
     async def send_rules(call: Call, request: GetSendRules) -> SendRules:
         queue = await find(call, request.queue)

@@ -59,7 +59,7 @@ class Metrics:
             raise AccessDenied(
                 "Metrics need an admin's signature, or KEEPQ_METRICS_TOKEN as a bearer token."
             )
-        queues = [(_labels("queue", each.address), each) for each in self._directory.queues]
+        queues = [(_labels("queue", each.address), each) for each in self._directory.collection]
         shared = await self._depth_families(queues)
         with suppress(ServiceUnavailable):
             shared += figures.kept_families(await self._store.discard_counts())

@@ -39,3 +39,14 @@ class Sent(Struct, frozen=True):
     """On FIFO queues and topics only."""
     body_md5: str = ""
     """From queues only."""
+
+
+class Failure(Struct, frozen=True, kw_only=True):
+    """Why a handler did not finish with a message. It stays with the message."""
+
+    error_type: str
+    message: str
+    stack_trace: tuple[str, ...] = ()
+    function_arn: str = ""
+    request_id: str = ""
+    failed_at_ms: int = 0

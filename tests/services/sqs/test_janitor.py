@@ -24,7 +24,7 @@ def test_deleting_a_queue_does_not_look_at_every_other(start_server, monkeypatch
 def test_looks_get_rarer_as_they_get_longer_but_a_known_expiry_is_on_time(
     start_server, monkeypatch
 ):
-    monkeypatch.setattr(janitor, "_BACKLOGS_PER_PAUSE", 1)
+    monkeypatch.setattr(janitor, "_QUEUES_PER_PAUSE", 1)
     server = start_server(frozen=True)
     for name in "abcd":
         Queue.create(server.client("sqs"), name, MessageRetentionPeriod="200").send("x")

@@ -80,7 +80,7 @@ class QueueView:
         parts, entry = self.page_request.parts, self.entry
         while not (counted := await parts.history.queues.count([entry])):
             # It was changed or deleted meanwhile.
-            entry = await parts.sqs.queues.find(
+            entry = await parts.sqs.directory.find(
                 self.page_request.caller, entry.address, "GetQueueAttributes"
             )
         return counted[entry.id]
@@ -181,7 +181,7 @@ async def open_messages(page_request: PageRequest, action: str) -> QueueView | D
 
 
 async def open_queue(page_request: PageRequest, action: str) -> QueueView:
-    entry = await page_request.parts.sqs.queues.find(
+    entry = await page_request.parts.sqs.directory.find(
         page_request.caller, page_request.address, action
     )
     return QueueView(page_request, entry)

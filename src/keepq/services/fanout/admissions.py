@@ -79,7 +79,7 @@ class Admissions:
         self._clock = clock
         self._targets: dict[Way, Target] = {}
         self._circumstances = 0, False
-        directory.queues.watch(lambda *_: self._targets.clear())
+        directory.collection.watch(lambda *_: self._targets.clear())
 
     def current(self) -> dict[Way, Target]:
         circumstances = self._clock.now_ms() // 1000, self._authorizer.has_keys()

@@ -1,6 +1,6 @@
 """A function as it is run, and what comes of running it. Field names are a storage format."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 
@@ -68,8 +68,6 @@ class FunctionDeclaration(Struct, frozen=True):
     reserved_concurrency: int | None = None
 
 
-
-
 class Runnable(Struct, frozen=True, kw_only=True):
     """One version of one function."""
 
@@ -83,17 +81,6 @@ class Runnable(Struct, frozen=True, kw_only=True):
     reserved_concurrency: int | None = None
     feed: Feed | None = None
     """If a mapping runs it."""
-
-
-class Failure(Struct, frozen=True, kw_only=True):
-    """Why a handler did not finish with a message. It stays with the message."""
-
-    error_type: str
-    message: str
-    stack_trace: tuple[str, ...] = ()
-    function_arn: str = ""
-    request_id: str = ""
-    failed_at_ms: int = 0
 
 
 class Result(Struct, frozen=True, kw_only=True):

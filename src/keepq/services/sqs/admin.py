@@ -1,19 +1,29 @@
 """Creates, describes, changes and deletes queues."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from msgspec import Struct, structs
 
-from keepq.auth.conditions import ConditionContext
-from keepq.auth.evaluation import belongs_to, tagging_context
+from keepq.auth.policies import SHAREABLE_ACTIONS, queue_policy_of
 from keepq.base.address import Address, Caller, parse_arn
+from keepq.base.errors import MissingParameter, invalid_value
+from keepq.base.json_text import parse_object
+from keepq.base.text import excerpt
 from keepq.resources.core import Core
+from keepq.resources.statements import PolicyEditor, allow_accounts
 from keepq.resources.tags import check_tags
-from keepq.services.sqs import permissions
 from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, noting_cut, storage_of
-from keepq.services.sqs.documents import MoveTask, Queue, QueueSettings
-from keepq.services.sqs.errors import PurgeQueueInProgress, QueueDeletedRecently, QueueNameExists
+from keepq.services.sqs.documents import Queue, QueueSettings
+from keepq.services.sqs.errors import (
+    OverLimit,
+    PurgeQueueInProgress,
+    QueueDeletedRecently,
+    QueueNameExists,
+)
 from keepq.services.sqs.janitor import Janitor
+from keepq.services.sqs.move_tasks import MoveTasks
 from keepq.services.sqs.queue_attributes import (
     changed_settings,
     check_dead_letter_target,
@@ -25,6 +35,9 @@ from keepq.services.sqs.queue_attributes import (
 from keepq.store.catalog import retried
 from keepq.store.records import Put, Remove
 
+_LABEL = re.compile(r"[A-Za-z0-9_-]{1,80}")
+_ACCOUNT_ID = re.compile(r"[0-9]{12}")
+
 
 class DeletedQueue(Struct, frozen=True):
     """Kept only while the limits hold a deleted queue's name back."""
@@ -33,9 +46,9 @@ class DeletedQueue(Struct, frozen=True):
 
 
 class QueueAdmin:
-    """These calls are rare, so those that only read refresh the catalog first."""
-
-    def __init__(self, core: Core, directory: Directory, janitor: Janitor) -> None:
+    def __init__(
+        self, core: Core, directory: Directory, janitor: Janitor, move_tasks: MoveTasks
+    ) -> None:
         self.catalog = core.catalog
         self._store = core.store
         self._clock = core.clock
@@ -43,27 +56,7 @@ class QueueAdmin:
         self._directory = directory
         self._janitor = janitor
         self._deleted = core.catalog.collection("deleted-queue", DeletedQueue)
-        self._move_tasks = core.catalog.collection("move-task", MoveTask)
-
-    async def find(
-        self, caller: Caller, address: Address, action: str, context: ConditionContext | None = None
-    ) -> QueueEntry:
-        """The queue's `address` and `value` (its settings and tags), as of now."""
-        await self.catalog.refresh()
-        return await self._directory.find(caller, address, action, context)
-
-    async def names(self, caller: Caller, prefix: str = "") -> list[str]:
-        """Sorted."""
-        self._directory.authorizer.check_account(caller, "sqs:ListQueues")
-        await self.catalog.refresh()
-        queues = self._directory.seen_from(caller.account, caller.region)
-        return sorted(each.address.name for each in queues if each.address.name.startswith(prefix))
-
-    async def dead_letter_sources(self, caller: Caller, address: Address) -> list[Address]:
-        """Sorted by name."""
-        target = await self.find(caller, address, "ListDeadLetterSourceQueues")
-        sources = (queue.address for queue in self._directory.dead_letter_sources(target))
-        return sorted(sources, key=lambda source: source.name)
+        self._move_tasks = move_tasks
 
     @retried
     async def create(
@@ -72,10 +65,7 @@ class QueueAdmin:
         address = caller.address(name)
         check_tags(tags)
         await self.catalog.refresh()
-        context = tagging_context(tags)
-        self._directory.check(caller, address, "CreateQueue", context)
-        if tags:
-            self._directory.check(caller, address, "TagQueue", context)
+        self._directory.check_create(caller, address, "CreateQueue", tags)
         if present := self._directory.get(address):
             if differing := first_difference(present.value.settings, attributes, self._limits):
                 raise QueueNameExists(
@@ -93,28 +83,23 @@ class QueueAdmin:
         self._check_redrive(caller, address, settings)
         now_ms = self._clock.now_ms()
         queue = Queue(settings=settings, tags=tags, created_at_ms=now_ms, modified_at_ms=now_ms)
-        await self.catalog.write(self._directory.queues.put(address, queue, new_storage=True))
+        await self.catalog.write(self._directory.collection.put(address, queue, new_storage=True))
         return address
 
     @retried
     async def delete(self, caller: Caller, address: Address) -> None:
-        queue = await self.find(caller, address, "DeleteQueue")
+        queue = await self._directory.find(caller, address, "DeleteQueue")
         changes: list[Put | Remove] = [queue.removed()]
-        changes += [
-            task.removed() for task in self._move_tasks if task.value.source_queue_id == queue.id
-        ]
-        changes += [
-            deleted.removed()
-            for deleted in self._deleted
-            if deleted.address != queue.address and not self._holds_name(deleted.value)
-        ]
+        changes += [task.removed() for task in self._move_tasks.of(queue)]
+        lapsed = takewhile(lambda each: not self._holds_name(each.value), self._deleted)
+        changes += [each.removed() for each in lapsed if each.address != queue.address]
         if self._limits.queue_reuse_seconds:
             changes.append(self._deleted.put(queue.address, DeletedQueue(self._clock.now_ms())))
         await self.catalog.write(*changes)
 
     @retried
     async def purge(self, caller: Caller, address: Address) -> None:
-        queue = await self.find(caller, address, "PurgeQueue")
+        queue = await self._directory.find(caller, address, "PurgeQueue")
         now_ms = self._clock.now_ms()
         interval_s = self._limits.purge_interval_seconds
         purged_at_ms = queue.value.purged_at_ms
@@ -157,20 +142,6 @@ class QueueAdmin:
         await self._save_settings(queue, settings)
 
     @retried
-    async def tag(self, caller: Caller, address: Address, tags: Mapping[str, str]) -> None:
-        queue = await self.find(caller, address, "TagQueue", tagging_context(tags))
-        merged = {**queue.value.tags, **tags}
-        check_tags(merged)
-        await self.catalog.write(queue.replaced(tags=merged))
-
-    @retried
-    async def untag(self, caller: Caller, address: Address, keys: Sequence[str]) -> None:
-        queue = await self.find(caller, address, "UntagQueue", {"aws:tagkeys": keys})
-        unwanted = set(keys)
-        kept = {key: value for key, value in queue.value.tags.items() if key not in unwanted}
-        await self.catalog.write(queue.replaced(tags=kept))
-
-    @retried
     async def add_permission(
         self,
         caller: Caller,
@@ -180,27 +151,35 @@ class QueueAdmin:
         actions: list[str],
     ) -> None:
         queue = await self._find_for(caller, address, "AddPermission", ["Policy"])
-        settings = queue.value.settings
-        text = permissions.add_permission(
-            settings.policy, arn_of(queue), label, account_ids, actions
-        )
-        await self._save_settings(queue, structs.replace(settings, policy=text))
+        _check_permission(label, account_ids, actions)
+        settings, arn = queue.value.settings, arn_of(queue)
+        policy = PolicyEditor(settings.policy, Version="2008-10-17", Id=f"{arn}/SQSDefaultPolicy")
+        if policy.get(label):
+            raise invalid_value("Label", label, "Already exists.")
+        policy.put(allow_accounts(label, account_ids, [f"SQS:{each}" for each in actions], arn))
+        try:
+            queue_policy_of(parse_object(policy.text()))
+        except ValueError as fault:
+            # Both the old policy and the new statement are well formed, so only a quota is left.
+            raise OverLimit(f"{fault}.") from None
+        await self._save_settings(queue, structs.replace(settings, policy=policy.text()))
 
     @retried
     async def remove_permission(self, caller: Caller, address: Address, label: str) -> None:
         queue = await self._find_for(caller, address, "RemovePermission", ["Policy"])
         settings = queue.value.settings
-        text = permissions.remove_permission(settings.policy, label)
+        policy = PolicyEditor(settings.policy)
+        if not policy.remove(label):
+            raise invalid_value("Label", excerpt(label), "can't find label.")
+        text = policy.text() if policy.statements else None
         await self._save_settings(queue, structs.replace(settings, policy=text))
 
     async def _find_for(
         self, caller: Caller, address: Address, action: str, attributes: Iterable[str]
     ) -> QueueEntry:
-        """No Deny keeps an account's admin from the policy, or a mistake could not be undone."""
-        if caller.admin and belongs_to(caller, address.account) and set(attributes) == {"Policy"}:
-            await self.catalog.refresh()
-            return await self._directory.find_unguarded(address)
-        return await self.find(caller, address, action)
+        if set(attributes) == {"Policy"}:
+            caller = self._directory.policy_editor(caller, address)
+        return await self._directory.find(caller, address, action)
 
     async def _save_settings(self, queue: QueueEntry, settings: QueueSettings) -> None:
         change = queue.replaced(settings=settings, modified_at_ms=self._clock.now_ms())
@@ -219,3 +198,26 @@ class QueueAdmin:
     def _holds_name(self, deleted: DeletedQueue) -> bool:
         held_ms = self._limits.queue_reuse_seconds * 1000
         return held_ms > 0 and self._clock.now_ms() < deleted.deleted_at_ms + held_ms
+
+
+def _check_permission(label: str, account_ids: Sequence[str], actions: Sequence[str]) -> None:
+    if not _LABEL.fullmatch(label):
+        raise invalid_value(
+            "Label",
+            excerpt(label),
+            "Can only include alphanumeric characters, hyphens, or underscores. 1 to 80 in length.",
+        )
+    if not account_ids:
+        raise MissingParameter("AWSAccountIds")
+    if not actions:
+        raise MissingParameter("Actions")
+    for account_id in account_ids:
+        if not _ACCOUNT_ID.fullmatch(account_id):
+            raise invalid_value("AWSAccountIds", excerpt(account_id), "Must be 12 digits.")
+    for action in actions:
+        if action not in SHAREABLE_ACTIONS:
+            raise invalid_value(
+                "ActionName",
+                f"SQS:{excerpt(action)}",
+                f"Only these actions can be shared: {', '.join(SHAREABLE_ACTIONS)}.",
+            )

@@ -11,8 +11,8 @@ from typing import TypeVar
 from msgspec import Struct
 
 from keepq.base.address import Address, Caller
+from keepq.base.messages import Failure
 from keepq.resources.core import Core
-from keepq.services.lambda_.documents import Failure
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.payloads import Payloads, unchanged
 from keepq.services.sqs.polls import Poll, PollResult, Polls
@@ -99,8 +99,8 @@ class Consumers:
         target_address: Address,
     ) -> None:
         """Move messages to another queue. They keep their ids and keys, but not their receives."""
-        source = await self._directory.find(caller, address, "DeleteMessage")
-        target = await self._directory.find(caller, target_address, "SendMessage")
+        source = await self._directory.find_cached(caller, address, "DeleteMessage")
+        target = await self._directory.find_cached(caller, target_address, "SendMessage")
         moves = [
             Move(message.receipt, storage_of(target), unchanged(message)) for message in messages
         ]
@@ -118,7 +118,7 @@ class Consumers:
     async def _delete(
         self, caller: Caller, address: Address, messages: Sequence[ReceivedMessage]
     ) -> None:
-        queue = await self._directory.find(caller, address, "DeleteMessage")
+        queue = await self._directory.find_cached(caller, address, "DeleteMessage")
         deleter = self._polls.faults.of(queue) or self._writer
         await deleter.delete(storage_of(queue), [message.receipt for message in messages])
 
@@ -130,7 +130,7 @@ class Consumers:
         messages: Sequence[ReceivedMessage],
         discard: Discard,
     ) -> None:
-        queue = await self._directory.find(caller, address, "DeleteMessage")
+        queue = await self._directory.find_cached(caller, address, "DeleteMessage")
         await self._writer.discard(queue, [message.receipt for message in messages], discard)
 
     @retried

@@ -6,6 +6,7 @@ No answer of AWS's API depends on this work, because the store already treats su
 import asyncio
 from collections.abc import Callable, Iterable
 
+from keepq.base.address import Address
 from keepq.base.pacing import breathe
 from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
@@ -16,7 +17,7 @@ from keepq.store.records import QueueStorage
 _PAUSE_SHORTEST_MS = 1_000
 _PAUSE_LONGEST_MS = 30_000
 _QUEUES_PER_PAUSE = 1_000
-"""A look reads every storage that has messages. Beyond this many, the pauses grow in step,
+"""A look reads every queue that has messages. Beyond this many, the pauses grow in step,
 but never past a queue's retention, so that each message is seen by the time it expires."""
 _BUSY_ROUND_MS = 1_000
 """How long one kind of work goes on before the other may run."""
@@ -31,12 +32,13 @@ class Janitor:
         self._writer = writer
         self._called = asyncio.Event()
         self._pause_ms = 0
-        self._retention_shortened = False
-        directory.queues.watch(self._call_if_needed)
+        self._shortened: set[Address] = set()
+        """Queues whose messages may expire before the next look."""
+        directory.collection.watch(self._call_if_needed)
         self._other_storages: list[Callable[[], Iterable[QueueStorage]]] = []
 
     def also_expire(self, storages: Callable[[], Iterable[QueueStorage]]) -> None:
-        """Look after storages that belong to no queue."""
+        """Also look after messages that belong to no queue."""
         self._other_storages.append(storages)
 
     def call(self) -> None:
@@ -53,9 +55,12 @@ class Janitor:
         while True:
             # Only when due, because this looks at every queue, and a mere purge also wakes us.
             now_ms = self._clock.steady_ms()
-            if now_ms >= expiry_due_ms or self._retention_shortened:
-                self._retention_shortened = False
+            if now_ms >= expiry_due_ms:
+                self._shortened.clear()
                 expiry_due_ms = now_ms + await self._expire()
+            while self._shortened:
+                if queue := self._directory.collection.get(self._shortened.pop()):
+                    expiry_due_ms = min(expiry_due_ms, now_ms + await self._expire_sooner(queue))
             if not await self.sweep():
                 left_ms = expiry_due_ms - self._clock.steady_ms()
                 await self._clock.wait(self._called, min(left_ms, _PAUSE_LONGEST_MS))
@@ -64,9 +69,11 @@ class Janitor:
         """Returns the time until the next look, which is 0 if expired messages are still there."""
         ages_ms = await self._store.oldest_ages_ms()
         stretch = max(1, len(ages_ms) / _QUEUES_PER_PAUSE)
-        retentions_ms = [each.value.settings.retention_s * 1000 for each in self._directory.queues]
+        retentions_ms = [
+            each.value.settings.retention_s * 1000 for each in self._directory.collection
+        ]
         pause_ms = self._pause_ms = min([int(_PAUSE_LONGEST_MS * stretch), *retentions_ms])
-        for queue in [queue for queue in self._directory.queues if queue.backlog_id in ages_ms]:
+        for queue in [queue for queue in self._directory.collection if queue.backlog_id in ages_ms]:
             storage = storage_of(queue)
             left_ms = storage.retention_ms - ages_ms[storage.id]
             if left_ms <= 0:
@@ -79,6 +86,14 @@ class Janitor:
                 pause_ms = 0
         shortest_ms = min(int(_PAUSE_SHORTEST_MS * stretch), self._pause_ms)
         return max(pause_ms, shortest_ms) if pause_ms else 0
+
+    async def _expire_sooner(self, queue: QueueEntry) -> int:
+        """Like `_expire`, but it looks at no other queue."""
+        if await self._expire_queue(queue):
+            return 0
+        storage = storage_of(queue)
+        oldest_age_ms = (await self._store.count(storage)).oldest_age_ms or 0
+        return max(storage.retention_ms - oldest_age_ms, _PAUSE_SHORTEST_MS)
 
     async def _expire_queue(self, queue: QueueEntry) -> bool:
         """True if the round ended before the work did."""
@@ -101,7 +116,8 @@ class Janitor:
     def _call_if_needed(self, before: QueueEntry | None, after: QueueEntry | None) -> None:
         if after is not None:
             allowed_for_ms = before.value.settings.retention_s * 1000 if before else self._pause_ms
-            self._retention_shortened |= after.value.settings.retention_s * 1000 < allowed_for_ms
+            if after.value.settings.retention_s * 1000 < allowed_for_ms:
+                self._shortened.add(after.address)
         is_abandoned = before and (after is None or after.backlog_id != before.backlog_id)
-        if self._retention_shortened or is_abandoned:
+        if self._shortened or is_abandoned:
             self._called.set()

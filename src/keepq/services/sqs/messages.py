@@ -43,7 +43,7 @@ class Throttle:
         self._clock = clock
         self._limits = limits
         self._buckets: dict[int, dict[Action, tuple[float, float]]] = {}
-        directory.queues.watch(self._forget_deleted)
+        directory.collection.watch(self._forget_deleted)
 
     def admit(self, queue: QueueEntry, action: Action) -> None:
         settings = queue.value.settings
@@ -84,7 +84,7 @@ class Messages:
 
     @retried
     async def send(self, caller: Caller, address: Address, message: OutgoingMessage) -> Sent:
-        queue = await self._directory.find(caller, address, "SendMessage")
+        queue = await self._directory.find_cached(caller, address, "SendMessage")
         try:
             checked = check_outgoing(message, queue.value.settings, self._limits)
         except AwsError:
@@ -97,7 +97,7 @@ class Messages:
     async def send_batch(
         self, caller: Caller, address: Address, messages: Sequence[OutgoingMessage]
     ) -> list[Sent | AwsError]:
-        queue = await self._directory.find(caller, address, "SendMessage")
+        queue = await self._directory.find_cached(caller, address, "SendMessage")
         settings = queue.value.settings
         valid = []
         errors: dict[int, AwsError] = {}
@@ -133,7 +133,7 @@ class Messages:
         room: ReceiveLimiter | None = None,
     ) -> list[ReceivedMessage]:
         """`abandoned` is done once the client has gone. From then on the poll takes nothing."""
-        queue = await self._directory.find(caller, address, "ReceiveMessage")
+        queue = await self._directory.find_cached(caller, address, "ReceiveMessage")
         check_receive(limit=limit, wait_s=wait_s, visibility_s=visibility_s, attempt_id=attempt_id)
         self._throttle.admit(queue, "receive")
         if faults := self._faults.of(queue):
@@ -163,7 +163,7 @@ class Messages:
     async def delete(
         self, caller: Caller, address: Address, handles: Sequence[str]
     ) -> list[AwsError | None]:
-        queue = await self._directory.find(caller, address, "DeleteMessage")
+        queue = await self._directory.find_cached(caller, address, "DeleteMessage")
         self._throttle.admit(queue, "delete")
         receipts = [*map(Handles(self._store.secret, queue.id).read, handles)]
         valid = [*filter(None, receipts)]
@@ -184,7 +184,7 @@ class Messages:
         self, caller: Caller, address: Address, changes: Sequence[tuple[str, int]]
     ) -> list[AwsError | None]:
         """Each change is a receipt handle and a timeout in seconds."""
-        queue = await self._directory.find(caller, address, "ChangeMessageVisibility")
+        queue = await self._directory.find_cached(caller, address, "ChangeMessageVisibility")
         storage = storage_of(queue)
         errors: list[AwsError | None] = [None] * len(changes)
         hides: dict[int, tuple[Receipt, int]] = {}

@@ -101,7 +101,7 @@ class Faults:
         self._rates = core.misbehaviour
         self._writer = writer
         self._by_queue_id: dict[int, QueueFaults] = {}
-        directory.queues.watch(self._forget_if_deleted)
+        directory.collection.watch(self._forget_if_deleted)
 
     def of(self, queue: QueueEntry) -> QueueFaults | None:
         """None for a queue that behaves."""

@@ -26,7 +26,7 @@ from keepq.services.sqs.documents import MoveTask
 from keepq.services.sqs.errors import OverLimit, QueueDoesNotExist
 from keepq.services.sqs.payloads import Payloads
 from keepq.services.sqs.writer import Writer
-from keepq.store.catalog import Entry, retried
+from keepq.store.catalog import Entry, Index, retried
 from keepq.store.records import Move, QueueStorage, StoredMessage
 
 TASKS_KEPT = 10
@@ -50,13 +50,32 @@ class _Handle(msgspec.Struct, rename="camel"):
 
 
 class MoveTasks:
-    def __init__(self, core: Core, directory: Directory) -> None:
+    def __init__(
+        self, core: Core, directory: Directory, payloads: Payloads, writer: Writer
+    ) -> None:
         self.catalog = core.catalog
+        self.running = Background(core.clock)
         self._store = core.store
         self._clock = core.clock
         self._limits = core.limits
         self._directory = directory
+        self._payloads = payloads
+        self._writer = writer
         self._tasks = core.catalog.collection("move-task", MoveTask)
+        self._by_source_id = Index(
+            self._tasks, lambda task: task.value.source_queue_id, lambda task: task
+        )
+        self._by_status = Index(
+            self._tasks, lambda task: (task.address.account, task.value.status), lambda task: task
+        )
+
+    def run_in_background(self) -> None:
+        self._tasks.watch(self._run_if_new)
+
+    def of(self, source: QueueEntry) -> list[Entry[MoveTask]]:
+        """Newest first."""
+        tasks = self._by_source_id.get(source.id).values()
+        return sorted(tasks, key=lambda task: task.id, reverse=True)
 
     @retried
     async def start(
@@ -82,7 +101,7 @@ class MoveTasks:
             if destination.value.settings.fifo != source.value.settings.fifo:
                 reason = "Destination queue must be the same type of queue as the source."
                 raise invalid_value("DestinationArn", destination_arn, reason)
-        earlier = self._tasks_of(source)
+        earlier = self.of(source)
         self._check_none_running(caller, earlier)
 
         task_id = str(uuid.uuid4())
@@ -112,7 +131,7 @@ class MoveTasks:
         """Newest first."""
         _check_range("MaxResults", limit, TASKS_KEPT)
         source = await self._find(caller, source_arn, "SourceArn", "ListMessageMoveTasks")
-        return [task.value for task in self._tasks_of(source)[:limit]]
+        return [task.value for task in self.of(source)[:limit]]
 
     @retried
     async def cancel(self, caller: Caller, handle: str) -> int:
@@ -139,7 +158,7 @@ class MoveTasks:
             )
         await self.catalog.refresh()
         for action in actions:
-            self._directory.check(acting_for(caller, action), address, action)
+            self._directory.check(_acting_for(caller, action), address, action)
         queue = self._directory.get(address)
         if queue is None or address.account != caller.account:
             raise ResourceNotFoundException(
@@ -147,62 +166,25 @@ class MoveTasks:
             )
         return queue
 
-    def _tasks_of(self, source: QueueEntry) -> list[Entry[MoveTask]]:
-        tasks = (task for task in self._tasks if task.value.source_queue_id == source.id)
-        return sorted(tasks, key=lambda task: task.id, reverse=True)
-
     def _check_none_running(self, caller: Caller, earlier: list[Entry[MoveTask]]) -> None:
-        if any(task.value.status == "RUNNING" for task in earlier):
+        if any(map(_is_running, earlier)):
             raise InvalidParameterValue(
                 "There is already a task running."
                 " Only one active task is allowed for a source queue arn at a given time."
             )
         allowed = self._limits.max_active_move_tasks
-        running = sum(
-            task.value.status == "RUNNING" and task.address.account == caller.account
-            for task in self._tasks
-        )
-        if allowed and running >= allowed:
+        if allowed and len(self._by_status.get((caller.account, "RUNNING"))) >= allowed:
             raise OverLimit(f"An account may have only {allowed} active message move tasks.")
-
-
-def acting_for(caller: Caller, action: str) -> Caller:
-    """As on AWS, SQS itself makes a task's calls on messages, with its starter's rights."""
-    return caller if "MoveTask" in action else caller.through("sqs.amazonaws.com")
-
-
-def _check_range(parameter: str, value: int, highest: int) -> None:
-    if not 1 <= value <= highest:
-        raise invalid_value(parameter, value, f"Must be between 1 and {highest}, if provided.")
-
-
-class Mover:
-    def __init__(
-        self, core: Core, directory: Directory, payloads: Payloads, writer: Writer
-    ) -> None:
-        self.catalog = core.catalog
-        self.running = Background(core.clock)
-        self._store = core.store
-        self._clock = core.clock
-        self._limits = core.limits
-        self._directory = directory
-        self._payloads = payloads
-        self._writer = writer
-        self._tasks = core.catalog.collection("move-task", MoveTask)
-
-    def start(self) -> None:
-        self._tasks.watch(self._run_if_new)
 
     def _run_if_new(self, before: Entry[MoveTask] | None, after: Entry[MoveTask] | None) -> None:
         # One that had ended runs again if the database is rewound.
-        was_running = before is not None and before.value.status == "RUNNING"
-        if not was_running and after is not None and after.value.status == "RUNNING":
+        if after is not None and _is_running(after) and not _is_running(before):
             name = f"Moving messages from {after.value.source_arn}"
             self.running.start(name, lambda: self._run(after.address))
 
     @retried
     async def _run(self, address: Address) -> None:
-        while (task := self._tasks.get(address)) and task.value.status == "RUNNING":
+        while (task := self._tasks.get(address)) and _is_running(task):
             early_ms = task.value.next_step_at_ms - self._clock.now_ms()
             if early_ms > 0:
                 await self._clock.sleep(min(early_ms, _STEP_LONGEST_MS))
@@ -267,7 +249,7 @@ class Mover:
 
     def _starter_may(self, task: Entry[MoveTask], queue: QueueEntry, *actions: str) -> bool:
         return all(
-            self._directory.permits(acting_for(task.value.starter, action), queue.address, action)
+            self._directory.permits(_acting_for(task.value.starter, action), queue.address, action)
             for action in actions
         )
 
@@ -286,3 +268,17 @@ class Mover:
     async def _move(self, message: StoredMessage, source_arn: str, target: QueueEntry) -> Move:
         content = await self._payloads.content(message, source_arn)
         return await self._payloads.redriven(message, content, target)
+
+
+def _is_running(task: Entry[MoveTask] | None) -> bool:
+    return task is not None and task.value.status == "RUNNING"
+
+
+def _acting_for(caller: Caller, action: str) -> Caller:
+    """As on AWS, SQS itself makes a task's calls on messages, with its starter's rights."""
+    return caller if "MoveTask" in action else caller.through("sqs.amazonaws.com")
+
+
+def _check_range(parameter: str, value: int, highest: int) -> None:
+    if not 1 <= value <= highest:
+        raise invalid_value(parameter, value, f"Must be between 1 and {highest}, if provided.")

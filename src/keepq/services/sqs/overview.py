@@ -1,7 +1,6 @@
 """Counts the messages of many queues at once."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec import Struct
@@ -41,7 +40,7 @@ class Overview:
         With `around`, it looks only at that queue and its dead-letter queue.
         """
         await self._catalog.refresh()
-        queues = list(self._directory.queues) if around is None else self._around(around)
+        queues = list(self._directory.collection) if around is None else self._around(around)
         # Being allowed to use another account's queue is no right to learn that it exists.
         in_any_account = caller.admin or not self._directory.authorizer.binds(caller)
         seen = []
@@ -60,17 +59,13 @@ class Overview:
         counted = await self._counted([queue for queue in queues if queue.id not in known])
         counted += [(queue, known[queue.id]) for queue in queues if queue.id in known]
         shown = {queue.address for queue in queues}
-        sources = self._sources_by_target_id()
         counted.sort(key=lambda each: (each[0].address.name, each[0].address))
-        return [
-            QueueSummary(
-                queue,
-                counts,
-                is_dead_letter=queue.id in sources,
-                dead_letter_sources=sorted(shown.intersection(sources.get(queue.id, ()))),
-            )
-            for queue, counts in counted
-        ]
+        summaries = []
+        for queue, counts in counted:
+            sources = [source.address for source in self._directory.dead_letter_sources(queue)]
+            shown_sources = sorted(shown.intersection(sources))
+            summaries.append(QueueSummary(queue, counts, bool(sources), shown_sources))
+        return summaries
 
     async def _counted(
         self, queues: Sequence[QueueEntry]
@@ -89,16 +84,10 @@ class Overview:
             queues = [
                 present
                 for queue in changed
-                if (present := self._directory.queues.get(queue.address)) and present.id == queue.id
+                if (present := self._directory.collection.get(queue.address))
+                and present.id == queue.id
             ]
         return counted
-
-    def _sources_by_target_id(self) -> dict[int, list[Address]]:
-        sources = defaultdict(list)
-        for queue in self._directory.queues:
-            if target := self._directory.dead_letter_queue_of(queue):
-                sources[target.id].append(queue.address)
-        return sources
 
     def _around(self, address: Address) -> list[QueueEntry]:
         queue = self._directory.get(address)

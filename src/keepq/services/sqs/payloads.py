@@ -8,10 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from keepq.base.ids import new_id
-from keepq.base.messages import Content, OutgoingMessage
+from keepq.base.messages import Content, Failure, OutgoingMessage
 from keepq.encryption.master_key import Unreadable
 from keepq.encryption.vault import Vault
-from keepq.services.lambda_.documents import Failure
 from keepq.services.sqs.directory import QueueEntry, storage_of
 from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.message_rules import message_size_bytes

@@ -86,7 +86,7 @@ class Polls:
         self._writer = writer
         self._waiters = writer.waiters
         self._ending = False
-        directory.queues.watch(self._wake_on_change)
+        directory.collection.watch(self._wake_on_change)
 
     def end(self) -> None:
         """Answer the polls that are waiting, and let no later one wait."""
@@ -114,7 +114,7 @@ class Polls:
     ) -> PollResult:
         overtime_claims = 0
         while True:
-            queue = await self._directory.find(caller, address, "ReceiveMessage")
+            queue = await self._directory.find_cached(caller, address, "ReceiveMessage")
             with self._waiters.watch(storage_of(queue)) as watch:
                 result = await self._take(queue, poll)
                 is_ready = poll.limit == 0 and result.more_ready

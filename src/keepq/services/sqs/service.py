@@ -1,16 +1,19 @@
 """Puts the parts of SQS together."""
 
 import asyncio
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 
+from keepq.base.address import Caller
+from keepq.base.errors import AccessDenied
 from keepq.resources.core import Core
 from keepq.services.sqs.admin import QueueAdmin
-from keepq.services.sqs.backups import Backups
 from keepq.services.sqs.consumers import Consumers
 from keepq.services.sqs.directory import Directory, storage_of
 from keepq.services.sqs.drops import Drops
 from keepq.services.sqs.janitor import Janitor
 from keepq.services.sqs.messages import Messages
-from keepq.services.sqs.move_tasks import Mover, MoveTasks
+from keepq.services.sqs.move_tasks import MoveTasks
 from keepq.services.sqs.overview import Overview
 from keepq.services.sqs.payloads import Payloads
 from keepq.services.sqs.polls import Polls
@@ -23,30 +26,26 @@ from keepq.services.sqs.writer import Writer
 
 class Sqs:
     def __init__(self, core: Core) -> None:
-        store, clock, limits = core.store, core.clock, core.limits
         self.core = core
-        self.catalog = catalog = core.catalog
+        self.catalog = core.catalog
         self.master_key = core.master_key
         self.keyring = core.keyring
         self.payloads = payloads = Payloads(core.vault)
         self.authorizer = core.authorizer
-        self.directory = directory = Directory(catalog, self.authorizer)
-        core.history.queues.follow(directory.queues, directory.counters, storage_of)
-        self.drops = drops = Drops(clock, limits)
+        self.directory = directory = Directory(core)
+        core.history.queues.follow(directory.collection, directory.counters, storage_of)
+        self.drops = drops = Drops(core.clock, core.limits)
         self.waiters = Waiters(core)
-        store.listen(self.waiters)
+        core.store.listen(self.waiters)
         self.writer = writer = Writer(core, directory, self.waiters, drops)
-        self._background = core.tasks
         self._polls = polls = Polls(core, directory, payloads, writer)
-        self._mover = Mover(core, directory, payloads, writer)
         self.janitor = Janitor(core, directory, writer)
 
-        self.queues = QueueAdmin(core, directory, self.janitor)
         self.messages = Messages(core, directory, payloads, writer, polls)
         self.consumers = Consumers(core, directory, payloads, writer, polls)
-        self.move_tasks = MoveTasks(core, directory)
+        self.move_tasks = MoveTasks(core, directory, payloads, writer)
+        self.queues = QueueAdmin(core, directory, self.janitor, self.move_tasks)
 
-        self.backups = Backups(store, self.authorizer)
         self.overview = Overview(core, directory)
         self.discards = Discards(core, directory, self.janitor)
         self.inspection = Inspection(core, directory, payloads, self.discards)
@@ -56,8 +55,14 @@ class Sqs:
 
     async def start(self) -> None:
         await self.catalog.refresh()
-        self._background.start("Removing old messages", self.janitor.run)
-        self._mover.start()
+        self.core.tasks.start("Removing old messages", self.janitor.run)
+        self.move_tasks.run_in_background()
+
+    def backup(self, caller: Caller) -> AbstractAsyncContextManager[Path]:
+        """A consistent copy in a file that lasts for the block. It lacks the master key."""
+        if self.core.authorizer.binds(caller) and not caller.admin:
+            raise AccessDenied("A backup holds every account's data, so it needs an admin key.")
+        return self.core.store.backup()
 
     def end_polls(self) -> None:
         """Answer the polls that are waiting, and let no later one wait."""
@@ -65,10 +70,10 @@ class Sqs:
 
     def jobs(self) -> set[asyncio.Task[None]]:
         """All that runs in the background. Each waits for work only through the clock."""
-        return self._background.tasks() | self.moves()
+        return self.core.tasks.tasks() | self.moves()
 
     def moves(self) -> set[asyncio.Task[None]]:
-        return self._mover.running.tasks()
+        return self.move_tasks.running.tasks()
 
     async def stop(self) -> None:
-        await self._mover.running.stop()
+        await self.move_tasks.running.stop()

@@ -3,9 +3,8 @@ import uuid
 
 from keepq.base.address import Caller
 from keepq.base.limits import Limits
-from keepq.base.messages import OutgoingMessage
+from keepq.base.messages import Failure, OutgoingMessage
 from keepq.resources.core import Core
-from keepq.services.lambda_.documents import Failure
 from keepq.services.sqs.consumers import Return
 from keepq.services.sqs.directory import storage_of
 from keepq.services.sqs.polls import Poll

@@ -16,7 +16,7 @@ on_sqlite = pytest.mark.parametrize("store_kind", ["sqlite"])
 
 
 async def back_up(site, caller=OWNER):
-    async with site.sqs.backups.take(caller) as path:
+    async with site.sqs.backup(caller) as path:
         return path.read_bytes()
 
 

@@ -1,4 +1,4 @@
-from keepq.services.lambda_.documents import Failure
+from keepq.base.messages import Failure
 from keepq.services.sqs.repair.criteria import key_of, place_of
 
 

@@ -9,15 +9,9 @@ import msgspec
 from msgspec import Struct
 
 from keepq.base.address import Address
-from keepq.base.messages import MessageAttribute
+from keepq.base.messages import Failure, MessageAttribute
 from keepq.patterns import Budget, Pattern, TooCostly, parse_event
-from keepq.services.lambda_.documents import (
-    PAYLOAD_BYTES_MAX,
-    Backoff,
-    EventSourceMapping,
-    Failure,
-    Result,
-)
+from keepq.services.lambda_.documents import PAYLOAD_BYTES_MAX, Backoff, EventSourceMapping, Result
 from keepq.services.sqs.message_rules import attributes_md5, body_md5
 from keepq.services.sqs.received import ReceivedMessage
 

@@ -4,8 +4,9 @@ import math
 from typing import Literal, NamedTuple
 
 from keepq.base.limits import Limits
+from keepq.base.messages import Failure
 from keepq.base.text import excerpt
-from keepq.services.lambda_.documents import EventSourceMapping, Failure
+from keepq.services.lambda_.documents import EventSourceMapping
 
 _INVOCATIONS_PER_POLLER = 10
 _PROVISIONED_GROWTH_PER_MINUTE = 1_000

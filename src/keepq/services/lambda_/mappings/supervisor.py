@@ -65,7 +65,7 @@ class Supervisor:
         self._stopping = False
 
     def start(self) -> None:
-        self._sqs.directory.queues.watch(self._queue_changed)
+        self._sqs.directory.collection.watch(self._queue_changed)
         self._registry.watch(self._function_changed)
         self._mappings.watch(self._mapping_changed)
 

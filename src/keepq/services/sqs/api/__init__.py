@@ -3,7 +3,7 @@
 from keepq.http.rpc import JsonProtocol, QueryProtocol
 from keepq.http.service import Service, actions
 from keepq.services.sqs.api.messages import MessageHandlers
-from keepq.services.sqs.api.queues import MoveTaskHandlers, QueueHandlers
+from keepq.services.sqs.api.queues import QueueHandlers
 from keepq.services.sqs.api.urls import parameters_in_path
 from keepq.services.sqs.errors import QueueDoesNotExist
 from keepq.services.sqs.service import Sqs
@@ -29,7 +29,6 @@ _ANONYMOUS_ACTIONS = frozenset(
 def service(sqs: Sqs) -> Service:
     queues = QueueHandlers(sqs)
     messages = MessageHandlers(sqs, sqs.core.limits)
-    move_tasks = MoveTaskHandlers(sqs)
     offered = actions(
         queues.create,
         queues.get_url,
@@ -51,9 +50,9 @@ def service(sqs: Sqs) -> Service:
         messages.delete_batch,
         messages.change_visibility,
         messages.change_visibility_batch,
-        move_tasks.start,
-        move_tasks.list_recent,
-        move_tasks.cancel,
+        queues.start_move_task,
+        queues.list_move_tasks,
+        queues.cancel_move_task,
     )
     json = JsonProtocol(
         offered,

@@ -15,8 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from keepq.base.errors import InvalidParameterValue
-from keepq.base.messages import Content
-from keepq.services.lambda_.documents import Failure
+from keepq.base.messages import Content, Failure
 from keepq.store.records import Discard, StoredMessage
 
 _JSON_LAYERS_MAX = 3

@@ -88,7 +88,7 @@ class Destinations:
         ]
 
     async def named(self, caller: Caller, source: Source, to: Address) -> QueueEntry:
-        target = await self._directory.find(caller, to, "SendMessage")
+        target = await self._directory.find_cached(caller, to, "SendMessage")
         # A queue's name says whether it is FIFO. What other sources dropped is checked one by one.
         if _is_queue(source) and target.value.settings.fifo != _is_fifo(source):
             raise InvalidParameterValue(

@@ -111,7 +111,7 @@ class Discards:
     async def _counts(self, source: DocumentKey | None) -> list[DiscardCount]:
         await self.catalog.refresh()
         is_queue = source is not None and source.kind == "queue"
-        if source and is_queue and (queue := self._directory.queues.get(source.address)):
+        if source and is_queue and (queue := self._directory.collection.get(source.address)):
             await self._janitor.expire_all(queue)  # Or they would be nowhere until its next look.
         return await self._store.discard_counts(source)
 
@@ -270,7 +270,7 @@ class Inspection:
         return Inspected(message, None, None, "locked")
 
     async def _queue(self, caller: Caller, address: Address, actions: Sequence[str]) -> QueueEntry:
-        queue = await self._directory.find(caller, address, actions[0])
+        queue = await self._directory.find_cached(caller, address, actions[0])
         for action in actions[1:]:
             self._directory.check(caller, address, action)
         return queue

@@ -107,7 +107,7 @@ class Repairs:
         It keeps its attributes. Without `to` it goes to the queue that it was dead-lettered from
         or, if there is none, to the back of its own.
         """
-        queue = await self._directory.find(caller, address, "DeleteMessage")
+        queue = await self._directory.find_cached(caller, address, "DeleteMessage")
         message = await self._inspection.message(caller, address, message_id, sequence=sequence)
         stored, old = message.stored, message.content
         if stored.state == "in-flight":

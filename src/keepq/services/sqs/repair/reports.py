@@ -7,9 +7,9 @@ from collections import Counter
 from msgspec import Struct, field
 
 from keepq.base.address import Address, Caller
+from keepq.base.messages import Failure
 from keepq.base.pacing import breathe
 from keepq.resources.core import Core
-from keepq.services.lambda_.documents import Failure
 from keepq.services.sqs.directory import Directory, storage_of
 from keepq.services.sqs.repair.criteria import LOCKED, NO_FAILURE, Inspected, Sequences, place_of
 from keepq.services.sqs.repair.inspection import READING, Inspection, Place, arn_of_source
@@ -152,7 +152,7 @@ class Groups:
 
     @retried
     async def _step(self, caller: Caller, address: Address, after: str) -> list[Group]:
-        storage = storage_of(await self._directory.find(caller, address, "ReceiveMessage"))
+        storage = storage_of(await self._directory.find_cached(caller, address, "ReceiveMessage"))
         return await self._store.groups(storage, after=after, limit=_STEP_GROUPS)
 
     async def _summary(self, caller: Caller, address: Address, group: Group) -> GroupSummary:
