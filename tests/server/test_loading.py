@@ -12,7 +12,7 @@ from tests.support.processes import READY
 LIST_AT_EXIT = "import atexit, sys; atexit.register(lambda: print(*sys.modules))"
 ON_FIRST_USE = {
     *("aiohttp", "asyncpg", "boto3", "botocore", "jinja2", "prometheus_client"),
-    *("pydantic", "starlette"),
+    "starlette",
     *("keepq.services.events.api", "keepq.services.lambda_.api", "keepq.services.sns.api"),
     *("keepq.declarations.toml.functions",),
     *("keepq.declarations.toml.routes", "keepq.admin_api", "keepq.admin_api.metrics"),

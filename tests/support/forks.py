@@ -21,7 +21,7 @@ from tempfile import TemporaryFile
 
 _LIBRARIES = [
     *("asyncio", "botocore.auth", "botocore.httpsession", "botocore.session"),
-    *("msgspec", "pydantic.type_adapter", "typer", "uvicorn"),
+    *("msgspec", "click", "uvicorn"),
 ]
 _TIMEOUT_S = 60
 

@@ -1,14 +1,14 @@
 """The `keepq` command."""
 
+import difflib
 import os
 import sys
 from importlib import import_module
 from io import TextIOWrapper
-from typing import Annotated
 
-import typer
+import click
 
-from keepq.cli.output import fail
+from keepq.cli.output import INTERRUPTED_STATUS, fail
 
 _COMMANDS = {
     "serve": ("serve", "serve"),
@@ -26,8 +26,35 @@ _COMMANDS = {
     "access-key": ("keys", "access_key"),
     "encryption-key": ("keys", "encryption_key"),
 }
-"""The module of each, and its function or its group of subcommands."""
-_TAKE_EXTRA_ARGUMENTS = {"peek", "redrive", "export", "migrate"}
+"""The module of each, and its name there."""
+
+
+class _Commands(click.Group):
+    """It loads only the command that is named, since loading them all is slow."""
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        if name not in _COMMANDS:
+            guesses = difflib.get_close_matches(name, _COMMANDS, n=1)
+            advice = f" Did you mean {guesses[0]!r}?" if guesses else ""
+            context.fail(f"No such command {name!r}.{advice}")
+        module, member = _COMMANDS[name]
+        command: click.Command = getattr(import_module(f"keepq.cli.{module}"), member)
+        return command
+
+    def invoke(self, context: click.Context) -> object:
+        try:
+            return super().invoke(context)
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED_STATUS)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="keepq", message="keepq %(version)s")
+def _keepq() -> None:
+    """Amazon SQS that you run yourself."""
 
 
 def main() -> None:
@@ -35,7 +62,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # A message may hold any character.
     try:
         try:
-            _app_for(sys.argv[1] if sys.argv[1:] else "")(prog_name="keepq")
+            _keepq(prog_name="keepq")
         finally:
             sys.stdout.flush()
     except OSError as error:
@@ -44,41 +71,3 @@ def main() -> None:
         if isinstance(error, BrokenPipeError):
             sys.exit(1)
         fail(f"input or output failed: {error.strerror or error}.")
-
-
-def _app_for(first_argument: str) -> typer.Typer:
-    """With only the command that is named, if one is, since loading them all is slow."""
-    app = typer.Typer(
-        callback=_keepq,
-        add_completion=False,
-        no_args_is_help=True,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    for name in [first_argument] if first_argument in _COMMANDS else _COMMANDS:
-        module, member = _COMMANDS[name]
-        command = getattr(import_module(f"keepq.cli.{module}"), member)
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
-        else:
-            settings = {"allow_extra_args": name in _TAKE_EXTRA_ARGUMENTS}
-            app.command(name, context_settings=settings)(command)
-    return app
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"keepq {version('keepq')}")
-        raise typer.Exit
-
-
-def _keepq(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    """Amazon SQS that you run yourself."""

@@ -2,19 +2,21 @@
 
 import time
 from collections import Counter
-from typing import Annotated
 
-import typer
+import click
 
 from keepq.base.text import duration
-from keepq.cli.client import Client, EndpointOption
-from keepq.cli.output import JsonOption, Row, counted, fail, note, print_rows, timestamp
+from keepq.cli.client import Client, endpoint_option, function_argument
+from keepq.cli.output import Row, counted, fail, json_option, note, print_rows, timestamp
 from keepq.telemetry.logs import printable
 
 _POLL_EVERY_S = 0.25
 
 
-def queues(endpoint: EndpointOption = None, as_json: JsonOption = False) -> None:
+@click.command
+@endpoint_option
+@json_option
+def queues(endpoint: str | None, as_json: bool) -> None:
     """List the queues of all regions, with their counts."""
     rows = Client(endpoint).call("GET", "queues")["Queues"]
     columns = {"QUEUE": "Name"}
@@ -43,7 +45,10 @@ def _for_people(row: Row) -> Row:
     }
 
 
-def check(endpoint: EndpointOption = None, as_json: JsonOption = False) -> None:
+@click.command
+@endpoint_option
+@json_option
+def check(endpoint: str | None, as_json: bool) -> None:
     """Find risky set-ups. The exit status is 1 if there are any."""
     findings = Client(endpoint).call("GET", "findings")["Findings"]
     if not findings:
@@ -62,17 +67,13 @@ def check(endpoint: EndpointOption = None, as_json: JsonOption = False) -> None:
     fail(f"found {counted(len(findings), 'risk')} in {counted(len(names), noun)}.")
 
 
-def logs(
-    function: Annotated[str, typer.Argument(metavar="FUNCTION", help="A name or ARN.")],
-    follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on as it prints more, until Ctrl-C.")
-    ] = False,
-    endpoint: EndpointOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Show what a function has printed lately."""
-    if not function:
-        fail("the function's name is empty.")
+@click.command
+@function_argument
+@click.option("--follow", "-f", is_flag=True, help="Go on as it prints more, until Ctrl-C.")
+@endpoint_option
+@json_option
+def logs(function: str, follow: bool, endpoint: str | None, as_json: bool) -> None:
+    """Show what a function has printed lately. FUNCTION is a name or ARN."""
     client, cursor = Client(endpoint), ""
     while True:
         reply = client.call("POST", "functions", function, "output", body={"Cursor": cursor})

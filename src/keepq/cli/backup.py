@@ -9,13 +9,13 @@ import signal
 import tempfile
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated, cast
+from typing import IO, TYPE_CHECKING, cast
 
-import typer
+import click
 
 from keepq.base.errors import StartupError
-from keepq.cli.client import Client, EndpointOption
-from keepq.cli.output import JsonOption, Progress, counted, fail, note, telling_how_far, timestamp
+from keepq.cli.client import Client, endpoint_option
+from keepq.cli.output import Progress, counted, fail, json_option, note, telling_how_far, timestamp
 from keepq.telemetry.logs import printable
 
 if TYPE_CHECKING:
@@ -31,13 +31,16 @@ _ADVICE = (
 )
 
 
-def backup(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="On this machine.", readable=False)],
-    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
-    endpoint: EndpointOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Save a consistent copy of a running server's data. For PostgreSQL, use pg_dump."""
+@click.command
+@click.argument("file", type=Path)
+@click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+@endpoint_option
+@json_option
+def backup(file: Path, force: bool, endpoint: str | None, as_json: bool) -> None:
+    """Save a consistent copy of a running server's data.
+
+    FILE is on this machine. For PostgreSQL, use pg_dump.
+    """
     from keepq.store.sqlite.files import sync_directory
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the unfinished file is removed.
@@ -107,26 +110,19 @@ def _megabytes(size_bytes: int) -> str:
     return f"{size_bytes / 1e6:,.1f} MB"
 
 
+@click.command
+@click.argument("file", type=Path)
+@click.option("--data", metavar="DIR", help="The data directory. [default: that of serve]")
+@click.option("--master-key-file", metavar="FILE", help="Its key. [default: that of serve]")
+@click.option("--force", is_flag=True, help="Replace the data in DIR, which is kept in a folder.")
+@click.option("--allow-damaged", is_flag=True, help="Restore it even if some messages are damaged.")
 def restore(
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="What `keepq backup` wrote.", readable=False)
-    ],
-    data: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="The data directory; by default the one that serve uses."),
-    ] = None,
-    master_key_file: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="The backup's key; by default the one that serve uses."),
-    ] = None,
-    force: Annotated[
-        bool, typer.Option("--force", help="Replace the data in DIR, which is kept in a folder.")
-    ] = False,
-    allow_damaged: Annotated[
-        bool, typer.Option("--allow-damaged", help="Restore it even if some messages are damaged.")
-    ] = False,
+    file: Path, data: str | None, master_key_file: str | None, force: bool, allow_damaged: bool
 ) -> None:
-    """Verify a backup, and make it a stopped server's data. For PostgreSQL, use pg_restore."""
+    """Verify a backup, and make it a stopped server's data.
+
+    FILE is what `keepq backup` wrote. For PostgreSQL, use pg_restore.
+    """
     from keepq.encryption.master_key import FILE_NAME as KEY_NAME
     from keepq.store.sqlite import backups
 

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
-import typer
+import click
 
 from keepq.cli.output import fail
 
@@ -24,25 +24,22 @@ _IDLE_S_MAX = 5
 _CHUNK_BYTES = 1024 * 1024
 _VISIBLE_ASCII = re.compile(r"[!-~]*")
 
-EndpointOption = Annotated[
-    str | None,
-    typer.Option(
-        "--endpoint",
-        metavar="URL",
-        help=f"The server. [default: AWS_ENDPOINT_URL, else {_DEFAULT_ENDPOINT}]",
-    ),
-]
+endpoint_option = click.option(
+    "--endpoint",
+    metavar="URL",
+    help=f"The server. [default: AWS_ENDPOINT_URL, else {_DEFAULT_ENDPOINT}]",
+)
 
 
-def _not_empty(name: str) -> str:
+def _not_empty(context: click.Context, argument: click.Parameter, name: str) -> str:
     if not name:
-        fail("the queue's name is empty.")
+        fail(f"the {argument.name}'s name is empty.")
     return name
 
 
-QueueArgument = Annotated[
-    str, typer.Argument(metavar="QUEUE", help="A name, URL or ARN.", callback=_not_empty)
-]
+QUEUE_HELP = "QUEUE is a name, URL or ARN."
+queue_argument = click.argument("queue", callback=_not_empty)
+function_argument = click.argument("function", callback=_not_empty)
 
 
 @dataclass(frozen=True)

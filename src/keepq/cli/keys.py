@@ -1,13 +1,11 @@
 """`keepq access-key` and `keepq encryption-key`."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from keepq.cli.client import Client, EndpointOption
-from keepq.cli.output import JsonOption, fail, note, print_rows
+from keepq.cli.client import Client, endpoint_option
+from keepq.cli.output import fail, json_option, note, print_rows
 
 _POLICY_FILE_BYTES_MAX = 256 * 1024
 _ENCRYPTION_KEY_COLUMNS = {
@@ -24,24 +22,18 @@ _ENCRYPTION_KEY_CHANGES = {
     "enable": "Let a disabled key be used again.",
 }
 
-access_key = typer.Typer(no_args_is_help=True, help="Create, list and revoke access keys.")
-
-encryption_key = typer.Typer(
-    no_args_is_help=True, help="Manage the keys that queues name in KmsMasterKeyId."
-)
+access_key = click.Group(help="Create, list and revoke access keys.")
+encryption_key = click.Group(help="Manage the keys that queues name in KmsMasterKeyId.")
 
 
-@access_key.command()
+@access_key.command
+@click.option("--account", metavar="ID", help="Its account, 12 digits. [default: yours]")
+@click.option("--admin", is_flag=True, help="Let it administer the server.")
+@click.option("--policy", type=Path, metavar="FILE", help="An identity policy that limits it.")
+@endpoint_option
+@json_option
 def create(
-    account: Annotated[
-        str | None, typer.Option(metavar="ID", help="Its account, 12 digits. [default: yours]")
-    ] = None,
-    admin: Annotated[bool, typer.Option("--admin", help="Let it administer the server.")] = False,
-    policy: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="An identity policy that limits it.")
-    ] = None,
-    endpoint: EndpointOption = None,
-    as_json: JsonOption = False,
+    account: str | None, admin: bool, policy: Path | None, endpoint: str | None, as_json: bool
 ) -> None:
     """Create a key, and show its secret once.
 
@@ -64,7 +56,9 @@ def create(
 
 
 @access_key.command("list")
-def list_access_keys(endpoint: EndpointOption = None, as_json: JsonOption = False) -> None:
+@endpoint_option
+@json_option
+def list_access_keys(endpoint: str | None, as_json: bool) -> None:
     """List the keys of all accounts."""
     keys = Client(endpoint).call("GET", "access-keys")["AccessKeys"]
     if not as_json:
@@ -82,12 +76,11 @@ def list_access_keys(endpoint: EndpointOption = None, as_json: JsonOption = Fals
     print_rows(keys, columns, as_json=as_json, empty="There are no access keys.")
 
 
-@access_key.command()
-def revoke(
-    access_key_id: Annotated[str, typer.Argument(metavar="ID")],
-    endpoint: EndpointOption = None,
-    as_json: JsonOption = False,
-) -> None:
+@access_key.command
+@click.argument("access_key_id", metavar="ID")
+@endpoint_option
+@json_option
+def revoke(access_key_id: str, endpoint: str | None, as_json: bool) -> None:
     """End a key for good, within a second on every node."""
     revoked = Client(endpoint).call("DELETE", "access-keys", access_key_id)
     print_rows([revoked], {"REVOKED": "AccessKeyId"}, as_json=as_json)
@@ -112,28 +105,26 @@ def _read_policy(path: Path) -> str:
 
 
 @encryption_key.command("list")
-def list_encryption_keys(endpoint: EndpointOption = None, as_json: JsonOption = False) -> None:
+@endpoint_option
+@json_option
+def list_encryption_keys(endpoint: str | None, as_json: bool) -> None:
     """List the keys of all accounts."""
     keys = Client(endpoint).call("GET", "encryption-keys")["EncryptionKeys"]
     empty = "There are no encryption keys. One is made when a queue first uses its KmsMasterKeyId."
     print_rows(keys, _ENCRYPTION_KEY_COLUMNS, as_json=as_json, empty=empty)
 
 
-def _command(change: str) -> Callable[..., None]:
-    def command(
-        key: Annotated[str, typer.Argument(metavar="KEY", help="As in KmsMasterKeyId.")],
-        account: Annotated[
-            str | None, typer.Option(metavar="ID", help="The key's account. [default: yours]")
-        ] = None,
-        endpoint: EndpointOption = None,
-        as_json: JsonOption = False,
-    ) -> None:
+def _add_change_of_encryption_key(change: str, summary: str) -> None:
+    @encryption_key.command(change, help=f"{summary}\n\nKEY is as in KmsMasterKeyId.")
+    @click.argument("key")
+    @click.option("--account", metavar="ID", help="The key's account. [default: yours]")
+    @endpoint_option
+    @json_option
+    def command(key: str, account: str | None, endpoint: str | None, as_json: bool) -> None:
         request = {"KeyId": key, "Account": account}
         changed = Client(endpoint).call("POST", "encryption-keys", change, body=request)
         print_rows([changed], _ENCRYPTION_KEY_COLUMNS, as_json=as_json)
 
-    return command
 
-
-for _change, _help in _ENCRYPTION_KEY_CHANGES.items():
-    encryption_key.command(_change, help=_help)(_command(_change))
+for _change, _summary in _ENCRYPTION_KEY_CHANGES.items():
+    _add_change_of_encryption_key(_change, _summary)

@@ -3,19 +3,18 @@
 import json
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from enum import StrEnum
-from typing import Annotated, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
-import typer
+import click
 
-from keepq.cli.client import Client, EndpointOption, QueueArgument
+from keepq.cli.client import QUEUE_HELP, Client, endpoint_option, queue_argument
 from keepq.cli.output import (
-    JsonOption,
     Progress,
     Row,
     counted,
     fail,
+    json_option,
     note,
     print_rows,
     shortened,
@@ -46,40 +45,35 @@ _EXPORTED = (
     "DiscardedTimestamp",
 )
 
-ContainsOption = Annotated[
-    str | None,
-    typer.Option(metavar="TEXT", help="Only those with this in the body or the last error."),
-]
-GroupOption = Annotated[str | None, typer.Option(metavar="ID", help="Only those of this group.")]
-DiscardedOption = Annotated[
-    bool,
-    typer.Option(
-        "--discarded",
-        help="Those that keepq dropped. QUEUE may then also be a topic, a bus or a function.",
-    ),
-]
-IdsOption = Annotated[
-    list[str] | None, typer.Option("--id", metavar="ID ...", help="Only these messages.")
-]
+
+def _choosing_command(run: Callable[..., None]) -> click.Command:
+    """A command with the options that choose messages, which `run` hands to `_criteria`."""
+    discarded = "Those that keepq dropped. QUEUE may then also be a topic, a bus or a function."
+    for parameter in (
+        queue_argument,
+        click.option("--discarded", is_flag=True, help=discarded),
+        click.option("--group", metavar="ID", help="Only those of this group."),
+        click.option("--id", "ids", multiple=True, metavar="ID ...", help="Only these messages."),
+        click.option(
+            "--contains", metavar="TEXT", help="Only those with this in the body or last error."
+        ),
+    ):
+        run = parameter(run)
+    return click.command(epilog=QUEUE_HELP, context_settings={"allow_extra_args": True})(run)
 
 
-def criteria(
-    context: typer.Context,
-    ids: Sequence[str] | None,
-    contains: str | None,
-    group: str | None,
-    *,
-    discarded: bool,
+def _criteria(
+    ids: Sequence[str], contains: str | None, group: str | None, discarded: bool
 ) -> dict[str, object]:
     """Arguments that are left over are more ids, as in `--id A B`."""
-    if context.args and not ids:
-        fail(f"unexpected argument {context.args[0]}. To choose messages, use --id or --contains.")
+    more_ids = click.get_current_context().args
+    if more_ids and not ids:
+        fail(f"unexpected argument {more_ids[0]}. To choose messages, use --id or --contains.")
     if contains == "":
         # An unset shell variable must not select everything.
         fail("--contains is empty. Leave it out to take all messages.")
-    unique_ids = list(dict.fromkeys([*ids, *context.args])) if ids else None
     return {
-        "MessageIds": unique_ids,
+        "MessageIds": list(dict.fromkeys([*ids, *more_ids])) or None,
         "Contains": contains,
         "MessageGroupId": group,
         "Discarded": discarded,
@@ -132,37 +126,36 @@ def unreadable_warning(count: int) -> str:
     return f"{counted(count, 'message')} could not be read: damaged, or under a disabled key."
 
 
-class State(StrEnum):
-    READY = "ready"
-    IN_FLIGHT = "in-flight"
-    DELAYED = "delayed"
-
-
+@_choosing_command
+@click.option(
+    "--state",
+    type=click.Choice(["ready", "in-flight", "delayed"]),
+    help="Only those in this state.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(1),
+    metavar="N",
+    help=f"[default: {_TABLE_ROWS_DEFAULT} in a table, else all]",
+)
+@endpoint_option
+@json_option
 def peek(
-    context: typer.Context,
-    queue: QueueArgument,
-    contains: ContainsOption = None,
-    limit: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N", min=1, help=f"[default: {_TABLE_ROWS_DEFAULT} in a table, else all]"
-        ),
-    ] = None,
-    ids: IdsOption = None,
-    group: GroupOption = None,
-    state: Annotated[State | None, typer.Option(help="Only those in this state.")] = None,
-    discarded: DiscardedOption = False,
-    endpoint: EndpointOption = None,
-    as_json: JsonOption = False,
+    queue: str,
+    state: str | None,
+    limit: int | None,
+    endpoint: str | None,
+    as_json: bool,
+    **choice: Any,
 ) -> None:
     """Look at messages and why they failed, oldest first, without receiving them.
 
     With --id, a message is shown whole, with its stack trace.
     """
-    as_table = not as_json and not ids
-    request = criteria(context, ids, contains, group, discarded=discarded)
+    as_table = not as_json and not choice["ids"]
+    request = _criteria(**choice)
     request |= {"State": state, "Limit": limit or (_TABLE_ROWS_DEFAULT if as_table else None)}
-    search = Search(Client(endpoint), queue, request)
+    search, discarded = Search(Client(endpoint), queue, request), choice["discarded"]
     with Progress() as progress:
         for number, page in enumerate(search.pages(progress)):
             if as_json:
@@ -226,20 +219,12 @@ def _body(message: Row) -> str:
     return f"({message['Unreadable']})" if message["Body"] is None else str(message["Body"])
 
 
-def export(
-    context: typer.Context,
-    queue: QueueArgument,
-    contains: ContainsOption = None,
-    ids: IdsOption = None,
-    group: GroupOption = None,
-    discarded: DiscardedOption = False,
-    endpoint: EndpointOption = None,
-    as_json: Annotated[bool, typer.Option("--json", help="It always prints JSON Lines.")] = False,
-) -> None:
+@_choosing_command
+@endpoint_option
+@click.option("--json", is_flag=True, expose_value=False, help="It always prints JSON Lines.")
+def export(queue: str, endpoint: str | None, **choice: Any) -> None:
     """Write messages to standard output, one JSON message a line, and leave them in the queue."""
-    search = Search(
-        Client(endpoint), queue, criteria(context, ids, contains, group, discarded=discarded)
-    )
+    search = Search(Client(endpoint), queue, _criteria(**choice))
     written = 0
 
     def how_far() -> str:
@@ -261,26 +246,17 @@ def export(
     note(summary)
 
 
-def redrive(
-    context: typer.Context,
-    queue: QueueArgument,
-    ids: IdsOption = None,
-    contains: ContainsOption = None,
-    group: GroupOption = None,
-    to: Annotated[
-        str | None,
-        typer.Option(metavar="QUEUE", help="[default: the queue that each message came from]"),
-    ] = None,
-    discarded: DiscardedOption = False,
-    endpoint: EndpointOption = None,
-    as_json: JsonOption = False,
-) -> None:
+@_choosing_command
+@click.option("--to", metavar="QUEUE", help="[default: the queue that each message came from]")
+@endpoint_option
+@json_option
+def redrive(queue: str, to: str | None, endpoint: str | None, as_json: bool, **choice: Any) -> None:
     """Move messages out of a dead-letter queue: all of them, or those chosen.
 
     With --discarded, it tries their queue or function again.
     `keepq peek` with the same options shows which would move.
     """
-    client, request = Client(endpoint), criteria(context, ids, contains, group, discarded=discarded)
+    client, request = Client(endpoint), _criteria(**choice)
     report: dict[str, Any] = {}
 
     def how_far() -> str:

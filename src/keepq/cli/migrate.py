@@ -5,44 +5,40 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from keepq.base.errors import StartupError
+from keepq.cli.output import fail
 from keepq.telemetry.logs import printable
 
 _PROGRESS_EVERY_S = 1
 
 
-def migrate(
-    context: typer.Context,
-    source: Annotated[
-        str, typer.Option("--from", metavar="DIR", help="The data directory of a stopped server.")
-    ],
-    target: Annotated[
-        str, typer.Option("--to", metavar="URL", help="postgresql://... of an empty database.")
-    ],
-    master_key_file: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            envvar="KEEPQ_MASTER_KEY_FILE",
-            help="The server's, if it is not in DIR. It encrypts what 0.1.0 stored in clear.",
-        ),
-    ] = None,
-) -> None:
+@click.command(context_settings={"allow_extra_args": True})
+@click.option(
+    "--from", "source", required=True, metavar="DIR", help="A stopped server's data directory."
+)
+@click.option(
+    "--to", "target", required=True, metavar="URL", help="postgresql://... of an empty database."
+)
+@click.option(
+    "--master-key-file",
+    type=Path,
+    metavar="FILE",
+    envvar="KEEPQ_MASTER_KEY_FILE",
+    help="The server's, if it is not in DIR. It encrypts what 0.1.0 stored in clear.",
+)
+def migrate(source: str, target: str, master_key_file: Path | None) -> None:
     """Copy a stopped server's data to PostgreSQL, and verify it.
 
     It is all or nothing, and the directory stays as it is.
     """
     # Neither refusal quotes its argument, which may hold a password.
-    if context.args:
-        sys.exit(
-            "keepq: migrate takes only options, such as --from and --to. Put the URL in quotes."
-        )
+    if click.get_current_context().args:
+        fail("migrate takes only options, such as --from and --to. Put the URL in quotes.")
     if "://" in source or "password=" in source:
-        sys.exit("keepq: --from takes a data directory, and --to the database's URL.")
+        fail("--from takes a data directory, and --to the database's URL.")
 
     from keepq.encryption.master_key import FILE_NAME
     from keepq.services.lambda_.encryption import sealed_bodies
@@ -67,7 +63,7 @@ def migrate(
     try:
         messages = asyncio.run(transfer(Path(source), target, _Progress().show, seal))
     except StartupError as error:
-        sys.exit(f"keepq: {printable(str(error))}")
+        fail(str(error))
     print(f"Migrated and verified. Messages: {messages:,}.")
     if key_file.exists():
         needed = f"a copy of {printable(str(key_file))}, unless the server was given another"

@@ -6,16 +6,16 @@ import time
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated, Any, NoReturn
+from typing import Any, NoReturn
 
-import typer
+import click
 
 from keepq.telemetry.logs import printable
 
 _REDRAW_EVERY_S = 0.1
-_INTERRUPTED_STATUS = 130
+INTERRUPTED_STATUS = 130
 
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 
 Row = Mapping[str, Any]
 
@@ -121,4 +121,4 @@ def telling_how_far(how_far: Callable[[], str]) -> Iterator[None]:
         sys.exit(f"{failure.code} {how_far()}".rstrip())
     except KeyboardInterrupt:
         note(f"keepq: interrupted. {how_far()}".rstrip())
-        sys.exit(_INTERRUPTED_STATUS)
+        sys.exit(INTERRUPTED_STATUS)

@@ -11,16 +11,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import IO, Annotated, Any
+from typing import IO, Any
 
+import click
 import msgspec
-import typer
 
 from keepq.base.errors import AwsError
 from keepq.base.limits import Limits
 from keepq.base.messages import MessageAttribute, OutgoingMessage
-from keepq.cli.client import Client, EndpointOption, QueueArgument
-from keepq.cli.output import JsonOption, Progress, counted, fail, note, print_rows, telling_how_far
+from keepq.cli.client import QUEUE_HELP, Client, endpoint_option, queue_argument
+from keepq.cli.output import Progress, counted, fail, json_option, note, print_rows, telling_how_far
 from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.message_rules import check_outgoing, message_size_bytes
 
@@ -77,33 +77,34 @@ def _on_the_wire(message: OutgoingMessage) -> dict[str, object]:
     }
 
 
+@click.command(epilog=QUEUE_HELP)
+@queue_argument
+@click.argument("body", required=False)
+@click.option("--group", metavar="ID", help="Its group. A FIFO queue needs one.")
+@click.option(
+    "--deduplication-id", metavar="ID", help="FIFO only. [default: the queue's rule, or a new one]"
+)
+@click.option("--delay", type=int, metavar="SECONDS", help="Hide it for up to 900 seconds.")
+@click.option(
+    "--attribute",
+    multiple=True,
+    metavar="NAME[:TYPE]=VALUE",
+    help="May be repeated. The type is String, Number or Binary (as base64).",
+)
+@endpoint_option
+@json_option
 def send(
-    queue: QueueArgument,
-    body: Annotated[
-        str | None, typer.Argument(metavar="[BODY]", help="[default: standard input]")
-    ] = None,
-    group: Annotated[
-        str | None, typer.Option(metavar="ID", help="Its group. A FIFO queue needs one.")
-    ] = None,
-    deduplication_id: Annotated[
-        str | None,
-        typer.Option(metavar="ID", help="FIFO only. [default: the queue's rule, else a new one]"),
-    ] = None,
-    delay: Annotated[
-        int | None, typer.Option(metavar="SECONDS", help="Hide it for up to 900 seconds.")
-    ] = None,
-    attribute: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME[:TYPE]=VALUE",
-            help="May be repeated. The type is String, Number or Binary (as base64).",
-        ),
-    ] = None,
-    endpoint: EndpointOption = None,
-    as_json: JsonOption = False,
+    queue: str,
+    body: str | None,
+    group: str | None,
+    deduplication_id: str | None,
+    delay: int | None,
+    attribute: Sequence[str],
+    endpoint: str | None,
+    as_json: bool,
 ) -> None:
-    """Send one message."""
-    attributes = _attributes(attribute or [])
+    """Send one message: BODY, or else standard input."""
+    attributes = _attributes(attribute)
     destination = Destination(Client(endpoint), queue)
     settings = destination.settings
     if settings.fifo and group is None:
@@ -139,7 +140,7 @@ def _read_body() -> str:
         fail("standard input is not UTF-8 text. Save it as UTF-8, or encode it as base64.")
 
 
-def _attributes(options: list[str]) -> dict[str, MessageAttribute]:
+def _attributes(options: Sequence[str]) -> dict[str, MessageAttribute]:
     attributes = {}
     for option in options:
         key, equals, value = option.partition("=")
@@ -247,23 +248,25 @@ class _Batch:
     messages: list[OutgoingMessage] = field(default_factory=list)
 
 
+@click.command("import", epilog=QUEUE_HELP)
+@queue_argument
+@click.argument("file", default="-")
+@click.option("--group", metavar="ID", help="The group of messages that have none.")
+@click.option(
+    "--from-line",
+    type=click.IntRange(1),
+    default=1,
+    metavar="N",
+    help="Go on with an import that was cut off.",
+)
+@endpoint_option
+@json_option
 def import_messages(
-    queue: QueueArgument,
-    file: Annotated[
-        str, typer.Argument(metavar="[FILE]", help="[default: standard input]", show_default=False)
-    ] = "-",
-    group: Annotated[
-        str | None, typer.Option(metavar="ID", help="The group of messages that have none.")
-    ] = None,
-    from_line: Annotated[
-        int, typer.Option(metavar="N", min=1, help="Go on with an import that was cut off.")
-    ] = 1,
-    endpoint: EndpointOption = None,
-    as_json: JsonOption = False,
+    queue: str, file: str, group: str | None, from_line: int, endpoint: str | None, as_json: bool
 ) -> None:
     """Send the messages that `export` wrote, in order.
 
-    Every line is checked against the queue before the first is sent.
+    It reads FILE, or else standard input, and checks every line before it sends the first.
     """
     destination = Destination(Client(endpoint), queue)
     # What is sent is what was checked, though the source is a pipe or changes meanwhile.
