@@ -36,3 +36,20 @@ def test_looks_get_rarer_as_they_get_longer_but_a_known_expiry_is_on_time(
     assert looks == [1]
     server.advance(50)
     assert Scrape(server.url).of("queue", "a")["messages_expired_total"] == 1
+
+
+def test_a_shorter_retention_is_kept_to_without_a_look_at_every_queue(start_server, monkeypatch):
+    server = start_server(frozen=True)
+    sqs = server.client("sqs")
+    queue = Queue.create(sqs, "a")
+    queue.send("old")
+    server.advance(70)
+    queue.send("young")
+    server.advance(50)
+    looks = noted_looks(monkeypatch)
+    sqs.set_queue_attributes(QueueUrl=queue.url, Attributes={"MessageRetentionPeriod": "60"})
+    server.advance(0)
+    assert Scrape(server.url).of("queue", "a")["messages_expired_total"] == 1
+    assert looks == []
+    server.advance(10)
+    assert Scrape(server.url).of("queue", "a")["messages_expired_total"] == 2

@@ -128,10 +128,15 @@ attribute = st.builds(MessageAttribute, st.sampled_from(["String", "Number"]) | 
 )
 def test_whatever_is_stored_or_refused_can_be_written_as_xml(**fields):
     try:
-        draft = check(**fields)
+        message = check(**fields)
     except AwsError as error:
         texts = [error.message]
     else:
-        texts = [draft.body, draft.group_id or "", draft.trace_header or "", *draft.attributes]
-        texts += [value.string_value for value in draft.attributes.values()]
+        texts = [
+            message.body,
+            message.group_id or "",
+            message.trace_header or "",
+            *message.attributes,
+        ]
+        texts += [value.string_value for value in message.attributes.values()]
     assert forbidden_character("".join(texts)) is None

@@ -1,1 +1,1 @@
-"""The broker: what SQS does with queues and messages, on top of a Store."""
+"""What SQS does with queues and messages, on top of a Store."""

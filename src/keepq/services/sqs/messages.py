@@ -130,7 +130,7 @@ class Messages:
         visibility_s: int | None = None,
         attempt_id: str | None = None,
         abandoned: asyncio.Future[None] | None = None,
-        room: ReceiveLimiter | None = None,
+        limiter: ReceiveLimiter | None = None,
     ) -> list[ReceivedMessage]:
         """`abandoned` is done once the client has gone. From then on the poll takes nothing."""
         queue = await self._directory.find_cached(caller, address, "ReceiveMessage")
@@ -147,7 +147,7 @@ class Messages:
             attempt_id=attempt_id,
             wait_ms=None if wait_s is None else wait_s * 1000,
             abandoned=abandoned,
-            room=room,
+            limiter=limiter,
         )
         result = await self._polls.run(caller, address, poll, queue)
         if result.over_limit and not queue.value.settings.fifo and poll.wait_ms == 0:

@@ -54,7 +54,7 @@ class Poll(Struct, kw_only=True):
     max_groups: int | None = None
     groups_counted_max: int = 0
     find_next: bool = False
-    room: ReceiveLimiter | None = None
+    limiter: ReceiveLimiter | None = None
     """For a client's receive. It sets `max_bytes` for each claim."""
 
     def is_abandoned(self) -> bool:
@@ -132,9 +132,9 @@ class Polls:
 
     async def _take(self, queue: QueueEntry, poll: Poll) -> PollResult:
         """One claim. A client's first waits until its limiter lets it."""
-        room, claim = poll.room, None
-        if room is not None:
-            poll.max_bytes = await room.enter(queue.id)
+        limiter, claim = poll.limiter, None
+        if limiter is not None:
+            poll.max_bytes = await limiter.enter(queue.id)
         try:
             asked_at_ms = self._clock.steady_ms()
             if poll.is_abandoned():
@@ -142,8 +142,8 @@ class Polls:
                 return PollResult([])
             claim = await self._claim(queue, poll, asked_at_ms)
         finally:
-            if room is not None:
-                room.leave(queue.id, poll.max_bytes, claim.messages if claim else ())
+            if limiter is not None:
+                limiter.leave(queue.id, poll.max_bytes, claim.messages if claim else ())
         poll.wait_ms = _wait_ms(queue, poll)  # The claim has shown that the settings are current.
         messages = await self._decrypt(queue, claim, asked_at_ms) if claim.messages else []
         unfinished = claim.unfinished or len(messages) < len(claim.messages)

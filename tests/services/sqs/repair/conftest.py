@@ -1,4 +1,4 @@
-"""These tests call a broker on a real store, as the console and our own API do."""
+"""These tests call SQS on a real store, as the console and our own API do."""
 
 import pytest
 

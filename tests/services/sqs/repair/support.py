@@ -68,13 +68,13 @@ class Site:
     async def send(self, name, *bodies, **fields):
         """Returns their ids."""
         fifo = name.endswith(".fifo")
-        drafts = [
+        messages = [
             OutgoingMessage(
                 body=body, deduplication_id=uuid.uuid4().hex if fifo else None, **fields
             )
             for body in bodies
         ]
-        sent = await self.sqs.messages.send_batch(OWNER, at(name), drafts)
+        sent = await self.sqs.messages.send_batch(OWNER, at(name), messages)
         return [each.message_id for each in sent]
 
     async def send_damaged(self, name):
@@ -93,8 +93,8 @@ class Site:
         """Send the bodies, and have each fail its way to the dead-letter queue."""
         await self.send(name, *failures)
         returns = [
-            Return(held, wait_ms=0, failure=failures[held.content.body])
-            for held in await self.take(name, len(failures))
+            Return(message, wait_ms=0, failure=failures[message.content.body])
+            for message in await self.take(name, len(failures))
         ]
         await self.sqs.consumers.release(at(name), returns)
         assert await self.take(name) == []

@@ -41,11 +41,11 @@ async def test_queues_that_change_while_they_are_counted_are_counted_again(site,
         await site.send(name, "a")
     counts = site.store.counts
 
-    async def counts_after_changes(backlogs):
+    async def counts_after_changes(storages):
         monkeypatch.setattr(site.store, "counts", counts)
         await site.sqs.queues.purge(OWNER, at("purged"))
         await site.sqs.queues.delete(OWNER, at("deleted"))
-        return await counts(backlogs)
+        return await counts(storages)
 
     monkeypatch.setattr(site.store, "counts", counts_after_changes)
     [purged] = await site.sqs.overview.seen_by(OWNER)

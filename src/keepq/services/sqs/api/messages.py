@@ -86,7 +86,7 @@ class MessageHandlers:
                 visibility_s=request.visibility_timeout,
                 attempt_id=request.receive_request_attempt_id,
                 abandoned=abandoned,
-                room=call.receive_limiter,
+                limiter=call.receive_limiter,
             )
         system_names = {*request.attribute_names, *request.message_system_attribute_names}
         return shapes.ReceiveMessageResult(

@@ -246,7 +246,7 @@ class Inspection:
         extent: Extent,
         limit: int = _STEP_MESSAGES_MAX,
     ) -> tuple[Source, Page]:
-        """As much of the extent as can be worked on in one turn. The right is checked anew."""
+        """As much of the extent as can be worked on without a pause. The right is checked anew."""
         source, page = await self._page(
             caller, place, actions, extent.discards, after, limit, _STEP_BYTES_MAX
         )
