@@ -101,7 +101,8 @@ def test_both_nodes_clear_expired_messages_and_keep_the_rest(pair, database_url,
     pair.advance(40)
     there.send("young", group="0")
     pair.advance(35)
-    eventually(lambda: sql(database_url, "SELECT count(*) FROM keepq.payload")[0][0] == 1)
+    eventually(lambda: sql(database_url, "SELECT count(*) FROM keepq.message")[0][0] == 1)
+    assert sql(database_url, "SELECT count(*) FROM keepq.discarded")[0][0] == 200
     assert here.counts() == (1, 0, 0)
     assert bodies(there.receive()) == ["young"]
 

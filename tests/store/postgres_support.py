@@ -47,7 +47,7 @@ class Race:
             database = SimpleNamespace(
                 execute=database.execute,
                 fetch=database.fetch,
-                fetch_guarded=database.fetch,
+                fetch_guarded=lambda *statement, extra_s=0: database.fetch(*statement),
                 disk_was_full=lambda: False,
             )
         store = PostgresStore(database or self._store.database, hints, timeline, b"", Limits())

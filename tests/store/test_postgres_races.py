@@ -6,13 +6,17 @@ from collections import defaultdict
 import pytest
 from msgspec.structs import replace
 
-from keepq.store.records import Conflict, Move, Outcome, Put
+from keepq.store.records import Conflict, Move, Outcome, Put, Remove
 from tests.store.postgres_support import Race
-from tests.support.store import RETENTION_MS, Queue, bodies, key
+from tests.support.store import RETENTION_MS, Queue, bodies, documents, key
 
 BACKENDS = ["postgres"]
 GROUP_LOCK = ("keepq.open_groups", "DO UPDATE SET message_count = 0 WHERE false", "DO NOTHING")
-BACKLOG_LOCK = ("keepq.enter", "pg_advisory_xact_lock_shared", "abs")
+BACKLOG_LOCK = (
+    "keepq.enter",
+    "pg_advisory_xact_lock_shared(keepq.lock_key('backlog'",
+    "abs(keepq.lock_key('backlog'",
+)
 
 with_and_without_lock = pytest.mark.parametrize("locked", [True, False], ids=["locked", "unlocked"])
 
@@ -230,3 +234,18 @@ async def test_claim_that_holds_a_dead_letter_group_waits_for_no_other(race, sto
     assert (claim.messages, claim.dead_lettered, claim.next_in_ms) == ([], 1, 0)
     assert bodies(await fifo.take(dead_letter=dead.route())) == ["follower"]
     assert await dead.counts() == (2, 1, 0)
+
+
+async def test_a_write_to_too_many_queues_to_lock_each_still_waits_for_a_send(
+    race, store, standard
+):
+    await store.catalog_write([Put(key(f"q{n}"), None, b"", new_storage=True) for n in range(300)])
+    removals = [Remove(each.key, each.version) for each in (await documents(store)).values()]
+    send = await race.start(race.node(standard).send("slow"))
+    write = await race.start(race.node(standard).store.catalog_write(removals))
+    query = """SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ExclusiveLock'
+               AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+    assert await race.connection.fetchval(query) == 2  # The gate, and the one that it waits for.
+    assert not write.done()
+    await race.finish()
+    assert (len(send.result()), write.result(), await documents(store)) == (1, None, {})

@@ -92,10 +92,13 @@ class Database:
         logger.info("data is in PostgreSQL at %s%s", host, ", behind a pooler" * connection.pooled)
         return cls(address, host, connection, schema_oid)
 
-    async def fetch(self, sql: str, *args: object) -> list[Any]:
-        """Run one statement as a transaction. After `ServiceUnavailable` it may have committed."""
+    async def fetch(self, sql: str, *args: object, extra_s: float = 0) -> list[Any]:
+        """Run one statement as a transaction. After `ServiceUnavailable` it may have committed.
+
+        `extra_s` lengthens the timeout, for a statement whose work has no bound.
+        """
         try:
-            async with asyncio.timeout(_CALL_TIMEOUT_S):
+            async with asyncio.timeout(_CALL_TIMEOUT_S + extra_s):
                 while True:
                     self._refuse_if_away()
                     try:
@@ -107,10 +110,10 @@ class Database:
             self._translate(error)
             raise
 
-    async def fetch_guarded(self, call: str, *args: object) -> list[Any]:
+    async def fetch_guarded(self, call: str, *args: object, extra_s: float = 0) -> list[Any]:
         """Select from a function, or raise `Conflict` if the database has lost `revision`."""
         guard = f"WHERE keepq.check_revision(${len(args) + 1})"
-        return await self.fetch(f"{call} {guard}", *args, self.revision)
+        return await self.fetch(f"{call} {guard}", *args, self.revision, extra_s=extra_s)
 
     async def connect(self) -> Connection:
         """A connection to the primary that is the caller's to close."""

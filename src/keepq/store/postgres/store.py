@@ -55,12 +55,14 @@ _CLAIMS_PER_STATEMENT_MAX = 32
 """Each claim has to step over what the earlier ones in its transaction took."""
 _COUNTS_PER_STATEMENT_MAX = 500
 _FANS_PER_STATEMENT_MAX = 100
+_CHANGE_S_MAX = 0.002
+"""The time allowed for each change to the catalog, about twenty times what one takes."""
 _AWAIT_STANDBY = "SELECT keepq.start_write() FROM keepq.format FOR KEY SHARE"
 """A logged lock that nobody waits for. Its commit is replicated after all that is visible now."""
 _CATALOG_SINCE = "SELECT * FROM keepq.catalog_since($1)"
 _RENEW_VERSIONS = "SELECT keepq.renew_versions($1)"
 _SECRET = "SELECT secret FROM keepq.store"
-_GUARDED = {"catalog_write", "discard_claimed", "move", "peek_ready", "replace_discarded"}
+_GUARDED = {"discard_claimed", "move", "peek_ready", "replace_discarded"}
 """Like the shared statements, they carry bytes that the catalog's keys encrypt."""
 
 _DAMAGE = (asyncpg.DataCorruptedError, asyncpg.NumericValueOutOfRangeError)
@@ -133,7 +135,8 @@ class PostgresStore:
         return rows.catalog_update(row)
 
     async def catalog_write(self, changes: Sequence[Put | Remove]) -> None:
-        await self._call("catalog_write", [*map(rows.catalog_change, changes)])
+        statement = self._timeline.statement("catalog_write", [*map(rows.catalog_change, changes)])
+        await self.database.fetch_guarded(*statement, extra_s=len(changes) * _CHANGE_S_MAX)
         self._hints.catalog_changed()
 
     async def blob_write(self, key: str, data: bytes) -> None:

@@ -32,25 +32,51 @@ BEGIN
 END $$;
 
 -- Held until the commit, so revisions follow commit order. It comes before any backlog's lock.
-CREATE FUNCTION keepq.lock_catalog() RETURNS void LANGUAGE plpgsql AS $$
+-- Returns the present revision.
+CREATE FUNCTION keepq.lock_catalog() RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM keepq.start_write();
-    PERFORM FROM keepq.store FOR UPDATE;
+    RETURN (SELECT revision FROM keepq.store FOR UPDATE);
 END $$;
 
--- Under the catalog's lock. A reader can catch up from any of the last 10,000 revisions.
-CREATE FUNCTION keepq.next_revision() RETURNS bigint LANGUAGE plpgsql AS $$
+-- Once for a whole write, since each update of a row in one transaction costs more than the last.
+-- A reader can catch up from any of the last 10,000 writes.
+CREATE FUNCTION keepq.save_revision(new_revision bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     next_ordinal bigint := coalesce((SELECT max(ordinal) FROM keepq.past_revision), 0) + 1;
     forgotten bigint;
-    drawn bigint;
 BEGIN
-    INSERT INTO keepq.past_revision SELECT s.revision, next_ordinal FROM keepq.store s;
+    INSERT INTO keepq.past_revision
+    SELECT revision, next_ordinal FROM keepq.store WHERE revision <> new_revision;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
     DELETE FROM keepq.past_revision WHERE ordinal = next_ordinal - 10000
     RETURNING revision INTO forgotten;
     DELETE FROM keepq.removal WHERE revision <= forgotten;
-    UPDATE keepq.store SET revision = keepq.next_number(revision) RETURNING revision INTO drawn;
-    RETURN drawn;
+    UPDATE keepq.store SET revision = new_revision;
+END $$;
+
+-- Waits for those who write to the backlogs that change. PostgreSQL has room for only some thousands
+-- of locks, so beyond a few hundred it takes the one that all writers share.
+CREATE FUNCTION keepq.lock_changed_storages(changes keepq.catalog_change[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    locks_max CONSTANT integer := 256;
+    ids bigint[] := ARRAY(
+        SELECT d.backlog_id FROM unnest(changes) c, LATERAL (
+            SELECT backlog_id FROM keepq.document
+            WHERE (kind, account, region, name) = (c.kind, c.account, c.region, c.name) LIMIT 1
+        ) d
+        WHERE d.backlog_id IS NOT NULL LIMIT locks_max + 1
+    );
+BEGIN
+    IF cardinality(ids) > locks_max THEN
+        PERFORM pg_advisory_xact_lock(keepq.lock_key('all storages', 0));
+    ELSE
+        PERFORM pg_advisory_xact_lock(keepq.lock_key('backlog', id))
+        FROM (SELECT unnest(ids) AS id ORDER BY 1) in_order;
+    END IF;
 END $$;
 
 CREATE FUNCTION keepq.catalog_write(changes keepq.catalog_change[], clock keepq.clock) RETURNS void
@@ -58,9 +84,9 @@ LANGUAGE plpgsql AS $$
 DECLARE
     change keepq.catalog_change;
     present record;
-    new_revision bigint;
+    new_revision bigint := keepq.lock_catalog();
 BEGIN
-    PERFORM keepq.lock_catalog();
+    PERFORM keepq.lock_changed_storages(changes);
     FOREACH change IN ARRAY changes LOOP
         SELECT d.id, d.version, d.backlog_id INTO present FROM keepq.document d
         WHERE (d.kind, d.account, d.region, d.name)
@@ -68,10 +94,9 @@ BEGIN
         IF present.version IS DISTINCT FROM change.expected_version THEN
             PERFORM keepq.conflict();
         END IF;
-        new_revision := keepq.next_revision();
+        new_revision := keepq.next_number(new_revision);
 
         IF present.backlog_id IS NOT NULL THEN
-            PERFORM pg_advisory_xact_lock(keepq.lock_key('backlog', present.backlog_id));
             UPDATE keepq.backlog
             SET version = CASE WHEN change.body IS NOT NULL AND NOT change.new_backlog
                 THEN new_revision END
@@ -100,6 +125,7 @@ BEGIN
             );
         END IF;
     END LOOP;
+    PERFORM keepq.save_revision(new_revision);
 END $$;
 
 CREATE FUNCTION keepq.set_blob_needs(of_document bigint, keys text[], now_ms bigint) RETURNS void

@@ -96,7 +96,9 @@ END $$;
 -- Start writing to a backlog. It cannot be purged, deleted or changed until we commit.
 CREATE FUNCTION keepq.enter(backlog keepq.backlog_settings) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM keepq.start_write(), pg_advisory_xact_lock_shared(keepq.lock_key('backlog', backlog.id));
+    PERFORM keepq.start_write(),
+        pg_advisory_xact_lock_shared(keepq.lock_key('all storages', 0)),
+        pg_advisory_xact_lock_shared(keepq.lock_key('backlog', backlog.id));
     PERFORM keepq.check_version(backlog);
 END $$;
 

@@ -65,18 +65,20 @@ END $$;
 CREATE FUNCTION keepq.renew_versions(renewed_after bigint) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     owner record;
-    new_revision bigint;
+    new_revision bigint := keepq.lock_catalog();
+    renewed_any boolean;
 BEGIN
-    PERFORM keepq.lock_catalog();
     FOR owner IN
         SELECT id, backlog_id FROM keepq.document
         WHERE version <= renewed_after AND backlog_id IS NOT NULL ORDER BY version LIMIT 200
     LOOP
-        new_revision := keepq.next_revision();
+        new_revision := keepq.next_number(new_revision);
         UPDATE keepq.document SET version = new_revision WHERE id = owner.id;
         UPDATE keepq.backlog SET version = new_revision WHERE id = owner.backlog_id;
     END LOOP;
-    RETURN FOUND;
+    renewed_any := FOUND;
+    PERFORM keepq.save_revision(new_revision);
+    RETURN renewed_any;
 END $$;
 
 CREATE FUNCTION keepq.count_probe() RETURNS bigint LANGUAGE plpgsql AS $$
