@@ -12,19 +12,16 @@ from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.base.limits import Limits
 from keepq.config import Config
 from keepq.config.settings import ServerSettings
-from keepq.console import Console, Parts
+from keepq.console import Console
 from keepq.declarations.reconciler import Reconciler
 from keepq.http.listener import check_reach, listen, listen_for_workers, local_url_of, url_of
-from keepq.http.rest import RestJsonProtocol
 from keepq.http.server import HttpServer
 from keepq.http.service import Registration, Service
 from keepq.http.settings import HttpSettings
 from keepq.http.tls import load_certificate
 from keepq.resources.core import Core
 from keepq.resources.plans import Owner
-from keepq.services.lambda_.service import Functions
 from keepq.services.registry import Services
-from keepq.services.sqs.service import Sqs
 from keepq.store.protocol import Leases, NodeStatsTable, Store
 from keepq.store.sqlite import SqliteStore
 
@@ -35,8 +32,6 @@ class Running(NamedTuple):
     url: str
     core: Core
     services: Services
-    sqs: Sqs
-    functions: Functions
 
 
 @asynccontextmanager
@@ -98,23 +93,8 @@ async def running(
 
         def load_admin_api() -> Service:
             from keepq import admin_api
-            from keepq.admin_api.metrics import Metrics
 
-            metrics = Metrics(
-                store,
-                sqs,
-                functions,
-                services,
-                keys,
-                core.history.queues,
-                core.requests,
-                shares_port=settings.workers > 1,
-            )
-            routes = [
-                metrics.route,
-                *admin_api.routes(sqs, functions, services, core.output, keys, limits),
-            ]
-            return Service([RestJsonProtocol(routes)])
+            return admin_api.service(services, shares_port=settings.workers > 1)
 
         http_settings = HttpSettings(
             account_id=settings.account_id,
@@ -134,18 +114,7 @@ async def running(
             ],
             keys=keys,
             store=store,
-            console=Console(
-                Parts(
-                    settings=http_settings,
-                    keys=keys,
-                    sqs=sqs,
-                    functions=functions,
-                    services=services,
-                    clock=clock,
-                    history=core.history,
-                    output=core.output,
-                )
-            ),
+            console=Console(services, http_settings),
             requests=core.requests,
         )
         workers_listener = stack.enter_context(listen_for_workers()) if tls else listener
@@ -161,7 +130,7 @@ async def running(
         functions.start(local_url_of(workers_listener), write_bytecode=not settings.ephemeral)
         # These stop first, since a handler that is finishing may still call the server.
         stack.push_async_callback(functions.stop)
-        yield Running(url, core, services, sqs, functions)
+        yield Running(url, core, services)
 
 
 async def _open_store(

@@ -2,10 +2,10 @@ import pytest
 from msgspec.structs import replace
 
 from keepq.admin_api.queue_checks import (
+    CheckedQueue,
     Consumer,
     DeadLetterQueue,
     LargestGroup,
-    QueueFacts,
     findings,
 )
 from keepq.base.address import Address
@@ -27,7 +27,7 @@ queue = "jobs"
 function = "work"
 enabled = false
 """
-BARELY_SAFE = QueueFacts(
+BARELY_SAFE = CheckedQueue(
     address=Address("000000000000", "us-east-1", "jobs"),
     settings=QueueSettings(visibility_s=60, retention_s=100, redrive=RedrivePolicy("a:dead", 3)),
     counts=MessageCounts(ready=198, in_flight=1, delayed=1, oldest_age_ms=79_999),

@@ -19,7 +19,7 @@ class TakeBackup(Shape):
     pass
 
 
-def backup_routes(sqs: Sqs) -> list[Route]:
+def routes(sqs: Sqs) -> list[Route]:
     async def take(call: Call, request: TakeBackup) -> Response:
         headers = [NO_STORE]
         chunks = _chunks(sqs, call, headers)

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from keepq.admin_api.queue_checks import (
     DOMINATED_MESSAGES_MIN,
+    CheckedQueue,
     Consumer,
     DeadLetterQueue,
     Finding,
     LargestGroup,
-    QueueFacts,
     findings,
 )
 from keepq.base.address import Address, Caller, parse_arn
@@ -20,7 +20,6 @@ from keepq.services.fanout.admissions import admitting_queue
 from keepq.services.fanout.routes import Refusal, Route, Source
 from keepq.services.lambda_.documents import EventSourceMapping
 from keepq.services.lambda_.names import Reference, parse_function_arn
-from keepq.services.lambda_.service import Functions
 from keepq.services.registry import Services
 from keepq.services.sqs.directory import Directory
 from keepq.services.sqs.drops import source_arn, why_discarded
@@ -31,23 +30,19 @@ from keepq.store.records import DiscardCount
 
 
 async def survey(
-    sqs: Sqs,
-    functions: Functions,
-    services: Services,
-    caller: Caller,
-    *,
-    only: Address | None = None,
+    services: Services, caller: Caller, *, only: Address | None = None
 ) -> list[Finding]:
+    sqs = services.sqs
     summaries = await sqs.overview.seen_by(caller, around=only)
     seen = {each.queue.id for each in summaries}
-    consumers = _consumers_by_queue_id(sqs, functions, caller)
+    consumers = _consumers_by_queue_id(services, caller)
     route_dead_letter_ids = {
         queue.id
         for source in services.sources(caller)
         for route in source.routes
         if (queue := sqs.directory.get_by_arn(route.dead_letter_arn))
     }
-    facts = []
+    queues = []
     for summary in summaries:
         queue = summary.queue
         if only not in (None, queue.address):
@@ -58,8 +53,8 @@ async def survey(
         if target is not None and target.id in seen:
             retention_s = target.value.settings.retention_s
             dead_letter_queue = DeadLetterQueue(target.address.name, retention_s)
-        facts.append(
-            QueueFacts(
+        queues.append(
+            CheckedQueue(
                 address=queue.address,
                 settings=settings,
                 counts=summary.counts,
@@ -71,20 +66,18 @@ async def survey(
             )
         )
     others = [
-        *mapping_findings(sqs, functions, caller),
-        *await discard_findings(sqs, services, caller),
-        *await route_findings(sqs.directory, services, caller),
+        *_mapping_findings(services, caller),
+        *await _discard_findings(services, caller),
+        *await _route_findings(services, caller),
     ]
     if only is not None:
         others = [each for each in others if each.queue == only and each.arn is None]
-    return others + findings(facts)
+    return others + findings(queues)
 
 
-def _consumers_by_queue_id(
-    sqs: Sqs, functions: Functions, caller: Caller
-) -> defaultdict[int, list[Consumer]]:
-    registry, consumers = functions.registry, defaultdict(list)
-    for mapping in sqs.catalog.collection("mapping", EventSourceMapping):
+def _consumers_by_queue_id(services: Services, caller: Caller) -> defaultdict[int, list[Consumer]]:
+    sqs, registry, consumers = services.sqs, services.lambda_.registry, defaultdict(list)
+    for mapping in services.core.catalog.collection("mapping", EventSourceMapping):
         queue = sqs.directory.get_by_arn(mapping.value.queue_arn)
         function = registry.resolve(mapping.value.function_arn)
         if queue is None or function is None:
@@ -105,8 +98,9 @@ async def _largest_group(sqs: Sqs, caller: Caller, summary: QueueSummary) -> Lar
     return None
 
 
-def mapping_findings(sqs: Sqs, functions: Functions, caller: Caller) -> Iterator[Finding]:
-    for mapping in sqs.catalog.collection("mapping", EventSourceMapping):
+def _mapping_findings(services: Services, caller: Caller) -> Iterator[Finding]:
+    sqs, functions = services.sqs, services.lambda_
+    for mapping in services.core.catalog.collection("mapping", EventSourceMapping):
         blocked_reason = functions.supervisor.blocked_reason(mapping.address)
         if blocked_reason is None or mapping.address.account != caller.account:
             continue
@@ -121,8 +115,9 @@ def mapping_findings(sqs: Sqs, functions: Functions, caller: Caller) -> Iterator
             )
 
 
-async def discard_findings(sqs: Sqs, services: Services, caller: Caller) -> list[Finding]:
+async def _discard_findings(services: Services, caller: Caller) -> list[Finding]:
     """Of those that the caller may read, and of the routes that it may list."""
+    sqs = services.sqs
     counts = await sqs.discards.counts(caller)
     counts += [count for _, own in await services.sources_with_drops(caller) for count in own]
     distinct = {(count.source, count.discard): count for count in counts}
@@ -162,12 +157,12 @@ def _advice(count: DiscardCount) -> Iterator[str]:
 _ROUTES_WITHOUT_PAUSE = 100
 
 
-async def route_findings(directory: Directory, services: Services, caller: Caller) -> list[Finding]:
+async def _route_findings(services: Services, caller: Caller) -> list[Finding]:
     found: list[Finding] = []
     for source in services.sources(caller):
         for route in source.routes:
             if route.enabled:
-                found += _broken(directory, source, route)
+                found += _broken(services.sqs.directory, source, route)
         if len(source.routes) > _ROUTES_WITHOUT_PAUSE:
             await breathe()
     return found

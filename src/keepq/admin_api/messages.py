@@ -8,11 +8,11 @@ from keepq.admin_api.names import queue_named, source_named
 from keepq.admin_api.streams import json_lines
 from keepq.base.address import Caller
 from keepq.base.errors import AwsError, InvalidParameterValue
-from keepq.base.limits import Limits
 from keepq.base.messages import MessageAttribute, OutgoingMessage
 from keepq.http.messages import Response
 from keepq.http.rest import Route
 from keepq.http.service import Call
+from keepq.services.registry import Services
 from keepq.services.sqs.directory import QueueEntry, arn_of
 from keepq.services.sqs.message_rules import check_outgoing, message_size_bytes
 from keepq.services.sqs.repair.criteria import Criteria, Inspected
@@ -22,6 +22,9 @@ from keepq.services.sqs.repair.repairs import Progress
 from keepq.services.sqs.service import Sqs
 from keepq.wire.constraints import Rule
 from keepq.wire.shapes import Int32, Shape
+
+_MESSAGES_MAX = 100
+_BYTES_MAX = 1024 * 1024
 
 
 class ListMessages(Shape):
@@ -111,7 +114,44 @@ class Redriven(Shape):
     withheld: int = 0
 
 
-def message_routes(sqs: Sqs) -> list[Route]:
+class GetSendRules(Shape):
+    queue: str
+
+
+class SendRules(Shape):
+    name: str
+    queue_arn: str
+    fifo: bool
+    content_based_deduplication: bool
+    maximum_message_size: int
+
+
+class NewMessage(Shape):
+    body: str
+    message_attributes: dict[str, Attribute] = field(default_factory=dict)
+    message_group_id: str | None = None
+    message_deduplication_id: str | None = None
+    delay_seconds: Int32 | None = None
+    trace_header: str | None = None
+
+
+class SendMessages(Shape):
+    queue: str
+    messages: list[NewMessage]
+
+
+class Sent(Shape):
+    message_id: str
+    sequence_number: str | None = None
+
+
+class SentList(Shape):
+    sent: list[Sent]
+
+
+def routes(services: Services) -> list[Route]:
+    sqs, limits = services.sqs, services.core.limits
+
     async def list_messages(call: Call, request: ListMessages) -> MessagePage:
         address = await queue_named(sqs, call.caller, request.queue, "ReceiveMessage")
         found, next_after = await sqs.inspection.browse(
@@ -133,10 +173,41 @@ def message_routes(sqs: Sqs) -> list[Route]:
         steps = sqs.repairs.redrive(caller, place, _criteria(request), to=to)
         return await json_lines(call, steps, _redriven)
 
+    async def find(call: Call, text: str) -> QueueEntry:
+        address = await queue_named(sqs, call.caller, text, "SendMessage")
+        return await sqs.directory.find_cached(call.caller, address, "SendMessage")
+
+    async def send_rules(call: Call, request: GetSendRules) -> SendRules:
+        queue = await find(call, request.queue)
+        settings = queue.value.settings
+        return SendRules(
+            queue.address.name,
+            arn_of(queue),
+            settings.fifo,
+            settings.content_based_deduplication,
+            min(settings.max_message_bytes, limits.max_message_bytes),
+        )
+
+    async def send(call: Call, request: SendMessages) -> SentList:
+        queue = await find(call, request.queue)
+        outgoing = [_outgoing(each) for each in request.messages]
+        if len(outgoing) > _MESSAGES_MAX or sum(map(message_size_bytes, outgoing)) > _BYTES_MAX:
+            raise InvalidParameterValue(f"Send at most {_MESSAGES_MAX} messages and 1 MiB a call.")
+        for message in outgoing:  # A batch would skip a bad one, and leave a gap in the order.
+            check_outgoing(message, queue.value.settings, limits)
+        sent = []
+        for outcome in await sqs.messages.send_batch(call.caller, queue.address, outgoing):
+            if isinstance(outcome, AwsError):
+                raise outcome
+            sent.append(Sent(outcome.message_id, outcome.sequence_number))
+        return SentList(sent)
+
     return [
         Route("GET", "/_keepq/api/queues/{Queue}/messages", list_messages),
         Route("POST", "/_keepq/api/queues/{Queue}/search", search),
         Route("POST", "/_keepq/api/queues/{Queue}/redrive", redrive),
+        Route("GET", "/_keepq/api/queues/{Queue}/send-rules", send_rules),
+        Route("POST", "/_keepq/api/queues/{Queue}/messages", send),
     ]
 
 
@@ -206,82 +277,7 @@ def _message(inspected: Inspected) -> Message:
     return message
 
 
-_MESSAGES_MAX = 100
-_BYTES_MAX = 1024 * 1024
-
-
-class GetSendRules(Shape):
-    queue: str
-
-
-class SendRules(Shape):
-    name: str
-    queue_arn: str
-    fifo: bool
-    content_based_deduplication: bool
-    maximum_message_size: int
-
-
-class NewMessage(Shape):
-    body: str
-    message_attributes: dict[str, Attribute] = field(default_factory=dict)
-    message_group_id: str | None = None
-    message_deduplication_id: str | None = None
-    delay_seconds: Int32 | None = None
-    trace_header: str | None = None
-
-
-class SendMessages(Shape):
-    queue: str
-    messages: list[NewMessage]
-
-
-class Sent(Shape):
-    message_id: str
-    sequence_number: str | None = None
-
-
-class SentList(Shape):
-    sent: list[Sent]
-
-
-def sending_routes(sqs: Sqs, limits: Limits) -> list[Route]:
-    async def find(call: Call, text: str) -> QueueEntry:
-        address = await queue_named(sqs, call.caller, text, "SendMessage")
-        return await sqs.directory.find_cached(call.caller, address, "SendMessage")
-
-    async def send_rules(call: Call, request: GetSendRules) -> SendRules:
-        queue = await find(call, request.queue)
-        settings = queue.value.settings
-        return SendRules(
-            queue.address.name,
-            arn_of(queue),
-            settings.fifo,
-            settings.content_based_deduplication,
-            min(settings.max_message_bytes, limits.max_message_bytes),
-        )
-
-    async def send(call: Call, request: SendMessages) -> SentList:
-        queue = await find(call, request.queue)
-        drafts = [_draft(each) for each in request.messages]
-        if len(drafts) > _MESSAGES_MAX or sum(map(message_size_bytes, drafts)) > _BYTES_MAX:
-            raise InvalidParameterValue(f"Send at most {_MESSAGES_MAX} messages and 1 MiB a call.")
-        for draft in drafts:  # A batch would skip a bad one, and leave a gap in the order.
-            check_outgoing(draft, queue.value.settings, limits)
-        sent = []
-        for outcome in await sqs.messages.send_batch(call.caller, queue.address, drafts):
-            if isinstance(outcome, AwsError):
-                raise outcome
-            sent.append(Sent(outcome.message_id, outcome.sequence_number))
-        return SentList(sent)
-
-    return [
-        Route("GET", "/_keepq/api/queues/{Queue}/send-rules", send_rules),
-        Route("POST", "/_keepq/api/queues/{Queue}/messages", send),
-    ]
-
-
-def _draft(message: NewMessage) -> OutgoingMessage:
+def _outgoing(message: NewMessage) -> OutgoingMessage:
     return OutgoingMessage(
         body=message.body,
         attributes={

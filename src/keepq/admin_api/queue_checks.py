@@ -34,7 +34,7 @@ class LargestGroup(NamedTuple):
     message_count: int
 
 
-class QueueFacts(Struct, frozen=True, kw_only=True):
+class CheckedQueue(Struct, frozen=True, kw_only=True):
     address: Address
     settings: QueueSettings
     counts: MessageCounts
@@ -59,7 +59,7 @@ Risks = Iterator[tuple[str, str]]
 """Each is a cause and its fix."""
 
 
-def _short_visibility(queue: QueueFacts) -> Risks:
+def _short_visibility(queue: CheckedQueue) -> Risks:
     visibility_s = queue.settings.visibility_s
     for function, timeout_s in queue.consumers:
         wanted_s = min(_TIMEOUTS_IN_VISIBILITY * timeout_s, VISIBILITY_S_MAX)
@@ -71,7 +71,7 @@ def _short_visibility(queue: QueueFacts) -> Risks:
             )
 
 
-def _no_dead_letter_queue(queue: QueueFacts) -> Risks:
+def _no_dead_letter_queue(queue: CheckedQueue) -> Risks:
     effect = "so a message that always fails is retried until it expires."
     if queue.settings.redrive is not None and queue.target_is_missing:
         name = queue.settings.redrive.target_arn.rpartition(":")[2]
@@ -86,7 +86,7 @@ def _no_dead_letter_queue(queue: QueueFacts) -> Risks:
         )
 
 
-def _short_dead_letter_retention(queue: QueueFacts) -> Risks:
+def _short_dead_letter_retention(queue: CheckedQueue) -> Risks:
     target, retention_s = queue.dead_letter_queue, queue.settings.retention_s
     if target is None or target.retention_s > retention_s:
         return
@@ -100,7 +100,7 @@ def _short_dead_letter_retention(queue: QueueFacts) -> Risks:
     )
 
 
-def _dominant_group(queue: QueueFacts) -> Risks:
+def _dominant_group(queue: CheckedQueue) -> Risks:
     counts, group = queue.counts, queue.largest_group
     total = counts.total
     if group is None or total < DOMINATED_MESSAGES_MIN:
@@ -115,7 +115,7 @@ def _dominant_group(queue: QueueFacts) -> Risks:
         )
 
 
-def _near_expiry(queue: QueueFacts) -> Risks:
+def _near_expiry(queue: CheckedQueue) -> Risks:
     age_s, retention_s = (queue.counts.oldest_age_ms or 0) // 1000, queue.settings.retention_s
     if age_s >= _EXPIRING_SHARE * retention_s:
         action = "Redrive" if queue.is_dead_letter_queue else "Consume"
@@ -127,7 +127,7 @@ def _near_expiry(queue: QueueFacts) -> Risks:
         )
 
 
-RULES: dict[str, Callable[[QueueFacts], Risks]] = {
+RULES: dict[str, Callable[[CheckedQueue], Risks]] = {
     "near-expiry": _near_expiry,
     "dominant-group": _dominant_group,
     "short-visibility": _short_visibility,
@@ -136,7 +136,7 @@ RULES: dict[str, Callable[[QueueFacts], Risks]] = {
 }
 
 
-def findings(queues: Iterable[QueueFacts]) -> list[Finding]:
+def findings(queues: Iterable[CheckedQueue]) -> list[Finding]:
     return [
         Finding(name, queue.address, cause, fix)
         for queue in queues

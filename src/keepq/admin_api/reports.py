@@ -2,16 +2,13 @@
 
 from msgspec import structs
 
-from keepq.admin_api import checks
+from keepq.admin_api.checks import survey
 from keepq.admin_api.names import function_region
 from keepq.http.rest import Route
 from keepq.http.service import Call
 from keepq.services.lambda_.output_rights import OUTPUT_ACTION
-from keepq.services.lambda_.service import Functions
 from keepq.services.registry import Services
 from keepq.services.sqs.overview import QueueSummary
-from keepq.services.sqs.service import Sqs
-from keepq.telemetry.output import Output
 from keepq.wire.shapes import Shape
 
 
@@ -48,12 +45,31 @@ class FindingList(Shape):
     findings: list[Finding]
 
 
-def queue_routes(sqs: Sqs, functions: Functions, services: Services) -> list[Route]:
+class ReadOutput(Shape):
+    function_name: str
+    cursor: str = ""
+
+
+class Line(Shape):
+    timestamp: int
+    request_id: str
+    text: str
+
+
+class OutputPage(Shape):
+    lines: list[Line]
+    cursor: str
+
+
+def routes(services: Services) -> list[Route]:
+    core, sqs, functions = services.core, services.sqs, services.lambda_
+    registry = functions.registry
+
     async def list_queues(call: Call, request: ListAll) -> QueueList:
         return QueueList([_queue(each) for each in await sqs.overview.seen_by(call.caller)])
 
     async def list_findings(call: Call, request: ListAll) -> FindingList:
-        found = await checks(sqs, functions, services, call.caller)
+        found = await survey(services, call.caller)
         return FindingList(
             [
                 Finding(rule, queue.name, arn or queue.arn("sqs"), cause, fix)
@@ -61,9 +77,19 @@ def queue_routes(sqs: Sqs, functions: Functions, services: Services) -> list[Rou
             ]
         )
 
+    async def read_output(call: Call, request: ReadOutput) -> OutputPage:
+        await core.catalog.refresh()
+        region = function_region(registry, call.caller, request.function_name, OUTPUT_ACTION)
+        caller = structs.replace(call.caller, region=region)
+        function = (await registry.locate(caller, OUTPUT_ACTION, request.function_name)).entry
+        lines, cursor = core.output.read(function.address, request.cursor)
+        lines = functions.output_rights.readable(caller, function, lines)
+        return OutputPage([Line(each.at_ms, each.request_id, each.text) for each in lines], cursor)
+
     return [
         Route("GET", "/_keepq/api/queues", list_queues),
         Route("GET", "/_keepq/api/findings", list_findings),
+        Route("POST", "/_keepq/api/functions/{FunctionName}/output", read_output),
     ]
 
 
@@ -81,34 +107,3 @@ def _queue(summary: QueueSummary) -> Queue:
         oldest_age_seconds=None if counts.oldest_age_ms is None else counts.oldest_age_ms // 1000,
         dead_letter_source_arns=[each.arn("sqs") for each in summary.dead_letter_sources],
     )
-
-
-class ReadOutput(Shape):
-    function_name: str
-    cursor: str = ""
-
-
-class Line(Shape):
-    timestamp: int
-    request_id: str
-    text: str
-
-
-class OutputPage(Shape):
-    lines: list[Line]
-    cursor: str
-
-
-def function_routes(sqs: Sqs, functions: Functions, output: Output) -> list[Route]:
-    registry = functions.registry
-
-    async def read_output(call: Call, request: ReadOutput) -> OutputPage:
-        await sqs.catalog.refresh()
-        region = function_region(registry, call.caller, request.function_name, OUTPUT_ACTION)
-        caller = structs.replace(call.caller, region=region)
-        function = (await registry.locate(caller, OUTPUT_ACTION, request.function_name)).entry
-        lines, cursor = output.read(function.address, request.cursor)
-        lines = functions.output_rights.readable(caller, function, lines)
-        return OutputPage([Line(each.at_ms, each.request_id, each.text) for each in lines], cursor)
-
-    return [Route("POST", "/_keepq/api/functions/{FunctionName}/output", read_output)]

@@ -24,12 +24,14 @@ from keepq.base.errors import (
     InvalidParameterValue,
     ResourceNotFoundException,
 )
-from keepq.console import Parts, discarded, flow_map, functions, login, overview, queue
+from keepq.console import discarded, flow_map, functions, login, overview, queue
 from keepq.console.page_requests import Page, PageRequest
-from keepq.console.sessions import COOKIE, Sessions, stranger_cookie
+from keepq.console.sessions import COOKIE, Sessions, anonymous_cookie
 from keepq.http import messages
 from keepq.http.app import CONSOLE
 from keepq.http.authenticator import account_root, origin_of
+from keepq.http.settings import HttpSettings
+from keepq.services.registry import Services
 from keepq.services.sqs.errors import QueueDoesNotExist
 
 PAGES: list[Page] = [
@@ -56,8 +58,8 @@ _HEADERS = {
 logger = logging.getLogger(__name__)
 
 
-def build(parts: Parts) -> ASGIApp:
-    answer = partial(_answer, parts, Sessions(parts))
+def build(services: Services, settings: HttpSettings) -> ASGIApp:
+    answer = partial(_answer, services, settings, Sessions(services.core))
     app = Starlette(
         routes=[
             Mount(CONSOLE + "static", StaticFiles(directory=Path(__file__).parent / "static")),
@@ -81,48 +83,46 @@ def build(parts: Parts) -> ASGIApp:
     return with_headers
 
 
-async def _answer(parts: Parts, sessions: Sessions, page: Page, request: Request) -> Response:
-    head = messages.Request(cast(HTTPScope, request.scope), b"")
-    origin = origin_of(head, parts.settings.trusted_proxies)
-    cookie = request.cookies.get(COOKIE)
-    page_request = PageRequest(request, parts, sessions, origin, cookie or stranger_cookie())
+async def _answer(
+    services: Services, settings: HttpSettings, sessions: Sessions, page: Page, http: Request
+) -> Response:
+    head = messages.Request(cast(HTTPScope, http.scope), b"")
+    origin = origin_of(head, settings.trusted_proxies)
+    cookie = http.cookies.get(COOKIE)
+    request = PageRequest(http, services, settings, sessions, origin, cookie or anonymous_cookie())
     try:
-        response = await _admit_and_handle(page, page_request)
+        response = await _admit_and_handle(page, request)
     except AwsError as error:
-        response = _error_page(page_request, error)
+        response = _error_page(request, error)
     except ClientDisconnect:
         return Response(status_code=400)
     except Exception as error:
         # The exception's own text is left out, because it may quote a message.
         where = "".join(traceback.format_tb(error.__traceback__))
         logger.error("A page failed with %s:\n%s", type(error).__name__, where)
-        response = _error_page(
-            page_request, InternalFailure("The server's log says where it failed.")
-        )
+        response = _error_page(request, InternalFailure("The server's log says where it failed."))
     if not cookie:
-        page_request.set_cookie(response, page_request.cookie)
+        request.set_cookie(response, request.cookie)
     return response
 
 
-async def _admit_and_handle(page: Page, page_request: PageRequest) -> Response:
-    request, parts = page_request.request, page_request.parts
-    if request.scope["state"]["for_workers"]:
+async def _admit_and_handle(page: Page, request: PageRequest) -> Response:
+    http, settings = request.http, request.settings
+    if http.scope["state"]["for_workers"]:
         raise AccessDenied("This port is only for the workers of functions.")
-    region = request.path_params.get("region", parts.settings.region)
-    if not parts.keys.required:
-        page_request.visitor = account_root(parts.settings.account_id, region)
-    elif caller := await page_request.sessions.caller(
-        page_request.cookie, region, page_request.origin
-    ):
-        page_request.visitor = caller
+    region = http.path_params.get("region", settings.region)
+    if not request.core.keys.required:
+        request.visitor = account_root(settings.account_id, region)
+    elif caller := await request.sessions.caller(request.cookie, region, request.origin):
+        request.visitor = caller
     elif page.needs_login:
-        wanted = request.scope["raw_path"] + b"?" + request.scope["query_string"]
+        wanted = http.scope["raw_path"] + b"?" + http.scope["query_string"]
         query = urlencode({"next": wanted.rstrip(b"?") if page.method == "GET" else CONSOLE})
-        return page_request.redirect(f"{CONSOLE}login?{query}")
+        return request.redirect(f"{CONSOLE}login?{query}")
     if page.method == "POST":
-        page_request.form = _parse_form(await request.body())
-        _check_own_form(page_request)
-    return await page.handler(page_request)
+        request.form = _parse_form(await http.body())
+        _check_own_form(request)
+    return await page.handler(request)
 
 
 def _parse_form(body: bytes) -> FormData:
@@ -137,24 +137,24 @@ def _parse_form(body: bytes) -> FormData:
     return FormData([*fields])
 
 
-def _check_own_form(page_request: PageRequest) -> None:
-    headers = page_request.request.headers
-    token = page_request.field("csrf") or headers.get("x-csrf-token", "")
+def _check_own_form(request: PageRequest) -> None:
+    headers = request.http.headers
+    token = request.field("csrf") or headers.get("x-csrf-token", "")
     # A neighbouring host or port can plant a cookie, and so know a token that matches it.
     is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
-    if is_foreign or not page_request.sessions.is_form_token(token, page_request.cookie):
+    if is_foreign or not request.sessions.is_form_token(token, request.cookie):
         raise AccessDenied(
             "This form is out of date or came from another site, so nothing was done. "
             "Load the page again and repeat it."
         )
 
 
-async def _not_found(page_request: PageRequest) -> Response:
+async def _not_found(request: PageRequest) -> Response:
     raise ResourceNotFoundException("The console has no such page.")
 
 
-def _error_page(page_request: PageRequest, error: AwsError) -> Response:
+def _error_page(request: PageRequest, error: AwsError) -> Response:
     status = 404 if isinstance(error, QueueDoesNotExist) else error.status
-    return page_request.render(
+    return request.render(
         "error.html", status, title=HTTPStatus(status).phrase, error=error.message
     )

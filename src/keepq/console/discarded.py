@@ -43,28 +43,26 @@ def kept_by_source(counts: Iterable[DiscardCount]) -> list[SourceTotal]:
     return sorted(totals, key=lambda total: (total.is_alarming, total.kept), reverse=True)
 
 
-async def show_all(page_request: PageRequest) -> Response:
-    counts = await page_request.parts.sqs.discards.counts(page_request.caller)
-    wanted = page_request.query("q").strip().casefold()
+async def show_all(request: PageRequest) -> Response:
+    counts = await request.sqs.discards.counts(request.caller)
+    wanted = request.query("q").strip().casefold()
     found = [each for each in counts if wanted in _names_in(each).casefold()]
-    return page_request.render(
-        "discarded/all.html", counts=listing(page_request, _largest_first(found))
-    )
+    return request.render("discarded/all.html", counts=listing(request, _largest_first(found)))
 
 
-async def show_source(page_request: PageRequest) -> Response:
-    view, discards = await open_discarded(page_request), page_request.parts.sqs.discards
+async def show_source(request: PageRequest) -> Response:
+    view, discards = await open_discarded(request), request.sqs.discards
     arn = source_arn(view.place)
     counts = [
         each
-        for each in await discards.counts(page_request.caller)
+        for each in await discards.counts(request.caller)
         if each.source == view.place or each.discard.target_arn == arn
     ]
-    return page_request.render(
+    return request.render(
         "discarded/source.html",
         queue=view,
-        counts=listing(page_request, _largest_first(counts)),
-        is_search=scope_of(page_request.request.query_params) != Criteria(),
+        counts=listing(request, _largest_first(counts)),
+        is_search=scope_of(request.http.query_params) != Criteria(),
     )
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from starlette.responses import Response
 
 from keepq.base.address import Caller
-from keepq.console import Parts
 from keepq.console.flow_layout import NODE_HEIGHT, NODE_WIDTH, Edge, Node, draw, flows_of
 from keepq.console.formats import discarded_path, function_path, number, queue_path
 from keepq.console.functions import Trigger, functions_seen, queue_address, triggers_seen
@@ -15,25 +14,26 @@ from keepq.console.page_requests import Page, PageRequest, listing
 from keepq.services.fanout.admissions import admitting_queue
 from keepq.services.fanout.routes import Refusal, Route, Source
 from keepq.services.lambda_.registry import FunctionEntry
+from keepq.services.registry import Services
 from keepq.services.sqs.overview import QueueSummary
 
 
-async def show(page_request: PageRequest) -> Response:
-    parts = page_request.parts
-    queues = await parts.sqs.overview.seen_by(page_request.caller, parts.history.queues.count)
-    functions = await functions_seen(parts, page_request.caller)
-    triggers = await triggers_seen(parts, page_request.caller)
-    nodes, edges = await routing_graph(parts, page_request.caller)
-    nodes += [*map(_queue_node, queues), *(_function_node(parts, each) for each in functions)]
-    edges += [*_trigger_edges(parts, triggers), *_dead_letter_edges(parts, queues)]
+async def show(request: PageRequest) -> Response:
+    services = request.services
+    queues = await services.sqs.overview.seen_by(request.caller, services.core.history.queues.count)
+    functions = await functions_seen(services, request.caller)
+    triggers = await triggers_seen(services, request.caller)
+    nodes, edges = await routing_graph(services, request.caller)
+    nodes += [*map(_queue_node, queues), *(_function_node(services, each) for each in functions)]
+    edges += [*_trigger_edges(services, triggers), *_dead_letter_edges(services, queues)]
     flows = flows_of(nodes, edges)
     unconnected = len(nodes) - sum(len(flow.nodes) for flow in flows)
-    wanted = page_request.query("q").strip().casefold()
+    wanted = request.query("q").strip().casefold()
     flows = [flow for flow in flows if any(wanted in node.name.casefold() for node in flow.nodes)]
     flows.sort(key=lambda flow: not any(node.tone == "red" for node in flow.nodes))
-    return page_request.render(
+    return request.render(
         "map.html",
-        flows=listing(page_request, flows),
+        flows=listing(request, flows),
         unconnected=unconnected,
         draw=draw,
         node_width=NODE_WIDTH,
@@ -52,14 +52,14 @@ def _queue_node(summary: QueueSummary) -> Node:
     return Node(key, "Queue", address.name, f"{number(counts.ready)} ready", "blue", path)
 
 
-def _function_node(parts: Parts, function: FunctionEntry) -> Node:
+def _function_node(services: Services, function: FunctionEntry) -> Node:
     address = function.address
-    detail = f"{parts.history.runs.totals(function.id).concurrency} running"
+    detail = f"{services.core.history.runs.totals(function.id).concurrency} running"
     path = function_path(address)
     return Node(address.arn("lambda"), "Function", address.name, detail, "violet", path)
 
 
-def _trigger_edges(parts: Parts, triggers: Sequence[Trigger]) -> Iterator[Edge]:
+def _trigger_edges(services: Services, triggers: Sequence[Trigger]) -> Iterator[Edge]:
     for trigger in triggers:
         mapping = trigger.entry.value
         queue, function = trigger.queue.arn("sqs"), trigger.function.arn("lambda")
@@ -68,14 +68,14 @@ def _trigger_edges(parts: Parts, triggers: Sequence[Trigger]) -> Iterator[Edge]:
         else:
             yield Edge(queue, function, "waiting" if mapping.enabled else "disabled", "stopped")
         if mapping.filtered_to_arn:
-            target = queue_address(parts, mapping.filtered_to_arn)
+            target = queue_address(services, mapping.filtered_to_arn)
             yield Edge(queue, target.arn("sqs"), "filtered out", "aside")
 
 
-def _dead_letter_edges(parts: Parts, queues: Sequence[QueueSummary]) -> Iterator[Edge]:
+def _dead_letter_edges(services: Services, queues: Sequence[QueueSummary]) -> Iterator[Edge]:
     for summary in queues:
         if redrive := summary.queue.value.settings.redrive:
-            target = queue_address(parts, redrive.target_arn)
+            target = queue_address(services, redrive.target_arn)
             tries = redrive.max_receives
             label = "after 1 try" if tries == 1 else f"after {tries} tries"
             yield Edge(summary.queue.address.arn("sqs"), target.arn("sqs"), label, "aside")
@@ -87,10 +87,10 @@ PAGES = [Page("GET", "map", show)]
 _LABEL_CHARACTERS_MAX = 14
 
 
-async def routing_graph(parts: Parts, caller: Caller) -> tuple[list[Node], list[Edge]]:
+async def routing_graph(services: Services, caller: Caller) -> tuple[list[Node], list[Edge]]:
     nodes: dict[str, Node] = {}
     edges: list[Edge] = []
-    for source, drops in await parts.services.sources_with_drops(caller):
+    for source, drops in await services.sources_with_drops(caller):
         names = {route.name for route in source.routes}
         if not names:
             continue
@@ -102,7 +102,7 @@ async def routing_graph(parts: Parts, caller: Caller) -> tuple[list[Node], list[
         else:
             detail = "1 route" if len(names) == 1 else f"{number(len(names))} routes"
             nodes[key] = Node(key, kind, name, detail, "green", "")
-        for edge, missing in _edges(parts, source, key):
+        for edge, missing in _edges(services, source, key):
             edges.append(edge)
             if missing:
                 queue_name = edge.target.rpartition(":")[2]
@@ -110,7 +110,7 @@ async def routing_graph(parts: Parts, caller: Caller) -> tuple[list[Node], list[
     return list(nodes.values()), edges
 
 
-def _edges(parts: Parts, source: Source, key: str) -> Iterator[tuple[Edge, bool]]:
+def _edges(services: Services, source: Source, key: str) -> Iterator[tuple[Edge, bool]]:
     """One for each queue, however many routes lead there, and whether that queue is missing."""
     sharing: dict[tuple[bool, str], list[Route]] = defaultdict(list)
     for route in source.routes:
@@ -118,9 +118,9 @@ def _edges(parts: Parts, source: Source, key: str) -> Iterator[tuple[Edge, bool]
         if route.dead_letter_arn is not None:
             sharing[True, route.dead_letter_arn].append(route)
     for (is_dead_letter, arn), routes in sorted(sharing.items()):
-        target = queue_address(parts, arn).arn("sqs")
+        target = queue_address(services, arn).arn("sqs")
         enabled = [route for route in routes if route.enabled]
-        answers = (admitting_queue(parts.sqs.directory, route, arn) for route in enabled)
+        answers = (admitting_queue(services.sqs.directory, route, arn) for route in enabled)
         codes = {answer.code for answer in answers if isinstance(answer, Refusal)}
         if "NO_PERMISSIONS" in codes:
             edge = Edge(key, target, "not admitted", "stopped")

@@ -9,7 +9,6 @@ from starlette.responses import Response
 
 from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.errors import AccessDenied, InvalidParameterValue
-from keepq.console import Parts
 from keepq.console.charts import SPANS_MS, Chart, Series, chart
 from keepq.console.discarded import kept_by_source
 from keepq.console.formats import mapping_path
@@ -27,84 +26,85 @@ from keepq.services.lambda_.mappings.admin import MappingEntry
 from keepq.services.lambda_.mappings.scaling import BlockedReason
 from keepq.services.lambda_.names import Reference, parse_function_arn
 from keepq.services.lambda_.registry import FunctionEntry
+from keepq.services.registry import Services
 from keepq.telemetry.history import RunPoint
 
 _POINTS = 60
 _OUTPUT_LINES_MAX = 200
 
 
-async def show_all(page_request: PageRequest) -> Response:
-    wanted = page_request.query("q").strip().casefold()
-    functions = await functions_seen(page_request.parts, page_request.caller)
-    triggers = await triggers_seen(page_request.parts, page_request.caller)
+async def show_all(request: PageRequest) -> Response:
+    wanted = request.query("q").strip().casefold()
+    functions = await functions_seen(request.services, request.caller)
+    triggers = await triggers_seen(request.services, request.caller)
     found_functions = [each for each in functions if wanted in each.address.name.casefold()]
     found_triggers = [
         each for each in triggers if wanted in f"{each.queue.name} {each.function.name}".casefold()
     ]
-    return page_request.render(
+    return request.render(
         "functions.html",
         has_any=bool(functions or triggers),
-        functions=listing(page_request, found_functions),
-        triggers=listing(page_request, found_triggers, "mappings-page"),
+        functions=listing(request, found_functions),
+        triggers=listing(request, found_triggers, "mappings-page"),
         describe=_describe,
     )
 
 
-async def show_function(page_request: PageRequest) -> Response:
-    parts, caller = page_request.parts, page_request.caller
-    registry = parts.functions.registry
-    target = await registry.locate(caller, SEE_FUNCTION, Reference(page_request.address).arn)
+async def show_function(request: PageRequest) -> Response:
+    services, caller = request.services, request.caller
+    registry = services.lambda_.registry
+    target = await registry.locate(caller, SEE_FUNCTION, Reference(request.address).arn)
     entry = target.entry
     output = None
     with suppress(AccessDenied):
-        printed = parts.output.lines(entry.address)
-        output = parts.functions.output_rights.readable(caller, entry, printed)[-_OUTPUT_LINES_MAX:]
-    triggers = await triggers_seen(parts, caller)
-    return page_request.render(
+        printed = services.core.output.lines(entry.address)
+        output = services.lambda_.output_rights.readable(caller, entry, printed)[
+            -_OUTPUT_LINES_MAX:
+        ]
+    triggers = await triggers_seen(services, caller)
+    return request.render(
         "function.html",
-        discarded=kept_by_source(await parts.sqs.discards.counts(caller, entry.key)),
+        discarded=kept_by_source(await services.sqs.discards.counts(caller, entry.key)),
         function=entry,
         program=target.version.program,
         code=_describe(target.version.program.code),
-        totals=parts.history.runs.totals(entry.id),
-        charts=_charts(parts.history.runs.points(entry.id, _span_ms(page_request), _POINTS)),
+        totals=services.core.history.runs.totals(entry.id),
+        charts=_charts(services.core.history.runs.points(entry.id, _span_ms(request), _POINTS)),
         spans=SPANS_MS,
         triggers=[each for each in triggers if each.function == entry.address],
         output=output,
     )
 
 
-async def show_mapping(page_request: PageRequest) -> Response:
-    parts = page_request.parts
-    entry = await parts.functions.mappings.get(page_request.caller, page_request.address.name)
-    return page_request.render(
+async def show_mapping(request: PageRequest) -> Response:
+    services = request.services
+    entry = await services.lambda_.mappings.get(request.caller, request.address.name)
+    return request.render(
         "mapping.html",
-        trigger=trigger_of(parts, entry),
-        totals=parts.history.runs.totals(entry.id),
-        charts=_charts(parts.history.runs.points(entry.id, _span_ms(page_request), _POINTS)),
+        trigger=trigger_of(services, entry),
+        totals=services.core.history.runs.totals(entry.id),
+        charts=_charts(services.core.history.runs.points(entry.id, _span_ms(request), _POINTS)),
         spans=SPANS_MS,
     )
 
 
-async def switch_mapping(page_request: PageRequest) -> Response:
-    if page_request.field("enabled") not in ("true", "false"):
+async def switch_mapping(request: PageRequest) -> Response:
+    if request.field("enabled") not in ("true", "false"):
         raise InvalidParameterValue("The field enabled must be true or false.")
-    enabled = page_request.field("enabled") == "true"
-    entry, _ = await page_request.parts.functions.mappings.update(
-        page_request.caller, page_request.address.name, None, {"enabled": enabled}
+    enabled = request.field("enabled") == "true"
+    entry, _ = await request.services.lambda_.mappings.update(
+        request.caller, request.address.name, None, {"enabled": enabled}
     )
-    trigger = trigger_of(page_request.parts, entry)
-    return page_request.redirect(
-        CONSOLE + "functions"
-        if page_request.field("from") == "list"
-        else mapping_path(entry.address),
+    trigger = trigger_of(request.services, entry)
+    return request.redirect(
+        CONSOLE + "functions" if request.field("from") == "list" else mapping_path(entry.address),
         f"The mapping from {trigger.queue.name} to {trigger.function.name}"
         f" is {'enabled' if enabled else 'disabled'}.",
     )
 
 
-def _span_ms(page_request: PageRequest) -> int:
-    return SPANS_MS.get(page_request.query("span"), SPANS_MS["15m"])
+def _span_ms(request: PageRequest) -> int:
+    return SPANS_MS.get(request.query("span"), SPANS_MS["15m"])
 
 
 def _charts(points: Sequence[RunPoint]) -> list[Chart]:
@@ -155,9 +155,9 @@ class Trigger(NamedTuple):
     """Why it is enabled and yet takes no messages."""
 
 
-async def functions_seen(parts: Parts, caller: Caller) -> list[FunctionEntry]:
-    await parts.sqs.catalog.refresh()
-    registry = parts.functions.registry
+async def functions_seen(services: Services, caller: Caller) -> list[FunctionEntry]:
+    await services.core.catalog.refresh()
+    registry = services.lambda_.registry
     seen = [
         each
         for each in registry.functions
@@ -167,34 +167,35 @@ async def functions_seen(parts: Parts, caller: Caller) -> list[FunctionEntry]:
     return sorted(seen, key=lambda each: (each.address.name, each.address))
 
 
-async def triggers_seen(parts: Parts, caller: Caller) -> list[Trigger]:
+async def triggers_seen(services: Services, caller: Caller) -> list[Trigger]:
     regions = {
-        each.address.region for each in parts.sqs.catalog.collection("mapping", EventSourceMapping)
+        each.address.region
+        for each in services.core.catalog.collection("mapping", EventSourceMapping)
     }
     entries: dict[int, MappingEntry] = {}
     for region in regions:
         with suppress(AccessDenied):
-            listed = await parts.functions.mappings.list(structs.replace(caller, region=region))
+            listed = await services.lambda_.mappings.list(structs.replace(caller, region=region))
             entries |= {each.id: each for each in listed}
-    triggers = [trigger_of(parts, each) for each in entries.values()]
+    triggers = [trigger_of(services, each) for each in entries.values()]
     return sorted(triggers, key=lambda each: (each.queue.name, each.function.name, each.entry.id))
 
 
-def trigger_of(parts: Parts, entry: MappingEntry) -> Trigger:
+def trigger_of(services: Services, entry: MappingEntry) -> Trigger:
     reference = parse_function_arn(entry.value.function_arn)
     assert reference is not None  # It was checked when the mapping was written.
-    function = parts.functions.registry.get(reference.address)
+    function = services.lambda_.registry.get(reference.address)
     return Trigger(
         entry,
-        queue_address(parts, entry.value.queue_arn),
+        queue_address(services, entry.value.queue_arn),
         function.address if function else reference.address,
-        parts.functions.supervisor.blocked_reason(entry.address),
+        services.lambda_.supervisor.blocked_reason(entry.address),
     )
 
 
-def queue_address(parts: Parts, arn: str) -> Address:
+def queue_address(services: Services, arn: str) -> Address:
     """An ARN of any region may stand for a declared queue."""
     address = parse_arn(arn, "sqs")
     assert address is not None  # It was checked when the setting was written.
-    queue = parts.sqs.directory.get(address)
+    queue = services.sqs.directory.get(address)
     return queue.address if queue else address

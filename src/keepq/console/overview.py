@@ -36,14 +36,12 @@ _FILTERS: dict[str, Callable[[QueueSummary], object]] = {
 }
 
 
-async def show(page_request: PageRequest) -> Response:
-    history = page_request.parts.history
-    summaries = await page_request.parts.sqs.overview.seen_by(
-        page_request.caller, history.queues.count
-    )
-    discarded = kept_by_source(await page_request.parts.sqs.discards.counts(page_request.caller))
+async def show(request: PageRequest) -> Response:
+    history = request.core.history
+    summaries = await request.sqs.overview.seen_by(request.caller, history.queues.count)
+    discarded = kept_by_source(await request.sqs.discards.counts(request.caller))
     if not summaries:
-        return page_request.render("overview_empty.html", discarded=discarded)
+        return request.render("overview_empty.html", discarded=discarded)
     figures: dict[str, Callable[[QueueSummary], float]] = {
         "ready": lambda each: each.counts.ready,
         "in-flight": lambda each: each.counts.in_flight,
@@ -52,20 +50,20 @@ async def show(page_request: PageRequest) -> Response:
         "sent": lambda each: history.queues.rates(each.queue.id).sent_per_s,
         "deleted": lambda each: history.queues.rates(each.queue.id).deleted_per_s,
     }
-    wanted = page_request.query("q").strip().casefold()
+    wanted = request.query("q").strip().casefold()
     shown = [each for each in summaries if _is_named(each.queue.address, wanted)]
-    if keeps := _FILTERS.get(page_request.query("show")):
+    if keeps := _FILTERS.get(request.query("show")):
         shown = [each for each in shown if keeps(each)]
-    sort = page_request.query("sort")
+    sort = request.query("sort")
     if sort in figures:
         shown.sort(key=figures[sort], reverse=True)
     dead = sorted(filter(holds_dead_letters, summaries), key=held, reverse=True)
     working = [each for each in summaries if not each.is_dead_letter]
-    return page_request.render(
+    return request.render(
         "overview.html",
-        queues=listing(page_request, shown),
+        queues=listing(request, shown),
         sort=sort if sort in figures else None,
-        alarms=[await _alarm(page_request, each) for each in dead[:_ALARMS_MAX]],
+        alarms=[await _alarm(request, each) for each in dead[:_ALARMS_MAX]],
         dead=dead,
         discarded=discarded,
         working=working,
@@ -80,30 +78,28 @@ def _is_named(address: Address, wanted: str) -> bool:
     return wanted in address.name.casefold() or wanted in (address.region, address.account)
 
 
-async def _alarm(page_request: PageRequest, summary: QueueSummary) -> Alarm:
+async def _alarm(request: PageRequest, summary: QueueSummary) -> Alarm:
     """It reads one slice of the queue, since the page is asked for again and again."""
-    failures = page_request.parts.sqs.failures
+    failures = request.sqs.failures
     try:
-        report = await failures.grouped(page_request.caller, summary.queue.address, scanned_max=1)
+        report = await failures.grouped(request.caller, summary.queue.address, scanned_max=1)
     except AwsError:
         return Alarm(summary, None)
     return Alarm(summary, report)
 
 
-async def show_form(page_request: PageRequest) -> Response:
-    return page_request.render("overview_new.html")
+async def show_form(request: PageRequest) -> Response:
+    return request.render("overview_new.html")
 
 
-async def create(page_request: PageRequest) -> Response:
-    name = page_request.field("name").strip()
+async def create(request: PageRequest) -> Response:
+    name = request.field("name").strip()
     attributes = {"FifoQueue": "true"} if name.endswith(".fifo") else {}
     try:
-        address = await page_request.parts.sqs.queues.create(
-            page_request.caller, name, attributes, {}
-        )
+        address = await request.sqs.queues.create(request.caller, name, attributes, {})
     except AwsError as error:
-        return page_request.render("overview_new.html", error.status, error=error.message)
-    return page_request.redirect(queue_path(address), f"The queue {name} is ready.")
+        return request.render("overview_new.html", error.status, error=error.message)
+    return request.redirect(queue_path(address), f"The queue {name} is ready.")
 
 
 PAGES = [

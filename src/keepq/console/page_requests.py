@@ -14,10 +14,14 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from keepq.base.address import Address, Caller, Origin
 from keepq.base.errors import AccessDenied
-from keepq.console import Parts, charts, formats
+from keepq.console import charts, formats
 from keepq.console.sessions import COOKIE, Sessions
 from keepq.http.app import CONSOLE
+from keepq.http.settings import HttpSettings
+from keepq.resources.core import Core
+from keepq.services.registry import Services
 from keepq.services.sqs.drops import why_discarded
+from keepq.services.sqs.service import Sqs
 
 NOTICE_COOKIE = "keepq_notice"
 _NOTICE_CHARACTERS_MAX = 500
@@ -25,8 +29,9 @@ _NOTICE_CHARACTERS_MAX = 500
 
 @dataclass
 class PageRequest:
-    request: Request
-    parts: Parts
+    http: Request
+    services: Services
+    settings: HttpSettings
     sessions: Sessions
     origin: Origin
     cookie: str
@@ -34,6 +39,14 @@ class PageRequest:
     """None until a login, on a server with keys."""
     form: FormData = field(default_factory=FormData)
     """A POST's fields. Its CSRF token has been checked."""
+
+    @property
+    def core(self) -> Core:
+        return self.services.core
+
+    @property
+    def sqs(self) -> Sqs:
+        return self.services.sqs
 
     @property
     def caller(self) -> Caller:
@@ -45,7 +58,7 @@ class PageRequest:
     @property
     def address(self) -> Address:
         """For a path with {account}, {region} and {name}."""
-        found = self.request.path_params
+        found = self.http.path_params
         return Address(found["account"], found["region"], found["name"])
 
     @cached_property
@@ -54,29 +67,27 @@ class PageRequest:
 
     @property
     def notice(self) -> str:
-        sealed = self.request.cookies.get(NOTICE_COOKIE, "")
-        return (self.sessions.unseal(sealed, "notice") or b"").decode()
+        encrypted = self.http.cookies.get(NOTICE_COOKIE, "")
+        return (self.sessions.decrypt(encrypted, "notice") or b"").decode()
 
     def field(self, name: str, default: str = "") -> str:
         return str(self.form.get(name, default))
 
     def query(self, name: str, default: str = "") -> str:
-        return self.request.query_params.get(name, default)
+        return self.http.query_params.get(name, default)
 
     def link(self, **changes: object) -> str:
         """This page's query string with some values changed. None leaves one out."""
-        values = {**self.request.query_params, **changes}
+        values = {**self.http.query_params, **changes}
         return "?" + urlencode({name: value for name, value in values.items() if value is not None})
 
     def html(self, template: str, /, **values: object) -> str:
-        now_ms = self.parts.clock.now_ms()
-        return templates.get_template(template).render(
-            {"page_request": self, "now_ms": now_ms} | values
-        )
+        now_ms = self.core.clock.now_ms()
+        return templates.get_template(template).render({"request": self, "now_ms": now_ms} | values)
 
     def render(self, template: str, status: int = 200, /, **values: object) -> Response:
         response = HTMLResponse(self.html(template, **values), status)
-        if NOTICE_COOKIE in self.request.cookies and "x-live" not in self.request.headers:
+        if NOTICE_COOKIE in self.http.cookies and "x-live" not in self.http.headers:
             response.delete_cookie(NOTICE_COOKIE, path=CONSOLE)
         return response
 
@@ -84,8 +95,8 @@ class PageRequest:
         """After a POST. The next page shows the notice once."""
         response = RedirectResponse(path, 303)
         if notice:
-            sealed = self.sessions.seal(notice[:_NOTICE_CHARACTERS_MAX].encode(), "notice")
-            self.set_cookie(response, sealed, name=NOTICE_COOKIE, lifetime_s=60)
+            encrypted = self.sessions.encrypt(notice[:_NOTICE_CHARACTERS_MAX].encode(), "notice")
+            self.set_cookie(response, encrypted, name=NOTICE_COOKIE, lifetime_s=60)
         return response
 
     def set_cookie(
@@ -126,11 +137,11 @@ class Listing(Generic[T]):
     parameter: str
 
 
-def listing(page_request: PageRequest, rows: Sequence[T], parameter: str = "page") -> Listing[T]:
+def listing(request: PageRequest, rows: Sequence[T], parameter: str = "page") -> Listing[T]:
     """The page that the query asks for or, since lists shrink, the nearest that there is."""
     last_number = max(1, math.ceil(len(rows) / ROWS_PER_PAGE))
     try:
-        number = min(max(1, int(page_request.query(parameter))), last_number)
+        number = min(max(1, int(request.query(parameter))), last_number)
     except ValueError:
         number = 1
     start = (number - 1) * ROWS_PER_PAGE

@@ -7,12 +7,11 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 
 import msgspec
 
-from keepq.auth.credentials import UNKNOWN_KEY
-from keepq.auth.keys import Identity
+from keepq.auth.credentials import UNKNOWN_KEY, Identity
 from keepq.auth.wrong_secrets import Client
 from keepq.base.address import Address, Caller, Origin
-from keepq.console import Parts
 from keepq.encryption.master_key import Unreadable
+from keepq.resources.core import Core
 from keepq.store.catalog import retried
 
 COOKIE = "keepq_console"
@@ -36,11 +35,11 @@ class _EndedLogin(msgspec.Struct, frozen=True):
 class Sessions:
     """Before a login, and without keys, the cookie is only a random name for the browser."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._keys = parts.keys
-        self._clock = parts.clock
-        self._master_key = parts.sqs.master_key
-        self.catalog = parts.sqs.catalog
+    def __init__(self, core: Core) -> None:
+        self._keys = core.keys
+        self._clock = core.clock
+        self._master_key = core.master_key
+        self.catalog = core.catalog
         self._ended = self.catalog.collection("ended-login", _EndedLogin)
 
     async def log_in(self, access_key_id: str, secret: str, client: Client) -> str | None:
@@ -55,7 +54,7 @@ class Sessions:
             return None
         expires_at_ms = self._clock.now_ms() + LIFETIME_S * 1000
         login = _Login(secrets.token_hex(16), access_key_id, _digest(secret), expires_at_ms)
-        return self.seal(msgspec.json.encode(login), "login")
+        return self.encrypt(msgspec.json.encode(login), "login")
 
     @retried
     async def log_out(self, cookie: str) -> None:
@@ -75,24 +74,24 @@ class Sessions:
         return msgspec.structs.replace(identity.caller(region, origin), issued_at_ms=issued_at_ms)
 
     def form_token(self, cookie: str) -> str:
-        return self.seal(_digest(cookie), "form")
+        return self.encrypt(_digest(cookie), "form")
 
     def is_form_token(self, token: str, cookie: str) -> bool:
-        return hmac.compare_digest(self.unseal(token, "form") or b"", _digest(cookie))
+        return hmac.compare_digest(self.decrypt(token, "form") or b"", _digest(cookie))
 
-    def seal(self, value: bytes, use: str) -> str:
+    def encrypt(self, value: bytes, use: str) -> str:
         """Encrypted and authenticated, as text that a cookie can hold."""
         wrapped = self._master_key.wrap(value, f"console {use}")
         return urlsafe_b64encode(wrapped).decode().rstrip("=")
 
-    def unseal(self, text: str, use: str) -> bytes | None:
+    def decrypt(self, text: str, use: str) -> bytes | None:
         try:
             return self._master_key.unwrap(urlsafe_b64decode(text + "=="), f"console {use}")
         except (Unreadable, ValueError):
             return None
 
     async def _login(self, cookie: str) -> _Login | None:
-        encoded = self.unseal(cookie, "login")
+        encoded = self.decrypt(cookie, "login")
         if encoded is None:
             return None
         login = msgspec.json.decode(encoded, type=_Login)
@@ -105,7 +104,7 @@ def _has_secret(identity: Identity, secret_digest: bytes) -> bool:
     return hmac.compare_digest(_digest(identity.secret), secret_digest)
 
 
-def stranger_cookie() -> str:
+def anonymous_cookie() -> str:
     return secrets.token_urlsafe(16)
 
 

@@ -66,8 +66,8 @@ class WatchedClock(Clock):
 class IdleWatcher:
     def __init__(self, server: Running, clock: WatchedClock) -> None:
         self._core = server.core
-        self._sqs = server.sqs
-        self._functions = server.functions
+        self._sqs = server.services.sqs
+        self._functions = server.services.lambda_
         self._clock = clock
 
     async def advance(self, ms: int) -> None:

@@ -18,46 +18,46 @@ from keepq.console.queue.view import DiscardedView, QueueView, open_messages, op
 from keepq.services.sqs.repair.criteria import Inspected
 
 
-async def show(page_request: PageRequest) -> Response:
-    queue = await open_messages(page_request, "ReceiveMessage")
+async def show(request: PageRequest) -> Response:
+    queue = await open_messages(request, "ReceiveMessage")
     return _page(queue, await _find(queue))
 
 
-async def download(page_request: PageRequest) -> Response:
-    message = await _find(await open_messages(page_request, "ReceiveMessage"))
+async def download(request: PageRequest) -> Response:
+    message = await _find(await open_messages(request, "ReceiveMessage"))
     if message.content is None:
         raise InvalidParameterValue(f"The message is {message.unreadable}, so it cannot be read.")
     disposition = f'attachment; filename="{message.stored.receipt.message_id}.txt"'
     return PlainTextResponse(message.content.body, headers={"content-disposition": disposition})
 
 
-async def resend(page_request: PageRequest) -> Response:
-    queue = await open_queue(page_request, "ReceiveMessage")
+async def resend(request: PageRequest) -> Response:
+    queue = await open_queue(request, "ReceiveMessage")
     message = await _find(queue)
     receipt = message.stored.receipt
-    body = edited_text(page_request.field("body"), message.content.body if message.content else "")
+    body = edited_text(request.field("body"), message.content.body if message.content else "")
     try:
-        target, message_id = await page_request.parts.sqs.repairs.resend(
-            page_request.caller,
-            page_request.address,
+        target, message_id = await request.sqs.repairs.resend(
+            request.caller,
+            request.address,
             receipt.message_id,
             body,
-            to=queue.named(page_request.field("to")),
+            to=queue.named(request.field("to")),
             sequence=receipt.sequence,
         )
     except AwsError as error:
         return _page(queue, message, error)
     notice = f"Sent the edited message to {target.name} as {message_id}, and deleted the original."
-    return page_request.redirect(f"{queue.path}/messages", notice)
+    return request.redirect(f"{queue.path}/messages", notice)
 
 
 async def _find(queue: QueueView | DiscardedView) -> Inspected:
-    page_request = queue.page_request
-    return await page_request.parts.sqs.inspection.message(
-        page_request.caller,
+    request = queue.request
+    return await request.sqs.inspection.message(
+        request.caller,
         queue.place,
-        page_request.request.path_params["message_id"],
-        sequence=whole_number(page_request.query("at"), "The position") or None,
+        request.http.path_params["message_id"],
+        sequence=whole_number(request.query("at"), "The position") or None,
     )
 
 
@@ -66,7 +66,7 @@ def _page(
 ) -> Response:
     content = message.content
     attributes = content.attributes if content else {}
-    return queue.page_request.render(
+    return queue.request.render(
         "queue/message.html",
         problem.status if problem else 200,
         queue=queue,
@@ -128,49 +128,45 @@ class AttributeRow(NamedTuple):
     value: str = ""
 
 
-async def show_send_form(page_request: PageRequest) -> Response:
-    return _send_page(await open_queue(page_request, "SendMessage"))
+async def show_send_form(request: PageRequest) -> Response:
+    return _send_page(await open_queue(request, "SendMessage"))
 
 
-async def send(page_request: PageRequest) -> Response:
-    queue = await open_queue(page_request, "SendMessage")
+async def send(request: PageRequest) -> Response:
+    queue = await open_queue(request, "SendMessage")
     try:
-        sent = await page_request.parts.sqs.messages.send(
-            page_request.caller, page_request.address, _outgoing(page_request)
-        )
+        sent = await request.sqs.messages.send(request.caller, request.address, _outgoing(request))
     except AwsError as error:
         return _send_page(queue, error)
     notice = f"Sent message {sent.message_id}."
     if queue.settings.fifo:
         notice += " If it repeats one of the last five minutes, this is that one's id."
-    return page_request.redirect(f"{queue.path}/send", notice)
+    return request.redirect(f"{queue.path}/send", notice)
 
 
 def _send_page(queue: QueueView, problem: AwsError | None = None) -> Response:
-    rows = _rows(queue.page_request) or [AttributeRow()]
+    rows = _rows(queue.request) or [AttributeRow()]
     status = problem.status if problem else 200
-    return queue.page_request.render(
-        "queue/send.html", status, queue=queue, rows=rows, problem=problem
-    )
+    return queue.request.render("queue/send.html", status, queue=queue, rows=rows, problem=problem)
 
 
-def _outgoing(page_request: PageRequest) -> OutgoingMessage:
+def _outgoing(request: PageRequest) -> OutgoingMessage:
     attributes = {}
-    for row in _rows(page_request):
+    for row in _rows(request):
         if row.name in attributes:
             raise InvalidParameterValue(f"The attribute {excerpt(row.name)} is given twice.")
         attributes[row.name] = _attribute(row)
     return OutgoingMessage(
-        body=typed_text(page_request.field("body")),
+        body=typed_text(request.field("body")),
         attributes=attributes,
-        delay_s=whole_number(page_request.field("delay"), "The delay"),
-        group_id=page_request.field("group").strip() or None,
-        deduplication_id=page_request.field("deduplication").strip() or None,
+        delay_s=whole_number(request.field("delay"), "The delay"),
+        group_id=request.field("group").strip() or None,
+        deduplication_id=request.field("deduplication").strip() or None,
     )
 
 
-def _rows(page_request: PageRequest) -> list[AttributeRow]:
-    columns = (map(str, page_request.form.getlist(name)) for name in ("name", "type", "value"))
+def _rows(request: PageRequest) -> list[AttributeRow]:
+    columns = (map(str, request.form.getlist(name)) for name in ("name", "type", "value"))
     return [
         AttributeRow(name.strip(), data_type, value)
         for name, data_type, value in zip(*columns, strict=False)

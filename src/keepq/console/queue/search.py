@@ -26,33 +26,33 @@ _PROGRESS_INTERVAL_S = 0.1
 Update = dict[str, object]
 
 
-async def show(page_request: PageRequest) -> Response:
-    queue = await open_queue(page_request, "ReceiveMessage")
-    is_search = scope_of(page_request.request.query_params) != Criteria()
-    return page_request.render("queue/messages.html", queue=queue, is_search=is_search)
+async def show(request: PageRequest) -> Response:
+    queue = await open_queue(request, "ReceiveMessage")
+    is_search = scope_of(request.http.query_params) != Criteria()
+    return request.render("queue/messages.html", queue=queue, is_search=is_search)
 
 
-async def stream(page_request: PageRequest) -> Response:
-    updates = _updates(page_request, await open_messages(page_request, "ReceiveMessage"))
+async def stream(request: PageRequest) -> Response:
+    updates = _updates(request, await open_messages(request, "ReceiveMessage"))
     return streamed(updates, await anext(updates))
 
 
 async def _updates(
-    page_request: PageRequest, queue: QueueView | DiscardedView
+    request: PageRequest, queue: QueueView | DiscardedView
 ) -> AsyncGenerator[Update, None]:
     """One page of rows. The first page of a search goes on to count all the matches."""
-    inspection = page_request.parts.sqs.inspection
-    scope = scope_of(page_request.request.query_params)
-    after = whole_number(page_request.query("after"), "The position") or 0
+    inspection = request.sqs.inspection
+    scope = scope_of(request.http.query_params)
+    after = whole_number(request.query("after"), "The position") or 0
     is_search = scope != Criteria()
     if scope.last_sequence is None:
-        extent = await inspection.extent(page_request.caller, queue.place, "ReceiveMessage")
+        extent = await inspection.extent(request.caller, queue.place, "ReceiveMessage")
         scope = structs.replace(scope, last_sequence=extent.last_sequence)
     # An old message may be discarded at any time, so `last_sequence` cannot say which were shown.
     names_all = is_search or queue.shows_discarded
     limit = None if names_all and not after else PAGE_MESSAGES + 1
     matched, found, pace = 0, Sequences(), Pace()
-    steps = inspection.search(page_request.caller, queue.place, scope, after=after, limit=limit)
+    steps = inspection.search(request.caller, queue.place, scope, after=after, limit=limit)
     async with aclosing(steps):
         async for step in steps:
             shown = step.matches[: max(0, PAGE_MESSAGES - matched)]
@@ -63,7 +63,7 @@ async def _updates(
             finished = step.next_after is None or matched == limit
             if shown or finished or pace.is_due():
                 yield {
-                    "rows": page_request.html("queue/rows.html", queue=queue, messages=shown),
+                    "rows": request.html("queue/rows.html", queue=queue, messages=shown),
                     "matched": matched if names_all else step.total,
                     "scanned": step.scanned,
                     "total": step.total,
@@ -76,14 +76,12 @@ async def _updates(
                 }
 
 
-async def show_failures(page_request: PageRequest) -> Response:
-    queue = await open_queue(page_request, "ReceiveMessage")
-    sqs = page_request.parts.sqs
-    extent = await sqs.inspection.extent(
-        page_request.caller, page_request.address, "ReceiveMessage"
-    )
-    report = await sqs.failures.grouped(page_request.caller, page_request.address)
-    return page_request.render(
+async def show_failures(request: PageRequest) -> Response:
+    queue = await open_queue(request, "ReceiveMessage")
+    sqs = request.sqs
+    extent = await sqs.inspection.extent(request.caller, request.address, "ReceiveMessage")
+    report = await sqs.failures.grouped(request.caller, request.address)
+    return request.render(
         "queue/dead_letters.html",
         queue=queue,
         report=report,
@@ -92,22 +90,20 @@ async def show_failures(page_request: PageRequest) -> Response:
     )
 
 
-async def redrive(page_request: PageRequest) -> Response:
-    queue = await open_messages(page_request, "StartMessageMoveTask")
-    work = page_request.parts.sqs.repairs.redrive(
-        page_request.caller,
+async def redrive(request: PageRequest) -> Response:
+    queue = await open_messages(request, "StartMessageMoveTask")
+    work = request.sqs.repairs.redrive(
+        request.caller,
         queue.place,
-        scope_of(page_request.form),
-        to=queue.named(page_request.field("to")),
+        scope_of(request.form),
+        to=queue.named(request.field("to")),
     )
     return await _report(work)
 
 
-async def delete(page_request: PageRequest) -> Response:
-    queue = await open_messages(page_request, "DeleteMessage")
-    work = page_request.parts.sqs.repairs.delete(
-        page_request.caller, queue.place, scope_of(page_request.form)
-    )
+async def delete(request: PageRequest) -> Response:
+    queue = await open_messages(request, "DeleteMessage")
+    work = request.sqs.repairs.delete(request.caller, queue.place, scope_of(request.form))
     return await _report(work)
 
 

@@ -21,47 +21,44 @@ class Problem(NamedTuple):
     field: str | None
 
 
-async def show(page_request: PageRequest) -> Response:
-    queue = await open_queue(page_request, "GetQueueAttributes")
+async def show(request: PageRequest) -> Response:
+    queue = await open_queue(request, "GetQueueAttributes")
     return await _page(queue)
 
 
-async def save(page_request: PageRequest) -> Response:
+async def save(request: PageRequest) -> Response:
     """Sends only what the visitor changed, so that what others changed meanwhile stays."""
-    queue = await open_queue(page_request, "GetQueueAttributes")
+    queue = await open_queue(request, "GetQueueAttributes")
     changed = {
-        name: _posted(page_request, name)
+        name: _posted(request, name)
         for name in _values(queue)
-        if name in page_request.form
-        and _posted(page_request, name) != _posted(page_request, f"was-{name}")
+        if name in request.form and _posted(request, name) != _posted(request, f"was-{name}")
     }
     if not changed:
-        return page_request.redirect(f"{queue.path}/settings", "Nothing was changed.")
+        return request.redirect(f"{queue.path}/settings", "Nothing was changed.")
     try:
         attributes = _attributes(queue, changed)
         retention = changed.get("MessageRetentionPeriod", "")
         retention_s = whole_number(retention, "MessageRetentionPeriod")
         is_shorter = retention_s is not None and retention_s < queue.settings.retention_s
-        if is_shorter and page_request.field("shorten") != str(retention_s):
+        if is_shorter and request.field("shorten") != str(retention_s):
             return await _page(queue, shorter_retention_s=retention_s)
-        await page_request.parts.sqs.queues.set_attributes(
-            page_request.caller, page_request.address, attributes
-        )
+        await request.sqs.queues.set_attributes(request.caller, request.address, attributes)
     except AwsError as error:
         field = next((name for name in changed if f" {name}" in f" {error.message}"), None)
         return await _page(queue, error.status, Problem(error.message, field))
-    return page_request.redirect(f"{queue.path}/settings", f"Saved {', '.join(attributes)}.")
+    return request.redirect(f"{queue.path}/settings", f"Saved {', '.join(attributes)}.")
 
 
-async def purge(page_request: PageRequest) -> Response:
-    queue = await open_queue(page_request, "PurgeQueue")
-    await page_request.parts.sqs.queues.purge(page_request.caller, page_request.address)
-    return page_request.redirect(queue.path, f"Purged {queue.name}.")
+async def purge(request: PageRequest) -> Response:
+    queue = await open_queue(request, "PurgeQueue")
+    await request.sqs.queues.purge(request.caller, request.address)
+    return request.redirect(queue.path, f"Purged {queue.name}.")
 
 
-async def delete(page_request: PageRequest) -> Response:
-    await page_request.parts.sqs.queues.delete(page_request.caller, page_request.address)
-    return page_request.redirect(CONSOLE, f"Deleted {page_request.address.name}.")
+async def delete(request: PageRequest) -> Response:
+    await request.sqs.queues.delete(request.caller, request.address)
+    return request.redirect(CONSOLE, f"Deleted {request.address.name}.")
 
 
 async def _page(
@@ -70,7 +67,7 @@ async def _page(
     problem: Problem | None = None,
     shorter_retention_s: int | None = None,
 ) -> Response:
-    return queue.page_request.render(
+    return queue.request.render(
         "queue/settings.html",
         status,
         queue=queue,
@@ -108,5 +105,5 @@ def _attributes(queue: QueueView, changed: dict[str, str]) -> dict[str, str]:
     return attributes
 
 
-def _posted(page_request: PageRequest, name: str) -> str:
-    return typed_text(page_request.field(name)).strip()
+def _posted(request: PageRequest, name: str) -> str:
+    return typed_text(request.field(name)).strip()

@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from keepq.admin_api import checks
+from keepq.admin_api.checks import survey
 from keepq.console.charts import SPANS_MS, Chart, Series, chart
 from keepq.console.page_requests import PageRequest
 from keepq.console.queue.view import QueueView, open_queue
@@ -10,21 +10,18 @@ from keepq.console.queue.view import QueueView, open_queue
 _GROUPS_SHOWN = 20
 
 
-async def show(page_request: PageRequest) -> Response:
-    queue = await open_queue(page_request, "GetQueueAttributes")
-    parts, dead = page_request.parts, queue.dead_letter_queue
-    span = page_request.query("span") if page_request.query("span") in SPANS_MS else "1h"
+async def show(request: PageRequest) -> Response:
+    queue = await open_queue(request, "GetQueueAttributes")
+    services, dead = request.services, queue.dead_letter_queue
+    span = request.query("span") if request.query("span") in SPANS_MS else "1h"
     findings = []
-    if "x-live" not in page_request.request.headers:
-        only = queue.entry.address
-        findings = await checks(
-            parts.sqs, parts.functions, parts.routing, page_request.caller, only=only
-        )
-    return page_request.render(
+    if "x-live" not in request.http.headers:
+        findings = await survey(services, request.caller, only=queue.entry.address)
+    return request.render(
         "queue/summary.html",
         queue=queue,
         counts=await queue.counts(),
-        rates=parts.history.queues.rates(queue.entry.id),
+        rates=services.core.history.queues.rates(queue.entry.id),
         dead=dead,
         dead_counts=await dead.counts() if dead else None,
         charts=_charts(queue, SPANS_MS[span]),
@@ -34,15 +31,15 @@ async def show(page_request: PageRequest) -> Response:
     )
 
 
-async def show_groups(page_request: PageRequest) -> Response:
-    queue = await open_queue(page_request, "ReceiveMessage")
-    groups = page_request.parts.sqs.groups
-    report = await groups.report(page_request.caller, page_request.address, limit=_GROUPS_SHOWN)
-    return page_request.render("queue/groups.html", queue=queue, report=report)
+async def show_groups(request: PageRequest) -> Response:
+    queue = await open_queue(request, "ReceiveMessage")
+    groups = request.sqs.groups
+    report = await groups.report(request.caller, request.address, limit=_GROUPS_SHOWN)
+    return request.render("queue/groups.html", queue=queue, report=report)
 
 
 def _charts(queue: QueueView, span_ms: int) -> list[Chart]:
-    points = queue.page_request.parts.history.queues.points(queue.entry.id, span_ms)
+    points = queue.request.core.history.queues.points(queue.entry.id, span_ms)
     times_ms = [each.at_ms for each in points]
     depth = [
         Series("Ready", [each.ready for each in points], "blue"),

@@ -20,7 +20,7 @@ _SUGGESTIONS_MAX = 200
 
 @dataclass
 class QueueView:
-    page_request: PageRequest
+    request: PageRequest
     entry: QueueEntry
     shows_discarded = False
 
@@ -46,7 +46,7 @@ class QueueView:
 
     @property
     def sources(self) -> list["QueueView"]:
-        views = (QueueView(self.page_request, each) for each in self._all_sources)
+        views = (QueueView(self.request, each) for each in self._all_sources)
         return [each for each in views if each.may("GetQueueAttributes")]
 
     @property
@@ -59,12 +59,12 @@ class QueueView:
         return self.may(*SOURCE_ACTIONS)
 
     def may(self, *actions: str) -> bool:
-        directory = self.page_request.parts.sqs.directory
-        return directory.permits(self.page_request.caller, self.entry.address, *actions)
+        directory = self.request.sqs.directory
+        return directory.permits(self.request.caller, self.entry.address, *actions)
 
     def neighbour(self, arn: str) -> "QueueView | None":
         """None unless that queue exists and the visitor may see it."""
-        return _seen_queue(self.page_request, arn)
+        return _seen_queue(self.request, arn)
 
     def named(self, name: str) -> Address | None:
         """The queue that a visitor means by a name or an ARN typed on this queue's pages."""
@@ -74,27 +74,27 @@ class QueueView:
         def is_alike(other: QueueEntry) -> bool:
             return other.value.settings.fifo == self.settings.fifo and other.id != self.entry.id
 
-        return _destinations(self.page_request, self.entry.address, is_alike)
+        return _destinations(self.request, self.entry.address, is_alike)
 
     async def counts(self) -> MessageCounts:
-        parts, entry = self.page_request.parts, self.entry
-        while not (counted := await parts.history.queues.count([entry])):
+        services, entry = self.request.services, self.entry
+        while not (counted := await services.core.history.queues.count([entry])):
             # It was changed or deleted meanwhile.
-            entry = await parts.sqs.directory.find(
-                self.page_request.caller, entry.address, "GetQueueAttributes"
+            entry = await services.sqs.directory.find(
+                self.request.caller, entry.address, "GetQueueAttributes"
             )
         return counted[entry.id]
 
     @cached_property
     def _all_sources(self) -> list[QueueEntry]:
-        return list(self.page_request.parts.sqs.directory.dead_letter_sources(self.entry))
+        return list(self.request.sqs.directory.dead_letter_sources(self.entry))
 
 
 @dataclass
 class DiscardedView:
     """Stands in for a `QueueView` on the pages that list, show and repair messages."""
 
-    page_request: PageRequest
+    request: PageRequest
     place: DocumentKey
     discards: frozenset[Discard]
     """The kinds that are kept, and that the visitor may read."""
@@ -115,8 +115,8 @@ class DiscardedView:
 
     @property
     def own_queue(self) -> QueueView | None:
-        entry = self.page_request.parts.sqs.directory.get_by_arn(self.arn)
-        return QueueView(self.page_request, entry) if entry else None
+        entry = self.request.sqs.directory.get_by_arn(self.arn)
+        return QueueView(self.request, entry) if entry else None
 
     @property
     def may_redrive(self) -> bool:
@@ -124,24 +124,24 @@ class DiscardedView:
 
     def may(self, *actions: str) -> bool:
         """To any of them."""
-        permits = self.page_request.parts.sqs.discards.permits
+        permits = self.request.sqs.discards.permits
         return any(
-            permits(self.page_request.caller, self.place, each, *actions) for each in self.discards
+            permits(self.request.caller, self.place, each, *actions) for each in self.discards
         )
 
     def neighbour(self, arn: str) -> QueueView | None:
-        return _seen_queue(self.page_request, arn)
+        return _seen_queue(self.request, arn)
 
     def named(self, name: str) -> Address | None:
         return _named(self.place.address, name)
 
     def suggested_destinations(self) -> list[str]:
-        return _destinations(self.page_request, self.place.address, lambda _: True)
+        return _destinations(self.request, self.place.address, lambda _: True)
 
 
-def _seen_queue(page_request: PageRequest, arn: str) -> QueueView | None:
-    entry = page_request.parts.sqs.directory.get_by_arn(arn)
-    view = QueueView(page_request, entry) if entry else None
+def _seen_queue(request: PageRequest, arn: str) -> QueueView | None:
+    entry = request.sqs.directory.get_by_arn(arn)
+    view = QueueView(request, entry) if entry else None
     return view if view and view.may("GetQueueAttributes") else None
 
 
@@ -151,37 +151,33 @@ def _named(beside: Address, name: str) -> Address | None:
 
 
 def _destinations(
-    page_request: PageRequest, beside: Address, suits: Callable[[QueueEntry], bool]
+    request: PageRequest, beside: Address, suits: Callable[[QueueEntry], bool]
 ) -> list[str]:
-    if beside.account != page_request.caller.account:
+    if beside.account != request.caller.account:
         return []
-    queues = filter(
-        suits, page_request.parts.sqs.directory.seen_from(beside.account, beside.region)
-    )
-    views = (QueueView(page_request, each) for each in islice(queues, _SUGGESTIONS_MAX))
+    queues = filter(suits, request.sqs.directory.seen_from(beside.account, beside.region))
+    views = (QueueView(request, each) for each in islice(queues, _SUGGESTIONS_MAX))
     return sorted(each.name for each in views if each.may("GetQueueAttributes", "SendMessage"))
 
 
-async def open_discarded(page_request: PageRequest) -> DiscardedView:
-    sqs, kind = page_request.parts.sqs, page_request.request.path_params["kind"]
+async def open_discarded(request: PageRequest) -> DiscardedView:
+    sqs, kind = request.sqs, request.http.path_params["kind"]
     if kind not in SOURCE_KINDS:
         raise ResourceNotFoundException("The console has no such page.")
-    source = DocumentKey(kind, page_request.address)
+    source = DocumentKey(kind, request.address)
     if kind == "queue":
-        source = (await open_queue(page_request, "ReceiveMessage")).entry.key
-    extent = await sqs.inspection.extent(page_request.caller, source, "ReceiveMessage")
-    return DiscardedView(page_request, source, extent.discards)
+        source = (await open_queue(request, "ReceiveMessage")).entry.key
+    extent = await sqs.inspection.extent(request.caller, source, "ReceiveMessage")
+    return DiscardedView(request, source, extent.discards)
 
 
-async def open_messages(page_request: PageRequest, action: str) -> QueueView | DiscardedView:
+async def open_messages(request: PageRequest, action: str) -> QueueView | DiscardedView:
     """Whichever the path names."""
-    if "kind" in page_request.request.path_params:
-        return await open_discarded(page_request)
-    return await open_queue(page_request, action)
+    if "kind" in request.http.path_params:
+        return await open_discarded(request)
+    return await open_queue(request, action)
 
 
-async def open_queue(page_request: PageRequest, action: str) -> QueueView:
-    entry = await page_request.parts.sqs.directory.find(
-        page_request.caller, page_request.address, action
-    )
-    return QueueView(page_request, entry)
+async def open_queue(request: PageRequest, action: str) -> QueueView:
+    entry = await request.sqs.directory.find(request.caller, request.address, action)
+    return QueueView(request, entry)
