@@ -88,6 +88,13 @@ def test_a_file_saved_on_windows_reads_the_same(config):
     assert load_config({}, {}, config) == clean
 
 
+@pytest.mark.parametrize("quote", ['"', "'", '"""', "'''"])
+def test_dots_in_strings_and_comments_are_not_keys(config, quote):
+    dots = "a." * 100
+    config.write_text(f"# it's {dots}\nqueues.a.tags = {{ b = {quote}{dots}{quote} }} # {dots}")
+    assert load_config({}, {}, config).specs.of("queue")["queues.a"].tags == {"b": dots}
+
+
 def test_a_file_in_another_encoding_is_refused(config):
     config.write_text(EXAMPLE, encoding="utf-16")
     with pytest.raises(StartupError, match="Save it as UTF-8"):
@@ -108,6 +115,12 @@ MISTAKES = {
     "queues = ['a']": 'queues: ["a"] is not valid. Use a table.',
     "[queues.a": "not valid TOML: Expected ']'",
     "a = " + "[" * 5000: "nest more than 64 deep",
+    "\n" + "a." * 20_000 + "a = 1": "line 2: a dotted key has more than 64 parts",
+    "[" + "'a' . " * 20_000 + "a]": "line 1: a dotted key has more than 64 parts",
+    "queues.a.policy = " + "{a.a = " * 40 + "1" + "}" * 40: "queues: keys, tables and lists nest",
+    "server.port = 0x" + "f" * 5000: "line 1: a key or number is over 1,000 characters",
+    "b = [" + "1," * 400_000 + "]": "more than 400,000 keys and values",
+    'c = "' + '\\"' * 100_000: "not valid TOML",
     "[queues.a.fifo]": 'Write [queues."a.fifo"]',
     "[queues.'a b']": 'queues."a b": the name is not valid. Use a name of up to 80',
     "[queues.a]\nVisibilityTimeout = 1": "Did you mean visibility_timeout?",

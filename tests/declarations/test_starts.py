@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import zipfile
 
 import pytest
@@ -156,7 +157,75 @@ def test_what_a_start_does_to_each_kind(site, first, call, second, differs):
     assert site.start(second).state() == AS_DECLARED | differs
 
 
-def test_a_function_made_over_the_api_is_not_taken_over(site):
+def test_a_start_that_meets_a_function_of_the_api_fails_and_changes_nothing(site):
     make_the_function(site.start(BASE))
-    with pytest.raises(StartupError, match="created over the API"):
-        site.start(EVERY_KIND)
+    with pytest.raises(StartupError, match=r"functions.work: .* created over the API"):
+        site.start(EVERY_KIND.replace("[queues.spare]", "[queues.spare]\ndelay_seconds = 9"))
+    sqs = site.start(None).sqs
+    assert len(sqs.list_queues()["QueueUrls"]) == 1
+    spare = sqs.get_queue_attributes(QueueUrl="spare", AttributeNames=["All"])["Attributes"]
+    assert spare["DelaySeconds"] == "0"
+
+
+def test_no_change_of_flags_strips_a_resource(site):
+    edit_each(site.start(EVERY_KIND))
+    edited = site.state()
+    assert site.start(None).state() == edited
+
+    site.start(BASE, account_id="111111111111")
+    assert site.start(None).state() == edited
+
+    site.start(EVERY_KIND, region="eu-west-3", like_aws=True)
+    assert site.state() == AS_DECLARED | {"function": [7], "mapping": [7]}
+
+
+def test_routes_stay_with_their_queue_when_the_new_region_has_one_of_the_same_name(site):
+    site.start("").server.client("sqs", region_name="eu-west-3").create_queue(QueueName="spare")
+    site.start(EVERY_KIND)
+    site.start(EVERY_KIND, region="eu-west-3")
+    [mapping] = site.mappings()
+    [subscription] = site.sns.list_subscriptions_by_topic(TopicArn=TOPIC)["Subscriptions"]
+    [target] = site.events.list_targets_by_rule(Rule="placed")["Targets"]
+    assert {mapping["EventSourceArn"], subscription["Endpoint"], target["Arn"]} == {SQS + "spare"}
+
+
+def test_a_queue_that_says_it_is_not_fifo_starts_twice(site):
+    text = "[queues.jobs]\nfifo_queue = false"
+    site.start(text)
+    assert len(site.start(text).sqs.list_queues()["QueueUrls"]) == 1
+
+
+def test_each_change_is_logged_once_in_a_line_without_secrets(site, caplog):
+    def logged_by_a_start(text):
+        caplog.clear()
+        with caplog.at_level(logging.INFO, "keepq.declarations.reconciler"):
+            site.start(text)
+        lines = [each.getMessage() for each in caplog.records if "reconciler" in each.name]
+        return [line.removeprefix("keepq.toml: ") for line in lines]
+
+    def with_secrets(secret):
+        return f"""{EVERY_KIND}
+        [functions.hook]
+        url = "http://127.0.0.1:1/?token={secret}"
+        [functions.tool]
+        command = "run --password {secret}"
+        environment = {{ KEY = "{secret}", {secret.upper()} = "x" }}
+        """
+
+    assert "create subscription of spare to news" in logged_by_a_start(with_secrets("old"))
+    assert logged_by_a_start(with_secrets("old")) == []
+    edit_each(site)
+    assert logged_by_a_start(with_secrets("new")) == [
+        "update queue jobs: visibility_timeout 7 -> 60",
+        "update function hook: url changed",
+        "update function tool: command changed, environment.KEY changed,"
+        " environment.OLD removed, environment.NEW set",
+        "update topic news: display_name api -> file",
+        'update rule default/placed: pattern {"source": ["api"]} -> {"source":["file"]}',
+        "the mapping from spare to base keeps a change made over the API, and is enabled",
+    ]
+    dropped = logged_by_a_start(BASE)
+    assert "delete mapping from spare to base" in dropped
+    assert "keep queue jobs: it is no longer declared, but stays with its messages" in dropped
+    assert logged_by_a_start(BASE) == []
+    assert "adopt queue jobs" in logged_by_a_start(EVERY_KIND)

@@ -110,7 +110,9 @@ class _Planner:
 
     def _known_addresses(self) -> dict[Pair, Address]:
         """A spec keeps its UUID, or else claims the mapping of the same queue and function."""
-        deleted, others, standing = {}, {}, {}
+        deleted: dict[Pair, Address] = {}
+        others: dict[Pair, Address] = {}
+        standing: dict[Pair, Address] = {}
         for address, earlier in self._earlier.values.items():
             if self._was_declared_here(address):
                 found = standing if self._mappings.get(address) else deleted
