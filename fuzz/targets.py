@@ -22,7 +22,7 @@ from keepq.patterns import (
 )
 from keepq.patterns.documents import parse_json
 from keepq.services.events.documents import Target, Transformer
-from keepq.services.events.envelope import Entry, Event
+from keepq.services.events.envelope import Event, EventEntry
 from keepq.services.events.errors import EntryError
 from keepq.services.events.inputs import OutputTooLarge, compile_input
 from keepq.services.sns import shapes as sns
@@ -119,7 +119,7 @@ def template(data: bytes) -> None:
     with suppress(AwsError, EntryError, TooCostly, OutputTooLarge):
         transformer = Transformer(template=text, paths={"v": path})
         render = compile_input(Target(id="t", arn=QUEUE_ARN, transformer=transformer))
-        entry = Entry(source="s", detail_type="d", detail=detail)
+        entry = EventEntry(source="s", detail_type="d", detail=detail)
         event = Event(entry, account=ACCOUNT, region=REGION, now_ms=0)
         body = render(event, Address(ACCOUNT, REGION, "default/rule"), Budget())
         if "\n" not in text:

@@ -16,8 +16,8 @@ from keepq.admin_api.queue_checks import (
 from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.errors import AccessDenied
 from keepq.base.pacing import breathe
-from keepq.services.fanout.admissions import admitting_queue
 from keepq.services.fanout.routes import Refusal, Route, Source
+from keepq.services.fanout.targets import find_target
 from keepq.services.lambda_.documents import EventSourceMapping
 from keepq.services.lambda_.names import Reference, parse_function_arn
 from keepq.services.registry import Services
@@ -170,8 +170,8 @@ async def _route_findings(services: Services, caller: Caller) -> list[Finding]:
 
 def _broken(directory: Directory, source: Source, route: Route) -> Iterator[Finding]:
     sender = _describe(source, route)
-    for arn, what in ((route.queue_arn, "copies"), (route.dead_letter_arn, "dead letters")):
-        if arn is None or not isinstance(found := admitting_queue(directory, route, arn), Refusal):
+    for arn, what in ((route.target_arn, "copies"), (route.dead_letter_arn, "dead letters")):
+        if arn is None or not isinstance(found := find_target(directory, route, arn), Refusal):
             continue
         queue = _address(directory, source, arn)
         if found.code == "NO_RESOURCE":

@@ -230,7 +230,7 @@ def _routing_families(services: Services) -> list[Family]:
         "keepq_events_for_unknown_buses_total",
         "counter",
         "Events that were accepted, as on AWS, for a bus that does not exist.",
-        [({}, services.events.publisher.events_for_unknown_buses)],
+        [({}, services.fanout.unrouted_count)],
     )
     return [*families, unknown]
 

@@ -11,8 +11,8 @@ from keepq.console.formats import discarded_path, function_path, number, queue_p
 from keepq.console.functions import Trigger, functions_seen, queue_address, triggers_seen
 from keepq.console.overview import held, holds_dead_letters
 from keepq.console.page_requests import Page, PageRequest, listing
-from keepq.services.fanout.admissions import admitting_queue
 from keepq.services.fanout.routes import Refusal, Route, Source
+from keepq.services.fanout.targets import find_target
 from keepq.services.lambda_.registry import FunctionEntry
 from keepq.services.registry import Services
 from keepq.services.sqs.overview import QueueSummary
@@ -114,13 +114,13 @@ def _edges(services: Services, source: Source, key: str) -> Iterator[tuple[Edge,
     """One for each queue, however many routes lead there, and whether that queue is missing."""
     sharing: dict[tuple[bool, str], list[Route]] = defaultdict(list)
     for route in source.routes:
-        sharing[False, route.queue_arn].append(route)
+        sharing[False, route.target_arn].append(route)
         if route.dead_letter_arn is not None:
             sharing[True, route.dead_letter_arn].append(route)
     for (is_dead_letter, arn), routes in sorted(sharing.items()):
         target = queue_address(services, arn).arn("sqs")
         enabled = [route for route in routes if route.enabled]
-        answers = (admitting_queue(services.sqs.directory, route, arn) for route in enabled)
+        answers = (find_target(services.sqs.directory, route, arn) for route in enabled)
         codes = {answer.code for answer in answers if isinstance(answer, Refusal)}
         if "NO_PERMISSIONS" in codes:
             edge = Edge(key, target, "not admitted", "stopped")

@@ -12,11 +12,11 @@ from keepq.resources.core import Core
 from keepq.store.records import DiscardCount, DocumentKey
 
 if TYPE_CHECKING:
-    from keepq.services.events.service import Buses
+    from keepq.services.events.service import EventBridge
     from keepq.services.fanout.routes import Source
     from keepq.services.fanout.service import Fanout
     from keepq.services.lambda_.service import Functions
-    from keepq.services.sns.service import Topics
+    from keepq.services.sns.service import Sns
     from keepq.services.sqs.service import Sqs
 
 T = TypeVar("T")
@@ -74,17 +74,17 @@ class Services:
 
         return Functions(self.core, self.sqs)
 
-    @_service("sns", "sns.api", ("topic",), query_version="2010-03-31")
-    def sns(self) -> "Topics":
-        from keepq.services.sns.service import Topics
+    @_service("sns", "sns.service", ("topic",), query_version="2010-03-31")
+    def sns(self) -> "Sns":
+        from keepq.services.sns.service import Sns
 
-        return Topics(self.sqs, self.fanout, self.core.clock)
+        return Sns(self.core, self.sqs, self.fanout)
 
-    @_service("events", "events.api", ("bus",), target_prefix="AWSEvents")
-    def events(self) -> "Buses":
-        from keepq.services.events.service import Buses
+    @_service("events", "events.service", ("bus",), target_prefix="AWSEvents")
+    def events(self) -> "EventBridge":
+        from keepq.services.events.service import EventBridge
 
-        return Buses(self.sqs, self.fanout, self.core.clock, self.core.limits)
+        return EventBridge(self.core, self.fanout)
 
     @_service("sts", "sts", query_version="2011-06-15")
     def sts(self) -> None:
@@ -94,7 +94,7 @@ class Services:
     def fanout(self) -> "Fanout":
         from keepq.services.fanout.service import Fanout
 
-        return Fanout(self.core.store, self.sqs, self.core.clock, self.core.limits)
+        return Fanout(self.core, self.sqs)
 
     def registrations(self) -> list[Registration]:
         return [

@@ -156,8 +156,8 @@ def test_a_publish_past_the_bounds_stores_nothing(site, monkeypatch, limit, valu
     assert site.drain("a") == []
 
 
-def test_large_publishes_take_turns_and_all_arrive(site, monkeypatch):
-    monkeypatch.setattr(fanout, "_SLICE_COPIES", 2)
+def test_large_publishes_go_one_at_a_time_and_all_arrive(site, monkeypatch):
+    monkeypatch.setattr(fanout, "_LARGE_COPIES", 2)
     topic = site.topic("news", *map(site.queue, "abcde"))
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda text: site.sns.publish(TopicArn=topic, Message=text), "1234"))

@@ -4,16 +4,10 @@ import re
 from collections.abc import Sequence
 
 from keepq.base.address import Address, parse_arn
-from keepq.base.errors import InvalidParameterValue
 from keepq.base.text import excerpt
 from keepq.patterns import InvalidPattern, Pattern, compile_pattern, parse_event
-from keepq.resources import tags as tag_rules
-from keepq.services.events.documents import (
-    BUS_NAME_LENGTH_MAX,
-    NAME,
-    NAME_LENGTH_MAX,
-    Target,
-)
+from keepq.resources.tags import TAGS_MAX, TagRules
+from keepq.services.events.documents import BUS_NAME_LENGTH_MAX, NAME, NAME_LENGTH_MAX, Target
 from keepq.services.events.errors import (
     InvalidEventPatternException,
     ValidationException,
@@ -26,8 +20,12 @@ PATTERN_LENGTH_MAX = 4_096
 INPUT_LENGTH_MAX = 8_192
 PATH_LENGTH_MAX = 256
 GROUP_ID_LENGTH_MAX = 100
-_TAGS_MAX = 50
 _GROUP_ID = re.compile(rf"[!-~]{{1,{GROUP_ID_LENGTH_MAX}}}")
+
+TAG_RULES = TagRules(
+    too_many=lambda: ValidationException(f"A resource can have at most {TAGS_MAX} tags."),
+    invalid=ValidationException,
+)
 
 
 def check_bus_name(name: str) -> None:
@@ -38,15 +36,6 @@ def check_bus_name(name: str) -> None:
 
 def check_rule_name(name: str) -> None:
     _check_name("A rule's name", name, NAME_LENGTH_MAX)
-
-
-def check_tags(tags: dict[str, str]) -> None:
-    if len(tags) > _TAGS_MAX:
-        raise ValidationException(f"A resource can have at most {_TAGS_MAX} tags.")
-    try:
-        tag_rules.check_tags(tags)
-    except InvalidParameterValue as error:
-        raise ValidationException(error.message) from None
 
 
 def compile_rule_pattern(text: str) -> Pattern:

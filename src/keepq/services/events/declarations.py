@@ -18,9 +18,9 @@ from keepq.resources.plans import (
     merged_tags,
 )
 from keepq.services.events.checks import (
+    TAG_RULES,
     check_bus_name,
     check_rule_name,
-    check_tags,
     check_target,
     compile_rule_pattern,
 )
@@ -193,7 +193,7 @@ def _shared_fields(
     earlier: BusDeclaration | RuleDeclaration | None,
 ) -> dict[str, object]:
     with blaming(f"{where}.tags", 'tags such as { team = "checkout" }'):
-        check_tags(spec.tags)
+        TAG_RULES.check(spec.tags)
     if len(spec.description or "") > DESCRIPTION_LENGTH_MAX:
         advice = f"it is too long. Use text of up to {DESCRIPTION_LENGTH_MAX} characters."
         raise SpecError(f"{where}.description", advice)

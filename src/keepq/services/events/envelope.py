@@ -12,7 +12,6 @@ from typing import Any
 import msgspec
 
 from keepq.base.ids import new_id
-from keepq.base.messages import OutgoingMessage
 from keepq.base.text import forbidden_character, size_bytes
 from keepq.patterns import Budget, parse_event
 from keepq.patterns.documents import is_nested_beyond
@@ -101,11 +100,9 @@ class Node:
         return children
 
 
-class Entry(msgspec.Struct, frozen=True, kw_only=True):
+class EventEntry(msgspec.Struct, frozen=True, kw_only=True):
     """An event as its publisher gave it."""
 
-    bus: str | None = None
-    """A name or an ARN."""
     source: str | None = None
     detail_type: str | None = None
     detail: str | None = None
@@ -121,7 +118,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Event:
-    def __init__(self, entry: Entry, *, account: str, region: str, now_ms: int) -> None:
+    def __init__(self, entry: EventEntry, *, account: str, region: str, now_ms: int) -> None:
         """Raises EntryError."""
         source = _required("Source", entry.source)
         detail_type = _required("DetailType", entry.detail_type)
@@ -138,7 +135,6 @@ class Event:
         self.id = new_id()
         self.trace_header = entry.trace_header
         self._now_ms = now_ms
-        self._last_draft: OutgoingMessage | None = None
         self.head = {
             "version": "0",
             "id": self.id,
@@ -150,14 +146,6 @@ class Event:
             "resources": list(entry.resources),
         }
         self.document = self.head | {"detail": _parse_detail(self._detail)}
-
-    def draft(self, body: str, group_id: str | None) -> OutgoingMessage:
-        """Targets in a row that get the same share one draft, which is then checked once."""
-        draft = self._last_draft
-        if draft is None or draft.body != body or draft.group_id != group_id:
-            draft = OutgoingMessage(body=body, group_id=group_id, trace_header=self.trace_header)
-            self._last_draft = draft
-        return draft
 
     @cached_property
     def text(self) -> str:

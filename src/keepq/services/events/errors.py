@@ -1,5 +1,6 @@
 """EventBridge's errors. Unlike other services, it gives them all the status 400."""
 
+from keepq.base.address import Address
 from keepq.base.errors import AwsError
 
 
@@ -21,8 +22,8 @@ class BusNotFound(ResourceNotFoundException):
 
 
 class RuleNotFound(ResourceNotFoundException):
-    def __init__(self, rule_name: str, bus_name: str) -> None:
-        super().__init__(f"Rule {rule_name} does not exist on EventBus {bus_name}.")
+    def __init__(self, bus: Address, rule_name: str) -> None:
+        super().__init__(f"Rule {rule_name} does not exist on EventBus {bus.name}.")
 
 
 class ResourceAlreadyExistsException(AwsError):

@@ -1,14 +1,19 @@
-"""Rules in the form that PutEvents uses, kept in step with the catalog."""
+"""Matches an event against the rules of a bus, and makes the copies. It stores nothing."""
 
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from keepq.base.address import Address
-from keepq.patterns import Budget, Pattern, PatternIndex, compile_pattern
-from keepq.services.events.directory import BusDirectory, RuleEntry
-from keepq.services.events.documents import Target, rule_arn, split_rule_address
+from keepq.base.messages import MessageAttribute, OutgoingMessage
+from keepq.base.text import excerpt
+from keepq.patterns import Budget, Pattern, PatternIndex, TooCostly, compile_pattern
+from keepq.services.events.documents import Bus, Rule, Target, rule_arn, split_rule_address
 from keepq.services.events.envelope import Event
-from keepq.services.events.inputs import Render, compile_input
-from keepq.services.fanout.routes import Route
+from keepq.services.events.errors import InvalidArgument
+from keepq.services.events.inputs import OutputTooLarge, Render, compile_input
+from keepq.services.fanout.routes import Copy, Publication, Refusal, Route
+from keepq.store.catalog import Entry
 
 
 class CompiledTarget(NamedTuple):
@@ -21,6 +26,7 @@ class CompiledTarget(NamedTuple):
 class CompiledRule(NamedTuple):
     address: Address
     name: str
+    document: Rule
     pattern: Pattern
     targets: list[CompiledTarget]
 
@@ -34,48 +40,24 @@ class RuleSet:
         return [self.rules[each] for each in self._index.matching(event.document, budget)]
 
 
-class CompiledRules:
-    def __init__(self, directory: BusDirectory) -> None:
-        self._directory = directory
-        self._rules: dict[Address, CompiledRule] = {}
-        self._sets: dict[tuple[Address, bool], RuleSet] = {}
-        directory.rules.watch(self._follow)
+class BusRules(NamedTuple):
+    """Rules as of one version of their bus, which the store will check."""
 
-    def routes_of(self, rule: RuleEntry) -> list[Route]:
-        return [target.route for target in self._rules[rule.address].targets]
-
-    def enabled_on(self, bus: Address, *, declared_only: bool) -> RuleSet:
-        rules = self._directory.own_rules(bus)
-        if not rules:
-            return RuleSet([])
-        if (bus, declared_only) not in self._sets:
-            self._sets[bus, declared_only] = RuleSet(
-                [
-                    self._rules[rule.address]
-                    for rule in rules.values()
-                    if rule.value.enabled and (rule.value.declaration or not declared_only)
-                ]
-            )
-        return self._sets[bus, declared_only]
-
-    def _follow(self, before: RuleEntry | None, after: RuleEntry | None) -> None:
-        if changed := after or before:
-            bus, _ = split_rule_address(changed.address)
-            self._sets.pop((bus, True), None)
-            self._sets.pop((bus, False), None)
-            self._rules.pop(changed.address, None)
-        if after is not None:
-            self._rules[after.address] = _compile(after)
+    bus: Entry[Bus]
+    rule_set: RuleSet
+    overridden: frozenset[str] = frozenset()
+    """Declared rules give way to a region's own rules of the same name."""
 
 
-def _compile(entry: RuleEntry) -> CompiledRule:
+def compile_rule(entry: Entry[Rule]) -> CompiledRule:
     rule, (_, name) = entry.value, split_rule_address(entry.address)
 
     def compile_target(target: Target) -> CompiledTarget:
         route = Route(
             name=f"{name}/{target.id}",
+            description=f"rule {name}, target {target.id}",
             source_arn=rule_arn(entry.address),
-            queue_arn=target.arn,
+            target_arn=target.arn,
             dead_letter_arn=target.dead_letter_arn,
             granted=rule.grants(target),
             enabled=rule.enabled,
@@ -84,4 +66,59 @@ def _compile(entry: RuleEntry) -> CompiledRule:
         return CompiledTarget(route, compile_input(target), target.group_id)
 
     targets = [compile_target(target) for target in rule.targets]
-    return CompiledRule(entry.address, name, compile_pattern(rule.pattern), targets)
+    return CompiledRule(entry.address, name, rule, compile_pattern(rule.pattern), targets)
+
+
+def match(event: Event, buses: Sequence[BusRules]) -> list[Publication]:
+    """Raises EntryError."""
+    matching, rendering = Budget(), Budget()
+    publications = []
+    for bus, rule_set, overridden in buses:
+        try:
+            matched = rule_set.matching(event, matching)
+        except TooCostly as fault:
+            reason = f"It is too costly to match against the rules of its bus. {fault}"
+            raise InvalidArgument("Detail", reason) from None
+        rules = [rule for rule in matched if rule.name not in overridden]
+        publication = Publication(
+            source=bus,
+            message_id=event.id,
+            copies=partial(_copies, event, rules, rendering),
+            filtered=len(rule_set.rules) - len(matched),
+        )
+        publications.append(publication)
+    return publications
+
+
+def _copies(
+    event: Event, rules: Sequence[CompiledRule], budget: Budget, _sequence_number: str | None
+) -> Iterator[Copy]:
+    message = None
+    for rule in rules:
+        for route, render, group_id in rule.targets:
+            refusal = None
+            try:
+                body = render(event, rule.address, budget) if render else event.text
+            except (TooCostly, OutputTooLarge) as fault:
+                body = event.text
+                reason = f"The target's input cannot be made. {fault}"
+                refusal = Refusal("INVALID_PARAMETER", reason)
+            # Targets in a row that get the same share one message, which is then checked once.
+            if message is None or message.body != body or message.group_id != group_id:
+                message = OutgoingMessage(
+                    body=body, group_id=group_id, trace_header=event.trace_header
+                )
+            as_dead_letter = partial(_dead_letter, event, route) if route.dead_letter_arn else None
+            yield Copy(route, message, as_dead_letter, refusal)
+
+
+def _dead_letter(event: Event, route: Route, refusal: Refusal) -> OutgoingMessage:
+    """It holds the whole event, whatever the target was to be sent."""
+    values = {
+        "RULE_ARN": route.source_arn,
+        "TARGET_ARN": route.target_arn,
+        "ERROR_CODE": refusal.code,
+        "ERROR_MESSAGE": excerpt(refusal.message),
+    }
+    attributes = {name: MessageAttribute("String", value) for name, value in values.items()}
+    return OutgoingMessage(body=event.text, attributes=attributes, trace_header=event.trace_header)

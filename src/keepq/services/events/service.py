@@ -1,40 +1,76 @@
-"""Puts the parts of EventBridge together."""
+"""Amazon EventBridge, with queues as its only targets."""
 
-from collections.abc import Iterator
-
-from keepq.base.address import Caller
-from keepq.base.clock import Clock
-from keepq.base.limits import Limits
-from keepq.services.events.buses import BusAdmin
-from keepq.services.events.directory import BusDirectory, Name
-from keepq.services.events.matching import CompiledRules
+from keepq.base.errors import AwsError, InvalidParameterValue, MissingParameter
+from keepq.http.messages import Response
+from keepq.http.rpc import JsonProtocol
+from keepq.http.service import Action, Call, Service, actions
+from keepq.resources.core import Core
+from keepq.services.events.buses import BusActions
+from keepq.services.events.directory import Buses, Rules
+from keepq.services.events.errors import ValidationException
 from keepq.services.events.publisher import Publisher
-from keepq.services.events.rules import RuleAdmin
-from keepq.services.fanout.routes import Source
+from keepq.services.events.rules import RuleActions
 from keepq.services.fanout.service import Fanout
-from keepq.services.sqs.service import Sqs
+from keepq.wire import constraints
+from keepq.wire.shapes import Shape
 
 
-class Buses:
-    def __init__(self, sqs: Sqs, fanout: Fanout, clock: Clock, limits: Limits) -> None:
-        catalog = sqs.catalog
-        self.directory = BusDirectory(catalog, sqs.directory.authorizer, clock)
-        self.admin = BusAdmin(catalog, self.directory, clock)
-        self.rules = RuleAdmin(catalog, self.directory)
-        self._compiled = CompiledRules(self.directory)
-        self.publisher = Publisher(sqs, self.directory, self._compiled, fanout, clock, limits)
-        fanout.follow(self.directory.buses)
+class EventBridge:
+    def __init__(self, core: Core, fanout: Fanout) -> None:
+        self.buses = Buses(core)
+        self.rules = Rules(core, self.buses)
+        self.sources = self.rules.sources
+        self.publisher = Publisher(core, self.buses, self.rules, fanout)
+        fanout.follow(self.buses.collection)
 
-    def sources(self, caller: Caller | None) -> Iterator[Source]:
-        def may(name: Name, action: str) -> bool:
-            return caller is None or self.directory.allows(caller, name, action)
 
-        for bus in self.directory.buses:
-            if may(Name(bus.address, "*"), "ListRules"):
-                routes = [
-                    route
-                    for name, rule in sorted(self.directory.own_rules(bus.address).items())
-                    if may(Name(bus.address, name), "ListTargetsByRule")
-                    for route in self._compiled.routes_of(rule)
-                ]
-                yield Source("bus", bus, routes)
+def service(events: EventBridge) -> Service:
+    buses, rules = BusActions(events.buses, events.rules), RuleActions(events.rules)
+    offered = actions(
+        buses.create,
+        buses.describe,
+        buses.update,
+        buses.delete,
+        buses.list_buses,
+        buses.put_permission,
+        buses.remove_permission,
+        buses.tag,
+        buses.untag,
+        buses.list_tags,
+        rules.put,
+        rules.describe,
+        rules.enable,
+        rules.disable,
+        rules.delete,
+        rules.list_rules,
+        rules.list_by_target,
+        rules.put_targets,
+        rules.remove_targets,
+        rules.list_targets,
+        events.publisher.put,
+        events.publisher.test_pattern,
+    )
+    json = JsonProtocol(
+        {name: _constrained(action) for name, action in offered.items()},
+        target_prefix="AWSEvents",
+        content_type=b"application/x-amz-json-1.1",
+        unknown_action_note="Of EventBridge, keepq has buses, permissions, rules, targets,"
+        " tags, PutEvents and TestEventPattern.",
+        reword=_reword,
+    )
+    return Service([json])
+
+
+def _constrained(action: Action) -> Action:
+    async def handle(call: Call, request: Shape) -> Shape | Response | None:
+        constraints.check(request)
+        return await action.handler(call, request)
+
+    return action._replace(handler=handle)
+
+
+def _reword(error: AwsError) -> AwsError:
+    """Code that all services share refuses in SQS's words."""
+    if isinstance(error, MissingParameter):
+        return constraints.missing(error.parameter)
+    return ValidationException(error.message) if isinstance(error, InvalidParameterValue) else error

@@ -150,6 +150,10 @@ class OnBus(Shape, kw_only=True):
     event_bus_name: BusNameOrArn = None
 
 
+class PagedOnBus(Paged, kw_only=True):
+    event_bus_name: BusNameOrArn = None
+
+
 class PutRule(OnBus):
     name: Name
     event_pattern: Annotated[str | None, _PATTERN] = None
@@ -191,8 +195,7 @@ class RuleDescription(Shape):
     created_by: str | None = None
 
 
-class ListRules(Paged):
-    event_bus_name: BusNameOrArn = None
+class ListRules(PagedOnBus):
     name_prefix: Annotated[str | None, _NAME] = None
 
 
@@ -201,9 +204,8 @@ class RuleList(Shape):
     next_token: str | None = None
 
 
-class ListRuleNamesByTarget(Paged):
+class ListRuleNamesByTarget(PagedOnBus):
     target_arn: Arn
-    event_bus_name: BusNameOrArn = None
 
 
 class RuleNames(Shape):
@@ -262,9 +264,8 @@ class TargetsChanged(Shape):
     failed_entries: list[str]
 
 
-class ListTargetsByRule(Paged):
+class ListTargetsByRule(PagedOnBus):
     rule: Name
-    event_bus_name: BusNameOrArn = None
 
 
 class TargetList(Shape):

@@ -1,1 +1,1 @@
-"""Takes the copies that topics and buses make to their queues."""
+"""The one way in which a producer, such as a topic or a bus, delivers to targets."""

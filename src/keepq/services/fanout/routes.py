@@ -1,4 +1,4 @@
-"""What topics and buses have in common: routes to queues, and the copies that take them."""
+"""What a producer hands to the fan-out, and how producers write JSON and times."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -12,9 +12,10 @@ from msgspec import Struct
 from keepq.base.address import Address, parse_arn
 from keepq.base.messages import OutgoingMessage
 from keepq.store.catalog import Entry
+from keepq.store.records import Discard, DocumentKey
 
 SourceEntry = Entry[Any]
-"""A topic or a bus. It owns a backlog, and gets a new version whenever one of its routes does."""
+"""A topic or a bus. It has storage, and gets a new version whenever one of its routes does."""
 
 RefusalCode = Literal["NO_RESOURCE", "NO_PERMISSIONS", "INVALID_PARAMETER", "KMS_DISABLED"]
 
@@ -28,16 +29,18 @@ def queue_address(arn: object) -> Address | None:
 
 
 class Route(Struct, frozen=True, kw_only=True):
-    """A subscription, or one target of a rule."""
+    """The way to one target: a subscription, or one target of a rule."""
 
     name: str
     """Unique in its topic or bus: the subscription's id, or `rule/target`."""
+    description: str
+    """What the reason for a discarded copy calls it."""
     source_arn: str
-    """Of the topic or the rule, which the queue's policy sees as `aws:SourceArn`."""
-    queue_arn: str
+    """Of the topic or the rule, which the target's policy sees as `aws:SourceArn`."""
+    target_arn: str
     dead_letter_arn: str | None = None
     granted: bool = False
-    """Declared in keepq.toml, so its queues need no policy that allows it."""
+    """Declared in keepq.toml, so its target and dead-letter queue need no policy that allows it."""
     enabled: bool = True
     filtered: bool = False
     """It has a filter policy or a pattern."""
@@ -55,7 +58,7 @@ class Source(NamedTuple):
 
 
 class Refusal(NamedTuple):
-    """Why a queue did not take a copy."""
+    """Why a target did not take a copy."""
 
     code: RefusalCode
     message: str
@@ -63,13 +66,13 @@ class Refusal(NamedTuple):
 
 class Copy(Struct, frozen=True):
     route: Route
-    draft: OutgoingMessage
+    message: OutgoingMessage
     as_dead_letter: Callable[[Refusal], OutgoingMessage] | None = None
-    """What the dead-letter queue gets, if that is not the draft itself."""
+    """What the dead-letter queue gets, if that is not the message itself."""
     refusal: Refusal | None = None
     """Set if the copy could not even be made, such as a template's result that is too large."""
-    like: OutgoingMessage | None = None
-    """An earlier copy's draft, whose checks hold for this one: only an id in the body differs."""
+    checked_like: OutgoingMessage | None = None
+    """An earlier copy's message, whose checks hold for this one: only an id in the body differs."""
 
 
 class Ordering(NamedTuple):
@@ -81,6 +84,8 @@ class Ordering(NamedTuple):
 
 
 class Publication(Struct, frozen=True, kw_only=True):
+    """A message that has been matched against the routes of its source. Nothing is stored yet."""
+
     source: SourceEntry
     message_id: str
     """A UUID in its usual text form."""
@@ -89,6 +94,18 @@ class Publication(Struct, frozen=True, kw_only=True):
     filtered: int = 0
     """The subscriptions or rules that did not match."""
     ordering: Ordering | None = None
+
+
+class Unrouted(Struct, frozen=True, kw_only=True):
+    """A message that is acknowledged although its source does not exist, and so is discarded."""
+
+    source: DocumentKey
+    message_id: str
+    message: OutgoingMessage
+    sender_id: str
+    discard: Discard
+    advice: str = ""
+    """For the log, in place of the discard's cause."""
 
 
 def to_json(value: object) -> str:

@@ -1,22 +1,20 @@
-"""Stores all the copies of a publish in one transaction."""
+"""Commits all the copies of a publish in one transaction."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from contextlib import AsyncExitStack
+from typing import Any, NamedTuple
 
-from keepq.base.clock import Clock
 from keepq.base.errors import InvalidParameterValue
-from keepq.base.limits import Limits
 from keepq.base.messages import Sent
-from keepq.base.pacing import breathe
-from keepq.services.fanout.admissions import Admissions
-from keepq.services.fanout.placing import CopyBuilder, Dropped, PreparedCopy
-from keepq.services.fanout.routes import Publication, SourceEntry
+from keepq.base.pacing import TimeSlice
+from keepq.resources.core import Core
+from keepq.services.fanout.routes import Publication, SourceEntry, Unrouted
+from keepq.services.fanout.targets import CopyBuilder, DestinationCache, PreparedCopy
 from keepq.services.sqs.payloads import fifo_sequence_number
 from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import Collection
-from keepq.store.protocol import Store
 from keepq.store.records import Accepted, NewDiscard, PublishedMessage, QueueStorage, TopicSequence
 from keepq.telemetry.counters import CounterTable, SourceCounters
 
@@ -24,14 +22,14 @@ COPIES_MAX = 15_000
 """Ten events that each match 300 rules with five targets."""
 COPIES_BYTES_MAX = 64 * 1024 * 1024
 
-_SLICE_COPIES = 250
-_SLICE_BYTES = 2 * 1024 * 1024
+_LARGE_COPIES = 250
+_LARGE_BYTES = 2 * 1024 * 1024
 
 
-def storage_of_source(source: SourceEntry) -> QueueStorage:
-    """It holds a FIFO topic's turns. Its only messages are the empty notes that 0.1.0 left."""
+def _storage_of(source: SourceEntry) -> QueueStorage:
+    """It holds what a FIFO topic deduplicates by. Its only messages are empty ones from 0.1.0."""
     if source.backlog_id is None:
-        raise LookupError(f"{source.address.name} has no backlog")
+        raise LookupError(f"{source.address.name} has no storage")
     return QueueStorage(
         id=source.backlog_id,
         version=source.version,
@@ -49,150 +47,132 @@ class TooManyCopies(InvalidParameterValue):
         )
 
 
-class _Pace:
-    """Bounds one publish, and makes it pause now and then for other requests."""
-
-    def __init__(self, large_publish: asyncio.Lock) -> None:
-        self._large_publish = large_publish
-        self._is_large = False
-        self._copies = self._size_bytes = 0
-        self._start_slice()
-
-    def fills_slice(self, size_bytes: int) -> bool:
-        """Count a copy. If this is true, call `pause`."""
-        self._copies += 1
-        self._size_bytes += size_bytes
-        return self._copies > self._slice_end_copies or self._size_bytes > self._slice_end_bytes
-
-    async def pause(self) -> None:
-        if self._copies > COPIES_MAX or self._size_bytes > COPIES_BYTES_MAX:
-            raise TooManyCopies
-        if not self._is_large:  # Large ones take turns, so that their memory does not add up.
-            self._is_large = await self._large_publish.acquire()
-        await breathe()
-        self._start_slice()
-
-    def _start_slice(self) -> None:
-        self._slice_end_copies = min(self._copies + _SLICE_COPIES, COPIES_MAX)
-        self._slice_end_bytes = min(self._size_bytes + _SLICE_BYTES, COPIES_BYTES_MAX)
-
-    def end(self) -> None:
-        if self._is_large:
-            self._large_publish.release()
+class _Prepared(NamedTuple):
+    publication: Publication
+    published: PublishedMessage
+    dead_letter_count: int
 
 
 class Fanout:
-    def __init__(self, store: Store, sqs: Sqs, clock: Clock, limits: Limits) -> None:
+    def __init__(self, core: Core, sqs: Sqs) -> None:
         self.counters = CounterTable(SourceCounters)
-        self._store = store
+        self.unrouted_count = 0
+        self._core = core
         self._sqs = sqs
-        self._limits = limits
-        self._admissions = Admissions(sqs.directory, clock)
+        self._destinations = DestinationCache(core, sqs.directory)
         self._numbering: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._large_publish = asyncio.Lock()
 
     def follow(self, sources: Collection[Any]) -> None:
-        """Keep counts for these topics or buses, and clear away their old notes."""
+        """Keep counts for these topics or buses, and expire what their storage holds."""
         sources.watch(self.counters.follow)
         sources.watch(self._forget_deleted)
-        self._sqs.janitor.also_expire(lambda: map(storage_of_source, sources))
+        self._sqs.janitor.also_expire(lambda: map(_storage_of, sources))
 
-    async def publish(
-        self, publications: Sequence[Publication], discards: Sequence[NewDiscard] = ()
+    async def commit(
+        self, publications: Sequence[Publication], unrouted: Sequence[Unrouted] = ()
     ) -> list[Sent]:
-        """Raises `Conflict` if a source or queue has changed, and then nothing was stored.
+        """Store every copy, or none. Those with an `ordering` must all be of one source.
 
-        `discards` are the events of the same call whose bus does not exist.
+        Raises `TooManyCopies`, and `Conflict` if a source or a target has changed.
         """
-        if not publications and not discards:
+        if not publications and not unrouted:
             return []
-        pace = _Pace(self._large_publish)
-        try:
-            if discards or publications[0].ordering is None:
-                fans, outcomes = await self._prepare(publications, None, pace)
-                strays = [PublishedMessage(None, [], None, discards)] if discards else []
-                return await self._commit(publications, fans + strays, outcomes)
-            # The store refuses a number that was overtaken, so they set out in order.
-            async with self._numbering[publications[0].source.id]:
-                sequences = await self._store.draw_sequences(len(publications))
-                fans, outcomes = await self._prepare(publications, sequences, pace)
-                storing = asyncio.ensure_future(self._commit(publications, fans, outcomes))
-            return await storing
-        finally:
-            pace.end()
-
-    async def _commit(
-        self,
-        publications: Sequence[Publication],
-        published: Sequence[PublishedMessage],
-        outcomes: Sequence[Sequence[PreparedCopy | Dropped]],
-    ) -> list[Sent]:
-        sent = []
-
-        async def write() -> list[Accepted | None]:
-            results = (await self._store.publish(published))[: len(publications)]
-            copies: list[Accepted | None] = []
-            for publication, own, result in zip(publications, outcomes, results, strict=True):
-                first = result.message
-                if first is not None and first.duplicate:
-                    self.counters.of(publication.source.id).deduplicated += 1
-                    copies += [None for outcome in own if isinstance(outcome, PreparedCopy)]
-                else:
-                    self._count(publication, own)
-                    copies += result.copies
-                if first is None:
-                    sent.append(Sent(publication.message_id, None))
-                else:
-                    sent.append(Sent(first.message_id, fifo_sequence_number(first.sequence)))
-            return copies
-
-        await self._sqs.writer.enqueue([copy for each in published for copy in each.copies], write)
+        builder = CopyBuilder(self._core, self._sqs, self._destinations)
+        discards = [builder.discard(each) for each in unrouted]
+        async with AsyncExitStack() as until_stored:
+            if publications and publications[0].ordering is not None:
+                # The store refuses a number that was overtaken, so they set out in order.
+                async with self._numbering[publications[0].source.id]:
+                    sequences = await self._core.store.draw_sequences(len(publications))
+                    prepared = await self._prepare(builder, publications, sequences, until_stored)
+                    storing = asyncio.create_task(self._store(prepared, discards))
+                sent = await storing
+            else:
+                prepared = await self._prepare(builder, publications, (), until_stored)
+                sent = await self._store(prepared, discards)
+        for each in unrouted:
+            self.unrouted_count += 1
+            self._sqs.drops.note(each.source, each.discard, why=each.advice)
         return sent
 
     async def _prepare(
         self,
+        builder: CopyBuilder,
         publications: Sequence[Publication],
-        sequences: Sequence[int] | None,
-        pace: _Pace,
-    ) -> tuple[list[PublishedMessage], list[list[PreparedCopy | Dropped]]]:
-        placer = CopyBuilder(self._sqs, self._limits, self._admissions)
-        fans, outcomes = [], []
+        sequences: Sequence[int],
+        until_stored: AsyncExitStack,
+    ) -> list[_Prepared]:
+        prepared = []
+        copy_count = size_bytes = 0
+        is_large, time_slice = False, TimeSlice()
         for index, publication in enumerate(publications):
-            turn = number = None
-            if sequences is not None and publication.ordering is not None:
-                turn = TopicSequence(
-                    publication.message_id, sequences[index], *publication.ordering
-                )
-                number = fifo_sequence_number(turn.sequence)
-            own, messages, discards = [], [], []
+            sequence = number = None
+            if ordering := publication.ordering:
+                sequence = TopicSequence(publication.message_id, sequences[index], *ordering)
+                number = fifo_sequence_number(sequence.sequence)
+            copies, discards, dead_letter_count = [], [], 0
             for copy in publication.copies(number):
-                outcome = placer.place_at_once(copy) or await placer.place(publication.source, copy)
-                own.append(outcome)
+                outcome = await builder.build(publication.source.key, copy)
                 if isinstance(outcome, PreparedCopy):
-                    messages.append((outcome.backlog, outcome.message))
+                    copies.append((outcome.storage, outcome.message))
+                    dead_letter_count += outcome.is_dead_letter
                 else:
-                    discards.append(outcome.kept)
-                if pace.fills_slice(outcome.size_bytes):
-                    await pace.pause()
-            fans.append(
-                PublishedMessage(storage_of_source(publication.source), messages, turn, discards)
+                    discards.append(outcome)
+                copy_count += 1
+                size_bytes += outcome.message.size_bytes
+                if copy_count > COPIES_MAX or size_bytes > COPIES_BYTES_MAX:
+                    raise TooManyCopies
+                if not is_large and (copy_count > _LARGE_COPIES or size_bytes > _LARGE_BYTES):
+                    # Large publishes go one at a time, so that their memory does not add up.
+                    await until_stored.enter_async_context(self._large_publish)
+                    is_large = True
+                if time_slice.is_over():
+                    await time_slice.pause()
+            published = PublishedMessage(
+                _storage_of(publication.source), copies, sequence, discards
             )
-            outcomes.append(own)
-        return fans, outcomes
+            prepared.append(_Prepared(publication, published, dead_letter_count))
+        return prepared
 
-    def _count(self, publication: Publication, outcomes: Sequence[PreparedCopy | Dropped]) -> None:
+    async def _store(
+        self, prepared: Sequence[_Prepared], discards: Sequence[NewDiscard]
+    ) -> list[Sent]:
+        published = [each.published for each in prepared]
+        if discards:
+            published.append(PublishedMessage(None, [], None, discards))
+        sent = []
+
+        async def write() -> list[Accepted | None]:
+            accepted: list[Accepted | None] = []
+            outcomes = await self._core.store.publish(published)
+            for each, (first, copies) in zip(prepared, outcomes, strict=False):
+                publication = each.publication
+                if first is None:
+                    sent.append(Sent(publication.message_id, None))
+                else:
+                    sent.append(Sent(first.message_id, fifo_sequence_number(first.sequence)))
+                if first is not None and first.duplicate:
+                    self.counters.of(publication.source.id).deduplicated += 1
+                    accepted += [None] * len(each.published.copies)
+                else:
+                    self._count(each)
+                    accepted += copies
+            return accepted
+
+        await self._sqs.writer.enqueue([copy for each in published for copy in each.copies], write)
+        return sent
+
+    def _count(self, prepared: _Prepared) -> None:
+        publication, published, dead_letter_count = prepared
         counters = self.counters.of(publication.source.id)
         counters.published += 1
         counters.filtered += publication.filtered
-        for outcome in outcomes:
-            if isinstance(outcome, Dropped):
-                counters.dropped += 1
-                source, _, discard = outcome.kept
-                self._sqs.drops.note(source, discard)
-            elif outcome.is_dead_letter:
-                counters.dead_lettered += 1
-            else:
-                counters.delivered += 1
+        counters.delivered += len(published.copies) - dead_letter_count
+        counters.dead_lettered += dead_letter_count
+        counters.dropped += len(published.discards)
+        for source, _, discard in published.discards:
+            self._sqs.drops.note(source, discard)
 
     def _forget_deleted(self, before: SourceEntry | None, after: SourceEntry | None) -> None:
         if before is not None and after is None:

@@ -1,36 +1,42 @@
-"""Finds topics and subscriptions, for callers who have the right to them."""
+"""Finds topics and their subscriptions."""
 
 import uuid
-from collections import defaultdict
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from keepq.auth.authorizer import Authorizer
-from keepq.auth.conditions import ConditionContext
-from keepq.auth.evaluation import AccessRequest, Resource
 from keepq.auth.policies import parse_topic_policy
 from keepq.base.address import Address, Caller, parse_arn
-from keepq.base.errors import AccessDenied
+from keepq.base.json_text import compact_json
 from keepq.patterns import Pattern
-from keepq.resources.declared import DeclaredIndex
-from keepq.services.fanout.routes import Route
+from keepq.resources.core import Core
+from keepq.resources.kinds import Kind, Resources
+from keepq.resources.tags import TagRules
+from keepq.services.fanout.routes import Route, Source
 from keepq.services.sns.documents import Subscription, Topic
-from keepq.services.sns.errors import AuthorizationError, InvalidParameter, NotFound
+from keepq.services.sns.errors import (
+    AuthorizationError,
+    InvalidParameter,
+    NotFound,
+    TagLimitExceeded,
+)
 from keepq.services.sns.filters import compile_filter
-from keepq.services.sns.policies import SHAREABLE_ACTIONS, default_policy
-from keepq.store.catalog import Catalog, Entry
+from keepq.store.catalog import Entry, Index
 
 TopicEntry = Entry[Topic]
 SubscriptionEntry = Entry[Subscription]
 
+PAGE_SIZE = 100
 _ARN_PARTS = 6
-
-
-class Subscriber(NamedTuple):
-    """A subscription with its filter policy compiled."""
-
-    entry: SubscriptionEntry
-    pattern: Pattern | None
-    route: Route
+_DEFAULT_ACTIONS = (
+    "GetTopicAttributes",
+    "SetTopicAttributes",
+    "AddPermission",
+    "RemovePermission",
+    "DeleteTopic",
+    "Subscribe",
+    "ListSubscriptionsByTopic",
+    "Publish",
+)
 
 
 def parse_sns_arn(arn: str, parameter: str = "TopicArn") -> Address:
@@ -53,95 +59,90 @@ def new_subscription_address(topic: Address) -> Address:
     return topic._replace(name=f"{topic.name}:{uuid.uuid4()}")
 
 
-def policy_of(topic: TopicEntry) -> str:
+def default_policy(topic: Address) -> str:
+    """It lets nobody in from outside the account."""
+    statement = {
+        "Sid": "__default_statement_ID",
+        "Effect": "Allow",
+        "Principal": {"AWS": "*"},
+        "Action": [f"SNS:{action}" for action in _DEFAULT_ACTIONS],
+        "Resource": topic.arn("sns"),
+        "Condition": {"StringEquals": {"AWS:SourceOwner": topic.account}},
+    }
+    return compact_json(
+        {"Version": "2008-10-17", "Id": "__default_policy_ID", "Statement": [statement]}
+    )
+
+
+def policy_text(topic: TopicEntry) -> str:
     return topic.value.settings.policy or default_policy(topic.address)
 
 
-class TopicDirectory:
-    def __init__(self, catalog: Catalog, authorizer: Authorizer) -> None:
-        self._catalog = catalog
-        self._authorizer = authorizer
-        self.topics = catalog.collection("topic", Topic)
-        self.subscriptions = catalog.collection("subscription", Subscription)
-        index = DeclaredIndex(self.topics)
-        self.get, self.declared, self.seen_by = index.get, index.declared, index.seen_by
-        self._subscribers: dict[Address, dict[Address, Subscriber]] = defaultdict(dict)
-        self.subscriptions.watch(self._index_subscription)
+TOPIC = Kind(
+    name="topic",
+    document=Topic,
+    action_prefix="SNS",
+    arn=lambda address: address.arn("sns"),
+    not_found=lambda _: NotFound("Topic does not exist"),
+    denied=AuthorizationError,
+    wrong_region=lambda *_: InvalidParameter("TopicArn"),
+    policy=lambda topic: parse_topic_policy(policy_text(topic)),
+    shareable_actions=(*_DEFAULT_ACTIONS, "ListTagsForResource"),
+    tags=TagRules(
+        too_many=lambda: TagLimitExceeded(
+            "Could not complete request: tag quota of per resource exceeded"
+        ),
+        invalid=lambda reason: InvalidParameter(f"Tags Reason: {reason}"),
+    ),
+)
 
-    def subscribers(self, topic: Address) -> list[Subscriber]:
-        return list(self._subscribers.get(topic, {}).values())
 
-    async def find(
-        self, caller: Caller, arn: str, action: str, facts: ConditionContext | None = None
-    ) -> TopicEntry:
-        """As of now. `action` is as policies name it, without `SNS:`."""
-        await self._catalog.refresh()
-        return self.find_in_copy(caller, arn, action, facts)
+class Subscriber(NamedTuple):
+    """A subscription with its filter policy compiled."""
 
-    def find_in_copy(
-        self, caller: Caller, arn: str, action: str, facts: ConditionContext | None = None
-    ) -> TopicEntry:
-        address = parse_sns_arn(arn)
-        self.check(caller, address, action, facts)
-        topic = self.get(address)
-        if topic is None:
-            raise NotFound("Topic does not exist")
-        if address.region != caller.region and topic.value.declaration is None:
-            raise InvalidParameter("TopicArn")
-        return topic
+    entry: SubscriptionEntry
+    pattern: Pattern | None
+    route: Route
 
-    def check(
-        self, caller: Caller, address: Address, action: str, facts: ConditionContext | None = None
-    ) -> None:
-        """To another account, a missing topic is a forbidden one."""
-        if not self._authorizer.binds(caller):
-            return
-        resource = Resource(address.arn("sns"), address.account)
-        if topic := self.get(address):
-            policy = parse_topic_policy(policy_of(topic))
-            resource = Resource(topic.address.arn("sns"), address.account, policy, topic.value.tags)
-        shareable = action in SHAREABLE_ACTIONS
-        self._check(
-            AccessRequest(caller, f"SNS:{action}", resource, shareable, facts or {}), address
+
+class Topics(Resources[Topic]):
+    """A subscription has no policy or tags of its own: rights to it are rights to its topic."""
+
+    def __init__(self, core: Core) -> None:
+        super().__init__(core, TOPIC)
+        self.subscriptions = core.catalog.collection("subscription", Subscription)
+        self._by_topic = Index(
+            self.subscriptions, lambda entry: topic_address(entry.address), _subscriber
         )
+        self._by_queue = Index(self.subscriptions, _topic_and_queue_name, lambda entry: entry)
 
-    def check_own(self, caller: Caller, address: Address, action: str) -> None:
-        """For what is the caller's own wherever its topic is. Only the key's policy counts."""
-        resource = Resource(address.arn("sns"), caller.account)
-        self._check(AccessRequest(caller, f"SNS:{action}", resource), address)
+    def subscribers(self, topic: Address) -> Collection[Subscriber]:
+        return self._by_topic.get(topic).values()
 
-    def allows(self, caller: Caller, topic: TopicEntry, action: str) -> bool:
-        try:
-            self.check(caller, topic.address, action)
-        except AuthorizationError:
-            return False
-        return True
+    def subscriptions_of(self, topic: Address, queue_name: str) -> Collection[SubscriptionEntry]:
+        """Those whose queue has this name, in any account and region."""
+        return self._by_queue.get((topic, queue_name)).values()
 
-    def _check(self, attempt: AccessRequest, named: Address) -> None:
-        try:
-            self._authorizer.check(attempt, named.arn("sns"))
-        except AccessDenied as refusal:
-            raise AuthorizationError(refusal.message) from None
+    def sources(self, caller: Caller | None) -> Iterator[Source]:
+        """The topics whose subscriptions the caller may list. With None, all of them."""
+        for topic in self:
+            if caller is None or self.permits(caller, topic.address, "ListSubscriptionsByTopic"):
+                routes = [each.route for each in self.subscribers(topic.address)]
+                yield Source("topic", topic, routes)
 
-    def _index_subscription(
-        self, before: SubscriptionEntry | None, after: SubscriptionEntry | None
-    ) -> None:
-        if after is not None:
-            self._subscribers[topic_address(after.address)][after.address] = _subscriber(after)
-        elif before is not None:
-            topic = topic_address(before.address)
-            del self._subscribers[topic][before.address]
-            if not self._subscribers[topic]:
-                del self._subscribers[topic]
+
+def _topic_and_queue_name(entry: SubscriptionEntry) -> tuple[Address, str]:
+    return topic_address(entry.address), entry.value.queue_arn.rpartition(":")[2]
 
 
 def _subscriber(entry: SubscriptionEntry) -> Subscriber:
     subscription, settings = entry.value, entry.value.settings
-    policy = settings.filter_policy
+    policy, subscription_id = settings.filter_policy, entry.address.name.partition(":")[2]
     route = Route(
-        name=entry.address.name.partition(":")[2],
+        name=subscription_id,
+        description=f"subscription {subscription_id}",
         source_arn=topic_address(entry.address).arn("sns"),
-        queue_arn=subscription.queue_arn,
+        target_arn=subscription.queue_arn,
         dead_letter_arn=settings.dead_letter_arn,
         granted=bool(subscription.granted_arns),
         filtered=policy is not None,

@@ -1,96 +1,154 @@
-"""What SNS demands of a published message, and the envelope in which a queue gets it."""
+"""Matches a message against a topic's subscriptions, and makes the copies. It stores nothing."""
 
-import re
 from base64 import b64encode
-from collections.abc import Mapping
-from hashlib import sha256
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
-import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
-from keepq.base.errors import InvalidParameterValue
+from keepq.base.ids import new_id
 from keepq.base.messages import MessageAttribute, OutgoingMessage
-from keepq.base.text import excerpt
-from keepq.services.fanout.routes import time_in_milliseconds, to_json
-from keepq.services.sns.documents import TopicSettings
-from keepq.services.sns.errors import InvalidParameter, ParameterValueInvalid
-from keepq.services.sns.filters import parse_array
-from keepq.services.sqs.message_rules import (
-    check_attributes,
-    check_trace_header,
-    message_size_bytes,
+from keepq.base.pacing import TimeSlice
+from keepq.base.text import forbidden_character
+from keepq.patterns import Budget, Pattern, TooCostly, parse_event
+from keepq.services.fanout.routes import (
+    Copy,
+    Ordering,
+    Publication,
+    Refusal,
+    Route,
+    time_in_milliseconds,
+    to_json,
 )
+from keepq.services.sns.directory import Subscriber, TopicEntry
+from keepq.services.sns.errors import InvalidParameter
+from keepq.services.sns.filters import attributes_as_event
+from keepq.services.sqs.message_rules import ATTRIBUTES_MAX
 
-_SUBJECT = re.compile(r"[^\x00-\x1f\x7f-\x9f]{1,99}")
-_IDENTIFIER = re.compile(r"[!-~]{1,128}")
-
-
-class Notification(Struct, frozen=True, kw_only=True):
-    """A message as its publisher gave it."""
-
-    draft: OutgoingMessage
-    subject: str | None = None
-    structure: str | None = None
+_UNMATCHABLE = Refusal("INVALID_PARAMETER", "It holds too many values for the filter policy.")
 
 
-def fault_of_text(notification: Notification) -> InvalidParameter | None:
-    """The faults for which one entry of a batch fails alone."""
-    if not notification.draft.body:
-        return InvalidParameter("Empty message")
-    if notification.subject is not None and not _SUBJECT.fullmatch(notification.subject):
-        return InvalidParameter("Subject")
-    return None
+class _Envelope(NamedTuple):
+    """Written once for all subscriptions, which differ only in the id in their UnsubscribeURL."""
+
+    before_id: str
+    after_id: str
+
+    def around(self, message: OutgoingMessage, route: Route) -> OutgoingMessage:
+        return replace(message, body=f"{self.before_id}{route.name}{self.after_id}", attributes={})
 
 
-def checked_draft(notification: Notification, settings: TopicSettings) -> OutgoingMessage:
-    """With the text that is meant for queues and, on a FIFO topic, a deduplication id."""
-    draft = notification.draft
-    if message_size_bytes(draft) > settings.max_message_bytes:
-        raise InvalidParameter("Message too long")
-    if draft.trace_header is not None:
-        try:
-            check_trace_header(draft.trace_header)
-        except InvalidParameterValue as error:
-            raise InvalidParameter(f"X-Amzn-Trace-Id Reason: {error.message}") from None
-    return replace(
-        draft,
-        body=_text_for_queues(draft.body, notification.structure),
-        attributes={name: _attribute(name, each) for name, each in draft.attributes.items()},
-        deduplication_id=_deduplication_id(draft, settings),
-    )
-
-
-class Envelope:
-    """Written once for all subscriptions, which differ only in the id in their UnsubscribeURL.
-
-    It has no signature, since no client could verify one: they trust only Amazon's certificates.
-    """
+class Notification:
+    """One checked message, in the forms that filters and queues need."""
 
     def __init__(
         self,
-        draft: OutgoingMessage,
-        *,
-        message_id: str,
-        sequence_number: str | None,
-        topic_arn: str,
+        topic: TopicEntry,
+        message: OutgoingMessage,
         subject: str | None,
         at_ms: int,
         base_url: str,
     ) -> None:
-        url = to_json(f"{base_url}/?Action=Unsubscribe&SubscriptionArn={topic_arn}:")
-        self._head = (
-            '{\n  "Type" : "Notification",'
-            f'\n  "MessageId" : "{message_id}"{_optional("SequenceNumber", sequence_number)},'
-            f'\n  "TopicArn" : {to_json(topic_arn)}{_optional("Subject", subject)},'
-            f'\n  "Message" : {to_json(draft.body)},'
-            f'\n  "Timestamp" : "{time_in_milliseconds(at_ms)}",'
-            f'\n  "UnsubscribeURL" : {url[:-1]}'
-        )
-        self._tail = f'"{_optional("MessageAttributes", _typed_values(draft.attributes))}\n}}'
+        self._id = new_id()
+        self._topic = topic
+        self._message = message
+        self._subject = subject
+        self._at_ms = at_ms
+        self._base_url = base_url
+        self._budgets: dict[str, Budget] = defaultdict(Budget)
+        """By the subscription's owner, so that no account can spend another's steps."""
+        self._refusals: dict[str, Refusal] = {}
+        """By the name of the route."""
 
-    def text(self, subscription_id: str) -> str:
-        return f"{self._head}{subscription_id}{self._tail}"
+    async def match(self, subscribers: Sequence[Subscriber]) -> Publication:
+        """It waits only to let requests through: many filters on a large body take a while."""
+        matched, time_slice = [], TimeSlice()
+        for subscriber in subscribers:
+            if subscriber.pattern is None or self._is_wanted_by(subscriber, subscriber.pattern):
+                matched.append(subscriber)
+            if subscriber.pattern is not None and time_slice.is_over():
+                await time_slice.pause()
+        return Publication(
+            source=self._topic,
+            message_id=self._id,
+            copies=partial(self._copies, matched),
+            filtered=len(subscribers) - len(matched),
+            ordering=self._ordering(),
+        )
+
+    def _ordering(self) -> Ordering | None:
+        group_id, deduplication_id = self._message.group_id, self._message.deduplication_id
+        if group_id is None or deduplication_id is None:
+            return None
+        in_group = self._topic.value.settings.throughput_scope == "MessageGroup"
+        return Ordering(group_id, deduplication_id, in_group)
+
+    def _is_wanted_by(self, subscriber: Subscriber, pattern: Pattern) -> bool:
+        on_body = subscriber.entry.value.settings.filter_scope == "MessageBody"
+        event = self._body_as_event if on_body else self._attributes_as_event
+        owner = subscriber.entry.value.owner
+        try:
+            return event is not None and pattern.matches(event, self._budgets[owner])
+        except TooCostly:
+            if owner != self._topic.address.account:
+                # Or another account's filter could keep a message from everybody else.
+                self._refusals[subscriber.route.name] = _UNMATCHABLE
+                return True
+            raise InvalidParameter(
+                "Message Reason: It holds too many values for the topic's filter policies to try."
+                f" They stopped at {subscriber.entry.address.arn('sns')}. Nothing was published."
+            ) from None
+
+    @cached_property
+    def _body_as_event(self) -> dict[str, Any] | None:
+        return parse_event(self._message.body)
+
+    @cached_property
+    def _attributes_as_event(self) -> dict[str, Any]:
+        return attributes_as_event(self._message.attributes)
+
+    def _copies(self, matched: Sequence[Subscriber], sequence_number: str | None) -> Iterator[Copy]:
+        envelope = self._envelope(sequence_number)
+        for_fifo = for_standard = self._message
+        if self._topic.value.settings.fifo:
+            for_standard = replace(for_fifo, group_id=None, deduplication_id=None)
+        first_of_kind: dict[bool, OutgoingMessage] = {}
+        for entry, _, route in matched:
+            is_fifo = route.target_arn.endswith(".fifo")
+            message = for_fifo if is_fifo else for_standard
+            refusal = self._refusals.get(route.name)
+            if entry.value.settings.raw:
+                as_dead_letter = partial(_raw_dead_letter, message, envelope, route)
+                yield Copy(route, message, as_dead_letter, refusal)
+            else:
+                message = envelope.around(message, route)
+                first = first_of_kind.setdefault(is_fifo, message)
+                yield Copy(route, message, None, refusal, checked_like=first)
+
+    def _envelope(self, sequence_number: str | None) -> _Envelope:
+        """It has no signature, since clients trust only Amazon's certificates."""
+        topic_arn = self._topic.address.arn("sns")
+        url = to_json(f"{self._base_url}/?Action=Unsubscribe&SubscriptionArn={topic_arn}:")
+        return _Envelope(
+            '{\n  "Type" : "Notification",'
+            f'\n  "MessageId" : "{self._id}"{_optional("SequenceNumber", sequence_number)},'
+            f'\n  "TopicArn" : {to_json(topic_arn)}{_optional("Subject", self._subject)},'
+            f'\n  "Message" : {to_json(self._message.body)},'
+            f'\n  "Timestamp" : "{time_in_milliseconds(self._at_ms)}",'
+            f'\n  "UnsubscribeURL" : {url[:-1]}',
+            f'"{_optional("MessageAttributes", _typed_values(self._message.attributes))}\n}}',
+        )
+
+
+def _raw_dead_letter(
+    message: OutgoingMessage, envelope: _Envelope, route: Route, _: Refusal
+) -> OutgoingMessage:
+    """What no queue can take raw would be lost, so it goes in its envelope."""
+    if len(message.attributes) > ATTRIBUTES_MAX or forbidden_character(message.body):
+        return envelope.around(message, route)
+    return message
 
 
 def _optional(name: str, value: object) -> str:
@@ -105,67 +163,3 @@ def _typed_values(attributes: Mapping[str, MessageAttribute]) -> dict[str, dict[
         }
         for name, each in attributes.items()
     }
-
-
-def _text_for_queues(message: str, structure: str | None) -> str:
-    if not structure:
-        return message
-    if structure != "json":
-        raise InvalidParameter("MessageStructure Reason: The only valid value is json")
-    try:
-        by_protocol = msgspec.json.decode(message, type=dict[str, object])
-    except (msgspec.DecodeError, RecursionError):
-        raise InvalidParameter("Message Structure - JSON message body failed to parse") from None
-    default, own = by_protocol.get("default"), by_protocol.get("sqs")
-    if not isinstance(default, str):
-        raise InvalidParameter("Message Structure - No default entry in JSON message body")
-    text = own if isinstance(own, str) else default
-    if not text:
-        raise InvalidParameter("Empty message")
-    return text
-
-
-def _attribute(name: str, attribute: MessageAttribute) -> MessageAttribute:
-    """SQS's rules hold, but a topic takes more than ten, and leaves a number as it is written."""
-    kind = attribute.data_type.partition(".")[0]
-    is_binary = kind == "Binary"
-    value = attribute.binary_value if is_binary else attribute.string_value
-    if kind in ("String", "Number", "Binary") and not value:
-        raise ParameterValueInvalid(
-            f"The message attribute '{excerpt(name)}' must contain non-empty message attribute"
-            f" value for message attribute type '{kind}'."
-        )
-    try:
-        checked = check_attributes({name: attribute})[name]
-    except InvalidParameterValue as error:
-        raise ParameterValueInvalid(error.message) from None
-    if attribute.data_type == "String.Array" and parse_array(checked.string_value or "") is None:
-        raise InvalidParameter(
-            f"Message attribute '{name}' of type String.Array must hold a JSON list"
-        )
-    return checked if is_binary else replace(checked, string_value=attribute.string_value)
-
-
-def _deduplication_id(draft: OutgoingMessage, settings: TopicSettings) -> str | None:
-    given = {"MessageGroupId": draft.group_id, "MessageDeduplicationId": draft.deduplication_id}
-    for name, value in given.items():
-        if value is not None and not _IDENTIFIER.fullmatch(value):
-            raise InvalidParameter(
-                f"{name} Reason: {name} can only include alphanumeric and punctuation"
-                " characters. 1 to 128 in length."
-            )
-    if not settings.fifo:
-        if draft.deduplication_id is not None:
-            raise InvalidParameter(
-                "MessageDeduplicationId Reason: The request includes MessageDeduplicationId"
-                " parameter that is not valid for this topic type"
-            )
-        return None
-    if draft.group_id is None:
-        raise InvalidParameter("The MessageGroupId parameter is required for FIFO topics")
-    if draft.deduplication_id is None and not settings.content_based_deduplication:
-        raise InvalidParameter(
-            "The topic should either have ContentBasedDeduplication enabled or"
-            " MessageDeduplicationId provided explicitly"
-        )
-    return draft.deduplication_id or sha256(draft.body.encode()).hexdigest()

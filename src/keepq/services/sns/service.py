@@ -1,30 +1,52 @@
-"""Puts the parts of SNS together."""
+"""Amazon SNS, as far as it feeds queues."""
 
-from collections.abc import Iterator
-
-from keepq.base.address import Caller
-from keepq.base.clock import Clock
-from keepq.services.fanout.routes import Source
+from keepq.http.rpc import QueryProtocol
+from keepq.http.service import Service, actions
+from keepq.resources.core import Core
 from keepq.services.fanout.service import Fanout
-from keepq.services.sns.directory import TopicDirectory
+from keepq.services.sns.directory import Topics
 from keepq.services.sns.publisher import Publisher
-from keepq.services.sns.subscriptions import Subscriptions
-from keepq.services.sns.topics import TopicAdmin
+from keepq.services.sns.subscriptions import SubscriptionActions
+from keepq.services.sns.topics import TopicActions
 from keepq.services.sqs.service import Sqs
 
 
-class Topics:
-    def __init__(self, sqs: Sqs, fanout: Fanout, clock: Clock) -> None:
-        catalog = sqs.catalog
-        self.directory = directory = TopicDirectory(catalog, sqs.authorizer)
-        self.admin = TopicAdmin(catalog, directory)
-        self.subscriptions = Subscriptions(catalog, directory, sqs.directory)
-        self.publisher = Publisher(catalog, directory, fanout, clock)
-        fanout.follow(directory.topics)
+class Sns:
+    def __init__(self, core: Core, sqs: Sqs, fanout: Fanout) -> None:
+        self.queues = sqs.directory
+        self.topics = Topics(core)
+        self.sources = self.topics.sources
+        self.publisher = Publisher(core, self.topics, fanout)
+        fanout.follow(self.topics.collection)
 
-    def sources(self, caller: Caller | None) -> Iterator[Source]:
-        """The topics whose subscriptions the caller may list. With None, all of them."""
-        for topic in self.directory.topics:
-            if caller is None or self.directory.allows(caller, topic, "ListSubscriptionsByTopic"):
-                subscribers = self.directory.subscribers(topic.address)
-                yield Source("topic", topic, [each.route for each in subscribers])
+
+def service(sns: Sns) -> Service:
+    topics = TopicActions(sns.topics)
+    subscriptions = SubscriptionActions(sns.topics, sns.queues)
+    offered = actions(
+        topics.create,
+        topics.delete,
+        topics.list_topics,
+        topics.get_attributes,
+        topics.set_attributes,
+        topics.add_permission,
+        topics.remove_permission,
+        topics.list_tags,
+        topics.tag,
+        topics.untag,
+        subscriptions.subscribe,
+        subscriptions.unsubscribe,
+        subscriptions.get_attributes,
+        subscriptions.set_attributes,
+        subscriptions.list_of_account,
+        subscriptions.list_of_topic,
+        sns.publisher.publish,
+        sns.publisher.publish_batch,
+    )
+    query = QueryProtocol(
+        offered,
+        xml_namespace="http://sns.amazonaws.com/doc/2010-03-31/",
+        unknown_action_note="keepq does not support it. Of SNS it has topics, their tags and"
+        " policies, subscriptions of queues, Publish and PublishBatch.",
+    )
+    return Service([query])

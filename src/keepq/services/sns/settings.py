@@ -7,13 +7,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from keepq.auth.policies import parse_topic_policy
 from keepq.base.json_text import compact_json, parse_object
 from keepq.base.text import excerpt, forbidden_character
 from keepq.services.fanout.routes import queue_address
 from keepq.services.sns.documents import SubscriptionSettings, TopicSettings
 from keepq.services.sns.errors import InvalidParameter
 from keepq.services.sns.filters import compile_filter
-from keepq.services.sns.policies import checked_policy
 
 _TOPIC_NAME = re.compile(r"[A-Za-z0-9_-]+(\.fifo)?")
 _TOPIC_NAME_LENGTH_MAX = 256
@@ -137,7 +137,7 @@ def _topic_change(settings: TopicSettings, name: str, value: str) -> dict[str, A
         raise InvalidParameter(f"{name}: Valid only for FIFO topics")
     match name:
         case "Policy":
-            return {"policy": checked_policy(value) if value else None}
+            return {"policy": _policy(value) if value else None}
         case "ContentBasedDeduplication":
             return {"content_based_deduplication": _flag(name, value)}
         case "FifoThroughputScope":
@@ -175,6 +175,14 @@ def _inert_value(name: str, value: str) -> str:
     if name == "DeliveryPolicy":
         _json_object(name, value)
     return value
+
+
+def _policy(text: str) -> str:
+    try:
+        parse_topic_policy(text)
+    except ValueError as fault:
+        raise InvalidParameter(f"Policy Error: {excerpt(str(fault))}") from None
+    return text
 
 
 def _dead_letter_arn(text: str) -> str | None:

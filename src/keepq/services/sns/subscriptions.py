@@ -1,22 +1,26 @@
-"""Subscribes queues to topics.
+"""The actions on subscriptions.
 
 Every change also rewrites the topic's document. A publish checks that document's version as it
 commits, so it never goes by subscriptions that are out of date.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 
 from msgspec.structs import replace
 
+from keepq.auth.evaluation import AccessRequest, Resource
 from keepq.base.address import Address, Caller
 from keepq.base.text import excerpt
+from keepq.http.service import Call
 from keepq.patterns import parse_event
 from keepq.services.fanout.routes import queue_address
+from keepq.services.sns import shapes
 from keepq.services.sns.directory import (
+    PAGE_SIZE,
     SubscriptionEntry,
-    TopicDirectory,
     TopicEntry,
+    Topics,
     new_subscription_address,
     parse_sns_arn,
     topic_address,
@@ -30,7 +34,8 @@ from keepq.services.sns.settings import (
     subscription_settings,
 )
 from keepq.services.sqs.directory import Directory
-from keepq.store.catalog import Catalog, retried
+from keepq.store.catalog import retried
+from keepq.wire.paging import page
 
 _OTHER_PROTOCOLS = (
     "http",
@@ -44,27 +49,23 @@ _OTHER_PROTOCOLS = (
 )
 
 
-class Subscriptions:
-    def __init__(self, catalog: Catalog, directory: TopicDirectory, queues: Directory) -> None:
-        self.catalog = catalog
-        self._directory = directory
+class SubscriptionActions:
+    def __init__(self, topics: Topics, queues: Directory) -> None:
+        self.catalog = topics.catalog
+        self._topics = topics
         self._queues = queues
 
     @retried
-    async def subscribe(
-        self,
-        caller: Caller,
-        topic_arn: str,
-        protocol: str,
-        endpoint: str,
-        attributes: Mapping[str, str],
-    ) -> Address:
-        _check_protocol(protocol)
+    async def subscribe(self, call: Call, request: shapes.Subscribe) -> shapes.SubscribeResult:
+        """It is confirmed at once, so the ARN comes back whatever ReturnSubscriptionArn says."""
+        caller, endpoint = call.caller, request.endpoint
+        _check_protocol(request.protocol)
         queue = queue_address(endpoint)
         if queue is None:
             raise InvalidParameter("SQS endpoint ARN")
-        facts = {"sns:protocol": [protocol], "sns:endpoint": [endpoint]}
-        topic = await self._directory.find(caller, topic_arn, "Subscribe", facts)
+        context = {"sns:protocol": [request.protocol], "sns:endpoint": [endpoint]}
+        named = parse_sns_arn(request.topic_arn)
+        topic = await self._topics.find(caller, named, "Subscribe", context)
         if queue.account != caller.account:
             # AWS would ask the queue's owner to confirm, by putting a message in the queue.
             raise AuthorizationError(
@@ -74,31 +75,33 @@ class Subscriptions:
         present = self._of_queue(topic, queue)
         with among_attributes():
             settings = subscription_settings(
-                attributes, present.value.settings if present else None
+                request.attributes, present.value.settings if present else None
             )
             if present is not None:
                 if not _same(settings, present.value.settings):
                     raise InvalidParameter("Subscription already exists with different attributes")
-                return present.address
+                return shapes.SubscribeResult(present.address.arn("sns"))
         subscription = Subscription(
             queue_arn=endpoint, owner=caller.account, principal=caller.arn, settings=settings
         )
         _check_queues(topic, subscription)
         address = new_subscription_address(topic.address)
-        change = self._directory.subscriptions.put(address, subscription)
+        change = self._topics.subscriptions.put(address, subscription)
         await self.catalog.write(change, topic.replaced())
-        return address
+        return shapes.SubscribeResult(address.arn("sns"))
 
     @retried
-    async def unsubscribe(self, caller: Caller, arn: str) -> None:
+    async def unsubscribe(self, call: Call, request: shapes.Unsubscribe) -> None:
         """As on AWS, a subscription that is not there is no error."""
         with suppress(NotFound):
-            topic, subscription = await self._find(caller, arn, "Unsubscribe")
+            topic, subscription = await self._find(call.caller, request, "Unsubscribe")
             await self.catalog.write(subscription.removed(), topic.replaced())
 
-    async def attributes(self, caller: Caller, arn: str) -> dict[str, str]:
-        topic, subscription = await self._find(caller, arn, "GetSubscriptionAttributes")
-        return subscription_attributes(subscription.value.settings) | {
+    async def get_attributes(
+        self, call: Call, request: shapes.GetSubscriptionAttributes
+    ) -> shapes.AttributesResult:
+        topic, subscription = await self._find(call.caller, request, "GetSubscriptionAttributes")
+        attributes = subscription_attributes(subscription.value.settings) | {
             "SubscriptionArn": subscription.address.arn("sns"),
             "TopicArn": topic.address.arn("sns"),
             "Owner": subscription.value.owner,
@@ -108,38 +111,47 @@ class Subscriptions:
             "PendingConfirmation": "false",
             "ConfirmationWasAuthenticated": "true",
         }
+        return shapes.AttributesResult(attributes)
 
     @retried
-    async def set_attribute(self, caller: Caller, arn: str, name: str, value: str) -> None:
-        topic, subscription = await self._find(caller, arn, "SetSubscriptionAttributes")
-        if caller.account != subscription.value.owner:
+    async def set_attributes(self, call: Call, request: shapes.SetSubscriptionAttributes) -> None:
+        topic, subscription = await self._find(call.caller, request, "SetSubscriptionAttributes")
+        if call.caller.account != subscription.value.owner:
             raise AuthorizationError("Only the account that subscribed can change a subscription.")
-        settings = subscription_settings({name: value}, subscription.value.settings)
+        changed = {request.attribute_name: request.attribute_value}
+        settings = subscription_settings(changed, subscription.value.settings)
         _check_queues(topic, replace(subscription.value, settings=settings))
         await self.catalog.write(subscription.replaced(settings=settings), topic.replaced())
 
-    async def of_account(self, caller: Caller) -> list[SubscriptionEntry]:
+    async def list_of_account(
+        self, call: Call, request: shapes.ListSubscriptions
+    ) -> shapes.SubscriptionsPage:
         """Those that the caller's account made, on any topic that its region can reach."""
-        self._directory.check_own(caller, caller.address("*"), "ListSubscriptions")
+        caller = call.caller
+        self._topics.check_account(caller, "ListSubscriptions")
         await self.catalog.refresh()
-        return [
+        own = (
             subscriber.entry
-            for topic in self._directory.topics
-            if self._directory.get(topic.address._replace(region=caller.region)) is topic
-            for subscriber in self._directory.subscribers(topic.address)
+            for topic in self._topics
+            if self._topics.get(topic.address._replace(region=caller.region)) is topic
+            for subscriber in self._topics.subscribers(topic.address)
             if subscriber.entry.value.owner == caller.account
-        ]
+        )
+        return _page(own, request.next_token)
 
-    async def of_topic(self, caller: Caller, arn: str) -> list[SubscriptionEntry]:
-        topic = await self._directory.find(caller, arn, "ListSubscriptionsByTopic")
-        return [subscriber.entry for subscriber in self._directory.subscribers(topic.address)]
+    async def list_of_topic(
+        self, call: Call, request: shapes.ListSubscriptionsByTopic
+    ) -> shapes.SubscriptionsPage:
+        named = parse_sns_arn(request.topic_arn)
+        topic = await self._topics.find(call.caller, named, "ListSubscriptionsByTopic")
+        subscribers = self._topics.subscribers(topic.address)
+        return _page((each.entry for each in subscribers), request.next_token)
 
     def _of_queue(self, topic: TopicEntry, queue: Address) -> SubscriptionEntry | None:
         """A declared queue has an ARN in every region, and must not get a copy for each."""
-        wanted = self._resolved(queue)
-        for subscription, _, _ in self._directory.subscribers(topic.address):
+        for subscription in self._topics.subscriptions_of(topic.address, queue.name):
             named = queue_address(subscription.value.queue_arn)
-            if named is not None and self._resolved(named) == wanted:
+            if named is not None and self._resolved(named) == self._resolved(queue):
                 return subscription
         return None
 
@@ -148,27 +160,51 @@ class Subscriptions:
         return queue if found is None else found.address
 
     async def _find(
-        self, caller: Caller, arn: str, action: str
+        self, caller: Caller, request: shapes.OnSubscription, action: str
     ) -> tuple[TopicEntry, SubscriptionEntry]:
         """For the subscriber's account and the topic's. Policies name it by its topic."""
-        address = parse_sns_arn(arn, "SubscriptionArn")
+        address = parse_sns_arn(request.subscription_arn, "SubscriptionArn")
         named = topic_address(address)
         if named == address:
             raise InvalidParameter("SubscriptionId")
         await self.catalog.refresh()
-        topic = self._directory.get(named)
+        topic = self._topics.get(named)
         region = topic.address.region if topic else address.region
-        subscription = self._directory.subscriptions.get(address._replace(region=region))
+        subscription = self._topics.subscriptions.get(address._replace(region=region))
         # A subscriber from outside is told that its subscription has gone, as anyone would be
         # who made an id up. So that answer tells nothing about the topic.
         is_outsider = caller.account != named.account
         if is_outsider and (subscription is None or subscription.value.owner == caller.account):
-            self._directory.check_own(caller, named, action)
+            # It is the caller's own wherever its topic is, so only the key's policy counts.
+            own = AccessRequest(caller, f"SNS:{action}", Resource(named.arn("sns"), caller.account))
+            if refusal := self._topics.authorizer.refusal(own):
+                raise AuthorizationError(refusal)
         else:
-            self._directory.check(caller, named, action)
+            self._topics.check(caller, named, action)
         if topic is None or subscription is None:
             raise NotFound("Subscription does not exist")
         return topic, subscription
+
+
+def _page(entries: Iterable[SubscriptionEntry], token: str | None) -> shapes.SubscriptionsPage:
+    shown, next_token = page(
+        entries,
+        lambda each: each.address.arn("sns"),
+        token,
+        PAGE_SIZE,
+        InvalidParameter("NextToken"),
+    )
+    summaries = [
+        shapes.SubscriptionSummary(
+            subscription_arn=each.address.arn("sns"),
+            owner=each.value.owner,
+            protocol="sqs",
+            endpoint=each.value.queue_arn,
+            topic_arn=topic_address(each.address).arn("sns"),
+        )
+        for each in shown
+    ]
+    return shapes.SubscriptionsPage(summaries, next_token)
 
 
 def _check_protocol(protocol: str) -> None:
