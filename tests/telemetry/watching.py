@@ -1,5 +1,5 @@
 from keepq.base.address import Address
-from keepq.services.lambda_.registry import Function
+from keepq.services.lambda_.documents import Function
 from keepq.services.sqs.documents import Queue
 from keepq.telemetry.time_series import FINE
 from tests.support.metrics import Scrape

@@ -19,7 +19,8 @@ from keepq.base.pacing import breathe
 from keepq.services.fanout.routes import Refusal, Route, Source
 from keepq.services.fanout.targets import find_target
 from keepq.services.lambda_.documents import EventSourceMapping
-from keepq.services.lambda_.names import Reference, parse_function_arn
+from keepq.services.lambda_.mappings.registry import function_of
+from keepq.services.lambda_.names import parse_function_arn
 from keepq.services.registry import Services
 from keepq.services.sqs.directory import Directory
 from keepq.services.sqs.drops import source_arn, why_discarded
@@ -79,11 +80,12 @@ def _consumers_by_queue_id(services: Services, caller: Caller) -> defaultdict[in
     sqs, registry, consumers = services.sqs, services.lambda_.registry, defaultdict(list)
     for mapping in services.core.catalog.collection("mapping", EventSourceMapping):
         queue = sqs.directory.get_by_arn(mapping.value.queue_arn)
-        function = registry.resolve(mapping.value.function_arn)
+        function = registry.get_version(function_of(mapping.value))
         if queue is None or function is None:
             continue
-        if registry.permits(caller, "GetFunctionConfiguration", Reference(function.address)):
-            consumers[queue.id].append(Consumer(function.address.name, function.program.timeout_s))
+        address, timeout_s = function.entry.address, function.version.program.timeout_s
+        if registry.permits(caller, address, "GetFunctionConfiguration"):
+            consumers[queue.id].append(Consumer(address.name, timeout_s))
     return consumers
 
 
@@ -107,7 +109,7 @@ def _mapping_findings(services: Services, caller: Caller) -> Iterator[Finding]:
         function = parse_function_arn(mapping.value.function_arn)
         address = parse_arn(mapping.value.queue_arn, "sqs")
         assert function and address  # They were checked when the mapping was written.
-        if functions.registry.permits(caller, "GetFunctionConfiguration", function):
+        if functions.registry.permits(caller, function.qualified, "GetFunctionConfiguration"):
             queue = sqs.directory.get(address)
             cause = f"Its mapping to {function.address.name} waits, because {blocked_reason.cause}."
             yield Finding(

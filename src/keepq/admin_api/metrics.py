@@ -195,8 +195,7 @@ def _counter_families(services: Services, queues: list[tuple[Labels, QueueEntry]
     counters = [(labels, directory.counters.read(queue.id)) for labels, queue in queues]
     registry, supervisor = services.lambda_.registry, services.lambda_.supervisor
     functions = [
-        (_labels("function", each.address), registry.counters.read(each.id))
-        for each in registry.functions
+        (_labels("function", each.address), registry.counters.read(each.id)) for each in registry
     ]
     mappings = [(_mapping_labels(each), supervisor.counters.read(each.id)) for each in entries]
     return [

@@ -7,8 +7,9 @@ from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.errors import AccessDenied, InvalidParameterValue, ResourceNotFoundException
 from keepq.base.text import excerpt
 from keepq.services.events.documents import DEFAULT_BUS, Bus
+from keepq.services.lambda_.documents import Function
 from keepq.services.lambda_.names import parse_reference
-from keepq.services.lambda_.registry import Function, Registry
+from keepq.services.lambda_.registry import Registry
 from keepq.services.sns.documents import Topic
 from keepq.services.sqs.documents import Queue
 from keepq.services.sqs.drops import parse_source_arn, source_arn
@@ -57,12 +58,10 @@ def function_region(registry: Registry, caller: Caller, text: str, action: str) 
     account, region, name = reference.address
     if text.startswith("arn:"):
         return region
-    permitted = [
-        found
-        for entry in registry.functions
-        if (entry.address.account, entry.address.name) == (account, name)
-        and registry.permits(caller, action, found := reference._replace(address=entry.address))
-    ]
+    namesakes = (
+        reference._replace(address=each.address) for each in registry.namesakes(account, name)
+    )
+    permitted = [each for each in namesakes if registry.permits(caller, each.qualified, action)]
     if not permitted:
         return region
     return _the_only([each.address for each in permitted], [each.arn for each in permitted]).region

@@ -6,6 +6,7 @@ from keepq.admin_api.checks import survey
 from keepq.admin_api.names import function_region
 from keepq.http.rest import Route
 from keepq.http.service import Call
+from keepq.services.lambda_.names import parse_reference
 from keepq.services.lambda_.output_rights import OUTPUT_ACTION
 from keepq.services.registry import Services
 from keepq.services.sqs.overview import QueueSummary
@@ -81,7 +82,8 @@ def routes(services: Services) -> list[Route]:
         await core.catalog.refresh()
         region = function_region(registry, call.caller, request.function_name, OUTPUT_ACTION)
         caller = structs.replace(call.caller, region=region)
-        function = (await registry.locate(caller, OUTPUT_ACTION, request.function_name)).entry
+        reference = parse_reference(caller, request.function_name)
+        function, _ = registry.find_version_in_copy(caller, reference, OUTPUT_ACTION, None)
         lines, cursor = core.output.read(function.address, request.cursor)
         lines = functions.output_rights.readable(caller, function, lines)
         return OutputPage([Line(each.at_ms, each.request_id, each.text) for each in lines], cursor)

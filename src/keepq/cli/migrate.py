@@ -41,7 +41,7 @@ def migrate(source: str, target: str, master_key_file: Path | None) -> None:
         fail("--from takes a data directory, and --to the database's URL.")
 
     from keepq.encryption.master_key import FILE_NAME
-    from keepq.services.lambda_.encryption import sealed_bodies
+    from keepq.services.lambda_.encryption import encrypted_bodies
     from keepq.store.postgres.transfer import transfer
     from keepq.store.records import Document
 
@@ -49,7 +49,7 @@ def migrate(source: str, target: str, master_key_file: Path | None) -> None:
 
     async def seal(documents: Sequence[Document]) -> dict[int, bytes]:
         try:
-            return await sealed_bodies(documents, key_file)
+            return await encrypted_bodies(documents, key_file)
         except StartupError as error:
             if master_key_file is not None:
                 raise

@@ -13,7 +13,7 @@ from keepq.console.overview import held, holds_dead_letters
 from keepq.console.page_requests import Page, PageRequest, listing
 from keepq.services.fanout.routes import Refusal, Route, Source
 from keepq.services.fanout.targets import find_target
-from keepq.services.lambda_.registry import FunctionEntry
+from keepq.services.lambda_.documents import FunctionEntry
 from keepq.services.registry import Services
 from keepq.services.sqs.overview import QueueSummary
 

@@ -19,13 +19,14 @@ from keepq.services.lambda_.documents import (
     Command,
     Endpoint,
     EventSourceMapping,
+    FunctionEntry,
     Handler,
+    MappingEntry,
     Upload,
 )
-from keepq.services.lambda_.mappings.admin import MappingEntry
+from keepq.services.lambda_.mappings.registry import GET_MAPPING
 from keepq.services.lambda_.mappings.scaling import BlockedReason
-from keepq.services.lambda_.names import Reference, parse_function_arn
-from keepq.services.lambda_.registry import FunctionEntry
+from keepq.services.lambda_.names import Reference, parse_function_arn, parse_reference
 from keepq.services.registry import Services
 from keepq.telemetry.history import RunPoint
 
@@ -53,8 +54,9 @@ async def show_all(request: PageRequest) -> Response:
 async def show_function(request: PageRequest) -> Response:
     services, caller = request.services, request.caller
     registry = services.lambda_.registry
-    target = await registry.locate(caller, SEE_FUNCTION, Reference(request.address).arn)
-    entry = target.entry
+    reference = parse_reference(caller, Reference(request.address).arn)
+    found = await registry.find_version(caller, reference, SEE_FUNCTION)
+    entry = found.entry
     output = None
     with suppress(AccessDenied):
         printed = services.core.output.lines(entry.address)
@@ -66,8 +68,8 @@ async def show_function(request: PageRequest) -> Response:
         "function.html",
         discarded=kept_by_source(await services.sqs.discards.counts(caller, entry.key)),
         function=entry,
-        program=target.version.program,
-        code=_describe(target.version.program.code),
+        program=found.version.program,
+        code=_describe(found.version.program.code),
         totals=services.core.history.runs.totals(entry.id),
         charts=_charts(services.core.history.runs.points(entry.id, _span_ms(request), _POINTS)),
         spans=SPANS_MS,
@@ -78,7 +80,8 @@ async def show_function(request: PageRequest) -> Response:
 
 async def show_mapping(request: PageRequest) -> Response:
     services = request.services
-    entry = await services.lambda_.mappings.get(request.caller, request.address.name)
+    address = request.caller.address(request.address.name)
+    entry = await services.lambda_.mappings.find(request.caller, address, GET_MAPPING)
     return request.render(
         "mapping.html",
         trigger=trigger_of(services, entry),
@@ -160,9 +163,9 @@ async def functions_seen(services: Services, caller: Caller) -> list[FunctionEnt
     registry = services.lambda_.registry
     seen = [
         each
-        for each in registry.functions
+        for each in registry
         if each.address.account == caller.account
-        and registry.permits(caller, SEE_FUNCTION, Reference(each.address))
+        and registry.permits(caller, each.address, SEE_FUNCTION)
     ]
     return sorted(seen, key=lambda each: (each.address.name, each.address))
 
@@ -175,7 +178,9 @@ async def triggers_seen(services: Services, caller: Caller) -> list[Trigger]:
     entries: dict[int, MappingEntry] = {}
     for region in regions:
         with suppress(AccessDenied):
-            listed = await services.lambda_.mappings.list(structs.replace(caller, region=region))
+            listed = await services.lambda_.mappings.find_matching(
+                structs.replace(caller, region=region)
+            )
             entries |= {each.id: each for each in listed}
     triggers = [trigger_of(services, each) for each in entries.values()]
     return sorted(triggers, key=lambda each: (each.queue.name, each.function.name, each.entry.id))

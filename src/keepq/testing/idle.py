@@ -74,7 +74,7 @@ class IdleWatcher:
         """Invocations that this starts are not waited for, since they may wait for the test."""
         # First, so that a message that was just sent opens its batching window before the jump.
         await _until_none(lambda: self._awake(set()), _CATCH_UP_S_MAX)
-        waiting = self._clock.waiting_tasks() - self._functions.running()
+        waiting = self._clock.waiting_tasks() - self._functions.invocations.running
         self._clock.advance(ms)
         await _until_none(lambda: self._awake(waiting), _CATCH_UP_S_MAX)
 
@@ -87,12 +87,12 @@ class IdleWatcher:
         awake = [task.get_name() for task in tasks if not self._clock.is_idle(task)]
         if self._clock.has_timer_due():
             awake.append("A timer that has fallen due")
-        if self._functions.awaits_lease():
+        if self._functions.invocations.slots.awaits_lease():
             awake.append("Waiting for a share of the cluster's concurrency")
         return awake
 
     def _busy(self) -> list[str]:
-        busy = [task.get_name() for task in self._functions.running() | self._sqs.moves()]
+        busy = [task.get_name() for task in self._functions.invocations.running | self._sqs.moves()]
         return busy or self._awake(set())
 
 

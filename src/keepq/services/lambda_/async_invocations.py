@@ -1,33 +1,30 @@
-"""Asynchronous invocations, which wait in their function's backlog until they are done."""
+"""Asynchronous invocations, which wait in their function's storage until they are done."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import structs
 
 from keepq.base.address import Address, Caller
-from keepq.base.clock import Clock
 from keepq.base.errors import AwsError
-from keepq.base.limits import Limits
 from keepq.base.log_throttle import LogThrottle
 from keepq.base.messages import Content, MessageAttribute
 from keepq.base.pacing import breathe
 from keepq.base.tasks import Background
-from keepq.services.lambda_.documents import LATEST
+from keepq.resources.core import Core
+from keepq.services.lambda_.documents import LATEST, FunctionEntry, FunctionVersion
+from keepq.services.lambda_.invocations import Invocations
 from keepq.services.lambda_.mappings.batches import failure_in
 from keepq.services.lambda_.mappings.scaling import cannot_start
 from keepq.services.lambda_.names import Reference
-from keepq.services.lambda_.registry import INVOKE, FunctionEntry, FunctionVersion, Registry
+from keepq.services.lambda_.registry import INVOKE, Registry
 from keepq.services.lambda_.runtime.launch import FOLDER_CHECK_MS, missing_folder
-from keepq.services.lambda_.runtime.runner import Runner
-from keepq.services.lambda_.slots import Quota, Slot, Slots, function_quotas
+from keepq.services.lambda_.slots import Quota, Slot, function_quotas
 from keepq.services.sqs.payloads import DAMAGED_HIDE_MS
 from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import retried
-from keepq.store.protocol import Store
 from keepq.store.records import (
     ClaimRequest,
     Discard,
@@ -43,7 +40,7 @@ _RETRY_WAITS_MS = (60_000, 120_000)
 _THROTTLED_WAIT_SHORTEST_MS = 1_000
 _THROTTLED_WAIT_LONGEST_MS = 300_000
 _START_MARGIN_MS = 30_000
-"""An event stays hidden for this beyond the timeout, to cover the start of a worker."""
+"""An event stays hidden for this beyond the timeout, to cover a cold start."""
 _EXPIRY_CHECK_MS = 60_000
 _QUALIFIER = "qualifier"
 
@@ -62,7 +59,7 @@ class _GivenUp(NamedTuple):
 
 def storage_of(function: FunctionEntry) -> QueueStorage:
     if function.backlog_id is None:
-        raise LookupError(f"the function {function.address.name} has no backlog")
+        raise LookupError(f"the function {function.address.name} has no storage")
     return QueueStorage(
         id=function.backlog_id,
         version=function.version,
@@ -72,41 +69,27 @@ def storage_of(function: FunctionEntry) -> QueueStorage:
     )
 
 
-class Events:
-    """One job for each function sleeps until an event is due. `spawn` runs an attempt."""
+class AsyncInvocations:
+    """One job for each function sleeps until an event is due."""
 
-    def __init__(
-        self,
-        sqs: Sqs,
-        store: Store,
-        registry: Registry,
-        runner: Runner,
-        slots: Slots,
-        clock: Clock,
-        limits: Limits,
-        spawn: Callable[[Coroutine[Any, Any, None], str], object],
-    ) -> None:
-        self.catalog = sqs.catalog
-        self._waiters = sqs.waiters
-        self._writer = sqs.writer
+    def __init__(self, core: Core, sqs: Sqs, registry: Registry, invocations: Invocations) -> None:
+        self.catalog = core.catalog
+        self._store = core.store
+        self._clock = core.clock
+        self._limits = core.limits
+        self._sqs = sqs
         self._payloads = sqs.payloads
-        self._drops = sqs.drops
-        self._janitor = sqs.janitor
-        self._store = store
         self._registry = registry
-        self._runner = runner
-        self._slots = slots
-        self._clock = clock
-        self._limits = limits
-        self._spawn = spawn
-        self._log_throttle = LogThrottle(clock)
-        self._background = Background(clock)
+        self._invocations = invocations
+        self._slots = invocations.slots
+        self._log_throttle = LogThrottle(core.clock)
+        self._background = Background(core.clock)
         self._outdated: dict[int, asyncio.Future[None]] = {}
         """By function id. Done when that function changes, which ends its job's wait."""
         self._stopping = False
 
     def start(self) -> None:
-        self._registry.functions.watch(self._function_changed)
+        self._registry.collection.watch(self._function_changed)
 
     def jobs(self) -> set[asyncio.Task[None]]:
         return self._background.tasks()
@@ -123,25 +106,40 @@ class Events:
     async def accept(
         self, caller: Caller, name: str, qualifier: str | None, payload: str, request_id: str
     ) -> None:
-        target = await self._registry.locate(caller, INVOKE, name, qualifier)
-        attributes = {_QUALIFIER: MessageAttribute("String", target.qualifier)}
+        function, qualifier = await self._registry.find_to_invoke(caller, name, qualifier)
+        attributes = {_QUALIFIER: MessageAttribute("String", qualifier)}
         content = Content(payload, attributes, caller.principal_id)
-        sealed = self._payloads.encrypt(self._payloads.vault.managed_key_id, request_id, content)
-        message = NewMessage(message_id=request_id, payload=sealed)
-        await self._writer.enqueue([(storage_of(target.entry), message)])
-        self._registry.counters.of(target.entry.id).events_received += 1
+        encrypted = self._payloads.encrypt(self._payloads.vault.managed_key_id, request_id, content)
+        message = NewMessage(message_id=request_id, payload=encrypted)
+        await self._sqs.writer.enqueue([(storage_of(function), message)])
+        self._registry.counters.of(function.id).events_received += 1
+
+    def storage_for_redrive(
+        self, caller: Caller, address: Address, qualifier: str | None
+    ) -> QueueStorage | None:
+        """Where a discarded event goes, unless its version is gone. Raises `AccessDenied`."""
+        reference = Reference(address, qualifier)
+        self._registry.check(caller, reference.qualified, INVOKE)
+        function = self._registry.get_version(reference)
+        return storage_of(function.entry) if function else None
+
+    async def delete_function(self, function: FunctionEntry) -> None:
+        """Its waiting events are discarded, so that they can be got back."""
+        waiting = (await self._store.count(storage_of(function))).total
+        await self.catalog.write(structs.replace(function.removed(), discard=FUNCTION_DELETED))
+        self._sqs.drops.note(function.key, FUNCTION_DELETED, waiting)
 
     def _function_changed(self, before: FunctionEntry | None, after: FunctionEntry | None) -> None:
         if before is not None and before.id in self._outdated:
             self._outdated.pop(before.id).set_result(None)
         if before is not None and (after is None or after.id != before.id):
-            self._janitor.call()  # Its sweep is what keeps the events that were waiting.
+            self._sqs.janitor.call()  # Its sweep is what keeps the events that were waiting.
         if after is not None and (before is None or before.id != after.id):
             name = f"Running the events of {after.address.name}"
             self._background.start(name, partial(self._drain, after))
 
     def _current(self, function: FunctionEntry) -> FunctionEntry | None:
-        found = self._registry.functions.get(function.address)
+        found = self._registry.collection.get(function.address)
         return found if found is not None and found.id == function.id else None
 
     @retried
@@ -149,15 +147,15 @@ class Events:
         loop = asyncio.get_running_loop()
         while not self._stopping and (function := self._current(first_seen)):
             outdated = self._outdated.setdefault(function.id, loop.create_future())
-            with self._waiters.watch(storage_of(function)) as watch:
+            with self._sqs.waiters.watch(storage_of(function)) as watch:
                 pause_ms = await self._start_next(function, outdated)
                 if pause_ms > 0:
                     await watch.sleep(1, pause_ms, outdated)
 
     async def _start_next(self, function: FunctionEntry, outdated: asyncio.Future[None]) -> int:
         """Returns how long there will be nothing to do, unless an event arrives."""
-        backlog = storage_of(function)
-        if not await self._store.last_sequence(backlog):
+        storage = storage_of(function)
+        if not await self._store.last_sequence(storage):
             return _AGE_MAX_MS
         runnable = FunctionVersion(function).runnable()
         if missing_folder(runnable.program):
@@ -176,14 +174,14 @@ class Events:
         asked_at_ms = self._clock.steady_ms()
         try:
             request = ClaimRequest(limit=1, hide_ms=hide_ms, find_next=True)
-            claim = await self._store.claim(backlog, request)
+            claim = await self._store.claim(storage, request)
         except BaseException:
             self._slots.release(slot)
             raise
         self._note_discarded(function, _TOO_OLD, claim.expired)
         if claim.messages:
             name = f"Running {function.address.name} on an event"
-            self._spawn(self._attempt(function, claim.messages[0], slot), name)
+            self._invocations.spawn(self._attempt(function, claim.messages[0], slot), name)
         else:
             self._slots.release(slot)
             await self._expire(function)
@@ -214,11 +212,11 @@ class Events:
         qualifier = content.attributes[_QUALIFIER].string_value
         if (qualifier or LATEST) not in function.value.versions:
             return _GivenUp(_VERSION_DELETED)
-        runnable, started_ms = (
-            FunctionVersion(function, qualifier).runnable(),
-            self._clock.steady_ms(),
+        runnable = FunctionVersion(function, qualifier).runnable()
+        started_ms = self._clock.steady_ms()
+        result = await self._invocations.runner.invoke(
+            runnable, content.body.encode(), request_id=request_id
         )
-        result = await self._runner.invoke(runnable, content.body.encode(), request_id=request_id)
         ran_ms = int(self._clock.steady_ms() - started_ms)
         if result.status == "throttled":
             return self._unspent(event, ran_ms)
@@ -254,14 +252,14 @@ class Events:
         current = self._current(function)
         if current is None:
             return
-        backlog = storage_of(current)
+        storage = storage_of(current)
         if outcome is None:
-            await self._store.delete(backlog, [event.receipt])
+            await self._store.delete(storage, [event.receipt])
         elif isinstance(outcome, _GivenUp):
-            count = await self._store.discard(backlog, [event.receipt], *outcome)
+            count = await self._store.discard(storage, [event.receipt], *outcome)
             self._note_discarded(function, outcome.discard, count)
         else:
-            await self._writer.release(backlog, [outcome])
+            await self._sqs.writer.release(storage, [outcome])
 
     async def _expire(self, function: FunctionEntry) -> None:
         while expired := await self._store.expire(storage_of(function)):
@@ -271,15 +269,4 @@ class Events:
     def _note_discarded(self, function: FunctionEntry, discard: Discard, events: int) -> None:
         if events:
             self._registry.counters.of(function.id).events_dropped += events
-            self._drops.note(function.key, discard, events)
-
-
-def storage_for_replay(
-    registry: Registry, caller: Caller, address: Address, qualifier: str | None
-) -> QueueStorage | None:
-    """None if the function or its version is gone. Raises `AccessDenied`."""
-    registry.check(caller, INVOKE, Reference(address, qualifier))
-    function = registry.get(address)
-    if function is None or (qualifier or LATEST) not in function.value.versions:
-        return None
-    return storage_of(function)
+            self._sqs.drops.note(function.key, discard, events)

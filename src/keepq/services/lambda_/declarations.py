@@ -20,14 +20,15 @@ from keepq.services.lambda_.documents import (
     LATEST,
     Command,
     Endpoint,
+    Function,
     FunctionDeclaration,
     Handler,
     Program,
     Upload,
+    Version,
 )
-from keepq.services.lambda_.encryption import Environments
+from keepq.services.lambda_.encryption import ProgramCipher
 from keepq.services.lambda_.names import NAME_LENGTH_MAX
-from keepq.services.lambda_.registry import Function, Version
 from keepq.services.lambda_.rules import check_program
 
 FUNCTIONS = Declarable("function", Function, FunctionDeclaration, has_storage=True, adoptable=False)
@@ -38,7 +39,7 @@ _NAME = f"a name of up to {NAME_LENGTH_MAX} letters, digits, hyphens and undersc
 def plan(change_set: ChangeSet, specs: Specs) -> None:
     """An `Upload` must already be in the store as a blob."""
     functions, owner = change_set.view(FUNCTIONS), change_set.owner
-    cipher = Environments(change_set.master_key) if change_set.master_key else None
+    cipher = ProgramCipher(change_set.master_key) if change_set.master_key else None
     for where, spec in specs.of("function").items():
         _check(where, spec)
         address = functions.resolve(Address(owner.account, owner.region, spec.name))
@@ -47,7 +48,7 @@ def plan(change_set: ChangeSet, specs: Specs) -> None:
         # Equal programs have different ciphertexts, so they are compared in clear.
         if present and earlier and replace(earlier, program=in_clear(earlier.program)) == spec:
             continue
-        stored = replace(spec, program=cipher.sealed(address, spec.program)) if cipher else spec
+        stored = replace(spec, program=cipher.encrypted(address, spec.program)) if cipher else spec
         function = _planned(address, stored, present, earlier, change_set.now_ms)
         function = replace(function, declaration=stored if owner.is_config_file else None)
         codes = (version.program.code for version in function.versions.values())
@@ -91,14 +92,11 @@ def _planned(
     )
 
 
-def _in_clear(cipher: Environments | None, address: Address, program: Program) -> Program:
-    if cipher is None:
-        return program
-    code, environment = cipher.code(address, program), cipher.variables(address, program)
-    return replace(program, code=code, environment=environment)
+def _in_clear(cipher: ProgramCipher | None, address: Address, program: Program) -> Program:
+    return cipher.decrypted(address, program) if cipher else program
 
 
-def _keys(cipher: Environments | None, address: Address, function: Function) -> Keys:
+def _keys(cipher: ProgramCipher | None, address: Address, function: Function) -> Keys:
     program = _in_clear(cipher, address, function.versions[LATEST].program)
     keys: Keys
     match code := program.code:

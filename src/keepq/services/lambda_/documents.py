@@ -1,10 +1,14 @@
-"""A function as it is run, and what comes of running it. Field names are a storage format."""
+"""Functions, mappings and what comes of running a function. Field names are a storage format."""
 
-from typing import Literal
+from typing import Any, Literal, NamedTuple
+from uuid import uuid4
 
-from msgspec import Struct
+from msgspec import Struct, field, structs
 
 from keepq.base.address import Address
+from keepq.services.lambda_.errors import PreconditionFailedException
+from keepq.services.lambda_.names import Reference
+from keepq.store.catalog import Entry
 from keepq.telemetry.output import Feed
 
 PAYLOAD_BYTES_MAX = 6 * 1024 * 1024
@@ -24,16 +28,16 @@ class Command(Struct, frozen=True, tag="command"):
 
     arguments: tuple[str, ...]
     directory: str
-    sealed: bytes = b""
-    """Once stored, the ciphertext of the arguments, which are then empty."""
+    ciphertext: bytes = field(default=b"", name="sealed")
+    """Once stored, it holds the arguments, which are then empty."""
 
 
 class Endpoint(Struct, frozen=True, tag="endpoint"):
     """A URL that gets the event as a POST."""
 
     url: str
-    sealed: bytes = b""
-    """Once stored, the ciphertext of the URL, which is then empty."""
+    ciphertext: bytes = field(default=b"", name="sealed")
+    """Once stored, it holds the URL, which is then empty."""
 
 
 class Upload(Struct, frozen=True, tag="upload"):
@@ -51,7 +55,7 @@ Code = Handler | Command | Endpoint | Upload
 
 
 class Program(Struct, frozen=True, kw_only=True):
-    """All that decides how a worker is started and how long it may take."""
+    """All that decides how a handler process is started and how long it may take."""
 
     code: Code
     timeout_s: int = 3
@@ -98,6 +102,72 @@ class Result(Struct, frozen=True, kw_only=True):
     """It failed before its runtime or endpoint took the event, so the event is not to blame."""
 
 
+class Version(Struct, frozen=True, kw_only=True):
+    program: Program
+    role: str
+    description: str = ""
+    inert_settings: dict[str, Any] = {}
+    """By their API names. They have no effect here, but tools expect to read them back."""
+    modified_at_ms: int = 0
+    revision_id: str = field(default_factory=lambda: str(uuid4()))
+    permissions: list[dict[str, Any]] = []
+    """The statements of its resource policy."""
+
+    def revised(self, **fields: object) -> "Version":
+        return structs.replace(self, revision_id=str(uuid4()), **fields)
+
+    def check_revision(self, revision_id: str | None) -> None:
+        if revision_id not in (None, self.revision_id):
+            raise PreconditionFailedException(
+                "The Revision Id provided does not match the latest Revision Id. Call the"
+                " GetFunction/GetAlias API to retrieve the latest Revision Id"
+            )
+
+
+class Function(Struct, frozen=True, kw_only=True):
+    """Its storage holds the asynchronous invocations that are still to run."""
+
+    versions: dict[str, Version]
+    """$LATEST, then the published ones from the oldest."""
+    last_published: int = 0
+    changed_since_published: bool = True
+    tags: dict[str, str] = {}
+    reserved_concurrency: int | None = None
+    declaration: FunctionDeclaration | None = None
+
+
+FunctionEntry = Entry[Function]
+
+
+class FunctionVersion(NamedTuple):
+    """A function, and the qualifier that it was asked for with. That version exists."""
+
+    entry: FunctionEntry
+    qualifier: str | None = None
+
+    @property
+    def arn(self) -> str:
+        return Reference(self.entry.address, self.qualifier).arn
+
+    @property
+    def version_name(self) -> str:
+        return self.qualifier or LATEST
+
+    @property
+    def version(self) -> Version:
+        return self.entry.value.versions[self.version_name]
+
+    def runnable(self) -> Runnable:
+        return Runnable(
+            address=self.entry.address,
+            function_id=self.entry.id,
+            version=self.version_name,
+            arn=self.arn,
+            program=self.version.program,
+            reserved_concurrency=self.entry.value.reserved_concurrency,
+        )
+
+
 class Pollers(Struct, frozen=True):
     """Lambda's provisioned mode."""
 
@@ -136,3 +206,6 @@ class EventSourceMapping(Struct, frozen=True, kw_only=True):
     modified_at_ms: int = 0
     declared: bool = False
     """It came from keepq.toml, and goes when it is no longer there."""
+
+
+MappingEntry = Entry[EventSourceMapping]

@@ -10,8 +10,7 @@ from msgspec import structs
 from keepq.base.address import Address
 from keepq.base.clock import Clock
 from keepq.encryption.master_key import MasterKey
-from keepq.services.lambda_.documents import Code, Command, Endpoint, Program
-from keepq.services.lambda_.registry import Function
+from keepq.services.lambda_.documents import Code, Command, Endpoint, Function, Program
 from keepq.store.catalog import Catalog
 from keepq.store.records import Document, Put
 from keepq.store.sqlite import SqliteStore
@@ -19,35 +18,39 @@ from keepq.store.sqlite import SqliteStore
 T = TypeVar("T")
 
 
-class Environments:
+class ProgramCipher:
     """Its methods raise `ServiceUnavailable` on a node that has missed a rotation of the key."""
 
     def __init__(self, master_key: MasterKey) -> None:
         self._master_key = master_key
 
-    def sealed(self, function: Address, program: Program) -> Program:
+    def encrypted(self, function: Address, program: Program) -> Program:
         """The program as it may be stored."""
         code, environment = program.code, program.environment
         if environment and not isinstance(environment, bytes):
             environment = self._wrap(environment, "environment", function)
         match code:
-            case Endpoint(sealed=b""):
+            case Endpoint(ciphertext=b""):
                 code = Endpoint("", self._wrap(code.url, "url", function))
-            case Command(sealed=b""):
+            case Command(ciphertext=b""):
                 wrapped = self._wrap(code.arguments, "arguments", function)
                 code = Command((), code.directory, wrapped)
         return structs.replace(program, code=code, environment=environment)
 
-    def sealed_function(self, address: Address, function: Function) -> Function:
+    def encrypted_function(self, address: Address, function: Function) -> Function:
         """For a document of format 1. An equal one comes back if it has nothing in clear."""
         versions = {
-            name: structs.replace(each, program=self.sealed(address, each.program))
+            name: structs.replace(each, program=self.encrypted(address, each.program))
             for name, each in function.versions.items()
         }
         if declaration := function.declaration:
-            program = self.sealed(address, declaration.program)
+            program = self.encrypted(address, declaration.program)
             declaration = structs.replace(declaration, program=program)
         return structs.replace(function, versions=versions, declaration=declaration)
+
+    def decrypted(self, function: Address, program: Program) -> Program:
+        code, environment = self.code(function, program), self.variables(function, program)
+        return structs.replace(program, code=code, environment=environment)
 
     def variables(self, function: Address, program: Program) -> dict[str, str]:
         if not isinstance(program.environment, bytes):
@@ -57,10 +60,10 @@ class Environments:
     def code(self, function: Address, program: Program) -> Code:
         """With its URL or arguments in clear."""
         match code := program.code:
-            case Endpoint() if code.sealed:
-                return Endpoint(self._unwrap(code.sealed, str, "url", function))
-            case Command() if code.sealed:
-                arguments = self._unwrap(code.sealed, tuple[str, ...], "arguments", function)
+            case Endpoint() if code.ciphertext:
+                return Endpoint(self._unwrap(code.ciphertext, str, "url", function))
+            case Command() if code.ciphertext:
+                arguments = self._unwrap(code.ciphertext, tuple[str, ...], "arguments", function)
                 return Command(arguments, code.directory)
         return code
 
@@ -76,16 +79,17 @@ def _context(use: str, function: Address) -> str:
     return f"{use} {function.account} {function.region} {function.name}"
 
 
-async def sealed_bodies(documents: Sequence[Document], key_file: Path) -> dict[int, bytes]:
-    """By the id of each document that needs a new one. Raises `StartupError` without the key."""
+async def encrypted_bodies(documents: Sequence[Document], key_file: Path) -> dict[int, bytes]:
+    """For functions of format 1 on their way to another store, by the id of each document.
+
+    Raises `StartupError` without the key.
+    """
     functions = _in_clear(documents)
     if not functions:
         return {}
-    environments = Environments(await _master_key(documents, key_file))
+    cipher = ProgramCipher(await _master_key(documents, key_file))
     return {
-        document.id: msgspec.json.encode(
-            environments.sealed_function(document.key.address, function)
-        )
+        document.id: msgspec.json.encode(cipher.encrypted_function(document.key.address, function))
         for document, function in functions
     }
 
@@ -101,7 +105,7 @@ def _in_clear(documents: Sequence[Document]) -> list[tuple[Document, Function]]:
 
 def _is_in_clear(function: Function) -> bool:
     codes = (version.program.code for version in function.versions.values())
-    return any(isinstance(code, Command | Endpoint) and not code.sealed for code in codes)
+    return any(isinstance(code, Command | Endpoint) and not code.ciphertext for code in codes)
 
 
 async def _master_key(documents: Sequence[Document], key_file: Path) -> MasterKey:

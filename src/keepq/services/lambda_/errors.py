@@ -1,6 +1,6 @@
 """Lambda's own errors. InvalidParameterValue and ResourceNotFoundException are shared ones."""
 
-from keepq.base.errors import AwsError, ResourceNotFoundException
+from keepq.base.errors import AwsError, InvalidParameterValue, ResourceNotFoundException
 from keepq.wire.errors import SerializationException, error_text
 
 _CODES = {
@@ -50,6 +50,14 @@ class TooManyRequestsException(AwsError):
     def __init__(self, reason: str) -> None:
         super().__init__("Rate Exceeded.")
         self.reason = reason
+
+
+def invalid_marker() -> InvalidParameterValue:
+    return InvalidParameterValue("Invalid Marker value.")
+
+
+def no_such_resource() -> ResourceNotFoundException:
+    return ResourceNotFoundException("The resource you requested does not exist.")
 
 
 def unparsable(detail: str) -> InvalidRequestContentException:

@@ -1,64 +1,55 @@
-"""Lambda's Invoke: now, with the caller waiting for the result, or as a stored event."""
+"""The invocations under way, whoever asked for them, and those for which a caller waits."""
 
 import asyncio
+import logging
 from collections.abc import Coroutine
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
-from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable
-from keepq.base.limits import Limits
-from keepq.services.lambda_.async_invocations import Events
+from keepq.resources.core import Core
 from keepq.services.lambda_.documents import Result, Runnable
 from keepq.services.lambda_.errors import TooManyRequestsException
 from keepq.services.lambda_.registry import Registry
 from keepq.services.lambda_.runtime.runner import Runner
-from keepq.services.lambda_.slots import Quota, Slots, function_quotas
-from keepq.services.sqs.service import Sqs
-from keepq.store.protocol import Store
+from keepq.services.lambda_.slots import Quota, SharedSlots, Slots, function_quotas
 
 T = TypeVar("T")
 
-_WORKER_WAIT_MS = 10_000
+_PROCESS_WAIT_MS = 10_000
 _RESERVED_EXCEEDED = "ReservedFunctionConcurrentInvocationLimitExceeded"
 _CAPACITY_EXCEEDED = "ConcurrentInvocationLimitExceeded"
 
+logger = logging.getLogger(__name__)
+
 
 class Invocations:
-    def __init__(
-        self,
-        sqs: Sqs,
-        store: Store,
-        registry: Registry,
-        runner: Runner,
-        slots: Slots,
-        clock: Clock,
-        limits: Limits,
-    ) -> None:
-        self.events = Events(sqs, store, registry, runner, slots, clock, limits, self._spawn)
+    """With leases, limits on concurrency hold for all the nodes on the store together."""
+
+    def __init__(self, core: Core, registry: Registry, runner: Runner) -> None:
+        self.runner = runner
+        self.slots = (
+            Slots(core.clock) if core.leases is None else SharedSlots(core.leases, core.clock)
+        )
+        self.running: set[asyncio.Task[Any]] = set()
+        """Those that are running or being settled."""
         self._counters = registry.counters
-        self._runner = runner
-        self._slots = slots
-        self._limits = limits
-        self._running: set[asyncio.Task[Any]] = set()
+        self._limits = core.limits
         self._stopping = False
-
-    def start(self) -> None:
-        self.events.start()
-
-    def running(self) -> set[asyncio.Task[Any]]:
-        return set(self._running)
+        registry.collection.watch(self.slots.follow_function)
 
     async def stop(self, grace_s: float) -> None:
-        """Start nothing more, and give what is running this long. Events are still stored."""
+        """Refuse further callers, and give what is running this long."""
         self._stopping = True
-        await self.events.stop()
-        if self._running:
-            await asyncio.wait(self._running, timeout=grace_s)
-        if self._running:
-            for task in self._running:
+        if self.running:
+            await asyncio.wait(self.running, timeout=grace_s)
+        if self.running:
+            logger.warning(
+                "Stopping %d invocations; their messages will come back", len(self.running)
+            )
+            for task in self.running:
                 task.cancel()
-            await asyncio.wait(self._running)
+            await asyncio.wait(self.running)
 
     async def call(
         self,
@@ -69,10 +60,10 @@ class Invocations:
         client_context: str | None = None,
         abandoned: asyncio.Future[None] | None = None,
     ) -> Result:
-        """Run the function once. If `abandoned` is done before there is a worker, it is not run."""
+        """Run the function once. If `abandoned` is done before it has a slot, it is not run."""
         if not self._stopping:
             call = self._call(function, payload, request_id, client_context, abandoned)
-            task = self._spawn(call, f"Running {function.address.name} for a caller")
+            task = self.spawn(call, f"Running {function.address.name} for a caller")
             await asyncio.wait([task])
             if not task.cancelled():
                 return task.result()
@@ -86,25 +77,25 @@ class Invocations:
         client_context: str | None,
         abandoned: asyncio.Future[None] | None,
     ) -> Result:
-        reserved, *workers = function_quotas(function, self._limits)
-        # Reserved concurrency throttles at once, as on AWS. The cap on workers is ours, and far
-        # lower than an account's, so a burst that AWS would take waits here for its turn.
+        reserved, *processes = function_quotas(function, self._limits)
+        # Reserved concurrency throttles at once, as on AWS. The cap on handler processes is ours,
+        # and far lower than an account's, so a burst that AWS would take waits here.
         steps = [
             ([reserved], 0, _RESERVED_EXCEEDED),
             (
-                [Quota(f"calls/{function.function_id}", None), *workers],
-                _WORKER_WAIT_MS,
+                [Quota(f"calls/{function.function_id}", None), *processes],
+                _PROCESS_WAIT_MS,
                 _CAPACITY_EXCEEDED,
             ),
         ]
         with ExitStack() as held:
             for quotas, wait_ms, reason in steps:
-                slot = await self._slots.acquire(quotas, timeout_ms=wait_ms, abandoned=abandoned)
+                slot = await self.slots.acquire(quotas, timeout_ms=wait_ms, abandoned=abandoned)
                 if slot is None:
                     self._counters.of(function.function_id).throttles += 1
                     raise TooManyRequestsException(reason)
-                held.callback(self._slots.release, slot)
-            result = await self._runner.invoke(
+                held.callback(self.slots.release, slot)
+            result = await self.runner.invoke(
                 function,
                 payload,
                 request_id=request_id,
@@ -115,8 +106,8 @@ class Invocations:
             raise TooManyRequestsException(_CAPACITY_EXCEEDED)
         return result
 
-    def _spawn(self, invocation: Coroutine[Any, Any, T], name: str) -> asyncio.Task[T]:
+    def spawn(self, invocation: Coroutine[Any, Any, T], name: str) -> asyncio.Task[T]:
         task = asyncio.create_task(invocation, name=name)
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
+        self.running.add(task)
+        task.add_done_callback(self.running.discard)
         return task

@@ -25,10 +25,24 @@ class Reference(NamedTuple):
     address: Address
     qualifier: str | None = None
 
+    @classmethod
+    def of(cls, qualified: Address) -> "Reference":
+        name, _, qualifier = qualified.name.partition(":")
+        return cls(Address(qualified.account, qualified.region, name), qualifier or None)
+
+    @property
+    def qualified(self) -> Address:
+        """With the qualifier in the name, as in `resize:3`."""
+        account, region, name = self.address
+        return Address(account, region, f"{name}:{self.qualifier}" if self.qualifier else name)
+
     @property
     def arn(self) -> str:
-        suffix = f":{self.qualifier}" if self.qualifier else ""
-        return self.address._replace(name=f"function:{self.address.name}{suffix}").arn("lambda")
+        return function_arn(self.qualified)
+
+
+def function_arn(address: Address) -> str:
+    return address._replace(name=f"function:{address.name}").arn("lambda")
 
 
 def parse_function_arn(arn: str) -> Reference | None:

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from keepq.base.address import Caller, parse_arn
-from keepq.services.lambda_.documents import EventSourceMapping, Result
-from keepq.services.lambda_.names import Reference, parse_function_arn
-from keepq.services.lambda_.registry import FunctionEntry, Registry
+from keepq.services.lambda_.documents import FunctionEntry, Result
+from keepq.services.lambda_.mappings.registry import Mappings, function_of
+from keepq.services.lambda_.registry import Registry
 from keepq.services.sqs.service import Sqs
 from keepq.telemetry.output import Feed, Line
 
@@ -19,9 +19,9 @@ _WITHHELD = (
 
 
 class OutputRights:
-    def __init__(self, sqs: Sqs, registry: Registry) -> None:
+    def __init__(self, sqs: Sqs, registry: Registry, mappings: Mappings) -> None:
         self._directory = sqs.directory
-        self._mappings = sqs.catalog.collection("mapping", EventSourceMapping)
+        self._mappings = mappings
         self._registry = registry
 
     def readable(
@@ -31,11 +31,10 @@ class OutputRights:
 
         Raises `AccessDenied` unless it may get the function, and receive from what feeds it now.
         """
-        self._registry.check(caller, OUTPUT_ACTION, Reference(function.address))
-        for mapping in self._mappings:
-            reference = parse_function_arn(mapping.value.function_arn)
+        self._registry.check(caller, function.address, OUTPUT_ACTION)
+        for mapping in self._mappings.naming_function(function.address):
             queue = parse_arn(mapping.value.queue_arn, "sqs")
-            fed = self._registry.get(reference.address) if reference else None
+            fed = self._registry.get(function_of(mapping.value).address)
             if queue is not None and fed is not None and fed.id == function.id:
                 self._directory.check(caller, queue, "ReceiveMessage")
         closed = self._closed_to(caller, (feed for line in lines for feed in line.feeds))

@@ -6,14 +6,17 @@ import msgspec
 
 from keepq.base.errors import InvalidParameterValue
 from keepq.base.text import excerpt
-from keepq.resources.tags import check_tags
+from keepq.resources.tags import TagRules
 from keepq.services.lambda_.documents import Program, Upload
 from keepq.wire.constraints import ValidationException
 
 TIMEOUT_S = range(1, 1_801)
 MEMORY_MB = range(128, 32_769)
+TAG_RULES = TagRules(
+    list_action="ListTags",
+    too_many=lambda: InvalidParameterValue("Number of tags exceeds resource tag limit."),
+)
 
-_TAGS_MAX = 50
 _ENVIRONMENT_BYTES_MAX = 4096
 _RUNTIME = re.compile(r"python3\.[0-9]{1,2}|nodejs[0-9]{2}\.x|provided(\.al2|\.al2023)?")
 _VARIABLE = "[a-zA-Z]([a-zA-Z0-9_])+"
@@ -44,12 +47,6 @@ def check_program(program: Program) -> None:
         _check_runtime(program.code)
     if not isinstance(program.environment, bytes):  # Else it was checked before it was stored.
         _check_environment(program.environment)
-
-
-def check_function_tags(tags: dict[str, str]) -> None:
-    if len(tags) > _TAGS_MAX:
-        raise InvalidParameterValue("Number of tags exceeds resource tag limit.")
-    check_tags(tags)
 
 
 def _check_runtime(code: Upload) -> None:

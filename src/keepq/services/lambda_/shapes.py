@@ -1,4 +1,4 @@
-"""Turns a range that keepq.toml shares into a constraint of a shape."""
+"""Lambda's requests and replies. Member names are botocore's."""
 
 from typing import Annotated, Any
 
@@ -7,7 +7,7 @@ from msgspec import field
 from keepq.services.lambda_.mappings import rules
 from keepq.services.lambda_.rules import MEMORY_MB, TIMEOUT_S
 from keepq.wire.constraints import Rule
-from keepq.wire.shapes import Shape
+from keepq.wire.shapes import QueryName, Shape
 
 
 def within(allowed: range) -> Rule:
@@ -289,3 +289,49 @@ class MappingConfiguration(Options, kw_only=True):
 class MappingList(Shape):
     event_source_mappings: list[MappingConfiguration]
     next_marker: str | None = None
+
+
+StatementId = Annotated[str, Rule(least=1, most=100, pattern="([a-zA-Z0-9-_.]+)")]
+
+
+class AddPermission(Named, kw_only=True):
+    statement_id: StatementId
+    action: Annotated[str, Rule(pattern="(lambda:[*]|lambda:[a-zA-Z]+|[*])")]
+    principal: Annotated[str, Rule(pattern=r"[^\s]+")]
+    source_arn: Annotated[str | None, Rule(pattern="arn:aws[a-zA-Z0-9-]*:.+")] = None
+    source_account: Annotated[str | None, Rule(pattern=r"\d{12}")] = None
+    event_source_token: Annotated[str | None, Rule(most=256)] = None
+    principal_org_id: str | None = field(default=None, name="PrincipalOrgID")
+    function_url_auth_type: Annotated[str | None, Rule(one_of=("NONE", "AWS_IAM"))] = None
+    invoked_via_function_url: bool = False
+    revision_id: str | None = None
+
+
+class RemovePermission(Named, kw_only=True):
+    statement_id: StatementId
+    revision_id: str | None = None
+
+
+class AddedStatement(Shape):
+    statement: str
+
+
+class Policy(Shape):
+    policy: str
+    revision_id: str
+
+
+class ListTags(Shape):
+    resource: str
+
+
+class TagResource(ListTags):
+    tags: dict[str, str]
+
+
+class UntagResource(ListTags):
+    tag_keys: Annotated[list[str], QueryName("tagKeys")]
+
+
+class Tags(Shape):
+    tags: dict[str, str]

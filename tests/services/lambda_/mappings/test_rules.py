@@ -7,7 +7,7 @@ from keepq.base.clock import Clock
 from keepq.services.lambda_.documents import Backoff, Handler, Program, Result
 from keepq.services.lambda_.mappings.batches import backoff_ms, failure_in, judge, lists_failures
 from keepq.services.lambda_.mappings.scaling import Ramp, Scaler
-from keepq.services.lambda_.slots import LocalSlots, Quota
+from keepq.services.lambda_.slots import Quota, Slots
 
 AWS = Ramp(start=5, per_minute=300, ceiling=1250)
 
@@ -91,7 +91,7 @@ def test_failures_halve_the_limit_once_a_second_down_to_two():
 
 
 async def test_a_freed_slot_goes_to_whoever_holds_least():
-    slots = LocalSlots(Clock(frozen=True))
+    slots = Slots(Clock(frozen=True))
     busy, quiet = ([Quota(name, None), Quota("workers", 2)] for name in ("busy", "quiet"))
     held = [await slots.acquire(busy), await slots.acquire(busy)]
     waiting = [asyncio.create_task(slots.acquire(quotas)) for quotas in (busy, quiet)]
@@ -104,7 +104,7 @@ async def test_a_freed_slot_goes_to_whoever_holds_least():
 
 @pytest.mark.parametrize(("functions", "taken"), [(1, 60), (11, 54), (100, 32)])
 async def test_a_busy_function_leaves_workers_for_the_others(functions, taken):
-    slots = LocalSlots(Clock(frozen=True))
+    slots = Slots(Clock(frozen=True))
     version = SimpleNamespace(program=Program(code=Handler("python", "app.handler", ".")))
     value = SimpleNamespace(reserved_concurrency=None, versions={"$LATEST": version})
     for function_id in range(functions):

@@ -1,28 +1,17 @@
 """Between a function's version and its configuration as the API spells it."""
 
 import sys
+from base64 import b64encode
 from datetime import UTC, datetime
 
 from msgspec import structs, to_builtins
 
 from keepq.base.errors import InvalidParameterValue
-from keepq.services.lambda_.admin import base64_digest
-from keepq.services.lambda_.documents import Handler, Upload
-from keepq.services.lambda_.registry import FunctionVersion, Version
-from keepq.services.lambda_.shapes import Code, Configuration, Environment, Settings
+from keepq.services.lambda_.documents import FunctionVersion, Handler, Upload, Version
+from keepq.services.lambda_.shapes import Configuration, Environment, Settings
 
 _INERT = ("TracingConfig", "EphemeralStorage", "SnapStart", "LoggingConfig")
 _DECLARED_RUNTIMES = {"python": "python{}.{}".format(*sys.version_info), "node": "nodejs"}
-
-
-def zip_of(code: Code) -> bytes:
-    if code.image_uri:
-        raise unsupported("container images")
-    if code.s3_bucket:
-        raise InvalidParameterValue("keepq cannot fetch code from S3. Send the zip as ZipFile.")
-    if code.zip_file is None:
-        raise InvalidParameterValue("Please provide a source for function code.")
-    return code.zip_file
 
 
 def unsupported(what: str) -> InvalidParameterValue:
@@ -65,14 +54,18 @@ def with_architectures(version: Version, architectures: list[str] | None) -> Ver
     return structs.replace(version, inert_settings=inert)
 
 
-def describe(target: FunctionVersion, variables: dict[str, str]) -> Configuration:
-    name, version = target.entry.address.name, target.version
+def base64_digest(code: Upload) -> str:
+    return b64encode(bytes.fromhex(code.sha256)).decode()
+
+
+def describe(function: FunctionVersion, variables: dict[str, str]) -> Configuration:
+    name, version = function.entry.address.name, function.version
     program, inert = version.program, version.inert_settings
     modified = datetime.fromtimestamp(version.modified_at_ms / 1000, UTC)
     configuration = Configuration(
         function_name=name,
-        function_arn=target.arn,
-        version=target.version_name,
+        function_arn=function.arn,
+        version=function.version_name,
         revision_id=version.revision_id,
         last_modified=modified.isoformat(timespec="milliseconds").replace("+00:00", "+0000"),
         state="Active",

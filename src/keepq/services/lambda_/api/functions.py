@@ -1,28 +1,55 @@
 """Functions, their versions and their reserved concurrency."""
 
 import asyncio
+import hashlib
+from collections.abc import Callable
 from functools import partial
 
 from msgspec import structs
 
-from keepq.base.errors import ResourceNotFoundException
+from keepq.base.address import Address
+from keepq.base.errors import InvalidParameterValue, ResourceNotFoundException
 from keepq.http.guards import check_code_upload
 from keepq.http.messages import Response
 from keepq.http.rest import Route
 from keepq.http.service import Call
 from keepq.services.lambda_ import shapes
-from keepq.services.lambda_.admin import FunctionAdmin, zip_key
 from keepq.services.lambda_.api.configurations import (
+    base64_digest,
     configured,
     describe,
     unsupported,
     with_architectures,
-    zip_of,
 )
-from keepq.services.lambda_.api.paging import page
-from keepq.services.lambda_.documents import Program, Upload
-from keepq.services.lambda_.registry import FunctionVersion, Version
+from keepq.services.lambda_.documents import (
+    LATEST,
+    Function,
+    FunctionEntry,
+    FunctionVersion,
+    Program,
+    Upload,
+    Version,
+)
+from keepq.services.lambda_.errors import (
+    CodeStorageExceededException,
+    FunctionNotFound,
+    RequestEntityTooLargeException,
+    ResourceConflictException,
+    invalid_marker,
+)
+from keepq.services.lambda_.names import (
+    NAME_LENGTH_MAX,
+    Reference,
+    function_arn,
+    parse_reference,
+    unreachable,
+)
+from keepq.services.lambda_.rules import TAG_RULES, check_program
+from keepq.services.lambda_.runtime.zips import check_zip
+from keepq.services.lambda_.service import Functions
+from keepq.store.catalog import retried
 from keepq.wire.constraints import ValidationException
+from keepq.wire.paging import page
 
 FUNCTIONS = "/2015-03-31/functions"
 FUNCTION = FUNCTIONS + "/{FunctionName}"
@@ -30,6 +57,9 @@ FUNCTION = FUNCTIONS + "/{FunctionName}"
 _CODE = "/2015-03-31/code"
 _CODE_LINK_S = 600
 _PAGE_SIZE_MAX = 50
+_ZIP_BYTES_MAX = 50 * 1024 * 1024
+# They share one document, which every node keeps in memory.
+_PUBLISHED_VERSIONS_MAX = 1_000
 _WITHHELD = shapes.WithheldEnvironment(
     shapes.EnvironmentFailure(
         "AccessDeniedException",
@@ -40,8 +70,14 @@ _WITHHELD = shapes.WithheldEnvironment(
 
 
 class FunctionHandlers:
-    def __init__(self, admin: FunctionAdmin) -> None:
-        self._admin = admin
+    def __init__(self, functions: Functions) -> None:
+        core = functions.core
+        self.catalog = core.catalog
+        self._store = core.store
+        self._clock = core.clock
+        self._registry = functions.registry
+        self._cipher = functions.cipher
+        self._async_invocations = functions.async_invocations
 
     def routes(self) -> list[Route]:
         concurrency = "/2017-10-31/functions/{FunctionName}/concurrency"
@@ -62,160 +98,304 @@ class FunctionHandlers:
             Route("GET", "/2020-06-30/functions/{FunctionName}/code-signing-config", self.signing),
         ]
 
+    @retried
     async def create(self, call: Call, request: shapes.CreateFunction) -> shapes.Configuration:
-        check_code_upload(call.settings, call.caller)
+        caller = call.caller
+        check_code_upload(call.settings, caller)
         if request.role is None:
             raise ValidationException(None, "role", "not be null")
         if request.package_type == "Image":
             raise unsupported("container images")
-        archive = zip_of(request.code)
-        code = Upload("", "", await asyncio.to_thread(zip_key, archive), len(archive))
+        archive, sha256 = await _zip_of(request.code)
+        code = Upload("", "", sha256, len(archive))
         version = configured(request, Version(program=Program(code=code), role=request.role), code)
-        target = await self._admin.create(
-            call.caller,
-            request.function_name,
-            with_architectures(version, request.architectures),
-            archive,
-            tags=request.tags,
-            publish=request.publish,
-        )
+        address, qualifier = parse_reference(caller, request.function_name)
+        self._registry.check_create(caller, address, "CreateFunction", request.tags)
+        if address.region != caller.region or address.account != caller.account:
+            raise unreachable(caller, address)
+        if qualifier is not None:
+            raise InvalidParameterValue("The name of a new function cannot have a qualifier.")
+        if len(address.name) > NAME_LENGTH_MAX:
+            rule = f"have length less than or equal to {NAME_LENGTH_MAX}"
+            raise ValidationException(address.name, "functionName", rule)
+        version = self._storable(address, with_architectures(version, request.architectures))
+        TAG_RULES.check(request.tags)
+        await self.catalog.refresh()
+        if self._registry.get(address) is not None:
+            raise ResourceConflictException(f"Function already exist: {address.name}")
+        function = Function(versions={LATEST: version}, tags=request.tags)
+        if request.publish:
+            function = _published(function)
+        # Made before the zip is saved, so that a rival who is quicker causes a conflict.
+        put = self._registry.collection.put(address, function, new_storage=True, blobs=(sha256,))
+        await _check_zip(archive)
+        await self._store.blob_write(sha256, archive)
+        await self.catalog.write(put)
+        created = self._describe_written(call, address, function, published=request.publish)
         # With Publish, Lambda gives the new version's number but the function's own ARN.
-        return structs.replace(
-            self._describe(call, target), function_arn=FunctionVersion(target.entry).arn
-        )
+        return structs.replace(created, function_arn=function_arn(address))
 
+    @retried
     async def update_configuration(
         self, call: Call, request: shapes.UpdateFunctionConfiguration
     ) -> shapes.Configuration:
         check_code_upload(call.settings, call.caller)
-        change = partial(configured, request)
-        return self._describe(
-            call,
-            await self._admin.update(
-                call.caller, request.function_name, change, revision_id=request.revision_id
-            ),
-        )
+        entry, function = await self._updated(call, request, partial(configured, request))
+        await self._save(entry, function)
+        return self._describe_written(call, entry.address, function, published=False)
 
+    @retried
     async def update_code(
         self, call: Call, request: shapes.UpdateFunctionCode
     ) -> shapes.Configuration:
         check_code_upload(call.settings, call.caller)
-        archive = zip_of(request)
-        key = await asyncio.to_thread(zip_key, archive)
+        archive, sha256 = await _zip_of(request)
 
         def change(version: Version, code: Upload) -> Version:
-            code = structs.replace(code, sha256=key, size_bytes=len(archive))
+            code = structs.replace(code, sha256=sha256, size_bytes=len(archive))
             version = structs.replace(version, program=structs.replace(version.program, code=code))
             return with_architectures(version, request.architectures)
 
-        target = await self._admin.update(
-            call.caller,
-            request.function_name,
-            change,
-            revision_id=request.revision_id,
-            archive=archive,
-            publish=request.publish,
-            dry_run=request.dry_run,
-        )
-        return self._describe(call, target)
+        entry, function = await self._updated(call, request, change)
+        if request.publish:
+            function = _published(function)
+        await _check_zip(archive)
+        if request.dry_run:
+            return self._describe(call, FunctionVersion(entry))
+        await self._store.blob_write(sha256, archive)
+        await self._save(entry, function)
+        return self._describe_written(call, entry.address, function, published=request.publish)
 
+    @retried
     async def publish(self, call: Call, request: shapes.PublishVersion) -> shapes.Configuration:
-        target = await self._admin.publish(
-            call.caller,
-            request.function_name,
-            description=request.description,
-            code_sha256=request.code_sha256,
-            revision_id=request.revision_id,
-        )
-        return self._describe(call, target)
+        """As on Lambda, with no change since the last version that one is the answer."""
+        entry, _ = await self._find(call, "PublishVersion", request.function_name)
+        latest = FunctionVersion(entry)
+        digest = base64_digest(_uploaded_code(latest, "published"))
+        latest.version.check_revision(request.revision_id)
+        if request.code_sha256 not in (None, digest):
+            raise InvalidParameterValue(
+                f"CodeSHA256 ({request.code_sha256}) is different from current CodeSHA256 in"
+                f" $LATEST ({digest}). Please try again with the CodeSHA256 in $LATEST."
+            )
+        function = entry.value
+        if (
+            function.changed_since_published
+            or str(function.last_published) not in function.versions
+        ):
+            function = _published(function, request.description)
+            await self._save(entry, function)
+        return self._describe_written(call, entry.address, function, published=True)
 
+    @retried
     async def delete(self, call: Call, request: shapes.Named) -> None:
-        await self._admin.delete(call.caller, request.function_name, request.qualifier)
+        """With a qualifier, only that version."""
+        found = await self._find(call, "DeleteFunction", request.function_name, request.qualifier)
+        _uploaded_code(found, "deleted")
+        entry, qualifier = found
+        if qualifier == LATEST:
+            raise InvalidParameterValue(
+                "$LATEST version cannot be deleted without deleting the function."
+            )
+        if qualifier is None:
+            await self._async_invocations.delete_function(entry)
+        else:
+            kept = {name: each for name, each in entry.value.versions.items() if name != qualifier}
+            await self._save(entry, structs.replace(entry.value, versions=kept))
 
     async def get(self, call: Call, request: shapes.Named) -> shapes.FunctionReply:
-        target = await self._find(call, "GetFunction", request)
-        function, code = target.entry.value, target.version.program.code
+        found = await self._find(call, "GetFunction", request.function_name, request.qualifier)
+        function, code = found.entry.value, found.version.program.code
         if isinstance(code, Upload):
             url = call.link(f"{_CODE}/{code.sha256}", expires_s=_CODE_LINK_S)
             location = shapes.CodeLocation("S3", url)
         else:
             location = shapes.CodeLocation("keepq.toml")
-        reply = shapes.FunctionReply(self._describe(call, target), location, function.tags)
+        reply = shapes.FunctionReply(self._describe(call, found), location, function.tags)
         if function.reserved_concurrency is not None:
             reply.concurrency = shapes.Concurrency(function.reserved_concurrency)
         return reply
 
     async def get_configuration(self, call: Call, request: shapes.Named) -> shapes.Configuration:
-        return self._describe(call, await self._find(call, "GetFunctionConfiguration", request))
+        name, qualifier = request.function_name, request.qualifier
+        found = await self._find(call, "GetFunctionConfiguration", name, qualifier)
+        return self._describe(call, found)
 
     async def download(self, call: Call, request: shapes.DownloadCode) -> Response:
-        archive = await self._admin.read_zip(call.caller, request.key)
+        """If it is the code of one of the account's functions that the caller may get."""
+        await self.catalog.refresh()
+        may_get = any(
+            entry.address.account == call.caller.account
+            and request.key in _zip_keys(entry.value)
+            and self._registry.permits(call.caller, entry.address, "GetFunction")
+            for entry in self._registry
+        )
+        archive = await self._store.blob_read(request.key) if may_get else None
         if archive is None:
             raise ResourceNotFoundException("No function has this code any more.")
         return Response(200, b"application/zip", archive)
 
     async def signing(self, call: Call, request: shapes.Named) -> None:
         """No function has a code signing config, but Terraform asks on every read."""
-        await self._find(call, "GetFunctionCodeSigningConfig", request)
+        name, qualifier = request.function_name, request.qualifier
+        await self._find(call, "GetFunctionCodeSigningConfig", name, qualifier)
 
     async def list_functions(
         self, call: Call, request: shapes.ListFunctions
     ) -> shapes.FunctionList:
-        entries = await self._admin.seen_by(call.caller)
-        if request.function_version:
-            targets = [
-                FunctionVersion(entry, name) for entry in entries for name in entry.value.versions
-            ]
-        else:
-            targets = [FunctionVersion(entry) for entry in entries]
-        return shapes.FunctionList(*self._described_page(call, targets, request))
+        versions = [
+            FunctionVersion(entry, name)
+            for entry in await self._registry.find_all(call.caller, "ListFunctions")
+            for name in (entry.value.versions if request.function_version else [None])
+        ]
+        return shapes.FunctionList(*self._described_page(call, versions, request))
 
     async def list_versions(
         self, call: Call, request: shapes.ListVersionsByFunction
     ) -> shapes.VersionList:
-        entry, _ = await self._admin.find(
-            call.caller, "ListVersionsByFunction", request.function_name
-        )
-        targets = [FunctionVersion(entry, name) for name in entry.value.versions]
-        return shapes.VersionList(*self._described_page(call, targets, request))
+        entry, _ = await self._find(call, "ListVersionsByFunction", request.function_name)
+        versions = [FunctionVersion(entry, name) for name in entry.value.versions]
+        return shapes.VersionList(*self._described_page(call, versions, request))
 
+    @retried
     async def put_concurrency(
         self, call: Call, request: shapes.PutFunctionConcurrency
     ) -> shapes.Concurrency:
+        entry = await self._find_whole(call, "PutFunctionConcurrency", request.function_name)
         reserved = request.reserved_concurrent_executions
-        await self._admin.reserve(call.caller, request.function_name, reserved)
+        await self._registry.save(entry, reserved_concurrency=reserved)
         return shapes.Concurrency(reserved)
 
+    @retried
     async def delete_concurrency(self, call: Call, request: shapes.Named) -> None:
-        await self._admin.reserve(call.caller, request.function_name, None)
+        entry = await self._find_whole(call, "DeleteFunctionConcurrency", request.function_name)
+        await self._registry.save(entry, reserved_concurrency=None)
 
     async def get_concurrency(self, call: Call, request: shapes.Named) -> shapes.Concurrency:
-        entry = await self._admin.find_whole(
-            call.caller, "GetFunctionConcurrency", request.function_name
-        )
+        entry = await self._find_whole(call, "GetFunctionConcurrency", request.function_name)
         return shapes.Concurrency(entry.value.reserved_concurrency)
 
-    async def _find(self, call: Call, action: str, request: shapes.Named) -> FunctionVersion:
-        return await self._admin.find(call.caller, action, request.function_name, request.qualifier)
+    async def _find(
+        self, call: Call, action: str, name: str, qualifier: str | None = None
+    ) -> FunctionVersion:
+        reference = parse_reference(call.caller, name, qualifier)
+        return await self._registry.find_version(call.caller, reference, action)
 
-    def _describe(self, call: Call, target: FunctionVersion) -> shapes.Configuration:
-        if self._admin.shows_variables(call.caller, target):
-            return describe(target, self._admin.variables(target))
-        return structs.replace(describe(target, {}), environment=_WITHHELD)
+    async def _find_whole(self, call: Call, action: str, name: str) -> FunctionEntry:
+        address = parse_reference(call.caller, name).qualified
+        return await self._registry.find(call.caller, address, action)
+
+    async def _updated(
+        self,
+        call: Call,
+        request: shapes.UpdateFunctionCode | shapes.UpdateFunctionConfiguration,
+        change: Callable[[Version, Upload], Version],
+    ) -> tuple[FunctionEntry, Function]:
+        """The function as it is and as it is to be. `change` is given $LATEST and its code."""
+        found = await self._find(call, type(request).__name__, request.function_name)
+        if found.version_name != LATEST:
+            raise InvalidParameterValue("A published version cannot be changed.")
+        code = _uploaded_code(found, "changed")
+        found.version.check_revision(request.revision_id)
+        entry = found.entry
+        latest = self._storable(entry.address, change(found.version, code))
+        versions = {**entry.value.versions, LATEST: latest}
+        return entry, structs.replace(entry.value, versions=versions, changed_since_published=True)
+
+    def _storable(self, address: Address, version: Version) -> Version:
+        check_program(version.program)
+        program = self._cipher.encrypted(address, version.program)
+        return version.revised(program=program, modified_at_ms=self._clock.now_ms())
+
+    async def _save(self, entry: FunctionEntry, function: Function) -> None:
+        await self._registry.save(entry, blobs=_zip_keys(function), **structs.asdict(function))
+
+    def _describe_written(
+        self, call: Call, address: Address, function: Function, *, published: bool
+    ) -> shapes.Configuration:
+        reference = Reference(address, str(function.last_published) if published else None)
+        written = self._registry.get_version(reference)
+        if written is None:  # Another caller was quick to delete it.
+            raise FunctionNotFound(reference.arn)
+        return self._describe(call, written)
+
+    def _describe(self, call: Call, function: FunctionVersion) -> shapes.Configuration:
+        """As on Lambda, a key that may make the call sees the variables in its reply."""
+        address = function.entry.address
+        qualified = Reference(address, function.qualifier).qualified
+        if call.caller.kind != "function" or any(
+            self._registry.permits(call.caller, qualified, action)
+            for action in ("GetFunction", "GetFunctionConfiguration")
+        ):
+            return describe(function, self._cipher.variables(address, function.version.program))
+        return structs.replace(describe(function, {}), environment=_WITHHELD)
 
     def _described_page(
         self,
         call: Call,
-        targets: list[FunctionVersion],
+        versions: list[FunctionVersion],
         request: shapes.ListFunctions | shapes.ListVersionsByFunction,
     ) -> tuple[list[shapes.Configuration], str | None]:
-        found, next_marker = page(
-            targets, _order, request.marker, request.max_items, most=_PAGE_SIZE_MAX
-        )
-        return [self._describe(call, target) for target in found], next_marker
+        size = min(request.max_items or _PAGE_SIZE_MAX, _PAGE_SIZE_MAX)
+        shown, next_marker = page(versions, _order, request.marker, size, invalid_marker())
+        return [self._describe(call, each) for each in shown], next_marker
 
 
-def _order(target: FunctionVersion) -> str:
+def _order(function: FunctionVersion) -> str:
     """$LATEST comes first, and the rest by number."""
-    number = int(target.version_name) if target.version_name.isdigit() else 0
-    return f"{target.entry.address.name} {number:012}"
+    number = int(function.version_name) if function.version_name.isdigit() else 0
+    return f"{function.entry.address.name} {number:012}"
+
+
+async def _zip_of(code: shapes.Code) -> tuple[bytes, str]:
+    """With its SHA-256, which is its key in the store."""
+    if code.image_uri:
+        raise unsupported("container images")
+    if code.s3_bucket:
+        raise InvalidParameterValue("keepq cannot fetch code from S3. Send the zip as ZipFile.")
+    if code.zip_file is None:
+        raise InvalidParameterValue("Please provide a source for function code.")
+    digest = await asyncio.to_thread(hashlib.sha256, code.zip_file)
+    return code.zip_file, digest.hexdigest()
+
+
+async def _check_zip(archive: bytes) -> None:
+    if len(archive) > _ZIP_BYTES_MAX:
+        raise RequestEntityTooLargeException(
+            f"Zipped size must be smaller than {_ZIP_BYTES_MAX} bytes"
+        )
+    try:
+        await asyncio.to_thread(check_zip, archive)
+    except ValueError as error:
+        raise InvalidParameterValue(str(error)) from None
+
+
+def _uploaded_code(function: FunctionVersion, action: str) -> Upload:
+    code = function.version.program.code
+    if not isinstance(code, Upload):
+        raise InvalidParameterValue(
+            f"The function {function.entry.address.name} is declared in the server's keepq.toml,"
+            f" so it cannot be {action} over the API. Edit that file and run `keepq reload`."
+        )
+    return code
+
+
+def _published(function: Function, description: str | None = None) -> Function:
+    if len(function.versions) > _PUBLISHED_VERSIONS_MAX:
+        raise CodeStorageExceededException(
+            f"A function can have {_PUBLISHED_VERSIONS_MAX} versions. Delete some old ones."
+        )
+    latest = function.versions[LATEST]
+    number = function.last_published + 1
+    version = latest.revised(description=description or latest.description, permissions=[])
+    return structs.replace(
+        function,
+        versions={**function.versions, str(number): version},
+        last_published=number,
+        changed_since_published=False,
+    )
+
+
+def _zip_keys(function: Function) -> tuple[str, ...]:
+    codes = (version.program.code for version in function.versions.values())
+    return tuple(sorted({code.sha256 for code in codes if isinstance(code, Upload)}))

@@ -16,9 +16,7 @@ from keepq.services.lambda_.errors import (
     RequestEntityTooLargeException,
     unparsable,
 )
-from keepq.services.lambda_.invocations import Invocations
-from keepq.services.lambda_.output_rights import OutputRights
-from keepq.services.lambda_.registry import Registry
+from keepq.services.lambda_.service import Functions
 from keepq.services.lambda_.shapes import Named
 from keepq.telemetry import logs
 from keepq.wire import constraints
@@ -36,17 +34,14 @@ class Options(Shape):
 
 
 class InvokeHandler:
-    def __init__(
-        self, registry: Registry, invocations: Invocations, output_rights: OutputRights
-    ) -> None:
-        self._output_rights = output_rights
-        self._registry = registry
-        self._invocations = invocations
+    def __init__(self, functions: Functions) -> None:
+        self._functions = functions
 
     def routes(self) -> list[Route]:
         return [Route("POST", FUNCTION + "/invocations", self.invoke, body="raw")]
 
     async def invoke(self, call: Call, request: Named) -> Response:
+        functions = self._functions
         options = Options(
             call.request.header(b"x-amz-invocation-type") or "RequestResponse",
             call.request.header(b"x-amz-log-type") or "None",
@@ -58,13 +53,15 @@ class InvokeHandler:
         text = _checked_json(payload, _EVENT_BYTES_MAX if is_event else PAYLOAD_BYTES_MAX)
         name, qualifier, request_id = request.function_name, request.qualifier, logs.request_id()
         if is_event:
-            await self._invocations.events.accept(call.caller, name, qualifier, text, request_id)
+            await functions.async_invocations.accept(call.caller, name, qualifier, text, request_id)
             return Response(202, _JSON, b"")
 
-        function = await self._registry.find(call.caller, name, qualifier)
+        function = (
+            await functions.registry.find_to_invoke(call.caller, name, qualifier)
+        ).runnable()
         if options.invocation_type == "DryRun":
             return Response(204, _JSON, b"")
-        result = await self._invocations.call(
+        result = await functions.invocations.call(
             function,
             payload,
             request_id=request_id,
@@ -75,7 +72,7 @@ class InvokeHandler:
         if result.status == "failed":
             headers.append((b"x-amz-function-error", b"Unhandled"))
         if options.log_type == "Tail":
-            tail = self._output_rights.tail(call.caller, result)
+            tail = functions.output_rights.tail(call.caller, result)
             headers.append((b"x-amz-log-result", b64encode(tail)))
         return Response(200, _JSON, result.payload, headers)
 
@@ -93,7 +90,7 @@ def _checked_json(payload: bytes, bytes_max: int) -> str:
 
 
 def _client_context(encoded: str) -> str | None:
-    """As one line of ASCII, because a worker gets it in a header."""
+    """As one line of ASCII, because a handler process gets it in a header."""
     if not encoded:
         return None
     try:

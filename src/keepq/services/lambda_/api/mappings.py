@@ -13,13 +13,13 @@ from keepq.base.errors import InvalidParameterValue
 from keepq.http.rest import Route
 from keepq.http.service import Call
 from keepq.services.lambda_ import shapes
-from keepq.services.lambda_.api.paging import page
 from keepq.services.lambda_.documents import EventSourceMapping, Pollers
-from keepq.services.lambda_.mappings.admin import MappingAdmin, arn_of
-from keepq.services.lambda_.service import Functions
+from keepq.services.lambda_.errors import invalid_marker
+from keepq.services.lambda_.mappings.registry import GET_MAPPING, Mappings, mapping_arn
+from keepq.wire.paging import page
 
 _BASE = "/2015-03-31/event-source-mappings"
-_PAGE_MAX = 100
+_PAGE_SIZE_MAX = 100
 _FOR_OTHER_SOURCES = [
     member
     for member in structs.fields(shapes.ForOtherSources)
@@ -27,20 +27,18 @@ _FOR_OTHER_SOURCES = [
 ]
 
 
-def routes(functions: Functions) -> list[Route]:
-    calls = _Calls(functions.mappings)
-    return [
-        Route("POST", _BASE, calls.create, status=202),
-        Route("GET", _BASE, calls.list),
-        Route("GET", _BASE + "/{UUID}", calls.get),
-        Route("PUT", _BASE + "/{UUID}", calls.update, status=202),
-        Route("DELETE", _BASE + "/{UUID}", calls.delete, status=202),
-    ]
+class MappingHandlers:
+    def __init__(self, mappings: Mappings) -> None:
+        self._mappings = mappings
 
-
-class _Calls:
-    def __init__(self, admin: MappingAdmin) -> None:
-        self._admin = admin
+    def routes(self) -> list[Route]:
+        return [
+            Route("POST", _BASE, self.create, status=202),
+            Route("GET", _BASE, self.list_mappings),
+            Route("GET", _BASE + "/{UUID}", self.get),
+            Route("PUT", _BASE + "/{UUID}", self.update, status=202),
+            Route("DELETE", _BASE + "/{UUID}", self.delete, status=202),
+        ]
 
     async def create(
         self, call: Call, request: shapes.CreateEventSourceMapping
@@ -48,25 +46,26 @@ class _Calls:
         if not request.event_source_arn:
             raise InvalidParameterValue("Unrecognized event source.")
         fields = _fields(request) | {"tags": request.tags or {}}
-        address, mapping = await self._admin.create(
+        address, mapping = await self._mappings.create(
             call.caller, request.event_source_arn, request.function_name, fields
         )
         return _describe(address, mapping, "Creating" if mapping.enabled else None)
 
     async def get(self, call: Call, request: shapes.OneMapping) -> shapes.MappingConfiguration:
-        entry = await self._admin.get(call.caller, request.uuid)
+        entry = await self._mappings.find(
+            call.caller, call.caller.address(request.uuid), GET_MAPPING
+        )
         return _describe(entry.address, entry.value)
 
-    async def list(self, call: Call, request: shapes.ListEventSourceMappings) -> shapes.MappingList:
-        entries = await self._admin.list(
+    async def list_mappings(
+        self, call: Call, request: shapes.ListEventSourceMappings
+    ) -> shapes.MappingList:
+        entries = await self._mappings.find_matching(
             call.caller, queue_arn=request.event_source_arn, function_name=request.function_name
         )
+        size = min(request.max_items or _PAGE_SIZE_MAX, _PAGE_SIZE_MAX)
         shown, next_marker = page(
-            entries,
-            lambda each: each.address.name,
-            request.marker,
-            request.max_items,
-            most=_PAGE_MAX,
+            entries, lambda each: each.address.name, request.marker, size, invalid_marker()
         )
         return shapes.MappingList(
             [_describe(each.address, each.value) for each in shown], next_marker
@@ -75,7 +74,7 @@ class _Calls:
     async def update(
         self, call: Call, request: shapes.UpdateEventSourceMapping
     ) -> shapes.MappingConfiguration:
-        before, mapping = await self._admin.update(
+        before, mapping = await self._mappings.update(
             call.caller, request.uuid, request.function_name, _fields(request)
         )
         state = "Updating"
@@ -84,7 +83,7 @@ class _Calls:
         return _describe(before.address, mapping, state)
 
     async def delete(self, call: Call, request: shapes.OneMapping) -> shapes.MappingConfiguration:
-        entry = await self._admin.delete(call.caller, request.uuid)
+        entry = await self._mappings.delete(call.caller, request.uuid)
         return _describe(entry.address, entry.value, "Deleting")
 
 
@@ -134,7 +133,7 @@ def _describe(
     """Options that are not set are left out, or Terraform's plans would never settle."""
     described = shapes.MappingConfiguration(
         uuid=address.name,
-        event_source_mapping_arn=arn_of(address),
+        event_source_mapping_arn=mapping_arn(address),
         event_source_arn=mapping.queue_arn,
         function_arn=mapping.function_arn,
         batch_size=mapping.batch_size,

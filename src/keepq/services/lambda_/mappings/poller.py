@@ -11,11 +11,11 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from keepq.base.clock import Clock
 from keepq.base.errors import AccessDenied, AwsError, KmsDisabled
-from keepq.base.limits import Limits
 from keepq.base.log_throttle import LogThrottle
-from keepq.services.lambda_.documents import Result
+from keepq.resources.core import Core
+from keepq.services.lambda_.documents import MappingEntry, Result
+from keepq.services.lambda_.invocations import Invocations
 from keepq.services.lambda_.mappings.batch_run import BatchRun, Plan
 from keepq.services.lambda_.mappings.batches import failure_in, lists_failures
 from keepq.services.lambda_.mappings.scaling import (
@@ -29,10 +29,10 @@ from keepq.services.lambda_.mappings.scaling import (
     ramp_of,
 )
 from keepq.services.lambda_.runtime.launch import FOLDER_CHECK_MS, missing_folder
-from keepq.services.lambda_.runtime.runner import START_UP_S_MAX, Runner
-from keepq.services.lambda_.slots import Quota, Slot, Slots, function_quotas
-from keepq.services.sqs.consumers import Consumers
+from keepq.services.lambda_.runtime.runner import START_UP_S_MAX
+from keepq.services.lambda_.slots import Quota, Slot, function_quotas
 from keepq.services.sqs.polls import Poll
+from keepq.services.sqs.service import Sqs
 
 _BUSY_GROUP_WAIT_MS = 1_000
 _ELSEWHERE_CHECK_MS = 1_000
@@ -44,7 +44,7 @@ _KEY_DISABLED = BlockedReason(
 _CROWDED_OUT_AFTER_MS = 10_000
 _CROWDED_OUT = BlockedReason(
     "no-concurrency",
-    "other invocations hold all the workers, or all of its function's reserved concurrency",
+    "other invocations hold all handler processes, or all of its function's reserved concurrency",
     "Raise max_workers under [limits], or the reserved concurrency.",
 )
 
@@ -56,25 +56,22 @@ class Poller:
 
     def __init__(
         self,
-        uuid: str,
-        queue_name: str,
+        core: Core,
+        sqs: Sqs,
+        invocations: Invocations,
+        mapping: MappingEntry,
         plan: Callable[[asyncio.Future[None]], Plan | BlockedReason | None],
-        consumers: Consumers,
-        runner: Runner,
-        slots: Slots,
-        clock: Clock,
-        limits: Limits,
     ) -> None:
-        self.invocations: set[asyncio.Task[None]] = set()
         self.blocked_reason: BlockedReason | None = None
-        self._name = f"{uuid} from {queue_name}"
-        self._quota_key = f"mapping/{uuid}"
+        self._name = f"{mapping.address.name} from {mapping.value.queue_arn.rpartition(':')[2]}"
+        self._quota_key = f"mapping/{mapping.address.name}"
         self._plan = plan
-        self._consumers = consumers
-        self._runner = runner
-        self._slots = slots
-        self._clock = clock
-        self._limits = limits
+        self._consumers = sqs.consumers
+        self._invocations = invocations
+        self._slots = invocations.slots
+        self._clock = clock = core.clock
+        self._limits = core.limits
+        self._running_here = 0
         self._scaler = Scaler(Ramp(1, 0, 1), clock.steady_ms())
         self._busy_groups: set[str | None] = set()
         self._outdated: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -89,7 +86,7 @@ class Poller:
             self._outdated.set_result(None)
 
     def retire(self) -> None:
-        """`run` returns once the invocations under way have finished."""
+        """`run` returns once it has given back what has not started. Invocations go on."""
         self._retired = True
         self.replan()
 
@@ -101,10 +98,10 @@ class Poller:
                 if isinstance(plan, Plan):
                     await self._poll(plan)
                 else:
-                    self._hinder(plan)
+                    self._block(plan)
                     await self._clock.until(self._outdated)
             except KmsDisabled:
-                self._hinder(_KEY_DISABLED)
+                self._block(_KEY_DISABLED)
                 self._observe("idle")
                 await self._consumers.wait_for_keys(self._outdated)
             except AccessDenied:
@@ -115,8 +112,6 @@ class Poller:
                     raise
             finally:
                 self._observe("idle")
-        for invocation in list(self.invocations):
-            await self._clock.until(invocation)
 
     async def _poll(self, plan: Plan) -> None:
         self._scaler.change_ramp(ramp_of(plan.mapping, self._limits))
@@ -141,15 +136,15 @@ class Poller:
                 if self._pauses.failing and self._pauses.left_ms(self._clock.steady_ms()):
                     self._slots.release(slot)  # It came from a batch that could not start.
                     continue
-                job = BatchRun(
+                batch = BatchRun(
                     plan, self._consumers, self._clock, self._limits, window_ms=window_ms
                 )
-                started = await self._gather_and_start(plan, job, slot, ready_groups, likely_size)
-                likely_size = job.next_size
+                started = await self._gather_and_start(plan, batch, slot, ready_groups, likely_size)
+                likely_size = batch.next_size
                 # Messages that were given back have waited out their window already.
-                waited = not started and job.messages
+                waited = not started and batch.messages
                 window_ms = 0 if waited else plan.mapping.batch_window_s * 1000
-                more_ready, ready_groups = job.more_ready, job.ready_groups
+                more_ready, ready_groups = batch.more_ready, batch.ready_groups
 
     async def _is_time_to_try(self, plan: Plan) -> bool:
         """While the function cannot start. It sits out the pause, or a part of it."""
@@ -171,14 +166,14 @@ class Poller:
 
     def _resume(self) -> None:
         self._pauses = Pauses()
-        self._hinder(None)
+        self._block(None)
         self._wake_from_pause()
 
     def _wake_from_pause(self) -> None:
         if self._pauses_changed is not None and not self._pauses_changed.done():
             self._pauses_changed.set_result(True)
 
-    def _hinder(self, blocked_reason: BlockedReason | None) -> None:
+    def _block(self, blocked_reason: BlockedReason | None) -> None:
         if (
             blocked_reason
             and blocked_reason != self.blocked_reason
@@ -197,7 +192,7 @@ class Poller:
         self._observe("idle")
         program = plan.function.program
         cause = f"this server has no folder {missing_folder(program)}"
-        self._hinder(BlockedReason("cannot-start", cause, "Put the function's code there."))
+        self._block(BlockedReason("cannot-start", cause, "Put the function's code there."))
         while missing_folder(program) and not plan.outdated.done():
             never: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
             await self._clock.answer(never, FOLDER_CHECK_MS, plan.outdated)
@@ -211,7 +206,9 @@ class Poller:
         step_ms = self._scaler.next_step_in_ms()
         is_shut_out = not self._running()  # Then its own limit cannot be what is in the way.
         if is_shut_out or (self._free_slots(plan) <= 0 and self._running() < self._scaler.limit):
-            self._observe("served")  # Reserved concurrency or the cap on workers is in the way.
+            self._observe(
+                "served"
+            )  # Reserved concurrency or the cap on handler processes is in the way.
             # Nothing tells this node when the invocations of others end.
             step_ms = _ELSEWHERE_CHECK_MS if self._slots.held_elsewhere(own.key) else None
         quotas = [own, *function_quotas(plan.function, self._limits)]
@@ -223,33 +220,33 @@ class Poller:
         if slot is not None:
             self._observe("served")
             if self.blocked_reason == _CROWDED_OUT:
-                self._hinder(None)
+                self._block(None)
         return slot
 
     def _note_if_crowded_out(self) -> None:
         if not (self._running() or self.blocked_reason):
-            self._hinder(_CROWDED_OUT)
+            self._block(_CROWDED_OUT)
 
     async def _gather_and_start(
-        self, plan: Plan, job: BatchRun, slot: Slot, ready_groups: int, likely_size: int
+        self, plan: Plan, batch: BatchRun, slot: Slot, ready_groups: int, likely_size: int
     ) -> bool:
         started = False
         wait_ms = 0
         term = self._slots.term()
         try:
-            await job.gather(
+            await batch.gather(
                 likely_size=likely_size,
                 max_groups=groups_per_batch(
                     ready_groups=ready_groups, free_slots=self._free_slots(plan)
                 ),
                 groups_counted_max=self._groups_counted_max(plan),
             )
-            groups = {message.group_id for message in job.messages if plan.settings.fifo}
+            groups = {message.group_id for message in batch.messages if plan.settings.fifo}
             if groups & self._busy_groups:
                 wait_ms = _BUSY_GROUP_WAIT_MS  # Its handler released a message while running.
             elif (
-                job.messages
-                and job.has_time_to_run()
+                batch.messages
+                and batch.has_time_to_run()
                 and not plan.outdated.done()
                 and self._slots.term() == term
             ):
@@ -258,23 +255,25 @@ class Poller:
                     now_ms = self._clock.steady_ms()
                     self._pauses.try_again(now_ms, known_within_ms=_START_KNOWN_WITHIN_MS)
                 name = f"Running {plan.function.address.name} on a batch from {plan.queue.name}"
-                invocation = self._invoke(plan, job, slot, groups)
-                self.invocations.add(asyncio.create_task(invocation, name=name))
+                self._invocations.spawn(self._invoke(plan, batch, slot, groups), name)
+                self._running_here += 1
                 started = True
         finally:
             if not started:
                 self._slots.release(slot)
-                await job.give_back(wait_ms=wait_ms)
+                await batch.give_back(wait_ms=wait_ms)
         return started
 
-    async def _invoke(self, plan: Plan, job: BatchRun, slot: Slot, groups: set[str | None]) -> None:
+    async def _invoke(
+        self, plan: Plan, batch: BatchRun, slot: Slot, groups: set[str | None]
+    ) -> None:
         try:
             try:
-                result = await job.run(self._runner)
+                result = await batch.run(self._invocations.runner)
             finally:
                 self._busy_groups -= groups
             self._back_off_if_failing(plan, result)
-            await job.settle(result, reports_items=self._reports_items(plan, result))
+            await batch.settle(result, reports_items=self._reports_items(plan, result))
         except AwsError as error:
             if isinstance(error, AccessDenied):
                 self.replan()
@@ -282,7 +281,7 @@ class Poller:
         except Exception:
             logger.exception("A batch from %s was not settled", plan.queue.name)
         finally:
-            self.invocations.discard(asyncio.current_task())
+            self._running_here -= 1
             self._slots.release(slot)
 
     def _back_off_if_failing(self, plan: Plan, result: Result) -> None:
@@ -295,7 +294,7 @@ class Poller:
             return  # It says nothing about the function as it is now.
         if result.never_ran:
             self._pauses.fail(now_ms)
-            self._hinder(cannot_start(plan.function.address.name, failure_in(result.payload)))
+            self._block(cannot_start(plan.function.address.name, failure_in(result.payload)))
             self._wake_from_pause()
         elif self._pauses.failing:
             self._resume()
@@ -322,14 +321,14 @@ class Poller:
         free = [
             quota.limit
             - self._slots.kept_for_others(quota)
-            - (len(self.invocations) if quota.per_node else self._running())
+            - (self._running_here if quota.per_node else self._running())
             for quota in function_quotas(plan.function, self._limits)
             if quota.limit is not None
         ]
         return min([self._scaler.limit - self._running(), *free])
 
     def _running(self) -> int:
-        return len(self.invocations) + self._slots.held_elsewhere(self._quota_key)
+        return self._running_here + self._slots.held_elsewhere(self._quota_key)
 
     def _groups_counted_max(self, plan: Plan) -> int:
         """More groups than this fill every free slot's batch, so their number does not matter."""

@@ -1,91 +1,264 @@
-"""The rules between mappings that read the same queue."""
+"""Finds, creates, changes and deletes mappings. The pollers follow the catalog."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
-from keepq.base.address import Address, Caller, parse_arn
-from keepq.base.errors import InvalidParameterValue
-from keepq.base.limits import Limits
-from keepq.services.lambda_.documents import EventSourceMapping
-from keepq.services.lambda_.errors import ResourceConflictException
-from keepq.services.lambda_.mappings.rules import filters_differ
-from keepq.services.lambda_.names import Reference, parse_function_arn
+from msgspec import structs
+
+from keepq.auth.conditions import ConditionContext
+from keepq.base.address import Address, Caller, function_caller, parse_arn
+from keepq.base.errors import AccessDenied, InvalidParameterValue
+from keepq.resources.core import Core
+from keepq.resources.kinds import Kind, Resources
+from keepq.services.lambda_.documents import EventSourceMapping, FunctionVersion, MappingEntry
+from keepq.services.lambda_.errors import (
+    FunctionNotFound,
+    ResourceConflictException,
+    no_such_resource,
+)
+from keepq.services.lambda_.mappings.rules import filters_differ, first_fault, first_unknown_key
+from keepq.services.lambda_.names import Reference, parse_function_arn, parse_reference
 from keepq.services.lambda_.registry import Registry
-from keepq.services.sqs.directory import Directory
+from keepq.services.lambda_.rules import TAG_RULES
+from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.service import Sqs
+from keepq.store.catalog import Index, retried
 from keepq.store.records import Put
+
+GET_MAPPING = "GetEventSourceMapping"
 
 _GUARD = Address("", "", "mappings")
 
 
-class Pair(NamedTuple):
-    queue: Address | None
-    function: Reference | None
+def mapping_arn(address: Address) -> str:
+    return address._replace(name=f"event-source-mapping:{address.name}").arn("lambda")
 
 
-class Conflicts:
-    def __init__(self, sqs: Sqs, registry: Registry, limits: Limits) -> None:
-        self._directory = sqs.directory
-        self._registry = registry
-        self._limits = limits
-        self._guards = sqs.catalog.collection("guard", bool)
+MAPPING = Kind(
+    name="mapping",
+    document=EventSourceMapping,
+    action_prefix="lambda",
+    arn=mapping_arn,
+    not_found=lambda address: no_such_resource(),
+    wrong_region=lambda caller, address: no_such_resource(),
+    tags=TAG_RULES,
+    is_declared=lambda mapping: mapping.declared,
+)
 
-    def guard(self) -> Put:
-        """Add this to a write that rests on `check`, with no await between the two.
+
+class Mappings(Resources[EventSourceMapping]):
+    """`fields` are those of `EventSourceMapping`, with each number already in its range."""
+
+    def __init__(self, core: Core, sqs: Sqs, functions: Registry) -> None:
+        super().__init__(core, MAPPING)
+        self._queues = sqs.directory
+        self._functions = functions
+        self._clock = core.clock
+        self._limits = core.limits
+        self._guards = core.catalog.collection("guard", bool)
+        self._by_queue = self._indexed_by(lambda each: parse_arn(each.queue_arn, "sqs"))
+        self._by_filtered_to = self._indexed_by(
+            lambda each: parse_arn(each.filtered_to_arn or "", "sqs")
+        )
+        self._by_function = self._indexed_by(lambda each: function_of(each).address)
+
+    def naming_queue(self, queue: Address) -> list[MappingEntry]:
+        """Those that read from, or filter to, a queue of this account and name in any region."""
+        key = _in_any_region(queue)
+        return [*self._by_queue.get(key).values(), *self._by_filtered_to.get(key).values()]
+
+    def naming_function(self, function: Address) -> list[MappingEntry]:
+        """Those that invoke a function of this account and name in any region."""
+        return list(self._by_function.get(_in_any_region(function)).values())
+
+    def queue_address(self, arn: str) -> Address | None:
+        """One address for a declared queue, which has an ARN in every region."""
+        address = parse_arn(arn, "sqs")
+        found = self._queues.get(address) if address else None
+        return found.address if found else address
+
+    def function_reference(self, reference: Reference) -> Reference:
+        """Likewise for a function."""
+        found = self._functions.get(reference.address)
+        return reference._replace(address=found.address) if found else reference
+
+    def refusal(
+        self, caller: Caller, address: Address, action: str, context: ConditionContext | None = None
+    ) -> str | None:
+        if entry := self.get(address):
+            context = {
+                **self._function_context(caller, entry.value.function_arn),
+                **(context or {}),
+            }
+        return super().refusal(caller, address, action, context)
+
+    def check_queue_rights(self, caller: Caller, mapping: EventSourceMapping) -> None:
+        """Raises `AccessDenied`."""
+        if source := parse_arn(mapping.queue_arn, "sqs"):
+            for action in ("ReceiveMessage", "DeleteMessage", "GetQueueAttributes"):
+                self._queues.check(caller, source, action)
+        if filtered_to := parse_arn(mapping.filtered_to_arn or "", "sqs"):
+            self._queues.check(caller, filtered_to, "SendMessage")
+
+    async def find_matching(
+        self, caller: Caller, *, queue_arn: str | None = None, function_name: str | None = None
+    ) -> list[MappingEntry]:
+        entries = await self.find_all(caller, "ListEventSourceMappings")
+        if queue_arn is not None:
+            queue = self.queue_address(queue_arn)
+            entries = [each for each in entries if self._reads(each, queue)]
+        if function_name is not None:
+            function = self.function_reference(parse_reference(caller, function_name))
+            entries = [each for each in entries if self._invokes(each, function)]
+        return entries
+
+    @retried
+    async def create(
+        self, caller: Caller, queue_arn: str, function_name: str, fields: dict[str, Any]
+    ) -> tuple[Address, EventSourceMapping]:
+        await self.catalog.refresh()
+        tags, context = fields.get("tags", {}), self._function_context(caller, function_name)
+        self.check_create(caller, caller.address("*"), "CreateEventSourceMapping", tags, context)
+        function = await self._find_function(caller, function_name)
+        TAG_RULES.check(tags)
+        address = caller.address(str(uuid.uuid4()))
+        mapping = EventSourceMapping(
+            queue_arn=queue_arn,
+            function_arn=function.arn,
+            modified_at_ms=self._clock.now_ms(),
+            **fields,
+        )
+        self._check_usable(caller, mapping, function)
+        self._check_conflicts(address, mapping)
+        await self.catalog.write(self._guard(), self.collection.put(address, mapping))
+        return address, mapping
+
+    @retried
+    async def update(
+        self, caller: Caller, mapping_uuid: str, function_name: str | None, fields: dict[str, Any]
+    ) -> tuple[MappingEntry, EventSourceMapping]:
+        """The mapping as it was, and as it now is."""
+        address, action = caller.address(mapping_uuid), "UpdateEventSourceMapping"
+        entry = await self.find(caller, address, action)
+        if function_name is not None:
+            self.check(caller, address, action, self._function_context(caller, function_name))
+        before = entry.value
+        mapping = structs.replace(before, modified_at_ms=self._clock.now_ms(), **fields)
+        # Stopping a mapping always works, whatever has become of its queue or function.
+        if function_name is not None or fields != {"enabled": False}:
+            function = await self._find_function(caller, function_name or before.function_arn)
+            mapping = structs.replace(mapping, function_arn=function.arn)
+            self._check_usable(caller, mapping, function)
+            if mapping.function_arn != before.function_arn or filters_differ(mapping, before):
+                self._check_conflicts(entry.address, mapping)
+        await self.catalog.write(self._guard(), entry.replaced(**structs.asdict(mapping)))
+        return entry, mapping
+
+    @retried
+    async def delete(self, caller: Caller, mapping_uuid: str) -> MappingEntry:
+        entry = await self.find(caller, caller.address(mapping_uuid), "DeleteEventSourceMapping")
+        await self.catalog.write(entry.removed())
+        return entry
+
+    def _indexed_by(
+        self, named: Callable[[EventSourceMapping], Address | None]
+    ) -> Index[Address | None, MappingEntry]:
+        return Index(
+            self.collection, lambda each: _in_any_region(named(each.value)), lambda each: each
+        )
+
+    def _reads(self, entry: MappingEntry, queue: Address | None) -> bool:
+        return self.queue_address(entry.value.queue_arn) == queue
+
+    def _invokes(self, entry: MappingEntry, function: Reference) -> bool:
+        return self.function_reference(function_of(entry.value)) == function
+
+    def _function_context(self, caller: Caller, name_or_arn: str) -> ConditionContext:
+        function = self.function_reference(parse_reference(caller, name_or_arn))
+        return {"lambda:functionarn": [function.arn]}
+
+    async def _find_function(self, caller: Caller, name_or_arn: str) -> FunctionVersion:
+        with suppress(FunctionNotFound):
+            function = await self._functions.find_to_invoke(caller, name_or_arn)
+            if function.entry.address.account == caller.account:
+                return function
+        raise InvalidParameterValue("Function does not exist")
+
+    def _queue_settings(self, region: str, arn: str) -> QueueSettings:
+        address = parse_arn(arn, "sqs")
+        if address is None:
+            raise InvalidParameterValue("Unrecognized event source.")
+        queue = self._queues.get(address)
+        if address.region != region and (queue is None or queue.value.declaration is None):
+            raise InvalidParameterValue(f"Event source region must match Lambda region {region}")
+        if queue is None:
+            raise InvalidParameterValue(
+                "Error occurred while ReceiveMessage."
+                " SQS Error Code: AWS.SimpleQueueService.NonExistentQueue."
+                " SQS Error Message: The specified queue does not exist."
+            )
+        return queue.value.settings
+
+    def _check_usable(
+        self, caller: Caller, mapping: EventSourceMapping, function: FunctionVersion
+    ) -> None:
+        # The caller's rights too, or a mapping would read and delete for someone who may not.
+        self.check_queue_rights(caller, mapping)
+        try:
+            self.check_queue_rights(function_caller(function.entry.address, caller.region), mapping)
+        except AccessDenied as refusal:
+            raise InvalidParameterValue(
+                f"The function does not have permissions to use the queue. {refusal.message}"
+            ) from None
+        queue = self._queue_settings(caller.region, mapping.queue_arn)
+        if fault := first_fault(mapping, queue, function.version.program.timeout_s, self._limits):
+            raise InvalidParameterValue(fault.refusal)
+        if unknown := first_unknown_key(mapping.filters, self._limits):
+            raise InvalidParameterValue(
+                f"Invalid filter pattern definition. In filter {unknown.number}, {unknown.cause}."
+                f" {unknown.fix}"
+            )
+
+    def _check_conflicts(self, address: Address, mapping: EventSourceMapping) -> None:
+        queue = self.queue_address(mapping.queue_arn)
+        function = self.function_reference(function_of(mapping))
+        others = [
+            other
+            for other in self._by_queue.get(_in_any_region(queue)).values()
+            # Another account's mapping is not to be seen, and must not be able to block this one.
+            if other.address != address
+            and other.address.account == address.account
+            and self._reads(other, queue)
+        ]
+        for other in others:
+            if self._invokes(other, function):
+                raise ResourceConflictException(
+                    f'An event source mapping with SQS arn (" {mapping.queue_arn} ") and function'
+                    f' (" {function.address.name} ") already exists.'
+                    f" Please update or delete the existing mapping with UUID {other.address.name}"
+                )
+        for other in () if self._limits.differing_filters_on_a_queue else others:
+            if filters_differ(mapping, other.value):
+                raise InvalidParameterValue(
+                    f"The mapping with UUID {other.address.name} reads the same queue with other"
+                    " filters, so one would delete the other's messages. Give each its own queue."
+                )
+
+    def _guard(self) -> Put:
+        """Add this to a write that rests on `_check_conflicts`, with no await between the two.
 
         Two such writes then conflict even if their mappings differ, and the loser checks again.
         """
         return self._guards.put(_GUARD, True)
 
-    def check(
-        self,
-        address: Address,
-        mapping: EventSourceMapping,
-        others: Iterable[tuple[Address, EventSourceMapping]],
-    ) -> None:
-        queue, function = self.pair(mapping)
-        on_queue = {
-            at.name: other
-            for at, other in others
-            # Another account's mapping is not to be seen, and must not be able to block this one.
-            if at != address
-            and at.account == address.account
-            and self.queue(other.queue_arn) == queue
-        }
-        for other_uuid, other in on_queue.items():
-            if function is not None and self.pair(other).function == function:
-                raise ResourceConflictException(
-                    f'An event source mapping with SQS arn (" {mapping.queue_arn} ") and function'
-                    f' (" {function.address.name} ") already exists.'
-                    f" Please update or delete the existing mapping with UUID {other_uuid}"
-                )
-        for other_uuid, other in on_queue.items():
-            if not self._limits.differing_filters_on_a_queue and filters_differ(mapping, other):
-                raise InvalidParameterValue(
-                    f"The mapping with UUID {other_uuid} reads the same queue with other filters,"
-                    " so one would delete the other's messages. Give each its own queue."
-                )
 
-    def pair(self, mapping: EventSourceMapping) -> Pair:
-        function = parse_function_arn(mapping.function_arn)
-        return Pair(self.queue(mapping.queue_arn), function and self.function(function))
-
-    def queue(self, arn: str) -> Address | None:
-        """One address for a declared queue, which has an ARN in every region."""
-        address = parse_arn(arn, "sqs")
-        found = self._directory.get(address) if address else None
-        return found.address if found else address
-
-    def function(self, reference: Reference) -> Reference:
-        """Likewise for a function."""
-        found = self._registry.get(reference.address)
-        return reference._replace(address=found.address) if found else reference
+def function_of(mapping: EventSourceMapping) -> Reference:
+    function = parse_function_arn(mapping.function_arn)
+    assert function is not None  # It was checked when the mapping was written.
+    return function
 
 
-def check_queue_rights(directory: Directory, caller: Caller, mapping: EventSourceMapping) -> None:
-    """Raises `AccessDenied`."""
-    if source := parse_arn(mapping.queue_arn, "sqs"):
-        for action in ("ReceiveMessage", "DeleteMessage", "GetQueueAttributes"):
-            directory.check(caller, source, action)
-    if filtered_to := parse_arn(mapping.filtered_to_arn or "", "sqs"):
-        directory.check(caller, filtered_to, "SendMessage")
+def _in_any_region(address: Address | None) -> Address | None:
+    return address and address._replace(region="")
