@@ -2,25 +2,15 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from importlib import import_module
 from typing import NamedTuple
 
 from keepq.base.limits import Limits
 from keepq.resources.core import Core
 from keepq.resources.plans import Change, ChangeSet, Owner, SpecError, Specs
+from keepq.services.registry import TABLE, load_module
 from keepq.services.sqs.drops import Drops
 from keepq.store.catalog import retried
 from keepq.store.records import Put, Remove
-
-_PLANS = {
-    "keepq.services.sqs.declarations": ["queue"],
-    "keepq.services.lambda_.declarations": ["function"],
-    "keepq.services.lambda_.mappings.declarations": ["mapping", "mapping-declaration"],
-    "keepq.services.sns.declarations": ["topic", "subscription"],
-    "keepq.services.events.declarations": ["bus", "rule"],
-}
-"""Each module's `plan(change_set, specs)` looks after these kinds of document. It may refer to
-those above it, and is loaded only if there is something of its kinds."""
 
 logger = logging.getLogger(__name__)
 
@@ -89,9 +79,10 @@ def check_specs(owner: Owner, specs: Specs, limits: Limits) -> None:
 
 def _plan(change_set: ChangeSet, specs: Specs, is_stored: Callable[[str], bool]) -> None:
     try:
-        for module, kinds in _PLANS.items():
-            if any(specs.of(kind) or is_stored(kind) for kind in kinds):
-                import_module(module).plan(change_set, specs)
+        for service in TABLE.values():
+            if any(specs.of(kind) or is_stored(kind) for kind in service.kinds):
+                for module in service.plans:
+                    load_module(module).plan(change_set, specs)
     except SpecError as error:
         where = specs.spellings.get(error.where, error.where)
         raise SpecError(f"{specs.source}: {where}", error.advice) from None

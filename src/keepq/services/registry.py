@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from keepq.base.address import Caller
@@ -22,28 +23,30 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class _Row(NamedTuple):
-    attribute: str
+class Row(NamedTuple):
+    """What is known of a service before it is loaded. Modules are named within `keepq.services`."""
+
     signing_name: str
     api: str
-    kinds: tuple[str, ...]
-    recognised_by: dict[str, str]
+    """The module whose function `service` is given what was built, and returns its actions."""
+    kinds: tuple[str, ...] = ()
+    """Of its documents."""
+    plans: tuple[str, ...] = ()
+    """The modules whose `plan` applies declarations. Each may refer to the kinds before it."""
+    target_prefix: str | None = None
+    query_version: str | None = None
+    path_pattern: str | None = None
 
 
-_TABLE: list[_Row] = []
+TABLE: dict[str, Row] = {}
+"""By the service's attribute of `Services`."""
 
 
-def _service(
-    signing_name: str, api: str, kinds: tuple[str, ...] = (), **recognised_by: str
-) -> "Callable[[Callable[[Services], T]], cached_property[T]]":
-    """Register a service. The method below it builds it, from the services that it needs.
-
-    `api` is the module whose function `service` is given what was built, and returns its actions.
-    `kinds` are those of its documents. `recognised_by` are fields of `Registration`.
-    """
+def _service(row: Row) -> "Callable[[Callable[[Services], T]], cached_property[T]]":
+    """Register the service that a method builds, from the services that it needs."""
 
     def register(build: "Callable[[Services], T]") -> "cached_property[T]":
-        _TABLE.append(_Row(build.__name__, signing_name, api, kinds, recognised_by))
+        TABLE[build.__name__] = row
         return cached_property(build)
 
     return register
@@ -61,32 +64,65 @@ class Services:
         self.core = core
 
     # The first also answers requests that name no service.
-    @_service("sqs", "sqs.api", ("queue",), target_prefix="AmazonSQS", query_version="2012-11-05")
+    @_service(
+        Row(
+            "sqs",
+            "sqs.api",
+            kinds=("queue",),
+            plans=("sqs.declarations",),
+            target_prefix="AmazonSQS",
+            query_version="2012-11-05",
+        )
+    )
     def sqs(self) -> "Sqs":
         from keepq.services.sqs.service import Sqs
 
         return Sqs(self.core)
 
-    # Its paths begin with the date of an API version, as no queue's URL does.
-    @_service("lambda", "lambda_.api", ("function",), path_pattern="/20[0-9]{2}(?:-[0-9]{2}){2}/")
+    @_service(
+        Row(
+            "lambda",
+            "lambda_.api",
+            kinds=("function", "mapping", "mapping-declaration"),
+            plans=("lambda_.declarations", "lambda_.mappings.declarations"),
+            # The date of an API version, with which no queue's URL begins.
+            path_pattern="/20[0-9]{2}-[0-9]{2}-[0-9]{2}/",
+        )
+    )
     def lambda_(self) -> "Functions":
         from keepq.services.lambda_.service import Functions
 
         return Functions(self.core, self.sqs)
 
-    @_service("sns", "sns.service", ("topic",), query_version="2010-03-31")
+    @_service(
+        Row(
+            "sns",
+            "sns.api",
+            kinds=("topic", "subscription"),
+            plans=("sns.declarations",),
+            query_version="2010-03-31",
+        )
+    )
     def sns(self) -> "Sns":
         from keepq.services.sns.service import Sns
 
         return Sns(self.core, self.sqs, self.fanout)
 
-    @_service("events", "events.service", ("bus",), target_prefix="AWSEvents")
+    @_service(
+        Row(
+            "events",
+            "events.api",
+            kinds=("bus", "rule"),
+            plans=("events.declarations",),
+            target_prefix="AWSEvents",
+        )
+    )
     def events(self) -> "EventBridge":
         from keepq.services.events.service import EventBridge
 
         return EventBridge(self.core, self.fanout)
 
-    @_service("sts", "sts", query_version="2011-06-15")
+    @_service(Row("sts", "sts", query_version="2011-06-15"))
     def sts(self) -> None:
         """It keeps no state."""
 
@@ -98,14 +134,22 @@ class Services:
 
     def registrations(self) -> list[Registration]:
         return [
-            Registration(row.signing_name, partial(self._load_api, row), **row.recognised_by)
-            for row in _TABLE
+            Registration(
+                row.signing_name,
+                partial(self._load_api, name),
+                row.target_prefix,
+                row.query_version,
+                row.path_pattern,
+            )
+            for name, row in TABLE.items()
         ]
 
     def load_those_in_use(self) -> list[object]:
         """Those that have documents. At a start, their jobs resume and damage shows at once."""
         holds_any = self.core.catalog.holds_any
-        return [getattr(self, row.attribute) for row in _TABLE if any(map(holds_any, row.kinds))]
+        return [
+            getattr(self, name) for name, row in TABLE.items() if any(map(holds_any, row.kinds))
+        ]
 
     def sources(self, caller: Caller | None) -> "list[Source]":
         """The topics and buses whose routes the caller may list. With None, all of them."""
@@ -122,6 +166,10 @@ class Services:
             counts[count.source].append(count)
         return [(source, counts[source.entry.key]) for source in sources]
 
-    def _load_api(self, row: _Row) -> Service:
-        load: Callable[[object], Service] = import_module(f"keepq.services.{row.api}").service
-        return load(getattr(self, row.attribute))
+    def _load_api(self, name: str) -> Service:
+        load: Callable[[object], Service] = load_module(TABLE[name].api).service
+        return load(getattr(self, name))
+
+
+def load_module(name: str) -> ModuleType:
+    return import_module(f"keepq.services.{name}")
