@@ -115,12 +115,14 @@ MISTAKES = {
     "queues = ['a']": 'queues: ["a"] is not valid. Use a table.',
     "[queues.a": "not valid TOML: Expected ']'",
     "a = " + "[" * 5000: "nest more than 64 deep",
-    "\n" + "a." * 20_000 + "a = 1": "line 2: a dotted key has more than 64 parts",
-    "[" + "'a' . " * 20_000 + "a]": "line 1: a dotted key has more than 64 parts",
+    "\n" + "a." * 20_000 + "a = 1": "line 2: keys, tables and lists nest more than 64 deep",
+    "[" + "'a' . " * 20_000 + "a]": "the limit. Shorten this dotted key.",
     "queues.a.policy = " + "{a.a = " * 40 + "1" + "}" * 40: "queues: keys, tables and lists nest",
     "server.port = 0x" + "f" * 5000: "line 1: a key or number is over 1,000 characters",
     "b = [" + "1," * 400_000 + "]": "more than 400,000 keys and values",
     'c = "' + '\\"' * 100_000: "not valid TOML",
+    "[server]\rport = 1": "Save the file with LF or CRLF.",
+    "[server]\nport =\u00a01": "line 2, column 7. Replace the no-break space there.",
     "[queues.a.fifo]": 'Write [queues."a.fifo"]',
     "[queues.'a b']": 'queues."a b": the name is not valid. Use a name of up to 80',
     "[queues.a]\nVisibilityTimeout = 1": "Did you mean visibility_timeout?",
@@ -151,7 +153,7 @@ MISTAKES = {
 
 @pytest.mark.parametrize(("text", "said"), MISTAKES.items(), ids=lambda text: text[:40])
 def test_a_mistake_names_the_file_the_key_and_the_fix(config, text, said):
-    config.write_text(text)
+    config.write_text(text, encoding="utf-8")
     with pytest.raises(StartupError) as refusal:
         load_config({}, {}, config)
     assert str(refusal.value).startswith(f"{config}: ")

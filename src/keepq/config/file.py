@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -61,11 +62,23 @@ def read_tables(path: Path) -> Mapping[str, Any]:
         raise StartupError(f"{_TOO_DEEP}. Flatten them.") from None
     except ValueError as error:
         reason = re.sub(r"\(at (.*)\)$", r"at \1", str(error))
-        raise StartupError(f"this is not valid TOML: {reason}. Correct it there.") from None
+        raise StartupError(f"this is not valid TOML: {reason}. {_fix(text, reason)}") from None
     _check_depth(tables)
     for key in tables.keys() & SETTINGS.keys():
         raise ConfigError(key, "unknown key. Move it under [server].")
     return check_table("", tables, _TABLES)
+
+
+def _fix(text: str, reason: str) -> str:
+    """Names the character to blame, if it is one that cannot be seen or told from the right one."""
+    if place := re.search(r"line (\d+), column (\d+)$", reason):
+        line, column = map(int, place.groups())
+        character = text.replace("\r\n", "\n").split("\n", line)[line - 1][column - 1 : column]
+        if character == "\r":
+            return "A line ends in a carriage return alone. Save the file with LF or CRLF."
+        if not character.isascii():
+            return f"Replace the {unicodedata.name(character, 'character').lower()} there."
+    return "Correct it there."
 
 
 def _check_size(text: str) -> None:
@@ -76,9 +89,7 @@ def _check_size(text: str) -> None:
         items += kind in ("dot", "mark")
         dots = 0 if kind == "mark" else dots + (kind == "dot")
         if dots >= _DEPTH_MAX:
-            problem = (
-                f"a dotted key has more than {_DEPTH_MAX} parts, which is the limit. Shorten it."
-            )
+            problem = f"{_TOO_DEEP}, which is the limit. Shorten this dotted key."
         elif kind == "word":
             problem = f"a key or number is over {_WORD_CHARACTERS_MAX:,} characters. Shorten it."
         elif items > _ITEMS_MAX:
