@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
+import os
 import socket
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, NamedTuple
 
@@ -13,14 +14,13 @@ from keepq.base.limits import Limits
 from keepq.config import Config
 from keepq.config.settings import ServerSettings
 from keepq.console import Console
-from keepq.declarations.reconciler import Reconciler
+from keepq.declarations.reload import Reloader
 from keepq.http.listener import check_reach, listen, listen_for_workers, local_url_of, url_of
 from keepq.http.server import HttpServer
 from keepq.http.service import Registration, Service
 from keepq.http.settings import HttpSettings
 from keepq.http.tls import load_certificate
 from keepq.resources.core import Core
-from keepq.resources.plans import Owner
 from keepq.services.registry import Services
 from keepq.store.protocol import Leases, NodeStatsTable, Store
 from keepq.store.sqlite import SqliteStore
@@ -32,13 +32,19 @@ class Running(NamedTuple):
     url: str
     core: Core
     services: Services
+    reloader: Reloader
 
 
 @asynccontextmanager
 async def running(
-    config: Config, clock: Clock, shared: socket.socket | None = None
+    config: Config,
+    read_settings: Callable[[], Config],
+    clock: Clock,
+    shared: socket.socket | None = None,
+    *,
+    replaces_worker: bool = False,
 ) -> AsyncIterator[Running]:
-    """Serve for the length of the block. Raises StartupError."""
+    """Serve for the length of the block. A reload calls `read_settings`. Raises StartupError."""
     settings, limits = config.server, config.limits
     tls = None
     if settings.tls_cert and settings.tls_key:
@@ -79,10 +85,10 @@ async def running(
             await keys.start()
             if not keys.required:
                 check_reach(listener.getsockname()[0], settings)
-            # Without a file nothing changes: it may only be that the folder is another.
-            if config.specs is not None:
-                owner = Owner(core.account, core.region)
-                await Reconciler(core, sqs.drops).reconcile(owner, config.specs)
+            pid = os.getpid() if shared is None else os.getppid()
+            name = f"{url} (process {pid} on {socket.gethostname()})"
+            reloader = Reloader(config, read_settings, services, name)
+            await reloader.apply_at_start(replaces_worker=replaces_worker)
             await sqs.start()
             await functions.prepare()
             services.load_those_in_use()
@@ -94,7 +100,7 @@ async def running(
         def load_admin_api() -> Service:
             from keepq import admin_api
 
-            return admin_api.service(services, shares_port=settings.workers > 1)
+            return admin_api.service(services, reloader, shares_port=settings.workers > 1)
 
         http_settings = HttpSettings(
             account_id=settings.account_id,
@@ -118,6 +124,8 @@ async def running(
             requests=core.requests,
         )
         workers_listener = stack.enter_context(listen_for_workers()) if tls else listener
+        reloader.start(http_server.use_certificate)
+        stack.push_async_callback(reloader.stop)
         stack.push_async_callback(http_server.stop)
         await http_server.start(listener, tls)
         if tls:
@@ -130,7 +138,7 @@ async def running(
         functions.start(local_url_of(workers_listener), write_bytecode=not settings.ephemeral)
         # These stop first, since a handler that is finishing may still call the server.
         stack.push_async_callback(functions.stop)
-        yield Running(url, core, services)
+        yield Running(url, core, services, reloader)
 
 
 async def _open_store(

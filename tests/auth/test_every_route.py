@@ -117,6 +117,7 @@ TABLE = {
     f"POST {OWN_QUEUE}/redrive": Row("sqs:DeleteMessage", {}),
     "POST /_keepq/api/functions/{FunctionName}/output": Row("lambda:GetFunction", {}),
     "POST /_keepq/api/backup": Row(ADMINS),
+    "POST /_keepq/api/reload": Row(ADMINS, {}),
     "GET /_keepq/metrics": Row(ADMINS),
     "POST /_keepq/api/access-keys": Row(ADMINS, {}),
     "GET /_keepq/api/access-keys": Row(ADMINS),

@@ -1,9 +1,11 @@
-"""The routes behind `queues`, `check` and `logs`."""
+"""The routes behind `queues`, `check`, `logs` and `reload`."""
 
 from msgspec import structs
 
 from keepq.admin_api.checks import survey
 from keepq.admin_api.names import function_region
+from keepq.base.errors import AccessDenied, InvalidParameterValue, StartupError
+from keepq.declarations.reload import Reloader
 from keepq.http.rest import Route
 from keepq.http.service import Call
 from keepq.services.lambda_.names import parse_reference
@@ -62,7 +64,17 @@ class OutputPage(Shape):
     cursor: str
 
 
-def routes(services: Services) -> list[Route]:
+class Reload(Shape):
+    dry_run: bool = False
+    force: bool = False
+
+
+class Reloaded(Shape):
+    changes: list[str]
+    notes: list[str]
+
+
+def routes(services: Services, reloader: Reloader) -> list[Route]:
     core, sqs, functions = services.core, services.sqs, services.lambda_
     registry = functions.registry
 
@@ -71,12 +83,21 @@ def routes(services: Services) -> list[Route]:
 
     async def list_findings(call: Call, request: ListAll) -> FindingList:
         found = await survey(services, call.caller)
-        return FindingList(
-            [
-                Finding(rule, queue.name, arn or queue.arn("sqs"), cause, fix)
-                for rule, queue, cause, fix, arn in found
-            ]
-        )
+        findings = [
+            Finding(rule, queue.name, arn or queue.arn("sqs"), cause, fix)
+            for rule, queue, cause, fix, arn in found
+        ]
+        if core.authorizer.administers(call.caller):
+            findings += map(_file_differs, await reloader.servers_with_another_file())
+        return FindingList(findings)
+
+    async def reload(call: Call, request: Reload) -> Reloaded:
+        if not core.authorizer.administers(call.caller):
+            raise AccessDenied("Only an admin key may reload the server.")
+        try:
+            return Reloaded(*await reloader.reload(dry_run=request.dry_run, force=request.force))
+        except StartupError as error:
+            raise InvalidParameterValue(f"{error} Nothing was changed.") from None
 
     async def read_output(call: Call, request: ReadOutput) -> OutputPage:
         await core.catalog.refresh()
@@ -92,7 +113,14 @@ def routes(services: Services) -> list[Route]:
         Route("GET", "/_keepq/api/queues", list_queues),
         Route("GET", "/_keepq/api/findings", list_findings),
         Route("POST", "/_keepq/api/functions/{FunctionName}/output", read_output),
+        Route("POST", "/_keepq/api/reload", reload),
     ]
+
+
+def _file_differs(server: str) -> Finding:
+    cause = "This node's keepq.toml differs from the one that the cluster has applied."
+    fix = "Give it that file and reload it. To go back to its own, reload it with --force."
+    return Finding("file-differs", server, "", cause, fix)
 
 
 def _queue(summary: QueueSummary) -> Queue:

@@ -20,6 +20,7 @@ _COMMANDS = {
     "import": ("send", "import_messages"),
     "logs": ("admin", "logs"),
     "check": ("admin", "check"),
+    "reload": ("admin", "reload"),
     "backup": ("backup", "backup"),
     "restore": ("backup", "restore"),
     "migrate": ("migrate", "migrate"),

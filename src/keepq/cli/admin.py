@@ -1,4 +1,4 @@
-"""The short commands about a running server: `keepq queues`, `check` and `logs`."""
+"""The short commands about a running server: `keepq queues`, `check`, `logs`, `reload`."""
 
 import time
 from collections import Counter
@@ -11,6 +11,7 @@ from keepq.cli.output import Row, counted, fail, json_option, note, print_rows, 
 from keepq.telemetry.logs import printable
 
 _POLL_EVERY_S = 0.25
+_RELOAD_TIMEOUT_S = 600
 
 
 @click.command
@@ -54,7 +55,7 @@ def check(endpoint: str | None, as_json: bool) -> None:
     if not findings:
         note("Found no risks.")
         return
-    names = {each["QueueArn"]: each["Queue"] for each in findings}
+    names = {each["QueueArn"] or each["Queue"]: each["Queue"] for each in findings}
     if as_json:
         print_rows(findings, {}, as_json=True)
     else:
@@ -89,3 +90,24 @@ def logs(function: str, follow: bool, endpoint: str | None, as_json: bool) -> No
         time.sleep(_POLL_EVERY_S)
     if not lines:
         note(f"{function} has printed nothing lately.")
+
+
+@click.command
+@click.option("--dry-run", is_flag=True, help="Only show what would change.")
+@click.option("--force", is_flag=True, help="In a cluster, apply a file that has been superseded.")
+@endpoint_option
+@json_option
+def reload(dry_run: bool, force: bool, endpoint: str | None, as_json: bool) -> None:
+    """Make the server apply its files again, without a restart.
+
+    Declared functions move to the code that is on disk, and TLS certificates are read again.
+    """
+    client = Client(endpoint, timeout_s=_RELOAD_TIMEOUT_S)
+    reply = client.call("POST", "reload", body={"DryRun": dry_run, "Force": force})
+    if as_json:
+        print_rows([reply], {}, as_json=True)
+        return
+    for line in (*reply["Changes"], *reply["Notes"]):
+        print(printable(line), flush=True)
+    changes = counted(len(reply["Changes"]), "change") if reply["Changes"] else "no changes"
+    note(f"A reload would make {changes}." if dry_run else f"Reloaded, with {changes}.")

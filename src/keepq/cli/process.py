@@ -7,12 +7,15 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 
 from keepq.base.clock import Clock
+from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.config import ID_VARIABLE, SECRET_VARIABLE, TOKEN_VARIABLE, Config
 from keepq.config.errors import nearest
 from keepq.config.settings import SETTINGS
+from keepq.declarations.reload import Reloader
 from keepq.server import run_on_new_loop, running
 from keepq.telemetry.logs import log_to_stderr
 
@@ -23,12 +26,18 @@ _OPEN_FILES_WANTED = (1_048_576, 65_536, 10_240)
 _ADMIN_SECRET_CHARACTERS_MIN = 20
 
 
-def run_until_signalled(config: Config, shared: socket.socket | None = None) -> None:
+def run_until_signalled(
+    config: Config,
+    read_settings: Callable[[], Config],
+    shared: socket.socket | None = None,
+    *,
+    replaces_worker: bool = False,
+) -> None:
     """With `shared`, this is a worker: it serves on that socket, and its parent speaks for it."""
     log_to_stderr(config.server.log_format)
     _allow_many_connections()
     gc.disable()  # Until it is ready: a large catalog is many new objects, and none is garbage.
-    run_on_new_loop(_serve(config, shared))
+    run_on_new_loop(_serve(config, read_settings, shared, replaces_worker))
 
 
 def stop_signal() -> asyncio.Event:
@@ -42,22 +51,53 @@ def stop_signal() -> asyncio.Event:
     return signalled
 
 
+def reload_signal() -> asyncio.Event:
+    signalled = asyncio.Event()
+    if sys.platform != "win32":
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, signalled.set)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
+    return signalled
+
+
 def announce(config: Config, url: str) -> None:
     _log_start(config)
     print(f"keepq ready on {url}", flush=True)
 
 
-async def _serve(config: Config, shared: socket.socket | None) -> None:
-    signalled = stop_signal()
-    async with running(config, Clock(), shared) as server:
+async def _serve(
+    config: Config,
+    read_settings: Callable[[], Config],
+    shared: socket.socket | None,
+    replaces_worker: bool,
+) -> None:
+    stopping, reloading = stop_signal(), reload_signal()
+    async with running(
+        config, read_settings, Clock(), shared, replaces_worker=replaces_worker
+    ) as server:
         _collect_garbage_less_often()
         if shared is None:
             announce(config, server.url)
         else:
             print(flush=True)
-        await signalled.wait()
+        reloads = asyncio.create_task(_reload_on_signal(server.reloader, reloading))
+        await stopping.wait()
+        reloads.cancel()
     if shared is None:
         log.info("stopped")
+
+
+async def _reload_on_signal(reloader: Reloader, signalled: asyncio.Event) -> None:
+    while True:
+        await signalled.wait()
+        signalled.clear()
+        try:
+            await reloader.reload()
+        except StartupError:
+            pass  # The reloader has logged it.
+        except ServiceUnavailable as error:
+            log.error("The reload failed, so send SIGHUP again: %s", error.message)
+        except Exception:
+            log.exception("The reload failed")
 
 
 def _collect_garbage_less_often() -> None:

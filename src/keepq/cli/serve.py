@@ -3,14 +3,17 @@
 import os
 import signal
 import sys
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import click
 
 from keepq.base.errors import StartupError
 from keepq.cli.output import fail
+from keepq.config import Config, load_settings
 from keepq.config.settings import SETTINGS, Setting
-from keepq.declarations.toml import load_config
+from keepq.declarations.toml import with_specs
 
 _DEFAULT_FILE = Path("keepq.toml")
 
@@ -37,23 +40,29 @@ def serve(**options: object) -> None:
     # Until the server takes these over, nothing is open that needs closing.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit(0))
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # It waits for `reload_signal`.
     flags = {
         key: list(value) if isinstance(value, tuple) else value
         for key, value in options.items()
         if value not in (False, ())
     }
     try:
-        # A broken link counts as present: starting without the file would hide the mistake.
-        default_file = _DEFAULT_FILE if os.path.lexists(_DEFAULT_FILE) else None
-        config = load_config(flags, os.environ, default_file)
-
+        read_settings = partial(_read_settings, flags)
+        config = with_specs(read_settings())
         if config.server.workers > 1:
             from keepq.cli.workers import run_workers
 
-            run_workers(config)
+            run_workers(config, read_settings)
         else:
             from keepq.cli.process import run_until_signalled
 
-            run_until_signalled(config)
+            run_until_signalled(config, read_settings)
     except StartupError as error:
         fail(str(error))
+
+
+def _read_settings(flags: Mapping[str, object]) -> Config:
+    # A broken link counts as present: starting without the file would hide the mistake.
+    default_file = _DEFAULT_FILE if os.path.lexists(_DEFAULT_FILE) else None
+    return load_settings(flags, os.environ, default_file)

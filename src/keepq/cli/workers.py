@@ -14,10 +14,11 @@ import socket
 import sys
 import threading
 from asyncio.subprocess import PIPE, Process
+from collections.abc import Callable
 from contextlib import suppress
 
 from keepq.base.errors import StartupError
-from keepq.cli.process import announce, run_until_signalled, stop_signal
+from keepq.cli.process import announce, reload_signal, run_until_signalled, stop_signal
 from keepq.config import Config
 from keepq.http.listener import SharedPort
 from keepq.telemetry.logs import log_to_stderr, printable
@@ -27,18 +28,20 @@ _RESTART_PAUSE_S = 0.5
 log = logging.getLogger(__name__)
 
 
-def run_workers(config: Config) -> None:
+def run_workers(config: Config, read_settings: Callable[[], Config]) -> None:
     if sys.platform == "win32":
         raise StartupError("--workers does not work on Windows. Run each node on its own port.")
     log_to_stderr(config.server.log_format)
-    asyncio.run(_Parent(config).run())
+    asyncio.run(_Parent(config, read_settings).run())
 
 
 class _Parent:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, read_settings: Callable[[], Config]) -> None:
+        self._read_settings = read_settings
         self._config = config
         self._port = SharedPort(config)
         self._workers: set[Process] = set()
+        self._ready: set[Process] = set()
 
     async def run(self) -> None:
         serving = asyncio.create_task(self._serve())
@@ -57,6 +60,7 @@ class _Parent:
         log.info("stopped")
 
     async def _serve(self) -> None:
+        reloading = reload_signal()
         try:
             async with asyncio.TaskGroup() as group:
                 count = self._config.server.workers
@@ -64,11 +68,22 @@ class _Parent:
         except* StartupError as errors:
             raise errors.exceptions[0] from None
         announce(self._config, self._port.url)
-        await asyncio.gather(*(self._keep_running(start.result()) for start in starts))
+        keepers = (self._keep_running(start.result()) for start in starts)
+        await asyncio.gather(self._pass_on_reloads(reloading), *keepers)
+
+    async def _pass_on_reloads(self, signalled: asyncio.Event) -> None:
+        """To one worker. The others follow it, as the nodes of any cluster do."""
+        while True:
+            await signalled.wait()
+            if worker := next((each for each in self._ready if each.returncode is None), None):
+                signalled.clear()
+                worker.send_signal(signal.SIGHUP)
+            else:
+                await asyncio.sleep(_RESTART_PAUSE_S)
 
     async def _keep_running(self, worker: Process) -> None:
         while True:
-            await self._bury(worker)
+            await self._await_exit(worker)
             log.warning("worker %d ended with status %s", worker.pid, worker.returncode)
             worker = await self._restart()
             log.info("worker %d took its place", worker.pid)
@@ -77,11 +92,11 @@ class _Parent:
         while True:
             await asyncio.sleep(_RESTART_PAUSE_S)
             try:
-                return await self._start()
+                return await self._start(replaces_worker=True)
             except StartupError as error:
                 log.warning("a worker did not start, and will be tried again: %s", error)
 
-    async def _start(self) -> Process:
+    async def _start(self, *, replaces_worker: bool = False) -> Process:
         try:
             with self._port.share() as listener:
                 descriptor = listener.fileno()
@@ -96,25 +111,30 @@ class _Parent:
             raise StartupError(f"cannot start a worker: {error.strerror}. Use fewer.") from None
         self._workers.add(worker)
         assert worker.stdin is not None and worker.stdout is not None
-        worker.stdin.write(pickle.dumps((self._config, descriptor)))
+        orders = (self._config, self._read_settings, descriptor, replaces_worker)
+        worker.stdin.write(pickle.dumps(orders))
         answer = await worker.stdout.readline()
         if answer == b"\n":
+            self._ready.add(worker)
             return worker
-        await self._bury(worker)
+        await self._await_exit(worker)
         silent = f"a worker ended with status {worker.returncode} as it started. See the log."
         raise StartupError(answer.decode().strip() or silent)
 
-    async def _bury(self, worker: Process) -> None:
+    async def _await_exit(self, worker: Process) -> None:
         await worker.wait()
         self._workers.discard(worker)
+        self._ready.discard(worker)
 
 
 def _work() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    config, descriptor = pickle.load(sys.stdin.buffer)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    config, read_settings, descriptor, replaces_worker = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     try:
-        run_until_signalled(config, socket.socket(fileno=descriptor))
+        shared = socket.socket(fileno=descriptor)
+        run_until_signalled(config, read_settings, shared, replaces_worker=replaces_worker)
     except StartupError as error:
         print(printable(str(error)), flush=True)
         sys.exit(1)

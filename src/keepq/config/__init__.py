@@ -33,6 +33,8 @@ class Config(Struct, frozen=True, kw_only=True):
     server: ServerSettings
     limits: Limits
     misbehaviour: Misbehaviour | None
+    misbehaviour_keys: dict[str, float]
+    """As they were given, so without a seed that was drawn."""
     admin_key: tuple[str, str] | None
     """An access key's id and secret."""
     metrics_token: str | None
@@ -87,10 +89,12 @@ def load_settings(
             "one lets anyone in, and the other only those with a key. Keep only one.",
         )
     in_force = _override_limits(file_limits, limits or {})
+    misbehaviour_keys = file_misbehaviour | _misbehaviour_keys(misbehaviour or {})
     return Config(
         server=server,
         limits=in_force,
-        misbehaviour=_misbehaviour_of(file_misbehaviour | _misbehaviour_keys(misbehaviour or {})),
+        misbehaviour=_misbehaviour_of(misbehaviour_keys),
+        misbehaviour_keys=misbehaviour_keys,
         file=path,
         tables={name: tables[name] for name in DECLARATION_TABLES if name in tables},
         admin_key=admin_key,

@@ -53,7 +53,7 @@ class Acceptor:
         self._new_connection = new_connection
         self._connections = connections
         self._make_room = make_room
-        self._tls = tls
+        self.tls = tls
         self._handshake_timeout_s = handshake_timeout_s if tls else None
         self._allowed = connections_allowed()
         self._opening: set[asyncio.Task[None]] = set()
@@ -87,7 +87,7 @@ class Acceptor:
             except OSError as error:
                 await self._hold_off(str(error.strerror))
             # A connection that is just opening counts twice for a turn or two.
-            while self._opening and self._is_full() and not self._tls:
+            while self._opening and self._is_full() and not self.tls:
                 await asyncio.wait(self._opening)
             while self._is_full():
                 await self._hold_off(f"{self._allowed} connections are open")
@@ -116,7 +116,7 @@ class Acceptor:
             await self._loop.connect_accepted_socket(
                 self._new_connection,
                 client,
-                ssl=self._tls,
+                ssl=self.tls,
                 ssl_handshake_timeout=self._handshake_timeout_s,
             )
         except OSError:  # The client left, or failed the handshake.

@@ -77,6 +77,12 @@ class HttpServer:
         )
         self._listeners.append(listener)
 
+    def use_certificate(self, tls: SSLContext) -> None:
+        """For new connections."""
+        for listener in self._listeners:
+            if listener.tls is not None:
+                listener.tls = tls
+
     async def stop(self) -> None:
         """Stop accepting, close idle connections, and give requests a bounded time to finish."""
         for listener in self._listeners:

@@ -270,6 +270,12 @@ class Leases(Protocol):
     async def leave(self) -> None:
         """Give everything up at once."""
 
+    async def set_status(self, status: bytes) -> None:
+        """Show this to the other nodes, whenever this one has a lease."""
+
+    async def statuses(self) -> list[bytes]:
+        """Those of all the running nodes."""
+
 
 class NodeStatsTable(Protocol):
     """Small notices from each node to all the others. They are kept a minute, and may be lost."""

@@ -11,13 +11,14 @@ import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from keepq.config import ID_VARIABLE, SECRET_VARIABLE
-from keepq.declarations.toml import load_config
+from keepq.config import ID_VARIABLE, SECRET_VARIABLE, load_settings
+from keepq.declarations.toml import with_specs
 from keepq.server import Running, run_on_new_loop, running
 from keepq.testing.idle import IdleWatcher, WatchedClock
 
@@ -69,7 +70,7 @@ class Server:
         flags = {
             "host": "127.0.0.1",
             "port": port,
-            "config": config,
+            "config": config and Path(config).expanduser().absolute(),  # A test may chdir.
             "data": data,
             "database": database,
             "ephemeral": data is None and database is None,
@@ -87,9 +88,10 @@ class Server:
             "trusted_proxy": trusted_proxy,
         }
         variables = {ID_VARIABLE: admin_key[0], SECRET_VARIABLE: admin_key[1]} if admin_key else {}
-        self._config = load_config(
-            flags, variables, limits=limits, misbehaviour=misbehaviour, not_from_file=_DEPLOYMENT
+        self._read_settings = partial(
+            load_settings, flags, variables, None, limits, misbehaviour, not_from_file=_DEPLOYMENT
         )
+        self._config = with_specs(self._read_settings())
         self._clock = WatchedClock(frozen=frozen)
         self._clients: list[Any] = []
         self._current: _Run | None = None
@@ -166,6 +168,14 @@ class Server:
         run = self._run
         asyncio.run_coroutine_threadsafe(run.idle.advance(round(seconds * 1000)), run.loop).result()
 
+    def reload(self, *, dry_run: bool = False, force: bool = False) -> list[str]:
+        """Do what `keepq reload` does, and return its lines. Raises StartupError where it fails."""
+        run = self._run
+        reloading = run.server.reloader.reload(dry_run=dry_run, force=force)
+        changes, notes = asyncio.run_coroutine_threadsafe(reloading, run.loop).result()
+        self._config = run.server.reloader.config  # For a start after a stop.
+        return changes + notes
+
     def wait_until_idle(self, timeout: float = 30) -> None:
         """Return once mappings, asynchronous invocations and move tasks have nothing to do.
 
@@ -195,7 +205,7 @@ class Server:
 
     async def _serve(self, started: Future[_Run]) -> None:
         stopping = asyncio.Event()
-        async with running(self._config, self._clock) as server:
+        async with running(self._config, self._read_settings, self._clock) as server:
             loop = asyncio.get_running_loop()
             idle = IdleWatcher(server, self._clock)
             started.set_result(_Run(server, loop, stopping, threading.current_thread(), idle))

@@ -27,7 +27,10 @@ _DOCUMENTS = ("policy", "redrive_policy", "redrive_allow_policy")
 
 def load_config(*arguments: Any, **options: Any) -> Config:
     """`load_settings`, with the file's specs. Raises StartupError for the first mistake."""
-    config = load_settings(*arguments, **options)
+    return with_specs(load_settings(*arguments, **options))
+
+
+def with_specs(config: Config) -> Config:
     return structs.replace(config, specs=read_specs(config))
 
 

@@ -11,6 +11,11 @@ from keepq.store.postgres.database import Database
 from keepq.store.protocol import LEASE_S, Ask, Grant
 
 _KEPT_S = 60
+_RENEW = """
+    SELECT * FROM keepq.renew_node($1::uuid, $2::bigint, $3::integer, $4::text::jsonb, $5::bytea)"""
+_SET_STATUS = """
+    UPDATE keepq.node SET status = $2::bytea
+    WHERE id = $1::uuid AND status IS DISTINCT FROM $2::bytea"""
 _POST = f"""
     WITH old AS (
         DELETE FROM keepq.bulletin WHERE (node_id, number) IN (
@@ -30,6 +35,7 @@ class PostgresLeases:
         self._database = database
         self._node_id = uuid.uuid4()
         self._renewals = itertools.count(1)
+        self._status: bytes | None = None
 
     async def renew(self, asks: Sequence[Ask]) -> dict[str, Grant]:
         return await self._renew(asks, LEASE_S)
@@ -37,13 +43,23 @@ class PostgresLeases:
     async def leave(self) -> None:
         await self._renew([], 0)
 
+    async def set_status(self, status: bytes) -> None:
+        self._status = status
+        await self._database.fetch(_SET_STATUS, self._node_id, status)
+
+    async def statuses(self) -> list[bytes]:
+        # A renewal removes the dead. Unlike their expiry, it allows for an outage of the database.
+        rows = await self._database.fetch("SELECT status FROM keepq.node WHERE status IS NOT NULL")
+        return [status for (status,) in rows]
+
     async def _renew(self, asks: Sequence[Ask], lease_s: int) -> dict[str, Grant]:
         rows = await self._database.fetch(
-            "SELECT * FROM keepq.renew_node($1::uuid, $2::bigint, $3::integer, $4::text::jsonb)",
+            _RENEW,
             self._node_id,
             next(self._renewals),
             lease_s,
             msgspec.json.encode([ask._asdict() for ask in asks]).decode(),
+            self._status,
         )
         return {key: Grant(allowed, held_elsewhere) for key, allowed, held_elsewhere in rows}
 

@@ -16,7 +16,8 @@ RETURNS bigint LANGUAGE sql AS $$
 $$;
 
 -- One statement, so that a node that freezes halfway holds no lock.
-CREATE FUNCTION keepq.renew_node(this_node uuid, this_renewal bigint, lease_s integer, asks jsonb)
+CREATE FUNCTION keepq.renew_node(
+    this_node uuid, this_renewal bigint, lease_s integer, asks jsonb, this_status bytea)
 RETURNS TABLE (share_key text, allowed bigint, held_elsewhere bigint) LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz;
@@ -40,9 +41,10 @@ BEGIN
         UPDATE keepq.node SET expires_at = greatest(expires_at, moment + interval '4 s');
     END IF;
     INSERT INTO keepq.node
-    VALUES (this_node, this_renewal, moment, moment + make_interval(secs => lease_s))
+    VALUES (this_node, this_renewal, moment, moment + make_interval(secs => lease_s), this_status)
     ON CONFLICT (id) DO UPDATE SET
-        renewal = excluded.renewal, renewed_at = moment, expires_at = excluded.expires_at;
+        renewal = excluded.renewal, renewed_at = moment, expires_at = excluded.expires_at,
+        status = this_status;
     DELETE FROM keepq.node WHERE expires_at <= moment;
     DELETE FROM keepq.share WHERE node_id = this_node
         AND key NOT IN (SELECT each ->> 'key' FROM jsonb_array_elements(asks) AS each);
