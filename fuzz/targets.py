@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from keepq.auth import policies
-from keepq.auth.evaluation import AccessRequest, Resource, decide
+from keepq.auth.authorizer import AccessRequest, Resource, decide
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AwsError, StartupError
 from keepq.declarations.toml import load_config

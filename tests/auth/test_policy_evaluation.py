@@ -3,8 +3,8 @@ import json
 import pytest
 from msgspec import structs
 
+from keepq.auth.authorizer import AccessRequest, Decision, Resource, decide, tagging_context
 from keepq.auth.conditions import is_arn_like, is_like
-from keepq.auth.evaluation import AccessRequest, Decision, Resource, decide, tagging_context
 from keepq.auth.policies import parse_identity_policy, parse_policy
 from keepq.base.address import Address, Caller, Origin, function_caller
 from keepq.base.errors import InvalidAttributeValue, InvalidParameterValue

@@ -15,7 +15,7 @@ from keepq.admin_api.queue_checks import (
 )
 from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.errors import AccessDenied
-from keepq.base.pacing import breathe
+from keepq.base.tasks import breathe
 from keepq.services.fanout.routes import Refusal, Route, Source
 from keepq.services.fanout.targets import find_target
 from keepq.services.lambda_.documents import EventSourceMapping

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from keepq.base.latency import BOUNDS_S, Histogram
-from keepq.base.pacing import breathe
+from keepq.base.tasks import breathe
 
 CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
 

@@ -9,8 +9,7 @@ from msgspec import Struct
 
 from keepq.auth.conditions import Condition, Scalar, parse_conditions, refuse_variables
 from keepq.base.errors import InvalidAttributeValue, InvalidParameterValue
-from keepq.base.json_text import parse_object
-from keepq.base.text import excerpt
+from keepq.base.text import excerpt, parse_object
 
 _QUEUE_QUOTAS = {"Bytes": 8192, "Statements": 20, "Principals": 50, "Conditions": 10, "Actions": 7}
 _IDENTITY_QUOTAS = {"Bytes": 10_240}

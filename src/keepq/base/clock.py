@@ -1,15 +1,15 @@
 """Time as the server sees it, which tests can move."""
 
 import asyncio
+import math
 import sys
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from keepq.base.pacing import on_next_tick
-
 _LONG_WAIT_MS = 5_000
+_TICK_S = 0.1
 
 # Each of these goes on counting while the machine sleeps.
 if sys.platform == "win32":
@@ -18,6 +18,11 @@ else:
     _uptime_ns = partial(
         time.clock_gettime_ns, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
     )
+
+
+def on_next_tick(time_s: float) -> float:
+    """For a deadline that may be late. Waking costs more than what most timers then do."""
+    return math.ceil(time_s / _TICK_S) * _TICK_S
 
 
 class Clock:

@@ -1,7 +1,8 @@
-"""Keeps long jobs running until the server stops."""
+"""Long jobs: keeping them running, and letting requests through between their steps."""
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
 
 from keepq.base.clock import Clock
@@ -9,6 +10,8 @@ from keepq.base.errors import AwsError
 
 _RETRY_FIRST_MS = 250
 _RETRY_LONGEST_MS = 5_000
+_YIELD_S = 0.002
+_TIME_SLICE_S = 0.005
 
 logger = logging.getLogger(__name__)
 
@@ -49,3 +52,24 @@ class Background:
                 logger.exception("%s failed and will be tried again", name)
             await self._clock.sleep(retry_ms)
             retry_ms = min(retry_ms * 2, _RETRY_LONGEST_MS)
+
+
+async def breathe() -> None:
+    """A request takes several turns of the loop, and should wait for one step, not one a turn."""
+    # uvloop starts a timer from the beginning of the turn, so after a step it would be due at once.
+    await asyncio.sleep(0)
+    await asyncio.sleep(_YIELD_S)
+
+
+class TimeSlice:
+    """For a loop whose steps vary too much in cost to be counted."""
+
+    def __init__(self) -> None:
+        self._ends_at_s = time.monotonic() + _TIME_SLICE_S
+
+    def is_over(self) -> bool:
+        return time.monotonic() > self._ends_at_s
+
+    async def pause(self) -> None:
+        await breathe()
+        self._ends_at_s = time.monotonic() + _TIME_SLICE_S

@@ -13,8 +13,8 @@ from uvicorn.protocols.http.httptools_impl import (
 )
 from uvicorn.server import ServerState
 
+from keepq.base.clock import on_next_tick
 from keepq.base.errors import AccessDenied, AwsError
-from keepq.base.pacing import on_next_tick
 from keepq.http.dispatch import Dispatcher
 from keepq.http.fast_path import ShortCycle, may_go_short
 from keepq.http.messages import Request

@@ -10,8 +10,8 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from msgspec import structs
 
+from keepq.auth.authorizer import AccessRequest, Resource, belongs_to, tagging_context
 from keepq.auth.conditions import ConditionContext
-from keepq.auth.evaluation import AccessRequest, Resource, belongs_to, tagging_context
 from keepq.auth.policies import Policy
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied, AwsError

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from keepq.auth.policies import as_list
-from keepq.base.json_text import compact_json, parse_object
+from keepq.base.text import compact_json, parse_object
 
 StatementJson = dict[str, Any]
 

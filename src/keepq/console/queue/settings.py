@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from keepq.base.address import parse_arn
 from keepq.base.errors import AwsError, InvalidParameterValue
-from keepq.base.json_text import compact_json
+from keepq.base.text import compact_json
 from keepq.console.page_requests import PageRequest
 from keepq.console.queue.fields import typed_text, whole_number
 from keepq.console.queue.view import QueueView, open_queue

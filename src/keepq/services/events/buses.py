@@ -7,7 +7,7 @@ import msgspec
 
 from keepq.auth.policies import parse_function_policy
 from keepq.base.address import Address
-from keepq.base.json_text import compact_json, parse_object
+from keepq.base.text import compact_json, parse_object
 from keepq.http.service import Call
 from keepq.resources.statements import PolicyEditor, StatementJson, allow_accounts
 from keepq.services.events import shapes

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied
 from keepq.base.messages import OutgoingMessage
-from keepq.base.pacing import TimeSlice
+from keepq.base.tasks import TimeSlice
 from keepq.http.service import Call
 from keepq.patterns import Budget, TooCostly, parse_event
 from keepq.resources.core import Core

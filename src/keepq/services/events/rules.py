@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import asdict, astuple, replace
 
-from keepq.auth.evaluation import tagging_context
+from keepq.auth.authorizer import tagging_context
 from keepq.base.address import Address
 from keepq.http.service import Call
 from keepq.services.events import shapes

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from keepq.base.errors import InvalidParameterValue
 from keepq.base.messages import Sent
-from keepq.base.pacing import TimeSlice
+from keepq.base.tasks import TimeSlice
 from keepq.resources.core import Core
 from keepq.services.fanout.routes import Publication, SourceEntry, Unrouted
 from keepq.services.fanout.targets import CopyBuilder, DestinationCache, PreparedCopy

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from keepq.auth.evaluation import AccessRequest, Resource
+from keepq.auth.authorizer import AccessRequest, Resource
 from keepq.auth.policies import parse_policy
 from keepq.base.address import Caller, Origin, parse_arn
 from keepq.base.errors import AwsError, KmsDisabled

@@ -11,8 +11,7 @@ from keepq.base.address import Address, Caller
 from keepq.base.errors import AwsError
 from keepq.base.log_throttle import LogThrottle
 from keepq.base.messages import Content, MessageAttribute
-from keepq.base.pacing import breathe
-from keepq.base.tasks import Background
+from keepq.base.tasks import Background, breathe
 from keepq.resources.core import Core
 from keepq.services.lambda_.documents import LATEST, FunctionEntry, FunctionVersion
 from keepq.services.lambda_.invocations import Invocations

@@ -4,12 +4,12 @@ from contextlib import suppress
 
 from msgspec import structs
 
+from keepq.auth.authorizer import AccessRequest, Resource
 from keepq.auth.conditions import ConditionContext
-from keepq.auth.evaluation import AccessRequest, Resource
 from keepq.auth.policies import Policy, parse_function_policy
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AwsError, InvalidParameterValue
-from keepq.base.json_text import compact_json
+from keepq.base.text import compact_json
 from keepq.resources.core import Core
 from keepq.resources.kinds import Kind, Resources
 from keepq.resources.statements import PolicyEditor

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from keepq.auth.policies import parse_topic_policy
 from keepq.base.address import Address, Caller, parse_arn
-from keepq.base.json_text import compact_json
+from keepq.base.text import compact_json
 from keepq.patterns import Pattern
 from keepq.resources.core import Core
 from keepq.resources.kinds import Kind, Resources

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from keepq.base.ids import new_id
 from keepq.base.messages import MessageAttribute, OutgoingMessage
-from keepq.base.pacing import TimeSlice
+from keepq.base.tasks import TimeSlice
 from keepq.base.text import forbidden_character
 from keepq.patterns import Budget, Pattern, TooCostly, parse_event
 from keepq.services.fanout.routes import (

@@ -8,8 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from keepq.auth.policies import parse_topic_policy
-from keepq.base.json_text import compact_json, parse_object
-from keepq.base.text import excerpt, forbidden_character
+from keepq.base.text import compact_json, excerpt, forbidden_character, parse_object
 from keepq.services.fanout.routes import queue_address
 from keepq.services.sns.documents import SubscriptionSettings, TopicSettings
 from keepq.services.sns.errors import InvalidParameter

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from keepq.auth.evaluation import AccessRequest, Resource
+from keepq.auth.authorizer import AccessRequest, Resource
 from keepq.base.address import Address, Caller
 from keepq.base.text import excerpt
 from keepq.http.service import Call

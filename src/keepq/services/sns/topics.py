@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from msgspec.structs import replace
 
 from keepq.auth.policies import parse_topic_policy
-from keepq.base.json_text import compact_json
+from keepq.base.text import compact_json
 from keepq.http.service import Call
 from keepq.resources.statements import PolicyEditor, allow_accounts
 from keepq.resources.tags import Tags

@@ -9,8 +9,7 @@ from msgspec import Struct, structs
 from keepq.auth.policies import SHAREABLE_ACTIONS, queue_policy_of
 from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.errors import MissingParameter, invalid_value
-from keepq.base.json_text import parse_object
-from keepq.base.text import excerpt
+from keepq.base.text import excerpt, parse_object
 from keepq.resources.core import Core
 from keepq.resources.statements import PolicyEditor, allow_accounts
 from keepq.resources.tags import check_tags

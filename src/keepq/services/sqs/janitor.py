@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 
 from keepq.base.address import Address
-from keepq.base.pacing import breathe
+from keepq.base.tasks import breathe
 from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.writer import Writer

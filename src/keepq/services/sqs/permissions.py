@@ -6,8 +6,7 @@ from typing import Any
 
 from keepq.auth.policies import SHAREABLE_ACTIONS, as_list, queue_policy_of
 from keepq.base.errors import MissingParameter, invalid_value
-from keepq.base.json_text import compact_json, parse_object
-from keepq.base.text import excerpt
+from keepq.base.text import compact_json, excerpt, parse_object
 from keepq.services.sqs.errors import OverLimit
 
 _LABEL = re.compile(r"[A-Za-z0-9_-]{1,80}")

@@ -9,9 +9,8 @@ from msgspec.structs import replace
 from keepq.auth.policies import parse_policy
 from keepq.base.address import Address, parse_arn
 from keepq.base.errors import InvalidAttributeValue, InvalidParameterValue, invalid_value
-from keepq.base.json_text import compact_json, parse_object
 from keepq.base.limits import Limits
-from keepq.base.text import excerpt
+from keepq.base.text import compact_json, excerpt, parse_object
 from keepq.services.sqs.documents import QueueSettings, RedriveAllowPolicy, RedrivePolicy
 from keepq.services.sqs.errors import InvalidAttributeName
 from keepq.services.sqs.message_rules import DELAY_S_MAX, WAIT_S_MAX

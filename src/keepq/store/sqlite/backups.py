@@ -12,7 +12,7 @@ from pathlib import Path
 import apsw
 
 from keepq.base.errors import ServiceUnavailable, StartupError
-from keepq.base.pacing import breathe
+from keepq.base.tasks import breathe
 from keepq.store.records import BackupRefused, CatalogUpdate, Payload
 from keepq.store.sqlite import documents, files
 from keepq.store.sqlite.database import create_directory

@@ -13,7 +13,7 @@ import apsw
 from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.base.limits import Limits
-from keepq.base.pacing import breathe
+from keepq.base.tasks import breathe
 from keepq.store.protocol import Degraded, Listener
 from keepq.store.records import (
     BLOB_CHUNK_BYTES,

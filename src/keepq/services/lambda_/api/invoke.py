@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from keepq.base.json_text import compact_json, parse_object
+from keepq.base.text import compact_json, parse_object
 from keepq.http.messages import Headers, Response
 from keepq.http.rest import Route
 from keepq.http.service import Call

@@ -6,7 +6,7 @@ from keepq.auth.conditions import ConditionContext
 from keepq.auth.policies import parse_function_policy
 from keepq.base.address import partition
 from keepq.base.errors import InvalidParameterValue, ResourceNotFoundException
-from keepq.base.json_text import compact_json
+from keepq.base.text import compact_json
 from keepq.http.rest import Route
 from keepq.http.service import Call
 from keepq.resources.statements import PolicyEditor, StatementJson

@@ -16,7 +16,7 @@ from keepq.base.clock import Clock
 from keepq.base.errors import AccessDenied, KmsDisabled, ServiceUnavailable
 from keepq.base.limits import Limits
 from keepq.base.messages import Failure
-from keepq.base.pacing import breathe
+from keepq.base.tasks import breathe
 from keepq.patterns import Pattern
 from keepq.services.lambda_.documents import EventSourceMapping, Result, Runnable
 from keepq.services.lambda_.mappings.batches import (

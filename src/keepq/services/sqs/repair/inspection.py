@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from msgspec import Struct, structs
 
-from keepq.auth.evaluation import belongs_to
+from keepq.auth.authorizer import belongs_to
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied, KmsDisabled, ResourceNotFoundException
-from keepq.base.pacing import breathe
+from keepq.base.tasks import breathe
 from keepq.base.text import excerpt
 from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, storage_of

@@ -14,7 +14,7 @@ from msgspec import Struct, structs
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied, AwsError, InvalidParameterValue
 from keepq.base.messages import Content, OutgoingMessage
-from keepq.base.pacing import breathe
+from keepq.base.tasks import breathe
 from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.message_rules import check_outgoing

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from keepq.base.address import Address, Caller
 from keepq.base.messages import Failure
-from keepq.base.pacing import breathe
+from keepq.base.tasks import breathe
 from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, storage_of
 from keepq.services.sqs.repair.criteria import LOCKED, NO_FAILURE, Inspected, Sequences, place_of
