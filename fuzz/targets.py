@@ -92,14 +92,14 @@ def policy(data: bytes) -> None:
     with suppress(AwsError):
         policies.parse_function_policy(text)
     try:
-        parsed = policies.parse_policy(text)
+        parsed = policies.parse_queue_policy(text)
     except AwsError as error:
         json_protocol.encode_error(error, "n")
         return
     decide(
         AccessRequest(caller, "sqs:SendMessage", Resource(QUEUE_ARN, ACCOUNT, parsed)), NOW_S * 1000
     )
-    assert policies.parse_policy(json.dumps(json.loads(text))) == parsed
+    assert policies.parse_queue_policy(json.dumps(json.loads(text))) == parsed
 
 
 def pattern(data: bytes) -> None:

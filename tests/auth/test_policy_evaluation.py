@@ -5,7 +5,7 @@ from msgspec import structs
 
 from keepq.auth.authorizer import AccessRequest, Decision, Resource, decide, tagging_context
 from keepq.auth.conditions import is_arn_like, is_like
-from keepq.auth.policies import parse_identity_policy, parse_policy
+from keepq.auth.policies import parse_identity_policy, parse_queue_policy
 from keepq.base.address import Address, Caller, Origin, function_caller
 from keepq.base.errors import InvalidAttributeValue, InvalidParameterValue
 from tests.support.accounts import HOME, OTHER, allow, arn, deny, policy
@@ -32,7 +32,7 @@ CALLERS = {
 
 
 def allowed(caller, *statements, shareable=True):
-    held = parse_policy(policy(*statements)) if statements else None
+    held = parse_queue_policy(policy(*statements)) if statements else None
     resource = Resource(arn("jobs"), HOME, held, {"Team": "blue", "Size": "7"})
     context = tagging_context({"a": "1", "b": "2"})
     request = AccessRequest(caller, "sqs:SendMessage", resource, shareable, context)
@@ -180,7 +180,7 @@ def test_wildcards_take_other_signs_as_text_and_never_backtrack():
 )
 def test_a_policy_variable_is_refused(elements):
     with pytest.raises(InvalidAttributeValue, match="variables"):
-        parse_policy(policy(deny(**elements)))
+        parse_queue_policy(policy(deny(**elements)))
 
 
 def test_an_identity_policy_has_looser_quotas_than_a_queues():

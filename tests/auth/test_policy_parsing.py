@@ -4,7 +4,7 @@ from ipaddress import ip_network
 
 import pytest
 
-from keepq.auth.policies import parse_policy
+from keepq.auth.policies import parse_queue_policy
 from keepq.base.errors import InvalidAttributeValue, InvalidParameterValue
 from keepq.services.sqs.errors import OverLimit
 from keepq.services.sqs.permissions import add_permission
@@ -19,14 +19,14 @@ def policy(**elements):
 
 
 def condition(operator, value):
-    [statement] = parse_policy(policy(Condition={operator: {"aws:Key": value}})).statements
+    [statement] = parse_queue_policy(policy(Condition={operator: {"aws:Key": value}})).statements
     [parsed] = statement.conditions
     return parsed
 
 
 def test_single_values_and_not_forms_become_sets_with_flags():
     text = policy(Action=None, NotAction="SQS:PurgeQueue", Resource=ARN)
-    [statement] = parse_policy(text).statements
+    [statement] = parse_queue_policy(text).statements
     assert (statement.principals, statement.not_principals) == ({("AWS", "*")}, False)
     assert (statement.actions, statement.not_actions) == ({"sqs:purgequeue"}, True)
     assert (statement.resources, statement.not_resources) == ({ARN}, False)
@@ -73,7 +73,7 @@ def test_operands_get_the_type_of_their_operator():
 )
 def test_a_bad_policy_is_refused_with_the_reason(text, reason):
     with pytest.raises(InvalidAttributeValue, match=reason):
-        parse_policy(text)
+        parse_queue_policy(text)
 
 
 def test_permissions_stop_at_twenty_statements():
@@ -96,4 +96,4 @@ def test_a_permission_needs_a_label_an_account_and_a_shareable_action(label, acc
 @pytest.mark.parametrize("name", ["11112222333", "AKIAEXAMPLE", "arn:aws:iam::1111:root"])
 def test_a_mistyped_principal_is_refused(name):
     with pytest.raises(InvalidAttributeValue, match="is not"):
-        parse_policy(policy(Effect="Deny", Principal={"AWS": name}))
+        parse_queue_policy(policy(Effect="Deny", Principal={"AWS": name}))

@@ -16,7 +16,6 @@ ON_FIRST_USE = {
     *("keepq.services.lambda_.api", "keepq.services.sns.service"),
     *("keepq.declarations.toml.functions",),
     *("keepq.declarations.toml.routes", "keepq.admin_api", "keepq.admin_api.metrics"),
-    "keepq.services.sqs.repair",
     *("keepq.services.events.service", "keepq.services.fanout", "keepq.services.sns.publisher"),
 }
 

@@ -15,7 +15,7 @@ from keepq.admin_api.queue_checks import (
 )
 from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.errors import AccessDenied
-from keepq.base.tasks import breathe
+from keepq.base.tasks import yield_to_requests
 from keepq.services.fanout.routes import Refusal, Route, Source
 from keepq.services.fanout.targets import find_target
 from keepq.services.lambda_.documents import EventSourceMapping
@@ -166,7 +166,7 @@ async def _route_findings(services: Services, caller: Caller) -> list[Finding]:
             if route.enabled:
                 found += _broken(services.sqs.directory, source, route)
         if len(source.routes) > _ROUTES_WITHOUT_PAUSE:
-            await breathe()
+            await yield_to_requests()
     return found
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from keepq.base.latency import BOUNDS_S, Histogram
-from keepq.base.tasks import breathe
+from keepq.base.tasks import yield_to_requests
 
 CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
 
@@ -59,7 +59,7 @@ async def render(families: Sequence[Family]) -> bytes:
             text = client.generate_latest(SimpleNamespace(collect=lambda metric=metric: [metric]))
             parts.append(text if is_first else text.split(b"\n", 2)[2])  # HELP and TYPE come once.
             is_first = False
-            await breathe()
+            await yield_to_requests()
     return b"".join(parts)
 
 

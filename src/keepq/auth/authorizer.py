@@ -17,7 +17,6 @@ from keepq.auth.keys import AccessKeys
 from keepq.auth.policies import Policy, Principal, Statement, parse_identity_policy
 from keepq.base.address import Caller
 from keepq.base.clock import Clock
-from keepq.base.errors import AccessDenied
 from keepq.base.text import excerpt
 
 
@@ -47,7 +46,7 @@ class AccessRequest(Struct, frozen=True):
     resource: Resource
     shareable: bool = False
     """Whether the resource's policy can grant this action outside its account."""
-    facts: ConditionContext = {}
+    context: ConditionContext = {}
     """Condition keys that only this action has."""
 
 
@@ -101,15 +100,6 @@ class Authorizer:
             f"User: {who} is not authorized to perform: {action}"
             f" on resource: {excerpt(shown_arn or request.resource.arn)} {reason}"
         )
-
-    def check(self, request: AccessRequest, shown_arn: str | None = None) -> None:
-        if refusal := self.refusal(request, shown_arn):
-            raise AccessDenied(refusal)
-
-    def check_account(self, caller: Caller, action: str) -> None:
-        """For an action on no resource in particular, such as a listing."""
-        everything = caller.address("*").arn(action.partition(":")[0].lower())
-        self.check(AccessRequest(caller, action, Resource(everything, caller.account)))
 
 
 def decide(request: AccessRequest, now_ms: int) -> Decision:
@@ -191,6 +181,6 @@ class _Matcher:
                 "aws:requestedregion": [self._region],
                 "aws:resourceaccount": [resource.account],
                 **tag_context("aws:resourcetag/", resource.tags),
-                **request.facts,
+                **request.context,
             }
         return self._context

@@ -19,7 +19,7 @@ _POLICIES_REMEMBERED = 4_096
 
 _AWS_PRINCIPAL = re.compile(r"\*|[0-9]{12}|arn(:[^:]*){3}:([0-9]{12}|[0-9]*[*?][0-9*?]*):.+")
 _ACTION = re.compile(r"\*|[A-Za-z0-9*?-]+:[A-Za-z0-9*?]+")
-SHAREABLE_ACTIONS = (
+SHAREABLE_QUEUE_ACTIONS = (
     "*",
     "ChangeMessageVisibility",
     "DeleteMessage",
@@ -86,8 +86,7 @@ class _WrittenPolicy(Struct, rename="pascal", forbid_unknown_fields=True):
 
 
 @lru_cache(maxsize=_POLICIES_REMEMBERED)
-def parse_policy(text: str) -> Policy:
-    """A queue's."""
+def parse_queue_policy(text: str) -> Policy:
     try:
         return queue_policy_of(parse_object(text))
     except (ValueError, msgspec.ValidationError) as fault:

@@ -54,7 +54,7 @@ class Background:
             retry_ms = min(retry_ms * 2, _RETRY_LONGEST_MS)
 
 
-async def breathe() -> None:
+async def yield_to_requests() -> None:
     """A request takes several turns of the loop, and should wait for one step, not one a turn."""
     # uvloop starts a timer from the beginning of the turn, so after a step it would be due at once.
     await asyncio.sleep(0)
@@ -71,5 +71,5 @@ class TimeSlice:
         return time.monotonic() > self._ends_at_s
 
     async def pause(self) -> None:
-        await breathe()
+        await yield_to_requests()
         self._ends_at_s = time.monotonic() + _TIME_SLICE_S

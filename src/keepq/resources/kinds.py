@@ -149,10 +149,11 @@ class Resources(Generic[T]):
 
     def check_account(self, caller: Caller, action: str) -> None:
         """For an action on no resource in particular, such as a listing."""
-        try:
-            self.authorizer.check_account(caller, f"{self.kind.action_prefix}:{action}")
-        except AccessDenied as refusal:
-            raise self.kind.denied(refusal.message) from None
+        prefix = self.kind.action_prefix
+        everything = Resource(caller.address("*").arn(prefix.lower()), caller.account)
+        request = AccessRequest(caller, f"{prefix}:{action}", everything)
+        if refusal := self.authorizer.refusal(request):
+            raise self.kind.denied(refusal)
 
     def policy_editor(self, caller: Caller, address: Address) -> Caller:
         """Who to act as for a call that only reads or changes the resource's policy.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from keepq.auth.authorizer import AccessRequest, Resource
-from keepq.auth.policies import parse_policy
+from keepq.auth.policies import parse_queue_policy
 from keepq.base.address import Caller, Origin, parse_arn
 from keepq.base.errors import AwsError, KmsDisabled
 from keepq.base.ids import new_id
@@ -23,7 +23,7 @@ from keepq.services.sqs.message_rules import check_outgoing, message_size_bytes
 from keepq.services.sqs.service import Sqs
 from keepq.store.records import Discard, DocumentKey, NewDiscard, NewMessage, QueueStorage
 
-_GRANT = parse_policy(
+_GRANT = parse_queue_policy(
     '{"Statement": {"Effect": "Allow", "Principal": "*", "Action": "sqs:SendMessage",'
     ' "Resource": "*"}}'
 )
@@ -57,7 +57,7 @@ def find_target(directory: Directory, route: Route, arn: str) -> QueueEntry | Re
         origin=Origin(source_arn=route.source_arn),
     )
     text = queue.value.settings.policy
-    policy = parse_policy(text) if text else None
+    policy = parse_queue_policy(text) if text else None
     if route.granted:
         own = policy.statements if policy else ()
         policy = replace(_GRANT, statements=(*own, *_GRANT.statements))

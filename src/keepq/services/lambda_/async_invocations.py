@@ -11,7 +11,7 @@ from keepq.base.address import Address, Caller
 from keepq.base.errors import AwsError
 from keepq.base.log_throttle import LogThrottle
 from keepq.base.messages import Content, MessageAttribute
-from keepq.base.tasks import Background, breathe
+from keepq.base.tasks import Background, yield_to_requests
 from keepq.resources.core import Core
 from keepq.services.lambda_.documents import LATEST, FunctionEntry, FunctionVersion
 from keepq.services.lambda_.invocations import Invocations
@@ -263,7 +263,7 @@ class AsyncInvocations:
     async def _expire(self, function: FunctionEntry) -> None:
         while expired := await self._store.expire(storage_of(function)):
             self._note_discarded(function, _TOO_OLD, expired)
-            await breathe()
+            await yield_to_requests()
 
     def _note_discarded(self, function: FunctionEntry, discard: Discard, events: int) -> None:
         if events:

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from msgspec import Struct, structs
 
-from keepq.auth.policies import SHAREABLE_ACTIONS, queue_policy_of
+from keepq.auth.policies import SHAREABLE_QUEUE_ACTIONS, queue_policy_of
 from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.errors import MissingParameter, invalid_value
 from keepq.base.text import excerpt, parse_object
@@ -214,9 +214,9 @@ def _check_permission(label: str, account_ids: Sequence[str], actions: Sequence[
         if not _ACCOUNT_ID.fullmatch(account_id):
             raise invalid_value("AWSAccountIds", excerpt(account_id), "Must be 12 digits.")
     for action in actions:
-        if action not in SHAREABLE_ACTIONS:
+        if action not in SHAREABLE_QUEUE_ACTIONS:
             raise invalid_value(
                 "ActionName",
                 f"SQS:{excerpt(action)}",
-                f"Only these actions can be shared: {', '.join(SHAREABLE_ACTIONS)}.",
+                f"Only these actions can be shared: {', '.join(SHAREABLE_QUEUE_ACTIONS)}.",
             )

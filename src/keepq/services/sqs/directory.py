@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
-from keepq.auth.policies import SHAREABLE_ACTIONS, Policy, parse_policy
+from keepq.auth.policies import SHAREABLE_QUEUE_ACTIONS, Policy, parse_queue_policy
 from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.errors import AwsError
 from keepq.resources.core import Core
@@ -51,7 +51,7 @@ def arn_of(queue: QueueEntry) -> str:
 
 def _policy_of(queue: QueueEntry) -> Policy | None:
     text = queue.value.settings.policy
-    return parse_policy(text) if text else None
+    return parse_queue_policy(text) if text else None
 
 
 QUEUE = Kind(
@@ -61,7 +61,7 @@ QUEUE = Kind(
     arn=lambda address: address.arn("sqs"),
     not_found=lambda address: QueueDoesNotExist(),
     policy=_policy_of,
-    shareable_actions=SHAREABLE_ACTIONS,
+    shareable_actions=SHAREABLE_QUEUE_ACTIONS,
     tags=TagRules("TagQueue", "UntagQueue", "ListQueueTags"),
 )
 

@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 
 from keepq.base.address import Address
-from keepq.base.tasks import breathe
+from keepq.base.tasks import yield_to_requests
 from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.writer import Writer
@@ -82,7 +82,7 @@ class Janitor:
         for storage in [each for listing in self._other_storages for each in listing()]:
             if ages_ms.get(storage.id, 0) >= storage.retention_ms:
                 await self._store.expire(storage)
-                await breathe()
+                await yield_to_requests()
                 pause_ms = 0
         shortest_ms = min(int(_PAUSE_SHORTEST_MS * stretch), self._pause_ms)
         return max(pause_ms, shortest_ms) if pause_ms else 0
@@ -99,7 +99,7 @@ class Janitor:
         """True if the round ended before the work did."""
         until_ms = self._clock.steady_ms() + _BUSY_ROUND_MS
         while await self._writer.expire(queue):
-            await breathe()
+            await yield_to_requests()
             if self._clock.steady_ms() >= until_ms:
                 return True
         return False
@@ -108,7 +108,7 @@ class Janitor:
         """True if the round ended before the work did."""
         until_ms = self._clock.steady_ms() + _BUSY_ROUND_MS
         while await self._store.sweep():
-            await breathe()
+            await yield_to_requests()
             if self._clock.steady_ms() >= until_ms:
                 return True
         return False

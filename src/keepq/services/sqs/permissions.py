@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from keepq.auth.policies import SHAREABLE_ACTIONS, as_list, queue_policy_of
+from keepq.auth.policies import SHAREABLE_QUEUE_ACTIONS, as_list, queue_policy_of
 from keepq.base.errors import MissingParameter, invalid_value
 from keepq.base.text import compact_json, excerpt, parse_object
 from keepq.services.sqs.errors import OverLimit
@@ -73,11 +73,11 @@ def _check_permission(label: str, account_ids: Sequence[str], actions: Sequence[
         if not _ACCOUNT_ID.fullmatch(account_id):
             raise invalid_value("AWSAccountIds", excerpt(account_id), "Must be 12 digits.")
     for action in actions:
-        if action not in SHAREABLE_ACTIONS:
+        if action not in SHAREABLE_QUEUE_ACTIONS:
             raise invalid_value(
                 "ActionName",
                 f"SQS:{excerpt(action)}",
-                f"Only these actions can be shared: {', '.join(SHAREABLE_ACTIONS)}.",
+                f"Only these actions can be shared: {', '.join(SHAREABLE_QUEUE_ACTIONS)}.",
             )
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeGuard
 
 from msgspec.structs import replace
 
-from keepq.auth.policies import parse_policy
+from keepq.auth.policies import parse_queue_policy
 from keepq.base.address import Address, parse_arn
 from keepq.base.errors import InvalidAttributeValue, InvalidParameterValue, invalid_value
 from keepq.base.limits import Limits
@@ -141,7 +141,7 @@ def _boolean(field: str) -> _Attribute:
 
 
 def _checked_policy(text: str) -> str:
-    parse_policy(text)
+    parse_queue_policy(text)
     return text
 
 
@@ -307,7 +307,7 @@ def _implied_encryption(settings: QueueSettings, changes: dict[str, Any]) -> dic
 
 def _meaning(name: str, value: Any) -> object:
     if name == "Policy" and value is not None:
-        return parse_policy(value)
+        return parse_queue_policy(value)
     if isinstance(value, RedriveAllowPolicy):
         return value.permission, set(value.source_arns)
     return value

@@ -12,7 +12,7 @@ from pathlib import Path
 import apsw
 
 from keepq.base.errors import ServiceUnavailable, StartupError
-from keepq.base.tasks import breathe
+from keepq.base.tasks import yield_to_requests
 from keepq.store.records import BackupRefused, CatalogUpdate, Payload
 from keepq.store.sqlite import documents, files
 from keepq.store.sqlite.database import create_directory
@@ -73,7 +73,7 @@ class Backups:
             with copy.backup("main", self._connection, "main") as backup:
                 grown_pages = 0
                 while not backup.step(_STEP_PAGES + grown_pages):
-                    await breathe()
+                    await yield_to_requests()
                     self._require_room(backup.remaining)
                     # Each step also covers the growth since the last, so senders cannot outrun it.
                     grown_pages = max(0, self._connection.pragma("page_count") - backup.page_count)

@@ -13,7 +13,7 @@ import apsw
 from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.base.limits import Limits
-from keepq.base.tasks import breathe
+from keepq.base.tasks import yield_to_requests
 from keepq.store.protocol import Degraded, Listener
 from keepq.store.records import (
     BLOB_CHUNK_BYTES,
@@ -263,7 +263,7 @@ class SqliteStore:
             with suppress(Conflict):
                 counts[backlog.id] = await self.count(backlog)
             if time.monotonic() >= until_s:
-                await breathe()
+                await yield_to_requests()
                 until_s = time.monotonic() + _COUNTING_SLICE_S
         return counts
 

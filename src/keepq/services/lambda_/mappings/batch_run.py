@@ -16,7 +16,7 @@ from keepq.base.clock import Clock
 from keepq.base.errors import AccessDenied, KmsDisabled, ServiceUnavailable
 from keepq.base.limits import Limits
 from keepq.base.messages import Failure
-from keepq.base.tasks import breathe
+from keepq.base.tasks import yield_to_requests
 from keepq.patterns import Pattern
 from keepq.services.lambda_.documents import EventSourceMapping, Result, Runnable
 from keepq.services.lambda_.mappings.batches import (
@@ -254,7 +254,7 @@ class BatchRun:
         pause_at_s = time.monotonic() + _SORTING_SLICE_S
         for message in claimed:
             if plan.filters and time.monotonic() > pause_at_s:
-                await breathe()
+                await yield_to_requests()
                 pause_at_s = time.monotonic() + _SORTING_SLICE_S
             record = record_of(message, plan.queue)
             if not passes(plan.filters, record):

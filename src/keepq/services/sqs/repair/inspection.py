@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from keepq.auth.authorizer import belongs_to
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied, KmsDisabled, ResourceNotFoundException
-from keepq.base.tasks import breathe
+from keepq.base.tasks import yield_to_requests
 from keepq.base.text import excerpt
 from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, storage_of
@@ -198,7 +198,7 @@ class Inspection:
             if next_after is None or matched in (limit, ids_wanted):
                 return
             after = next_after
-            await breathe()
+            await yield_to_requests()
 
     async def message(
         self, caller: Caller, place: Place, message_id: str, *, sequence: int | None = None

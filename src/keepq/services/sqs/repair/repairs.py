@@ -14,7 +14,7 @@ from msgspec import Struct, structs
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied, AwsError, InvalidParameterValue
 from keepq.base.messages import Content, OutgoingMessage
-from keepq.base.tasks import breathe
+from keepq.base.tasks import yield_to_requests
 from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.message_rules import check_outgoing
@@ -197,7 +197,7 @@ class Repairs:
                 )
                 after = page.next_after or after
             yield progress
-            await breathe()
+            await yield_to_requests()
 
     async def _delete_slice(self, source: Source, messages: Sequence[Inspected]) -> list[Skip]:
         free = [each.stored.receipt for each in messages if each.stored.state != "in-flight"]

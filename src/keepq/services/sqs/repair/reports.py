@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from keepq.base.address import Address, Caller
 from keepq.base.messages import Failure
-from keepq.base.tasks import breathe
+from keepq.base.tasks import yield_to_requests
 from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, storage_of
 from keepq.services.sqs.repair.criteria import LOCKED, NO_FAILURE, Inspected, Sequences, place_of
@@ -65,7 +65,7 @@ class Failures:
                 _add(groups, await self._inspection.inspected(stored, arn))
             scanned += len(page.messages)
             after = page.next_after
-            await breathe()
+            await yield_to_requests()
         return FailureReport(
             groups=sorted(groups.values(), key=lambda group: -group.count),
             scanned=scanned,
@@ -138,7 +138,7 @@ class Groups:
             largest = heapq.nlargest(limit, largest + groups, key=_size)
             blocked = heapq.nlargest(limit, blocked + held_up, key=_size)
             after = groups[-1].group_id
-            await breathe()
+            await yield_to_requests()
         summaries = {
             group: await self._summary(caller, address, group) for group in {*largest, *blocked}
         }
