@@ -97,7 +97,7 @@ class Services:
     @_service(
         Row(
             "sns",
-            "sns.api",
+            "sns.service",
             kinds=("topic", "subscription"),
             plans=("sns.declarations",),
             query_version="2010-03-31",
@@ -111,7 +111,7 @@ class Services:
     @_service(
         Row(
             "events",
-            "events.api",
+            "events.service",
             kinds=("bus", "rule"),
             plans=("events.declarations",),
             target_prefix="AWSEvents",
