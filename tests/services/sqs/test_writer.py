@@ -42,3 +42,20 @@ async def test_a_write_is_counted_and_wakes_a_poll_even_if_its_caller_is_cancell
     assert caller.cancelled()
     directory = site.sqs.directory
     assert getattr(directory.counters.read(directory.get(at("to")).id), counter) == 1
+
+
+async def test_a_send_is_finished_at_whichever_step_it_is_cancelled(site):
+    await site.create("q")
+    senders = []
+    for steps in range(1, 15):
+        senders.append(asyncio.create_task(site.send("q", str(steps))))
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        senders[-1].cancel()
+        await asyncio.wait(senders)
+
+    assert senders[0].cancelled()
+    assert not senders[-1].cancelled()
+    directory = site.sqs.directory
+    await until(lambda: directory.counters.read(directory.get(at("q")).id).sent == len(senders))
+    assert await site.bodies("q") == [str(steps) for steps in range(1, 15)]

@@ -5,8 +5,9 @@ that may now find work. It checks no rights, and raises `Conflict` if a queue ha
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from typing import overload
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from functools import partial
+from typing import Any, TypeVar, cast, overload
 
 from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
@@ -27,6 +28,8 @@ from keepq.store.records import (
     Release,
     Remove,
 )
+
+T = TypeVar("T")
 
 NewMessages = Sequence[tuple[QueueStorage, NewMessage]]
 Write = Callable[[], Awaitable[Sequence[Accepted | None]]]
@@ -52,7 +55,8 @@ class Writer:
         To commit something else with them, give a `write` that stores both. It returns what the
         store said of each message, or None for one that it left out.
         """
-        return asyncio.shield(self._enqueue(messages, write))
+        shield = _shield_in_this_task if write is None else asyncio.shield
+        return shield(self._enqueue(messages, write))
 
     async def transfer(
         self,
@@ -164,3 +168,37 @@ class Writer:
     def _note_expired(self, queue: QueueEntry, count: int) -> None:
         self.counters.of(queue.id).expired += count
         self._drops.note(queue.key, EXPIRED, count)
+
+
+async def _shield_in_this_task(work: Coroutine[Any, Any, T]) -> T:
+    """Like `asyncio.shield`, whose task adds 10% to a send, but with none until a cancel.
+
+    The work must not use `asyncio.timeout`, which would cancel the caller in its place.
+    """
+    while True:
+        try:
+            awaited: asyncio.Future[Any] | None = work.send(None)
+        except StopIteration as finished:
+            return cast(T, finished.value)
+        if awaited is None:  # It only gave way to other tasks, as `sleep(0)` does.
+            awaited = asyncio.ensure_future(asyncio.sleep(0))
+        woken = awaited.get_loop().create_future()
+        awaited.add_done_callback(partial(_resume, work, woken))
+        try:
+            await woken
+        except asyncio.CancelledError:
+            if not woken.cancelled():  # The cancel came between the wake and this step.
+                _finish_alone(work)
+            raise
+
+
+def _resume(work: Coroutine[Any, Any, Any], woken: asyncio.Future[None], _: object) -> None:
+    if woken.cancelled():
+        _finish_alone(work)
+    else:
+        woken.set_result(None)
+
+
+def _finish_alone(work: Coroutine[Any, Any, Any]) -> None:
+    # Nobody is left to be told of an error.
+    asyncio.gather(work, return_exceptions=True)
