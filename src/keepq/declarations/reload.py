@@ -66,7 +66,7 @@ class Reloader:
         self._functions = services.lambda_
         self._owner = Owner(core.account, core.region)
         self._reconciler = Reconciler(core, services.sqs.drops)
-        self._cluster = core.leases and Cluster(core, core.leases, server)
+        self._cluster = Cluster(core, core.leases, server) if core.leases else None
         self._use_certificate: Callable[[SSLContext], None] = lambda certificate: None
         self._lock = asyncio.Lock()
         self._is_waiting = False
