@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable, StartupError
-from keepq.base.limits import Limits
 from keepq.config import Config
 from keepq.config.settings import ServerSettings
 from keepq.console import Console
@@ -22,7 +21,7 @@ from keepq.http.settings import HttpSettings
 from keepq.http.tls import load_certificate
 from keepq.resources.core import Core
 from keepq.services.registry import Services
-from keepq.store.protocol import Leases, NodeStatsTable, Store
+from keepq.store.protocol import Store
 from keepq.store.sqlite import SqliteStore
 
 logger = logging.getLogger(__name__)
@@ -45,7 +44,7 @@ async def running(
     replaces_worker: bool = False,
 ) -> AsyncIterator[Running]:
     """Serve for the length of the block. A reload calls `read_settings`. Raises StartupError."""
-    settings, limits = config.server, config.limits
+    settings = config.server
     tls = None
     if settings.tls_cert and settings.tls_key:
         tls = load_certificate(settings.tls_cert, settings.tls_key)
@@ -54,36 +53,13 @@ async def running(
         listener = stack.enter_context(shared or listen(config))
         url = url_of(listener, secure=tls is not None)
 
-        store, leases, node_stats = await _open_store(settings, clock, limits)
-        stack.push_async_callback(store.close)
-
-        core = Core(
-            store,
-            clock,
-            limits,
-            account=settings.account_id,
-            region=settings.region,
-            admin_key=config.admin_key,
-            no_auth=settings.no_auth,
-            leases=leases,
-            node_stats=node_stats,
-            misbehaviour=config.misbehaviour,
-        )
-        stack.push_async_callback(core.tasks.stop)
+        core = await _open_core(config, clock, stack)
         services = Services(core)
         sqs, functions = services.sqs, services.lambda_
         stack.push_async_callback(sqs.stop)
-        if config.misbehaviour is not None:
-            logger.warning("Standard queues misbehave on purpose: %s", config.misbehaviour)
-
-        keys = core.keys
         try:
-            in_directory = not settings.ephemeral and settings.database is None
-            await core.master_key.unlock(
-                file=settings.master_key_file, data=settings.data if in_directory else None
-            )
-            await keys.start()
-            if not keys.required:
+            await _unlock(core, settings)
+            if not core.keys.required:
                 check_reach(listener.getsockname()[0], settings)
             pid = os.getpid() if shared is None else os.getppid()
             name = f"{url} (process {pid} on {socket.gethostname()})"
@@ -94,35 +70,9 @@ async def running(
             services.load_those_in_use()
         except ServiceUnavailable as error:
             raise StartupError(f"the store failed during the start. {error.message}") from None
-
         core.tasks.start("Recording the history", core.history.run)
 
-        def load_admin_api() -> Service:
-            from keepq import admin_api
-
-            return admin_api.service(services, reloader, shares_port=settings.workers > 1)
-
-        http_settings = HttpSettings(
-            account_id=settings.account_id,
-            region=settings.region,
-            public_url=settings.public_url and settings.public_url.rstrip("/"),
-            mode="keys" if keys.required else "open" if settings.no_auth else "local",
-            trusted_proxies=settings.trusted_proxy,
-            allowed_hosts=settings.allow_host,
-            allow_code_upload=settings.allow_code_upload,
-            metrics_token=config.metrics_token,
-        )
-        http_server = HttpServer(
-            http_settings,
-            [
-                *services.registrations(),
-                Registration("keepq", load_admin_api, path_pattern="/_keepq/"),
-            ],
-            keys=keys,
-            store=store,
-            console=Console(services, http_settings),
-            requests=core.requests,
-        )
+        http_server = _http_server(config, services, reloader)
         workers_listener = stack.enter_context(listen_for_workers()) if tls else listener
         reloader.start(http_server.use_certificate)
         stack.push_async_callback(reloader.stop)
@@ -141,20 +91,71 @@ async def running(
         yield Running(url, core, services, reloader)
 
 
-async def _open_store(
-    settings: ServerSettings, clock: Clock, limits: Limits
-) -> tuple[Store, Leases | None, NodeStatsTable | None]:
+async def _open_core(config: Config, clock: Clock, stack: AsyncExitStack) -> Core:
+    settings, limits = config.server, config.limits
+    store: Store
+    leases = node_stats = None
     if settings.database is None:
-        return (
-            SqliteStore(None if settings.ephemeral else settings.data, clock, limits=limits),
-            None,
-            None,
-        )
-    from keepq.store.postgres.nodes import PostgresLeases, PostgresNodeStats
-    from keepq.store.postgres.store import PostgresStore
+        store = SqliteStore(None if settings.ephemeral else settings.data, clock, limits=limits)
+    else:
+        from keepq.store.postgres.nodes import PostgresLeases, PostgresNodeStats
+        from keepq.store.postgres.store import PostgresStore
 
-    store = await PostgresStore.open(settings.database, clock, limits=limits)
-    return store, PostgresLeases(store.database), PostgresNodeStats(store.database)
+        store = await PostgresStore.open(settings.database, clock, limits=limits)
+        leases, node_stats = PostgresLeases(store.database), PostgresNodeStats(store.database)
+    stack.push_async_callback(store.close)
+    core = Core(
+        store,
+        clock,
+        limits,
+        account=settings.account_id,
+        region=settings.region,
+        admin_key=config.admin_key,
+        no_auth=settings.no_auth,
+        leases=leases,
+        node_stats=node_stats,
+        misbehaviour=config.misbehaviour,
+    )
+    stack.push_async_callback(core.tasks.stop)
+    if config.misbehaviour is not None:
+        logger.warning("Standard queues misbehave on purpose: %s", config.misbehaviour)
+    return core
+
+
+async def _unlock(core: Core, settings: ServerSettings) -> None:
+    in_directory = not settings.ephemeral and settings.database is None
+    await core.master_key.unlock(
+        file=settings.master_key_file, data=settings.data if in_directory else None
+    )
+    await core.keys.start()
+
+
+def _http_server(config: Config, services: Services, reloader: Reloader) -> HttpServer:
+    settings, core = config.server, services.core
+
+    def load_admin_api() -> Service:
+        from keepq import admin_api
+
+        return admin_api.service(services, reloader, shares_port=settings.workers > 1)
+
+    http_settings = HttpSettings(
+        account_id=settings.account_id,
+        region=settings.region,
+        public_url=settings.public_url and settings.public_url.rstrip("/"),
+        mode="keys" if core.keys.required else "open" if settings.no_auth else "local",
+        trusted_proxies=settings.trusted_proxy,
+        allowed_hosts=settings.allow_host,
+        allow_code_upload=settings.allow_code_upload,
+        metrics_token=config.metrics_token,
+    )
+    return HttpServer(
+        http_settings,
+        [*services.registrations(), Registration("keepq", load_admin_api, path_pattern="/_keepq/")],
+        keys=core.keys,
+        store=core.store,
+        console=Console(services, http_settings),
+        requests=core.requests,
+    )
 
 
 def run_on_new_loop(main: Coroutine[Any, Any, None]) -> None:

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from botocore.exceptions import ClientError
 
 from tests.support.accounts import Key, allow, arn, deny, policy, refused, set_policy
 from tests.support.functions import ARN, create
@@ -87,3 +88,16 @@ def test_a_keys_policy_binds_lambda_too(start_keyed_server):
         for kind in ("Event", "RequestResponse", "DryRun"):
             with refused():
                 client.invoke(FunctionName=name, InvocationType=kind)
+
+
+def test_permissions_need_a_label_an_account_and_a_shareable_action_and_stop_at_twenty(sqs, url):
+    def refusal(label, account="111111111111", action="*"):
+        try:
+            sqs.add_permission(QueueUrl=url, Label=label, AWSAccountIds=[account], Actions=[action])
+        except ClientError as error:
+            return error.response["Error"]["Code"]
+        return None
+
+    wrong = [refusal("a b"), refusal("a", account="*"), refusal("a", action="DeleteQueue")]
+    assert wrong == ["InvalidParameterValue"] * 3
+    assert [refusal(f"label{number}") for number in range(21)] == [None] * 20 + ["OverLimit"]

@@ -5,9 +5,7 @@ from ipaddress import ip_network
 import pytest
 
 from keepq.auth.policies import parse_queue_policy
-from keepq.base.errors import InvalidAttributeValue, InvalidParameterValue
-from keepq.services.sqs.errors import OverLimit
-from keepq.services.sqs.permissions import add_permission
+from keepq.base.errors import InvalidAttributeValue
 
 ARN = "arn:aws:sqs:us-east-1:000000000000:orders"
 ACCOUNT = "111122223333"
@@ -74,23 +72,6 @@ def test_operands_get_the_type_of_their_operator():
 def test_a_bad_policy_is_refused_with_the_reason(text, reason):
     with pytest.raises(InvalidAttributeValue, match=reason):
         parse_queue_policy(text)
-
-
-def test_permissions_stop_at_twenty_statements():
-    text = None
-    for number in range(20):
-        text = add_permission(text, ARN, f"label{number}", [ACCOUNT], ["*"])
-    with pytest.raises(OverLimit, match="21 Statements"):
-        add_permission(text, ARN, "more", [ACCOUNT], ["*"])
-
-
-@pytest.mark.parametrize(
-    ("label", "account", "action"),
-    [("a b", ACCOUNT, "*"), ("a", "*", "*"), ("a", ACCOUNT, "DeleteQueue")],
-)
-def test_a_permission_needs_a_label_an_account_and_a_shareable_action(label, account, action):
-    with pytest.raises(InvalidParameterValue):
-        add_permission(None, ARN, label, [account], [action])
 
 
 @pytest.mark.parametrize("name", ["11112222333", "AKIAEXAMPLE", "arn:aws:iam::1111:root"])

@@ -34,7 +34,7 @@ FULL_RECEIVE = encoded("ReceiveMessage", MaxNumberOfMessages=10)
 @pytest.fixture
 def start(start_server, monkeypatch):
     def start(**settings):
-        monkeypatch.setattr("keepq.server.FrontSettings", partial(HttpSettings, **settings))
+        monkeypatch.setattr("keepq.server.HttpSettings", partial(HttpSettings, **settings))
         server = start_server()
         for name in ("jobs", "small"):
             call_json(server, "CreateQueue", {"QueueName": name})
