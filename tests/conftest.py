@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from collections import Counter
 from contextlib import ExitStack
 from functools import cache
@@ -8,13 +9,29 @@ import pytest
 
 from tests.support.postgres import NOT_DURABLE, PgBouncer, Postgres, find_program
 from tests.support.processes import ServerProcess
+from tests.support.waiting import findable
 
 # The default of 700 spends a tenth of the run on searching botocore's models for cycles.
 gc.set_threshold(50_000)
+# A shell starts background jobs with SIGINT ignored, and the tests' commands would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail if any test is skipped")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sqlite_only: what it checks does not depend on the store")
+
+
+def pytest_collection_modifyitems(items):
+    def repeats_sqlite(item):
+        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        on_postgres = any(isinstance(value, str) and value == "postgres" for value in values)
+        return on_postgres and item.get_closest_marker("sqlite_only")
+
+    items[:] = [item for item in items if not repeats_sqlite(item)]
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -55,7 +72,8 @@ def _harmless_environment():
 def postgres():
     """One server for all the tests of a process. Those that stop one use `start_postgres`."""
     _skip_without("initdb", "PostgreSQL")
-    with Postgres(NOT_DURABLE) as postgres, postgres.remembering_types():
+    _skip_without("pgbouncer", "PgBouncer")
+    with Postgres(NOT_DURABLE) as postgres, postgres.keeping_sessions_warm():
         yield postgres
 
 
@@ -98,7 +116,6 @@ def start_postgres(cleanup):
 
 @pytest.fixture
 def pgbouncer(postgres, cleanup):
-    _skip_without("pgbouncer", "PgBouncer")
     return cleanup.enter_context(PgBouncer(postgres))
 
 
@@ -133,7 +150,8 @@ def start_server(store_options, cleanup):
     from keepq.testing import Server
 
     def start(data=None, **options):
-        return cleanup.enter_context(Server(**store_options(data), **options))
+        server = cleanup.enter_context(Server(**store_options(data), **options))
+        return cleanup.enter_context(findable(server))
 
     return start
 

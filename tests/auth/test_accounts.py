@@ -1,11 +1,10 @@
 """What one account can do with another's queues and functions."""
 
-from concurrent.futures import ThreadPoolExecutor, wait
-
 import pytest
 
 from tests.support.accounts import HOME, OTHER, Key, allow, deny, refused, set_policy
 from tests.support.functions import ARN, create
+from tests.support.waiting import LongPoll
 
 
 @pytest.fixture
@@ -65,12 +64,10 @@ def test_allowing_everything_does_not_hand_over_the_queue(sqs, url, stranger):
 
 def test_a_waiting_poll_stops_when_its_right_is_withdrawn(sqs, url, stranger):
     set_policy(sqs, url, allow("sqs:ReceiveMessage", Principal={"AWS": OTHER}))
-    with ThreadPoolExecutor() as pool:
-        poll = pool.submit(stranger.receive_message, QueueUrl=url, WaitTimeSeconds=20)
-        assert wait([poll], timeout=0.2).not_done
-        set_policy(sqs, url)
-        with refused():
-            poll.result(timeout=10)
+    poll = LongPoll(stranger, lambda: stranger.receive_message(QueueUrl=url, WaitTimeSeconds=20))
+    set_policy(sqs, url)
+    with refused():
+        poll.result(timeout=10)
 
 
 def test_a_functions_permission_lets_another_account_invoke_and_no_more(start_keyed_server):

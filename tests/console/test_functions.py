@@ -1,11 +1,10 @@
-import time
-
 import pytest
 from playwright.sync_api import expect
 
 from tests.console.handlers import HOSTILE, failing_config
 from tests.support.accounts import ADMIN_KEY, Key, allow
 from tests.support.console import Visitor
+from tests.support.waiting import eventually
 
 SHIP = "functions/000000000000/us-east-1/ship"
 
@@ -18,10 +17,8 @@ def server(start_server, tmp_path):
 def fail_once(server, sqs):
     sqs.send_message(QueueUrl=f"{server.url}/000000000000/orders", MessageBody=HOSTILE)
     visitor = Visitor(server, ADMIN_KEY)
-    while "ValueError" not in visitor.get("").text:
-        if "handling" in visitor.get(SHIP).text:
-            server.advance(1)
-        time.sleep(0.05)
+    eventually(lambda: "handling" in visitor.get(SHIP).text)
+    eventually(lambda: "ValueError" in visitor.get("").text, step=lambda: server.advance(1))
     server.advance(2)
 
 

@@ -2,11 +2,13 @@
 
 import json
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 from botocore.exceptions import BotoCoreError
+
+from tests.support.waiting import eventually
 
 
 def restart(serve, server):
@@ -121,10 +123,8 @@ def test_a_move_task_goes_on(serve):
 
     sqs = restart(serve, server)
     # Another process's clock cannot be moved, so this takes the task's real two seconds.
-    for _ in range(600):
-        [task] = sqs.list_message_move_tasks(SourceArn=dead_arn)["Results"]
-        if task["Status"] != "RUNNING":
-            break
-        time.sleep(0.05)
+    tasks = partial(sqs.list_message_move_tasks, SourceArn=dead_arn)
+    eventually(lambda: tasks()["Results"][0]["Status"] != "RUNNING")
+    [task] = tasks()["Results"]
     assert (task["Status"], task["ApproximateNumberOfMessagesMoved"]) == ("COMPLETED", 3)
     assert (sorted(drain(sqs, source)), drain(sqs, dead)) == (["a", "b", "c"], [])

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from contextlib import contextmanager
 from subprocess import PIPE
 
 import pytest
@@ -25,9 +26,16 @@ class Commands:
             "AWS_SECRET_ACCESS_KEY": secret,
         }
 
+    @contextmanager
     def start(self, *arguments, **streams):
         streams = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE} | streams
-        return subprocess.Popen([*KEEPQ, *arguments], cwd=self._directory, env=self._env, **streams)
+        command = [*KEEPQ, *arguments]
+        with subprocess.Popen(command, cwd=self._directory, env=self._env, **streams) as process:
+            try:
+                yield process
+            except BaseException:  # Or leaving the block would wait for it.
+                process.kill()
+                raise
 
     def run(self, *arguments, stdin=b"", status=0):
         """Its standard output and error."""

@@ -1,8 +1,8 @@
-"""Runs `keepq` commands in forks of a process that has already imported their libraries.
+"""Runs `keepq` commands in forks of a process that has already imported them.
 
 Those imports are most of what a command costs. Each fork has its own arguments, directory,
-variables and streams, and imports keepq itself. Only the interpreter's settings are shared, so a
-test of the locale or of a PYTHON* variable needs `subprocess`.
+variables and streams. The interpreter's settings are shared, so a test of the locale, of a PYTHON*
+variable or of what is imported needs `subprocess`.
 """
 
 import atexit
@@ -10,6 +10,7 @@ import functools
 import gc
 import json
 import os
+import pkgutil
 import signal
 import socket
 import subprocess
@@ -19,9 +20,9 @@ from contextlib import suppress
 from importlib import import_module
 from tempfile import TemporaryFile
 
-_LIBRARIES = [
-    *("asyncio", "botocore.auth", "botocore.httpsession", "botocore.session"),
-    *("msgspec", "click", "uvicorn"),
+_PRELOADED = [
+    *("asyncpg", "botocore.auth", "botocore.httpsession", "botocore.session"),
+    *("pydantic.type_adapter", "keepq.server"),
 ]
 _TIMEOUT_S = 60
 
@@ -67,7 +68,8 @@ def _forker():
 
 
 def _fork_on_request(requests):
-    for name in _LIBRARIES:
+    commands = pkgutil.iter_modules(import_module("keepq.cli").__path__, "keepq.cli.")
+    for name in [*_PRELOADED, *(module.name for module in commands)]:
         import_module(name)
     gc.freeze()  # Or each fork would copy every page as it exits.
     while files := socket.recv_fds(requests, 1, 5)[1]:

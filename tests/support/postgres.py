@@ -25,13 +25,21 @@ USER = "tester"
 NOT_DURABLE = {"fsync": "off", "full_page_writes": "off"}
 """Settings for a server that nobody crashes or times."""
 _PATIENCE_S = 30
+_SESSION_POOL = {
+    "pool_mode": "session",
+    "default_pool_size": 60,
+    "server_round_robin": 0,
+    # DISCARD ALL would also drop the plans of functions.
+    "server_reset_query": "DEALLOCATE ALL; UNLISTEN *; RESET ALL; SELECT pg_advisory_unlock_all()",
+}
 _RESET = """
     DO $$
     DECLARE
         name text;
     BEGIN
         PERFORM pg_terminate_backend(pid) FROM pg_stat_activity
-        WHERE datname = current_database() AND pid <> pg_backend_pid();
+        WHERE datname = current_database() AND pid <> pg_backend_pid()
+            AND state <> 'idle' AND query NOT LIKE 'DEALLOCATE ALL%';
         IF to_regclass('keepq.store') IS NULL THEN
             RETURN;
         END IF;
@@ -183,6 +191,7 @@ class Postgres(_Daemon):
         self._programs = Path(find_program("initdb")).resolve().parent
         self._spare_databases = []
         self._known_types = {}
+        self._session_pool = None
 
     def create_database(self):
         """The URL of a new, empty database."""
@@ -199,25 +208,46 @@ class Postgres(_Daemon):
         url = self._spare_databases.pop() if self._spare_databases else self.create_database()
         self._known_types.setdefault(url.rpartition("/")[2], {})
         yield url
-        sql(url, _RESET)
+        sql(self._session_pool.in_front_of(url) if self._session_pool else url, _RESET)
         self._spare_databases.append(url)
 
-    def remembering_types(self):
-        """For `with`. Lets asyncpg look up each type of a lent database once, in this process.
+    @contextmanager
+    def keeping_sessions_warm(self):
+        """Within it, this process reuses the sessions and types of lent databases.
 
-        It would on every connection, which is a third of what a short test costs here.
+        A new session compiles keepq's functions and asyncpg looks up its types, which is most of
+        what a short test would cost. PgBouncer keeps the sessions. It gives each client one to
+        itself, so keepq is told that it has a direct connection, and takes the same paths.
         """
-        look_up = asyncpg.Connection._introspect_types
+        from keepq.store.postgres import connections
+
+        connect, look_up = asyncpg.connect, asyncpg.Connection._introspect_types
+        is_behind_pooler = connections._behind_pooler
+
+        def rerouted(dsn=None, **options):
+            if options.get("port") == self.port and options["database"] in self._known_types:
+                options["port"] = pool.port
+            return connect(dsn, **options)
+
+        async def unless_rerouted(connection):
+            return connection._addr[1] != pool.port and await is_behind_pooler(connection)
 
         async def remembered(connection, oids, timeout_s):
-            direct = connection._addr == ("127.0.0.1", self.port)
-            known = self._known_types.get(connection._params.database, {}) if direct else {}
+            is_lent = connection._addr[1] == pool.port
+            known = self._known_types[connection._params.database] if is_lent else {}
             if (key := frozenset(oids)) not in known:
                 types, statement = await look_up(connection, oids, timeout_s)
                 known[key] = types, SimpleNamespace(name=statement.name)
             return known[key]
 
-        return patch.object(asyncpg.Connection, "_introspect_types", remembered)
+        with (
+            PgBouncer(self, _SESSION_POOL) as pool,
+            patch.object(asyncpg, "connect", rerouted),
+            patch.object(asyncpg.Connection, "_introspect_types", remembered),
+            patch.object(connections, "_behind_pooler", unless_rerouted),
+        ):
+            self._session_pool = pool
+            yield
 
     def standby(self, *, synchronous=True):
         """Another server, for `with`. Every commit here waits for a synchronous one."""

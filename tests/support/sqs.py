@@ -1,12 +1,12 @@
 """Queues through boto3."""
 
 import json
-import threading
-from concurrent.futures import Future, wait
 from contextlib import contextmanager
 
 import pytest
 from botocore.exceptions import ClientError
+
+from tests.support.waiting import LongPoll
 
 ACCOUNT = "000000000000"
 NO_SUCH_QUEUE = "AWS.SimpleQueueService.NonExistentQueue"
@@ -43,10 +43,6 @@ def failures(reply):
 
 def successes(reply):
     return [entry["Id"] for entry in reply.get("Successful", [])]
-
-
-def still_waiting(*polls):
-    return not wait(polls, timeout=0.05).done
 
 
 def _as_text(attributes):
@@ -105,18 +101,7 @@ class Queue:
         return reply.get("Messages", [])
 
     def poll(self, limit=10, **options):
-        """Start a receive that finds nothing at first, and return its future."""
-        future = Future()
-
-        def run():
-            try:
-                future.set_result(self.receive(limit, **options))
-            except Exception as error:
-                future.set_exception(error)
-
-        threading.Thread(target=run, daemon=True).start()
-        assert still_waiting(future)
-        return future
+        return LongPoll(self.sqs, lambda: self.receive(limit, **options))
 
     def delete(self, message):
         self.sqs.delete_message(QueueUrl=self.url, ReceiptHandle=message["ReceiptHandle"])

@@ -5,7 +5,6 @@ from tests.support.sqs import (
     bodies,
     fail_all,
     refused,
-    still_waiting,
     with_dead_letters,
 )
 from tests.support.waiting import PATIENCE_S
@@ -31,19 +30,15 @@ def test_a_poll_waits_as_long_as_its_queue_says_and_ends_empty(server, queue):
     assert queue.receive(WaitTimeSeconds=0) == []
     poll = queue.poll()
     server.advance(9)
-    assert still_waiting(poll)
-    # On a busy machine the poll may have reached the server after the clock moved.
-    for _ in range(100):
-        server.advance(1)
-        if not still_waiting(poll):
-            break
+    assert poll.is_waiting()
+    server.advance(1)
     assert answer(poll) == []
 
 
 def test_the_end_of_a_delay_wakes_a_poll(server, queue):
     poll = queue.poll(WaitTimeSeconds=20)
     queue.send("x", DelaySeconds=5)
-    assert still_waiting(poll)
+    assert poll.is_waiting()
     server.advance(5)
     assert answer(poll) == ["x"]
 
@@ -101,7 +96,7 @@ def test_each_message_goes_to_one_poll_and_the_rest_keep_waiting(server, queue):
     queue.send("a")
     [first], rest = wait(polls, PATIENCE_S, FIRST_COMPLETED)
     assert answer(first) == ["a"]
-    assert still_waiting(*rest)
+    assert all(poll.is_waiting() for poll in rest)
     queue.fill("b", "c")
     server.advance(5)
     assert len([body for poll in rest for body in answer(poll)]) == 3

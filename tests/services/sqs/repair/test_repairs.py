@@ -9,6 +9,7 @@ from keepq.services.sqs.move_tasks import SOURCE_ACTIONS
 from keepq.services.sqs.repair.criteria import Criteria
 from tests.services.sqs.repair.support import OWNER, at, key_allowing, last, raised
 from tests.support.declarations import declare
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -34,8 +35,7 @@ async def test_matches_go_back_to_their_own_sources_as_new_messages(site):
 async def test_a_redrive_wakes_a_waiting_poll(site):
     await site.kill("q", {"a": None})
     poll = asyncio.create_task(site.sqs.messages.receive(OWNER, at("q"), wait_s=20))
-    while not site.sqs.waiters.awaited_storages():  # noqa: ASYNC110
-        await asyncio.sleep(0.001)
+    await until(site.sqs.waiters.awaited_storages)
 
     await site.redrive("dead")
     assert [each.content.body for each in await poll] == ["a"]
