@@ -206,6 +206,7 @@ def call(server, sqs):
     return call
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.usefixtures("server")
 def test_the_table_has_every_action_and_route_of_the_server(served):
     assert served == set(TABLE)

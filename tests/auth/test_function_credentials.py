@@ -33,6 +33,7 @@ def whose(server, credentials):
     return server.client("sts", **credentials).get_caller_identity()["Arn"]
 
 
+@pytest.mark.sqlite_only
 def test_a_worker_acts_as_its_function_and_never_as_an_admin(server, sqs, tmp_path):
     credentials = invoke(deploy(server))["Payload"]
     url = sqs.create_queue(QueueName="results")["QueueUrl"]
@@ -46,6 +47,7 @@ def test_a_worker_acts_as_its_function_and_never_as_an_admin(server, sqs, tmp_pa
     assert "is not an admin" in listing.stderr
 
 
+@pytest.mark.sqlite_only
 def test_credentials_work_only_whole_and_end_with_their_function(server):
     client = deploy(server)
     credentials = invoke(client)["Payload"]
@@ -65,6 +67,7 @@ def test_credentials_work_only_whole_and_end_with_their_function(server):
     assert refusal(whose, server, credentials).startswith("403 InvalidClientTokenId")
 
 
+@pytest.mark.sqlite_only
 def test_a_warm_worker_is_replaced_before_its_credentials_expire(start_keyed_server):
     server = start_keyed_server(allow_code_upload=True, limits={"worker_idle_seconds": 7_200})
     client = deploy(server)

@@ -34,6 +34,7 @@ def output(server, key, name="f"):
     return body.decode() if status == 200 else status
 
 
+@pytest.mark.sqlite_only
 def test_a_function_reads_no_other_functions_variables_code_or_output(server):
     admin = deploy(server)
     admin.update_function_configuration(FunctionName="f", Environment={"Variables": {"MY": "own"}})

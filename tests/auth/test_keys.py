@@ -102,6 +102,7 @@ async def test_the_key_in_the_variables_closes_the_store_for_good(store, admin_k
         await node(store, no_auth=True)
 
 
+@pytest.mark.sqlite_only
 async def test_an_open_server_makes_no_keys(store):
     with pytest.raises(AccessDenied, match="--no-auth"):
         await create(await node(store, no_auth=True))
@@ -134,6 +135,7 @@ async def test_floods_of_known_and_unknown_ids_cost_few_reads(store):
     assert link.reads <= min(20, 2 + 20 * (time.monotonic() - began_s))
 
 
+@pytest.mark.sqlite_only
 async def test_a_revoked_key_ends_within_a_second_on_nodes_that_hear_nothing(store):
     link = Link(store)
     here, deaf, cut_off = await node(store), await node(store), await node(link)

@@ -44,6 +44,7 @@ def test_the_first_key_closes_a_local_server_for_good(start_server, tmp_path):
         start_server(tmp_path, no_auth=True)
 
 
+@pytest.mark.sqlite_only
 def test_an_unsigned_request_gets_only_what_a_queues_policy_grants(server, sqs):
     open_queue(sqs)
     browser = {"Host": "queue.example.com", "Origin": "https://a.test", "Forwarded": "for=x"}
@@ -58,6 +59,7 @@ def test_an_unsigned_request_gets_only_what_a_queues_policy_grants(server, sqs):
     assert request(server, "GET", "/_keepq/health").json == {"status": "up"}
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("trusted", [[], ["127.0.0.1", "10.0.0.0/8"]])
 def test_forwarded_headers_count_only_from_trusted_proxies(start_keyed_server, trusted):
     server = start_keyed_server(trusted_proxy=trusted)

@@ -98,6 +98,7 @@ def test_a_costly_count_is_reused_for_a_while(node, monkeypatch):
     assert node.queue_history("q")[-1].ready == 3
 
 
+@pytest.mark.sqlite_only
 def test_concurrency_is_the_peak_of_each_step_while_invocations_last(node, tmp_path):
     create(node.lambda_)
     event = {"log": str(tmp_path / "log"), "until": str(tmp_path / "go")}

@@ -128,6 +128,7 @@ def test_counters_outlast_a_purge_and_go_with_their_queue(node):
     assert node.scrape().of("queue", "q") == RETENTION
 
 
+@pytest.mark.sqlite_only
 def test_a_function_reports_invocations_errors_and_throttles(node):
     create(node.lambda_)
     invoke(node.lambda_)
@@ -185,6 +186,7 @@ def test_a_nearly_full_disk_shows_although_the_store_is_up(node, monkeypatch):
     assert scrape.value("keepq_store_trouble", kind="damaged") == 0
 
 
+@pytest.mark.sqlite_only
 def test_latency_has_labels_for_known_actions_only(node):
     node.sqs.create_queue(QueueName="q")
     node.send("q", "x")
@@ -206,6 +208,7 @@ def test_latency_has_labels_for_known_actions_only(node):
     assert scrape.value("keepq_store_up") == 1
 
 
+@pytest.mark.sqlite_only
 def test_a_metric_that_takes_several_slices_is_announced_once(start_server, tmp_path):
     config = tmp_path / "keepq.toml"
     config.write_text("".join(f"[queues.q{number}]\n" for number in range(450)))

@@ -62,6 +62,7 @@ def test_a_target_and_its_dead_letter_queue_must_each_admit_the_rule(rig):
     assert len(rig.take("q")) == 1
 
 
+@pytest.mark.sqlite_only
 def test_another_account_publishes_only_while_the_policy_lets_it(rig):
     admit(rig, "q", rig.route("q", InputPath="$.account"))
     stranger = Key(rig.server, account=OTHER).client("events")
@@ -83,6 +84,7 @@ def test_another_account_publishes_only_while_the_policy_lets_it(rig):
         stranger.put_events(Entries=[entry(EventBusName=DEFAULT)])
 
 
+@pytest.mark.sqlite_only
 def test_a_key_can_be_held_to_one_source(rig):
     only_shop = allow("events:PutEvents", Condition={"StringEquals": {"events:source": "shop"}})
     events = Key(rig.server, only_shop).client("events")

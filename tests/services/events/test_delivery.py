@@ -23,6 +23,7 @@ def transformer(template, **paths):
     return {"InputTransformer": {"InputTemplate": template, "InputPathsMap": paths}}
 
 
+@pytest.mark.sqlite_only
 def test_the_envelope_keeps_the_numbers_and_text_of_the_detail(rig):
     rig.route("q")
     rig.route("part", InputPath="$.detail")
@@ -42,6 +43,7 @@ def test_the_envelope_keeps_the_numbers_and_text_of_the_detail(rig):
     assert rig.bodies("part") == [compact]
 
 
+@pytest.mark.sqlite_only
 def test_only_enabled_rules_that_match_deliver(rig):
     rig.route("large", {"detail": {"total": [{"numeric": [">", 10]}]}}, InputPath="$.detail.total")
     rig.route("all", Input='"fixed"')
@@ -82,6 +84,7 @@ def test_a_bad_entry_fails_alone_and_an_unknown_bus_is_logged(rig, caplog):
         rig.events.put_events(Entries=[entry({"a": "x" * 600_000})] * 2)
 
 
+@pytest.mark.sqlite_only
 def test_values_in_a_template_stay_data(rig):
     template = (
         '{"value": <v>, "text": "is <v>.", "object": <o>, "flat": "<o>", "none": <none>,'
@@ -131,6 +134,7 @@ def test_an_event_that_cannot_be_delivered_goes_whole_to_the_dead_letter_queue(r
     assert causes == {gone: (arn("gone"), "NO_RESOURCE"), huge: (arn("huge"), "INVALID_PARAMETER")}
 
 
+@pytest.mark.sqlite_only
 def test_an_event_that_is_too_costly_to_match_fails_alone(rig):
     rig.route("prefixes", {"detail": {"a": [{"prefix": f"{n}"} for n in range(200)]}})
     rig.route("stars", {"detail": {"b": [{"wildcard": f"*{n}*"} for n in range(150)]}})

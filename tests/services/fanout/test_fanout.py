@@ -42,6 +42,7 @@ def test_each_copy_follows_its_own_queues_settings(start_server):
     assert site.bodies("late") == ["hello"]
 
 
+@pytest.mark.sqlite_only
 def test_envelopes_that_share_a_check_keep_their_own_urls_and_their_queues_limits(site):
     topic, queues = site.topic("news"), [site.queue(name) for name in "abc"]
     queues.insert(2, site.queue("small", MaximumMessageSize="1024"))
@@ -118,6 +119,7 @@ def test_a_disabled_key_sends_the_copy_to_the_dead_letter_queue(site, tmp_path):
     assert letter["MessageAttributes"]["ERROR_CODE"]["StringValue"] == "KMS_DISABLED"
 
 
+@pytest.mark.sqlite_only
 def test_with_keys_a_queue_must_admit_this_very_topic(keyed):
     keyed.queue("mail"), keyed.queue("dead")
     news, other = (keyed.topic(name, "mail", dead_letter="dead") for name in ("news", "other"))
@@ -129,6 +131,7 @@ def test_with_keys_a_queue_must_admit_this_very_topic(keyed):
     assert (keyed.bodies("mail"), keyed.bodies("dead")) == (["admitted"], ["refused"])
 
 
+@pytest.mark.sqlite_only
 def test_with_keys_a_queue_must_admit_the_rule(keyed):
     keyed.set_policy(keyed.queue("mail"), keyed.rule("admitted", "mail"))
     keyed.rule("refused", "mail")
@@ -136,6 +139,7 @@ def test_with_keys_a_queue_must_admit_the_rule(keyed):
     assert len(keyed.drain("mail")) == 1
 
 
+@pytest.mark.sqlite_only
 def test_a_declared_route_is_granted_unless_the_queue_denies_it(start_server, tmp_path):
     config = tmp_path / "keepq.toml"
     config.write_text('[queues.mail]\n[topics.news]\nsubscriptions = ["mail"]\n')

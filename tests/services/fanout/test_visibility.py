@@ -44,6 +44,7 @@ def test_dropped_copies_are_reported_after_a_restart_while_kept(start_server, tm
     eventually(lambda: set(findings(site)) == lasting)
 
 
+@pytest.mark.sqlite_only
 def test_a_route_that_its_queue_does_not_admit_is_found_in_advance(start_server, findings):
     site = Site(start_server(admin_key=ADMIN_KEY))
     site.set_policy(site.queue("open"), site.topic("news", "open", site.queue("shut")))
@@ -51,12 +52,14 @@ def test_a_route_that_its_queue_does_not_admit_is_found_in_advance(start_server,
     assert [queue for rule, queue in found if rule == "route-not-admitted"] == ["shut"]
 
 
+@pytest.mark.sqlite_only
 def test_a_routes_dead_letter_queue_needs_none_of_its_own(start_server, findings):
     site = Site(start_server())
     site.topic("news", site.queue("mail"), dead_letter=site.queue("dead"))
     assert set(findings(site)) == {("no-dead-letter-queue", "mail")}
 
 
+@pytest.mark.sqlite_only
 def test_drops_are_logged_once_a_minute_without_the_body(start_server, caplog):
     site = Site(start_server(frozen=True))
     topic = site.topic("news", "gone")

@@ -26,6 +26,7 @@ def admit(sqs, name, topic):
     set_policy(sqs, name, allow("sqs:SendMessage", Principal=principal, Condition=condition))
 
 
+@pytest.mark.sqlite_only
 def test_the_keys_policy_the_topics_and_the_queues_all_count(server, sns, sqs, topic):
     subscribe_new(sns, sqs, topic, "q", RawMessageDelivery=True)
     publisher = Key(server, allow("sns:Publish", Resource=topic)).client("sns")
@@ -51,6 +52,7 @@ def test_the_keys_policy_the_topics_and_the_queues_all_count(server, sns, sqs, t
     publisher.publish(TopicArn=topic, Message="again")
 
 
+@pytest.mark.sqlite_only
 def test_another_account_subscribes_only_when_let_in_and_only_its_own_queues(
     server, sns, sqs, topic
 ):

@@ -65,6 +65,7 @@ def test_one_publish_arrives_in_an_envelope_and_raw(sns, sqs, topic):
     assert (bodies(sqs, "wrapped"), bodies(sqs, "raw")) == ([], ["mine"])
 
 
+@pytest.mark.sqlite_only
 def test_filters_choose_by_attributes_or_body_and_a_change_holds_at_once(sns, sqs, topic):
     policies = {
         "dear": {"price": [{"numeric": [">", 10]}]},
@@ -177,6 +178,7 @@ def test_a_bad_publish_is_refused_and_stores_nothing(sns, sqs, topic):
     assert bodies(sqs, "q") == []
 
 
+@pytest.mark.sqlite_only
 def test_a_topics_filters_share_their_steps(sns, sqs, topic):
     costly = {"a": [{"wildcard": f"*x*{number}*"} for number in range(150)]}
     options = {"FilterPolicy": costly, "FilterPolicyScope": "MessageBody"}

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support.sqs import Queue, arn_of, refused
 
 POLICY = """{
@@ -7,6 +9,7 @@ POLICY = """{
 }"""
 
 
+@pytest.mark.sqlite_only
 def test_a_new_queue_shows_the_defaults_of_aws(queue):
     attributes = queue.attributes()
     assert attributes.pop("CreatedTimestamp") == attributes.pop("LastModifiedTimestamp")
@@ -24,6 +27,7 @@ def test_a_new_queue_shows_the_defaults_of_aws(queue):
     }
 
 
+@pytest.mark.sqlite_only
 def test_a_fifo_queue_shows_four_more(queue, fifo):
     standard = queue.attributes()
     assert {name: text for name, text in fifo.attributes().items() if name not in standard} == {
@@ -34,6 +38,7 @@ def test_a_fifo_queue_shows_four_more(queue, fifo):
     }
 
 
+@pytest.mark.sqlite_only
 def test_only_the_attributes_asked_for_come_back(sqs, queue):
     def get(*names):
         return sqs.get_queue_attributes(QueueUrl=queue.url, AttributeNames=names).get("Attributes")
@@ -54,6 +59,7 @@ def test_setting_merges_and_moves_the_modified_time(server, queue):
     assert int(attributes["LastModifiedTimestamp"]) - int(attributes["CreatedTimestamp"]) == 100
 
 
+@pytest.mark.sqlite_only
 def test_one_bad_attribute_changes_nothing(queue):
     before = queue.attributes()
     with refused("InvalidAttributeValue", "Invalid value for the parameter VisibilityTimeout."):
@@ -65,6 +71,7 @@ def test_one_bad_attribute_changes_nothing(queue):
     assert queue.attributes() == before
 
 
+@pytest.mark.sqlite_only
 def test_the_type_of_a_queue_cannot_change(queue, fifo):
     with refused("InvalidAttributeName", "Unknown Attribute FifoQueue."):
         queue.set(FifoQueue="true")
@@ -72,6 +79,7 @@ def test_the_type_of_a_queue_cannot_change(queue, fifo):
         fifo.set(FifoQueue="false")
 
 
+@pytest.mark.sqlite_only
 def test_encryption_switches_between_its_two_kinds(queue):
     def encryption():
         return {k: v for k, v in queue.attributes().items() if k.startswith(("Kms", "SqsManaged"))}
@@ -86,6 +94,7 @@ def test_encryption_switches_between_its_two_kinds(queue):
     assert encryption() == {"SqsManagedSseEnabled": "true"}
 
 
+@pytest.mark.sqlite_only
 def test_a_policy_reads_back_as_written_until_it_is_cleared(sqs):
     queue = Queue.create(sqs, "orders", Policy=POLICY)
     assert queue.attributes()["Policy"] == POLICY
@@ -93,6 +102,7 @@ def test_a_policy_reads_back_as_written_until_it_is_cleared(sqs):
     assert "Policy" not in queue.attributes()
 
 
+@pytest.mark.sqlite_only
 def test_a_permission_is_a_statement_of_the_policy(sqs, queue):
     grant = {"Label": "partner", "AWSAccountIds": ["111122223333"], "Actions": ["SendMessage"]}
     sqs.add_permission(QueueUrl=queue.url, **grant)
@@ -117,6 +127,7 @@ def test_a_permission_is_a_statement_of_the_policy(sqs, queue):
         sqs.remove_permission(QueueUrl=queue.url, Label="partner")
 
 
+@pytest.mark.sqlite_only
 def test_permissions_leave_the_rest_of_a_policy_alone(sqs, queue):
     queue.set(Policy=POLICY)
     sqs.add_permission(

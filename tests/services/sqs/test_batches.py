@@ -7,6 +7,7 @@ from tests.support.sqs import bodies, failures, refused, successes
 PREFIX = "AWS.SimpleQueueService."
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(
     ("action", "entry"),
     [
@@ -67,6 +68,7 @@ def test_a_batch_may_hold_one_mebibyte_in_all(queue):
     assert queue.counts() == (2, 0, 0)
 
 
+@pytest.mark.sqlite_only
 def test_a_fifo_entry_without_its_ids_fails_the_whole_batch(fifo):
     fifo.set(ContentBasedDeduplication="false")
     good = {"MessageBody": "x", "MessageGroupId": "g", "MessageDeduplicationId": "d"}

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support.sqs import (
     Queue,
     arn_of,
@@ -11,6 +13,7 @@ from tests.support.sqs import (
 )
 
 
+@pytest.mark.sqlite_only
 def test_a_redrive_policy_reads_back_with_a_number_until_it_is_cleared(sqs, queue):
     dead = Queue.create(sqs, "dead")
     queue.set(RedrivePolicy=redrive_to(dead.arn, "3"))
@@ -19,6 +22,7 @@ def test_a_redrive_policy_reads_back_with_a_number_until_it_is_cleared(sqs, queu
     assert "RedrivePolicy" not in queue.attributes()
 
 
+@pytest.mark.sqlite_only
 def test_the_target_must_exist_in_the_region_and_be_of_the_same_type(
     server, connect, sqs, queue, fifo
 ):
@@ -85,6 +89,7 @@ def test_a_message_stays_while_its_dead_letter_queue_is_missing(sqs):
     assert bodies(dead.receive()) == ["x"]
 
 
+@pytest.mark.sqlite_only
 def test_a_missing_target_does_not_block_other_settings(sqs):
     source, dead = with_dead_letters(sqs)
     dead.drop()
@@ -92,6 +97,7 @@ def test_a_missing_target_does_not_block_other_settings(sqs):
     assert "RedrivePolicy" in source.attributes()
 
 
+@pytest.mark.sqlite_only
 def test_a_dead_letter_queue_lists_its_sources_in_pages(sqs, queue):
     dead = Queue.create(sqs, "dead")
     urls = [Queue.create(sqs, name, RedrivePolicy=redrive_to(dead.arn)).url for name in "abc"]
@@ -102,6 +108,7 @@ def test_a_dead_letter_queue_lists_its_sources_in_pages(sqs, queue):
     assert not sqs.list_dead_letter_source_queues(QueueUrl=queue.url).get("queueUrls")
 
 
+@pytest.mark.sqlite_only
 def test_an_allow_policy_decides_who_may_name_the_queue(sqs):
     allow = {"redrivePermission": "byQueue", "sourceQueueArns": [arn_of("source")]}
     source, dead = with_dead_letters(sqs, RedriveAllowPolicy=json.dumps(allow))

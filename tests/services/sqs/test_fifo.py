@@ -1,8 +1,11 @@
 from hashlib import sha256
 
+import pytest
+
 from tests.support.sqs import bodies, refused
 
 
+@pytest.mark.sqlite_only
 def test_a_send_needs_a_group_and_a_way_to_deduplicate(fifo):
     with refused("MissingParameter", "MessageGroupId"):
         fifo.send("x")

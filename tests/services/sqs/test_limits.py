@@ -14,6 +14,7 @@ def test_a_name_can_be_reused_at_once_and_starts_empty(sqs, queue):
     assert Queue.create(sqs, "orders", DelaySeconds=1).counts() == (0, 0, 0)
 
 
+@pytest.mark.sqlite_only
 @like_aws
 def test_like_aws_a_name_is_held_for_a_minute(server, sqs, queue):
     queue.drop()
@@ -31,6 +32,7 @@ def test_a_queue_can_be_purged_twice_running(queue):
     assert queue.counts() == (0, 0, 0)
 
 
+@pytest.mark.sqlite_only
 @like_aws
 def test_like_aws_purges_are_a_minute_apart(server, queue):
     queue.purge()
@@ -41,6 +43,7 @@ def test_like_aws_purges_are_a_minute_apart(server, queue):
     queue.purge()
 
 
+@pytest.mark.sqlite_only
 @with_server(like_aws=True, limits={"purge_interval_seconds": 0})
 def test_a_limit_overrides_like_aws(queue):
     queue.purge()
@@ -70,6 +73,7 @@ def test_at_the_in_flight_cap_a_fifo_queue_looks_empty(server, fifo):
     assert len(fifo.receive()) == 2
 
 
+@pytest.mark.sqlite_only
 @with_server(limits={"fifo_calls_per_second": 2})
 def test_each_fifo_action_has_its_own_rate_and_a_batch_is_one_call(server, queue, fifo):
     fifo.fill("1", "2", "3", group="g")
@@ -91,6 +95,7 @@ def test_each_fifo_action_has_its_own_rate_and_a_batch_is_one_call(server, queue
     assert fifo.counts() == (1, 2, 0)
 
 
+@pytest.mark.sqlite_only
 @with_server(limits={"fifo_calls_per_second": 1, "fifo_high_throughput_calls_per_second": 3})
 def test_high_throughput_mode_has_the_higher_rate(fifo):
     fifo.set(DeduplicationScope="messageGroup", FifoThroughputLimit="perMessageGroupId")
@@ -141,6 +146,7 @@ def test_only_like_aws_can_an_old_handle_release_a_message_from_its_holder(queue
     assert queue.counts() == counts
 
 
+@pytest.mark.sqlite_only
 @with_server(limits={"max_message_bytes": 2048})
 def test_a_lower_size_limit_bounds_messages_batches_and_the_attribute(queue):
     assert queue.attributes()["MaximumMessageSize"] == "2048"

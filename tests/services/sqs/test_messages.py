@@ -1,5 +1,7 @@
 from hashlib import md5
 
+import pytest
+
 from tests.support.sqs import bodies, refused
 
 
@@ -16,6 +18,7 @@ def test_a_body_arrives_unchanged_with_its_checksum(queue):
     assert not {"SequenceNumber", "MD5OfMessageAttributes"} & (sent.keys() | message.keys())
 
 
+@pytest.mark.sqlite_only
 def test_a_receive_takes_one_message_and_no_attributes_unless_asked(sqs, queue):
     assert "Messages" not in sqs.receive_message(QueueUrl=queue.url)
     queue.send("a", MessageAttributes={"Foo": text("Bar")})
@@ -24,6 +27,7 @@ def test_a_receive_takes_one_message_and_no_attributes_unless_asked(sqs, queue):
     assert message.keys() == {"MessageId", "ReceiptHandle", "MD5OfBody", "Body"}
 
 
+@pytest.mark.sqlite_only
 def test_bad_messages_are_refused_and_not_stored(queue):
     with refused("MissingParameter", "The request must contain the parameter MessageBody."):
         queue.send("")
@@ -40,6 +44,7 @@ def test_bad_messages_are_refused_and_not_stored(queue):
     assert queue.counts() == (0, 0, 0)
 
 
+@pytest.mark.sqlite_only
 def test_bad_receives_are_refused_and_take_nothing(queue):
     queue.send("x")
     for options, reason in [
@@ -73,6 +78,7 @@ def test_attributes_of_every_type_arrive_with_the_same_checksum(queue):
     assert message["MD5OfMessageAttributes"] == sent["MD5OfMessageAttributes"]
 
 
+@pytest.mark.sqlite_only
 def test_each_reply_hashes_a_number_as_its_caller_sees_it(queue):
     trimmed_md5 = "d302007e9aa062660afc85fd0a482472"
     sent = queue.send("x", MessageAttributes={"attr1": text("099.120", "Number")})
@@ -81,6 +87,7 @@ def test_each_reply_hashes_a_number_as_its_caller_sees_it(queue):
     assert message["MD5OfMessageAttributes"] == trimmed_md5 != sent["MD5OfMessageAttributes"]
 
 
+@pytest.mark.sqlite_only
 def test_the_checksum_covers_only_the_attributes_returned(queue):
     queue.send("x", MessageAttributes={"Foo": text("Bar"), "Other": text("x")})
     [some] = queue.receive(MessageAttributeNames=["Fo.*"], VisibilityTimeout=0)
@@ -104,6 +111,7 @@ def test_system_attributes_tell_the_history_of_a_message(server, queue):
     }
 
 
+@pytest.mark.sqlite_only
 def test_both_ways_of_naming_system_attributes_add_up(queue):
     queue.send("x")
     [message] = queue.receive(

@@ -108,6 +108,7 @@ def test_cancelling_leaves_the_rest_where_it_is(server, sqs, failed):
     assert (source.counts()[0], dead.counts()[0]) == (moved, 10 - moved)
 
 
+@pytest.mark.sqlite_only
 def test_tasks_are_listed_newest_first(server, sqs, failed):
     _, dead = failed
     assert not sqs.list_message_move_tasks(SourceArn=dead.arn).get("Results")
@@ -136,6 +137,7 @@ def test_losing_the_destination_fails_the_task_and_keeps_the_rest(server, failed
     assert dead.counts()[0] == 10 - task["ApproximateNumberOfMessagesMoved"]
 
 
+@pytest.mark.sqlite_only
 def test_bad_requests_start_nothing(sqs, failed, fifo):
     source, dead = failed
     with refused("InvalidParameterValue", "must be configured as a Dead Letter Queue."):
@@ -174,6 +176,7 @@ def test_a_task_fails_when_its_time_is_up(server, failed):
     assert source.counts()[0] + dead.counts()[0] == 10
 
 
+@pytest.mark.sqlite_only
 @with_server(limits={"max_active_move_tasks": 1})
 def test_an_account_runs_only_so_many_tasks(server, sqs, failed):
     _, dead = failed

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.sqs import ACCOUNT, NO_SUCH_QUEUE, Queue, bodies, refused, with_server
 
 
@@ -11,12 +13,14 @@ def test_a_new_queue_has_a_url_and_an_arn(server, sqs, queue):
     assert sqs.get_queue_url(QueueName="orders")["QueueUrl"] == queue.url
 
 
+@pytest.mark.sqlite_only
 def test_a_queue_is_found_by_bare_name_and_by_path_whatever_the_host(sqs, queue):
     Queue(sqs, "orders").send("by name")
     Queue(sqs, f"http://localhost:1/{ACCOUNT}/orders").send("by path")
     assert bodies(queue.receive()) == ["by name", "by path"]
 
 
+@pytest.mark.sqlite_only
 def test_creating_again_compares_only_the_attributes_given(sqs):
     first = Queue.create(sqs, "orders", VisibilityTimeout=60, DelaySeconds=5)
     assert Queue.create(sqs, "orders").url == first.url
@@ -27,10 +31,12 @@ def test_creating_again_compares_only_the_attributes_given(sqs):
     assert Queue.create(sqs, "orders", VisibilityTimeout=30).url == first.url
 
 
+@pytest.mark.sqlite_only
 def test_creating_a_fifo_queue_again_needs_no_attributes(sqs, fifo):
     assert sqs.create_queue(QueueName="orders.fifo")["QueueUrl"] == fifo.url
 
 
+@pytest.mark.sqlite_only
 def test_bad_names_are_refused(sqs):
     for name in ("has space", "x" * 81, "café", "plain.fifo"):
         with refused("InvalidParameterValue", "Can only include alphanumeric characters"):
@@ -40,6 +46,7 @@ def test_bad_names_are_refused(sqs):
     assert "QueueUrls" not in sqs.list_queues()
 
 
+@pytest.mark.sqlite_only
 def test_listing_sorts_and_matches_the_prefix_by_case(sqs):
     for name in ("b", "ab", "Aa", "aa"):
         Queue.create(sqs, name)
@@ -47,6 +54,7 @@ def test_listing_sorts_and_matches_the_prefix_by_case(sqs):
     assert names(sqs.list_queues(QueueNamePrefix="a")) == ["aa", "ab"]
 
 
+@pytest.mark.sqlite_only
 def test_a_page_token_survives_the_deletion_of_its_last_queue(sqs):
     queues = [Queue.create(sqs, name) for name in "abcd"]
     first = sqs.list_queues(MaxResults=2)
@@ -56,6 +64,7 @@ def test_a_page_token_survives_the_deletion_of_its_last_queue(sqs):
     assert "NextToken" not in second
 
 
+@pytest.mark.sqlite_only
 def test_a_page_size_out_of_range_is_refused(sqs):
     for size in (0, 1001):
         with refused("InvalidParameterValue", "MaxResults"):
@@ -120,6 +129,7 @@ def test_a_declared_queue_is_found_from_every_region(start_server, connect, tmp_
     assert bodies(Queue(connect(server), "orders").receive()) == ["hello"]
 
 
+@pytest.mark.sqlite_only
 @with_server(account_id="123456789012", public_url="https://sqs.{region}.localhost")
 def test_urls_follow_the_account_and_the_public_url(sqs, queue):
     assert queue.url == "https://sqs.us-east-1.localhost/123456789012/orders"
@@ -129,6 +139,7 @@ def test_urls_follow_the_account_and_the_public_url(sqs, queue):
         Queue(sqs, queue.url.replace("123456789012", "999999999999")).send("x")
 
 
+@pytest.mark.sqlite_only
 def test_tags_merge_and_are_removed_by_key(sqs):
     url = sqs.create_queue(QueueName="orders", tags={"team": "a", "old": "x"})["QueueUrl"]
     sqs.create_queue(QueueName="orders", tags={"ignored": "on a repeat"})
@@ -139,6 +150,7 @@ def test_tags_merge_and_are_removed_by_key(sqs):
     assert "Tags" not in sqs.list_queue_tags(QueueUrl=url)
 
 
+@pytest.mark.sqlite_only
 def test_one_bad_tag_refuses_the_call(sqs, queue):
     tags = {"fine": "x", "aws:reserved": "x"}
     with refused("InvalidParameterValue"):
@@ -149,6 +161,7 @@ def test_one_bad_tag_refuses_the_call(sqs, queue):
     assert names(sqs.list_queues()) == ["orders"]
 
 
+@pytest.mark.sqlite_only
 def test_an_unknown_owner_has_no_such_queue(sqs, queue):
     with refused(NO_SUCH_QUEUE):
         sqs.get_queue_url(QueueName="orders", QueueOwnerAWSAccountId="111111111111")

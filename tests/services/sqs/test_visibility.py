@@ -115,6 +115,7 @@ def test_a_fifo_handle_expires_with_its_timeout(server, sqs, fifo):
     assert fifo.counts() == (0, 0, 0)
 
 
+@pytest.mark.sqlite_only
 def test_a_receipt_handle_has_no_character_that_a_client_could_take_for_a_separator(sqs):
     queue = sqs.create_queue(QueueName="handles")["QueueUrl"]
     sqs.send_message(QueueUrl=queue, MessageBody="job")

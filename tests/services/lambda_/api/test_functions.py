@@ -32,6 +32,7 @@ def test_a_new_function_is_active_and_its_code_can_be_downloaded(client):
     assert gone == f"404 ResourceNotFoundException: Function not found: {ARN}"
 
 
+@pytest.mark.sqlite_only
 def test_an_update_merges_and_a_stale_revision_is_refused(client):
     first = create(client, Description="kept", Environment={"Variables": {"OLD": "1"}})
     update = {"FunctionName": "f", "RevisionId": first["RevisionId"], "MemorySize": 256}
@@ -62,6 +63,7 @@ def test_a_published_version_keeps_its_code(client):
     assert refusal(invoke, client, Qualifier="1").endswith(f"Function not found: {ARN}:1")
 
 
+@pytest.mark.sqlite_only
 def test_lists_come_in_pages_and_by_region(server, client):
     for name in "cab":
         create(client, name)
@@ -71,6 +73,7 @@ def test_lists_come_in_pages_and_by_region(server, client):
     assert server.client("lambda", region_name="eu-west-1").list_functions()["Functions"] == []
 
 
+@pytest.mark.sqlite_only
 def test_tags_and_concurrency_are_set_and_cleared(client):
     create(client)
     client.tag_resource(Resource=ARN, Tags={"a": "1", "b c/d": "2", "e": "3"})
@@ -85,6 +88,7 @@ def test_tags_and_concurrency_are_set_and_cleared(client):
     assert list(client.get_function_concurrency(FunctionName="f")) == ["ResponseMetadata"]
 
 
+@pytest.mark.sqlite_only
 def test_a_permission_is_added_read_and_removed(client):
     create(client)
     topic = "arn:aws:sns:us-east-1:000000000000:news"
@@ -106,6 +110,7 @@ def test_a_permission_is_added_read_and_removed(client):
     assert refusal(client.get_policy, FunctionName="f").startswith("404")
 
 
+@pytest.mark.sqlite_only
 def test_a_bad_function_is_refused_with_the_cause(server):
     client = server.client("lambda", config=Config(parameter_validation=False))
     for settings, cause in [
@@ -142,6 +147,7 @@ def test_only_a_server_that_allows_uploads_takes_code_of_any_size(start_server, 
     assert too_large.startswith("413 RequestEntityTooLargeException")
 
 
+@pytest.mark.sqlite_only
 def test_a_trailing_slash_is_accepted_and_broken_json_is_not(server):
     url = f"{server.url}/2015-03-31/functions/"
     assert json.load(urllib.request.urlopen(url)) == {"Functions": []}
@@ -186,6 +192,7 @@ def test_a_declared_function_is_seen_everywhere_and_follows_its_file(start_serve
     assert start_server(**options).client("lambda").list_functions()["Functions"] == []
 
 
+@pytest.mark.sqlite_only
 def test_the_file_never_replaces_an_uploaded_function(start_server, config):
     server = start_server(data=config.parent / "data", allow_code_upload=True)
     create(server.client("lambda"))

@@ -1,6 +1,8 @@
 import hashlib
 import json
 
+import pytest
+
 from tests.support.sqs import arn_of
 
 
@@ -138,6 +140,7 @@ def test_a_mapping_goes_on_after_its_queue_is_purged_or_made_again(rig, endpoint
     assert endpoint.next().bodies == ["in the new queue"]
 
 
+@pytest.mark.sqlite_only
 def test_a_message_that_is_too_costly_to_filter_reaches_the_function(rig, endpoint):
     wildcards = ", ".join(f'{{ wildcard = "*x*{number}*" }}' for number in range(150))
     jobs = rig(f"filters = [{{ body = {{ a = [{wildcards}] }} }}]")

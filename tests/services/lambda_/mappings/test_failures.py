@@ -75,6 +75,7 @@ def test_only_reported_items_are_kept(rig, endpoint):
     assert [each["Body"] for each in jobs.peek()] == ["b"]
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(("like_aws", "kept"), [(False, ["b"]), (True, [])])
 def test_a_report_that_was_not_asked_for(rig, endpoint, caplog, like_aws, kept):
     jobs = rig(like_aws=like_aws)
@@ -96,12 +97,14 @@ def test_without_a_visibility_timeout_a_batch_stays_hidden_and_a_retry_waits(rig
     assert endpoint.next().receive_counts == [2]
 
 
+@pytest.mark.sqlite_only
 def test_like_aws_only_a_disabled_mapping_may_outrun_the_visibility_timeout(rig):
     jobs = rig("enabled = false", queue="visibility_timeout = 29", like_aws=True)
     with pytest.raises(ClientError, match="29 seconds is less than Function timeout: 30 seconds"):
         jobs.update(Enabled=True)
 
 
+@pytest.mark.sqlite_only
 def test_a_malformed_reply_deletes_nothing(rig, endpoint):
     jobs = rig(REPORTS)
     jobs.queue.fill("a", "b")

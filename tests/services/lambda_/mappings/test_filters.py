@@ -58,6 +58,7 @@ def test_every_key_of_a_record_may_be_asked_for():
     assert unknown_key({"kind": [{"exists": False}], "body.any.thing": [1]}) is None
 
 
+@pytest.mark.sqlite_only
 def test_such_a_filter_is_refused_in_the_file_and_over_the_api(rig):
     with pytest.raises(StartupError, match=r'mappings\[1\].filters\[1\].*"kind".*"body"'):
         rig(NO_BODY)

@@ -129,6 +129,7 @@ def test_a_refused_connection_spends_no_receive_and_pauses_longer_each_time(
         eventually(lambda: waiting(jobs.server) == ([], []))
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("like_aws", [False, True])
 def test_a_handler_that_cannot_load(start_server, tmp_path, caplog, like_aws):
     (tmp_path / "app.py").write_text("import reqeusts")

@@ -1,3 +1,4 @@
+import pytest
 from msgspec.structs import replace
 
 from keepq.store.records import MessageCounts
@@ -23,6 +24,7 @@ async def test_the_overview_counts_queues_of_every_region_and_marks_dead_letter_
     assert (source.is_dead_letter, source.counts) == (False, MessageCounts(2, 1, 1, 2_000))
 
 
+@pytest.mark.sqlite_only
 async def test_a_key_sees_only_its_own_queues_and_no_other_names(site):
     await site.create("dead")
     await site.create("q", dead="dead")
@@ -52,6 +54,7 @@ async def test_queues_that_change_while_they_are_counted_are_counted_again(site,
     assert (purged.queue.address.name, purged.counts.ready) == ("purged", 0)
 
 
+@pytest.mark.sqlite_only
 async def test_an_overview_around_one_queue_has_only_it_and_its_dead_letter_queue(site):
     await site.create("dead")
     await site.create("q", dead="dead")

@@ -91,6 +91,7 @@ async def test_a_redrive_that_stops_halfway_loses_and_doubles_nothing(site):
     assert await site.bodies("to.fifo") == bodies
 
 
+@pytest.mark.sqlite_only
 async def test_a_redrive_into_the_same_queue_is_refused_however_it_is_asked_for(site):
     await declare(site, QueueDeclaration(name="own"))
     await site.create("jobs", dead="own")
@@ -152,12 +153,14 @@ async def test_a_delete_spares_messages_that_arrive_meanwhile(site):
     assert await site.bodies("q") == ["late"]
 
 
+@pytest.mark.sqlite_only
 async def test_a_destination_of_the_other_kind_is_refused(site):
     await site.create("q.fifo")
     with pytest.raises(InvalidParameterValue, match="FIFO"):
         await site.redrive("dead", to="q.fifo")
 
 
+@pytest.mark.sqlite_only
 async def test_each_repair_needs_its_rights(site):
     await site.kill("q", {"a": None})
     needed = {*SOURCE_ACTIONS, "SendMessage"}

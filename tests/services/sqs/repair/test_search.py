@@ -8,6 +8,7 @@ from keepq.services.sqs.repair.criteria import Criteria
 from tests.services.sqs.repair.support import OWNER, at, key_allowing, last, raised
 
 
+@pytest.mark.sqlite_only
 async def test_text_is_found_in_any_case_and_behind_json_escapes(site):
     text = 'Zoë said "Straße" 😀 in C:\\new'
     escaped = json.dumps({"note": text})
@@ -87,6 +88,7 @@ async def test_one_message_is_found_by_its_id_and_never_by_its_sequence_alone(si
         await message(OWNER, at("q"), wanted, sequence=sequence - 1)
 
 
+@pytest.mark.sqlite_only
 async def test_dead_letters_that_differ_only_in_ids_form_one_group(site):
     await site.create("dead")
     await site.create("q", dead="dead")
@@ -109,6 +111,7 @@ async def test_dead_letters_that_differ_only_in_ids_form_one_group(site):
     assert await site.bodies("dead", text="ORDER TWO") == ["c"]
 
 
+@pytest.mark.sqlite_only
 async def test_kinds_of_failure_beyond_the_limit_are_only_counted(site, monkeypatch):
     monkeypatch.setattr("keepq.services.sqs.repair.reports.GROUPS_MAX", 2)
     await site.create("dead")
@@ -136,6 +139,7 @@ async def test_fifo_groups_show_their_size_and_what_blocks_them(site, monkeypatc
     assert blocked.blocked_for_ms == 20_000
 
 
+@pytest.mark.sqlite_only
 async def test_every_view_of_messages_needs_the_right_to_receive(site):
     await site.create("q.fifo")
     caller = key_allowing("GetQueueAttributes", "SendMessage", "DeleteMessage")
