@@ -29,9 +29,9 @@ def reply_before_commit() -> None:
 def no_group_lock() -> None:
     """SQLite hands out any visible FIFO message, even while an earlier one is held."""
 
-    def visible_batches(tables, backlog, now_ms, count, limit, *_):
-        oldest = tables.select("WHERE backlog_id = ? ORDER BY sequence LIMIT 200", (backlog.id,))
-        visible = [row for row in oldest if row.hidden_until(backlog) <= now_ms]
+    def visible_batches(tables, storage, now_ms, count, limit, *_):
+        oldest = tables.select("WHERE backlog_id = ? ORDER BY sequence LIMIT 200", (storage.id,))
+        visible = [row for row in oldest if row.hidden_until(storage) <= now_ms]
         return [visible[number * limit :][:limit] for number in range(count)]
 
     ready._fifo_batches = visible_batches

@@ -23,14 +23,14 @@ async def test_discarded_messages_and_downtime_arrive(tmp_path, database_url):
     for queue in (jobs, purged):
         await queue.send("filtered")
         taken = receipts(await queue.take())
-        await old.discard(queue.backlog, taken, Discard("filtered", "why"), Payload(1, b"note"))
+        await old.discard(queue.storage, taken, Discard("filtered", "why"), Payload(1, b"note"))
         await queue.send("waiting")
     await purged.purge()
     bus = key("bus", "bus")
     refused = NewDiscard(bus, jobs.message("refused"), Discard("undeliverable", "", "arn"))
     await old.publish([PublishedMessage(None, [], discards=[refused])])
     await gone.send("orphan")
-    await old.catalog_write([Remove(gone.key, gone.backlog.version, Discard("failed"))])
+    await old.catalog_write([Remove(gone.key, gone.storage.version, Discard("failed"))])
     for _ in range(2):
         await old.close()
         clock.frozen_at_ms += YEAR_MS

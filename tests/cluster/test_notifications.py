@@ -16,17 +16,17 @@ def database_url(borrow_database):
     return borrow_database()
 
 
-@pytest.fixture(params=["hints alone", "polling alone"])
+@pytest.fixture(params=["notifications alone", "polling alone"])
 def clients(request, monkeypatch, start_server, database_url):
     url = database_url
     if request.param == "polling alone":
         url = request.getfixturevalue("pgbouncer").in_front_of(database_url)
     else:
 
-        async def nothing_due(self, backlog_ids):
+        async def nothing_due(self, storage_ids):
             return []
 
-        monkeypatch.setattr(notifications.Notifications, "_due_backlogs", nothing_due)
+        monkeypatch.setattr(notifications.Notifications, "_due_storages", nothing_due)
         monkeypatch.setattr(notifications, "_CATALOG_POLL_S", 3600)
     return [start_server(database=url).client("sqs") for _ in range(2)]
 

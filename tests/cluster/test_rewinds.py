@@ -114,11 +114,11 @@ async def test_a_send_that_was_prepared_before_a_rewind_is_never_stored(
     await asyncio.to_thread(rewind)
     other = await open_store()
     for name in "abc":  # More changes than were lost.
-        assert (await StoredQueue.create(other, name)).backlog.id > lost.backlog.id
+        assert (await StoredQueue.create(other, name)).storage.id > lost.storage.id
 
     with pytest.raises(Conflict):
         await when_served(lambda: queue.send("before it has noticed"))
-    update = await when_served(lambda: store.catalog_read(lost.backlog.version))
+    update = await when_served(lambda: store.catalog_read(lost.storage.version))
     assert (update.rewound, update.complete, len(update.changed)) == (True, True, 4)
     with pytest.raises(Conflict):
         await when_served(lambda: queue.send("after it has noticed"))

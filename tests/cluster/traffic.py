@@ -71,11 +71,11 @@ class Traffic:
 
         eventually(holds)
 
-    def _call(self, turns, action, **request):
+    def _call(self, clients, action, **request):
         """Try again after the errors that SDKs retry, and no others."""
         while self._running:
             try:
-                return getattr(next(turns), action)(**request)
+                return getattr(next(clients), action)(**request)
             except ClientError as error:
                 if error.response["ResponseMetadata"]["HTTPStatusCode"] < 500:
                     raise
@@ -84,7 +84,7 @@ class Traffic:
         raise _Ended
 
     def _produce(self, name, group):
-        turns = itertools.cycle(self._clients)
+        clients = itertools.cycle(self._clients)
         for number in range(_MESSAGES_PER_STREAM_MAX):
             if not self._producing:
                 return
@@ -92,16 +92,16 @@ class Traffic:
             request = {"QueueUrl": name, "MessageBody": body, "MessageGroupId": group}
             if name.endswith(".fifo"):
                 request["MessageDeduplicationId"] = body
-            self._call(turns, "send_message", **request)
+            self._call(clients, "send_message", **request)
             with self._lock:
                 self._acknowledged[group].add(number)
 
     def _consume(self, name):
         # A receive and its delete go to different nodes, and the pair shifts on each round.
-        turns = itertools.cycle([*self._clients, *reversed(self._clients)])
+        clients = itertools.cycle([*self._clients, *reversed(self._clients)])
         while self._running:
             asked_at = time.monotonic()
-            reply = self._call(turns, "receive_message", QueueUrl=name, MaxNumberOfMessages=10)
+            reply = self._call(clients, "receive_message", QueueUrl=name, MaxNumberOfMessages=10)
             messages = reply.get("Messages", [])
             if not messages:
                 time.sleep(0.01)
@@ -111,7 +111,7 @@ class Traffic:
                 {"Id": str(index), "ReceiptHandle": message["ReceiptHandle"]}
                 for index, message in enumerate(messages)
             ]
-            reply = self._call(turns, "delete_message_batch", QueueUrl=name, Entries=entries)
+            reply = self._call(clients, "delete_message_batch", QueueUrl=name, Entries=entries)
             for index in successes(reply):
                 self._deleted_at.setdefault(messages[int(index)]["MessageId"], time.monotonic())
 

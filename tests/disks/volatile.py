@@ -135,9 +135,9 @@ class _File(apsw.VFSFile):
         records = [_record(*each) for each in self._synced.items()]
         records.append(_record(_SYNC_FAILED))
         records += [_record(block, self._synced[block]) for block in self._dirty]
-        draft = self._notes_path.with_suffix(".draft")
-        draft.write_bytes(b"".join(records))
-        draft.replace(self._notes_path)
+        unfinished = self._notes_path.with_suffix(".draft")
+        unfinished.write_bytes(b"".join(records))
+        unfinished.replace(self._notes_path)
         if self._notes is not None:
             self._notes.close()
         self._notes = self._notes_path.open("ab", buffering=0)

@@ -86,4 +86,4 @@ async def queue(request, store):
 @pytest.fixture
 async def other(store, queue):
     """A second queue of the same kind."""
-    return await Queue.create(store, "other", fifo=queue.backlog.fifo)
+    return await Queue.create(store, "other", fifo=queue.storage.fifo)

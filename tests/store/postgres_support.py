@@ -41,8 +41,8 @@ class Race:
 
     def node(self, queue, database=None):
         """The queue on a store that shares no statement with any other."""
-        timeline = StoreClock(self._store.database, self._clock, downtime_counts=False)
-        hints = Notifications(self._store.database, timeline)
+        store_clock = StoreClock(self._store.database, self._clock, downtime_counts=False)
+        notifications = Notifications(self._store.database, store_clock)
         if database is not None:
             database = SimpleNamespace(
                 execute=database.execute,
@@ -50,8 +50,10 @@ class Race:
                 fetch_guarded=lambda *statement, extra_s=0: database.fetch(*statement),
                 disk_was_full=lambda: False,
             )
-        store = PostgresStore(database or self._store.database, hints, timeline, b"", Limits())
-        return Queue(store, queue.key.address.name, queue.backlog)
+        store = PostgresStore(
+            database or self._store.database, notifications, store_clock, b"", Limits()
+        )
+        return Queue(store, queue.key.address.name, queue.storage)
 
     @asynccontextmanager
     async def uncommitted(self, queue):

@@ -63,7 +63,7 @@ async def test_reader_from_long_ago_still_learns_of_a_removal(store, standard, c
     assert update.complete or update.removed == [standard.key]
 
 
-async def test_name_used_again_is_a_new_document_with_a_new_backlog(store, standard):
+async def test_name_used_again_is_a_new_document_with_a_new_storage(store, standard):
     old = (await documents(store))[standard.key]
     await standard.send("old")
     await standard.remove()
@@ -90,9 +90,9 @@ async def test_name_used_again_is_a_new_document_with_a_new_backlog(store, stand
 async def test_one_stale_change_undoes_the_whole_write(store, standard, fifo, stale):
     await fifo.send("kept")
     before = await store.catalog_read(0)
-    good = [Put(key("new"), None, b""), Remove(fifo.key, fifo.backlog.version)]
+    good = [Put(key("new"), None, b""), Remove(fifo.key, fifo.storage.version)]
     with pytest.raises(Conflict):
-        await store.catalog_write([*good, stale(standard.backlog.version)])
+        await store.catalog_write([*good, stale(standard.storage.version)])
     await sweep(store)
     assert await store.catalog_read(0) == before
     assert bodies(await fifo.take()) == ["kept"]
@@ -117,7 +117,7 @@ async def test_purge_empties_one_queue_and_sweeping_spares_the_rest(store, queue
     await other.send("neighbour")
     await queue.purge()
     assert await queue.counts() == (0, 0, 0)
-    assert not (await store.oldest_ages_ms()).keys() - {queue.backlog.id, other.backlog.id}
+    assert not (await store.oldest_ages_ms()).keys() - {queue.storage.id, other.storage.id}
     await queue.send("later")
     await sweep(store)
     assert bodies(await queue.take()) == ["later"]
@@ -125,23 +125,23 @@ async def test_purge_empties_one_queue_and_sweeping_spares_the_rest(store, queue
 
 
 @pytest.mark.parametrize("change", [Queue.configure, Queue.purge, Queue.remove])
-async def test_every_call_refuses_a_stale_backlog(store, queue, change):
+async def test_every_call_refuses_a_stale_storage(store, queue, change):
     await queue.send("a")
     [message] = await queue.take()
-    stale = Queue(store, "either", queue.backlog)
+    stale = Queue(store, "either", queue.storage)
     await change(queue)
     calls = [
         lambda: stale.send("b"),
         stale.claim,
         lambda: stale.delete(message),
         lambda: stale.change_visibility(message, 0),
-        lambda: store.release(stale.backlog, [Release(receipt=message.receipt)]),
+        lambda: store.release(stale.storage, [Release(receipt=message.receipt)]),
         stale.peek,
-        lambda: store.move(stale.backlog, []),
+        lambda: store.move(stale.storage, []),
         stale.contents,
         stale.groups,
         stale.counts,
-        lambda: store.last_sequence(stale.backlog),
+        lambda: store.last_sequence(stale.storage),
         stale.expire,
     ]
     for call in calls:

@@ -34,7 +34,7 @@ BUS = key("no-such-bus", "bus")
 
 async def drop(queue, discard, *texts):
     await queue.send(*texts)
-    return await queue.store.discard(queue.backlog, receipts(await queue.take(1000)), discard)
+    return await queue.store.discard(queue.storage, receipts(await queue.take(1000)), discard)
 
 
 async def drop_new(queue, source, *texts):
@@ -60,7 +60,7 @@ async def test_expired_dead_letter_is_kept_whole_and_can_go_back(store, queue, o
     assert count.last_sequence == kept.receipt.sequence
 
     same = replace(other.message("a"), message_id=kept.receipt.message_id)
-    replacements = [(other.backlog, same), (other.backlog, other.message("new"))]
+    replacements = [(other.storage, same), (other.storage, other.message("new"))]
     await store.replace_discarded(other.key, [kept.receipt], replacements)
     await sweep(store)
     assert [(m.failure, m.dead_letter_source_arn) for m in await other.contents()] == [
@@ -80,7 +80,7 @@ async def test_fifo_claim_comes_back_for_an_expiring_head_and_keeps_it(store, fi
     assert bodies(await discarded(store, fifo.key)) == ["head"]
 
 
-async def test_backlog_says_how_its_expired_messages_are_kept(store, queue, other, clock):
+async def test_storage_says_how_its_expired_messages_are_kept(store, queue, other, clock):
     await queue.configure(retention_ms=1000, expiry=FAILED)
     await other.configure(retention_ms=1000, expiry=None)
     for each in (queue, other):
@@ -97,22 +97,22 @@ async def test_only_the_latest_receipt_discards(store, queue):
     [old] = await queue.take(1, hide_ms=0)
     held = await queue.take()
     await queue.release(held[0], hide_ms=1000, failure=Payload(0, b"earlier"))
-    assert await store.discard(queue.backlog, [old.receipt], FAILED) == 0
+    assert await store.discard(queue.storage, [old.receipt], FAILED) == 0
     chosen = receipts([held[0], held[0], held[1]])
-    assert await store.discard(queue.backlog, chosen, FAILED, Payload(0, b"last")) == 2
+    assert await store.discard(queue.storage, chosen, FAILED, Payload(0, b"last")) == 2
     kept = await discarded(store, queue.key)
     assert sorted(bodies(kept)) == sorted(bodies(held[:2]))
     assert [each.failure for each in kept] == [Payload(0, b"last")] * 2
     assert await queue.counts() == (0, 1, 0)
 
 
-async def test_publish_keeps_copies_that_no_queue_took_once_for_each_turn(store, fifo):
+async def test_publish_keeps_copies_that_no_queue_took_once_for_each_topic_message(store, fifo):
     topic = await Queue.create(store, "topic", fifo=True)
     for text, sequence in zip(["first", "again"], await store.draw_sequences(2), strict=True):
         message = fifo.message(text, deduplication_id="d")
-        turn = TopicSequence(message.message_id, sequence, "group", "key", False)
+        topic_sequence = TopicSequence(message.message_id, sequence, "group", "key", False)
         discards = [NewDiscard(topic.key, message, UNDELIVERABLE)]
-        await store.publish([PublishedMessage(topic.backlog, [], turn, discards)])
+        await store.publish([PublishedMessage(topic.storage, [], topic_sequence, discards)])
     await drop_new(fifo, BUS, "event")
     [kept] = await discarded(store, topic.key)
     assert (kept.payload.data, kept.group_id, kept.deduplication_id) == (b"first", "group", "d")
@@ -137,7 +137,7 @@ async def test_replacing_is_all_or_nothing(store, standard):
     for source, chosen in [(standard.key, [second, first]), (BUS, [second])]:
         with pytest.raises(Conflict):
             await store.replace_discarded(
-                source, chosen, [(standard.backlog, standard.message("x"))]
+                source, chosen, [(standard.storage, standard.message("x"))]
             )
     assert bodies(await discarded(store, standard.key)) == ["b"]
     assert await standard.contents() == []
@@ -172,10 +172,10 @@ async def test_purge_and_deletion_erase_the_queues_own_at_once(
         await sweep(store)
 
 
-async def test_removal_can_keep_the_backlog(store, queue):
+async def test_removal_can_keep_the_storage(store, queue):
     await queue.send("held", "ready")
     await queue.take(1)
-    await store.catalog_write([Remove(queue.key, queue.backlog.version, FAILED)])
+    await store.catalog_write([Remove(queue.key, queue.storage.version, FAILED)])
     await sweep(store)
     assert bodies(await discarded(store, queue.key)) == ["held", "ready"]
     assert await discard_counts(store) == {(queue.key, FAILED): (2, 0)}

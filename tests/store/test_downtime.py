@@ -12,8 +12,8 @@ async def test_each_message_expires_after_its_retention_of_running_time(queue, r
         await queue.send(text)
         clock.advance(HOUR_MS)
         store = await reopen(queue, down_ms=YEAR_MS)
-    assert await store.oldest_ages_ms() == {queue.backlog.id: 3 * HOUR_MS}
-    assert (await store.count(queue.backlog)).oldest_age_ms == 3 * HOUR_MS
+    assert await store.oldest_ages_ms() == {queue.storage.id: 3 * HOUR_MS}
+    assert (await store.count(queue.storage)).oldest_age_ms == 3 * HOUR_MS
     clock.advance(RETENTION_MS - 3 * HOUR_MS - 1)
     for left in (["first", "second", "third"], ["second", "third"], ["third"]):
         await queue.expire()
@@ -39,7 +39,7 @@ async def test_delays_visibility_and_deduplication_run_on(standard, fifo, reopen
 
 async def test_discarded_messages_outlast_it(store, standard, reopen):
     await standard.send("a")
-    await store.discard(standard.backlog, receipts(await standard.take()), Discard("failed"))
+    await store.discard(standard.storage, receipts(await standard.take()), Discard("failed"))
     before = await discarded(store, standard.key)
     store = await reopen(down_ms=YEAR_MS)
     await sweep(store)

@@ -40,7 +40,7 @@ async def test_unclaimed_receive_brings_no_message_closer_to_death(queue, other)
 
 
 async def test_each_link_of_a_chain_gets_its_own_receives(store, queue, other):
-    last = await Queue.create(store, "last", fifo=queue.backlog.fifo)
+    last = await Queue.create(store, "last", fifo=queue.storage.fifo)
     await queue.send("a")
     for source, target in [(queue, other), (other, last)]:
         assert len(await source.take(hide_ms=0, dead_letter=target.route())) == 1
@@ -56,7 +56,7 @@ async def test_retention_of_a_dead_letter(queue, other, clock, restart):
     clock.advance(HIDE_MS)
     await other.send("younger", group_id="another")
     await queue.claim(dead_letter=other.route(restart_retention=restart))
-    lifetime_ms = RETENTION_MS + (HIDE_MS if restart or queue.backlog.fifo else 0)
+    lifetime_ms = RETENTION_MS + (HIDE_MS if restart or queue.storage.fifo else 0)
     clock.advance(sent_at_ms + lifetime_ms - 1 - clock.now_ms())
     assert "a" in bodies(await other.contents())
     clock.advance(1)
@@ -141,7 +141,7 @@ async def test_move_replaces_a_message_and_writes_the_catalog(store, queue, othe
     [old] = await queue.peek(1)
     new = other.message("new", deduplication_key="k")
     progress = Put(key("task", "move"), None, b"1 moved")
-    await store.move(queue.backlog, [Move(old.receipt, other.backlog, new)], [progress])
+    await store.move(queue.storage, [Move(old.receipt, other.storage, new)], [progress])
     assert len(await queue.take()) == 1
     _, moved = await other.take()
     assert (moved.receipt.message_id, moved.receive_count) == (new.message_id, 1)
@@ -153,7 +153,7 @@ async def test_move_replaces_a_message_and_writes_the_catalog(store, queue, othe
 async def test_move_with_any_stale_part_does_nothing(store, queue, other, fault):
     await queue.send("a", group_id="a")
     await queue.send("b", group_id="b")
-    moves = [Move(each.receipt, other.backlog, other.message("new")) for each in await queue.peek()]
+    moves = [Move(each.receipt, other.storage, other.message("new")) for each in await queue.peek()]
     moves.reverse()
     progress = Put(key("task", "move"), 1 if fault == "catalog" else None, b"")
     match fault:
@@ -167,6 +167,6 @@ async def test_move_with_any_stale_part_does_nothing(store, queue, other, fault)
             await other.purge()
     before = await queue.contents()
     with pytest.raises(Conflict):
-        await store.move(queue.backlog, moves, [progress])
+        await store.move(queue.storage, moves, [progress])
     assert (await queue.contents(), await other.contents()) == (before, [])
     assert progress.key not in await documents(store)

@@ -7,9 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from keepq.store.postgres.coalescer import STATEMENT_BYTES_MAX
-from keepq.store.records import DEDUPLICATION_MS, Conflict, Payload
+from keepq.store.records import DEDUPLICATION_MS, Conflict, Payload, Put, Remove
 from tests.store.postgres_support import Race
-from tests.support.store import RETENTION_MS, Queue, bodies, sweep
+from tests.support.store import RETENTION_MS, Queue, bodies, key, sweep
 
 BACKENDS = ["postgres"]
 ROWS_READ = """
@@ -39,7 +39,7 @@ async def test_statements_and_their_answers_are_bounded_in_bytes(store, standard
 
 
 async def test_bad_stale_and_cancelled_calls_spare_their_neighbours(store, queue):
-    stale = Queue(store, "either", queue.backlog)
+    stale = Queue(store, "either", queue.storage)
     await queue.configure()
     sends = [queue.send("a"), queue.send("", group_id="\0"), stale.send(""), queue.send("")]
     tasks = [asyncio.create_task(send) for send in [*sends, queue.send("b")]]
@@ -104,7 +104,7 @@ async def test_key_used_again_in_a_group_outlives_its_first_use(store, fifo, clo
 
 
 async def test_reader_that_is_ahead_gets_the_whole_catalog(store, standard):
-    update = await store.catalog_read(standard.backlog.version + 1)
+    update = await store.catalog_read(standard.storage.version + 1)
     assert (update.complete, len(update.changed)) == (True, 1)
 
 
@@ -160,7 +160,7 @@ async def test_rows_read_do_not_grow_with_the_backlog(store, queue, other, clock
             queue.message("filler", group_id=f"{name}{n % 2 * n}", deduplication_key=f"{name}{n}")
             for n in range(count)
         ]
-        await store.send([(queue.backlog, message) for message in messages])
+        await store.send([(queue.storage, message) for message in messages])
 
     async def rows_by_call(node):
         rows = {}
@@ -199,3 +199,16 @@ async def test_rows_read_do_not_grow_with_the_backlog(store, queue, other, clock
         await fill(10_000, "late")
         rows = await rows_by_call(node)
     assert {name: count for name, count in rows.items() if count > 150} == {}
+
+
+async def test_a_small_change_to_the_catalog_reads_few_rows_of_a_large_one(store, standard, clock):
+    await store.catalog_write([Put(key(f"q{n}"), None, b"", new_storage=True) for n in range(1000)])
+    revision = (await store.catalog_read(0)).revision
+    async with Race(store, clock) as race, race.connection.transaction():
+        node = race.node(standard, race.connection).store
+        before = await race.connection.fetchval(ROWS_READ)
+        await node.catalog_write([Remove(standard.key, standard.storage.version)])
+        await node.catalog_write([Put(key("new"), None, b"", new_storage=True)])
+        update = await node.catalog_read(revision)
+        assert await race.connection.fetchval(ROWS_READ) - before < 100
+    assert (update.removed, len(update.changed)) == ([standard.key], 1)

@@ -91,7 +91,7 @@ async def test_damaged_rows_are_logged_and_the_rest_is_served(database_url, fifo
 
 async def test_all_discarded_messages_give_way_to_a_full_disk(store, standard):
     await standard.send("a")
-    await store.discard(standard.backlog, receipts(await standard.take()), Discard("failed"))
+    await store.discard(standard.storage, receipts(await standard.take()), Discard("failed"))
     with pytest.raises(ServiceUnavailable):
         await store.database.fetch("DO $$ BEGIN RAISE disk_full; END $$")
     await sweep(store)

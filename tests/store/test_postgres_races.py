@@ -12,10 +12,10 @@ from tests.support.store import RETENTION_MS, Queue, bodies, documents, key
 
 BACKENDS = ["postgres"]
 GROUP_LOCK = ("keepq.open_groups", "DO UPDATE SET message_count = 0 WHERE false", "DO NOTHING")
-BACKLOG_LOCK = (
-    "keepq.enter",
-    "pg_advisory_xact_lock_shared(keepq.lock_key('backlog'",
-    "abs(keepq.lock_key('backlog'",
+STORAGE_LOCK = (
+    "keepq.lock_storage",
+    "pg_advisory_xact_lock_shared(keepq.lock_key('storage'",
+    "abs(keepq.lock_key('storage'",
 )
 
 with_and_without_lock = pytest.mark.parametrize("locked", [True, False], ids=["locked", "unlocked"])
@@ -63,9 +63,9 @@ async def test_group_lock_keeps_an_emptied_group_from_stranding_an_arrival(race,
 
 
 @with_and_without_lock
-async def test_backlog_lock_keeps_a_send_from_being_acknowledged_after_a_purge(race, queue, locked):
+async def test_storage_lock_keeps_a_send_from_being_acknowledged_after_a_purge(race, queue, locked):
     if not locked:
-        await race.rewrite(*BACKLOG_LOCK)
+        await race.rewrite(*STORAGE_LOCK)
     send = await race.start(race.node(queue).send("slow"))
     purge = await race.start(race.node(queue).purge())
     purged_first = purge.done()
@@ -180,7 +180,7 @@ async def test_busy_nodes_deliver_each_message_once_and_keep_exact_counts(race, 
         await asyncio.gather(*map(handle, nodes))
     sequences = [sequence for group in delivered.values() for sequence in group]
     assert len(sequences) == len(set(sequences)) == 3 * rounds * workers
-    assert not queue.backlog.fifo or all(group == sorted(group) for group in delivered.values())
+    assert not queue.storage.fifo or all(group == sorted(group) for group in delivered.values())
     assert (await queue.counts(), await queue.groups()) == ((0, 0, 0), [])
     assert await other.counts() == (rounds * workers, 0, 0)
 
@@ -192,8 +192,8 @@ async def test_move_back_does_not_block_a_dead_letter_of_its_group(race, store, 
     await fifo.send("poison")
     async with race.uncommitted(fifo) as claimer:
         await claimer.take(hide_ms=0)
-        back = Move(returning.receipt, fifo.backlog, fifo.message("returning"))
-        move = await race.start(store.move(dead.backlog, [back]))
+        back = Move(returning.receipt, fifo.storage, fifo.message("returning"))
+        move = await race.start(store.move(dead.storage, [back]))
         await claimer.store.database.execute("SET LOCAL lock_timeout = 100")
         assert (await claimer.claim(dead_letter=dead.route())).dead_lettered == 1
     await move

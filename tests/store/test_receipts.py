@@ -17,14 +17,14 @@ async def test_deleted_message_is_gone_for_good(queue, clock):
     assert bodies(await queue.take()) == ["b"]
 
 
-async def test_receipt_works_only_in_its_backlog_and_for_its_message(store, queue, other):
+async def test_receipt_works_only_in_its_storage_and_for_its_message(store, queue, other):
     await queue.send("a")
     [message] = await queue.take()
     assert await other.delete(message) == [Outcome.GONE]
     assert await other.change_visibility(message, 0) == Outcome.GONE
     await other.release(message)
     mistaken = replace(message.receipt, message_id=str(uuid.uuid4()))
-    assert await store.delete(queue.backlog, [mistaken]) == [Outcome.GONE]
+    assert await store.delete(queue.storage, [mistaken]) == [Outcome.GONE]
     assert await queue.counts() == (0, 1, 0)
 
 

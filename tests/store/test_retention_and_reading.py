@@ -8,17 +8,17 @@ async def test_message_is_gone_for_every_call_at_its_retention(store, queue, oth
     await queue.send("held", group_id="a")
     await queue.send("ready", group_id="b")
     clock.advance(RETENTION_MS - 1)
-    [held] = await queue.take(1, attempt_id="try" if queue.backlog.fifo else None)
+    [held] = await queue.take(1, attempt_id="try" if queue.storage.fifo else None)
     assert await queue.counts() == (1, 1, 0)
     assert await queue.expire() == []
     clock.advance(1)
-    assert await store.count(queue.backlog) == MessageCounts(0, 0, 0, None)
+    assert await store.count(queue.storage) == MessageCounts(0, 0, 0, None)
     assert (await queue.contents(), await queue.peek()) == ([], [])
     with pytest.raises(Conflict):
-        await store.move(queue.backlog, [Move(held.receipt, other.backlog, other.message(""))])
+        await store.move(queue.storage, [Move(held.receipt, other.storage, other.message(""))])
     assert await queue.change_visibility(held, 1000) == Outcome.GONE
     assert await queue.delete(held) == [Outcome.GONE]
-    assert await queue.take(attempt_id="try" if queue.backlog.fifo else None) == []
+    assert await queue.take(attempt_id="try" if queue.storage.fifo else None) == []
 
 
 async def test_shorter_retention_reaches_messages_already_queued(queue, clock):
@@ -91,7 +91,7 @@ async def test_counts_and_browsing_agree_on_each_state(store, standard, clock):
     clock.advance(250)
     await standard.send("later", delay_ms=1000)
     await standard.send("a", "b")
-    assert await store.count(standard.backlog) == MessageCounts(2, 1, 1, 250)
+    assert await store.count(standard.storage) == MessageCounts(2, 1, 1, 250)
     messages = await standard.contents()
     assert [each.state for each in messages] == ["in-flight", "delayed", "ready", "ready"]
     assert [each.receipt.claim_number for each in messages[1:]] == [0, 0, 0]
@@ -101,7 +101,7 @@ async def test_counts_and_browsing_agree_on_each_state(store, standard, clock):
 @pytest.mark.parametrize(
     ("bounds", "most"), [({"limit": 3}, 3), ({"max_bytes": 4}, 2), ({"max_bytes": 1}, 1)]
 )
-async def test_pages_are_bounded_and_cover_the_backlog_in_order(queue, other, bounds, most):
+async def test_pages_are_bounded_and_cover_the_storage_in_order(queue, other, bounds, most):
     texts = [f"m{n}" for n in range(7)]
     for n, text in enumerate(texts):
         await queue.send(text, group_id=str(n % 2))
@@ -112,13 +112,13 @@ async def test_pages_are_bounded_and_cover_the_backlog_in_order(queue, other, bo
     assert await queue.counts() == (7, 0, 0)
 
 
-async def test_last_sequence_is_that_of_the_backlogs_newest_message(store, queue, other):
-    assert await store.last_sequence(queue.backlog) == 0
+async def test_last_sequence_is_that_of_the_storages_newest_message(store, queue, other):
+    assert await store.last_sequence(queue.storage) == 0
     _, newest = await queue.send("a", "b")
     await other.send("neighbour")
-    assert await store.last_sequence(queue.backlog) == newest.sequence
+    assert await store.last_sequence(queue.storage) == newest.sequence
     await queue.delete(*await queue.take())
-    assert await store.last_sequence(queue.backlog) == 0
+    assert await store.last_sequence(queue.storage) == 0
 
 
 async def test_oldest_ages_include_expired_messages_until_they_are_removed(
@@ -130,7 +130,7 @@ async def test_oldest_ages_include_expired_messages_until_they_are_removed(
     await standard.send("c")
     clock.advance(5)
     ages = await store.oldest_ages_ms()
-    assert ages == {standard.backlog.id: RETENTION_MS + 5, fifo.backlog.id: 5}
+    assert ages == {standard.storage.id: RETENTION_MS + 5, fifo.storage.id: 5}
     await standard.expire()
     await fifo.remove()
-    assert await store.oldest_ages_ms() == {standard.backlog.id: 5}
+    assert await store.oldest_ages_ms() == {standard.storage.id: 5}

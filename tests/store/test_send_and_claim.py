@@ -63,8 +63,8 @@ async def test_group_on_a_standard_queue_blocks_nothing(standard):
     assert bodies(await standard.take()) == ["b"]
 
 
-async def test_one_send_reaches_several_backlogs_with_rising_sequences(store, standard, fifo):
-    sends = [(q.backlog, q.message(str(n))) for n, q in enumerate([standard, fifo] * 2)]
+async def test_one_send_reaches_several_storages_with_rising_sequences(store, standard, fifo):
+    sends = [(q.storage, q.message(str(n))) for n, q in enumerate([standard, fifo] * 2)]
     accepted = await store.send(sends)
     assert [each.message_id for each in accepted] == [each.message_id for _, each in sends]
     sequences = [each.sequence for each in accepted]
@@ -73,8 +73,8 @@ async def test_one_send_reaches_several_backlogs_with_rising_sequences(store, st
     assert bodies(await fifo.take()) == ["1", "3"]
 
 
-async def test_send_with_one_stale_backlog_leaves_no_trace(store, standard, fifo):
-    sends = [(q.backlog, q.message("a", deduplication_key="k")) for q in (fifo, standard)]
+async def test_send_with_one_stale_storage_leaves_no_trace(store, standard, fifo):
+    sends = [(q.storage, q.message("a", deduplication_key="k")) for q in (fifo, standard)]
     await standard.configure()
     with pytest.raises(Conflict):
         await store.send(sends)
@@ -155,7 +155,7 @@ async def test_duplicates_within_a_call_and_between_racing_calls_are_dropped(fif
     assert await fifo.counts() == (1, 0, 0)
 
 
-async def test_deduplication_goes_by_key_and_backlog_alone(queue, other):
+async def test_deduplication_goes_by_key_and_storage_alone(queue, other):
     await queue.send("a", "b", deduplication_id="shown")
     await queue.send("c", deduplication_key="k")
     await other.send("d", deduplication_key="k")
@@ -171,7 +171,7 @@ async def test_a_claim_of_nothing_says_what_is_ready_and_takes_none(queue):
     assert await queue.counts() == (1, 0, 0)
 
 
-async def test_an_unclaimed_message_keeps_its_turn(standard, clock):
+async def test_an_unclaimed_message_keeps_its_place(standard, clock):
     await standard.send("first")
     clock.advance(1)
     await standard.send("second")

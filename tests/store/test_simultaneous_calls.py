@@ -20,7 +20,7 @@ def taken(claims):
 async def test_each_sender_gets_its_own_answers(standard):
     sends = [[standard.message(f"{n}") for _ in range(n % 4)] for n in range(300)]
     answers = await asyncio.gather(
-        *(standard.store.send([(standard.backlog, each) for each in send]) for send in sends)
+        *(standard.store.send([(standard.storage, each) for each in send]) for send in sends)
     )
     assert [[each.message_id for each in answer] for answer in answers] == [
         [each.message_id for each in send] for send in sends
@@ -45,7 +45,7 @@ async def test_duplicates_are_found_in_either_scope(fifo):
     assert bodies(await fifo.contents()) == ["a", "b"]
 
 
-async def test_receivers_split_a_standard_backlog(standard):
+async def test_receivers_split_a_standard_storage(standard):
     await standard.send(*"abcdefg")
     claims = await take_together(standard, callers=4, limit=3)
     assert taken(claims) == [[], ["a", "b", "c"], ["d", "e", "f"], ["g"]]

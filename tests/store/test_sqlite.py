@@ -67,7 +67,7 @@ async def test_waiting_requests_share_a_commit_and_are_answered_after_it(standar
 
 
 async def test_failing_requests_do_not_fail_their_neighbours(store, standard, fifo):
-    stale = Queue(store, "ordered", fifo.backlog)
+    stale = Queue(store, "ordered", fifo.storage)
     await fifo.configure()
     await fifo.send("0")
     results = await asyncio.gather(
@@ -92,7 +92,7 @@ async def test_failing_requests_do_not_fail_their_neighbours(store, standard, fi
 async def test_change_to_a_queue_refuses_the_next_send_of_the_same_commit(store, standard):
     before, _, after = await asyncio.gather(
         standard.send("before"),
-        store.catalog_write([Put(standard.key, standard.backlog.version, b"")]),
+        store.catalog_write([Put(standard.key, standard.storage.version, b"")]),
         standard.send("after"),
         return_exceptions=True,
     )
@@ -230,14 +230,14 @@ async def test_idle_store_notes_that_it_runs_once_a_minute_if_it_holds_messages(
         shutil.copy(path, tmp_path / "restored" / FILE_NAME)
     clock.advance(2 * RETENTION_MS)
     restored = SqliteStore(tmp_path / "restored", clock)
-    assert await restored.oldest_ages_ms() == {standard.backlog.id: 600_000}
+    assert await restored.oldest_ages_ms() == {standard.storage.id: 600_000}
     await restored.close()
 
 
 async def test_discarded_messages_give_way_on_a_low_disk(store, standard, monkeypatch):
     async def drop(count):
         await standard.send(*["x" * MIB] * count)
-        await store.discard(standard.backlog, receipts(await standard.take(count)), failed)
+        await store.discard(standard.storage, receipts(await standard.take(count)), failed)
 
     def leave_free(size_mib):
         monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=size_mib * MIB))
@@ -250,5 +250,5 @@ async def test_discarded_messages_give_way_on_a_low_disk(store, standard, monkey
     leave_free(20)
     await sweep(store)
     assert await discard_counts(store) == {(standard.key, failed): (0, 10)}
-    await store.discard(standard.backlog, receipts(await standard.take()), failed)
+    await store.discard(standard.storage, receipts(await standard.take()), failed)
     assert await discard_counts(store) == {(standard.key, failed): (0, 11)}

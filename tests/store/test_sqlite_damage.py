@@ -74,7 +74,7 @@ async def test_the_other_discarded_messages_are_shown_and_erased(tmp_path, clock
     store = SqliteStore(tmp_path, clock)
     queue = await Queue.create(store, "q")
     victim = (await queue.send("a", "b", "victim", "c", "d"))[2]
-    await store.discard(queue.backlog, receipts(await queue.take()), Discard("filtered"))
+    await store.discard(queue.storage, receipts(await queue.take()), Discard("filtered"))
     await store.close()
     for flip in flipped_files(tmp_path / "keepq.db", "discarded", victim.message_id):
         store = SqliteStore(tmp_path, clock)

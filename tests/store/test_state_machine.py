@@ -70,7 +70,7 @@ class QueueMachine(RuleBasedStateMachine):
             )
             for index, (group_id, key, delay_ms) in enumerate(batch)
         ]
-        results = self.run(self.store.send([(self.queue.backlog, each) for each in messages]))
+        results = self.run(self.store.send([(self.queue.storage, each) for each in messages]))
         for message, accepted in zip(messages, results, strict=True):
             assert accepted == self.model.send(message, accepted.sequence)
             if not accepted.duplicate:
@@ -95,19 +95,19 @@ class QueueMachine(RuleBasedStateMachine):
         if replayed := self.model.replay(attempt_id, hide_ms):
             assert given == replayed
             return
-        arrivals = [
+        added = [
             each.receipt
             for each in self.run(self.dead_queue.contents())
             if not self.dead_model.find(each.receipt)
         ]
         by_id = {each.receipt.message_id: each for each in self.model.messages}
         taken = [by_id[each.message_id] for each in given]
-        dead = [by_id[each.message_id] for each in arrivals]
+        dead = [by_id[each.message_id] for each in added]
         self.model.check_claim(taken, dead, limit=limit, max_receives=max_receives or math.inf)
         assert bodies(claim.messages) == [each.body for each in taken]
         assert claim.dead_lettered == len(dead)
         self.model.record_claim(given, hide_ms, attempt_id)
-        for message, receipt in zip(dead, arrivals, strict=True):
+        for message, receipt in zip(dead, added, strict=True):
             self.saw_sequence(receipt.sequence)
             self.model.dead_letter(message, self.dead_model, receipt)
         self.receipts += given
@@ -125,7 +125,7 @@ class QueueMachine(RuleBasedStateMachine):
     @rule(ages=st.lists(recent, min_size=1, max_size=2))
     def delete(self, ages):
         chosen = [self.receipt(age) for age in ages]
-        outcomes = self.run(self.store.delete(self.queue.backlog, chosen))
+        outcomes = self.run(self.store.delete(self.queue.storage, chosen))
         assert outcomes == [self.model.delete(receipt) for receipt in chosen]
 
     @precondition(lambda self: self.receipts)
@@ -138,7 +138,7 @@ class QueueMachine(RuleBasedStateMachine):
         change = (self.receipt(age), hide_ms)
         outcomes = self.run(
             self.store.change_visibility(
-                self.queue.backlog, [change], old_may_shorten=old_may_shorten
+                self.queue.storage, [change], old_may_shorten=old_may_shorten
             )
         )
         assert outcomes == [self.model.change_visibility(*change, old_may_shorten)]
@@ -152,14 +152,14 @@ class QueueMachine(RuleBasedStateMachine):
             self.receipts.remove(receipt)
             hide_ms = 0
         release = Release(receipt=receipt, hide_ms=hide_ms, unclaim=unclaim)
-        self.run(self.store.release(self.queue.backlog, [release]))
+        self.run(self.store.release(self.queue.storage, [release]))
         self.model.release(receipt, hide_ms, unclaim)
 
     @precondition(lambda self: self.receipts)
     @rule(age=recent)
     def discard(self, age):
         receipt = self.receipt(age)
-        count = self.run(self.store.discard(self.queue.backlog, [receipt], Discard("filtered")))
+        count = self.run(self.store.discard(self.queue.storage, [receipt], Discard("filtered")))
         assert count == self.model.discard(receipt)
 
     @rule(

@@ -41,10 +41,10 @@ LEASE_S = 10
 
 
 class Listener(Protocol):
-    """Is told what other nodes did. Any of its news may turn out to be nothing."""
+    """Is told what other nodes did. Any of it may turn out to be nothing."""
 
     def awaited_storages(self) -> list[QueueStorage]:
-        """The backlogs on which somebody is waiting."""
+        """The queues on which somebody is waiting."""
 
     def storage_due(self, backlog_id: int) -> None:
         """A claim may find something, or learn of a new time to come back at."""
@@ -53,12 +53,12 @@ class Listener(Protocol):
 
 
 class Store(Protocol):
-    """A catalog of small documents, some of which own a backlog of messages.
+    """A catalog of small documents, some of which own the storage of a queue.
 
     - Each call is one transaction, and returns only when its changes are on stable storage.
-    - A call that takes a `Backlog` raises `Conflict` if the owning document has changed or gone.
+    - A call that takes a `QueueStorage` raises `Conflict` if its document has changed or gone.
     - A database that cannot do the work now raises `ServiceUnavailable`.
-    - A message as old as its backlog's retention is gone for every call, removed yet or not.
+    - A message as old as its queue's retention is gone for every call, removed yet or not.
       The transaction that removes it keeps it as discarded.
     - Time in which no server ran counts neither towards retention nor towards the time for which
       discarded messages are kept. Nor is it part of a message's age. It counts for all else.
@@ -68,7 +68,7 @@ class Store(Protocol):
       oldest of the largest source are erased while there are more than
       `Limits.max_discarded_bytes`, and while the disk is low.
     - A message that is hidden until a time is visible at that time.
-    - Sequences rise in the order of arrival, across all backlogs, and are never reused.
+    - Sequences rise in the order of arrival, across all queues, and are never reused.
     """
 
     secret: bytes
@@ -92,22 +92,22 @@ class Store(Protocol):
         """None unless the whole blob is there."""
 
     async def send(self, messages: Sequence[tuple[QueueStorage, NewMessage]]) -> list[Accepted]:
-        """Append messages, in order, to any number of backlogs."""
+        """Append messages, in order, to any number of queues."""
 
     async def draw_sequences(self, count: int) -> list[int]:
-        """Rising numbers for the turns of a `publish`, whose payloads have to hold them."""
+        """Rising numbers for the messages of FIFO topics, whose payloads have to hold them."""
 
-    async def publish(self, fans: Sequence[PublishedMessage]) -> list[PublishOutcome]:
-        """Send all the copies, except those of a turn whose key its source has lately accepted.
+    async def publish(self, published: Sequence[PublishedMessage]) -> list[PublishOutcome]:
+        """Send all the copies, except of a message whose key its FIFO topic has lately accepted.
 
-        Raises `Conflict` if a source has changed, even one without copies, and if a turn's group
-        has lately accepted a higher sequence. So within a group, sequence order is commit order.
+        Raises `Conflict` if a source has changed, even one without copies, and if a message's
+        group has lately accepted a higher sequence. So in a group, sequences follow commit order.
         """
 
-    async def claim(self, backlog: QueueStorage, request: ClaimRequest) -> Claim:
+    async def claim(self, storage: QueueStorage, request: ClaimRequest) -> Claim:
         """Hide visible messages and return them.
 
-        A standard backlog gives those that have been visible for longest. A FIFO backlog walks
+        A standard queue gives those that have been visible for longest. A FIFO queue walks
         a group from its oldest message to the first one that is hidden, then tries the next
         group. A message that has used up its receives goes to the dead-letter route instead.
 
@@ -115,34 +115,34 @@ class Store(Protocol):
         counting a receive, unless any was since deleted, claimed, hidden or released.
         """
 
-    async def delete(self, backlog: QueueStorage, receipts: Sequence[Receipt]) -> list[Outcome]:
-        """Remove messages. On a standard backlog a receipt from any claim will do."""
+    async def delete(self, storage: QueueStorage, receipts: Sequence[Receipt]) -> list[Outcome]:
+        """Remove messages. On a standard queue a receipt from any claim will do."""
 
     async def change_visibility(
         self,
-        backlog: QueueStorage,
+        storage: QueueStorage,
         changes: Sequence[tuple[Receipt, int]],
         *,
         old_may_shorten: bool,
     ) -> list[Outcome]:
         """Hide each message for that many milliseconds from now.
 
-        On a standard backlog a receipt from an earlier claim is `DONE` too, but brings the
+        On a standard queue a receipt from an earlier claim is `DONE` too, but brings the
         deadline forward only with `old_may_shorten`.
         """
 
-    async def release(self, backlog: QueueStorage, releases: Sequence[Release]) -> None:
+    async def release(self, storage: QueueStorage, releases: Sequence[Release]) -> None:
         """Give claims back. A receipt that is not its message's latest is ignored."""
 
     async def peek_ready(
-        self, backlog: QueueStorage, *, limit: int, max_bytes: int, last_sequence: int
+        self, storage: QueueStorage, *, limit: int, max_bytes: int, last_sequence: int
     ) -> list[StoredMessage]:
         """What a claim would find among messages up to a sequence, without claiming it."""
 
     async def move(
         self, source: QueueStorage, moves: Sequence[Move], changes: Sequence[Put | Remove] = ()
     ) -> None:
-        """Replace messages by new ones in other backlogs, and write to the catalog with that.
+        """Replace messages by new ones in other queues, and write to the catalog with that.
 
         Raises `Conflict` if any message has gone, or was claimed after its receipt was made.
         A replacement's deduplication key is ignored, since a move must not drop a message.
@@ -160,13 +160,13 @@ class Store(Protocol):
         """
 
     async def browse(
-        self, backlog: QueueStorage, *, after: int, limit: int, max_bytes: int
+        self, storage: QueueStorage, *, after: int, limit: int, max_bytes: int
     ) -> Page:
         """Messages in every state with a sequence above `after`, in order, changing nothing."""
 
     async def discard(
         self,
-        backlog: QueueStorage,
+        storage: QueueStorage,
         receipts: Sequence[Receipt],
         discard: Discard,
         failure: Payload | None = None,
@@ -195,28 +195,28 @@ class Store(Protocol):
     async def discard_counts(self, source: DocumentKey | None = None) -> list[DiscardCount]:
         """Of one source or of all. The cost grows with the counts, not with the messages kept."""
 
-    async def groups(self, backlog: QueueStorage, *, after: str, limit: int) -> list[Group]:
-        """A FIFO backlog's groups whose ids sort above `after`, in order."""
+    async def groups(self, storage: QueueStorage, *, after: str, limit: int) -> list[Group]:
+        """A FIFO queue's groups whose ids sort above `after`, in order."""
 
-    async def count(self, backlog: QueueStorage) -> MessageCounts:
+    async def count(self, storage: QueueStorage) -> MessageCounts:
         """Exact counts. The cost may grow with hidden and expired messages, but no others."""
 
-    async def counts(self, backlogs: Sequence[QueueStorage]) -> dict[int, MessageCounts]:
+    async def counts(self, storages: Sequence[QueueStorage]) -> dict[int, MessageCounts]:
         """`count` for many, by id, in slices. It leaves out those that are out of date."""
 
-    async def last_sequence(self, backlog: QueueStorage) -> int:
+    async def last_sequence(self, storage: QueueStorage) -> int:
         """The sequence of the newest message, or 0 if there is none."""
 
     async def oldest_ages_ms(self) -> dict[int, int]:
-        """The age of the oldest message, expired or not, by the id of each backlog in use."""
+        """The age of the oldest message, expired or not, by the id of each storage in use."""
 
-    async def expire(self, backlog: QueueStorage) -> int:
+    async def expire(self, storage: QueueStorage) -> int:
         """Discard a slice of the expired messages and count them. Repeat until it returns 0."""
 
     async def sweep(self) -> bool:
         """Clear a slice of what is no longer needed, and free space. True if there is more.
 
-        That is abandoned backlogs, old keys and blobs, and discarded messages past their bounds.
+        That is abandoned storages, old keys and blobs, and discarded messages past their bounds.
         """
 
     async def erase_remains(self) -> None:
@@ -229,7 +229,7 @@ class Store(Protocol):
         """A consistent copy in a file that lasts for the block. May raise `BackupRefused`."""
 
     def listen(self, listener: Listener) -> None:
-        """Pass on the news of other nodes until the store is closed."""
+        """Pass on what other nodes do until the store is closed."""
 
     async def healthy(self) -> bool:
         """Whether the database is taking writes."""
@@ -278,9 +278,9 @@ class Leases(Protocol):
 
 
 class NodeStatsTable(Protocol):
-    """Small notices from each node to all the others. They are kept a minute, and may be lost."""
+    """Statistics from each node to all the others. They are kept a minute, and may be lost."""
 
-    async def post(self, bulletin: bytes) -> None: ...
+    async def post(self, stats: bytes) -> None: ...
 
     async def read(self) -> list[bytes]:
         """The other nodes' that this one has not read yet, each node's in order."""

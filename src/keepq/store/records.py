@@ -71,7 +71,7 @@ class Put(Struct, frozen=True):
     """None to create the document."""
     body: bytes
     new_storage: bool = False
-    """Give the document an empty backlog, and abandon the one that it had."""
+    """Give the document an empty storage, and abandon the one that it had."""
     blobs: tuple[str, ...] | None = None
     """The keys of all the blobs that it needs, or None if those have not changed."""
     retention_before_cut_ms: int | None = None
@@ -80,12 +80,12 @@ class Put(Struct, frozen=True):
 
 
 class Remove(Struct, frozen=True):
-    """Remove a document, and abandon its backlog."""
+    """Remove a document, and abandon its storage."""
 
     key: DocumentKey
     expected_version: int
     discard: Discard | None = None
-    """With this, `sweep` keeps the backlog's messages as discarded instead of erasing them."""
+    """With this, `sweep` keeps its messages as discarded instead of erasing them."""
 
 
 class CatalogUpdate(Struct, frozen=True):
@@ -127,13 +127,13 @@ class NewMessage(Struct, frozen=True):
     """A UUID in its usual text form."""
     payload: Payload
     delay_ms: int = 0
-    """Standard backlogs only."""
+    """Standard queues only."""
     group_id: str | None = None
-    """Required on a FIFO backlog. On a standard one it is only a label."""
+    """Required on a FIFO queue. On a standard one it is only a label."""
     deduplication_id: str | None = None
     """Shown to receivers, and nothing more."""
     deduplication_key: str | None = None
-    """The message is dropped if the backlog accepted this key in the last five minutes."""
+    """The message is dropped if the queue accepted this key in the last five minutes."""
     deduplicate_in_group: bool = False
     """Only if that was for the same group, whichever way the earlier message was sent."""
     size_bytes: int = 0
@@ -168,7 +168,7 @@ class TopicSequence(NamedTuple):
 
 
 class NewDiscard(NamedTuple):
-    """A message that is dropped without ever having been in a backlog."""
+    """A message that is dropped without ever having been in a queue."""
 
     source: DocumentKey
     """The document need not exist."""
@@ -251,7 +251,7 @@ class DeadLetterRoute(Struct, frozen=True, kw_only=True):
     """Compared with the receives in the source alone, so a chain of queues tries each link."""
     source_arn: str
     restart_retention: bool
-    """On a FIFO backlog retention restarts whatever this says."""
+    """On a FIFO queue retention restarts whatever this says."""
 
 
 class ClaimRequest(Struct, frozen=True, kw_only=True):
@@ -287,7 +287,7 @@ class Claim(Struct, kw_only=True):
     next_in_ms: int | None = None
     """When to claim again if nothing else happens: 0 for now, None for never.
 
-    On a FIFO backlog it is no later than the oldest message expires, which may unblock its group.
+    On a FIFO queue it is no later than the oldest message expires, which may unblock its group.
     """
     ready_groups: int = 0
     """The groups that the next claim could take from."""
@@ -298,7 +298,7 @@ class Outcome(Enum):
 
     DONE = auto()
     GONE = auto()
-    """The message is no longer in this backlog."""
+    """The message is no longer in this queue."""
     LAPSED = auto()
     """FIFO only: the claim's time ran out, or there was a later claim."""
     TOO_LONG = auto()
@@ -310,7 +310,7 @@ class Release(Struct, frozen=True, kw_only=True):
     hide_ms: int = 0
     """From now. Ignored if its visibility was changed since its claim, unless unclaiming."""
     unclaim: bool = False
-    """Nobody saw the message, so the receive does not count. If not hidden, it keeps its turn."""
+    """Nobody saw the message, so the receive does not count. If not hidden, it keeps its place."""
     failure: Payload | None = None
 
 

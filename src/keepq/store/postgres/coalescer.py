@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 STATEMENT_BYTES_MAX = 4 * 1024 * 1024
 _STATEMENT_ITEMS_MAX = 500
-_GATHERING_TURNS = 4
+_GATHERING_ITERATIONS = 4
 """Of the loop, between shared statements. They cost an idle node microseconds, and let a busy one
 read the calls that have reached it. That makes statements a third larger, and so fewer."""
 
@@ -63,7 +63,7 @@ class Coalescer(Generic[Key, Item, Result]):
         try:
             while calls := self._take(self._waiting[key]):
                 await self._answer(key, calls)
-                for _ in range(_GATHERING_TURNS if len(calls) > 1 else 0):
+                for _ in range(_GATHERING_ITERATIONS if len(calls) > 1 else 0):
                     await asyncio.sleep(0)
         finally:
             for call in self._waiting.pop(key):

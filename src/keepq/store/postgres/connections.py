@@ -107,12 +107,12 @@ async def find_primary(
 ) -> tuple[Host, Connection]:
     """The tries overlap, so that a silent host does not hold up the others."""
 
-    async def attempt(host: Host, turn: int) -> tuple[Host, Connection]:
-        await asyncio.sleep(turn * _NEXT_HOST_AFTER_S)
+    async def attempt(host: Host, place: int) -> tuple[Host, Connection]:
+        await asyncio.sleep(place * _NEXT_HOST_AFTER_S)
         return host, await connect(address, host, timeout_s)
 
     hosts = sorted(address.hosts, key=lambda host: host != first)
-    attempts = [asyncio.create_task(attempt(host, turn)) for turn, host in enumerate(hosts)]
+    attempts = [asyncio.create_task(attempt(host, place)) for place, host in enumerate(hosts)]
     found, refusals = None, []
     try:
         for outcome in asyncio.as_completed(attempts):
@@ -279,14 +279,14 @@ class Pool:
             if not connection.is_closed():
                 self._busy.add(connection)
                 return connection
-        turn: asyncio.Future[Connection] = asyncio.get_running_loop().create_future()
-        self._waiting.insert(0 if urgent else len(self._waiting), turn)
+        waiter: asyncio.Future[Connection] = asyncio.get_running_loop().create_future()
+        self._waiting.insert(0 if urgent else len(self._waiting), waiter)
         self._grow()
         try:
-            return await turn
+            return await waiter
         except asyncio.CancelledError:
-            if not turn.cancelled() and turn.exception() is None:
-                self.give(turn.result())
+            if not waiter.cancelled() and waiter.exception() is None:
+                self.give(waiter.result())
             raise
 
     def give(self, connection: Connection) -> None:

@@ -198,12 +198,12 @@ def _load_own_certificate(context: ssl.SSLContext, given: Mapping[str, str]) -> 
     key = given.get("sslkey") or home_file(".postgresql/postgresql.key") or certificate
     try:
         context.load_cert_chain(certificate, key, password=lambda: given.get("sslpassword", ""))
-        facts = Path(key).stat()
+        status = Path(key).stat()
     except OSError as error:
         raise TlsFileError(
             f"cannot use {certificate} as sslcert with {key} as sslkey: {error.strerror}."
             " Check the files and sslpassword."
         ) from None
-    allowed = stat.S_IRWXU | (stat.S_IRGRP if facts.st_uid == 0 else 0)
-    if sys.platform != "win32" and stat.S_IMODE(facts.st_mode) & ~allowed:
+    allowed = stat.S_IRWXU | (stat.S_IRGRP if status.st_uid == 0 else 0)
+    if sys.platform != "win32" and stat.S_IMODE(status.st_mode) & ~allowed:
         raise TlsFileError(f"others have access to the private key in {key}. Run chmod 600 on it.")

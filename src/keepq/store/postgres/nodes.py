@@ -70,10 +70,10 @@ class PostgresNodeStats:
         self._node_id = uuid.uuid4()
         self._numbers = itertools.count(1)
         self._last_read: dict[str, tuple[int, float]] = {}
-        """For each node, the number of its latest bulletin, and when that was read."""
+        """For each node, the number of its latest statistics, and when they were read."""
 
-    async def post(self, bulletin: bytes) -> None:
-        await self._database.fetch(_POST, self._node_id, next(self._numbers), bulletin)
+    async def post(self, stats: bytes) -> None:
+        await self._database.fetch(_POST, self._node_id, next(self._numbers), stats)
 
     async def read(self) -> list[bytes]:
         now_s = time.monotonic()
@@ -85,4 +85,4 @@ class PostgresNodeStats:
             _READ, self._node_id, msgspec.json.encode(numbers).decode()
         )
         self._last_read |= {node: (number, now_s) for node, number, _ in rows}
-        return [sealed for _, _, sealed in rows]
+        return [encrypted for _, _, encrypted in rows]

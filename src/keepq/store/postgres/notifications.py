@@ -1,9 +1,9 @@
 """Tells the other nodes what happened here, and this node what happened there.
 
-NOTIFY is only a hint: it is lost when a node dies after its commit or a connection drops, and it
-does not come through a pooler. Polling is the guarantee, and speeds up whenever no hint has been
-heard for a while. A transaction that notifies cannot share its flush with others, so hints go out
-afterwards, one statement at a time. All the times here are real, whatever the clock says.
+A NOTIFY is lost when a node dies after its commit or a connection drops, and it does not come
+through a pooler. Polling is the guarantee, and speeds up whenever none has been heard for a while.
+A transaction that notifies cannot share its flush with others, so notifications go out afterwards,
+one statement at a time. All the times here are real, whatever the clock says.
 """
 
 import asyncio
@@ -21,14 +21,14 @@ from keepq.store.records import QueueStorage
 
 _CHANNEL = "keepq"
 _CATALOG = "catalog"
-_WORDS_PER_HINT = 350
+_WORDS_PER_NOTIFICATION = 350
 """Of up to 20 bytes each, in a payload that must stay under 8,000."""
 _DEBOUNCE_S = 0.02
 _POLL_FAST_S = 0.04
 _POLL_SLOW_S = 0.5
 _CATALOG_POLL_S = 0.5
 _BEACON_AFTER_S = 1
-"""After this much silence a node sends an empty hint, to find out whether it still hears any."""
+"""After this much silence a node notifies of nothing, to find out whether it still hears."""
 _TRUSTED_FOR_S = 2
 _RECONNECT_AFTER_S = 5
 _RETRY_S = 0.25
@@ -37,9 +37,9 @@ logger = logging.getLogger(__name__)
 
 
 class Notifications:
-    def __init__(self, database: Database, timeline: StoreClock) -> None:
+    def __init__(self, database: Database, store_clock: StoreClock) -> None:
         self._database = database
-        self._timeline = timeline
+        self._store_clock = store_clock
         self._node = secrets.token_hex(8)
         self._listener: Listener | None = None
         self._unsent: set[str] = set()
@@ -50,7 +50,7 @@ class Notifications:
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
-        steps = (self._send, self._hear, self._poll_backlogs, self._poll_catalog)
+        steps = (self._send, self._hear, self._poll_storages, self._poll_catalog)
         self._tasks = [asyncio.create_task(_repeat(step)) for step in steps]
 
     async def close(self) -> None:
@@ -74,7 +74,7 @@ class Notifications:
 
     async def _send(self) -> None:
         await self._to_send.wait()
-        words = [self._unsent.pop() for _ in range(min(len(self._unsent), _WORDS_PER_HINT))]
+        words = [self._unsent.pop() for _ in range(min(len(self._unsent), _WORDS_PER_NOTIFICATION))]
         if not self._unsent:
             self._to_send.clear()
         payload = " ".join([self._node, *words])
@@ -91,7 +91,7 @@ class Notifications:
         try:
             connection.add_termination_listener(lambda _: lost.set())
             async with asyncio.timeout(_RECONNECT_AFTER_S):
-                await connection.add_listener(_CHANNEL, self._take_hint)
+                await connection.add_listener(_CHANNEL, self._take_notification)
             listening_since_s = time.monotonic()
             while not lost.is_set():
                 if (
@@ -111,7 +111,7 @@ class Notifications:
             self._deaf.set()
         await asyncio.sleep(_RETRY_S)
 
-    def _take_hint(self, connection: object, pid: int, channel: str, payload: str) -> None:
+    def _take_notification(self, connection: object, pid: int, channel: str, payload: str) -> None:
         self._heard_at_s = time.monotonic()
         node, *words = payload.split(" ")
         if node == self._node or self._listener is None:
@@ -122,7 +122,7 @@ class Notifications:
             elif word.isdecimal():
                 self._listener.storage_due(int(word))
 
-    async def _poll_backlogs(self) -> None:
+    async def _poll_storages(self) -> None:
         await _wait(
             self._deaf, _POLL_SLOW_S if self._silence_s() < _TRUSTED_FOR_S else _POLL_FAST_S
         )
@@ -130,20 +130,20 @@ class Notifications:
         if self._listener is None or not (awaited := self._listener.awaited_storages()):
             return
         try:
-            due = await self._due_backlogs(awaited)
+            due = await self._due_storages(awaited)
         except ServiceUnavailable:
             # Each poll that meets the error wakes the next, so none sleeps through an outage.
-            due = [backlog.id for backlog in self._listener.awaited_storages()]
+            due = [storage.id for storage in self._listener.awaited_storages()]
         for backlog_id in due:
             self._listener.storage_due(backlog_id)
 
-    async def _due_backlogs(self, backlogs: list[QueueStorage]) -> list[int]:
-        statement = self._timeline.statement(
-            "backlogs_due",
-            [backlog.id for backlog in backlogs],
-            [backlog.fifo for backlog in backlogs],
-            [backlog.retention_ms for backlog in backlogs],
-            [backlog.fifo_delay_ms for backlog in backlogs],
+    async def _due_storages(self, storages: list[QueueStorage]) -> list[int]:
+        statement = self._store_clock.statement(
+            "storages_due",
+            [storage.id for storage in storages],
+            [storage.fifo for storage in storages],
+            [storage.retention_ms for storage in storages],
+            [storage.fifo_delay_ms for storage in storages],
         )
         return [backlog_id for [backlog_id] in await self._database.fetch(*statement)]
 
@@ -161,7 +161,9 @@ async def _repeat(step: Callable[[], Awaitable[None]]) -> None:
         except ServiceUnavailable:
             await asyncio.sleep(_RETRY_S)
         except Exception:
-            logger.exception("Exchanging news with other nodes failed and will be tried again")
+            logger.exception(
+                "Exchanging notifications with other nodes failed and will be tried again"
+            )
             await asyncio.sleep(_RECONNECT_AFTER_S)
 
 

@@ -30,8 +30,8 @@ from keepq.store.records import (
 Row = tuple[object, ...]
 
 
-def backlog_settings(backlog: QueueStorage) -> Row:
-    return (backlog.id, backlog.version, backlog.fifo, backlog.retention_ms, backlog.fifo_delay_ms)
+def queue_storage(storage: QueueStorage) -> Row:
+    return (storage.id, storage.version, storage.fifo, storage.retention_ms, storage.fifo_delay_ms)
 
 
 def catalog_change(change: Put | Remove) -> Row:
@@ -48,9 +48,9 @@ def catalog_change(change: Put | Remove) -> Row:
     )
 
 
-def new_message(backlog: QueueStorage, message: NewMessage, *, deduplicate: bool = True) -> Row:
+def new_message(storage: QueueStorage, message: NewMessage, *, deduplicate: bool = True) -> Row:
     return (
-        backlog.id,
+        storage.id,
         message.message_id,
         message.payload.key_id,
         message.payload.data,
@@ -72,7 +72,7 @@ def discard(why: Discard | None, *, is_kept: bool, retention_ms: int | None = No
     return (why.reason, why.cause, why.target_arn or "", is_kept, retention_ms)
 
 
-def new_discard(dropped: NewDiscard, turn_place: int | None, *, is_kept: bool) -> Row:
+def new_discard(dropped: NewDiscard, topic_place: int | None, *, is_kept: bool) -> Row:
     message = dropped.message
     return (
         source(dropped.source),
@@ -82,7 +82,7 @@ def new_discard(dropped: NewDiscard, turn_place: int | None, *, is_kept: bool) -
         message.payload.data,
         message.group_id,
         message.deduplication_id,
-        turn_place,
+        topic_place,
     )
 
 
@@ -103,11 +103,11 @@ def claim_request(request: ClaimRequest) -> Row:
 def dead_letter_route(route: DeadLetterRoute | None) -> Row | None:
     if route is None:
         return None
-    target = backlog_settings(route.target)
+    target = queue_storage(route.target)
     return (target, route.max_receives, route.source_arn, route.restart_retention)
 
 
-def giving_back(release: Release) -> Row:
+def release_request(release: Release) -> Row:
     failure = astuple(release.failure) if release.failure else (None, None)
     return (astuple(release.receipt), release.hide_ms, release.unclaim, *failure)
 

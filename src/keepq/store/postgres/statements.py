@@ -46,38 +46,38 @@ class DiscardLimits:
     def keeps_any(self) -> bool:
         return self.keep_ms > 0 and self.max_bytes > 0
 
-    def row(self, backlog: QueueStorage, discard: Discard | None) -> rows.Row | None:
-        return rows.discard(discard, is_kept=self.keeps_any, retention_ms=backlog.retention_ms)
+    def row(self, storage: QueueStorage, discard: Discard | None) -> rows.Row | None:
+        return rows.discard(discard, is_kept=self.keeps_any, retention_ms=storage.retention_ms)
 
 
-def in_lock_order(backlogs: Iterable[QueueStorage]) -> tuple[QueueStorage, ...]:
-    return tuple(sorted(set(backlogs), key=lambda backlog: backlog.id))
+def in_lock_order(storages: Iterable[QueueStorage]) -> tuple[QueueStorage, ...]:
+    return tuple(sorted(set(storages), key=lambda storage: storage.id))
 
 
 class SharedStatements:
     def __init__(
         self,
         database: Database,
-        hints: Notifications,
-        timeline: StoreClock,
+        notifications: Notifications,
+        store_clock: StoreClock,
         discard_limits: DiscardLimits,
     ) -> None:
         self.latency = Histogram()
         self._database = database
-        self._hints = hints
-        self._timeline = timeline
+        self._notifications = notifications
+        self._store_clock = store_clock
         self._discard_limits = discard_limits
 
     async def send(
-        self, backlogs: tuple[QueueStorage, ...], messages: list[tuple[QueueStorage, NewMessage]]
+        self, storages: tuple[QueueStorage, ...], messages: list[tuple[QueueStorage, NewMessage]]
     ) -> list[Accepted]:
         [(sequences, repeated_ids)] = await self._fetch(
             "send",
-            [rows.backlog_settings(backlog) for backlog in backlogs],
-            [rows.new_message(backlog, message) for backlog, message in messages],
+            [rows.queue_storage(storage) for storage in storages],
+            [rows.new_message(storage, message) for storage, message in messages],
         )
-        for backlog in backlogs:
-            self._hints.storage_changed(backlog.id)
+        for storage in storages:
+            self._notifications.storage_changed(storage.id)
         return [
             _accepted(message.message_id, sequence, repeated_id)
             for (_, message), sequence, repeated_id in zip(
@@ -88,38 +88,42 @@ class SharedStatements:
     async def publish(
         self,
         ends: tuple[tuple[QueueStorage, ...], tuple[QueueStorage, ...]],
-        fans: list[PublishedMessage],
+        published: list[PublishedMessage],
     ) -> list[PublishOutcome]:
-        sources, backlogs = ends
-        turns, turn_sequences = [], []
-        turn_places: list[int | None] = []
+        sources, storages = ends
+        topic_messages, topic_sequences = [], []
+        topic_places: list[int | None] = []
         discards = []
         is_kept = self._discard_limits.keeps_any
-        for source, copies, turn, dropped in fans:
+        for source, copies, topic_sequence, dropped in published:
             place = None
-            if source is not None and turn is not None:
-                turns.append(rows.new_message(source, turn.as_message()))
-                turn_sequences.append(turn.sequence)
-                place = len(turns)
-            turn_places += [place] * len(copies)
+            if source is not None and topic_sequence is not None:
+                topic_messages.append(rows.new_message(source, topic_sequence.as_message()))
+                topic_sequences.append(topic_sequence.sequence)
+                place = len(topic_messages)
+            topic_places += [place] * len(copies)
             discards += [rows.new_discard(each, place, is_kept=is_kept) for each in dropped]
         [(first_sequences, first_ids, sequences, repeated_ids)] = await self._fetch(
             "publish",
-            [rows.backlog_settings(source) for source in sources],
-            turns,
-            turn_sequences,
-            [rows.backlog_settings(backlog) for backlog in backlogs],
-            [rows.new_message(*copy) for fan in fans for copy in fan.copies],
-            turn_places,
+            [rows.queue_storage(source) for source in sources],
+            topic_messages,
+            topic_sequences,
+            [rows.queue_storage(storage) for storage in storages],
+            [rows.new_message(*copy) for each in published for copy in each.copies],
+            topic_places,
             discards,
         )
-        for backlog in backlogs:
-            self._hints.storage_changed(backlog.id)
+        for storage in storages:
+            self._notifications.storage_changed(storage.id)
         firsts = zip(first_sequences, first_ids, strict=True)
         stored = zip(sequences, repeated_ids, strict=True)
         results = []
-        for _, copies, turn, _ in fans:
-            first = None if turn is None else _accepted(turn.message_id, *next(firsts))
+        for _, copies, topic_sequence, _ in published:
+            first = (
+                None
+                if topic_sequence is None
+                else _accepted(topic_sequence.message_id, *next(firsts))
+            )
             kept = [] if first and first.duplicate else copies
             accepted = [_accepted(message.message_id, *next(stored)) for _, message in kept]
             results.append(PublishOutcome(first, accepted))
@@ -129,56 +133,56 @@ class SharedStatements:
         self, source: tuple[QueueStorage, DeadLetterRoute | None], requests: list[ClaimRequest]
     ) -> list[Claim]:
         """May serve only the first few requests."""
-        backlog, route = source
+        storage, route = source
         served = await self._fetch(
             "claim",
-            rows.backlog_settings(backlog),
+            rows.queue_storage(storage),
             [rows.claim_request(request) for request in requests],
             rows.dead_letter_route(route),
-            self._discard_limits.row(backlog, backlog.expiry),
+            self._discard_limits.row(storage, storage.expiry),
             STATEMENT_BYTES_MAX,
         )
         claims = [rows.claim_result(row) for row in served]
         if any(claim.messages for claim in claims):
-            self._hints.storage_changed(backlog.id)  # They have a new time to come back at.
+            self._notifications.storage_changed(storage.id)  # They have a new time to come back at.
         if route is not None and any(claim.dead_lettered for claim in claims):
-            self._hints.storage_changed(route.target.id)
+            self._notifications.storage_changed(route.target.id)
         return claims
 
-    async def delete(self, backlog: QueueStorage, receipts: list[Receipt]) -> list[Outcome]:
+    async def delete(self, storage: QueueStorage, receipts: list[Receipt]) -> list[Outcome]:
         [(outcomes,)] = await self._fetch(
             "delete",
-            rows.backlog_settings(backlog),
+            rows.queue_storage(storage),
             [*map(astuple, receipts)],
         )
-        if backlog.fifo:
-            self._hints.storage_changed(backlog.id)
+        if storage.fifo:
+            self._notifications.storage_changed(storage.id)
         return [Outcome[name] for name in outcomes]
 
     async def change_visibility(
-        self, backlog: QueueStorage, hidings: list[tuple[Receipt, int, bool]]
+        self, storage: QueueStorage, changes: list[tuple[Receipt, int, bool]]
     ) -> list[Outcome]:
         [(outcomes,)] = await self._fetch(
             "change_visibility",
-            rows.backlog_settings(backlog),
-            [(astuple(receipt), hide_ms, shortens) for receipt, hide_ms, shortens in hidings],
+            rows.queue_storage(storage),
+            [(astuple(receipt), hide_ms, shortens) for receipt, hide_ms, shortens in changes],
             VISIBILITY_S_MAX * 1000,
         )
-        self._hints.storage_changed(backlog.id)
+        self._notifications.storage_changed(storage.id)
         return [Outcome[name] for name in outcomes]
 
-    async def release(self, backlog: QueueStorage, releases: list[Release]) -> list[None]:
+    async def release(self, storage: QueueStorage, releases: list[Release]) -> list[None]:
         await self._fetch(
             "release",
-            rows.backlog_settings(backlog),
-            [rows.giving_back(release) for release in releases],
+            rows.queue_storage(storage),
+            [rows.release_request(release) for release in releases],
         )
-        self._hints.storage_changed(backlog.id)
+        self._notifications.storage_changed(storage.id)
         return [None] * len(releases)
 
     async def _fetch(self, function: str, *args: object) -> list[Any]:
         begun_s = time.monotonic()
-        found = await self._database.fetch_guarded(*self._timeline.statement(function, *args))
+        found = await self._database.fetch_guarded(*self._store_clock.statement(function, *args))
         self.latency.observe(time.monotonic() - begun_s)
         return found
 

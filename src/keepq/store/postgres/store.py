@@ -54,7 +54,7 @@ from keepq.store.records import (
 _CLAIMS_PER_STATEMENT_MAX = 32
 """Each claim has to step over what the earlier ones in its transaction took."""
 _COUNTS_PER_STATEMENT_MAX = 500
-_FANS_PER_STATEMENT_MAX = 100
+_PUBLISHES_PER_STATEMENT_MAX = 100
 _CHANGE_S_MAX = 0.002
 """The time allowed for each change to the catalog, about twenty times what one takes."""
 _AWAIT_STANDBY = "SELECT keepq.start_write() FROM keepq.format FOR KEY SHARE"
@@ -76,23 +76,23 @@ class PostgresStore:
     def __init__(
         self,
         database: Database,
-        hints: Notifications,
-        timeline: StoreClock,
+        notifications: Notifications,
+        store_clock: StoreClock,
         secret: bytes,
         limits: Limits,
     ) -> None:
         self.database = database
         self.secret = secret
-        self._hints = hints
-        self._timeline = timeline
+        self._notifications = notifications
+        self._store_clock = store_clock
         self._discard_limits = DiscardLimits(database, limits)
-        statements = SharedStatements(database, hints, timeline, self._discard_limits)
+        statements = SharedStatements(database, notifications, store_clock, self._discard_limits)
         self.commit_latency = statements.latency
         self._sends = Coalescer(statements.send)
-        self._publishes = Coalescer(statements.publish, _FANS_PER_STATEMENT_MAX)
+        self._publishes = Coalescer(statements.publish, _PUBLISHES_PER_STATEMENT_MAX)
         self._claims = Coalescer(statements.claim, _CLAIMS_PER_STATEMENT_MAX)
         self._deletes = Coalescer(statements.delete)
-        self._hides = Coalescer(statements.change_visibility)
+        self._visibility_changes = Coalescer(statements.change_visibility)
         self._releases = Coalescer(statements.release)
 
     @classmethod
@@ -100,22 +100,22 @@ class PostgresStore:
         """Raises `StartupError` if the database cannot be used."""
         database = await Database.open(url)
         limits = limits or Limits()
-        timeline = StoreClock(
+        store_clock = StoreClock(
             database, clock, downtime_counts=limits.downtime_counts_towards_retention
         )
         try:
             [(secret,)] = await database.fetch(_SECRET)
-            await timeline.start()
-            hints = Notifications(database, timeline)
-            await hints.start()
+            await store_clock.start()
+            notifications = Notifications(database, store_clock)
+            await notifications.start()
         except ServiceUnavailable:
             await database.close()
             raise StartupError("the database went away during the start. Try again.") from None
         except BaseException:
-            await timeline.close()
+            await store_clock.close()
             await database.close()
             raise
-        return cls(database, hints, timeline, secret, limits)
+        return cls(database, notifications, store_clock, secret, limits)
 
     async def catalog_read(self, since_revision: int) -> CatalogUpdate:
         [row] = await self.database.fetch(_CATALOG_SINCE, since_revision)
@@ -135,9 +135,11 @@ class PostgresStore:
         return rows.catalog_update(row)
 
     async def catalog_write(self, changes: Sequence[Put | Remove]) -> None:
-        statement = self._timeline.statement("catalog_write", [*map(rows.catalog_change, changes)])
+        statement = self._store_clock.statement(
+            "catalog_write", [*map(rows.catalog_change, changes)]
+        )
         await self.database.fetch_guarded(*statement, extra_s=len(changes) * _CHANGE_S_MAX)
-        self._hints.catalog_changed()
+        self._notifications.catalog_changed()
 
     async def blob_write(self, key: str, data: bytes) -> None:
         for offset in range(0, max(1, len(data)), BLOB_CHUNK_BYTES):
@@ -160,51 +162,57 @@ class PostgresStore:
         return data if len(data) == size_bytes else None
 
     async def send(self, messages: Sequence[tuple[QueueStorage, NewMessage]]) -> list[Accepted]:
-        backlogs = in_lock_order(backlog for backlog, _ in messages)
+        storages = in_lock_order(storage for storage, _ in messages)
         size_bytes = sum(len(message.payload.data) for _, message in messages)
-        return await self._sends.submit(backlogs, messages, size_bytes)
+        return await self._sends.submit(storages, messages, size_bytes)
 
     async def draw_sequences(self, count: int) -> list[int]:
         [(sequences,)] = await self.database.fetch("SELECT keepq.next_sequences($1)", count)
         return list(sequences)
 
-    async def publish(self, fans: Sequence[PublishedMessage]) -> list[PublishOutcome]:
-        sources = in_lock_order(fan.source for fan in fans if fan.source is not None)
-        backlogs = in_lock_order(backlog for fan in fans for backlog, _ in fan.copies)
-        size_bytes = sum(len(message.payload.data) for fan in fans for _, message in fan.copies)
-        size_bytes += sum(len(each.message.payload.data) for fan in fans for each in fan.discards)
-        return await self._publishes.submit((sources, backlogs), fans, size_bytes)
+    async def publish(self, published: Sequence[PublishedMessage]) -> list[PublishOutcome]:
+        sources = in_lock_order(each.source for each in published if each.source is not None)
+        storages = in_lock_order(storage for each in published for storage, _ in each.copies)
+        size_bytes = sum(
+            len(message.payload.data) for each in published for _, message in each.copies
+        )
+        size_bytes += sum(
+            len(drop.message.payload.data) for each in published for drop in each.discards
+        )
+        return await self._publishes.submit((sources, storages), published, size_bytes)
 
-    async def claim(self, backlog: QueueStorage, request: ClaimRequest) -> Claim:
-        source = (backlog, request.dead_letter)
+    async def claim(self, storage: QueueStorage, request: ClaimRequest) -> Claim:
+        source = (storage, request.dead_letter)
         [claim] = await self._despite_damage(
-            backlog, lambda: self._claims.submit(source, [request])
+            storage, lambda: self._claims.submit(source, [request])
         )
         return claim
 
-    async def delete(self, backlog: QueueStorage, receipts: Sequence[Receipt]) -> list[Outcome]:
-        return await self._deletes.submit(backlog, receipts)
+    async def delete(self, storage: QueueStorage, receipts: Sequence[Receipt]) -> list[Outcome]:
+        return await self._deletes.submit(storage, receipts)
 
     async def change_visibility(
         self,
-        backlog: QueueStorage,
+        storage: QueueStorage,
         changes: Sequence[tuple[Receipt, int]],
         *,
         old_may_shorten: bool,
     ) -> list[Outcome]:
-        return await self._hides.submit(backlog, [(*each, old_may_shorten) for each in changes])
+        return await self._visibility_changes.submit(
+            storage, [(*each, old_may_shorten) for each in changes]
+        )
 
-    async def release(self, backlog: QueueStorage, releases: Sequence[Release]) -> None:
+    async def release(self, storage: QueueStorage, releases: Sequence[Release]) -> None:
         size_bytes = sum(len(each.failure.data) for each in releases if each.failure is not None)
-        await self._releases.submit(backlog, releases, size_bytes)
+        await self._releases.submit(storage, releases, size_bytes)
 
     async def peek_ready(
-        self, backlog: QueueStorage, *, limit: int, max_bytes: int, last_sequence: int
+        self, storage: QueueStorage, *, limit: int, max_bytes: int, last_sequence: int
     ) -> list[StoredMessage]:
-        await self._uncover_group_heads(backlog)
-        settings = rows.backlog_settings(backlog)
+        await self._expire_if_fifo(storage)
+        settings = rows.queue_storage(storage)
         [(messages,)] = await self._despite_damage(
-            backlog, lambda: self._call("peek_ready", settings, limit, max_bytes, last_sequence)
+            storage, lambda: self._call("peek_ready", settings, limit, max_bytes, last_sequence)
         )
         return [rows.stored_message(each) for each in messages]
 
@@ -213,7 +221,7 @@ class PostgresStore:
     ) -> None:
         receipts = [each.receipt for each in moves]
         replacements = [(each.target, each.replacement) for each in moves]
-        await self._move(source, receipts, replacements, changes, even_held=True)
+        await self._move(source, receipts, replacements, changes, even_in_flight=True)
 
     async def replace(
         self,
@@ -221,33 +229,33 @@ class PostgresStore:
         receipts: Sequence[Receipt],
         replacements: Sequence[tuple[QueueStorage, NewMessage]],
     ) -> None:
-        await self._move(source, receipts, replacements, (), even_held=False)
+        await self._move(source, receipts, replacements, (), even_in_flight=False)
 
     async def browse(
-        self, backlog: QueueStorage, *, after: int, limit: int, max_bytes: int
+        self, storage: QueueStorage, *, after: int, limit: int, max_bytes: int
     ) -> Page:
-        settings = rows.backlog_settings(backlog)
+        settings = rows.queue_storage(storage)
         [(messages, next_after)] = await self._despite_damage(
-            backlog, lambda: self._call("browse", settings, after, limit, max_bytes), after
+            storage, lambda: self._call("browse", settings, after, limit, max_bytes), after
         )
         return Page([rows.stored_message(each) for each in messages], next_after)
 
     async def discard(
         self,
-        backlog: QueueStorage,
+        storage: QueueStorage,
         receipts: Sequence[Receipt],
         discard: Discard,
         failure: Payload | None = None,
     ) -> int:
         [(removed,)] = await self._call(
             "discard_claimed",
-            rows.backlog_settings(backlog),
+            rows.queue_storage(storage),
             [*map(astuple, receipts)],
-            self._discard_limits.row(backlog, discard),
+            self._discard_limits.row(storage, discard),
             *(astuple(failure) if failure else (None, None)),
         )
-        if backlog.fifo:
-            self._hints.storage_changed(backlog.id)
+        if storage.fifo:
+            self._notifications.storage_changed(storage.id)
         return int(removed)
 
     async def browse_discarded(
@@ -271,52 +279,52 @@ class PostgresStore:
             "replace_discarded",
             rows.source(source),
             [*map(astuple, receipts)],
-            [rows.backlog_settings(target) for target in targets],
+            [rows.queue_storage(target) for target in targets],
             [rows.new_message(*each, deduplicate=False) for each in replacements],
             self._discard_limits.keep_ms,
         )
-        for backlog in targets:
-            self._hints.storage_changed(backlog.id)
+        for storage in targets:
+            self._notifications.storage_changed(storage.id)
 
     async def discard_counts(self, source: DocumentKey | None = None) -> list[DiscardCount]:
         named = None if source is None else rows.source(source)
         found = await self._call("discard_counts", named, self._discard_limits.keep_ms)
         return [rows.discard_count(row) for row in found]
 
-    async def groups(self, backlog: QueueStorage, *, after: str, limit: int) -> list[Group]:
-        await self._uncover_group_heads(backlog)
-        found = await self._call("groups", rows.backlog_settings(backlog), after, limit)
+    async def groups(self, storage: QueueStorage, *, after: str, limit: int) -> list[Group]:
+        await self._expire_if_fifo(storage)
+        found = await self._call("groups", rows.queue_storage(storage), after, limit)
         return [Group(*row) for row in found]
 
-    async def count(self, backlog: QueueStorage) -> MessageCounts:
-        settings = rows.backlog_settings(backlog)
-        [row] = await self._despite_damage(backlog, lambda: self._call("count", settings))
+    async def count(self, storage: QueueStorage) -> MessageCounts:
+        settings = rows.queue_storage(storage)
+        [row] = await self._despite_damage(storage, lambda: self._call("count", settings))
         return MessageCounts(*row)
 
-    async def counts(self, backlogs: Sequence[QueueStorage]) -> dict[int, MessageCounts]:
+    async def counts(self, storages: Sequence[QueueStorage]) -> dict[int, MessageCounts]:
         counts: dict[int, MessageCounts] = {}
-        for start in range(0, len(backlogs), _COUNTS_PER_STATEMENT_MAX):
-            some = backlogs[start : start + _COUNTS_PER_STATEMENT_MAX]
-            found = await self._call("counts", [rows.backlog_settings(each) for each in some])
+        for start in range(0, len(storages), _COUNTS_PER_STATEMENT_MAX):
+            some = storages[start : start + _COUNTS_PER_STATEMENT_MAX]
+            found = await self._call("counts", [rows.queue_storage(each) for each in some])
             counts |= {backlog_id: MessageCounts(*figures) for backlog_id, *figures in found}
         return counts
 
-    async def last_sequence(self, backlog: QueueStorage) -> int:
+    async def last_sequence(self, storage: QueueStorage) -> int:
         query = "SELECT keepq.highest_sequence($1)"
-        [row] = await self.database.fetch(query, rows.backlog_settings(backlog))
+        [row] = await self.database.fetch(query, rows.queue_storage(storage))
         return int(row[0])
 
     async def oldest_ages_ms(self) -> dict[int, int]:
         return dict(await self._call("oldest_ages_ms"))
 
-    async def expire(self, backlog: QueueStorage) -> int:
-        settings = rows.backlog_settings(backlog)
-        expiry = self._discard_limits.row(backlog, backlog.expiry)
+    async def expire(self, storage: QueueStorage) -> int:
+        settings = rows.queue_storage(storage)
+        expiry = self._discard_limits.row(storage, storage.expiry)
         [(removed,)] = await self._despite_damage(
-            backlog, lambda: self._call("expire", settings, expiry)
+            storage, lambda: self._call("expire", settings, expiry)
         )
-        if removed and backlog.fifo:
-            self._hints.storage_changed(backlog.id)
+        if removed and storage.fifo:
+            self._notifications.storage_changed(storage.id)
         return int(removed)
 
     async def sweep(self) -> bool:
@@ -334,7 +342,7 @@ class PostgresStore:
         )
 
     def listen(self, listener: Listener) -> None:
-        self._hints.listen(listener)
+        self._notifications.listen(listener)
 
     async def healthy(self) -> bool:
         return await self.database.healthy()
@@ -344,10 +352,16 @@ class PostgresStore:
 
     async def close(self) -> None:
         await self._publishes.finish()
-        for coalescer in (self._sends, self._claims, self._deletes, self._hides, self._releases):
+        for coalescer in (
+            self._sends,
+            self._claims,
+            self._deletes,
+            self._visibility_changes,
+            self._releases,
+        ):
             await coalescer.finish()
-        await self._hints.close()
-        await self._timeline.close()
+        await self._notifications.close()
+        await self._store_clock.close()
         await self.database.close()
 
     async def _move(
@@ -357,34 +371,36 @@ class PostgresStore:
         replacements: Sequence[tuple[QueueStorage, NewMessage]],
         changes: Sequence[Put | Remove],
         *,
-        even_held: bool,
+        even_in_flight: bool,
     ) -> None:
         targets = in_lock_order(target for target, _ in replacements)
         await self._call(
             "move",
-            rows.backlog_settings(source),
+            rows.queue_storage(source),
             [*map(astuple, receipts)],
-            [rows.backlog_settings(target) for target in targets],
+            [rows.queue_storage(target) for target in targets],
             [rows.new_message(*each, deduplicate=False) for each in replacements],
             [rows.catalog_change(change) for change in changes],
-            even_held,
+            even_in_flight,
         )
-        for backlog in (source, *targets):
-            self._hints.storage_changed(backlog.id)
+        for storage in (source, *targets):
+            self._notifications.storage_changed(storage.id)
         if changes:
-            self._hints.catalog_changed()
+            self._notifications.catalog_changed()
 
     async def _call(self, function: str, *arguments: object) -> list[Any]:
         fetch = self.database.fetch_guarded if function in _GUARDED else self.database.fetch
-        return await fetch(*self._timeline.statement(function, *arguments))
+        return await fetch(*self._store_clock.statement(function, *arguments))
 
     async def _despite_damage(
-        self, backlog: QueueStorage, call: Callable[[], Awaitable[Result]], after: int = 0
+        self, storage: QueueStorage, call: Callable[[], Awaitable[Result]], after: int = 0
     ) -> Result:
         try:
             return await call()
         except _DAMAGE as error:
-            for (message_id,) in await self._call("mend", rows.backlog_settings(backlog), after):
+            for (message_id,) in await self._call(
+                "set_damage_aside", rows.queue_storage(storage), after
+            ):
                 logger.error(
                     "Message %r is damaged in the database (%s). What cannot be used of it is"
                     " set aside, and the others are served. Check PostgreSQL's disk",
@@ -393,7 +409,7 @@ class PostgresStore:
                 )
         return await call()
 
-    async def _uncover_group_heads(self, backlog: QueueStorage) -> None:
+    async def _expire_if_fifo(self, storage: QueueStorage) -> None:
         """Group rows count expired messages, and may point at them, until those are removed."""
-        while backlog.fifo and await self.expire(backlog):
+        while storage.fifo and await self.expire(storage):
             pass

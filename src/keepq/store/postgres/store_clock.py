@@ -1,4 +1,4 @@
-"""Tells the database that a node runs. The rules are in `functions/timeline.sql`."""
+"""Tells the database that a node runs. The rules are in `functions/store_clock.sql`."""
 
 import asyncio
 import logging

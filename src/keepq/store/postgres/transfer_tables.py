@@ -9,7 +9,7 @@ import msgspec
 from keepq.store.records import DISCARDED_ROW_BYTES, LOSS_SHOWN_MS
 
 _LEAD_MS = "(SELECT coalesce(saved_at - saved_wall_ms, 0) FROM store)"
-"""How far steps of the wall clock have left it behind the SQLite store's timeline."""
+"""How far steps of the wall clock have left it behind the SQLite store's clock."""
 
 
 class Table(NamedTuple):

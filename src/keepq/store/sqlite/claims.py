@@ -22,41 +22,41 @@ def may_share(request: ClaimRequest) -> bool:
 
 
 def claim(
-    tables: Tables, backlog: QueueStorage, request: ClaimRequest, count: int, now_ms: int
+    tables: Tables, storage: QueueStorage, request: ClaimRequest, count: int, now_ms: int
 ) -> list[Claim]:
     """Serve `count` equal requests. The first reports what was cleared out of the way."""
-    message_count = tables.check(backlog)
+    message_count = tables.check(storage)
     first = Claim(messages=[])
-    if backlog.fifo:
+    if storage.fifo:
         # An expired head stands between a consumer and the rest of its group.
-        first.expired = cleaning.expire(tables, backlog, now_ms, _CLEARED_MAX)
-        first.unfinished = first.expired > 0 and cleaning.has_expired(tables, backlog, now_ms)
-    horizon = _horizon(tables, backlog, request, message_count)
+        first.expired = cleaning.expire(tables, storage, now_ms, _CLEARED_MAX)
+        first.unfinished = first.expired > 0 and cleaning.has_expired(tables, storage, now_ms)
+    horizon = _horizon(tables, storage, request, message_count)
 
-    if rows := _earlier_attempt(tables, backlog, request, now_ms):
+    if rows := _earlier_attempt(tables, storage, request, now_ms):
         first.replayed = True
         batches = [rows]
         for row in rows:
             row.visible_at, row.claimed_at = now_ms + request.hide_ms, now_ms
-        tables.update(backlog, rows)
-    elif room := _room_in_flight(tables, backlog, request, message_count, now_ms):
+        tables.update(storage, rows)
+    elif room := _room_in_flight(tables, storage, request, message_count, now_ms):
         limit = min(room, request.limit)
-        batches = _deliverable(tables, backlog, request, count, limit, horizon, now_ms, first)
+        batches = _deliverable(tables, storage, request, count, limit, horizon, now_ms, first)
         rows = [*chain(*batches)]
         if limit > 0 and not rows and not first.unfinished:
-            ready.confirm_none(tables, backlog, now_ms, horizon)
-        tables.mark_claimed(backlog, rows, now_ms, request.hide_ms)
-        _remember_attempt(tables, backlog, request, rows, now_ms)
+            ready.confirm_none(tables, storage, now_ms, horizon)
+        tables.mark_claimed(storage, rows, now_ms, request.hide_ms)
+        _remember_attempt(tables, storage, request, rows, now_ms)
     else:
         first.over_limit = True
         batches = [[]]
 
     if request.find_next:
-        first.next_in_ms = _next_in_ms(tables, backlog, horizon, now_ms, first)
-    if backlog.fifo and request.groups_counted_max:
+        first.next_in_ms = _next_in_ms(tables, storage, horizon, now_ms, first)
+    if storage.fifo and request.groups_counted_max:
         counted_max = request.groups_counted_max
-        first.ready_groups = ready.count_groups(tables, backlog, now_ms, counted_max, horizon)
-    messages = iter(tables.stored(backlog, rows, now_ms))
+        first.ready_groups = ready.count_groups(tables, storage, now_ms, counted_max, horizon)
+    messages = iter(tables.stored(storage, rows, now_ms))
     first.messages = [*islice(messages, len(batches[0]))]
     others = [
         replace(first, messages=[*islice(messages, len(batch))], expired=0, dead_lettered=0)
@@ -67,7 +67,7 @@ def claim(
 
 def _deliverable(
     tables: Tables,
-    backlog: QueueStorage,
+    storage: QueueStorage,
     request: ClaimRequest,
     count: int,
     limit: int,
@@ -79,7 +79,7 @@ def _deliverable(
     while True:
         batches = ready.batches(
             tables,
-            backlog,
+            storage,
             now_ms,
             count=count,
             limit=limit,
@@ -92,7 +92,7 @@ def _deliverable(
         dead = [row for row in chain(*batches) if row.receives >= route.max_receives]
         if not dead:
             return batches
-        send.dead_letter(tables, backlog, dead, route, now_ms)
+        send.dead_letter(tables, storage, dead, route, now_ms)
         result.dead_lettered += len(dead)
         if result.dead_lettered >= _CLEARED_MAX or horizon != ready.ANY_SEQUENCE:
             result.unfinished = True  # A horizon has to be found again, too.
@@ -100,55 +100,55 @@ def _deliverable(
 
 
 def _horizon(
-    tables: Tables, backlog: QueueStorage, request: ClaimRequest, message_count: int
+    tables: Tables, storage: QueueStorage, request: ClaimRequest, message_count: int
 ) -> int:
     """The last sequence that the claim may see."""
-    if not backlog.fifo or request.lookahead is None or message_count <= request.lookahead:
+    if not storage.fifo or request.lookahead is None or message_count <= request.lookahead:
         return ready.ANY_SEQUENCE
     sequence: int | None = tables.execute(
         "SELECT sequence FROM message WHERE backlog_id = ? ORDER BY sequence LIMIT 1 OFFSET ?",
-        (backlog.id, request.lookahead - 1),
+        (storage.id, request.lookahead - 1),
     ).get
     return sequence or ready.ANY_SEQUENCE
 
 
 def _room_in_flight(
-    tables: Tables, backlog: QueueStorage, request: ClaimRequest, message_count: int, now_ms: int
+    tables: Tables, storage: QueueStorage, request: ClaimRequest, message_count: int, now_ms: int
 ) -> int:
     if request.max_in_flight is None or message_count < request.max_in_flight:
         return sys.maxsize
-    in_flight, _ = reads.count_hidden(tables, backlog, now_ms)
+    in_flight, _ = reads.count_hidden(tables, storage, now_ms)
     return max(0, request.max_in_flight - in_flight)
 
 
 def _next_in_ms(
-    tables: Tables, backlog: QueueStorage, horizon: int, now_ms: int, result: Claim
+    tables: Tables, storage: QueueStorage, horizon: int, now_ms: int, result: Claim
 ) -> int | None:
     if result.unfinished:
         return 0
     if result.over_limit:
-        visible_at = ready.first_visible_after(tables, backlog, now_ms, now_ms)
+        visible_at = ready.first_visible_after(tables, storage, now_ms, now_ms)
         due_in_ms = None if visible_at is None else visible_at - now_ms
     else:
-        due_in_ms = ready.next_in_ms(tables, backlog, now_ms, horizon)
-    if not backlog.fifo or due_in_ms == 0:
+        due_in_ms = ready.next_in_ms(tables, storage, now_ms, horizon)
+    if not storage.fifo or due_in_ms == 0:
         return due_in_ms
-    times_ms = (due_in_ms, ready.expiry_in_ms(tables, backlog, now_ms))
+    times_ms = (due_in_ms, ready.expiry_in_ms(tables, storage, now_ms))
     return min((each for each in times_ms if each is not None), default=None)
 
 
 def _earlier_attempt(
-    tables: Tables, backlog: QueueStorage, request: ClaimRequest, now_ms: int
+    tables: Tables, storage: QueueStorage, request: ClaimRequest, now_ms: int
 ) -> list[Row]:
-    if request.attempt_id is None or not backlog.fifo:
+    if request.attempt_id is None or not storage.fifo:
         return []
     receipts = tables.execute(
         "SELECT receipts FROM attempt WHERE backlog_id = ? AND key = ? AND expires_at > ?",
-        (backlog.id, request.attempt_id, now_ms),
+        (storage.id, request.attempt_id, now_ms),
     ).get
     rows = []
     for receipt in msgspec.json.decode(receipts or b"[]", type=list[Receipt]):
-        row = tables.find(backlog, receipt, now_ms)
+        row = tables.find(storage, receipt, now_ms)
         if row is None or row.claim_number != receipt.claim_number or row.visibility_changed:
             return []
         rows.append(row)
@@ -156,11 +156,11 @@ def _earlier_attempt(
 
 
 def _remember_attempt(
-    tables: Tables, backlog: QueueStorage, request: ClaimRequest, rows: list[Row], now_ms: int
+    tables: Tables, storage: QueueStorage, request: ClaimRequest, rows: list[Row], now_ms: int
 ) -> None:
-    if request.attempt_id is not None and backlog.fifo and rows:
+    if request.attempt_id is not None and storage.fifo and rows:
         receipts = msgspec.json.encode([row.receipt() for row in rows])
         tables.execute(
             "INSERT OR REPLACE INTO attempt VALUES (?, ?, ?, ?)",
-            (backlog.id, request.attempt_id, now_ms + DEDUPLICATION_MS, receipts),
+            (storage.id, request.attempt_id, now_ms + DEDUPLICATION_MS, receipts),
         )

@@ -15,49 +15,49 @@ FIFO_SLICE_ROWS = 100
 """Each row may be in another group, and so on other pages."""
 
 _FREE_BYTES_KEPT = 32 * 1024 * 1024
-"""A backlog that comes and goes reuses this much, without the file shrinking and growing."""
+"""A queue that comes and goes reuses this much, without the file shrinking and growing."""
 _SHRINK_STEP_PAGES = 16
 _SHRINK_SLICE_S = 0.003
 
 
-def expire(tables: Tables, backlog: QueueStorage, now_ms: int, limit: int) -> int:
+def expire(tables: Tables, storage: QueueStorage, now_ms: int, limit: int) -> int:
     rows = tables.select(
         """INDEXED BY message_by_age
            WHERE backlog_id = ? AND enqueued_at <= ? ORDER BY enqueued_at LIMIT ?""",
-        (backlog.id, tables.cutoff_ms(backlog, now_ms), limit),
+        (storage.id, tables.cutoff_ms(storage, now_ms), limit),
     )
     rows = within_bytes(rows, SLICE_BYTES)
     if rows:
-        tables.remove(backlog, rows, keep_payloads=backlog.expiry is not None)
-        if backlog.expiry is not None:
-            _keep_expired(tables, backlog, backlog.expiry, rows, now_ms)
-    elif has_expired(tables, backlog, now_ms):
+        tables.remove(storage, rows, keep_payloads=storage.expiry is not None)
+        if storage.expiry is not None:
+            _keep_expired(tables, storage, storage.expiry, rows, now_ms)
+    elif has_expired(tables, storage, now_ms):
         raise apsw.CorruptError("an expired message is in the index, but not in the table")
     return len(rows)
 
 
 def _keep_expired(
-    tables: Tables, backlog: QueueStorage, discard: Discard, rows: list[Row], now_ms: int
+    tables: Tables, storage: QueueStorage, discard: Discard, rows: list[Row], now_ms: int
 ) -> None:
-    source = documents.owner(tables, backlog)
+    source = documents.owner(tables, storage)
     if discard.reason != "expired":
         tables.discarded.keep(source, discard, rows, now_ms)
         return
     before_cut_ms, cut_sequence = tables.execute(
-        "SELECT retention_before_cut_ms, cut_sequence FROM backlog WHERE id = ?", (backlog.id,)
+        "SELECT retention_before_cut_ms, cut_sequence FROM backlog WHERE id = ?", (storage.id,)
     ).get
     older = [row for row in rows if row.sequence <= cut_sequence]
     newer = [row for row in rows if row.sequence > cut_sequence]
-    longest_ms = max(before_cut_ms, backlog.retention_ms)
+    longest_ms = max(before_cut_ms, storage.retention_ms)
     tables.discarded.keep(source, discard, older, now_ms, longest_ms=longest_ms)
-    tables.discarded.keep(source, discard, newer, now_ms, longest_ms=backlog.retention_ms)
+    tables.discarded.keep(source, discard, newer, now_ms, longest_ms=storage.retention_ms)
 
 
-def has_expired(tables: Tables, backlog: QueueStorage, now_ms: int) -> bool:
+def has_expired(tables: Tables, storage: QueueStorage, now_ms: int) -> bool:
     found = tables.execute(
         """SELECT 1 FROM message INDEXED BY message_by_age
            WHERE backlog_id = ? AND enqueued_at <= ? LIMIT 1""",
-        (backlog.id, tables.cutoff_ms(backlog, now_ms)),
+        (storage.id, tables.cutoff_ms(storage, now_ms)),
     )
     return found.get is not None
 
@@ -89,9 +89,9 @@ def _clear_abandoned(tables: Tables, now_ms: int) -> bool:
     rows = tables.select("WHERE backlog_id = ? ORDER BY sequence LIMIT ?", (backlog_id, SLICE_ROWS))
     if rows:
         # As if it were standard, because its groups are dropped below and need no upkeep.
-        backlog = QueueStorage(id=backlog_id, version=0, fifo=False, retention_ms=0)
+        storage = QueueStorage(id=backlog_id, version=0, fifo=False, retention_ms=0)
         rows = within_bytes(rows, SLICE_BYTES)
-        tables.remove(backlog, rows, keep_payloads=kept_as is not None)
+        tables.remove(storage, rows, keep_payloads=kept_as is not None)
         if kept_as is not None:
             source, discard = msgspec.json.decode(kept_as, type=tuple[DocumentKey, Discard])
             tables.discarded.keep(source, discard, rows, now_ms)

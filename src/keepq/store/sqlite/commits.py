@@ -1,6 +1,6 @@
 """The shared commit: writes that are waiting run in one transaction, and share one sync.
 
-It all happens on the event loop, and a transaction never spans a turn of it. So reads between
+It all happens on the event loop, and a transaction never spans an iteration of it. So reads between
 commits see only what is durable, and every piece of work has to be short.
 """
 
@@ -22,10 +22,10 @@ from keepq.store.sqlite.tables import Tables
 T = TypeVar("T")
 Item = TypeVar("Item")
 
-# A request crosses several turns of the loop on its way here. Waiting until none has joined for
-# a few turns gathers those under way, and costs a lone request only microseconds.
-_QUIET_TURNS = 3
-_TURNS_MAX = 12
+# A request crosses several iterations of the loop on its way here. Waiting until none has joined
+# for a few gathers those under way, and costs a lone request only microseconds.
+_QUIET_ITERATIONS = 3
+_ITERATIONS_MAX = 12
 _TRANSACTION_S_MAX = 0.02
 """Work that has not started by then goes into the next transaction."""
 
@@ -115,7 +115,7 @@ class SharedCommit:
     def __init__(
         self,
         tables: Tables,
-        timeline: StoreClock,
+        store_clock: StoreClock,
         disk: Disk | None,
         failures: Failures,
         salvage: Salvage,
@@ -125,7 +125,7 @@ class SharedCommit:
         self.latency = Histogram()
         self._tables = tables
         self._connection = tables.connection
-        self._timeline = timeline
+        self._store_clock = store_clock
         self._disk = disk
         self._failures = failures
         self._salvage = salvage
@@ -174,15 +174,15 @@ class SharedCommit:
             self._scheduled = self._loop.call_soon(self._gather, 1, 0, self._calls)
         return self._loop.create_future()
 
-    def _gather(self, turns: int, quiet_turns: int, calls_before: int) -> None:
-        quiet_turns = quiet_turns + 1 if self._calls == calls_before else 0
-        if quiet_turns >= _QUIET_TURNS or turns >= _TURNS_MAX:
+    def _gather(self, iterations: int, quiet_iterations: int, calls_before: int) -> None:
+        quiet_iterations = quiet_iterations + 1 if self._calls == calls_before else 0
+        if quiet_iterations >= _QUIET_ITERATIONS or iterations >= _ITERATIONS_MAX:
             self._scheduled = None
             self._commit()
-            turns = quiet_turns = 0
+            iterations = quiet_iterations = 0
         if self._waiting:
             self._scheduled = self._loop.call_soon(
-                self._gather, turns + 1, quiet_turns, self._calls
+                self._gather, iterations + 1, quiet_iterations, self._calls
             )
 
     def _commit(self) -> None:
@@ -219,7 +219,7 @@ class SharedCommit:
             self._tables.save_counters()
             wrote = self._connection.total_changes() != changes_before
             if wrote:
-                self._timeline.save()
+                self._store_clock.save()
                 self._tables.execute("UPDATE store SET commits = commits + 1")
             self._connection.execute("COMMIT")
         except Exception as error:
@@ -264,7 +264,7 @@ class SharedCommit:
         may_repeat: bool = True,
     ) -> None:
         self._tables.forget_counters()
-        self._timeline.forget_saved()
+        self._store_clock.forget_saved()
         if self._connection.in_transaction:
             with suppress(apsw.Error):  # Then the next BEGIN fails, and we come here again.
                 self._connection.execute("ROLLBACK")

@@ -73,14 +73,14 @@ class DiscardedTable:
         self,
         cursor: apsw.Cursor,
         payloads: PayloadTable,
-        timeline: StoreClock,
+        store_clock: StoreClock,
         limits: Limits,
         disk_is_low: Callable[[], bool],
     ) -> None:
         self._cursor = cursor
         self._execute: Callable[..., Any] = cursor.execute
         self._payloads = payloads
-        self._timeline = timeline
+        self._store_clock = store_clock
         self._keep_ms = limits.keep_discarded_seconds * 1000
         self._max_bytes = limits.max_discarded_bytes
         self._disk_is_low = disk_is_low
@@ -94,10 +94,10 @@ class DiscardedTable:
         *,
         longest_ms: int | None = None,
     ) -> None:
-        """Take over the payloads of rows that are in no backlog."""
+        """Take over the payloads of rows that are in no queue."""
         if not rows:
             return
-        running_ms, wall_ms = self._timeline.running_ms(now_ms), self._timeline.wall_ms()
+        running_ms, wall_ms = self._store_clock.running_ms(now_ms), self._store_clock.wall_ms()
         source_id, count_id = self._ids(source, discard)
         if not self._keep_ms or self._disk_is_low():
             self._delete_payloads(rows)
@@ -195,7 +195,7 @@ class DiscardedTable:
                 FROM discard_source JOIN discard_count AS counted ON source_id = discard_source.id
                 WHERE NOT purged {f"AND {_BY_KEY}" if source else ""}""",
             (
-                self._timeline.running_ms(now_ms),
+                self._store_clock.running_ms(now_ms),
                 *((source.kind, *source.address) if source else ()),
             ),
         )
@@ -229,7 +229,7 @@ class DiscardedTable:
             if not purged:
                 self._add_bytes(source_id, -_size_bytes(some))
                 if lost_at_ms is not None:
-                    self._count_lost(count_id, len(some), self._timeline.running_ms(lost_at_ms))
+                    self._count_lost(count_id, len(some), self._store_clock.running_ms(lost_at_ms))
 
     def purge(self, queue: DocumentKey) -> None:
         """It takes no longer for many messages, since the sweep removes the rows."""
@@ -246,7 +246,7 @@ class DiscardedTable:
         return bool(self._execute("SELECT EXISTS (SELECT 1 FROM discarded)").get)
 
     def has_overdue(self, now_ms: int) -> bool:
-        running_ms = self._timeline.running_ms(now_ms)
+        running_ms = self._store_clock.running_ms(now_ms)
         found = self._execute(
             f"""SELECT EXISTS (SELECT 1 FROM discarded {_TOO_OLD})
                 OR EXISTS (SELECT 1 FROM discarded {_PAST_ERASE_AT})""",
@@ -258,7 +258,7 @@ class DiscardedTable:
         """True if there were any."""
         if not self.has_overdue(now_ms):
             return False
-        running_ms = self._timeline.running_ms(now_ms)
+        running_ms = self._store_clock.running_ms(now_ms)
         rows = self._select(f"{_TOO_OLD} LIMIT ?", (running_ms - self._keep_ms, SLICE_ROWS))
         rows = rows or self._select(f"{_PAST_ERASE_AT} LIMIT ?", (running_ms, SLICE_ROWS))
         if not rows:
@@ -318,7 +318,7 @@ class DiscardedTable:
     def _forget_empty_counts(self, now_ms: int) -> bool:
         empty = self._execute(
             "SELECT source_id, id FROM discard_count WHERE kept = 0 AND lost_until <= ? LIMIT ?",
-            (self._timeline.running_ms(now_ms), SLICE_ROWS),
+            (self._store_clock.running_ms(now_ms), SLICE_ROWS),
         ).fetchall()
         self._forget_counts(empty)
         return len(empty) == SLICE_ROWS
@@ -338,7 +338,7 @@ class DiscardedTable:
 
     def _left_ms(self, row: DiscardedRow, now_ms: int) -> int:
         until_ms = row.discarded_at + self._keep_ms
-        return min(until_ms, row.erase_at or until_ms) - self._timeline.running_ms(now_ms)
+        return min(until_ms, row.erase_at or until_ms) - self._store_clock.running_ms(now_ms)
 
     def _source_id(self, source: DocumentKey) -> int | None:
         source_id: int | None = self._execute(

@@ -50,15 +50,15 @@ def read(connection: apsw.Connection, since_revision: int) -> CatalogUpdate:
     return CatalogUpdate(revision, removed, changed, complete)
 
 
-def owner(tables: Tables, backlog: QueueStorage) -> DocumentKey:
+def owner(tables: Tables, storage: QueueStorage) -> DocumentKey:
     kind, *address = tables.execute(
-        "SELECT kind, account, region, name FROM document WHERE version = ?", (backlog.version,)
+        "SELECT kind, account, region, name FROM document WHERE version = ?", (storage.version,)
     ).get
     return DocumentKey(kind, Address(*address))
 
 
 def write(tables: Tables, changes: Sequence[Put | Remove], now_ms: int) -> None:
-    tables.backlogs.forget_versions()
+    tables.storages.forget_versions()
     connection = tables.connection
     for change in changes:
         present = connection.execute(
@@ -72,10 +72,10 @@ def write(tables: Tables, changes: Sequence[Put | Remove], now_ms: int) -> None:
         revision = connection.execute(
             "UPDATE store SET revision = revision + 1 RETURNING revision"
         ).get
-        keeps_backlog = isinstance(change, Put) and not change.new_storage
+        keeps_storage = isinstance(change, Put) and not change.new_storage
         connection.execute(
             "UPDATE backlog SET version = ? WHERE id = ?",
-            (revision if keeps_backlog else None, backlog_id),
+            (revision if keeps_storage else None, backlog_id),
         )
         if backlog_id is not None:
             _follow_change(tables, change, backlog_id)

@@ -20,7 +20,7 @@ _SKEW_MS = 60_000
 
 def batches(
     tables: Tables,
-    backlog: QueueStorage,
+    storage: QueueStorage,
     now_ms: int,
     *,
     count: int = 1,
@@ -30,17 +30,17 @@ def batches(
     last_sequence: int = ANY_SEQUENCE,
 ) -> list[list[Row]]:
     """What `count` claims would find, one after the other. No two share a FIFO group."""
-    if backlog.fifo:
+    if storage.fifo:
         groups_max = min(limit, max_groups or limit)
         return _fifo_batches(
-            tables, backlog, now_ms, count, limit, max_bytes, groups_max, last_sequence
+            tables, storage, now_ms, count, limit, max_bytes, groups_max, last_sequence
         )
     rows = tables.select(
         """INDEXED BY message_by_visibility
            WHERE backlog_id = ?1 AND visible_at > ?2 AND visible_at <= ?3
                AND enqueued_at > ?2 AND sequence <= ?4
            ORDER BY visible_at, sequence LIMIT ?5""",
-        (backlog.id, tables.cutoff_ms(backlog, now_ms), now_ms, last_sequence, count * limit),
+        (storage.id, tables.cutoff_ms(storage, now_ms), now_ms, last_sequence, count * limit),
     )
     found = []
     taken = 0
@@ -51,25 +51,25 @@ def batches(
 
 
 def next_in_ms(
-    tables: Tables, backlog: QueueStorage, now_ms: int, last_sequence: int
+    tables: Tables, storage: QueueStorage, now_ms: int, last_sequence: int
 ) -> int | None:
     """How long until `batches` finds something, if nothing else happens."""
-    if backlog.fifo:
-        groups = _groups_due(tables, backlog, now_ms, ANY_SEQUENCE // 2, 1, last_sequence)
+    if storage.fifo:
+        groups = _groups_due(tables, storage, now_ms, ANY_SEQUENCE // 2, 1, last_sequence)
         due_at = groups[0][0] if groups else None
     else:
-        due_at = first_visible_after(tables, backlog, tables.cutoff_ms(backlog, now_ms), now_ms)
+        due_at = first_visible_after(tables, storage, tables.cutoff_ms(storage, now_ms), now_ms)
     return None if due_at is None else max(0, due_at - now_ms)
 
 
-def confirm_none(tables: Tables, backlog: QueueStorage, now_ms: int, last_sequence: int) -> None:
+def confirm_none(tables: Tables, storage: QueueStorage, now_ms: int, last_sequence: int) -> None:
     """Call when `batches` found nothing, which is how some damage shows."""
     # SQLite passes over an index entry whose row it cannot find.
-    if next_in_ms(tables, backlog, now_ms, last_sequence) == 0:
+    if next_in_ms(tables, storage, now_ms, last_sequence) == 0:
         raise apsw.CorruptError("a ready message is in the index, but not in the table")
-    if not backlog.fifo:
+    if not storage.fifo:
         return
-    cutoff_ms = tables.cutoff_ms(backlog, now_ms)
+    cutoff_ms = tables.cutoff_ms(storage, now_ms)
     for follows_delay, latest_ms in ((False, now_ms + HIDDEN_MS_MAX), (True, now_ms + _SKEW_MS)):
         found = tables.execute(
             """SELECT 1 FROM message_group INDEXED BY group_by_due
@@ -78,44 +78,44 @@ def confirm_none(tables: Tables, backlog: QueueStorage, now_ms: int, last_sequen
                SELECT 1 FROM message_group INDEXED BY group_by_due
                WHERE backlog_id = ?1 AND follows_delay = ?2 AND due_at > ?4
                LIMIT 1""",
-            (backlog.id, follows_delay, cutoff_ms, latest_ms),
+            (storage.id, follows_delay, cutoff_ms, latest_ms),
         ).get
         if found:
             raise apsw.CorruptError("a group is due at an impossible time")
 
 
-def expiry_in_ms(tables: Tables, backlog: QueueStorage, now_ms: int) -> int | None:
+def expiry_in_ms(tables: Tables, storage: QueueStorage, now_ms: int) -> int | None:
     """How long until the oldest message expires."""
     oldest_ms: int | None = tables.execute(
         "SELECT min(enqueued_at) FROM message INDEXED BY message_by_age WHERE backlog_id = ?",
-        (backlog.id,),
+        (storage.id,),
     ).get
     if oldest_ms is None:
         return None
-    return max(0, backlog.retention_ms - tables.timeline.age_ms(oldest_ms, now_ms))
+    return max(0, storage.retention_ms - tables.store_clock.age_ms(oldest_ms, now_ms))
 
 
 def count_groups(
-    tables: Tables, backlog: QueueStorage, now_ms: int, counted_max: int, last_sequence: int
+    tables: Tables, storage: QueueStorage, now_ms: int, counted_max: int, last_sequence: int
 ) -> int:
-    return len(_groups_due(tables, backlog, now_ms, now_ms, counted_max, last_sequence))
+    return len(_groups_due(tables, storage, now_ms, now_ms, counted_max, last_sequence))
 
 
 def first_visible_after(
-    tables: Tables, backlog: QueueStorage, after_ms: int, now_ms: int
+    tables: Tables, storage: QueueStorage, after_ms: int, now_ms: int
 ) -> int | None:
     visible_at: int | None = tables.execute(
         """SELECT visible_at FROM message INDEXED BY message_by_visibility
            WHERE backlog_id = ? AND visible_at > ? AND enqueued_at > ?
            ORDER BY visible_at LIMIT 1""",
-        (backlog.id, after_ms, tables.cutoff_ms(backlog, now_ms)),
+        (storage.id, after_ms, tables.cutoff_ms(storage, now_ms)),
     ).get
     return visible_at
 
 
 def _fifo_batches(
     tables: Tables,
-    backlog: QueueStorage,
+    storage: QueueStorage,
     now_ms: int,
     count: int,
     limit: int,
@@ -123,8 +123,8 @@ def _fifo_batches(
     groups_max: int,
     last_sequence: int,
 ) -> list[list[Row]]:
-    groups = _groups_due(tables, backlog, now_ms, now_ms, count * groups_max, last_sequence)
-    cutoff_ms = tables.cutoff_ms(backlog, now_ms)
+    groups = _groups_due(tables, storage, now_ms, now_ms, count * groups_max, last_sequence)
+    cutoff_ms = tables.cutoff_ms(storage, now_ms)
     found = []
     taken = 0
     for _ in range(count):
@@ -135,12 +135,12 @@ def _fifo_batches(
                 """INDEXED BY message_by_group
                    WHERE backlog_id = ? AND group_id = ? AND sequence <= ?
                    ORDER BY sequence LIMIT ?""",
-                (backlog.id, group_id, last_sequence, limit - len(batch)),
+                (storage.id, group_id, last_sequence, limit - len(batch)),
             )
             if not oldest or oldest[0].sequence != head_sequence:
                 raise apsw.CorruptError("a group's oldest message cannot be found")
             for row in oldest:
-                if row.hidden_until(backlog) > now_ms or row.enqueued_at <= cutoff_ms:
+                if row.hidden_until(storage) > now_ms or row.enqueued_at <= cutoff_ms:
                     break
                 batch.append(row)
             if len(batch) == limit:
@@ -153,11 +153,11 @@ def _fifo_batches(
 
 
 def _groups_due(
-    tables: Tables, backlog: QueueStorage, now_ms: int, by_ms: int, limit: int, last_sequence: int
+    tables: Tables, storage: QueueStorage, now_ms: int, by_ms: int, limit: int, last_sequence: int
 ) -> list[tuple[int, int, str]]:
     """The due time, head sequence and id of the groups that are first due by a time."""
     groups: list[Any] = []
-    for follows_delay, delay_ms in ((False, 0), (True, backlog.fifo_delay_ms)):
+    for follows_delay, delay_ms in ((False, 0), (True, storage.fifo_delay_ms)):
         groups += tables.execute(
             """SELECT due_at + ?3, head_sequence, group_id
                FROM message_group INDEXED BY group_by_due
@@ -165,10 +165,10 @@ def _groups_due(
                    AND due_at > ?4 AND due_at <= ?5 - ?3 AND head_sequence <= ?6
                ORDER BY due_at, head_sequence LIMIT ?7""",
             (
-                backlog.id,
+                storage.id,
                 follows_delay,
                 delay_ms,
-                tables.cutoff_ms(backlog, now_ms),
+                tables.cutoff_ms(storage, now_ms),
                 by_ms,
                 last_sequence,
                 limit,

@@ -1,4 +1,4 @@
-"""What the holder of a receipt can do: delete, hide, release and discard."""
+"""What a receipt allows: delete, change visibility, release and discard."""
 
 from collections.abc import Sequence
 
@@ -17,58 +17,57 @@ from keepq.store.sqlite.tables import Tables
 
 
 def delete(
-    tables: Tables, backlog: QueueStorage, receipts: Sequence[Receipt], now_ms: int
+    tables: Tables, storage: QueueStorage, receipts: Sequence[Receipt], now_ms: int
 ) -> list[Outcome]:
-    tables.check(backlog)
+    tables.check(storage)
     outcomes = []
-    done = Outcome.DONE  # Looking up a member is slow before Python 3.12.
     deleted: dict[int, Row] = {}
-    for receipt, row in zip(receipts, tables.find_all(backlog, receipts, now_ms), strict=True):
+    for receipt, row in zip(receipts, tables.find_all(storage, receipts, now_ms), strict=True):
         if row is None or row.sequence in deleted:
             outcomes.append(Outcome.GONE)
-        elif backlog.fifo and _has_lapsed(backlog, row, receipt, now_ms):
+        elif storage.fifo and _has_lapsed(storage, row, receipt, now_ms):
             outcomes.append(Outcome.LAPSED)
         else:
-            outcomes.append(done)
+            outcomes.append(Outcome.DONE)
             deleted[row.sequence] = row
-    tables.remove(backlog, list(deleted.values()))
+    tables.remove(storage, list(deleted.values()))
     return outcomes
 
 
 def change_visibility(
     tables: Tables,
-    backlog: QueueStorage,
+    storage: QueueStorage,
     changes: Sequence[tuple[Receipt, int]],
     old_may_shorten: bool,
     now_ms: int,
 ) -> list[Outcome]:
-    tables.check(backlog)
+    tables.check(storage)
     outcomes = []
     for receipt, hide_ms in changes:
-        row = tables.find(backlog, receipt, now_ms)
+        row = tables.find(storage, receipt, now_ms)
         visible_at = now_ms + hide_ms
         if row is None:
             outcomes.append(Outcome.GONE)
-        elif backlog.fifo and _has_lapsed(backlog, row, receipt, now_ms):
+        elif storage.fifo and _has_lapsed(storage, row, receipt, now_ms):
             outcomes.append(Outcome.LAPSED)
         elif hide_ms and visible_at - (row.claimed_at or now_ms) >= VISIBILITY_S_MAX * 1000:
             outcomes.append(Outcome.TOO_LONG)
         else:
             outcomes.append(Outcome.DONE)
             may_shorten = old_may_shorten or row.claim_number == receipt.claim_number
-            if may_shorten or visible_at > row.hidden_until(backlog):
+            if may_shorten or visible_at > row.hidden_until(storage):
                 row.visible_at = visible_at
                 row.visibility_changed = 1
-                tables.update(backlog, [row])
+                tables.update(storage, [row])
     return outcomes
 
 
 def release(
-    tables: Tables, backlog: QueueStorage, releases: Sequence[Release], now_ms: int
+    tables: Tables, storage: QueueStorage, releases: Sequence[Release], now_ms: int
 ) -> None:
-    tables.check(backlog)
+    tables.check(storage)
     for each in releases:
-        row = tables.find(backlog, each.receipt, now_ms)
+        row = tables.find(storage, each.receipt, now_ms)
         if row is None or row.claimed_at is None or row.claim_number != each.receipt.claim_number:
             continue
         if each.unclaim and each.hide_ms == 0:
@@ -83,30 +82,30 @@ def release(
                 row.first_received_at = None
         if each.failure is not None:
             _note_failure(tables, row, each.failure)
-        tables.update(backlog, [row])
+        tables.update(storage, [row])
 
 
 def discard(
     tables: Tables,
-    backlog: QueueStorage,
+    storage: QueueStorage,
     receipts: Sequence[Receipt],
     why: Discard,
     failure: Payload | None,
     now_ms: int,
 ) -> int:
-    tables.check(backlog)
+    tables.check(storage)
     latest = {
         row.sequence: row
-        for receipt, row in zip(receipts, tables.find_all(backlog, receipts, now_ms), strict=True)
+        for receipt, row in zip(receipts, tables.find_all(storage, receipts, now_ms), strict=True)
         if row is not None and row.claim_number == receipt.claim_number
     }
     rows = list(latest.values())
-    tables.remove(backlog, rows, keep_payloads=True)
+    tables.remove(storage, rows, keep_payloads=True)
     if failure is not None:
         for row in rows:
             _note_failure(tables, row, failure)
-    longest_ms = backlog.retention_ms if why.reason == "expired" else None
-    source = documents.owner(tables, backlog)
+    longest_ms = storage.retention_ms if why.reason == "expired" else None
+    source = documents.owner(tables, storage)
     tables.discarded.keep(source, why, rows, now_ms, longest_ms=longest_ms)
     return len(rows)
 
@@ -117,5 +116,5 @@ def _note_failure(tables: Tables, row: Row, failure: Payload) -> None:
     row.failure_id = tables.add_payload(failure)
 
 
-def _has_lapsed(backlog: QueueStorage, row: Row, receipt: Receipt, now_ms: int) -> bool:
-    return row.claim_number != receipt.claim_number or row.hidden_until(backlog) <= now_ms
+def _has_lapsed(storage: QueueStorage, row: Row, receipt: Receipt, now_ms: int) -> bool:
+    return row.claim_number != receipt.claim_number or row.hidden_until(storage) <= now_ms

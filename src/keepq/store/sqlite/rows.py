@@ -68,13 +68,13 @@ class Row(Struct, array_like=True):
     def receipt(self) -> Receipt:
         return Receipt(self.sequence, self.message_id, self.claim_number)
 
-    def hidden_until(self, backlog: QueueStorage) -> int:
+    def hidden_until(self, storage: QueueStorage) -> int:
         if self.visible_at is None:
-            return self.enqueued_at + backlog.fifo_delay_ms
+            return self.enqueued_at + storage.fifo_delay_ms
         return self.visible_at
 
-    def state(self, backlog: QueueStorage, now_ms: int) -> Literal["ready", "in-flight", "delayed"]:
-        if self.hidden_until(backlog) <= now_ms:
+    def state(self, storage: QueueStorage, now_ms: int) -> Literal["ready", "in-flight", "delayed"]:
+        if self.hidden_until(storage) <= now_ms:
             return "ready"
         return "delayed" if self.claimed_at is None else "in-flight"
 

@@ -61,7 +61,7 @@ Damaged = dict[int, Columns]
 """By position in the table, with what could be read of each."""
 
 
-class _Remains(NamedTuple):
+class _Leftovers(NamedTuple):
     """What a damaged message's row says, of whatever types."""
 
     sequence: Any = None
@@ -106,7 +106,7 @@ class Salvage:
         unindexed: Damaged = {}
         index_is_sound = True
         cursor = self._connection.cursor()
-        latest_ms = self._tables.timeline.now_ms() + HIDDEN_MS_MAX
+        latest_ms = self._tables.store_clock.now_ms() + HIDDEN_MS_MAX
         for position, columns in self._scan("message"):
             try:
                 [row] = checked([columns], list[Row])
@@ -132,7 +132,7 @@ class Salvage:
 
     def _damaged_discarded(self) -> Damaged:
         counts = set(self._connection.execute("SELECT source_id, id FROM discard_count"))
-        running_ms = self._tables.timeline.running_ms(self._tables.timeline.now_ms())
+        running_ms = self._tables.store_clock.running_ms(self._tables.store_clock.now_ms())
         damaged: Damaged = {}
         for position, columns in self._scan("discarded"):
             with suppress(apsw.CorruptError):
@@ -189,12 +189,12 @@ class Salvage:
             if discarded:
                 reports.append(f"Dropped {len(discarded)} damaged rows of discarded messages")
             tables.save_counters()
-            tables.timeline.save()
+            tables.store_clock.save()
             execute("UPDATE store SET commits = commits + 1; COMMIT")
             return reports
         finally:
             tables.forget_counters()
-            tables.timeline.forget_saved()
+            tables.store_clock.forget_saved()
             if self._connection.in_transaction:
                 execute("ROLLBACK")
 
@@ -215,7 +215,7 @@ class Salvage:
         return old
 
     def _missing_from_copy(self, old: str) -> list[tuple[int, int]]:
-        """An index still knows the backlog and sequence of a row that no longer does."""
+        """An index still knows the queue and sequence of a row that no longer does."""
         found: list[Any] = self._connection.execute(
             f"""SELECT backlog_id, sequence FROM {old} AS old INDEXED BY message_by_age
                 WHERE NOT EXISTS (SELECT 1 FROM message
@@ -243,13 +243,13 @@ class Salvage:
         if owner is None:
             return "Dropped a damaged message row that belonged to no queue"
         source = DocumentKey(owner[0], Address(*owner[1:]))
-        all_remains = [_Remains(*columns[1:4]) for columns in damaged]
-        remains = next(
-            (each for each in all_remains if sequence in (each.sequence, each.payload_id)),
-            all_remains[0] if len(all_remains) == 1 else _Remains(),
+        all_leftovers = [_Leftovers(*columns[1:4]) for columns in damaged]
+        leftovers = next(
+            (each for each in all_leftovers if sequence in (each.sequence, each.payload_id)),
+            all_leftovers[0] if len(all_leftovers) == 1 else _Leftovers(),
         )
-        readable = isinstance(remains.message_id, str) and len(remains.message_id) == 36
-        message_id = remains.message_id if readable else _UNKNOWN_ID
+        readable = isinstance(leftovers.message_id, str) and len(leftovers.message_id) == 36
+        message_id = leftovers.message_id if readable else _UNKNOWN_ID
         report = (
             f"Message {message_id!a} of the {source.kind} {source.address.name} has a damaged row"
         )
@@ -258,11 +258,11 @@ class Salvage:
                AND NOT EXISTS (SELECT 1 FROM message WHERE payload.id IN (payload_id, failure_id))
                AND NOT EXISTS (SELECT 1 FROM discarded WHERE payload.id IN (payload_id, failure_id))
                ORDER BY id = ?1 DESC LIMIT 1""",
-            (sequence, remains.payload_id),
+            (sequence, leftovers.payload_id),
         ).get
         if payload is None:
             return f"{report}, and its body cannot be found"
-        now_ms = tables.timeline.now_ms()
+        now_ms = tables.store_clock.now_ms()
         row = Row(
             backlog_id=backlog_id,
             sequence=payload[0],

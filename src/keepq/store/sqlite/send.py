@@ -1,4 +1,4 @@
-"""The ways in which messages enter a backlog: sent, published, dead-lettered, moved or put back."""
+"""The ways in which messages enter a queue: sent, published, dead-lettered, moved or put back."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -37,9 +37,9 @@ def send(
     *,
     deduplicate: bool = True,
 ) -> list[Accepted]:
-    rows: dict[QueueStorage, list[Row]] = {backlog: [] for backlog, _ in messages}
-    for backlog in rows:
-        tables.check(backlog)
+    rows: dict[QueueStorage, list[Row]] = {storage: [] for storage, _ in messages}
+    for storage in rows:
+        tables.check(storage)
     accepted = [
         Accepted(message.message_id, sequence, False)
         for (_, message), sequence in zip(
@@ -50,21 +50,21 @@ def send(
         _deduplicate(tables, messages, accepted, now_ms)
     wall_ms = tables.wall_ms()
     payloads = []
-    for (backlog, message), result in zip(messages, accepted, strict=True):
+    for (storage, message), result in zip(messages, accepted, strict=True):
         if result.duplicate:
             continue
         sequence, payload = result.sequence, message.payload
         payloads.append((sequence, payload.key_id, payload.data))
-        rows[backlog].append(
+        rows[storage].append(
             Row(
-                backlog_id=backlog.id,
+                backlog_id=storage.id,
                 sequence=sequence,
                 message_id=message.message_id,
                 payload_id=sequence,
                 payload_bytes=len(payload.data),
                 sent_at=wall_ms,
                 enqueued_at=now_ms,
-                visible_at=None if backlog.fifo else now_ms + message.delay_ms,
+                visible_at=None if storage.fifo else now_ms + message.delay_ms,
                 group_id=message.group_id,
                 deduplication_id=message.deduplication_id,
             )
@@ -74,26 +74,26 @@ def send(
     return accepted
 
 
-def publish(tables: Tables, fans: Sequence[PublishedMessage], now_ms: int) -> list[PublishOutcome]:
-    for fan in fans:
-        if fan.source is not None:
-            tables.check(fan.source)
-    turns = [
-        _accept_in_topic(tables, fan.source, fan.topic_sequence, now_ms)
-        if fan.source and fan.topic_sequence
-        else None
-        for fan in fans
+def publish(
+    tables: Tables, published: Sequence[PublishedMessage], now_ms: int
+) -> list[PublishOutcome]:
+    for each in published:
+        if each.source is not None:
+            tables.check(each.source)
+    in_topics = [
+        _accept_in_topic(tables, source, place, now_ms) if source and place else None
+        for source, _, place, _ in published
     ]
     kept = [
-        [] if turn and turn.duplicate else fan.copies for fan, turn in zip(fans, turns, strict=True)
+        PublishedMessage(None, []) if in_topic and in_topic.duplicate else each
+        for each, in_topic in zip(published, in_topics, strict=True)
     ]
-    accepted = iter(send(tables, [copy for copies in kept for copy in copies], now_ms))
-    for fan, turn in zip(fans, turns, strict=True):
-        if fan.discards and not (turn and turn.duplicate):
-            _discard_new(tables, fan.discards, now_ms)
+    accepted = iter(send(tables, [copy for each in kept for copy in each.copies], now_ms))
+    for each in kept:
+        _discard_new(tables, each.discards, now_ms)
     return [
-        PublishOutcome(turn, list(islice(accepted, len(copies))))
-        for turn, copies in zip(turns, kept, strict=True)
+        PublishOutcome(in_topic, list(islice(accepted, len(each.copies))))
+        for in_topic, each in zip(in_topics, kept, strict=True)
     ]
 
 
@@ -123,7 +123,9 @@ def move(
     now_ms: int,
 ) -> None:
     replacements = [(each.target, each.replacement) for each in moves]
-    replace(tables, source, [each.receipt for each in moves], replacements, now_ms, even_held=True)
+    replace(
+        tables, source, [each.receipt for each in moves], replacements, now_ms, even_in_flight=True
+    )
     documents.write(tables, changes, now_ms)
 
 
@@ -134,7 +136,7 @@ def replace(
     replacements: Sequence[tuple[QueueStorage, NewMessage]],
     now_ms: int,
     *,
-    even_held: bool = False,
+    even_in_flight: bool = False,
 ) -> None:
     tables.check(source)
     rows: dict[int, Row] = {}
@@ -142,7 +144,7 @@ def replace(
         row = tables.find(source, receipt, now_ms)
         if row is None or row.claim_number != receipt.claim_number or row.sequence in rows:
             raise Conflict
-        if not even_held and row.state(source, now_ms) == "in-flight":
+        if not even_in_flight and row.state(source, now_ms) == "in-flight":
             raise Conflict
         rows[row.sequence] = row
     send(tables, replacements, now_ms, deduplicate=False)
@@ -164,14 +166,14 @@ def replace_discarded(
         rows[row.sequence] = row
     by_id = {row.message_id: row for row in rows.values()}
     accepted = send(tables, replacements, now_ms, deduplicate=False)
-    for (backlog, message), new in zip(replacements, accepted, strict=True):
+    for (storage, message), new in zip(replacements, accepted, strict=True):
         if old := by_id.get(message.message_id):
             failures = tables.payloads.read([old.failure_id]) if old.failure_id else []
             failure_id = tables.add_payload(failures[0]) if failures else None
             tables.execute(
                 """UPDATE message SET failure_id = ?, dead_letter_source_arn = ?
                    WHERE backlog_id = ? AND sequence = ?""",
-                (failure_id, old.dead_letter_source_arn, backlog.id, new.sequence),
+                (failure_id, old.dead_letter_source_arn, storage.id, new.sequence),
             )
     tables.discarded.remove(list(rows.values()))
 
@@ -212,8 +214,8 @@ def _deduplicate(
 ) -> None:
     """In `accepted`, put the first message with its key in the place of each duplicate."""
     keyed = [
-        (place, backlog.id, message.deduplication_key, message)
-        for place, (backlog, message) in enumerate(messages)
+        (place, storage.id, message.deduplication_key, message)
+        for place, (storage, message) in enumerate(messages)
         if message.deduplication_key is not None
     ]
     if not keyed:
@@ -236,10 +238,10 @@ def _deduplicate(
 
 
 def _accept_in_topic(
-    tables: Tables, source: QueueStorage, turn: TopicSequence, now_ms: int
+    tables: Tables, source: QueueStorage, place: TopicSequence, now_ms: int
 ) -> Accepted:
-    accepted = [Accepted(turn.message_id, turn.sequence, duplicate=False)]
-    _deduplicate(tables, [(source, turn.as_message())], accepted, now_ms)
+    accepted = [Accepted(place.message_id, place.sequence, duplicate=False)]
+    _deduplicate(tables, [(source, place.as_message())], accepted, now_ms)
     [first] = accepted
     if first.duplicate:
         return first
@@ -248,7 +250,7 @@ def _accept_in_topic(
         """INSERT INTO deduplication VALUES (?1, 'latest ' || ?2, ?2, ?3, ?4, ?5)
            ON CONFLICT DO UPDATE SET expires_at = ?3, message_id = ?4, sequence = ?5
            WHERE sequence < ?5""",
-        (source.id, turn.group_id, now_ms + DEDUPLICATION_MS, turn.message_id, turn.sequence),
+        (source.id, place.group_id, now_ms + DEDUPLICATION_MS, place.message_id, place.sequence),
     )
     if tables.connection.changes() == 0:
         raise Conflict

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 import apsw
 
@@ -43,7 +43,7 @@ from keepq.store.records import (
     StoredMessage,
 )
 from keepq.store.sqlite import claims, cleaning, documents, migration, reads, send
-from keepq.store.sqlite import receipts as holders
+from keepq.store.sqlite import receipts as by_receipt
 from keepq.store.sqlite.backups import Backups
 from keepq.store.sqlite.commits import SharedCommit
 from keepq.store.sqlite.database import open_database
@@ -54,6 +54,7 @@ from keepq.store.sqlite.store_clock import StoreClock
 from keepq.store.sqlite.tables import Tables
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 _COUNTING_SLICE_S = 0.005
 _OVERDUE_S_MAX = 0.5
@@ -70,24 +71,24 @@ class SqliteStore:
         self._connection = open_database(directory)
         self._failures = failures = Failures()
         try:
-            self._timeline = StoreClock(
+            self._store_clock = StoreClock(
                 self._connection, clock, downtime_counts=limits.downtime_counts_towards_retention
             )
             self._tables = Tables(
-                self._connection, self._timeline, limits, failures, self._disk_is_low
+                self._connection, self._store_clock, limits, failures, self._disk_is_low
             )
         except (apsw.CorruptError, apsw.SQLError, TypeError, UnicodeDecodeError) as error:
             self._connection.close()
             raise StartupError(
                 f"The database in {directory} is damaged. Restore a backup."
             ) from error
-        self._now_ms = self._timeline.now_ms
+        self._now_ms = self._store_clock.now_ms
         self._disk = None if directory is None else Disk(directory, self._connection, failures)
         self._directory = directory
         self._backups = None if directory is None else Backups(directory, self._connection)
         self._salvage = Salvage(self._tables, self._disk, failures)
         self._commits = SharedCommit(
-            self._tables, self._timeline, self._disk, failures, self._salvage
+            self._tables, self._store_clock, self._disk, failures, self._salvage
         )
         self._write = self._commits.submit
         self.commit_latency = self._commits.latency
@@ -99,7 +100,7 @@ class SqliteStore:
     async def catalog_write(self, changes: Sequence[Put | Remove]) -> None:
         if self._disk is not None:
             self._disk.require_files()
-        await self._write(lambda: documents.write(self._tables, changes, self._now_ms()))
+        await self._write_now(documents.write, changes)
 
     async def blob_write(self, key: str, data: bytes) -> None:
         if self._disk is not None:
@@ -133,62 +134,60 @@ class SqliteStore:
     async def draw_sequences(self, count: int) -> list[int]:
         return list(self._tables.draw_sequences(count))
 
-    async def publish(self, fans: Sequence[PublishedMessage]) -> list[PublishOutcome]:
-        sizes_bytes = [len(message.payload.data) for fan in fans for _, message in fan.copies]
-        sizes_bytes += [len(each.message.payload.data) for fan in fans for each in fan.discards]
+    async def publish(self, published: Sequence[PublishedMessage]) -> list[PublishOutcome]:
+        sizes_bytes = [
+            len(message.payload.data) for each in published for _, message in each.copies
+        ]
+        sizes_bytes += [
+            len(drop.message.payload.data) for each in published for drop in each.discards
+        ]
         size_bytes = sum(sizes_bytes)
         if self._disk is not None:
             await self._require_room(self._disk, size_bytes)
-        rows = len(fans) + len(sizes_bytes)
-        return await self._commits.join("publish", self._publish, fans, rows, size_bytes)
+        rows = len(published) + len(sizes_bytes)
+        return await self._commits.join("publish", self._publish, published, rows, size_bytes)
 
-    async def claim(self, backlog: QueueStorage, request: ClaimRequest) -> Claim:
-        if self._read(partial(self._tables.check, backlog)) == 0:
+    async def claim(self, storage: QueueStorage, request: ClaimRequest) -> Claim:
+        if self._read(partial(self._tables.check, storage)) == 0:
             return Claim(messages=[])  # Most polls are of empty queues, and need no commit.
         shares = request.max_bytes is not None and claims.may_share(request)
         [claim] = await self._commits.join(
-            (backlog, request) if shares else object(),
-            partial(self._claim, backlog),
+            (storage, request) if shares else object(),
+            partial(self._claim, storage),
             [request],
             request.limit,
             request.max_bytes or 0,
         )
         return claim
 
-    async def delete(self, backlog: QueueStorage, receipts: Sequence[Receipt]) -> list[Outcome]:
-        work = partial(self._delete, backlog)
-        return await self._commits.join(backlog, work, receipts, len(receipts))
+    async def delete(self, storage: QueueStorage, receipts: Sequence[Receipt]) -> list[Outcome]:
+        work = partial(self._delete, storage)
+        return await self._commits.join(storage, work, receipts, len(receipts))
 
     async def change_visibility(
         self,
-        backlog: QueueStorage,
+        storage: QueueStorage,
         changes: Sequence[tuple[Receipt, int]],
         *,
         old_may_shorten: bool,
     ) -> list[Outcome]:
-        return await self._write(
-            lambda: holders.change_visibility(
-                self._tables, backlog, changes, old_may_shorten, self._now_ms()
-            )
+        return await self._write_now(
+            by_receipt.change_visibility, storage, changes, old_may_shorten
         )
 
-    async def release(self, backlog: QueueStorage, releases: Sequence[Release]) -> None:
-        await self._write(lambda: holders.release(self._tables, backlog, releases, self._now_ms()))
+    async def release(self, storage: QueueStorage, releases: Sequence[Release]) -> None:
+        await self._write_now(by_receipt.release, storage, releases)
 
     async def peek_ready(
-        self, backlog: QueueStorage, *, limit: int, max_bytes: int, last_sequence: int
+        self, storage: QueueStorage, *, limit: int, max_bytes: int, last_sequence: int
     ) -> list[StoredMessage]:
-        await self._uncover_group_heads(backlog)
-        return self._read(
-            lambda: reads.peek_ready(
-                self._tables, backlog, limit, max_bytes, last_sequence, self._now_ms()
-            )
-        )
+        await self._expire_if_fifo(storage)
+        return self._read_now(reads.peek_ready, storage, limit, max_bytes, last_sequence)
 
     async def move(
         self, source: QueueStorage, moves: Sequence[Move], changes: Sequence[Put | Remove] = ()
     ) -> None:
-        await self._write(lambda: send.move(self._tables, source, moves, changes, self._now_ms()))
+        await self._write_now(send.move, source, moves, changes)
 
     async def replace(
         self,
@@ -196,29 +195,21 @@ class SqliteStore:
         receipts: Sequence[Receipt],
         replacements: Sequence[tuple[QueueStorage, NewMessage]],
     ) -> None:
-        await self._write(
-            lambda: send.replace(self._tables, source, receipts, replacements, self._now_ms())
-        )
+        await self._write_now(send.replace, source, receipts, replacements)
 
     async def browse(
-        self, backlog: QueueStorage, *, after: int, limit: int, max_bytes: int
+        self, storage: QueueStorage, *, after: int, limit: int, max_bytes: int
     ) -> Page:
-        return self._read(
-            lambda: reads.browse(self._tables, backlog, after, limit, max_bytes, self._now_ms())
-        )
+        return self._read_now(reads.browse, storage, after, limit, max_bytes)
 
     async def discard(
         self,
-        backlog: QueueStorage,
+        storage: QueueStorage,
         receipts: Sequence[Receipt],
         discard: Discard,
         failure: Payload | None = None,
     ) -> int:
-        return await self._write(
-            lambda: holders.discard(
-                self._tables, backlog, receipts, discard, failure, self._now_ms()
-            )
-        )
+        return await self._write_now(by_receipt.discard, storage, receipts, discard, failure)
 
     async def browse_discarded(
         self, source: DocumentKey, *, after: int, limit: int, max_bytes: int
@@ -233,11 +224,7 @@ class SqliteStore:
         receipts: Sequence[Receipt],
         replacements: Sequence[tuple[QueueStorage, NewMessage]],
     ) -> None:
-        await self._write(
-            lambda: send.replace_discarded(
-                self._tables, source, receipts, replacements, self._now_ms()
-            )
-        )
+        await self._write_now(send.replace_discarded, source, receipts, replacements)
 
     async def discard_counts(self, source: DocumentKey | None = None) -> list[DiscardCount]:
         discarded = self._tables.discarded
@@ -249,35 +236,35 @@ class SqliteStore:
                 await self._write(lambda: discarded.erase_overdue(self._now_ms()))
         return self._read(lambda: discarded.counts(source, self._now_ms()))
 
-    async def groups(self, backlog: QueueStorage, *, after: str, limit: int) -> list[Group]:
-        await self._uncover_group_heads(backlog)
-        return self._read(lambda: reads.groups(self._tables, backlog, after, limit, self._now_ms()))
+    async def groups(self, storage: QueueStorage, *, after: str, limit: int) -> list[Group]:
+        await self._expire_if_fifo(storage)
+        return self._read_now(reads.groups, storage, after, limit)
 
-    async def count(self, backlog: QueueStorage) -> MessageCounts:
-        return self._read(lambda: reads.count(self._tables, backlog, self._now_ms()))
+    async def count(self, storage: QueueStorage) -> MessageCounts:
+        return self._read_now(reads.count, storage)
 
-    async def counts(self, backlogs: Sequence[QueueStorage]) -> dict[int, MessageCounts]:
+    async def counts(self, storages: Sequence[QueueStorage]) -> dict[int, MessageCounts]:
         counts = {}
         until_s = time.monotonic() + _COUNTING_SLICE_S
-        for backlog in backlogs:
+        for storage in storages:
             with suppress(Conflict):
-                counts[backlog.id] = await self.count(backlog)
+                counts[storage.id] = await self.count(storage)
             if time.monotonic() >= until_s:
                 await yield_to_requests()
                 until_s = time.monotonic() + _COUNTING_SLICE_S
         return counts
 
-    async def last_sequence(self, backlog: QueueStorage) -> int:
-        return self._read(lambda: reads.last_sequence(self._tables, backlog))
+    async def last_sequence(self, storage: QueueStorage) -> int:
+        return self._read(lambda: reads.last_sequence(self._tables, storage))
 
     async def oldest_ages_ms(self) -> dict[int, int]:
-        return self._read(lambda: reads.oldest_ages_ms(self._tables, self._now_ms()))
+        return self._read_now(reads.oldest_ages_ms)
 
-    async def expire(self, backlog: QueueStorage) -> int:
+    async def expire(self, storage: QueueStorage) -> int:
         def expire_slice() -> int:
-            self._tables.check(backlog)
-            limit = cleaning.FIFO_SLICE_ROWS if backlog.fifo else SLICE_ROWS
-            return cleaning.expire(self._tables, backlog, self._now_ms(), limit)
+            self._tables.check(storage)
+            limit = cleaning.FIFO_SLICE_ROWS if storage.fifo else SLICE_ROWS
+            return cleaning.expire(self._tables, storage, self._now_ms(), limit)
 
         return await self._write(expire_slice)
 
@@ -286,9 +273,9 @@ class SqliteStore:
             with suppress(ServiceUnavailable):  # So that an idle server logs it too.
                 self._disk.require_files()
             self._disk.keep_reserve()
-        await self._save_time(even_running=self._timeline.heartbeat_is_due())
+        await self._save_time(even_running=self._store_clock.heartbeat_is_due())
         pages_before = self._connection.pragma("page_count")
-        more = await self._write(lambda: cleaning.sweep(self._tables, self._now_ms()))
+        more = await self._write_now(cleaning.sweep)
         if self._connection.pragma("page_count") < pages_before:
             # The file shrinks at a checkpoint, which is slow if it has to cut off much at once.
             self._read(self._connection.wal_checkpoint)
@@ -337,28 +324,26 @@ class SqliteStore:
     def _send(self, messages: list[tuple[QueueStorage, NewMessage]]) -> list[Accepted]:
         return send.send(self._tables, messages, self._now_ms())
 
-    def _publish(self, fans: list[PublishedMessage]) -> list[PublishOutcome]:
-        return send.publish(self._tables, fans, self._now_ms())
+    def _publish(self, published: list[PublishedMessage]) -> list[PublishOutcome]:
+        return send.publish(self._tables, published, self._now_ms())
 
-    def _claim(self, backlog: QueueStorage, requests: list[ClaimRequest]) -> list[Claim]:
-        return claims.claim(self._tables, backlog, requests[0], len(requests), self._now_ms())
+    def _claim(self, storage: QueueStorage, requests: list[ClaimRequest]) -> list[Claim]:
+        return claims.claim(self._tables, storage, requests[0], len(requests), self._now_ms())
 
-    def _delete(self, backlog: QueueStorage, receipts: list[Receipt]) -> list[Outcome]:
-        return holders.delete(self._tables, backlog, receipts, self._now_ms())
+    def _delete(self, storage: QueueStorage, receipts: list[Receipt]) -> list[Outcome]:
+        return by_receipt.delete(self._tables, storage, receipts, self._now_ms())
 
-    async def _uncover_group_heads(self, backlog: QueueStorage) -> None:
+    async def _expire_if_fifo(self, storage: QueueStorage) -> None:
         """Group rows count expired messages, and may point at them, until those are removed."""
-        while backlog.fifo and self._read(
-            lambda: cleaning.has_expired(self._tables, backlog, self._now_ms())
-        ):
-            await self.expire(backlog)
+        while storage.fifo and self._read_now(cleaning.has_expired, storage):
+            await self.expire(storage)
 
     async def _save_time(self, *, even_running: bool) -> None:
         """Save a step of the wall clock. How long we have run matters only to messages."""
-        if self._timeline.has_unsaved_step() or (
+        if self._store_clock.has_unsaved_step() or (
             even_running and self._read(partial(reads.holds_messages, self._tables))
         ):
-            await self._write(self._timeline.save)
+            await self._write(self._store_clock.save)
 
     async def _require_room(self, disk: Disk, size_bytes: int) -> None:
         """Nothing is refused for want of the space that discarded messages take."""
@@ -371,6 +356,15 @@ class SqliteStore:
 
     def _disk_is_low(self) -> bool:
         return self._disk is not None and self._disk.is_low()
+
+    def _write_now(
+        self, work: Callable[[Tables, *Arguments, int], T], *arguments: *Arguments
+    ) -> asyncio.Future[T]:
+        """`work` is also given the tables, and the time at which it runs."""
+        return self._write(lambda: work(self._tables, *arguments, self._now_ms()))
+
+    def _read_now(self, query: Callable[[Tables, *Arguments, int], T], *arguments: *Arguments) -> T:
+        return self._read(lambda: query(self._tables, *arguments, self._now_ms()))
 
     def _read(self, query: Callable[[], T]) -> T:
         try:

@@ -4,7 +4,7 @@ It starts as the wall clock, and from then on only counts time that passes, so s
 clock does not move it. While the server is down the machine's uptime does the counting. Only across
 a reboot is there nothing but the wall clock to say how long that took.
 
-Running time is the timeline less the outages in which no server ran. Retention is measured in it.
+Running time is that time less the outages in which no server ran. Retention is measured in it.
 """
 
 from bisect import bisect_right

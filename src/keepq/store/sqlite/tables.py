@@ -45,28 +45,28 @@ class QueueStorages:
         self._connection = connection
         self._versions: dict[int, int] = {}
         self._counts: dict[int, int] = defaultdict(int)
-        """It holds only for the backlogs in `_versions`."""
+        """It holds only for the queues in `_versions`."""
         self._unsaved: dict[int, int] = defaultdict(int)
 
-    def check(self, backlog: QueueStorage) -> int:
-        """Raise `Conflict` unless the backlog is current. Returns its number of rows."""
-        if self._versions.get(backlog.id) != backlog.version:
+    def check(self, storage: QueueStorage) -> int:
+        """Raise `Conflict` unless the queue is current. Returns its number of rows."""
+        if self._versions.get(storage.id) != storage.version:
             found = self._connection.execute(
                 "SELECT message_count FROM backlog WHERE id = ? AND version = ?",
-                (backlog.id, backlog.version),
+                (storage.id, storage.version),
             ).fetchall()
             if not found:
                 raise Conflict
             [(saved_count,)] = found
             if not isinstance(saved_count, int):
-                raise apsw.CorruptError("a backlog's count is not a number")
-            self._versions[backlog.id] = backlog.version
-            self._counts[backlog.id] = saved_count + self._unsaved.get(backlog.id, 0)
-        return self._counts[backlog.id]
+                raise apsw.CorruptError("a queue's count is not a number")
+            self._versions[storage.id] = storage.version
+            self._counts[storage.id] = saved_count + self._unsaved.get(storage.id, 0)
+        return self._counts[storage.id]
 
-    def add(self, backlog: QueueStorage, messages: int) -> None:
-        self._counts[backlog.id] += messages
-        self._unsaved[backlog.id] += messages
+    def add(self, storage: QueueStorage, messages: int) -> None:
+        self._counts[storage.id] += messages
+        self._unsaved[storage.id] += messages
 
     def save(self) -> None:
         """Call before a commit."""
@@ -91,7 +91,7 @@ class Tables:
     def __init__(
         self,
         connection: apsw.Connection,
-        timeline: StoreClock,
+        store_clock: StoreClock,
         limits: Limits,
         failures: Failures,
         disk_is_low: Callable[[], bool],
@@ -101,11 +101,13 @@ class Tables:
         self.execute = self.cursor.execute
         """Read all of a statement's rows before running the next."""
         self.payloads = PayloadTable(self.cursor, failures)
-        self.backlogs = QueueStorages(connection)
-        self.check = self.backlogs.check
-        self.discarded = DiscardedTable(self.cursor, self.payloads, timeline, limits, disk_is_low)
-        self.timeline = timeline
-        self.wall_ms = timeline.wall_ms
+        self.storages = QueueStorages(connection)
+        self.check = self.storages.check
+        self.discarded = DiscardedTable(
+            self.cursor, self.payloads, store_clock, limits, disk_is_low
+        )
+        self.store_clock = store_clock
+        self.wall_ms = store_clock.wall_ms
         self._failures = failures
         self._last_sequence: int = self.execute("SELECT last_sequence FROM store").get
         self._saved_sequence: int | None = self._last_sequence
@@ -126,34 +128,34 @@ class Tables:
 
     def save_counters(self) -> None:
         """Call before each commit, so that counts hold and a restart reuses no sequence."""
-        self.backlogs.save()
+        self.storages.save()
         if self._saved_sequence != self._last_sequence:
             self.execute("UPDATE store SET last_sequence = ?", (self._last_sequence,))
             self._saved_sequence = self._last_sequence
 
     def forget_counters(self) -> None:
         """Call after a rollback."""
-        self.backlogs.forget()
+        self.storages.forget()
         self._saved_sequence = None
 
-    def cutoff_ms(self, backlog: QueueStorage, now_ms: int) -> int:
+    def cutoff_ms(self, storage: QueueStorage, now_ms: int) -> int:
         """Messages that arrived at this time or before have expired."""
-        return self.timeline.earlier_ms(now_ms, backlog.retention_ms)
+        return self.store_clock.earlier_ms(now_ms, storage.retention_ms)
 
     def select(self, clauses: str, *bindings: Sequence[int | str]) -> list[Row]:
         """Rows by `SELECT * FROM message <clauses>`, for each set of bindings in turn."""
         return checked(self.cursor.executemany("SELECT * FROM message " + clauses, bindings), _ROWS)
 
-    def find(self, backlog: QueueStorage, receipt: Receipt, now_ms: int) -> Row | None:
+    def find(self, storage: QueueStorage, receipt: Receipt, now_ms: int) -> Row | None:
         """The live message that a receipt names, whichever claim it is from."""
-        return self.find_all(backlog, [receipt], now_ms)[0]
+        return self.find_all(storage, [receipt], now_ms)[0]
 
     def find_all(
-        self, backlog: QueueStorage, receipts: Sequence[Receipt], now_ms: int
+        self, storage: QueueStorage, receipts: Sequence[Receipt], now_ms: int
     ) -> list[Row | None]:
         sequences = [receipt.sequence for receipt in receipts]
-        where, bindings = self._where(backlog, sequences)
-        cutoff_ms = self.cutoff_ms(backlog, now_ms)
+        where, bindings = self._where(storage, sequences)
+        cutoff_ms = self.cutoff_ms(storage, now_ms)
         rows = {
             (row.sequence, row.message_id): row
             for row in self.select(where, *bindings)
@@ -163,7 +165,7 @@ class Tables:
 
     def stored(
         self,
-        backlog: QueueStorage,
+        storage: QueueStorage,
         rows: Sequence[Row],
         now_ms: int,
         *,
@@ -173,7 +175,7 @@ class Tables:
         return [
             StoredMessage(
                 row.receipt(),
-                row.state(backlog, now_ms),
+                row.state(storage, now_ms),
                 payload,
                 row.sent_at,
                 row.first_received_at,
@@ -189,15 +191,15 @@ class Tables:
             for row, payload in zip(rows, payloads, strict=True)
         ]
 
-    def insert(self, arrivals: Mapping[QueueStorage, Sequence[Row]]) -> None:
-        insert_rows(self.cursor, "message", [*map(structs.astuple, chain(*arrivals.values()))])
-        for backlog, rows in arrivals.items():
-            self.backlogs.add(backlog, len(rows))
-            if backlog.fifo:
+    def insert(self, added: Mapping[QueueStorage, Sequence[Row]]) -> None:
+        insert_rows(self.cursor, "message", [*map(structs.astuple, chain(*added.values()))])
+        for storage, rows in added.items():
+            self.storages.add(storage, len(rows))
+            if storage.fifo:
                 _update_groups_of_added(self.cursor, rows)
 
     def mark_claimed(
-        self, backlog: QueueStorage, rows: Sequence[Row], now_ms: int, hide_ms: int
+        self, storage: QueueStorage, rows: Sequence[Row], now_ms: int, hide_ms: int
     ) -> None:
         """Count a receive and hide, both in the table and in `rows`."""
         visible_at_ms, wall_ms = now_ms + hide_ms, self.wall_ms()
@@ -207,41 +209,41 @@ class Tables:
             row.receives += 1
             row.first_received_at = row.first_received_at or wall_ms
         sequences = [row.sequence for row in rows]
-        where, bindings = self._where(backlog, sequences, visible_at_ms, now_ms, wall_ms)
+        where, bindings = self._where(storage, sequences, visible_at_ms, now_ms, wall_ms)
         change_each(self.cursor, _MARK_CLAIMED + where, bindings, len(rows))
-        if backlog.fifo:
+        if storage.fifo:
             _update_groups_of_changed(self.cursor, rows)
 
-    def update(self, backlog: QueueStorage, rows: Sequence[Row]) -> None:
+    def update(self, storage: QueueStorage, rows: Sequence[Row]) -> None:
         """Save the columns that hiding and releasing change."""
         self.cursor.executemany(_UPDATE, map(_changing_and_key_of, rows))
-        if backlog.fifo:
+        if storage.fifo:
             _update_groups_of_changed(self.cursor, rows)
 
     def remove(
-        self, backlog: QueueStorage, rows: Sequence[Row], *, keep_payloads: bool = False
+        self, storage: QueueStorage, rows: Sequence[Row], *, keep_payloads: bool = False
     ) -> None:
-        where, bindings = self._where(backlog, [row.sequence for row in rows])
+        where, bindings = self._where(storage, [row.sequence for row in rows])
         change_each(self.cursor, "DELETE FROM message " + where, bindings, len(rows))
         if not keep_payloads:
             failure_ids = [row.failure_id for row in rows if row.failure_id]
             self.payloads.delete([row.payload_id for row in rows] + failure_ids)
-        self.backlogs.add(backlog, -len(rows))
-        if backlog.fifo:
+        self.storages.add(storage, -len(rows))
+        if storage.fifo:
             _update_groups_of_removed(self.cursor, rows)
 
     def _where(
-        self, backlog: QueueStorage, sequences: list[int], *earlier_bindings: int
+        self, storage: QueueStorage, sequences: list[int], *earlier_bindings: int
     ) -> tuple[str, list[tuple[int, ...]]]:
         condition, bindings = with_keys(
             "sequence",
             sequences,
             *earlier_bindings,
-            backlog.id,
-            backlog.id,
+            storage.id,
+            storage.id,
             damaged=self._failures.found_damage,
         )
-        # The backlog is checked again for the same reason as the start of a range.
+        # The queue is checked again for the same reason as the start of a range.
         return f"WHERE backlog_id = ? AND +backlog_id = ? AND {condition}", bindings
 
 

@@ -3,7 +3,7 @@
 CREATE TYPE keepq.catalog_change AS (
     kind text, account text, region text, name text, expected_version bigint,
     body bytea,  -- NULL to remove the document.
-    new_backlog boolean,
+    new_storage boolean,
     blobs text[],  -- NULL if they have not changed.
     retention_before_cut_ms bigint, discard keepq.discard
 );
@@ -31,7 +31,7 @@ BEGIN
     );
 END $$;
 
--- Held until the commit, so revisions follow commit order. It comes before any backlog's lock.
+-- Held until the commit, so revisions follow commit order. It comes before any queue's lock.
 -- Returns the present revision.
 CREATE FUNCTION keepq.lock_catalog() RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
@@ -57,7 +57,7 @@ BEGIN
     UPDATE keepq.store SET revision = new_revision;
 END $$;
 
--- Waits for those who write to the backlogs that change. PostgreSQL has room for only some thousands
+-- Waits for those who write to the queues that change. PostgreSQL has room for only some thousands
 -- of locks, so beyond a few hundred it takes the one that all writers share.
 CREATE FUNCTION keepq.lock_changed_storages(changes keepq.catalog_change[]) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -74,7 +74,7 @@ BEGIN
     IF cardinality(ids) > locks_max THEN
         PERFORM pg_advisory_xact_lock(keepq.lock_key('all storages', 0));
     ELSE
-        PERFORM pg_advisory_xact_lock(keepq.lock_key('backlog', id))
+        PERFORM pg_advisory_xact_lock(keepq.lock_key('storage', id))
         FROM (SELECT unnest(ids) AS id ORDER BY 1) in_order;
     END IF;
 END $$;
@@ -98,12 +98,12 @@ BEGIN
 
         IF present.backlog_id IS NOT NULL THEN
             UPDATE keepq.backlog
-            SET version = CASE WHEN change.body IS NOT NULL AND NOT change.new_backlog
+            SET version = CASE WHEN change.body IS NOT NULL AND NOT change.new_storage
                 THEN new_revision END
             WHERE id = present.backlog_id;
             PERFORM keepq.plan_discards(present.backlog_id, change);
         END IF;
-        IF change.new_backlog THEN
+        IF change.new_storage THEN
             INSERT INTO keepq.backlog VALUES (new_revision, new_revision);
         END IF;
         IF change.blobs IS NOT NULL THEN
@@ -120,7 +120,7 @@ BEGIN
             INSERT INTO keepq.document VALUES (
                 coalesce(present.id, new_revision),
                 change.kind, change.account, change.region, change.name, new_revision,
-                CASE WHEN change.new_backlog THEN new_revision ELSE present.backlog_id END,
+                CASE WHEN change.new_storage THEN new_revision ELSE present.backlog_id END,
                 change.body
             );
         END IF;

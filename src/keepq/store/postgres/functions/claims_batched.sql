@@ -1,9 +1,9 @@
--- The usual case of a busy standard backlog: one scan and one update serve many claims.
+-- The usual case of a busy standard queue: one scan and one update serve many claims.
 
 -- Gives each request what it would get in its turn, and may stop early as `claim` does. NULL, with
 -- nothing changed, if the requests differ in their timeout or have a cap, or if a message is dead.
-CREATE FUNCTION keepq.claim_together(
-    backlog keepq.backlog_settings, requests keepq.claim_request[], route keepq.dead_letter_route,
+CREATE FUNCTION keepq.claim_batched(
+    storage keepq.queue_storage, requests keepq.claim_request[], route keepq.dead_letter_route,
     answer_max_bytes bigint, clock keepq.clock
 ) RETURNS keepq.claim_result[] LANGUAGE plpgsql AS $$
 DECLARE
@@ -32,7 +32,7 @@ BEGIN
         find_next := find_next OR request.find_next;
     END LOOP;
 
-    ready := keepq.lock_ready_standard(backlog, now_ms, wanted);
+    ready := keepq.lock_ready_standard(storage, now_ms, wanted);
     FOREACH request IN ARRAY requests LOOP
         FOREACH candidate IN ARRAY
             keepq.within_bytes(ready[taken + 1 : taken + request.most], request.max_bytes)
@@ -48,10 +48,10 @@ BEGIN
     END LOOP;
 
     IF taken > 0 THEN
-        messages := keepq.hand_out(backlog, requests[1], ready[:taken], false, now_ms, clock.lead_ms);
+        messages := keepq.hand_out(storage, requests[1], ready[:taken], false, now_ms, clock.lead_ms);
     END IF;
     IF find_next THEN
-        due_in_ms := keepq.next_due_at(backlog, now_ms, keepq.unbounded()) - now_ms;
+        due_in_ms := keepq.next_due_at(storage, now_ms, keepq.unbounded()) - now_ms;
     END IF;
 
     taken := 0;

@@ -5,66 +5,66 @@ CREATE FUNCTION keepq.slice_rows() RETURNS integer LANGUAGE sql IMMUTABLE AS 'SE
 CREATE FUNCTION keepq.slice_bytes() RETURNS bigint LANGUAGE sql IMMUTABLE AS 'SELECT 16777216';
 
 CREATE FUNCTION keepq.remove_slice(
-    backlog keepq.backlog_settings, discard keepq.discard, clock keepq.clock, locked keepq.candidate[]
+    storage keepq.queue_storage, discard keepq.discard, clock keepq.clock, locked keepq.candidate[]
 ) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     row_ids tid[] := ARRAY(SELECT row_id FROM unnest(keepq.within_bytes(locked, keepq.slice_bytes())));
 BEGIN
-    PERFORM keepq.drop_messages(backlog, row_ids, discard, clock);
+    PERFORM keepq.drop_messages(storage, row_ids, discard, clock);
     RETURN cardinality(row_ids);
 END $$;
 
-CREATE FUNCTION keepq.has_expired(backlog keepq.backlog_settings, now_ms bigint) RETURNS boolean
+CREATE FUNCTION keepq.has_expired(storage keepq.queue_storage, now_ms bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM FROM keepq.message
-    WHERE backlog_id = backlog.id AND enqueued_at <= now_ms - backlog.retention_ms
+    WHERE backlog_id = storage.id AND enqueued_at <= now_ms - storage.retention_ms
     ORDER BY enqueued_at LIMIT 1;
     RETURN FOUND;
 END $$;
 
 CREATE FUNCTION keepq.remove_expired(
-    backlog keepq.backlog_settings, expiry keepq.discard, most integer, now_ms bigint,
+    storage keepq.queue_storage, expiry keepq.discard, most integer, now_ms bigint,
     clock keepq.clock
 ) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
-    cutoff_ms bigint := now_ms - backlog.retention_ms;
+    cutoff_ms bigint := now_ms - storage.retention_ms;
     locked_groups text[];
 BEGIN
-    IF NOT backlog.fifo THEN
-        RETURN keepq.remove_slice(backlog, expiry, clock, ARRAY(
+    IF NOT storage.fifo THEN
+        RETURN keepq.remove_slice(storage, expiry, clock, ARRAY(
             SELECT (ctid, sequence, group_id, payload_bytes, receives)::keepq.candidate
-            FROM keepq.message WHERE backlog_id = backlog.id AND enqueued_at <= cutoff_ms
+            FROM keepq.message WHERE backlog_id = storage.id AND enqueued_at <= cutoff_ms
             ORDER BY enqueued_at LIMIT most FOR UPDATE SKIP LOCKED
         ));
     END IF;
     locked_groups := ARRAY(
         SELECT DISTINCT group_id FROM (
             SELECT group_id FROM keepq.message
-            WHERE backlog_id = backlog.id AND enqueued_at <= cutoff_ms
+            WHERE backlog_id = storage.id AND enqueued_at <= cutoff_ms
             ORDER BY enqueued_at LIMIT most
         ) oldest
-        WHERE keepq.try_lock_group(backlog, group_id)
+        WHERE keepq.try_lock_group(storage, group_id)
     );
     IF cardinality(locked_groups) = 0 THEN
         RETURN 0;
     END IF;
-    RETURN keepq.remove_slice(backlog, expiry, clock, ARRAY(
+    RETURN keepq.remove_slice(storage, expiry, clock, ARRAY(
         SELECT (ctid, sequence, group_id, payload_bytes, receives)::keepq.candidate FROM (
             SELECT ctid, * FROM keepq.message
-            WHERE backlog_id = backlog.id AND enqueued_at <= cutoff_ms
+            WHERE backlog_id = storage.id AND enqueued_at <= cutoff_ms
             ORDER BY enqueued_at LIMIT most
         ) oldest
         WHERE group_id = ANY (locked_groups)
     ));
 END $$;
 
-CREATE FUNCTION keepq.expire(backlog keepq.backlog_settings, expiry keepq.discard, clock keepq.clock)
+CREATE FUNCTION keepq.expire(storage keepq.queue_storage, expiry keepq.discard, clock keepq.clock)
 RETURNS integer LANGUAGE plpgsql AS $$
 BEGIN
-    backlog.retention_ms := keepq.stretched_ms(backlog.retention_ms, clock);
-    PERFORM keepq.enter(backlog);
-    RETURN keepq.remove_expired(backlog, expiry, keepq.slice_rows(), keepq.now_ms(clock), clock);
+    storage.retention_ms := keepq.stretched_ms(storage.retention_ms, clock);
+    PERFORM keepq.lock_storage(storage);
+    RETURN keepq.remove_expired(storage, expiry, keepq.slice_rows(), keepq.now_ms(clock), clock);
 END $$;
 
 -- This and the functions that it calls return true if there may be more to do.
@@ -100,12 +100,12 @@ BEGIN
     RETURN keepq.slice_rows() IN (cardinality(keys), cardinality(attempts));
 END $$;
 
--- Nobody can enter an abandoned backlog, so its row is the only lock that this needs.
+-- Nobody can write to an abandoned storage, so its row is the only lock that this needs.
 CREATE FUNCTION keepq.clear_abandoned(may_keep boolean, clock keepq.clock) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     discard keepq.discard;
-    abandoned keepq.backlog_settings;
+    abandoned keepq.queue_storage;
 BEGIN
     -- As if it were standard, because its groups are dropped below and need no upkeep.
     SELECT id, 0, false, 0, 0 INTO abandoned FROM keepq.backlog

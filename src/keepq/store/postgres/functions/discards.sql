@@ -2,21 +2,21 @@
 
 CREATE TYPE keepq.new_discard AS (
     source text[], discard keepq.discard, message_id text, key_id bigint, data bytea, group_id text,
-    deduplication_id text, turn_place integer
+    deduplication_id text, topic_place integer
 );
 
 CREATE FUNCTION keepq.discarded_row_bytes() RETURNS bigint LANGUAGE sql IMMUTABLE AS 'SELECT 256';
 
 CREATE FUNCTION keepq.loss_shown_ms() RETURNS bigint LANGUAGE sql IMMUTABLE AS 'SELECT 86400000';
 
--- A queue's own discarded messages end with its backlog. For the others this is 0.
+-- A queue's own discarded messages end with its storage. For the others this is 0.
 CREATE FUNCTION keepq.ending_with(reason text, backlog_id bigint) RETURNS bigint
 LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN reason IN ('expired', 'filtered') THEN backlog_id ELSE 0 END
 $$;
 
-CREATE FUNCTION keepq.has_ended(of_backlog bigint) RETURNS boolean LANGUAGE sql STABLE AS $$
-    SELECT of_backlog <> 0 AND (SELECT version FROM keepq.backlog WHERE id = of_backlog) IS NULL
+CREATE FUNCTION keepq.has_ended(of_storage bigint) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT of_storage <> 0 AND (SELECT version FROM keepq.backlog WHERE id = of_storage) IS NULL
 $$;
 
 CREATE FUNCTION keepq.kept_for_ms(kept keepq.discarded, keep_ms bigint, running_ms bigint)
@@ -69,7 +69,7 @@ END $$;
 
 -- Remove locked messages and keep them. Without a reason they are only removed.
 CREATE FUNCTION keepq.drop_messages(
-    backlog keepq.backlog_settings, row_ids tid[], discard keepq.discard, clock keepq.clock
+    storage keepq.queue_storage, row_ids tid[], discard keepq.discard, clock keepq.clock
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     wall_ms bigint := keepq.now_ms(clock) - clock.lead_ms;
@@ -80,10 +80,10 @@ BEGIN
     IF cardinality(row_ids) = 0 THEN
         RETURN;
     ELSIF discard.reason IS NULL THEN
-        PERFORM keepq.remove(backlog, row_ids);
+        PERFORM keepq.remove(storage, row_ids);
         RETURN;
     END IF;
-    SELECT * INTO own FROM keepq.backlog b WHERE b.id = drop_messages.backlog.id;
+    SELECT * INTO own FROM keepq.backlog b WHERE b.id = drop_messages.storage.id;
     of_source := coalesce(own.discard_source, (
         SELECT ARRAY[kind, account, region, name] FROM keepq.document WHERE backlog_id = own.id
     ));
@@ -101,24 +101,24 @@ BEGIN
         )::keepq.discarded
         FROM keepq.message WHERE ctid = ANY (row_ids)
     ), discard.is_kept, clock);
-    PERFORM keepq.remove(backlog, row_ids, keep_payloads => discard.is_kept);
+    PERFORM keepq.remove(storage, row_ids, keep_payloads => discard.is_kept);
 END $$;
 
 CREATE FUNCTION keepq.discard_claimed(
-    backlog keepq.backlog_settings, receipts keepq.receipt[], discard keepq.discard,
+    storage keepq.queue_storage, receipts keepq.receipt[], discard keepq.discard,
     note_key_id bigint, note bytea, clock keepq.clock
 ) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     now_ms bigint;
     row_ids tid[];
 BEGIN
-    PERFORM keepq.enter(backlog);
-    PERFORM keepq.lock_messages(backlog, receipts);
-    backlog.retention_ms := keepq.stretched_ms(backlog.retention_ms, clock);
+    PERFORM keepq.lock_storage(storage);
+    PERFORM keepq.lock_messages(storage, receipts);
+    storage.retention_ms := keepq.stretched_ms(storage.retention_ms, clock);
     now_ms := keepq.now_ms(clock);
     row_ids := ARRAY(
         SELECT DISTINCT m.row_id FROM unnest(receipts) r,
-        LATERAL keepq.find_message(backlog, r.sequence, r.message_id, now_ms) m
+        LATERAL keepq.find_message(storage, r.sequence, r.message_id, now_ms) m
         WHERE m.claim_number = r.claim_number
     );
     IF note IS NOT NULL THEN
@@ -128,11 +128,11 @@ BEGIN
         )
         SELECT ARRAY(SELECT ctid FROM noted) INTO row_ids;
     END IF;
-    PERFORM keepq.drop_messages(backlog, row_ids, discard, clock);
+    PERFORM keepq.drop_messages(storage, row_ids, discard, clock);
     RETURN cardinality(row_ids);
 END $$;
 
--- Keep messages that never were in a backlog.
+-- Keep messages that never were in a queue.
 CREATE FUNCTION keepq.discard_new(discards keepq.new_discard[], clock keepq.clock) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -154,8 +154,8 @@ BEGIN
     ), is_kept, clock);
 END $$;
 
--- Called with the backlog locked, for a change to its document.
-CREATE FUNCTION keepq.plan_discards(of_backlog bigint, change keepq.catalog_change) RETURNS void
+-- Called with the queue locked, for a change to its document.
+CREATE FUNCTION keepq.plan_discards(of_storage bigint, change keepq.catalog_change) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     first_sequence bigint;
@@ -166,17 +166,17 @@ BEGIN
             discard_source = ARRAY[change.kind, change.account, change.region, change.name],
             discard_reason = (change.discard).reason, discard_cause = (change.discard).cause,
             discard_target_arn = (change.discard).target_arn
-        WHERE id = of_backlog;
+        WHERE id = of_storage;
     ELSIF change.retention_before_cut_ms IS NOT NULL THEN
         SELECT min(sequence), max(sequence) INTO first_sequence, last_sequence
-        FROM keepq.message WHERE backlog_id = of_backlog;
+        FROM keepq.message WHERE backlog_id = of_storage;
         UPDATE keepq.backlog SET
             retention_before_cut_ms = greatest(
                 change.retention_before_cut_ms,
                 CASE WHEN first_sequence <= cut_sequence THEN retention_before_cut_ms END
             ),
             cut_sequence = last_sequence
-        WHERE id = of_backlog;
+        WHERE id = of_storage;
     END IF;
 END $$;
 
@@ -268,7 +268,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION keepq.replace_discarded(
-    of_source text[], receipts keepq.receipt[], targets keepq.backlog_settings[],
+    of_source text[], receipts keepq.receipt[], targets keepq.queue_storage[],
     replacements keepq.new_message[], keep_ms bigint, clock keepq.clock
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE

@@ -56,12 +56,12 @@ BEGIN
 END $$;
 
 -- This and the next two return true if there may be more to do.
-CREATE FUNCTION keepq.erase_queues_discards(of_backlog bigint, running_ms bigint) RETURNS boolean
+CREATE FUNCTION keepq.erase_queues_discards(of_storage bigint, running_ms bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     row_ids tid[] := ARRAY(
         SELECT ctid FROM keepq.discarded
-        WHERE backlog_id = of_backlog AND reason IN ('expired', 'filtered') LIMIT keepq.slice_rows()
+        WHERE backlog_id = of_storage AND reason IN ('expired', 'filtered') LIMIT keepq.slice_rows()
     );
 BEGIN
     PERFORM keepq.erase_slice(row_ids, NULL, false, running_ms);

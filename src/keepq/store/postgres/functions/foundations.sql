@@ -4,26 +4,26 @@
 -- has a new snapshot, so it sees all that the lock's last holder committed.
 --
 -- A list of keys is looked up with LATERAL (... LIMIT 1), and its rows are then changed by ctid.
--- A join or `= ANY` planned on an empty table would read the whole backlog. A ctid holds still
+-- A join or `= ANY` planned on an empty table would read the whole queue. A ctid holds still
 -- while its row, or its row's group, is locked.
 
--- See timeline.sql. A function that nodes call stretches the retention that they give it.
+-- See store_clock.sql. A function that nodes call stretches the retention that they give it.
 CREATE TYPE keepq.clock AS (
     now_override_ms bigint, shift_ms bigint, lead_ms bigint, downtime_ms bigint,
     outage_ends bigint[], outage_lengths_ms bigint[]
 );
 
--- How to drop a message. `retention_ms` is the backlog's own, unstretched.
+-- How to drop a message. `retention_ms` is the queue's own, unstretched.
 CREATE TYPE keepq.discard AS (
     reason text, cause text, target_arn text, is_kept boolean, retention_ms bigint
 );
 
-CREATE TYPE keepq.backlog_settings AS (
+CREATE TYPE keepq.queue_storage AS (
     id bigint, version bigint, fifo boolean, retention_ms bigint, fifo_delay_ms bigint
 );
 
 CREATE TYPE keepq.dead_letter_route AS (
-    target keepq.backlog_settings, max_receives bigint, source_arn text, restart_retention boolean
+    target keepq.queue_storage, max_receives bigint, source_arn text, restart_retention boolean
 );
 
 CREATE TYPE keepq.new_message AS (
@@ -83,101 +83,101 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION keepq.check_version(backlog keepq.backlog_settings) RETURNS void
+CREATE FUNCTION keepq.check_version(storage keepq.queue_storage) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     PERFORM FROM keepq.backlog b
-    WHERE b.id = check_version.backlog.id AND b.version = check_version.backlog.version;
+    WHERE b.id = check_version.storage.id AND b.version = check_version.storage.version;
     IF NOT FOUND THEN
         PERFORM keepq.conflict();
     END IF;
 END $$;
 
--- Start writing to a backlog. It cannot be purged, deleted or changed until we commit.
-CREATE FUNCTION keepq.enter(backlog keepq.backlog_settings) RETURNS void LANGUAGE plpgsql AS $$
+-- Start writing to a queue. It cannot be purged, deleted or changed until we commit.
+CREATE FUNCTION keepq.lock_storage(storage keepq.queue_storage) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM keepq.start_write(),
         pg_advisory_xact_lock_shared(keepq.lock_key('all storages', 0)),
-        pg_advisory_xact_lock_shared(keepq.lock_key('backlog', backlog.id));
-    PERFORM keepq.check_version(backlog);
+        pg_advisory_xact_lock_shared(keepq.lock_key('storage', storage.id));
+    PERFORM keepq.check_version(storage);
 END $$;
 
-CREATE FUNCTION keepq.message_count(backlog keepq.backlog_settings) RETURNS bigint
+CREATE FUNCTION keepq.message_count(storage keepq.queue_storage) RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
         SELECT coalesce(sum(c.message_count), 0) FROM keepq.counter c
-        WHERE c.backlog_id = backlog.id
+        WHERE c.backlog_id = storage.id
     );
 END $$;
 
 -- Never waits: when every stripe is taken, it adds one.
-CREATE FUNCTION keepq.add_to_count(backlog keepq.backlog_settings, added bigint) RETURNS void
+CREATE FUNCTION keepq.add_to_count(storage keepq.queue_storage, added bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     free_row tid;
 BEGIN
     SELECT c.ctid INTO free_row FROM keepq.counter c
-    WHERE c.backlog_id = backlog.id LIMIT 1 FOR UPDATE SKIP LOCKED;
+    WHERE c.backlog_id = storage.id LIMIT 1 FOR UPDATE SKIP LOCKED;
     IF FOUND THEN
         UPDATE keepq.counter SET message_count = message_count + added WHERE ctid = free_row;
     ELSE
-        INSERT INTO keepq.counter (backlog_id, message_count) VALUES (backlog.id, added);
+        INSERT INTO keepq.counter (backlog_id, message_count) VALUES (storage.id, added);
     END IF;
 END $$;
 
 -- A commit whose wait for the standby was cut short is visible all the same. An answer that rests
 -- on one must write something, so that its own commit waits for everything before it.
-CREATE FUNCTION keepq.force_replication(backlog keepq.backlog_settings) RETURNS void
+CREATE FUNCTION keepq.force_replication(storage keepq.queue_storage) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM keepq.add_to_count(backlog, 0);
+    PERFORM keepq.add_to_count(storage, 0);
 END $$;
 
 -- BETWEEN, since with `=` the primary key would give this order too, and might be chosen.
-CREATE FUNCTION keepq.oldest_in_group(of_backlog bigint, of_group text, most bigint)
+CREATE FUNCTION keepq.oldest_in_group(of_storage bigint, of_group text, most bigint)
 RETURNS TABLE (
     row_id tid, sequence bigint, payload_bytes integer, receives integer,
     visible_at bigint, enqueued_at bigint
 ) LANGUAGE sql STABLE AS $$
     SELECT m.ctid, m.sequence, m.payload_bytes, m.receives, m.visible_at, m.enqueued_at
     FROM keepq.message m
-    WHERE m.backlog_id = of_backlog AND m.group_id BETWEEN of_group AND of_group
+    WHERE m.backlog_id = of_storage AND m.group_id BETWEEN of_group AND of_group
     ORDER BY m.group_id, m.sequence LIMIT most
 $$;
 
 -- Point locked groups at their heads, and drop the empty ones. A group is named once for each
 -- message that was added (1), changed (0) or removed (-1).
-CREATE FUNCTION keepq.follow_heads(
-    backlog keepq.backlog_settings, group_ids text[], added_each integer
+CREATE FUNCTION keepq.update_groups(
+    storage keepq.queue_storage, group_ids text[], added_each integer
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     touched record;
 BEGIN
-    IF NOT backlog.fifo THEN
+    IF NOT storage.fifo THEN
         RETURN;
     END IF;
     FOR touched IN
         SELECT named.*, head.sequence, head.visible_at, head.enqueued_at
         FROM (SELECT id, count(*) AS messages FROM unnest(group_ids) id GROUP BY id) named
-        LEFT JOIN LATERAL keepq.oldest_in_group(backlog.id, named.id, 1) head ON true
+        LEFT JOIN LATERAL keepq.oldest_in_group(storage.id, named.id, 1) head ON true
     LOOP
         IF touched.sequence IS NULL THEN
-            DELETE FROM keepq.message_group WHERE backlog_id = backlog.id AND group_id = touched.id;
+            DELETE FROM keepq.message_group WHERE backlog_id = storage.id AND group_id = touched.id;
         ELSE
             UPDATE keepq.message_group SET
                 message_count = message_count + added_each * touched.messages,
                 head_sequence = touched.sequence,
                 follows_delay = touched.visible_at IS NULL,
                 due_at = coalesce(touched.visible_at, touched.enqueued_at)
-            WHERE backlog_id = backlog.id AND group_id = touched.id;
+            WHERE backlog_id = storage.id AND group_id = touched.id;
         END IF;
     END LOOP;
 END $$;
 
 -- Remove locked messages.
 CREATE FUNCTION keepq.remove(
-    backlog keepq.backlog_settings, row_ids tid[], keep_payloads boolean DEFAULT false
+    storage keepq.queue_storage, row_ids tid[], keep_payloads boolean DEFAULT false
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     sequences bigint[];
@@ -190,12 +190,12 @@ BEGIN
     END IF;
     IF NOT keep_payloads THEN
         DELETE FROM keepq.payload WHERE ctid = ANY (ARRAY(
-            SELECT (SELECT ctid FROM keepq.payload WHERE backlog_id = backlog.id AND sequence = s)
+            SELECT (SELECT ctid FROM keepq.payload WHERE backlog_id = storage.id AND sequence = s)
             FROM unnest(sequences) s
         ));
     END IF;
-    PERFORM keepq.follow_heads(backlog, group_ids, -1);
-    PERFORM keepq.add_to_count(backlog, -cardinality(sequences));
+    PERFORM keepq.update_groups(storage, group_ids, -1);
+    PERFORM keepq.add_to_count(storage, -cardinality(sequences));
 END $$;
 
 -- The leading candidates whose payloads fit, and always the first.
@@ -219,14 +219,14 @@ END $$;
 
 -- The candidates in full and in order, less those that have expired.
 CREATE FUNCTION keepq.stored_messages(
-    backlog keepq.backlog_settings, candidates keepq.candidate[], now_ms bigint, with_failure boolean
+    storage keepq.queue_storage, candidates keepq.candidate[], now_ms bigint, with_failure boolean
 ) RETURNS keepq.stored_message[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN ARRAY(
         SELECT (
             m.sequence, m.message_id, m.claim_number,
             CASE
-                WHEN coalesce(m.visible_at, m.enqueued_at + backlog.fifo_delay_ms) <= now_ms
+                WHEN coalesce(m.visible_at, m.enqueued_at + storage.fifo_delay_ms) <= now_ms
                     THEN 'ready'
                 WHEN m.claimed_at IS NULL THEN 'delayed'
                 ELSE 'in-flight'
@@ -240,13 +240,13 @@ BEGIN
         FROM unnest(candidates) WITH ORDINALITY c,
         LATERAL (
             SELECT * FROM keepq.message
-            WHERE backlog_id = backlog.id AND sequence = c.sequence LIMIT 1
+            WHERE backlog_id = storage.id AND sequence = c.sequence LIMIT 1
         ) m
         LEFT JOIN LATERAL (
             SELECT * FROM keepq.payload
-            WHERE backlog_id = backlog.id AND sequence = m.sequence LIMIT 1
+            WHERE backlog_id = storage.id AND sequence = m.sequence LIMIT 1
         ) p ON true
-        WHERE m.enqueued_at > now_ms - backlog.retention_ms
+        WHERE m.enqueued_at > now_ms - storage.retention_ms
         ORDER BY c.ordinality
     );
 END $$;

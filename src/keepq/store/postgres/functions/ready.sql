@@ -9,14 +9,14 @@ CREATE FUNCTION keepq.unbounded() RETURNS bigint LANGUAGE sql IMMUTABLE AS
 
 -- The groups that are first due by a time.
 CREATE FUNCTION keepq.groups_due(
-    backlog keepq.backlog_settings, now_ms bigint, by_ms bigint, most bigint, last_sequence bigint
+    storage keepq.queue_storage, now_ms bigint, by_ms bigint, most bigint, last_sequence bigint
 ) RETURNS TABLE (due_at bigint, group_id text) LANGUAGE sql STABLE AS $$
     SELECT g.due_at + kind.delay_ms, g.group_id
-    FROM (VALUES (false, 0), (true, backlog.fifo_delay_ms)) kind (follows_delay, delay_ms),
+    FROM (VALUES (false, 0), (true, storage.fifo_delay_ms)) kind (follows_delay, delay_ms),
     LATERAL (
         SELECT * FROM keepq.message_group
-        WHERE backlog_id = backlog.id AND follows_delay = kind.follows_delay
-            AND due_at > now_ms - backlog.retention_ms AND due_at <= by_ms - kind.delay_ms
+        WHERE backlog_id = storage.id AND follows_delay = kind.follows_delay
+            AND due_at > now_ms - storage.retention_ms AND due_at <= by_ms - kind.delay_ms
             AND head_sequence <= last_sequence
         ORDER BY due_at, head_sequence LIMIT most
     ) g
@@ -24,36 +24,36 @@ CREATE FUNCTION keepq.groups_due(
 $$;
 
 -- Live messages that are visible from some time after `after_ms`, soonest first.
-CREATE FUNCTION keepq.visible_after(backlog keepq.backlog_settings, after_ms bigint, now_ms bigint)
+CREATE FUNCTION keepq.visible_after(storage keepq.queue_storage, after_ms bigint, now_ms bigint)
 RETURNS TABLE (visible_at bigint, claimed_at bigint) LANGUAGE sql STABLE AS $$
     SELECT m.visible_at, m.claimed_at FROM keepq.message m
-    WHERE m.backlog_id = backlog.id AND m.visible_at > after_ms
-        AND m.enqueued_at + backlog.retention_ms > now_ms
+    WHERE m.backlog_id = storage.id AND m.visible_at > after_ms
+        AND m.enqueued_at + storage.retention_ms > now_ms
     ORDER BY m.visible_at
 $$;
 
 -- When a claim will next find something, if nothing else happens. NULL for never.
 CREATE FUNCTION keepq.next_due_at(
-    backlog keepq.backlog_settings, now_ms bigint, last_sequence bigint
+    storage keepq.queue_storage, now_ms bigint, last_sequence bigint
 ) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF backlog.fifo THEN
+    IF storage.fifo THEN
         -- The oldest message may block its group until it expires.
         RETURN least((
-            SELECT due_at FROM keepq.groups_due(backlog, now_ms, keepq.unbounded(), 1, last_sequence)
+            SELECT due_at FROM keepq.groups_due(storage, now_ms, keepq.unbounded(), 1, last_sequence)
         ), (
-            SELECT enqueued_at + backlog.retention_ms
-            FROM keepq.arrivals(backlog.id, 0, keepq.unbounded(), 1)
+            SELECT enqueued_at + storage.retention_ms
+            FROM keepq.by_age(storage.id, 0, keepq.unbounded(), 1)
         ));
     END IF;
     RETURN (
-        SELECT visible_at FROM keepq.visible_after(backlog, now_ms - backlog.retention_ms, now_ms)
+        SELECT visible_at FROM keepq.visible_after(storage, now_ms - storage.retention_ms, now_ms)
         LIMIT 1
     );
 END $$;
 
--- Those of the backlogs that have a message ready now.
-CREATE FUNCTION keepq.backlogs_due(
+-- Those of the queues that have a message ready now.
+CREATE FUNCTION keepq.storages_due(
     ids bigint[], fifo boolean[], retention_ms bigint[], fifo_delay_ms bigint[], clock keepq.clock
 ) RETURNS SETOF bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -68,16 +68,16 @@ END $$;
 
 -- A group's messages, from its head to the first one that cannot be handed out.
 CREATE FUNCTION keepq.ready_in_group(
-    backlog keepq.backlog_settings, of_group text, now_ms bigint, most bigint, last_sequence bigint
+    storage keepq.queue_storage, of_group text, now_ms bigint, most bigint, last_sequence bigint
 ) RETURNS keepq.candidate[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     oldest record;
     ready keepq.candidate[] := '{}';
 BEGIN
-    FOR oldest IN SELECT * FROM keepq.oldest_in_group(backlog.id, of_group, most) LOOP
+    FOR oldest IN SELECT * FROM keepq.oldest_in_group(storage.id, of_group, most) LOOP
         EXIT WHEN oldest.sequence > last_sequence
-            OR oldest.enqueued_at <= now_ms - backlog.retention_ms
-            OR coalesce(oldest.visible_at, oldest.enqueued_at + backlog.fifo_delay_ms) > now_ms;
+            OR oldest.enqueued_at <= now_ms - storage.retention_ms
+            OR coalesce(oldest.visible_at, oldest.enqueued_at + storage.fifo_delay_ms) > now_ms;
         ready := array_append(ready, (
             oldest.row_id, oldest.sequence, of_group, oldest.payload_bytes, oldest.receives
         )::keepq.candidate);
@@ -85,17 +85,17 @@ BEGIN
     RETURN ready;
 END $$;
 
-CREATE FUNCTION keepq.try_lock_group(backlog keepq.backlog_settings, of_group text) RETURNS boolean
+CREATE FUNCTION keepq.try_lock_group(storage keepq.queue_storage, of_group text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM FROM keepq.message_group WHERE backlog_id = backlog.id AND group_id = of_group
+    PERFORM FROM keepq.message_group WHERE backlog_id = storage.id AND group_id = of_group
     FOR UPDATE SKIP LOCKED;
     RETURN FOUND;
 END $$;
 
 -- Groups are locked one at a time, so that none is kept from other nodes without need.
 CREATE FUNCTION keepq.lock_ready_fifo(
-    backlog keepq.backlog_settings, now_ms bigint, most bigint, max_groups bigint,
+    storage keepq.queue_storage, now_ms bigint, most bigint, max_groups bigint,
     last_sequence bigint, OUT ready keepq.candidate[], OUT locked_any boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
@@ -111,14 +111,14 @@ BEGIN
     locked_any := false;
     WHILE wanted > 0 LOOP
         due := ARRAY(
-            SELECT group_id FROM keepq.groups_due(backlog, now_ms, now_ms, wanted, last_sequence)
+            SELECT group_id FROM keepq.groups_due(storage, now_ms, now_ms, wanted, last_sequence)
         );
         FOREACH due_group IN ARRAY due LOOP
             CONTINUE WHEN due_group = ANY (tried);
-            CONTINUE WHEN NOT keepq.try_lock_group(backlog, due_group);
+            CONTINUE WHEN NOT keepq.try_lock_group(storage, due_group);
             locked_any := true;
             SELECT keepq.ready_in_group(
-                backlog, due_group, now_ms, most - cardinality(ready), last_sequence
+                storage, due_group, now_ms, most - cardinality(ready), last_sequence
             ) INTO from_group;
             ready := ready || from_group;
             groups_taken := groups_taken + least(1, cardinality(from_group));
@@ -132,15 +132,15 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION keepq.lock_ready_standard(backlog keepq.backlog_settings, now_ms bigint, most bigint)
+CREATE FUNCTION keepq.lock_ready_standard(storage keepq.queue_storage, now_ms bigint, most bigint)
 RETURNS keepq.candidate[] LANGUAGE plpgsql AS $$
 BEGIN
     RETURN ARRAY(
         SELECT (ctid, sequence, group_id, payload_bytes, receives)::keepq.candidate
         FROM keepq.message
-        WHERE backlog_id = backlog.id
-            AND visible_at > now_ms - backlog.retention_ms AND visible_at <= now_ms
-            AND enqueued_at + backlog.retention_ms > now_ms
+        WHERE backlog_id = storage.id
+            AND visible_at > now_ms - storage.retention_ms AND visible_at <= now_ms
+            AND enqueued_at + storage.retention_ms > now_ms
         ORDER BY visible_at, sequence LIMIT most FOR UPDATE SKIP LOCKED
     );
 END $$;

@@ -50,7 +50,7 @@ BEGIN
         AND held >= coalesce((SELECT min(revision) FROM keepq.past_revision), 0);
 END $$;
 
--- A backlog's version does not cover all that a call rests on, such as the key that encrypted it.
+-- A queue's version does not cover all that a call rests on, such as the key that encrypted it.
 CREATE FUNCTION keepq.check_revision(held bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF keepq.is_lost(held) THEN
@@ -59,7 +59,7 @@ BEGIN
     RETURN true;
 END $$;
 
--- Gives some backlogs a new version, so that calls which were prepared before a rewind start
+-- Gives some queues a new version, so that calls which were prepared before a rewind start
 -- again. True if more have none above `renewed_after`. A writer that is running is not waited for,
 -- since nothing changes that it relies on.
 CREATE FUNCTION keepq.renew_versions(renewed_after bigint) RETURNS boolean LANGUAGE plpgsql AS $$

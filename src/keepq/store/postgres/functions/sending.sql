@@ -1,12 +1,12 @@
--- The ways in which messages enter a backlog: sent, dead-lettered or moved.
+-- The ways in which messages enter a queue: sent, published, dead-lettered or moved.
 
 -- Lock or create groups. Sequences are drawn only after this, so within a group their order is
 -- commit order, and nobody drops a group as empty while a message is on its way in.
-CREATE FUNCTION keepq.open_groups(backlog keepq.backlog_settings, group_ids text[]) RETURNS void
+CREATE FUNCTION keepq.open_groups(storage keepq.queue_storage, group_ids text[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO keepq.message_group (backlog_id, group_id)
-    SELECT DISTINCT backlog.id, id COLLATE "C" FROM unnest(group_ids) id ORDER BY 2
+    SELECT DISTINCT storage.id, id COLLATE "C" FROM unnest(group_ids) id ORDER BY 2
     -- This locks the row without writing it. DO NOTHING would take no lock.
     ON CONFLICT (backlog_id, group_id) DO UPDATE SET message_count = 0 WHERE false;
 END $$;
@@ -16,14 +16,14 @@ BEGIN
     RETURN ARRAY(SELECT keepq.next_sequence() FROM generate_series(1, wanted));
 END $$;
 
--- The backlogs come in order of id. For each message, the answer has its sequence and a NULL, or
+-- The queues come in order of id. For each message, the answer has its sequence and a NULL, or
 -- the sequence and id of the message that it repeats.
 CREATE FUNCTION keepq.send(
-    backlogs keepq.backlog_settings[], messages keepq.new_message[], clock keepq.clock,
+    storages keepq.queue_storage[], messages keepq.new_message[], clock keepq.clock,
     OUT sequences bigint[], OUT repeated_ids text[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    backlog keepq.backlog_settings;
+    storage keepq.queue_storage;
     now_ms bigint;
     has_keys boolean;
     repeat record;
@@ -32,15 +32,15 @@ DECLARE
     backlog_ids bigint[] := '{}';
     fifo_ids bigint[] := '{}';
 BEGIN
-    FOREACH backlog IN ARRAY backlogs LOOP
-        PERFORM keepq.enter(backlog);
-        backlog_ids := backlog_ids || backlog.id;
+    FOREACH storage IN ARRAY storages LOOP
+        PERFORM keepq.lock_storage(storage);
+        backlog_ids := backlog_ids || storage.id;
     END LOOP;
-    FOREACH backlog IN ARRAY backlogs LOOP
-        CONTINUE WHEN NOT backlog.fifo;
-        fifo_ids := fifo_ids || backlog.id;
+    FOREACH storage IN ARRAY storages LOOP
+        CONTINUE WHEN NOT storage.fifo;
+        fifo_ids := fifo_ids || storage.id;
         PERFORM keepq.open_groups(
-            backlog, ARRAY(SELECT group_id FROM unnest(messages) WHERE backlog_id = backlog.id)
+            storage, ARRAY(SELECT group_id FROM unnest(messages) WHERE backlog_id = storage.id)
         );
     END LOOP;
     now_ms := keepq.now_ms(clock);
@@ -54,12 +54,12 @@ BEGIN
             sequences[repeat.place] := repeat.first_sequence;
             repeated_ids[repeat.place] := repeat.first_id;
             repeats[repeat.place] := true;
-            SELECT * INTO backlog FROM unnest(backlogs) b WHERE b.id = repeat.in_backlog;
-            PERFORM keepq.force_replication(backlog);
+            SELECT * INTO storage FROM unnest(storages) b WHERE b.id = repeat.in_storage;
+            PERFORM keepq.force_replication(storage);
         END LOOP;
     END IF;
 
-    -- One statement for all backlogs, since a publish may reach hundreds.
+    -- One statement for all queues, since a publish may reach hundreds.
     WITH fresh AS (
         SELECT m.*, sequences[m.ordinality] AS sequence FROM unnest(messages) WITH ORDINALITY m
         WHERE NOT repeats[m.ordinality]
@@ -79,20 +79,20 @@ BEGIN
         SELECT m.backlog_id, repeats[m.ordinality] AS is_repeat, array_agg(m.group_id) AS group_ids
         FROM unnest(messages) WITH ORDINALITY m GROUP BY 1, 2 ORDER BY 1, 2
     LOOP
-        backlog := backlogs[array_position(backlog_ids, arrived.backlog_id)];
-        IF backlog.fifo THEN
+        storage := storages[array_position(backlog_ids, arrived.backlog_id)];
+        IF storage.fifo THEN
             -- A group may have been created for nothing but a repeat.
-            PERFORM keepq.follow_heads(backlog, arrived.group_ids, (NOT arrived.is_repeat)::int);
+            PERFORM keepq.update_groups(storage, arrived.group_ids, (NOT arrived.is_repeat)::int);
         END IF;
         IF NOT arrived.is_repeat THEN
-            PERFORM keepq.add_to_count(backlog, cardinality(arrived.group_ids));
+            PERFORM keepq.add_to_count(storage, cardinality(arrived.group_ids));
         END IF;
     END LOOP;
 END $$;
 
 -- Record the messages' deduplication keys, and return the messages that repeat an earlier one.
 CREATE FUNCTION keepq.find_repeats(messages keepq.new_message[], sequences bigint[], now_ms bigint)
-RETURNS TABLE (place bigint, in_backlog bigint, first_sequence bigint, first_id text)
+RETURNS TABLE (place bigint, in_storage bigint, first_sequence bigint, first_id text)
 LANGUAGE plpgsql AS $$
 DECLARE
     until_ms bigint := now_ms + keepq.deduplication_ms();
@@ -133,7 +133,7 @@ BEGIN
         END IF;
         IF FOUND THEN
             place := reuse.ordinality;
-            in_backlog := reuse.backlog_id;
+            in_storage := reuse.backlog_id;
             RETURN NEXT;
             CONTINUE;
         END IF;
@@ -153,12 +153,12 @@ END $$;
 -- A claim finds its dead messages a few at a time, so it cannot lock their new groups in order.
 -- Instead claims take turns at a FIFO target, and none waits for a group there while it holds one.
 CREATE FUNCTION keepq.enter_dead_letter_target(
-    target keepq.backlog_settings, dead keepq.candidate[], may_wait boolean
+    target keepq.queue_storage, dead keepq.candidate[], may_wait boolean
 ) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     wanted text;
 BEGIN
-    PERFORM keepq.enter(target);
+    PERFORM keepq.lock_storage(target);
     IF NOT target.fifo THEN
         RETURN true;
     END IF;
@@ -176,11 +176,11 @@ BEGIN
 END $$;
 
 CREATE FUNCTION keepq.dead_letter(
-    source keepq.backlog_settings, dead keepq.candidate[], route keepq.dead_letter_route,
+    source keepq.queue_storage, dead keepq.candidate[], route keepq.dead_letter_route,
     now_ms bigint, lead_ms bigint
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    target keepq.backlog_settings := route.target;
+    target keepq.queue_storage := route.target;
     group_ids text[] := ARRAY(SELECT group_id FROM unnest(dead));
     letter keepq.candidate;
     new_sequence bigint;
@@ -207,13 +207,13 @@ BEGIN
         WHERE backlog_id = source.id AND sequence = letter.sequence;
     END LOOP;
     PERFORM keepq.remove(source, ARRAY(SELECT row_id FROM unnest(dead)));
-    PERFORM keepq.follow_heads(target, group_ids, 1);
+    PERFORM keepq.update_groups(target, group_ids, 1);
     PERFORM keepq.add_to_count(target, cardinality(dead));
 END $$;
 
 CREATE FUNCTION keepq.move(
-    source keepq.backlog_settings, receipts keepq.receipt[], targets keepq.backlog_settings[],
-    replacements keepq.new_message[], changes keepq.catalog_change[], even_held boolean,
+    source keepq.queue_storage, receipts keepq.receipt[], targets keepq.queue_storage[],
+    replacements keepq.new_message[], changes keepq.catalog_change[], even_in_flight boolean,
     clock keepq.clock
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -224,7 +224,7 @@ BEGIN
     IF cardinality(changes) > 0 THEN
         PERFORM keepq.lock_catalog();
     END IF;
-    PERFORM keepq.enter(source);
+    PERFORM keepq.lock_storage(source);
     -- A move undoes a dead-lettering, so with the target first both lock groups in the same order.
     PERFORM keepq.send(targets, replacements, clock);
     PERFORM keepq.lock_messages(source, receipts);
@@ -233,7 +233,7 @@ BEGIN
         SELECT DISTINCT m.row_id FROM unnest(receipts) r,
         LATERAL keepq.find_message(source, r.sequence, r.message_id, now_ms) m
         WHERE m.claim_number = r.claim_number
-            AND (even_held OR m.claimed_at IS NULL OR m.hidden_until <= now_ms)
+            AND (even_in_flight OR m.claimed_at IS NULL OR m.hidden_until <= now_ms)
     );
     IF cardinality(row_ids) < cardinality(receipts) THEN
         PERFORM keepq.conflict();
@@ -244,47 +244,47 @@ BEGIN
     END IF;
 END $$;
 
--- The turns are the messages of FIFO topics, without payloads, and `turn_sequences` were drawn for
--- them. `turn_places` says for each copy which turn it belongs to, if any. Copies of a turn that
--- is a repeat are left out, of the answer too.
+-- The copies that a topic or bus makes are stored together or not at all. `topic_messages` are those
+-- of FIFO topics, without payloads, and `topic_sequences` were drawn for them. `topic_places` says
+-- which of them each copy is of, if any. Copies of a repeat are left out, of the answer too.
 CREATE FUNCTION keepq.publish(
-    sources keepq.backlog_settings[], turns keepq.new_message[], turn_sequences bigint[],
-    backlogs keepq.backlog_settings[], copies keepq.new_message[], turn_places integer[],
+    sources keepq.queue_storage[], topic_messages keepq.new_message[], topic_sequences bigint[],
+    storages keepq.queue_storage[], copies keepq.new_message[], topic_places integer[],
     discards keepq.new_discard[], clock keepq.clock,
     OUT first_sequences bigint[], OUT first_ids text[],
     OUT sequences bigint[], OUT repeated_ids text[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    source keepq.backlog_settings;
+    source keepq.queue_storage;
     now_ms bigint;
     until_ms bigint;
     repeat record;
-    turn record;
+    latest record;
 BEGIN
     FOREACH source IN ARRAY sources LOOP
-        PERFORM keepq.enter(source);
+        PERFORM keepq.lock_storage(source);
     END LOOP;
-    first_sequences := turn_sequences;
-    first_ids := array_fill(NULL::text, ARRAY[cardinality(turns)]);
-    IF cardinality(turns) > 0 THEN
+    first_sequences := topic_sequences;
+    first_ids := array_fill(NULL::text, ARRAY[cardinality(topic_messages)]);
+    IF cardinality(topic_messages) > 0 THEN
         now_ms := keepq.now_ms(clock);
         until_ms := now_ms + keepq.deduplication_ms();
-        FOR repeat IN SELECT * FROM keepq.find_repeats(turns, turn_sequences, now_ms) LOOP
+        FOR repeat IN SELECT * FROM keepq.find_repeats(topic_messages, topic_sequences, now_ms) LOOP
             first_sequences[repeat.place] := repeat.first_sequence;
             first_ids[repeat.place] := repeat.first_id;
-            SELECT * INTO source FROM unnest(sources) s WHERE s.id = repeat.in_backlog;
+            SELECT * INTO source FROM unnest(sources) s WHERE s.id = repeat.in_storage;
             PERFORM keepq.force_replication(source);
         END LOOP;
         -- A group's latest sequence is kept under a key that no publisher can use, as it has a
         -- space. The row is also the group's lock, so every queue sees the group in one order.
-        FOR turn IN
-            SELECT t.backlog_id, t.group_id, t.message_id, turn_sequences[t.ordinality] AS sequence
-            FROM unnest(turns) WITH ORDINALITY t WHERE first_ids[t.ordinality] IS NULL
+        FOR latest IN
+            SELECT t.backlog_id, t.group_id, t.message_id, topic_sequences[t.ordinality] AS sequence
+            FROM unnest(topic_messages) WITH ORDINALITY t WHERE first_ids[t.ordinality] IS NULL
             ORDER BY t.backlog_id, t.group_id COLLATE "C", t.ordinality
         LOOP
             INSERT INTO keepq.deduplication AS d VALUES (
-                turn.backlog_id, 'latest ' || turn.group_id, '', turn.group_id, until_ms, until_ms,
-                turn.message_id, turn.sequence
+                latest.backlog_id, 'latest ' || latest.group_id, '', latest.group_id,
+                until_ms, until_ms, latest.message_id, latest.sequence
             )
             ON CONFLICT (backlog_id, key, scope) DO UPDATE SET
                 expires_at = until_ms, kept_until = until_ms,
@@ -295,12 +295,12 @@ BEGIN
             END IF;
         END LOOP;
         copies := ARRAY(
-            SELECT c.copy FROM (SELECT unnest(copies) AS copy, unnest(turn_places) AS place) c
+            SELECT c.copy FROM (SELECT unnest(copies) AS copy, unnest(topic_places) AS place) c
             WHERE first_ids[c.place] IS NULL
         );
-        discards := ARRAY(SELECT d FROM unnest(discards) d WHERE first_ids[d.turn_place] IS NULL);
+        discards := ARRAY(SELECT d FROM unnest(discards) d WHERE first_ids[d.topic_place] IS NULL);
     END IF;
-    SELECT * INTO sequences, repeated_ids FROM keepq.send(backlogs, copies, clock);
+    SELECT * INTO sequences, repeated_ids FROM keepq.send(storages, copies, clock);
     IF cardinality(discards) > 0 THEN
         PERFORM keepq.discard_new(discards, clock);
     END IF;

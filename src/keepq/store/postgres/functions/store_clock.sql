@@ -2,14 +2,14 @@
 --
 -- Nodes say every few seconds that they run. A longer silence is an outage, and so is a step of the
 -- database's clock forwards. Stored times are not rewritten for it: a retention is stretched by the
--- outages that fall into it. After a step backwards, the timeline goes on ahead of the clock.
+-- outages that fall into it. After a step backwards, the store's clock goes on ahead of it.
 
 -- What a test does to its node's clock, and whether outages count towards retention after all.
 CREATE TYPE keepq.node_clock AS (frozen_at_ms bigint, shift_ms bigint, downtime_counts boolean);
 
 CREATE FUNCTION keepq.silence_max_ms() RETURNS bigint LANGUAGE sql IMMUTABLE AS 'SELECT 6000';
 
--- The timeline as it is once a node has said that it runs.
+-- The store's clock as it is once a node has said that it runs.
 CREATE FUNCTION keepq.caught_up(line keepq.timeline, node keepq.node_clock) RETURNS keepq.timeline
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -8,10 +8,11 @@ DECLARE
 BEGIN
     FOREACH entry_point IN ARRAY ARRAY[
         'browse', 'catalog_since', 'catalog_write', 'claim', 'count', 'counts', 'delete',
-        'backlogs_due', 'expire', 'groups', 'change_visibility',
+        'storages_due', 'expire', 'groups', 'change_visibility',
         'highest_sequence', 'move', 'oldest_ages_ms',
         'peek_ready', 'publish', 'release', 'renew_versions', 'send', 'sweep',
-        'browse_discarded', 'discard_claimed', 'discard_counts', 'mend', 'replace_discarded'
+        'browse_discarded', 'discard_claimed', 'discard_counts', 'set_damage_aside',
+        'replace_discarded'
     ] LOOP
         EXECUTE format(
             'ALTER FUNCTION keepq.%I
