@@ -1,1 +1,1 @@
-"""Who is calling, what they may do, and the keys that encrypt what is stored."""
+"""Who is calling, and what they may do."""

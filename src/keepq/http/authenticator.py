@@ -8,8 +8,8 @@ from ipaddress import IPv6Address, ip_address, ip_network
 
 from msgspec import structs
 
-from keepq.auth.credentials import UNKNOWN_KEY
-from keepq.auth.keys import AccessKeys, Identity
+from keepq.auth.credentials import UNKNOWN_KEY, Identity
+from keepq.auth.keys import AccessKeys
 from keepq.auth.wrong_secrets import Client
 from keepq.base.address import Caller, Origin, partition
 from keepq.base.errors import AccessDenied

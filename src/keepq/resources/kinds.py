@@ -29,7 +29,7 @@ T = TypeVar("T", bound=_Tagged)
 
 
 def _has_declaration(document: Any) -> bool:
-    return document.declaration is not None
+    return getattr(document, "declaration", None) is not None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class Kind(Generic[T]):
     """Those that a resource's policy can grant outside its account."""
     tags: TagRules = TagRules()  # noqa: RUF009 (it is immutable)
     is_declared: Callable[[T], bool] = _has_declaration
-    """A declared resource has one document, and is found from every region."""
+    """By the config file. Such a resource has one document, and is found from every region."""
 
 
 class Resources(Generic[T]):
