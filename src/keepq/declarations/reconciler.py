@@ -1,10 +1,12 @@
 """Brings the catalog into line with one owner's specs: plans every kind, then commits once."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from keepq.base.limits import Limits
+from keepq.base.tasks import TimeSlice
 from keepq.resources.core import Core
 from keepq.resources.plans import Change, ChangeSet, Owner, SpecError, Specs
 from keepq.services.registry import TABLE, load_module
@@ -44,17 +46,16 @@ class Reconciler:
         """
         await self.catalog.refresh()
         change_set = ChangeSet(owner, self._core.limits, self._core)
-        # Another owner's records of ownership can outlive the last resource of their kind.
-        _plan(
-            change_set, specs, lambda kind: self.catalog.holds_any(kind) or not owner.is_config_file
-        )
+        extra_writes = list(extra())
+        # Many thousands of specs take seconds, in which requests and leases must go on.
+        await asyncio.to_thread(_plan, change_set, specs)
         report = Report(change_set.changes, change_set.notes)
         report.notes.extend(
             f"what it declared in the account {account} is left as it is. To remove that,"
             f" start once with --account-id {account} and a file without it"
             for account in sorted(change_set.other_accounts)
         )
-        writes = [*change_set.writes(), *extra()]
+        writes = [*change_set.writes(), *extra_writes]
         if dry_run:
             return report
         discarded = [
@@ -63,7 +64,10 @@ class Reconciler:
         ]
         if writes:
             await self.catalog.write(*writes)
+        time_slice = TimeSlice()
         for change in report.changes:
+            if time_slice.is_over():
+                await time_slice.pause()
             logger.info("%s: %s", owner.name, change)
         for note in report.notes:
             logger.warning("%s: %s", owner.name, note)
@@ -74,10 +78,15 @@ class Reconciler:
 
 def check_specs(owner: Owner, specs: Specs, limits: Limits) -> None:
     """Raise the `SpecError` that a server without any resources would. This needs no store."""
-    _plan(ChangeSet(owner, limits), specs, lambda kind: False)
+    _plan(ChangeSet(owner, limits), specs)
 
 
-def _plan(change_set: ChangeSet, specs: Specs, is_stored: Callable[[str], bool]) -> None:
+def _plan(change_set: ChangeSet, specs: Specs) -> None:
+    def is_stored(kind: str) -> bool:
+        # Another owner's records of ownership can outlive the last resource of their kind.
+        catalog, is_other_owner = change_set.catalog, not change_set.owner.is_config_file
+        return catalog is not None and (is_other_owner or catalog.holds_any(kind))
+
     try:
         for service in TABLE.values():
             if any(specs.of(kind) or is_stored(kind) for kind in service.kinds):

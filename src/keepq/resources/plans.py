@@ -18,7 +18,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from operator import attrgetter
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -133,7 +133,7 @@ class ChangeSet:
         self.limits = limits
         self.master_key: MasterKey | None = core.master_key if core else None
         self.now_ms = core.clock.now_ms() if core else 0
-        self.knows_catalog = core is not None
+        self.catalog = core.catalog.snapshot() if core else None
         self.changes: list[Change] = []
         self.notes: list[str] = []
         """What differs from the specs, and is left so."""
@@ -141,13 +141,12 @@ class ChangeSet:
         """The messages that go with a removed resource."""
         self.other_accounts: set[str] = set()
         """Those in which the config file declared resources, under an earlier --account-id."""
-        self._catalog = core.catalog if core else None
         self._documents: dict[str, Documents[Any]] = {}
         self._views: dict[str, View[Any]] = {}
 
     def documents(self, kind: str, document: type[T]) -> "Documents[T]":
         if kind not in self._documents:
-            new = self._catalog.collection if self._catalog else Collection
+            new = self.catalog.collection if self.catalog else Collection
             self._documents[kind] = Documents(new(kind, document))
         return self._documents[kind]
 
@@ -337,6 +336,7 @@ def attribute_keys(attributes: Mapping[str, str]) -> dict[str, object]:
     return {key_of_attribute(name): value for name, value in attributes.items()}
 
 
+@lru_cache
 def key_of_attribute(name: str) -> str:
     """AWS's name in snake case."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()

@@ -75,6 +75,12 @@ class Collection(Generic[T]):
         for entry in self:
             watcher(None, entry)
 
+    def copy(self) -> "Collection[T]":
+        """Without the watchers."""
+        copy = Collection(self._kind, self._decoder.type)
+        copy._entries = self._entries.copy()
+        return copy
+
     def apply(self, address: Address, document: Document | None) -> None:
         after = None
         if document is not None:
@@ -141,6 +147,13 @@ class Catalog:
 
     def holds_any(self, kind: str) -> bool:
         return bool(self._documents[kind])
+
+    def snapshot(self) -> "Catalog":
+        """A copy that later changes do not reach, for another thread to read."""
+        copy = Catalog(self._store)
+        copy._documents.update((kind, each.copy()) for kind, each in self._documents.items())
+        copy._collections = {kind: each.copy() for kind, each in self._collections.items()}
+        return copy
 
     def watch_rewinds(self, watcher: Callable[[], None]) -> None:
         """Call it whenever this copy has followed the database back to an earlier state."""

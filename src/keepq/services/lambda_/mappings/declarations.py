@@ -180,7 +180,7 @@ class _Planner:
         if spec.filtered_to_arn and (advice := self._filtered_to_fault(spec, fifo=queue.fifo)):
             raise SpecError(f"{where}.filtered_to", advice)
         # Filters that are already stored only pause the mapping, so this needs the catalog.
-        is_new = self._change_set.knows_catalog and _filters(spec) not in map(_filters, stored)
+        is_new = self._change_set.catalog and _filters(spec) not in map(_filters, stored)
         if is_new and (unknown := first_unknown_key(spec.filters, limits)):
             raise SpecError(f"{where}.filters[{unknown.number}]", f"{unknown.cause}. {unknown.fix}")
 
