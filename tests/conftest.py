@@ -2,11 +2,12 @@ import gc
 import os
 import signal
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cache
 
 import pytest
 
+from tests.support.endpoint import Endpoint
 from tests.support.postgres import NOT_DURABLE, PgBouncer, Postgres, find_program
 from tests.support.processes import ServerProcess
 from tests.support.waiting import findable
@@ -145,15 +146,28 @@ def store_flags(store_options):
 
 
 @pytest.fixture
-def start_server(store_options, cleanup):
+def started_servers():
+    return []
+
+
+@pytest.fixture
+def start_server(store_options, started_servers, cleanup):
     """Start servers in threads, with the options of `keepq.testing.Server`."""
     from keepq.testing import Server
 
     def start(data=None, **options):
         server = cleanup.enter_context(Server(**store_options(data), **options))
+        started_servers.append(server)
         return cleanup.enter_context(findable(server))
 
     return start
+
+
+@pytest.fixture
+def endpoint(start_server, started_servers):
+    """It closes before the servers stop, so that they wait for no invocation."""
+    with closing(Endpoint(servers=started_servers)) as endpoint:
+        yield endpoint
 
 
 @pytest.fixture

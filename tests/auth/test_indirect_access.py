@@ -1,7 +1,6 @@
 """Whatever moves or shows messages on a caller's behalf takes the same rights as the caller."""
 
 import json
-from contextlib import closing
 
 import pytest
 from botocore.exceptions import ClientError
@@ -17,7 +16,6 @@ from tests.support.accounts import (
     request,
     set_policy,
 )
-from tests.support.endpoint import Endpoint
 from tests.support.mappings import write_config
 from tests.support.waiting import eventually
 
@@ -51,12 +49,6 @@ def dead_letters(sqs):
         sqs.send_message(QueueUrl="jobs", MessageBody=body)
     while count(sqs, "dead") < 3:
         sqs.receive_message(QueueUrl="jobs", MaxNumberOfMessages=10)
-
-
-@pytest.fixture
-def endpoint(start_server):
-    with closing(Endpoint()) as endpoint:
-        yield endpoint
 
 
 @pytest.fixture

@@ -2,11 +2,9 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 
-from tests.support.endpoint import Endpoint
 from tests.support.functions import calls, create, invoke, refusal
 from tests.support.mappings import Rig, write_config
 from tests.support.postgres import sql
@@ -20,13 +18,6 @@ HELD = "SELECT held FROM keepq.share WHERE key LIKE 'mapping/%' ORDER BY held"
 @pytest.fixture
 def database_url(borrow_database):
     return borrow_database()
-
-
-@pytest.fixture
-def endpoint(cleanup):
-    """It closes before the servers stop, so that they wait for no invocation."""
-    with closing(Endpoint()) as endpoint:
-        yield endpoint
 
 
 @pytest.fixture
@@ -73,7 +64,8 @@ def test_a_killed_nodes_share_is_taken_over(serve, node, database_url, endpoint,
     config = write_config(tmp_path, endpoint, ONE_BY_ONE + "max_concurrency = 2")
     doomed = serve("--database", database_url, "--config", config)
     Rig(doomed).fill(6)
-    endpoint.take(2)
+    endpoint.next()
+    endpoint.next()
     node(config)
     doomed.kill()
     assert endpoint.is_quiet()

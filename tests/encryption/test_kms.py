@@ -1,7 +1,6 @@
 """SSE-KMS: named keys, and what waits while one is disabled."""
 
 import json
-from contextlib import closing
 from urllib.request import Request, urlopen
 
 import pytest
@@ -11,7 +10,6 @@ from keepq.base.limits import Limits
 from keepq.resources.core import Core
 from keepq.services.sqs.service import Sqs
 from keepq.store.sqlite import SqliteStore
-from tests.support.endpoint import Endpoint
 from tests.support.mappings import Rig, write_config
 from tests.support.sqs import ACCOUNT, Queue, bodies, redrive_to, refused
 from tests.support.waiting import eventually
@@ -28,12 +26,6 @@ def change(server, verb, key_id=KEY):
 
 def receive_counts(messages):
     return [int(each["Attributes"]["ApproximateReceiveCount"]) for each in messages]
-
-
-@pytest.fixture
-def endpoint(start_server):
-    with closing(Endpoint()) as endpoint:
-        yield endpoint
 
 
 @pytest.fixture

@@ -16,7 +16,6 @@ from keepq.encryption.master_key import Unreadable
 from keepq.resources.core import Core
 from keepq.services.sqs.service import Sqs
 from keepq.store.sqlite import SqliteStore
-from tests.support.endpoint import Endpoint
 from tests.support.functions import create, invoke, zipped
 from tests.support.mappings import Rig, write_config
 from tests.support.postgres import find_program, sql
@@ -25,12 +24,6 @@ from tests.support.waiting import eventually
 
 TRACE_ID = "1-5759e988-bd862e3fe1be46a994272793"
 CANARY = "readable-in-storage"
-
-
-@pytest.fixture
-def endpoint(start_server):
-    with closing(Endpoint()) as endpoint:
-        yield endpoint
 
 
 @pytest.fixture

@@ -1,16 +1,20 @@
 """An HTTP function whose invocations wait until the test answers them."""
 
+import asyncio
 import json
+import math
 import queue
+import select
 import threading
 from concurrent.futures import Future
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.waiting import PATIENCE_S
+from tests.support.waiting import PATIENCE_S, eventually
 
 
 class Invocation:
-    def __init__(self, event):
+    def __init__(self, event, connection):
+        self._connection = connection
         self.size_bytes = len(event)
         self.records = json.loads(event)["Records"]
         self.answer = Future()
@@ -27,6 +31,14 @@ class Invocation:
     def groups(self):
         return {record["attributes"]["MessageGroupId"] for record in self.records}
 
+    def is_held(self):
+        """The test has not answered, and the server has not hung up."""
+        if self.answer.done():
+            return False
+        closed = select.poll()
+        closed.register(self._connection, select.POLLIN)
+        return not closed.poll(0)
+
     def reply(self, body=b"", status=200):
         self.answer.set_result((status, body))
 
@@ -41,7 +53,9 @@ class Invocation:
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        invocation = Invocation(self.rfile.read(int(self.headers["Content-Length"])))
+        invocation = Invocation(
+            self.rfile.read(int(self.headers["Content-Length"])), self.connection
+        )
         self.server.admit(invocation)
         status, body = invocation.answer.result()
         self.send_response(status)
@@ -56,9 +70,11 @@ class _Handler(BaseHTTPRequestHandler):
 class Endpoint(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, port=0):
+    def __init__(self, port=0, servers=()):
+        """`servers` are those that `is_quiet` waits for."""
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/"
+        self._servers = servers
         self._arrivals = queue.Queue()
         self._all = []
         self._lock = threading.Lock()
@@ -69,8 +85,8 @@ class Endpoint(ThreadingHTTPServer):
         with self._lock:
             if self._closed:
                 invocation.fail()
+            self._arrivals.put(invocation)
             self._all.append(invocation)
-        self._arrivals.put(invocation)
 
     def next(self):
         return self._arrivals.get(timeout=PATIENCE_S)
@@ -82,11 +98,16 @@ class Endpoint(ThreadingHTTPServer):
         return invocations
 
     def is_quiet(self):
-        try:
-            self._arrivals.put(self._arrivals.get(timeout=0.1))
-        except queue.Empty:
-            return True
-        return False
+        """Whether the test has seen every invocation, once the servers can start no more."""
+        assert self._servers, "Only a server in this process can be seen to be idle."
+        eventually(self._holds_all_that_is_busy)
+        return self._arrivals.empty()
+
+    def _holds_all_that_is_busy(self):
+        # Counted first, so that one which arrives meanwhile cannot stand in for one on its way.
+        with self._lock:
+            held = sum(invocation.is_held() for invocation in self._all)
+        return sum(map(_busy_invocations, self._servers)) <= held
 
     def handle_error(self, request, client_address):
         """The server may have been killed before the reply."""
@@ -99,3 +120,18 @@ class Endpoint(ThreadingHTTPServer):
                     invocation.fail()
         self.shutdown()
         self.server_close()
+
+
+def _busy_invocations(server):
+    """Those that do not wait for time. Infinite while a job is awake, since it may start more."""
+    run = server._current
+    if run is None:
+        return 0
+
+    async def count():
+        running = run.server.services.lambda_.invocations.running
+        if run.idle._awake(set()):
+            return math.inf
+        return sum(not server._clock.is_idle(task) for task in running)
+
+    return asyncio.run_coroutine_threadsafe(count(), run.loop).result()

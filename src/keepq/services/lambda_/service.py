@@ -65,7 +65,7 @@ class Functions:
         self.runner.reload_code()
         for poller in self.supervisor.pollers.values():
             if poller.blocked_reason is not None:
-                poller.replan()
+                poller.refresh()
 
     def jobs(self) -> set[asyncio.Task[None]]:
         """Those that start invocations. Each waits for work only through the clock."""

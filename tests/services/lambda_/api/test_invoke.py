@@ -1,5 +1,4 @@
 import base64
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.functions import calls, create, invoke, refusal
@@ -47,7 +46,7 @@ def test_reserved_concurrency_throttles_at_once(client, tmp_path):
     assert invoke(client)["StatusCode"] == 200
 
 
-def test_calls_beyond_the_cap_on_workers_wait_their_turn(start_server):
+def test_calls_beyond_the_cap_on_handler_processes_wait(start_server):
     client = start_server(allow_code_upload=True, limits={"max_workers": 1}).client("lambda")
     create(client)
     with ThreadPoolExecutor(5) as pool:
@@ -57,22 +56,13 @@ def test_calls_beyond_the_cap_on_workers_wait_their_turn(start_server):
 
 def test_a_failing_event_is_retried_after_one_and_two_minutes(server, client, tmp_path, caplog):
     create(client)
-    client.put_function_concurrency(FunctionName="f", ReservedConcurrentExecutions=1)
-    log, marks = tmp_path / "log", tmp_path / "marks"
-
-    def let_what_is_due_finish():
-        """One event runs at a time, the oldest first."""
-        count = len(calls(marks))
-        invoke(client, {"log": str(marks)}, InvocationType="Event")
-        eventually(lambda: len(calls(marks)) > count)
-        time.sleep(0.1)  # The clock must not jump while the mark is still returning.
-
+    log = tmp_path / "log"
     reply = invoke(client, {"log": str(log), "fail": True}, InvocationType="Event")
     request_id = reply["ResponseMetadata"]["RequestId"]
     assert reply["StatusCode"] == 202
     for seconds, attempts in [(0, 1), (50, 1), (11, 2), (110, 2), (11, 3), (3600, 3)]:
         server.advance(seconds)
-        let_what_is_due_finish()
+        server.wait_until_idle()
         assert calls(log) == [request_id] * attempts
     assert "function:f (failed): the function failed 3 times" in caplog.text
 
@@ -85,10 +75,11 @@ def test_a_throttled_event_waits_for_up_to_six_hours(server, client, tmp_path, c
     server.advance(5 * 3600)
     invoke(client, {"log": str(young)}, InvocationType="Event")
     server.advance(3600)
-    eventually(lambda: "the event waited for 6 hours" in caplog.text, lambda: server.advance(10))
+    server.advance(60)
+    assert "the event waited for 6 hours" in caplog.text
     client.delete_function_concurrency(FunctionName="f")
-    eventually(lambda: calls(young))
-    assert calls(old) == []
+    server.wait_until_idle()
+    assert (len(calls(young)), calls(old)) == (1, [])
 
 
 def test_an_acknowledged_event_and_its_code_survive_kill_9(serve, store_flags, tmp_path):

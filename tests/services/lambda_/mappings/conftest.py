@@ -1,21 +1,11 @@
-from contextlib import closing
-
 import pytest
 
-from tests.support.endpoint import Endpoint
 from tests.support.mappings import Rig, write_config
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def store_kind(request):
     return request.param
-
-
-@pytest.fixture
-def endpoint(start_server):
-    """It closes before the servers stop, so that they wait for no invocation."""
-    with closing(Endpoint()) as endpoint:
-        yield endpoint
 
 
 @pytest.fixture

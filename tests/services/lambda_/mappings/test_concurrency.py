@@ -1,5 +1,4 @@
 from tests.support.mappings import waiting
-from tests.support.waiting import eventually
 
 ONE_BY_ONE = "batch_size = 1\n"
 
@@ -101,7 +100,8 @@ def test_a_fifo_handler_that_releases_its_message_does_not_run_twice_at_once(rig
     jobs.queue.hide({"ReceiptHandle": first.records[0]["receiptHandle"]}, 0)
     assert endpoint.is_quiet()
     first.fail()
-    eventually(lambda: jobs.server.advance(1) or not endpoint.is_quiet())
+    assert endpoint.is_quiet()
+    jobs.server.advance(1)
     assert endpoint.next().receive_counts == [2]
 
 

@@ -1,13 +1,15 @@
-import asyncio
 from types import SimpleNamespace
 
 import pytest
 
-from keepq.base.clock import Clock
-from keepq.services.lambda_.documents import Backoff, Handler, Program, Result
-from keepq.services.lambda_.mappings.batches import backoff_ms, failure_in, judge, lists_failures
+from keepq.services.lambda_.documents import Backoff, Result
+from keepq.services.lambda_.mappings.batches import (
+    backoff_ms,
+    failure_in,
+    lists_failures,
+    outcome_of,
+)
 from keepq.services.lambda_.mappings.scaling import Ramp, Scaler
-from keepq.services.lambda_.slots import Quota, Slots
 
 AWS = Ramp(start=5, per_minute=300, ceiling=1250)
 
@@ -41,10 +43,10 @@ AWS = Ramp(start=5, per_minute=300, ceiling=1250)
     ids=lambda value: repr(value[:70]),
 )
 def test_every_form_of_reply(reply, kept):
-    deliveries = [SimpleNamespace(message_id=each, group_id=None) for each in "ab"]
+    messages = [SimpleNamespace(message_id=each, group_id=None) for each in "ab"]
     result = Result(status="succeeded", payload=reply)
-    verdict = judge(deliveries, result, reports_items=True, keeps_order=False)
-    assert verdict.failed.keys() == set(kept)
+    outcome = outcome_of(messages, result, reports_items=True, keeps_order=False)
+    assert outcome.failed.keys() == set(kept)
 
 
 def test_only_a_list_with_entries_is_an_unasked_report():
@@ -88,31 +90,3 @@ def test_failures_halve_the_limit_once_a_second_down_to_two():
         scaler.back_off(now_ms)
         limits.append(scaler.limit)
     assert limits == [8, 8, 4, 2, 2]
-
-
-async def test_a_freed_slot_goes_to_whoever_holds_least():
-    slots = Slots(Clock(frozen=True))
-    busy, quiet = ([Quota(name, None), Quota("workers", 2)] for name in ("busy", "quiet"))
-    held = [await slots.acquire(busy), await slots.acquire(busy)]
-    waiting = [asyncio.create_task(slots.acquire(quotas)) for quotas in (busy, quiet)]
-    await asyncio.sleep(0)
-    slots.release(held.pop())
-    slots.release(await waiting[1])
-    assert await waiting[0]
-    assert await slots.acquire(quiet, timeout_ms=0) is None
-
-
-@pytest.mark.parametrize(("functions", "taken"), [(1, 60), (11, 54), (100, 32)])
-async def test_a_busy_function_leaves_workers_for_the_others(functions, taken):
-    slots = Slots(Clock(frozen=True))
-    version = SimpleNamespace(program=Program(code=Handler("python", "app.handler", ".")))
-    value = SimpleNamespace(reserved_concurrency=None, versions={"$LATEST": version})
-    for function_id in range(functions):
-        slots.follow_function(None, SimpleNamespace(id=function_id, value=value))
-
-    async def take(function_id):
-        workers = Quota("workers", 64, per_node=True, function_id=function_id)
-        return await slots.acquire([workers], timeout_ms=0) is not None
-
-    assert sum([await take(0) for _ in range(64)]) == taken
-    assert sum([await take(other) for other in range(1, 65)]) == 64 - taken

@@ -67,7 +67,7 @@ def test_an_outage_that_outlasts_the_batch_frees_its_slot(rig, endpoint, monkeyp
     assert endpoint.next().receive_counts == [2]
 
 
-def test_an_outage_does_not_spend_the_last_attempt_of_a_message_that_waits_its_turn(
+def test_an_outage_does_not_spend_the_last_attempt_of_a_message_that_waits_for_the_next_batch(
     rig, endpoint, monkeypatch
 ):
     jobs = rig(queue='dead_letter = { queue = "other", max_receives = 2 }')

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -16,15 +15,15 @@ from keepq.base.clock import Clock
 from keepq.base.errors import AccessDenied, KmsDisabled, ServiceUnavailable
 from keepq.base.limits import Limits
 from keepq.base.messages import Failure
-from keepq.base.tasks import yield_to_requests
+from keepq.base.tasks import TimeSlice
 from keepq.patterns import Pattern
 from keepq.services.lambda_.documents import EventSourceMapping, Result, Runnable
 from keepq.services.lambda_.mappings.batches import (
     Batch,
-    Verdict,
+    BatchOutcome,
     backoff_ms,
     failure_in,
-    judge,
+    outcome_of,
     passes,
     record_of,
     size_on_attempt,
@@ -43,7 +42,6 @@ _MARGIN_MS = 2_000
 """For settling a batch after its time has run out."""
 _GATHERING_MS = 2_000
 """For the claims themselves, on top of the window."""
-_SORTING_SLICE_S = 0.02
 _THROTTLED_WAIT_MS = 1_000
 _VISIBILITY_S_MIN = 1
 """With none at all, a failing message would run without a pause."""
@@ -54,7 +52,7 @@ _FILTERED = Discard("filtered")
 logger = logging.getLogger(__name__)
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class MappingSnapshot(Struct, frozen=True, kw_only=True):
     """A mapping with everything that it refers to, as of one moment."""
 
     mapping: EventSourceMapping
@@ -76,16 +74,25 @@ class Plan(Struct, frozen=True, kw_only=True):
 
 class BatchRun:
     def __init__(
-        self, plan: Plan, consumers: Consumers, clock: Clock, limits: Limits, *, window_ms: int
+        self,
+        snapshot: MappingSnapshot,
+        consumers: Consumers,
+        clock: Clock,
+        limits: Limits,
+        *,
+        window_ms: int,
     ) -> None:
-        self._plan = plan
+        self._snapshot = snapshot
         self._consumers = consumers
         self._clock = clock
         self._limits = limits
         self._batch = Batch(
-            plan.mapping, fifo=plan.settings.fifo, window_ms=window_ms, size_for=self._size_for
+            snapshot.mapping,
+            fifo=snapshot.settings.fifo,
+            window_ms=window_ms,
+            size_for=self._size_for,
         )
-        self._run_ms = (START_UP_S_MAX + plan.function.program.timeout_s) * 1000 + _MARGIN_MS
+        self._run_ms = (START_UP_S_MAX + snapshot.function.program.timeout_s) * 1000 + _MARGIN_MS
         self._hide_ms = window_ms + _GATHERING_MS + self._run_ms
         self._request_id = str(uuid.uuid4())
         self.more_ready = False
@@ -107,8 +114,8 @@ class BatchRun:
         The first claim stops at `likely_size`, or each small batch of retries would claim a full
         one and give most of it back.
         """
-        plan, batch = self._plan, self._batch
-        while batch.free_places and not plan.outdated.done():
+        snapshot, batch = self._snapshot, self._batch
+        while batch.free_places and not snapshot.outdated.done():
             slice_size = min(
                 _CLAIM_MESSAGES_MAX, batch.free_places if self.messages else likely_size
             )
@@ -116,23 +123,25 @@ class BatchRun:
                 limit=min(batch.free_places, slice_size),
                 hide_ms=self._hide_ms,
                 wait_ms=batch.window_left_ms(self._clock.steady_ms()),
-                abandoned=plan.outdated,
+                abandoned=snapshot.outdated,
                 max_bytes=batch.free_bytes,
                 max_groups=max_groups,
                 groups_counted_max=groups_counted_max,
                 find_next=True,
             )
             try:
-                taken = await self._consumers.take(plan.caller, plan.queue, poll)
+                received = await self._consumers.take(snapshot.caller, snapshot.queue, poll)
             except KmsDisabled:
                 if not self.messages:
                     raise
                 return  # Those that were ahead of the locked one still run.
-            self.more_ready, self.ready_groups = taken.more_ready, taken.ready_groups
-            await self._sort(taken.messages)
+            self.more_ready, self.ready_groups = received.more_ready, received.ready_groups
+            await self._distribute(received.messages)
             # Without a window, a claim that was cut into slices still counts as one.
-            sliced = len(taken.messages) == slice_size and self.has_time_to_run(_GATHERING_MS // 2)
-            in_window = taken.messages and batch.window_left_ms(self._clock.steady_ms())
+            sliced = len(received.messages) == slice_size and self.has_time_to_run(
+                _GATHERING_MS // 2
+            )
+            in_window = received.messages and batch.window_left_ms(self._clock.steady_ms())
             if not (in_window or sliced):
                 return
 
@@ -147,12 +156,14 @@ class BatchRun:
 
     async def run(self, runner: Runner) -> Result:
         event = self._batch.event()
-        counters = self._plan.counters()
+        counters = self._snapshot.counters()
         counters.begin()
         counters.invoked += len(self.messages)
         status = None
         try:
-            result = await runner.invoke(self._plan.function, event, request_id=self._request_id)
+            result = await runner.invoke(
+                self._snapshot.function, event, request_id=self._request_id
+            )
             status = result.status
             return result
         except asyncio.CancelledError:
@@ -161,23 +172,23 @@ class BatchRun:
             await self.give_back(failure=failure)
             raise
         finally:
-            self._plan.counters().end(status)
+            self._snapshot.counters().end(status)
 
     async def settle(self, result: Result, *, reports_items: bool) -> None:
-        plan = self._plan
+        snapshot = self._snapshot
         if result.never_ran and not self._limits.failed_load_spends_receive:
             # Without a wait, since another node may be able to run them. This one pauses.
             await self.give_back(failure=self._noted(failure_in(result.payload)))
             return
-        verdict = judge(
+        outcome = outcome_of(
             self.messages,
             result,
             reports_items=reports_items,
-            keeps_order=plan.settings.fifo and self._limits.fifo_failure_holds_group,
+            keeps_order=snapshot.settings.fifo and self._limits.fifo_failure_holds_group,
         )
-        plan.counters().failed += len(verdict.failed)
+        snapshot.counters().failed += len(outcome.failed)
         throttled = result.status == "throttled"
-        await self._persist(partial(self._carry_out, verdict, throttled=throttled), self.messages)
+        await self._persist(partial(self._carry_out, outcome, throttled=throttled), self.messages)
 
     async def _unclaim(
         self,
@@ -206,7 +217,7 @@ class BatchRun:
         return await carry_out()
 
     async def _retry(self, carry_out: Callable[[], Awaitable[None]], until_ms: float) -> None:
-        plan = self._plan
+        snapshot = self._snapshot
         retry_ms = _SETTLE_RETRY_FIRST_MS
         while True:
             try:
@@ -216,88 +227,91 @@ class BatchRun:
                     raise
                 if retry_ms == _SETTLE_RETRY_FIRST_MS:
                     logger.warning(
-                        "A batch from %s waits to be settled: %s", plan.queue.name, error.message
+                        "A batch from %s waits to be settled: %s",
+                        snapshot.queue.name,
+                        error.message,
                     )
             await self._clock.sleep(retry_ms)
             retry_ms = min(retry_ms * 2, _SETTLE_RETRY_LONGEST_MS)
 
-    async def _carry_out(self, verdict: Verdict, *, throttled: bool) -> None:
+    async def _carry_out(self, outcome: BatchOutcome, *, throttled: bool) -> None:
         """Safe to repeat: a receipt deletes, or gives its receive back, only once."""
-        plan = self._plan
-        noted = {failure: self._noted(failure) for failure in set(verdict.failed.values())}
+        snapshot = self._snapshot
+        noted = {failure: self._noted(failure) for failure in set(outcome.failed.values())}
         done, returns = [], []
         for message in self.messages:
-            if failure := verdict.failed.get(message.message_id):
+            if failure := outcome.failed.get(message.message_id):
                 wait_ms = self._retry_wait_ms(message)
                 returns.append(Return(message, wait_ms=wait_ms, failure=noted[failure]))
-            elif message.message_id in verdict.held_back:
+            elif message.message_id in outcome.held_back:
                 # Behind a failed message of its group, it waits anyway.
                 wait_ms = _THROTTLED_WAIT_MS if throttled else 0
                 returns.append(Return(message, wait_ms=wait_ms, unclaim=True))
             else:
                 done.append(message)
         try:
-            await self._consumers.delete(plan.caller, plan.queue, done)
+            await self._consumers.delete(snapshot.caller, snapshot.queue, done)
         except AccessDenied:
             undeleted = [Return(message, wait_ms=self._retry_wait_ms(message)) for message in done]
             await self._release(undeleted + returns)
             raise
         await self._release(returns)
-        plan.counters().deleted += len(done)
+        snapshot.counters().deleted += len(done)
 
-    async def _sort(self, claimed: Sequence[ReceivedMessage]) -> None:
+    async def _distribute(self, claimed: Sequence[ReceivedMessage]) -> None:
         """Each message joins the batch, is filtered out, or waits for the next batch."""
-        plan = self._plan
-        plan.counters().polled += len(claimed)
+        snapshot = self._snapshot
+        snapshot.counters().polled += len(claimed)
         unmatched, overflow = [], []
         now_ms = self._clock.steady_ms()
-        pause_at_s = time.monotonic() + _SORTING_SLICE_S
+        time_slice = TimeSlice()
         for message in claimed:
-            if plan.filters and time.monotonic() > pause_at_s:
-                await yield_to_requests()
-                pause_at_s = time.monotonic() + _SORTING_SLICE_S
-            record = record_of(message, plan.queue)
-            if not passes(plan.filters, record):
+            if snapshot.filters and time_slice.is_over():
+                await time_slice.pause()
+            record = record_of(message, snapshot.queue)
+            if not passes(snapshot.filters, record):
                 unmatched.append(message)
             elif not self._batch.add(message, msgspec.json.encode(record), now_ms):
                 overflow.append(message)
         await self._unclaim(overflow)
         try:
-            if unmatched and plan.filtered_to is not None:
-                await self._consumers.divert(plan.caller, plan.queue, unmatched, plan.filtered_to)
+            if unmatched and snapshot.filtered_to is not None:
+                await self._consumers.divert(
+                    snapshot.caller, snapshot.queue, unmatched, snapshot.filtered_to
+                )
             elif unmatched:
-                await self._consumers.discard(plan.caller, plan.queue, unmatched, _FILTERED)
+                await self._consumers.discard(snapshot.caller, snapshot.queue, unmatched, _FILTERED)
         except (AccessDenied, ServiceUnavailable):
             await self._unclaim(unmatched)
             raise
         if unmatched:
-            plan.counters().filtered += len(unmatched)
-            plan.function_counters.of(plan.function.function_id).filtered += len(unmatched)
+            snapshot.counters().filtered += len(unmatched)
+            snapshot.function_counters.of(snapshot.function.function_id).filtered += len(unmatched)
 
     def _retry_wait_ms(self, message: ReceivedMessage) -> int:
-        if backoff := self._plan.mapping.retry_backoff:
+        if backoff := self._snapshot.mapping.retry_backoff:
             return backoff_ms(backoff, message.receive_count)
         since_claim_ms = self._clock.steady_ms() - message.claimed_at_ms
-        visibility_s = max(self._plan.settings.visibility_s, _VISIBILITY_S_MIN)
+        visibility_s = max(self._snapshot.settings.visibility_s, _VISIBILITY_S_MIN)
         return max(0, int(visibility_s * 1000 - since_claim_ms))
 
     def _size_for(self, attempt: int, batch_size: int) -> int:
         if not self._limits.retries_in_smaller_batches:
             return batch_size
-        redrive = self._plan.settings.redrive
+        redrive = self._snapshot.settings.redrive
         max_receives = redrive.max_receives if redrive else None
         return size_on_attempt(attempt, batch_size, max_receives=max_receives)
 
     def _noted(self, failure: Failure) -> Failure:
-        if self._plan.queue.account != self._plan.function.address.account:
+        if self._snapshot.queue.account != self._snapshot.function.address.account:
             # The note stays with the message, where the queue's account can read it.
             failure = Failure(error_type="Failed", message="Another account's function failed.")
         return structs.replace(
             failure,
-            function_arn=self._plan.function.arn,
+            function_arn=self._snapshot.function.arn,
             request_id=self._request_id,
             failed_at_ms=self._clock.now_ms(),
         )
 
     async def _release(self, returns: Sequence[Return]) -> None:
-        await self._consumers.release(self._plan.queue, returns)
+        await self._consumers.release(self._snapshot.queue, returns)

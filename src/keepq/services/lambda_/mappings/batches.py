@@ -1,4 +1,7 @@
-"""A batch while it fills. Pure: time comes in as an argument."""
+"""A batch: how it fills, its event, and what the reply means for each of its messages.
+
+Pure: time comes in as an argument.
+"""
 
 import json
 import math
@@ -153,7 +156,7 @@ _STACK_LINES_MAX = 30
 _STACK_LINE_CHARACTERS_MAX = 400
 
 
-class Verdict(Struct, kw_only=True):
+class BatchOutcome(Struct, kw_only=True):
     """By MessageId. Messages that it does not name are deleted."""
 
     failed: dict[str, Failure] = {}
@@ -170,35 +173,35 @@ class _Report(Struct, rename="camel"):
     batch_item_failures: list[_ItemFailure] | None = None
 
 
-def judge(
+def outcome_of(
     messages: Sequence[ReceivedMessage], result: Result, *, reports_items: bool, keeps_order: bool
-) -> Verdict:
+) -> BatchOutcome:
     """With `keeps_order`, a failure also holds back the later messages of its group."""
     message_ids = [message.message_id for message in messages]
     if result.status == "throttled":
-        return Verdict(held_back=set(message_ids))
+        return BatchOutcome(held_back=set(message_ids))
     if result.status == "failed":
-        return Verdict(failed=dict.fromkeys(message_ids, failure_in(result.payload)))
+        return BatchOutcome(failed=dict.fromkeys(message_ids, failure_in(result.payload)))
     if not reports_items:
-        return Verdict()
+        return BatchOutcome()
     try:
         reported = _reported_ids(result.payload, set(message_ids))
     except (ValueError, RecursionError) as error:
         text = f"The reply is not a valid report of failed items: {error}"
         malformed = Failure(error_type="MalformedReply", message=text[:_TEXT_CHARACTERS_MAX])
-        return Verdict(failed=dict.fromkeys(message_ids, malformed))
+        return BatchOutcome(failed=dict.fromkeys(message_ids, malformed))
 
     listed = Failure(
         error_type="BatchItemFailure", message="The function listed it in batchItemFailures."
     )
-    verdict = Verdict(failed=dict.fromkeys(reported, listed))
+    outcome = BatchOutcome(failed=dict.fromkeys(reported, listed))
     stopped_groups = set()
     for message in messages if keeps_order else ():
         if message.message_id in reported:
             stopped_groups.add(message.group_id)
         elif message.group_id in stopped_groups:
-            verdict.held_back.add(message.message_id)
-    return verdict
+            outcome.held_back.add(message.message_id)
+    return outcome
 
 
 def lists_failures(reply: bytes) -> bool:

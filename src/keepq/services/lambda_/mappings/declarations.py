@@ -18,12 +18,16 @@ from keepq.base.address import Address, parse_arn
 from keepq.resources.plans import ChangeSet, Declarable, Keys, SpecError, Specs, View, merged_tags
 from keepq.services.lambda_.declarations import FUNCTIONS
 from keepq.services.lambda_.documents import LATEST, EventSourceMapping
-from keepq.services.lambda_.mappings.rules import first_fault, first_unknown_key
+from keepq.services.lambda_.mappings.registry import GUARD
+from keepq.services.lambda_.mappings.rules import (
+    canonical_filters,
+    first_unknown_key,
+    first_violation,
+)
 from keepq.services.lambda_.names import parse_function_arn
 from keepq.services.sqs.declarations import QUEUES, resolved_queue_arn, settings_of
 
 _UUID_NAMESPACE = uuid.UUID("6f1c0a52-3d0e-4b7b-9c55-1e8a47d2b9f3")
-_GUARD = Address("", "", "mappings")
 
 Pair = tuple[str, str]
 """The ARNs of a queue and a function."""
@@ -81,7 +85,7 @@ class _Planner:
             self._check_conflicts(written, labels)
             self._check_cycles(labels)
             # Every write that rests on those checks has this, so that two of them conflict.
-            self._change_set.documents("guard", bool).put(_GUARD, True)
+            self._change_set.documents("guard", bool).put(GUARD, True)
 
     def _resolved(self, mapping: EventSourceMapping) -> EventSourceMapping:
         """With the ARNs that its queues and function really have."""
@@ -175,12 +179,14 @@ class _Planner:
         version = function.versions.get(named.qualifier or LATEST) if named and function else None
         if version is None:
             raise SpecError(f"{where}.function", "there is no such function. Declare it.")
-        if fault := first_fault(spec, queue, version.program.timeout_s, limits):
-            raise SpecError(f"{where}.{fault.key}", fault.advice)
+        if violation := first_violation(spec, queue, version.program.timeout_s, limits):
+            raise SpecError(f"{where}.{violation.key}", violation.advice)
         if spec.filtered_to_arn and (advice := self._filtered_to_fault(spec, fifo=queue.fifo)):
             raise SpecError(f"{where}.filtered_to", advice)
         # Filters that are already stored only pause the mapping, so this needs the catalog.
-        is_new = self._change_set.catalog and _filters(spec) not in map(_filters, stored)
+        is_new = self._change_set.catalog and canonical_filters(spec) not in map(
+            canonical_filters, stored
+        )
         if is_new and (unknown := first_unknown_key(spec.filters, limits)):
             raise SpecError(f"{where}.filters[{unknown.number}]", f"{unknown.cause}. {unknown.fix}")
 
@@ -206,7 +212,10 @@ class _Planner:
         filters: dict[str, dict[frozenset[str], str]] = defaultdict(dict)
         for address in [*others, *written]:
             label = labels.get(address, f"the mapping with UUID {address.name}")
-            pair, own = self._pair(mappings[address], View.find), _filters(mappings[address])
+            pair, own = (
+                self._pair(mappings[address], View.find),
+                canonical_filters(mappings[address]),
+            )
             on_queue = filters[pair[0]]
             if address in is_written and pair in readers:
                 advice = f"{readers[pair]} has the same queue and function. Remove one."
@@ -236,11 +245,6 @@ class _Planner:
             where = next(where for edge, where in reversed(edges.items()) if edge in steps)
             advice = "unmatched messages would come back to this queue for ever. Name another."
             raise SpecError(f"{where}.filtered_to", advice) from None
-
-
-def _filters(mapping: EventSourceMapping) -> frozenset[str]:
-    """Spacing, and the order of keys and of filters, make no difference."""
-    return frozenset(json.dumps(json.loads(text), sort_keys=True) for text in mapping.filters)
 
 
 def _keys(mapping: EventSourceMapping) -> Keys:

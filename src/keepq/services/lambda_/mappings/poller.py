@@ -16,12 +16,12 @@ from keepq.base.log_throttle import LogThrottle
 from keepq.resources.core import Core
 from keepq.services.lambda_.documents import MappingEntry, Result
 from keepq.services.lambda_.invocations import Invocations
-from keepq.services.lambda_.mappings.batch_run import BatchRun, Plan
+from keepq.services.lambda_.mappings.batch_run import BatchRun, MappingSnapshot
 from keepq.services.lambda_.mappings.batches import failure_in, lists_failures
 from keepq.services.lambda_.mappings.scaling import (
     BlockedReason,
+    CircuitBreaker,
     Demand,
-    Pauses,
     Ramp,
     Scaler,
     cannot_start,
@@ -52,7 +52,7 @@ logger = logging.getLogger(__name__)
 
 
 class Poller:
-    """`plan` gives None while the mapping is disabled."""
+    """`take_snapshot` gives None while the mapping is disabled."""
 
     def __init__(
         self,
@@ -60,12 +60,12 @@ class Poller:
         sqs: Sqs,
         invocations: Invocations,
         mapping: MappingEntry,
-        plan: Callable[[asyncio.Future[None]], Plan | BlockedReason | None],
+        take_snapshot: Callable[[asyncio.Future[None]], MappingSnapshot | BlockedReason | None],
     ) -> None:
         self.blocked_reason: BlockedReason | None = None
         self._name = f"{mapping.address.name} from {mapping.value.queue_arn.rpartition(':')[2]}"
         self._quota_key = f"mapping/{mapping.address.name}"
-        self._plan = plan
+        self._take_snapshot = take_snapshot
         self._consumers = sqs.consumers
         self._invocations = invocations
         self._slots = invocations.slots
@@ -76,11 +76,11 @@ class Poller:
         self._busy_groups: set[str | None] = set()
         self._outdated: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._retired = False
-        self._pauses = Pauses()
-        self._pauses_changed: asyncio.Future[bool] | None = None
+        self._breaker = CircuitBreaker()
+        self._breaker_changed: asyncio.Future[bool] | None = None
         self._log_throttle = LogThrottle(clock)
 
-    def replan(self) -> None:
+    def refresh(self) -> None:
         """Give back what has not started, and look at the mapping anew."""
         if not self._outdated.done():
             self._outdated.set_result(None)
@@ -88,92 +88,97 @@ class Poller:
     def retire(self) -> None:
         """`run` returns once it has given back what has not started. Invocations go on."""
         self._retired = True
-        self.replan()
+        self.refresh()
 
     async def run(self) -> None:
         while not self._retired:
             self._outdated = asyncio.get_running_loop().create_future()
             try:
-                plan = self._plan(self._outdated)
-                if isinstance(plan, Plan):
-                    await self._poll(plan)
+                snapshot = self._take_snapshot(self._outdated)
+                if isinstance(snapshot, MappingSnapshot):
+                    await self._poll(snapshot)
                 else:
-                    self._block(plan)
+                    self._set_blocked_reason(snapshot)
                     await self._clock.until(self._outdated)
             except KmsDisabled:
-                self._block(_KEY_DISABLED)
+                self._set_blocked_reason(_KEY_DISABLED)
                 self._observe("idle")
                 await self._consumers.wait_for_keys(self._outdated)
             except AccessDenied:
-                self.replan()  # A right can lapse with time alone. The next plan finds that out.
+                self.refresh()  # A right can lapse with time alone. The next snapshot finds that out.
             except AwsError:
-                # The queue's deletion both fails a poll and outdates its plan.
+                # The queue's deletion both fails a poll and outdates its snapshot.
                 if not self._outdated.done():
                     raise
             finally:
                 self._observe("idle")
 
-    async def _poll(self, plan: Plan) -> None:
-        self._scaler.change_ramp(ramp_of(plan.mapping, self._limits))
+    async def _poll(self, snapshot: MappingSnapshot) -> None:
+        self._scaler.change_ramp(ramp_of(snapshot.mapping, self._limits))
         if self.blocked_reason == _KEY_DISABLED:
-            await self._has_work(plan)  # It raises for as long as that holds.
+            await self._has_work(snapshot)  # It raises for as long as that holds.
         self._resume()  # What has changed may be the repair.
-        more_ready, ready_groups, likely_size = False, 0, plan.mapping.batch_size
-        window_ms = plan.mapping.batch_window_s * 1000
-        while not plan.outdated.done():
-            if self._pauses.failing and not await self._is_time_to_try(plan):
+        more_ready, ready_groups, likely_size = False, 0, snapshot.mapping.batch_size
+        window_ms = snapshot.mapping.batch_window_s * 1000
+        while not snapshot.outdated.done():
+            if self._breaker.failing and not await self._is_time_to_try(snapshot):
                 continue
             if not more_ready:
                 self._observe("idle")
                 seen = await self._consumers.wait_until_ready(
-                    plan.caller, plan.queue, plan.outdated, self._groups_counted_max(plan)
+                    snapshot.caller,
+                    snapshot.queue,
+                    snapshot.outdated,
+                    self._groups_counted_max(snapshot),
                 )
                 more_ready, ready_groups = seen.more_ready, seen.ready_groups
-            elif missing_folder(plan.function.program):
-                await self._wait_for_folder(plan)
+            elif missing_folder(snapshot.function.program):
+                await self._wait_for_folder(snapshot)
                 more_ready = False
-            elif slot := await self._slot(plan):
-                if self._pauses.failing and self._pauses.left_ms(self._clock.steady_ms()):
+            elif slot := await self._slot(snapshot):
+                if self._breaker.failing and self._breaker.left_ms(self._clock.steady_ms()):
                     self._slots.release(slot)  # It came from a batch that could not start.
                     continue
                 batch = BatchRun(
-                    plan, self._consumers, self._clock, self._limits, window_ms=window_ms
+                    snapshot, self._consumers, self._clock, self._limits, window_ms=window_ms
                 )
-                started = await self._gather_and_start(plan, batch, slot, ready_groups, likely_size)
+                started = await self._gather_and_start(
+                    snapshot, batch, slot, ready_groups, likely_size
+                )
                 likely_size = batch.next_size
                 # Messages that were given back have waited out their window already.
                 waited = not started and batch.messages
-                window_ms = 0 if waited else plan.mapping.batch_window_s * 1000
+                window_ms = 0 if waited else snapshot.mapping.batch_window_s * 1000
                 more_ready, ready_groups = batch.more_ready, batch.ready_groups
 
-    async def _is_time_to_try(self, plan: Plan) -> bool:
+    async def _is_time_to_try(self, snapshot: MappingSnapshot) -> bool:
         """While the function cannot start. It sits out the pause, or a part of it."""
-        if self._pauses.has_started(self._clock.steady_ms()):
+        if self._breaker.has_started(self._clock.steady_ms()):
             self._resume()
             return True
-        if left_ms := self._pauses.left_ms(self._clock.steady_ms()):
+        if left_ms := self._breaker.left_ms(self._clock.steady_ms()):
             self._observe("idle")
-            self._pauses_changed = asyncio.get_running_loop().create_future()
-            await self._clock.answer(self._pauses_changed, left_ms, plan.outdated)
+            self._breaker_changed = asyncio.get_running_loop().create_future()
+            await self._clock.answer(self._breaker_changed, left_ms, snapshot.outdated)
             return False
-        if not (await self._has_work(plan) or self._limits.failed_load_spends_receive):
+        if not (await self._has_work(snapshot) or self._limits.failed_load_spends_receive):
             self._resume()  # The messages have gone elsewhere, so nothing waits any more.
         return True
 
-    async def _has_work(self, plan: Plan) -> bool:
-        look = Poll(limit=0, wait_ms=0, abandoned=plan.outdated, find_next=True)
-        return (await self._consumers.take(plan.caller, plan.queue, look)).more_ready
+    async def _has_work(self, snapshot: MappingSnapshot) -> bool:
+        look = Poll(limit=0, wait_ms=0, abandoned=snapshot.outdated, find_next=True)
+        return (await self._consumers.take(snapshot.caller, snapshot.queue, look)).more_ready
 
     def _resume(self) -> None:
-        self._pauses = Pauses()
-        self._block(None)
+        self._breaker = CircuitBreaker()
+        self._set_blocked_reason(None)
         self._wake_from_pause()
 
     def _wake_from_pause(self) -> None:
-        if self._pauses_changed is not None and not self._pauses_changed.done():
-            self._pauses_changed.set_result(True)
+        if self._breaker_changed is not None and not self._breaker_changed.done():
+            self._breaker_changed.set_result(True)
 
-    def _block(self, blocked_reason: BlockedReason | None) -> None:
+    def _set_blocked_reason(self, blocked_reason: BlockedReason | None) -> None:
         if (
             blocked_reason
             and blocked_reason != self.blocked_reason
@@ -187,48 +192,59 @@ class Poller:
             )
         self.blocked_reason = blocked_reason
 
-    async def _wait_for_folder(self, plan: Plan) -> None:
+    async def _wait_for_folder(self, snapshot: MappingSnapshot) -> None:
         """Every invocation here would fail, and spend receives that another node could use."""
         self._observe("idle")
-        program = plan.function.program
+        program = snapshot.function.program
         cause = f"this server has no folder {missing_folder(program)}"
-        self._block(BlockedReason("cannot-start", cause, "Put the function's code there."))
-        while missing_folder(program) and not plan.outdated.done():
+        self._set_blocked_reason(
+            BlockedReason("cannot-start", cause, "Put the function's code there.")
+        )
+        while missing_folder(program) and not snapshot.outdated.done():
             never: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-            await self._clock.answer(never, FOLDER_CHECK_MS, plan.outdated)
+            await self._clock.answer(never, FOLDER_CHECK_MS, snapshot.outdated)
         self._resume()
 
-    async def _slot(self, plan: Plan) -> Slot | None:
-        """None if the limit may have grown, or the plan is outdated."""
+    async def _slot(self, snapshot: MappingSnapshot) -> Slot | None:
+        """None if the limit may have grown, or the snapshot is outdated."""
         self._observe("starved")
-        ceiling = ramp_of(plan.mapping, self._limits).ceiling
+        ceiling = ramp_of(snapshot.mapping, self._limits).ceiling
         own = Quota(self._quota_key, self._scaler.limit, ceiling=ceiling)
         step_ms = self._scaler.next_step_in_ms()
         is_shut_out = not self._running()  # Then its own limit cannot be what is in the way.
-        if is_shut_out or (self._free_slots(plan) <= 0 and self._running() < self._scaler.limit):
+        if is_shut_out or (
+            self._free_slots(snapshot) <= 0 and self._running() < self._scaler.limit
+        ):
             self._observe(
                 "served"
             )  # Reserved concurrency or the cap on handler processes is in the way.
             # Nothing tells this node when the invocations of others end.
             step_ms = _ELSEWHERE_CHECK_MS if self._slots.held_elsewhere(own.key) else None
-        quotas = [own, *function_quotas(plan.function, self._limits)]
+        quotas = [own, *function_quotas(snapshot.function, self._limits)]
         notice = self._clock.call_later(_CROWDED_OUT_AFTER_MS, self._note_if_crowded_out)
         try:
-            slot = await self._slots.acquire(quotas, timeout_ms=step_ms, abandoned=plan.outdated)
+            slot = await self._slots.acquire(
+                quotas, timeout_ms=step_ms, abandoned=snapshot.outdated
+            )
         finally:
             notice.cancel()
         if slot is not None:
             self._observe("served")
             if self.blocked_reason == _CROWDED_OUT:
-                self._block(None)
+                self._set_blocked_reason(None)
         return slot
 
     def _note_if_crowded_out(self) -> None:
         if not (self._running() or self.blocked_reason):
-            self._block(_CROWDED_OUT)
+            self._set_blocked_reason(_CROWDED_OUT)
 
     async def _gather_and_start(
-        self, plan: Plan, batch: BatchRun, slot: Slot, ready_groups: int, likely_size: int
+        self,
+        snapshot: MappingSnapshot,
+        batch: BatchRun,
+        slot: Slot,
+        ready_groups: int,
+        likely_size: int,
     ) -> bool:
         started = False
         wait_ms = 0
@@ -237,25 +253,25 @@ class Poller:
             await batch.gather(
                 likely_size=likely_size,
                 max_groups=groups_per_batch(
-                    ready_groups=ready_groups, free_slots=self._free_slots(plan)
+                    ready_groups=ready_groups, free_slots=self._free_slots(snapshot)
                 ),
-                groups_counted_max=self._groups_counted_max(plan),
+                groups_counted_max=self._groups_counted_max(snapshot),
             )
-            groups = {message.group_id for message in batch.messages if plan.settings.fifo}
+            groups = {message.group_id for message in batch.messages if snapshot.settings.fifo}
             if groups & self._busy_groups:
                 wait_ms = _BUSY_GROUP_WAIT_MS  # Its handler released a message while running.
             elif (
                 batch.messages
                 and batch.has_time_to_run()
-                and not plan.outdated.done()
+                and not snapshot.outdated.done()
                 and self._slots.term() == term
             ):
                 self._busy_groups |= groups
-                if self._pauses.failing:
+                if self._breaker.failing:
                     now_ms = self._clock.steady_ms()
-                    self._pauses.try_again(now_ms, known_within_ms=_START_KNOWN_WITHIN_MS)
-                name = f"Running {plan.function.address.name} on a batch from {plan.queue.name}"
-                self._invocations.spawn(self._invoke(plan, batch, slot, groups), name)
+                    self._breaker.try_again(now_ms, known_within_ms=_START_KNOWN_WITHIN_MS)
+                name = f"Running {snapshot.function.address.name} on a batch from {snapshot.queue.name}"
+                self._invocations.spawn(self._invoke(snapshot, batch, slot, groups), name)
                 self._running_here += 1
                 started = True
         finally:
@@ -265,42 +281,46 @@ class Poller:
         return started
 
     async def _invoke(
-        self, plan: Plan, batch: BatchRun, slot: Slot, groups: set[str | None]
+        self, snapshot: MappingSnapshot, batch: BatchRun, slot: Slot, groups: set[str | None]
     ) -> None:
         try:
             try:
                 result = await batch.run(self._invocations.runner)
             finally:
                 self._busy_groups -= groups
-            self._back_off_if_failing(plan, result)
-            await batch.settle(result, reports_items=self._reports_items(plan, result))
+            self._back_off_if_failing(snapshot, result)
+            await batch.settle(result, reports_items=self._reports_items(snapshot, result))
         except AwsError as error:
             if isinstance(error, AccessDenied):
-                self.replan()
-            logger.warning("A batch from %s was not settled: %s", plan.queue.name, error.message)
+                self.refresh()
+            logger.warning(
+                "A batch from %s was not settled: %s", snapshot.queue.name, error.message
+            )
         except Exception:
-            logger.exception("A batch from %s was not settled", plan.queue.name)
+            logger.exception("A batch from %s was not settled", snapshot.queue.name)
         finally:
             self._running_here -= 1
             self._slots.release(slot)
 
-    def _back_off_if_failing(self, plan: Plan, result: Result) -> None:
+    def _back_off_if_failing(self, snapshot: MappingSnapshot, result: Result) -> None:
         now_ms = self._clock.steady_ms()
         # As on AWS, a function that reports its own failures is not slowed down by errors.
-        is_error = result.status == "failed" and not plan.mapping.report_batch_item_failures
+        is_error = result.status == "failed" and not snapshot.mapping.report_batch_item_failures
         if is_error or result.never_ran or result.status == "throttled":
             self._scaler.back_off(now_ms)
-        if plan.outdated.done():
+        if snapshot.outdated.done():
             return  # It says nothing about the function as it is now.
         if result.never_ran:
-            self._pauses.fail(now_ms)
-            self._block(cannot_start(plan.function.address.name, failure_in(result.payload)))
+            self._breaker.fail(now_ms)
+            self._set_blocked_reason(
+                cannot_start(snapshot.function.address.name, failure_in(result.payload))
+            )
             self._wake_from_pause()
-        elif self._pauses.failing:
+        elif self._breaker.failing:
             self._resume()
 
-    def _reports_items(self, plan: Plan, result: Result) -> bool:
-        if plan.mapping.report_batch_item_failures:
+    def _reports_items(self, snapshot: MappingSnapshot, result: Result) -> bool:
+        if snapshot.mapping.report_batch_item_failures:
             return True
         if result.status != "succeeded" or not lists_failures(result.payload):
             return False
@@ -310,19 +330,19 @@ class Poller:
                 "The function %s listed batchItemFailures, but the mapping %s does not ask for"
                 " them. They are %s. Set report_batch_item_failures (ReportBatchItemFailures in"
                 " FunctionResponseTypes)",
-                plan.function.address.name,
+                snapshot.function.address.name,
                 self._name,
                 "retried, though AWS would delete them" if is_heeded else "deleted, as on AWS",
             )
         return is_heeded
 
-    def _free_slots(self, plan: Plan) -> int:
+    def _free_slots(self, snapshot: MappingSnapshot) -> int:
         """At most this many, since other mappings share the function's quotas."""
         free = [
             quota.limit
             - self._slots.kept_for_others(quota)
             - (self._running_here if quota.per_node else self._running())
-            for quota in function_quotas(plan.function, self._limits)
+            for quota in function_quotas(snapshot.function, self._limits)
             if quota.limit is not None
         ]
         return min([self._scaler.limit - self._running(), *free])
@@ -330,9 +350,9 @@ class Poller:
     def _running(self) -> int:
         return self._running_here + self._slots.held_elsewhere(self._quota_key)
 
-    def _groups_counted_max(self, plan: Plan) -> int:
+    def _groups_counted_max(self, snapshot: MappingSnapshot) -> int:
         """More groups than this fill every free slot's batch, so their number does not matter."""
-        return max(1, self._free_slots(plan)) * _FIFO_BATCH_GROUPS_MAX
+        return max(1, self._free_slots(snapshot)) * _FIFO_BATCH_GROUPS_MAX
 
     def _observe(self, demand: Demand) -> None:
         now_ms = self._clock.steady_ms()

@@ -18,7 +18,11 @@ from keepq.services.lambda_.errors import (
     ResourceConflictException,
     no_such_resource,
 )
-from keepq.services.lambda_.mappings.rules import filters_differ, first_fault, first_unknown_key
+from keepq.services.lambda_.mappings.rules import (
+    canonical_filters,
+    first_unknown_key,
+    first_violation,
+)
 from keepq.services.lambda_.names import Reference, parse_function_arn, parse_reference
 from keepq.services.lambda_.registry import Registry
 from keepq.services.lambda_.rules import TAG_RULES
@@ -29,7 +33,7 @@ from keepq.store.records import Put
 
 GET_MAPPING = "GetEventSourceMapping"
 
-_GUARD = Address("", "", "mappings")
+GUARD = Address("", "", "mappings")
 
 
 def mapping_arn(address: Address) -> str:
@@ -151,7 +155,8 @@ class Mappings(Resources[EventSourceMapping]):
             function = await self._find_function(caller, function_name or before.function_arn)
             mapping = structs.replace(mapping, function_arn=function.arn)
             self._check_usable(caller, mapping, function)
-            if mapping.function_arn != before.function_arn or filters_differ(mapping, before):
+            has_new_filters = canonical_filters(mapping) != canonical_filters(before)
+            if has_new_filters or mapping.function_arn != before.function_arn:
                 self._check_conflicts(entry.address, mapping)
         await self.catalog.write(self._guard(), entry.replaced(**structs.asdict(mapping)))
         return entry, mapping
@@ -213,8 +218,10 @@ class Mappings(Resources[EventSourceMapping]):
                 f"The function does not have permissions to use the queue. {refusal.message}"
             ) from None
         queue = self._queue_settings(caller.region, mapping.queue_arn)
-        if fault := first_fault(mapping, queue, function.version.program.timeout_s, self._limits):
-            raise InvalidParameterValue(fault.refusal)
+        if violation := first_violation(
+            mapping, queue, function.version.program.timeout_s, self._limits
+        ):
+            raise InvalidParameterValue(violation.refusal)
         if unknown := first_unknown_key(mapping.filters, self._limits):
             raise InvalidParameterValue(
                 f"Invalid filter pattern definition. In filter {unknown.number}, {unknown.cause}."
@@ -239,8 +246,9 @@ class Mappings(Resources[EventSourceMapping]):
                     f' (" {function.address.name} ") already exists.'
                     f" Please update or delete the existing mapping with UUID {other.address.name}"
                 )
+        filters = canonical_filters(mapping)
         for other in () if self._limits.differing_filters_on_a_queue else others:
-            if filters_differ(mapping, other.value):
+            if canonical_filters(other.value) != filters:
                 raise InvalidParameterValue(
                     f"The mapping with UUID {other.address.name} reads the same queue with other"
                     " filters, so one would delete the other's messages. Give each its own queue."
@@ -251,7 +259,7 @@ class Mappings(Resources[EventSourceMapping]):
 
         Two such writes then conflict even if their mappings differ, and the loser checks again.
         """
-        return self._guards.put(_GUARD, True)
+        return self._guards.put(GUARD, True)
 
 
 def function_of(mapping: EventSourceMapping) -> Reference:

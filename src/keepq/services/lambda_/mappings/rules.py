@@ -1,4 +1,4 @@
-"""What makes a mapping valid, for the API and for keepq.toml alike. Pure."""
+"""What makes a mapping valid, for the API and for declarations alike. Pure."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ _FILTERS_MAX = 10
 _PLAIN_BATCH_SIZE_MAX = 10
 
 
-class Fault(NamedTuple):
+class Violation(NamedTuple):
     refusal: str
     """The API's text, which is AWS's where that is known."""
     key: str
@@ -32,44 +32,40 @@ class Fault(NamedTuple):
     """The cause and the fix, in the file's terms."""
 
 
-def first_fault(
+def first_violation(
     mapping: EventSourceMapping, queue: QueueSettings, function_timeout_s: int, limits: Limits
-) -> Fault | None:
+) -> Violation | None:
     """For a mapping whose numbers are each in their range."""
     checks_timeout = limits.visibility_must_cover_timeout and mapping.enabled
     return (
-        _batching_fault(mapping, fifo=queue.fifo)
-        or _scaling_fault(mapping)
-        or _filter_fault(mapping.filters)
-        or (_timeout_fault(queue.visibility_s, function_timeout_s) if checks_timeout else None)
+        _batching_violation(mapping, fifo=queue.fifo)
+        or _scaling_violation(mapping)
+        or _filter_violation(mapping.filters)
+        or (_timeout_violation(queue.visibility_s, function_timeout_s) if checks_timeout else None)
     )
 
 
-def filters_differ(one: EventSourceMapping, other: EventSourceMapping) -> bool:
+def canonical_filters(mapping: EventSourceMapping) -> frozenset[str]:
     """Spacing, and the order of keys and of filters, make no difference."""
-
-    def canonical(mapping: EventSourceMapping) -> set[str]:
-        return {json.dumps(json.loads(text), sort_keys=True) for text in mapping.filters}
-
-    return canonical(one) != canonical(other)
+    return frozenset(json.dumps(json.loads(text), sort_keys=True) for text in mapping.filters)
 
 
-def _batching_fault(mapping: EventSourceMapping, *, fifo: bool) -> Fault | None:
+def _batching_violation(mapping: EventSourceMapping, *, fifo: bool) -> Violation | None:
     large = mapping.batch_size > _PLAIN_BATCH_SIZE_MAX
     if fifo and mapping.pollers is None and mapping.batch_window_s:
-        return Fault(
+        return Violation(
             "Batching window is not supported for FIFO queues",
             "batch_window",
             "a FIFO queue has a window only with provisioned_pollers. Remove this key.",
         )
     if fifo and mapping.pollers is None and large:
-        return Fault(
+        return Violation(
             "Batch size cannot be greater than 10 for FIFO queues",
             "batch_size",
             "a FIFO batch holds at most 10 messages. Use 1 to 10.",
         )
     if large and not mapping.batch_window_s:
-        return Fault(
+        return Violation(
             "Maximum batch window in seconds must be greater than 0"
             " if maximum batch size is greater than 10",
             "batch_size",
@@ -78,17 +74,17 @@ def _batching_fault(mapping: EventSourceMapping, *, fifo: bool) -> Fault | None:
     return None
 
 
-def _scaling_fault(mapping: EventSourceMapping) -> Fault | None:
+def _scaling_violation(mapping: EventSourceMapping) -> Violation | None:
     if mapping.pollers is None:
         return None
     if mapping.max_concurrency is not None:
-        return Fault(
+        return Violation(
             "ScalingConfig and ProvisionedPollerConfig cannot be used together",
             "provisioned_pollers",
             "max_concurrency sets the ceiling too. Keep only one.",
         )
     if mapping.pollers.minimum > mapping.pollers.maximum:
-        return Fault(
+        return Violation(
             "MinimumPollers must be less than or equal to MaximumPollers",
             "provisioned_pollers",
             "the minimum is above the maximum. Lower it, or raise the maximum.",
@@ -96,9 +92,9 @@ def _scaling_fault(mapping: EventSourceMapping) -> Fault | None:
     return None
 
 
-def _filter_fault(filters: tuple[str, ...]) -> Fault | None:
+def _filter_violation(filters: tuple[str, ...]) -> Violation | None:
     if len(filters) > _FILTERS_MAX:
-        return Fault(
+        return Violation(
             f"An event source mapping cannot have more than {_FILTERS_MAX} filters",
             "filters",
             f"there are more than {_FILTERS_MAX}. Join some with $or.",
@@ -107,7 +103,7 @@ def _filter_fault(filters: tuple[str, ...]) -> Fault | None:
         try:
             compile_pattern(text)
         except InvalidPattern as error:
-            return Fault(
+            return Violation(
                 "Invalid filter pattern definition.",
                 f"filters[{number}]",
                 f"{str(error).rstrip('.')}. "
@@ -116,10 +112,10 @@ def _filter_fault(filters: tuple[str, ...]) -> Fault | None:
     return None
 
 
-def _timeout_fault(visibility_s: int, timeout_s: int) -> Fault | None:
+def _timeout_violation(visibility_s: int, timeout_s: int) -> Violation | None:
     if timeout_s <= visibility_s:
         return None
-    return Fault(
+    return Violation(
         f"Queue visibility timeout: {visibility_s} seconds"
         f" is less than Function timeout: {timeout_s} seconds",
         "queue",

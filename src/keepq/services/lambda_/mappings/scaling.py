@@ -1,4 +1,7 @@
-"""How many invocations a mapping may run at once. Pure: time comes in as an argument."""
+"""How many invocations a mapping may run at once, and why it may run none.
+
+Pure: time comes in as an argument.
+"""
 
 import math
 from typing import Literal, NamedTuple
@@ -101,7 +104,7 @@ class BlockedReason(NamedTuple):
     fix: str
 
 
-class Pauses:
+class CircuitBreaker:
     """After a failed start, one batch tries again after each pause. Time is an argument."""
 
     def __init__(self) -> None:

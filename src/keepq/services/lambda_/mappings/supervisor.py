@@ -14,7 +14,7 @@ from keepq.patterns import compile_pattern
 from keepq.resources.core import Core
 from keepq.services.lambda_.documents import MappingEntry
 from keepq.services.lambda_.invocations import Invocations
-from keepq.services.lambda_.mappings.batch_run import Plan
+from keepq.services.lambda_.mappings.batch_run import MappingSnapshot
 from keepq.services.lambda_.mappings.poller import Poller
 from keepq.services.lambda_.mappings.registry import Mappings, function_of
 from keepq.services.lambda_.mappings.rules import first_unknown_key
@@ -68,10 +68,10 @@ class Supervisor:
         if before is not None and after is None and before.address in self.pollers:
             self.pollers.pop(before.address).retire()
         elif after is not None and after.address in self.pollers:
-            self.pollers[after.address].replan()
+            self.pollers[after.address].refresh()
         elif after is not None and not self._stopping:
-            plan = partial(self._plan, after.address)
-            poller = Poller(self._core, self._sqs, self._invocations, after, plan)
+            take_snapshot = partial(self._snapshot, after.address)
+            poller = Poller(self._core, self._sqs, self._invocations, after, take_snapshot)
             self.pollers[after.address] = poller
             self._background.start(f"The mapping {after.address.name}", poller.run)
 
@@ -85,25 +85,25 @@ class Supervisor:
         if self.pollers and (entry := after or before):
             for mapping in naming(entry.address):
                 if poller := self.pollers.get(mapping.address):
-                    poller.replan()
+                    poller.refresh()
 
-    def _plan(
+    def _snapshot(
         self, address: Address, outdated: asyncio.Future[None]
-    ) -> Plan | BlockedReason | None:
+    ) -> MappingSnapshot | BlockedReason | None:
         entry = self._mappings.collection.get(address)
         if entry is None or not entry.value.enabled:
             return None
         try:
-            return self._plan_if_possible(entry, outdated)
+            return self._resolve(entry, outdated)
         except AccessDenied as refusal:
-            timer = self._core.clock.call_later(_RIGHTS_CHECK_MS, self.pollers[address].replan)
+            timer = self._core.clock.call_later(_RIGHTS_CHECK_MS, self.pollers[address].refresh)
             outdated.add_done_callback(lambda _: timer.cancel())
             cause = f"it lacks a right. {refusal.message.rstrip('.')}"
             return BlockedReason("no-right", cause, "Allow that in the queue's policy.")
 
-    def _plan_if_possible(
+    def _resolve(
         self, entry: MappingEntry, outdated: asyncio.Future[None]
-    ) -> Plan | BlockedReason:
+    ) -> MappingSnapshot | BlockedReason:
         mapping = entry.value
         version = self._registry.get_version(function_of(mapping))
         queue = self._sqs.directory.get_by_arn(mapping.queue_arn)
@@ -124,7 +124,7 @@ class Supervisor:
             return BlockedReason("no-concurrency", cause, "Raise it, or remove it.")
         caller = function_caller(function.address, function.address.region)
         self._mappings.check_queue_rights(caller, mapping)
-        return Plan(
+        return MappingSnapshot(
             mapping=mapping,
             mapping_id=entry.id,
             filters=[compile_pattern(text) for text in mapping.filters],
