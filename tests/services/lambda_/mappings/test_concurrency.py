@@ -13,6 +13,15 @@ def test_it_starts_at_five_and_adds_five_a_second(rig, endpoint):
     endpoint.take(1)
 
 
+def test_an_invocation_on_its_way_keeps_the_endpoint_from_being_quiet(rig, endpoint):
+    jobs = rig(ONE_BY_ONE + "max_concurrency = 1")
+    jobs.fill(3)
+    for _ in range(3):
+        assert not endpoint.is_quiet()
+        endpoint.next().reply()
+    assert endpoint.is_quiet()
+
+
 def test_the_start_the_rate_and_the_ceiling_are_settings(rig, endpoint):
     limits = {"scaling_start": 2, "scaling_per_minute": 60, "scaling_ceiling": 4}
     jobs = rig(ONE_BY_ONE, limits=limits)

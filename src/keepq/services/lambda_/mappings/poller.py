@@ -105,7 +105,7 @@ class Poller:
                 self._observe("idle")
                 await self._consumers.wait_for_keys(self._outdated)
             except AccessDenied:
-                self.refresh()  # A right can lapse with time alone. The next snapshot finds that out.
+                self.refresh()  # A right can lapse with time alone, as the next snapshot shows.
             except AwsError:
                 # The queue's deletion both fails a poll and outdates its snapshot.
                 if not self._outdated.done():
@@ -270,7 +270,8 @@ class Poller:
                 if self._breaker.failing:
                     now_ms = self._clock.steady_ms()
                     self._breaker.try_again(now_ms, known_within_ms=_START_KNOWN_WITHIN_MS)
-                name = f"Running {snapshot.function.address.name} on a batch from {snapshot.queue.name}"
+                function, queue = snapshot.function.address, snapshot.queue
+                name = f"Running {function.name} on a batch from {queue.name}"
                 self._invocations.spawn(self._invoke(snapshot, batch, slot, groups), name)
                 self._running_here += 1
                 started = True
