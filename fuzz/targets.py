@@ -69,9 +69,9 @@ def signature(data: bytes) -> None:
     header_lines = [line.partition(b":")[::2] for line in lines]
     headers = dict(header_lines)
     try:
-        if claim := sigv4.read_claim(headers, header_lines, query):
+        if claim := sigv4.read_signature(headers, header_lines, query):
             sigv4.check_time(claim, NOW_S)
-            signed = sigv4.Signed("POST", path, query, headers, header_lines, b"")
+            signed = sigv4.SignedParts("POST", path, query, headers, header_lines, b"")
             sigv4.verify(claim, signed, "secret")
             raise AssertionError("A made-up signature was accepted")
     except AwsError as error:

@@ -14,7 +14,7 @@ from keepq.config import Config
 from keepq.config.settings import ServerSettings
 from keepq.console import Console
 from keepq.declarations.reload import Reloader
-from keepq.http.listener import check_reach, listen, listen_for_workers, local_url_of, url_of
+from keepq.http.listener import check_reach, listen, listen_for_handlers, local_url_of, url_of
 from keepq.http.server import HttpServer
 from keepq.http.service import Registration, Service
 from keepq.http.settings import HttpSettings
@@ -73,19 +73,19 @@ async def running(
         core.tasks.start("Recording the history", core.history.run)
 
         http_server = _http_server(config, services, reloader)
-        workers_listener = stack.enter_context(listen_for_workers()) if tls else listener
+        handlers_listener = stack.enter_context(listen_for_handlers()) if tls else listener
         reloader.start(http_server.use_certificate)
         stack.push_async_callback(reloader.stop)
         stack.push_async_callback(http_server.stop)
         await http_server.start(listener, tls)
         if tls:
-            await http_server.start(workers_listener, for_workers=True)
+            await http_server.start(handlers_listener, for_handlers=True)
 
         # The HTTP server waits for requests under way, so waiting polls are answered first.
         stack.callback(sqs.end_polls)
 
         # An ephemeral server leaves no file, not even a __pycache__ beside a handler.
-        functions.start(local_url_of(workers_listener), write_bytecode=not settings.ephemeral)
+        functions.start(local_url_of(handlers_listener), write_bytecode=not settings.ephemeral)
         # These stop first, since a handler that is finishing may still call the server.
         stack.push_async_callback(functions.stop)
         yield Running(url, core, services, reloader)

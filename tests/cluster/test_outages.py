@@ -3,8 +3,8 @@
 import asyncio
 import os
 import signal
-import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from http.client import HTTPConnection
 
 import asyncpg
@@ -15,6 +15,7 @@ from keepq.base.errors import ServiceUnavailable
 from keepq.store.postgres.database import Database
 from keepq.store.records import Conflict
 from tests.support.postgres import NOT_DURABLE, sql
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -31,15 +32,12 @@ async def until_healthy_is(wanted, database):
 
 
 def until_health_is(status, server):
-    for _ in range(1000):
-        connection = HTTPConnection("127.0.0.1", server.port)
-        connection.request("GET", "/_keepq/health")
-        seen = connection.getresponse().status
-        connection.close()
-        if seen == status:
-            return
-        time.sleep(0.02)
-    pytest.fail(f"health is still {seen}")
+    def health():
+        with closing(HTTPConnection("127.0.0.1", server.port)) as connection:
+            connection.request("GET", "/_keepq/health")
+            return connection.getresponse().status
+
+    eventually(lambda: health() == status)
 
 
 def raising(sqlstate):

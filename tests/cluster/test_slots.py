@@ -15,7 +15,7 @@ from keepq.store.postgres.database import Database
 from keepq.store.postgres.nodes import PostgresLeases
 from keepq.store.protocol import Ask
 from tests.support.postgres import NOT_DURABLE, sql
-from tests.support.waiting import PATIENCE_S
+from tests.support.waiting import PATIENCE_S, until
 
 
 @asynccontextmanager
@@ -82,8 +82,7 @@ def test_without_the_database_a_node_starts_nothing_until_it_is_back(start_postg
         async with cluster(postgres.url(), 1) as [node]:
             slot, term = await node.acquire(quotas), node.term()
             postgres.stop()
-            await asyncio.sleep(0.8)
-            assert node.term() != term
+            await until(lambda: node.term() != term)
             node.release(slot)
             with pytest.raises(ServiceUnavailable):
                 await node.acquire(quotas, timeout_ms=0)

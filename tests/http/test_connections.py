@@ -111,7 +111,7 @@ async def test_slow_reply_and_idle_time_are_not_stalls(client, store):
     assert await dropped(reader)
 
 
-@pytest.mark.parametrize("sent", [HEALTH, SMALL_POST + b"a="], ids=["ASGI", "short way"])
+@pytest.mark.parametrize("sent", [HEALTH, SMALL_POST + b"a="], ids=["ASGI", "fast path"])
 async def test_idle_connection_is_closed_in_the_end(http_server, listener, store, sent):
     http_server._config.timeout_keep_alive = SHORT_S
     store.answers.put_nowait(True)

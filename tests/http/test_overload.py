@@ -5,16 +5,17 @@ import select
 import socket
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
+import psutil
 import pytest
 
 from keepq.http.settings import HttpSettings
 from tests.support.http import call_json, connect, read_reply, request
+from tests.support.waiting import eventually
 
 KIB, MIB = 1024, 1024 * 1024
 HEALTH = b"GET /_keepq/health HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -88,7 +89,7 @@ def serves_small_requests(server):
     return received and request(server, "GET", "/_keepq/health").status == 200
 
 
-def test_large_body_waits_for_its_turn_and_small_ones_do_not(start, client):
+def test_large_body_waits_for_admission_and_small_ones_do_not(start, client):
     server = start(bodies_bytes=MIB, pace_check_s=NEVER_S)
     first = client(server, LARGE_SEND[: 100 * KIB])
     assert serves_small_requests(server)
@@ -107,14 +108,14 @@ def test_stalled_sender_gives_way_only_when_another_waits(start, client):
     assert read_reply(stalled).status == 503
 
 
-def test_wait_for_a_turn_ends_in_an_error_that_is_retried(start, client):
+def test_wait_for_admission_ends_in_an_error_that_is_retried(start, client):
     server = start(bodies_bytes=MIB, pace_check_s=0.05, room_timeout_s=0.1)
     client(server, encoded("ReceiveMessage", WaitTimeSeconds=20, Padding="a" * MIB))
     assert serves_small_requests(server)
     assert read_reply(client(server, LARGE_SEND)).status == 503
 
 
-def test_pipelined_large_bodies_share_a_lane_that_holds_one(start, client):
+def test_pipelined_large_bodies_share_a_budget_that_holds_one(start, client):
     server = start(bodies_bytes=MIB)
     last = HEALTH.replace(b"\r\n\r\n", b"\r\nConnection: close\r\n\r\n")
     for each in [client(server, LARGE_SEND * 3 + last) for _ in range(2)]:
@@ -142,7 +143,8 @@ def test_client_that_never_reads_is_dropped_and_its_pipeline_takes_nothing(start
     fill(server, 11)
     deaf = client(server, FULL_RECEIVE * 2)
     assert is_answered(deaf, 10)
-    time.sleep(0.6)
+    address = deaf.getsockname()  # Reading would show the drop too, but would also prevent it.
+    eventually(lambda: all(each.raddr != address for each in psutil.Process().net_connections()))
     assert bytes_until_closed(deaf) < 10 * MIB
     assert in_flight(server) == 10
 

@@ -79,9 +79,9 @@ def test_presigned_url_verifies(path, secret):
     signer = sigv4.Signer(sigv4.Credential("key", "", "us-east-1", "sqs"), secret, None)
     link = sigv4.presign(f"http://h/{quote(path)}", signer, now_s=NOW_S, expires_s=9)
     url, lines = urlsplit(link), [(b"host", b"h")]
-    claim = sigv4.read_claim(dict(lines), lines, url.query.encode())
+    claim = sigv4.read_signature(dict(lines), lines, url.query.encode())
     assert claim.expires_s == 9
-    sent = sigv4.Signed("GET", url.path.encode(), url.query.encode(), dict(lines), lines, b"")
+    sent = sigv4.SignedParts("GET", url.path.encode(), url.query.encode(), dict(lines), lines, b"")
     sigv4.verify(claim, sent, secret)
 
 

@@ -108,8 +108,8 @@ async def _answer(
 
 async def _admit_and_handle(page: Page, request: PageRequest) -> Response:
     http, settings = request.http, request.settings
-    if http.scope["state"]["for_workers"]:
-        raise AccessDenied("This port is only for the workers of functions.")
+    if http.scope["state"]["for_handlers"]:
+        raise AccessDenied("This port is only for the handlers of functions.")
     region = http.path_params.get("region", settings.region)
     if not request.core.keys.required:
         request.visitor = account_root(settings.account_id, region)

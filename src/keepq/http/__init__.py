@@ -1,1 +1,1 @@
-"""The HTTP front, and the shapes and handlers of each AWS service."""
+"""The HTTP server: connections, memory budgets, guards, and dispatch to the services."""

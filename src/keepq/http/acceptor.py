@@ -1,6 +1,6 @@
 """Accepts connections while there are file descriptors to spare.
 
-The event loops' own servers take the last one, which the store and the workers may need. Then
+The event loops' own servers take the last one, which the store and handler processes may need. Then
 asyncio logs thousands of errors a second, and uvloop hangs up on everyone who waits.
 """
 
@@ -17,7 +17,7 @@ from keepq.base.clock import Clock
 from keepq.base.log_throttle import LogThrottle
 
 _BACKLOG = 4096
-_ACCEPTS_PER_TURN = 128
+_ACCEPTS_PER_ITERATION = 128
 _SPARE_FILES_MAX = 1024
 _RETRY_S = 0.1
 
@@ -86,7 +86,7 @@ class Acceptor:
                 pass
             except OSError as error:
                 await self._hold_off(str(error.strerror))
-            # A connection that is just opening counts twice for a turn or two.
+            # A connection that is just opening counts twice for a moment.
             while self._opening and self._is_full() and not self.tls:
                 await asyncio.wait(self._opening)
             while self._is_full():
@@ -95,7 +95,7 @@ class Acceptor:
 
     async def _accept_some(self) -> None:
         self._start((await self._loop.sock_accept(self._socket))[0])
-        for _ in range(_ACCEPTS_PER_TURN):
+        for _ in range(_ACCEPTS_PER_ITERATION):
             if self._is_full():
                 return
             self._start(self._socket.accept()[0])

@@ -13,7 +13,12 @@ from keepq.auth.keys import AccessKeys
 from keepq.auth.wrong_secrets import Client
 from keepq.base.address import Caller, Origin, partition
 from keepq.base.errors import AccessDenied
-from keepq.http.guards import check_browser_signed, check_code_upload, check_host, check_route_in
+from keepq.http.guards import (
+    check_browser_signed,
+    check_code_upload,
+    check_host,
+    check_host_and_origin,
+)
 from keepq.http.messages import Request
 from keepq.http.service import Call
 from keepq.http.settings import HttpSettings
@@ -29,8 +34,8 @@ _REGION_IN_HOST = re.compile(r"sqs\.([a-z]{2,4}(?:-[a-z]+){1,2}-[0-9]{1,2})\.")
 _SHA256 = re.compile(rb"[0-9a-f]{64}")
 _IN_SIGNATURE = "in a signature"
 _METRICS_TOKEN = "the metrics token"
-_WORKERS_ONLY = (
-    "This port is only for the workers of functions, with the credentials they are given."
+_HANDLERS_ONLY = (
+    "This port is only for the handlers of functions, with the credentials they are given."
 )
 
 _HOP = re.compile(r"\[([0-9A-Fa-f:.]{2,45})\](?::[0-9]+)?|([0-9.]{7,15}):[0-9]+|(.{2,64})")
@@ -44,29 +49,29 @@ class Authenticator:
         self._settings = settings
         self._keys = keys
 
-    def check_route_in(self, request: Request) -> None:
+    def check_host_and_origin(self, request: Request) -> None:
         if self._keys.required:
             check_host(request)
         else:
-            check_route_in(request, self._settings)
+            check_host_and_origin(request, self._settings)
 
     async def check_uploader(self, head: Request, *, of_code: bool) -> None:
         """Before a large body is read. Its signature can be checked only if it states its hash."""
         if not self._keys.required:
             return
-        claim = _claim_of(head)
-        if claim is None:
+        signature = _signature_of(head)
+        if signature is None:
             if of_code:
                 raise MissingAuthenticationToken
             return
         origin = origin_of(head, self._settings.trusted_proxies)
         client = client_of(head, origin)
-        identity = self._known_identity(claim) or await self._identity(claim, client)
+        identity = await self._identity(signature, client)
         stated_hash = head.headers.get(b"x-amz-content-sha256", b"")
         if _SHA256.fullmatch(stated_hash):
-            await self._verify(claim, head, identity, client, body_hash=stated_hash)
+            await self._verify(signature, head, identity, client, body_hash=stated_hash)
         if of_code:
-            check_code_upload(self._settings, identity.caller(claim.credential.region, origin))
+            check_code_upload(self._settings, identity.caller(signature.credential.region, origin))
 
     async def admit(self, request: Request, form: Form) -> Call:
         """Once the service is known, the call must also pass `check_service`."""
@@ -75,11 +80,11 @@ class Authenticator:
         settings = self._settings
         origin = origin_of(request, settings.trusted_proxies)
         scheme = "https" if origin.secure else "http"
-        for_workers = request.scope["state"]["for_workers"]
-        claim = _claim_of(request)
-        if claim is None:
-            if for_workers:
-                raise AccessDenied(_WORKERS_ONLY)
+        for_handlers = request.scope["state"]["for_handlers"]
+        signature = _signature_of(request)
+        if signature is None:
+            if for_handlers:
+                raise AccessDenied(_HANDLERS_ONLY)
             caller = Caller(
                 account="",
                 region=self._region_without_signature(request),
@@ -90,14 +95,14 @@ class Authenticator:
             )
             return Call(caller, request, settings, scheme)
         client = client_of(request, origin)
-        identity = self._known_identity(claim) or await self._identity(claim, client)
-        await self._verify(claim, request, identity, client)
-        if for_workers:
+        identity = await self._identity(signature, client)
+        await self._verify(signature, request, identity, client)
+        if for_handlers:
             origin = structs.replace(origin, secure=True)  # It never left this machine.
-        caller = identity.caller(claim.credential.region, origin)
-        if for_workers and caller.kind != "function":
-            raise AccessDenied(_WORKERS_ONLY)
-        signer = sigv4.Signer(claim.credential, identity.secret, claim.session_token)
+        caller = identity.caller(signature.credential.region, origin)
+        if for_handlers and caller.kind != "function":
+            raise AccessDenied(_HANDLERS_ONLY)
+        signer = sigv4.Signer(signature.credential, identity.secret, signature.session_token)
         return Call(caller, request, settings, scheme, signer, identity.revoked)
 
     async def admit_scraper(self, request: Request, form: Form) -> Call:
@@ -105,7 +110,7 @@ class Authenticator:
         settings = self._settings
         if self._keys.required:
             scheme, _, shown = request.headers.get(b"authorization", b"").partition(b" ")
-            if scheme.lower() != b"bearer" or request.scope["state"]["for_workers"]:
+            if scheme.lower() != b"bearer" or request.scope["state"]["for_handlers"]:
                 return await self.admit(request, form)
             await self._check_metrics_token(request, shown.strip())
         caller = structs.replace(account_root(settings.account_id, settings.region), admin=True)
@@ -122,7 +127,7 @@ class Authenticator:
 
     async def _verify(
         self,
-        claim: sigv4.Claim,
+        signature: sigv4.Signature,
         request: Request,
         identity: Identity,
         client: Client,
@@ -133,23 +138,19 @@ class Authenticator:
         if is_paced:
             await guesses.await_turn(client, identity.name)
         try:
-            sigv4.verify(claim, _signed_parts(request), identity.secret, body_hash=body_hash)
+            sigv4.verify(signature, _signed_parts(request), identity.secret, body_hash=body_hash)
         except SignatureDoesNotMatch:
             await guesses.refuse(client, identity.name, _IN_SIGNATURE)
             raise
         if is_paced:
             guesses.accept(client, identity.name)
 
-    def _known_identity(self, claim: sigv4.Claim) -> Identity | None:
-        """With None, ask `_identity`."""
+    async def _identity(self, signature: sigv4.Signature, client: Client) -> Identity:
         # Clients sign by the real time, wherever a test has moved the server's clock.
-        sigv4.check_time(claim, time.time())
-        if claim.session_token:
-            return None
-        return self._keys.find_at_once(claim.credential.access_key_id)
-
-    async def _identity(self, claim: sigv4.Claim, client: Client) -> Identity:
-        identity = await self._keys.find(claim.credential.access_key_id, claim.session_token)
+        sigv4.check_time(signature, time.time())
+        identity = await self._keys.find(
+            signature.credential.access_key_id, signature.session_token
+        )
         if identity is None:
             await self._keys.guesses.refuse(client, UNKNOWN_KEY, _IN_SIGNATURE)
             raise InvalidClientTokenId
@@ -184,13 +185,15 @@ def client_of(request: Request, origin: Origin) -> Client:
     return Client(origin.ip, request.scope["state"]["disconnected"], body_bytes)
 
 
-def _claim_of(request: Request) -> sigv4.Claim | None:
-    return sigv4.read_claim(request.headers, request.header_lines, request.scope["query_string"])
+def _signature_of(request: Request) -> sigv4.Signature | None:
+    return sigv4.read_signature(
+        request.headers, request.header_lines, request.scope["query_string"]
+    )
 
 
-def _signed_parts(request: Request) -> sigv4.Signed:
+def _signed_parts(request: Request) -> sigv4.SignedParts:
     scope = request.scope
-    return sigv4.Signed(
+    return sigv4.SignedParts(
         scope["method"],
         scope["raw_path"],
         scope["query_string"],
@@ -210,14 +213,16 @@ def origin_of(request: Request, trusted_proxies: tuple[str, ...]) -> Origin:
     """Only X-Forwarded-For and -Proto count: a proxy that sets them passes `Forwarded` on."""
     scope = request.scope
     peer, scheme = scope["client"], scope["scheme"]
-    ip, trusted = _judge(peer[0], trusted_proxies) if peer else (None, False)
+    ip, trusted = _address_and_trust(peer[0], trusted_proxies) if peer else (None, False)
     if trusted:
         if schemes := _listed(request, b"x-forwarded-proto"):
             scheme = schemes[-1].lower()
         # Each proxy appends its peer. Left of the first stranger, anything may be made up.
         for hop in reversed(_listed(request, b"x-forwarded-for")[-_HOPS_MAX:]):
             found = _HOP.fullmatch(hop)
-            ip, trusted = _judge(found[found.lastindex or 0] if found else "", trusted_proxies)
+            ip, trusted = _address_and_trust(
+                found[found.lastindex or 0] if found else "", trusted_proxies
+            )
             if not trusted:
                 break
     agent, referer = request.header(b"user-agent"), request.header(b"referer")
@@ -236,7 +241,7 @@ def _listed(request: Request, name: bytes) -> list[str]:
 
 
 @lru_cache(maxsize=1024)
-def _judge(text: str, trusted_proxies: tuple[str, ...]) -> tuple[str | None, bool]:
+def _address_and_trust(text: str, trusted_proxies: tuple[str, ...]) -> tuple[str | None, bool]:
     """The address in its usual form, and whether it is a trusted proxy's."""
     try:
         address = ip_address(text)

@@ -16,7 +16,7 @@ from keepq.http.dispatch import Dispatcher
 from keepq.http.settings import HttpSettings
 
 SMALL_BODY_BYTES = 64 * 1024
-"""So much of any body is read without a turn in a lane."""
+"""So much of any body is read without waiting for admission."""
 _BYTES_PER_CHECK_MIN = 64 * 1024
 _SLOW_CHECKS_MAX = 3
 # Roughly what Python's objects add to the bytes that were sent.
@@ -46,12 +46,12 @@ class BudgetedConnection(Connection):
         settings: HttpSettings,
         dispatcher: Dispatcher,
         budgets: Budgets,
-        for_workers: bool,
+        for_handlers: bool,
     ) -> None:
-        super().__init__(config, server_state, settings, dispatcher, for_workers)
+        super().__init__(config, server_state, settings, dispatcher, for_handlers)
         self.app_state.update(receive_limiter=budgets.receive_limiter, hold_reply=self._hold_reply)
         self._budgets = budgets
-        self._lane: BodyAdmission | None = None
+        self._admission: BodyAdmission | None = None
         self._admitted: RequestResponseCycle | None = None
         self._joined_s = 0.0
         self._checked_body_bytes = self._slow_sending_checks = 0
@@ -115,7 +115,10 @@ class BudgetedConnection(Connection):
 
     def check_sending(self, *, others_wait: bool) -> None:
         if self._admitted is None:
-            if self._lane and self.loop.time() - self._joined_s > self._settings.room_timeout_s:
+            if (
+                self._admission
+                and self.loop.time() - self._joined_s > self._settings.room_timeout_s
+            ):
                 self.shed()
         elif self._admitted.more_body:
             slow = self._body_bytes - self._checked_body_bytes < _BYTES_PER_CHECK_MIN
@@ -146,21 +149,21 @@ class BudgetedConnection(Connection):
             return  # The rest is thrown away.
         self.flow.held = self._waits_for_server = True
         self.flow.pause_reading()
-        if self.pipeline or self._lane is not None or self._task is None:
+        if self.pipeline or self._admission is not None or self._task is None:
             return  # It asks again when the request before it has ended.
         head = self._head()
         kind = self._dispatcher.body_kind(head)
         longest_bytes = ZIP_BODY_BYTES_MAX if kind == "zip" else BODY_BYTES_MAX
         self._joined_s = self.loop.time()
-        self._lane = self._budgets.lane(kind)
+        self._admission = self._budgets.admission(kind)
         # The handler keeps the body even if the client leaves.
-        self._task.add_done_callback(self._leave_lane)
-        self._lane.join(self, int(head.headers.get(b"content-length", longest_bytes)))
+        self._task.add_done_callback(self._leave_admission)
+        self._admission.join(self, int(head.headers.get(b"content-length", longest_bytes)))
 
-    def _leave_lane(self, _: object) -> None:
-        lane, self._lane, self._admitted = self._lane, None, None
-        if lane is not None:
-            lane.leave(self)
+    def _leave_admission(self, _: object) -> None:
+        admission, self._admission, self._admitted = self._admission, None, None
+        if admission is not None:
+            admission.leave(self)
         self._read_on()
         if self._in_body and not self.transport.is_closing():
             self._ask_for_room()
@@ -196,7 +199,7 @@ class BudgetedConnection(Connection):
         if cycle.response_complete and is_last:
             self.url = b""
             self.headers.clear()
-            if cycle is not self._short_cycle:
+            if cycle is not self._fast_cycle:
                 cycle.scope.update({"path": "", "raw_path": b"", "query_string": b""})
 
     def _hold_reply(self, size_bytes: int) -> None:

@@ -34,48 +34,48 @@ class MemoryUser(Protocol):
 
 
 class ByteCounter:
-    """Bytes by holder, in the order in which they joined."""
+    """Bytes by user, in the order in which they joined."""
 
     def __init__(self, limit_bytes: int) -> None:
         self.limit_bytes = limit_bytes
         self.total_bytes = 0
-        self.holders: dict[MemoryUser, int] = {}
+        self.users: dict[MemoryUser, int] = {}
 
-    def set(self, holder: MemoryUser, size_bytes: int) -> None:
-        self.total_bytes += size_bytes - self.holders.get(holder, 0)
+    def set(self, user: MemoryUser, size_bytes: int) -> None:
+        self.total_bytes += size_bytes - self.users.get(user, 0)
         if size_bytes:
-            self.holders[holder] = size_bytes
+            self.users[user] = size_bytes
         else:
-            self.holders.pop(holder, None)
+            self.users.pop(user, None)
 
 
 class BodyAdmission:
-    """Admits large bodies in turn. Each gets all its room at once, so none can block another.
+    """Admits large bodies in order. Each gets all its room at once, so none can block another.
 
-    A body that is larger than the lane has it to itself.
+    A body that is larger than the limit has the room to itself.
     """
 
     def __init__(self, limit_bytes: int) -> None:
         self.admitted = ByteCounter(limit_bytes)
         self.waiting: dict[MemoryUser, int] = {}
 
-    def join(self, holder: MemoryUser, size_bytes: int) -> None:
-        self.waiting[holder] = min(size_bytes, self.admitted.limit_bytes)
+    def join(self, user: MemoryUser, size_bytes: int) -> None:
+        self.waiting[user] = min(size_bytes, self.admitted.limit_bytes)
         self._admit()
 
-    def leave(self, holder: MemoryUser) -> None:
-        self.waiting.pop(holder, None)
-        self.admitted.set(holder, 0)
+    def leave(self, user: MemoryUser) -> None:
+        self.waiting.pop(user, None)
+        self.admitted.set(user, 0)
         self._admit()
 
     def _admit(self) -> None:
         while self.waiting:
-            holder, size_bytes = next(iter(self.waiting.items()))
+            user, size_bytes = next(iter(self.waiting.items()))
             if self.admitted.total_bytes + size_bytes > self.admitted.limit_bytes:
                 return
-            del self.waiting[holder]
-            self.admitted.set(holder, size_bytes)
-            holder.body_admitted()
+            del self.waiting[user]
+            self.admitted.set(user, size_bytes)
+            user.body_admitted()
 
 
 class ReceiveLimiter:
@@ -87,8 +87,8 @@ class ReceiveLimiter:
 
     def __init__(self, wait_s: float) -> None:
         self._wait_s = wait_s
-        self._turns = asyncio.Semaphore(CLAIMS_MAX)
-        self._queue_turns: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
+        self._slots = asyncio.Semaphore(CLAIMS_MAX)
+        self._queue_slots: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
         self._full_claims = 0
         self._caught_up = asyncio.Event()
         self._caught_up.set()
@@ -103,10 +103,10 @@ class ReceiveLimiter:
 
     async def enter(self, queue_id: int) -> int | None:
         """The claim's `max_bytes`, which `leave` takes back. Raises ServiceUnavailable."""
-        if self._turns.locked() or queue_id in self._heavy_queue_ids:
-            await self._wait_for_turn(queue_id)
+        if self._slots.locked() or queue_id in self._heavy_queue_ids:
+            await self._wait_for_slot(queue_id)
         else:
-            await self._turns.acquire()
+            await self._slots.acquire()
         if self._full_claims < FULL_CLAIMS_MAX and self._caught_up.is_set():
             self._full_claims += 1
             return None
@@ -119,18 +119,18 @@ class ReceiveLimiter:
                 self._heavy_queue_ids.add(queue_id)
         if max_bytes is None:
             self._full_claims -= 1
-        self._turns.release()
+        self._slots.release()
 
-    async def _wait_for_turn(self, queue_id: int) -> None:
+    async def _wait_for_slot(self, queue_id: int) -> None:
         # Few of a queue's receives stand in the common line, so other queues get past the rest.
-        places = self._queue_turns.setdefault(queue_id, asyncio.Semaphore(_WAITING_PER_QUEUE))
+        places = self._queue_slots.setdefault(queue_id, asyncio.Semaphore(_WAITING_PER_QUEUE))
         try:
             async with asyncio.timeout(self._wait_s), places:
-                await self._turns.acquire()
+                await self._slots.acquire()
                 while queue_id in self._heavy_queue_ids:
-                    self._turns.release()
+                    self._slots.release()
                     await self._caught_up.wait()
-                    await self._turns.acquire()
+                    await self._slots.acquire()
         except TimeoutError:
             raise ServiceUnavailable("The server is busy with other receives. Try again.") from None
 
@@ -140,7 +140,7 @@ class Budgets:
         self._check_interval_s = settings.pace_check_s
         self.receive_limiter = ReceiveLimiter(settings.room_timeout_s)
         # An Invoke holds its payload while its function runs, and that function may send messages.
-        self._lanes = {
+        self._admissions = {
             "shape": BodyAdmission(settings.bodies_bytes),
             "zip": BodyAdmission(settings.bodies_bytes),
             "raw": BodyAdmission(settings.payloads_bytes),
@@ -149,30 +149,33 @@ class Budgets:
         self._replies = ByteCounter(settings.replies_bytes)
         self._timer: asyncio.TimerHandle | None = None
 
-    def lane(self, body_kind: str) -> BodyAdmission:
+    def admission(self, body_kind: str) -> BodyAdmission:
         self._watch()
-        return self._lanes[body_kind]
+        return self._admissions[body_kind]
 
-    def hold_input(self, holder: MemoryUser, size_bytes: int) -> None:
-        """For what was read outside a lane. It cannot be unread, so the oldest holder has to go."""
-        tally = self._input
-        tally.set(holder, size_bytes)
-        while tally.total_bytes > tally.limit_bytes:
-            loser = next((each for each in tally.holders if not each.is_being_served), holder)
-            tally.set(loser, 0)
+    def hold_input(self, user: MemoryUser, size_bytes: int) -> None:
+        """For what was read without admission. It cannot be unread, so the oldest user goes."""
+        counter = self._input
+        counter.set(user, size_bytes)
+        while counter.total_bytes > counter.limit_bytes:
+            loser = next((each for each in counter.users if not each.is_being_served), user)
+            counter.set(loser, 0)
             loser.shed()
 
-    def hold_reply(self, holder: MemoryUser, size_bytes: int) -> None:
-        """Each call is a sign of life, so the first holder is the one that has stalled longest."""
-        tally = self._replies
-        tally.set(holder, 0)
-        tally.set(holder, size_bytes)
+    def hold_reply(self, user: MemoryUser, size_bytes: int) -> None:
+        """Each call is a sign of life, so the first user is the one that has stalled longest."""
+        counter = self._replies
+        counter.set(user, 0)
+        counter.set(user, size_bytes)
         # Receives hold back well before this. Other replies cannot.
-        while tally.total_bytes > _REPLIES_OVERDRAFT * tally.limit_bytes and len(tally.holders) > 1:
-            loser = next(iter(tally.holders))
-            tally.set(loser, 0)
+        while (
+            counter.total_bytes > _REPLIES_OVERDRAFT * counter.limit_bytes
+            and len(counter.users) > 1
+        ):
+            loser = next(iter(counter.users))
+            counter.set(loser, 0)
             loser.shed()
-        self.receive_limiter.set_clients_behind(tally.total_bytes > tally.limit_bytes)
+        self.receive_limiter.set_clients_behind(counter.total_bytes > counter.limit_bytes)
         if size_bytes:
             self._watch()
 
@@ -187,11 +190,13 @@ class Budgets:
     def _check(self) -> None:
         """Paces are judged by checks, not seconds, so that the server's own pauses cost nobody."""
         self._timer = None
-        for lane in self._lanes.values():
-            for holder in [*lane.admitted.holders, *lane.waiting]:
-                holder.check_sending(others_wait=bool(lane.waiting))
+        for admission in self._admissions.values():
+            for user in [*admission.admitted.users, *admission.waiting]:
+                user.check_sending(others_wait=bool(admission.waiting))
         behind = self._replies.total_bytes > self._replies.limit_bytes
-        for holder in list(self._replies.holders):
-            holder.check_reading(others_wait=behind)
-        if self._replies.holders or any(lane.admitted.holders for lane in self._lanes.values()):
+        for user in list(self._replies.users):
+            user.check_reading(others_wait=behind)
+        if self._replies.users or any(
+            admission.admitted.users for admission in self._admissions.values()
+        ):
             self._watch()

@@ -16,7 +16,7 @@ from uvicorn.server import ServerState
 from keepq.base.clock import on_next_tick
 from keepq.base.errors import AccessDenied, AwsError
 from keepq.http.dispatch import Dispatcher
-from keepq.http.fast_path import ShortCycle, may_go_short
+from keepq.http.fast_path import FastCycle, fits_fast_path
 from keepq.http.messages import Request
 from keepq.http.settings import HttpSettings
 from keepq.wire.errors import (
@@ -38,21 +38,21 @@ _TLS_GOODBYE_S = 0.5
 
 
 class Connection(HttpToolsProtocol):
-    """The app finds `disconnected` and `for_workers` in its scope's state."""
+    """The app finds `disconnected` and `for_handlers` in its scope's state."""
 
     # With uvicorn's there are too many attributes for CPython's quick lookup in an instance.
     __slots__ = (
         "_body_bytes",
         "_dispatcher",
         "_due_s",
+        "_fast_cycle",
+        "_fast_request",
         "_idle",
         "_in_body",
         "_in_head",
         "_refused",
         "_running",
         "_settings",
-        "_short_cycle",
-        "_short_request",
         "_task",
         "_timer",
         "_timer_due_s",
@@ -76,19 +76,19 @@ class Connection(HttpToolsProtocol):
         server_state: ServerState,
         settings: HttpSettings,
         dispatcher: Dispatcher,
-        for_workers: bool,
+        for_handlers: bool,
     ) -> None:
         self.disconnected: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        state = {"disconnected": self.disconnected, "for_workers": for_workers}
+        state = {"disconnected": self.disconnected, "for_handlers": for_handlers}
         super().__init__(config, server_state, state)
         self._settings = settings
         self._dispatcher = dispatcher
         self._refused = False
         self._task: asyncio.Task[None] | None = None
         self._running: RequestResponseCycle | None = None
-        self._short_cycle: ShortCycle | None = None
-        # A request that will go the short way once its body is here.
-        self._short_request: Request | None = None
+        self._fast_cycle: FastCycle | None = None
+        # A request that will take the fast path once its body is here.
+        self._fast_request: Request | None = None
         self._idle = False
         self._in_head = self._in_body = False
         self._waits_for_server = False
@@ -112,7 +112,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._short_request = self._short_cycle = None
+        self._fast_request = self._fast_cycle = None
         if self._running is not None:
             self._running.disconnected = True  # uvicorn tells only the last of a pipeline.
         if self._timer is not None:
@@ -149,7 +149,7 @@ class Connection(HttpToolsProtocol):
             self.loop.call_later(_TLS_GOODBYE_S, self.transport.abort)
 
     def on_message_begin(self) -> None:
-        """In place of uvicorn's, which makes a scope that the short way has no need of."""
+        """In place of uvicorn's, which makes a scope that the fast path has no need of."""
         self._in_head = True
         self.url = b""
         self.headers = []
@@ -171,8 +171,8 @@ class Connection(HttpToolsProtocol):
         elif len(self.pipeline) >= PIPELINED_REQUESTS_MAX:
             self._drop()
         else:
-            if self._is_free() and may_go_short(self, headers, length_bytes):
-                self._begin_short(headers)
+            if self._is_free() and fits_fast_path(self, headers, length_bytes):
+                self._begin_fast(headers)
             else:
                 self.scope = self._new_scope()
                 self.expect_100_continue = headers.get(b"expect", b"").lower() == b"100-continue"
@@ -187,9 +187,9 @@ class Connection(HttpToolsProtocol):
             return
         self._unparsed_bytes = 0
         self._body_bytes += len(body)
-        short = self._short_request
-        if short is not None and len(body) == self._body_bytes:
-            short.body = body  # Nearly always the whole, so the deadline need not move.
+        fast = self._fast_request
+        if fast is not None and len(body) == self._body_bytes:
+            fast.body = body  # Nearly always the whole, so the deadline need not move.
             return
         if self._body_bytes > BODY_BYTES_MAX and (error := self._size_error(self._body_bytes)):
             self._refuse(error)
@@ -207,9 +207,9 @@ class Connection(HttpToolsProtocol):
         self._in_body = False
         self._unparsed_bytes = 0
         self._due_s = math.inf
-        request, cycle = self._short_request, self._short_cycle
+        request, cycle = self._fast_request, self._fast_cycle
         if request is not None and cycle is not None:
-            self._short_request = None
+            self._fast_request = None
             if cycle.body:
                 request.body += cycle.body
                 cycle.body.clear()
@@ -240,13 +240,13 @@ class Connection(HttpToolsProtocol):
         """Whether every earlier request is answered, and the client keeps up with the replies."""
         return (self.cycle is None or self.cycle.response_complete) and not self.flow.write_paused
 
-    def _begin_short(self, headers: dict[bytes, bytes]) -> None:
-        cycle = self._short_cycle
+    def _begin_fast(self, headers: dict[bytes, bytes]) -> None:
+        cycle = self._fast_cycle
         if cycle is None or cycle.is_spent:
-            cycle = self._short_cycle = ShortCycle(self, self._new_scope(), self._dispatcher)
+            cycle = self._fast_cycle = FastCycle(self, self._new_scope(), self._dispatcher)
         cycle.begin(self.headers)
         self.cycle = self._running = cycle
-        self._short_request = Request(cycle.scope, b"", headers)
+        self._fast_request = Request(cycle.scope, b"", headers)
 
     def _new_scope(self) -> HTTPScope:
         """uvicorn fills in the method and path once it has let the request in."""
@@ -374,7 +374,7 @@ class Connection(HttpToolsProtocol):
         if self.transport.can_write_eof():
             self.transport.write_eof()
         self.flow.resume_reading()
-        self._short_request = None
+        self._fast_request = None
         self.headers.clear()
         self.url = b""
 

@@ -39,8 +39,21 @@ class _ServiceTable:
         self._by_version = {row.query_version: row for row in rows if row.query_version}
         self._by_path = [(re.compile(row.path_pattern), row) for row in rows if row.path_pattern]
         self._loaded: dict[str, Service] = {}
+        self._by_target: dict[bytes, _Match] = {}
+        """The JSON actions that have been called. Searching for each call cost 6% of a send."""
 
     def match(self, request: Request) -> _Match:
+        target = request.headers.get(b"x-amz-target")
+        if target is None or request.scope["raw_path"] != b"/":
+            return self._search(request)
+        match = self._by_target.get(target)
+        if match is None:
+            match = self._search(request)
+            if match.action and match.registration is self._named_by_head(request):
+                self._by_target[target] = match
+        return match
+
+    def _search(self, request: Request) -> _Match:
         """The signature's scope decides, if that service has the action.
 
         Otherwise the request is read as if unsigned, so that a wrong scope is refused as such.
@@ -94,7 +107,7 @@ class Dispatcher:
         self._authenticator = authenticator
         self._services = _ServiceTable(services)
         self._requests = requests
-        self.check_route_in = authenticator.check_route_in
+        self.check_host_and_origin = authenticator.check_host_and_origin
 
     async def answer(self, request: Request, scope: RequestScope) -> Response:
         match = self._services.match(request)
@@ -134,13 +147,13 @@ class Dispatcher:
         """Whether the request's action takes a zip. Raises AccessDenied if it may not send one."""
         if self.body_kind(head) != "zip":
             return False
-        self.check_route_in(head)
+        self.check_host_and_origin(head)
         check_code_upload(self._settings)
         return True
 
     async def check_head(self, head: Request) -> None:
         """Raises AwsError for a request whose body is not worth reading."""
-        self.check_route_in(head)
+        self.check_host_and_origin(head)
         length_bytes = int(head.headers.get(b"content-length", 0))
         if length_bytes > _LARGE_BODY_BYTES or b"transfer-encoding" in head.headers:
             await self._authenticator.check_uploader(head, of_code=self.body_kind(head) == "zip")

@@ -16,21 +16,21 @@ from keepq.http.dispatch import Dispatcher
 from keepq.http.messages import Headers, Request, Response
 from keepq.telemetry.logs import RequestScope
 
-SHORT_BODY_BYTES_MAX = 64 * 1024
+FAST_BODY_BYTES_MAX = 64 * 1024
 """Of a request and of its reply."""
 _OK = STATUS_LINE[200]
-# uvicorn sets a cycle's event to wake an app that waits for the body, as no short cycle does.
+# uvicorn sets a cycle's event to wake an app that waits for the body, as no fast cycle does.
 _UNHEARD = asyncio.Event()
 
 
-def may_go_short(
+def fits_fast_path(
     connection: HttpToolsProtocol, headers: dict[bytes, bytes], length_bytes: int
 ) -> bool:
     """Only the services' JSON and Query protocols answer a POST to the root."""
     parser = connection.parser
     return (
         connection.url == b"/"
-        and length_bytes <= SHORT_BODY_BYTES_MAX
+        and length_bytes <= FAST_BODY_BYTES_MAX
         and parser.get_method() == b"POST"
         and parser.get_http_version() == "1.1"
         and parser.should_keep_alive()
@@ -39,10 +39,10 @@ def may_go_short(
     )
 
 
-class ShortCycle(RequestResponseCycle):
+class FastCycle(RequestResponseCycle):
     """To its connection it is a cycle like any other, so the same limits and budgets bind it.
 
-    One serves request after request, until a reply has had to go the long way.
+    One serves request after request, until a reply has had to go through ASGI.
     """
 
     def __init__(
@@ -86,7 +86,7 @@ class ShortCycle(RequestResponseCycle):
                 return
             with RequestScope() as served:
                 try:
-                    dispatcher.check_route_in(request)
+                    dispatcher.check_host_and_origin(request)
                 except AwsError as error:
                     response = dispatcher.refusal(request, error)
                 else:
@@ -94,7 +94,7 @@ class ShortCycle(RequestResponseCycle):
                 # A success has only headers of the server's own making, which need no checking.
                 if (
                     response.status == 200
-                    and len(response.body) <= SHORT_BODY_BYTES_MAX
+                    and len(response.body) <= FAST_BODY_BYTES_MAX
                     and self.keep_alive
                     and not (self.disconnected or self.flow.write_paused)
                 ):
@@ -105,7 +105,7 @@ class ShortCycle(RequestResponseCycle):
                     self.is_spent = True
                     await self.run_asgi(partial(_replay, response))
         finally:
-            self._connection.tasks.discard(task)  # A done callback costs a turn of the loop.
+            self._connection.tasks.discard(task)  # A done callback costs a loop iteration.
             if not (self.response_complete or self.disconnected):
                 self.transport.abort()
 

@@ -17,7 +17,7 @@ _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]{1,254}?)\.?)(?::[0-9]{0,5
 _OWN_SITE = (b"", b"none", b"same-origin")
 
 
-def check_route_in(request: Request, settings: HttpSettings) -> None:
+def check_host_and_origin(request: Request, settings: HttpSettings) -> None:
     """For every path: refuse foreign host names, other sites' pages and, locally, proxies."""
     host = request.host
     _check_host(host, settings.mode, settings.allowed_hosts)

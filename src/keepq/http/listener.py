@@ -62,8 +62,8 @@ def check_reach(ip: str, settings: ServerSettings) -> None:
         )
 
 
-def listen_for_workers() -> socket.socket:
-    """Workers' SDKs trust no private authority, and a public certificate is not for loopback."""
+def listen_for_handlers() -> socket.socket:
+    """Handlers' SDKs trust no private authority, and a public certificate is not for loopback."""
     listener = socket.create_server(("127.0.0.1", 0), backlog=_BACKLOG)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
@@ -73,7 +73,7 @@ class SharedPort:
     """One port for several processes.
 
     On Linux each gets a socket of its own, and the kernel deals connections evenly to those that
-    listen, which a worker does only while it is ready. Elsewhere they accept from one socket.
+    listen, which a node does only while it is ready. Elsewhere they accept from one socket.
     """
 
     def __init__(self, config: Config) -> None:

@@ -34,7 +34,8 @@ class Request:
     @property
     def url_parameters(self) -> Form:
         """Raises MalformedQueryString."""
-        return parse_form(self.scope["query_string"])
+        query = self.scope["query_string"]
+        return parse_form(query) if query else {}
 
     @property
     def form(self) -> Form:

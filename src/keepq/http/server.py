@@ -62,14 +62,14 @@ class HttpServer:
         )
 
     async def start(
-        self, sock: socket.socket, tls: SSLContext | None = None, *, for_workers: bool = False
+        self, sock: socket.socket, tls: SSLContext | None = None, *, for_handlers: bool = False
     ) -> None:
         """Serve on a bound socket, which `stop` will close. Returns once it is accepting."""
         if not self._config.loaded:
             self._config.load()
         listener = Acceptor(
             sock,
-            partial(self._connection, for_workers),
+            partial(self._connection, for_handlers),
             connections=self._state.connections,
             make_room=self._close_some_idle,
             tls=tls,
@@ -99,9 +99,9 @@ class HttpServer:
         await self._settled(self._settings.stop_timeout_s)
         self._budgets.close()
 
-    def _connection(self, for_workers: bool) -> Connection:
+    def _connection(self, for_handlers: bool) -> Connection:
         return BudgetedConnection(
-            self._config, self._state, self._settings, self._dispatcher, self._budgets, for_workers
+            self._config, self._state, self._settings, self._dispatcher, self._budgets, for_handlers
         )
 
     def _close_some_idle(self) -> None:

@@ -1,4 +1,4 @@
-"""What the HTTP front needs to know about its server."""
+"""The settings of the HTTP server."""
 
 from typing import Literal
 

@@ -2,7 +2,6 @@
 
 import hmac
 import re
-from binascii import hexlify
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime
@@ -10,17 +9,13 @@ from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from hashlib import sha256
 from operator import itemgetter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes, urlencode, urlsplit
 
 from msgspec import Struct
 
 from keepq.wire.errors import IncompleteSignature, SignatureDoesNotMatch
 from keepq.wire.query_protocol import Form, parse_form
-
-if TYPE_CHECKING:
-    from _hashlib import HASH
-
 
 ALGORITHM = "AWS4-HMAC-SHA256"
 SKEW_S_MAX = 15 * 60
@@ -31,7 +26,7 @@ _CREDENTIAL = re.compile(_SCOPE, re.ASCII)
 _AUTHORIZATION = re.compile(ALGORITHM + r"\s+Credential=" + _SCOPE, re.ASCII)
 _AFTER_CREDENTIAL = re.compile(r"[\s,]+SignedHeaders=([^\s,]+)[\s,]+", re.ASCII)
 _TIMESTAMP = re.compile(r"[0-9]{8}T[0-9]{6}Z")
-_CLAIM_LENGTH_MAX = 4096
+_SIGNATURE_LENGTH_MAX = 4096
 _NAME = itemgetter(0)
 _PRESIGNED = ("X-Amz-Algorithm", "X-Amz-Credential", "X-Amz-SignedHeaders", "X-Amz-Signature")
 # The first two are checked by other means. Nothing reads the rest, which SDKs and CDNs add late.
@@ -45,7 +40,6 @@ _MAY_BE_UNSIGNED = {
 # Lambda's UntagResource takes a set. Of any other repeat one would win, and order is not signed.
 _MAY_REPEAT = b"tagKeys="
 
-_SHA256 = sha256()
 _ROOT = (b"/\n",)
 
 
@@ -60,8 +54,8 @@ class Credential(NamedTuple):
         return f"{self.date}/{self.region}/{self.service}/aws4_request"
 
 
-class Claim(Struct):
-    signature: bytes
+class Signature(Struct):
+    hex_digest: bytes
     credential: Credential
     signed_headers: tuple[bytes, ...]
     timestamp: str
@@ -72,7 +66,7 @@ class Claim(Struct):
     """Only a presigned URL has this."""
 
 
-class Signed(Struct):
+class SignedParts(Struct):
     """The parts of a request that a signature covers, as they came."""
 
     method: str
@@ -91,7 +85,7 @@ class Signer(Struct, frozen=True):
 
 def parse_credential(authorization: bytes, form: Form) -> Credential | None:
     """From the Authorization header, else from the parameters of a presigned URL."""
-    if credential := _leading_credential(authorization[:_CLAIM_LENGTH_MAX].partition(b",")[0]):
+    if credential := _leading_credential(authorization[:_SIGNATURE_LENGTH_MAX].partition(b",")[0]):
         return credential
     found = _CREDENTIAL.fullmatch(form.get("X-Amz-Credential", ""))
     return Credential(*found.groups()) if found else None
@@ -103,9 +97,9 @@ def _leading_credential(before_comma: bytes) -> Credential | None:
     return Credential(*found.groups()) if found else None
 
 
-def read_claim(
+def read_signature(
     headers: Mapping[bytes, bytes], header_lines: Collection[tuple[bytes, bytes]], query: bytes
-) -> Claim | None:
+) -> Signature | None:
     """None if the request is not signed at all.
 
     Raises IncompleteSignature if the signature leaves open what the request means.
@@ -116,32 +110,32 @@ def read_claim(
         return _from_headers(headers, sent)
     form = parse_form(query)
     if not any(name in form for name in _PRESIGNED):
-        claim = _from_headers(headers, sent)
+        signature = _from_headers(headers, sent)
     elif b"authorization" in headers:
         raise IncompleteSignature("Sign in the Authorization header or in the URL, not both.")
     else:
-        claim = _from_url(form)
-        _check_coverage(sent, claim.signed_headers)
-    if claim is not None:
+        signature = _from_url(form)
+        _check_coverage(sent, signature.signed_headers)
+    if signature is not None:
         _check_no_repeats(query)
-    return claim
+    return signature
 
 
-def check_time(claim: Claim, now_s: float) -> None:
+def check_time(signature: Signature, now_s: float) -> None:
     """The texts begin as AWS's do, because SDKs look for them to correct their clocks."""
-    signed_s = claim.signed_s
-    life_s = SKEW_S_MAX if claim.expires_s is None else claim.expires_s
+    signed_s = signature.signed_s
+    life_s = SKEW_S_MAX if signature.expires_s is None else signature.expires_s
     if now_s > signed_s + life_s:
         raise SignatureDoesNotMatch(
-            f"Signature expired: {claim.timestamp} is now earlier than "
+            f"Signature expired: {signature.timestamp} is now earlier than "
             f"{timestamp_of(now_s - life_s)} ({timestamp_of(now_s)} - {life_s} sec.)"
         )
     if signed_s > now_s + SKEW_S_MAX:
         raise SignatureDoesNotMatch(
-            f"Signature not yet current: {claim.timestamp} is still later than "
+            f"Signature not yet current: {signature.timestamp} is still later than "
             f"{timestamp_of(now_s + SKEW_S_MAX)} ({timestamp_of(now_s)} + {SKEW_S_MAX} sec.)"
         )
-    if not claim.timestamp.startswith(claim.credential.date):
+    if not signature.timestamp.startswith(signature.credential.date):
         raise SignatureDoesNotMatch("The date in the credential's scope is not the request's.")
 
 
@@ -149,16 +143,16 @@ def timestamp_of(epoch_s: float) -> str:
     return datetime.fromtimestamp(epoch_s, UTC).strftime("%Y%m%dT%H%M%SZ")
 
 
-def _from_headers(headers: Mapping[bytes, bytes], sent: tuple[bytes, ...]) -> Claim | None:
+def _from_headers(headers: Mapping[bytes, bytes], sent: tuple[bytes, ...]) -> Signature | None:
     authorization = headers.get(b"authorization")
     if authorization is None:
         return None
-    if len(authorization) > _CLAIM_LENGTH_MAX:
+    if len(authorization) > _SIGNATURE_LENGTH_MAX:
         raise IncompleteSignature("The Authorization header is too long.")
     before_signature, _, signature = authorization.rpartition(b"Signature=")
     date, token = headers.get(b"x-amz-date"), headers.get(b"x-amz-security-token")
     terms = _terms(before_signature, date, None if date else headers.get(b"date"), token, sent)
-    return Claim(signature.strip(), *terms)
+    return Signature(signature.strip(), *terms)
 
 
 @lru_cache(maxsize=128)
@@ -169,7 +163,7 @@ def _terms(
     token: bytes | None,
     sent: tuple[bytes, ...],
 ) -> tuple[Credential, tuple[bytes, ...], str, float, str | None]:
-    """The fields of a claim that a client's requests in one second share."""
+    """The fields of a signature that a client's requests in one second share."""
     text = before_signature.decode("latin-1")
     found = _AUTHORIZATION.match(text)
     rest = found and _AFTER_CREDENTIAL.fullmatch(text, found.end())
@@ -196,9 +190,9 @@ def _from_date_header(value: bytes | None) -> str:
         raise IncompleteSignature("A signed request needs an X-Amz-Date or Date header.") from None
 
 
-def _from_url(form: Form) -> Claim:
+def _from_url(form: Form) -> Signature:
     for name in (*_PRESIGNED, "X-Amz-Date"):
-        if not (0 < len(form.get(name, "")) <= _CLAIM_LENGTH_MAX and form[name].isascii()):
+        if not (0 < len(form.get(name, "")) <= _SIGNATURE_LENGTH_MAX and form[name].isascii()):
             raise IncompleteSignature(f"A presigned URL needs a valid {name} parameter.")
     if form["X-Amz-Algorithm"] != ALGORITHM:
         raise IncompleteSignature(f"X-Amz-Algorithm must be {ALGORITHM}.")
@@ -213,7 +207,7 @@ def _from_url(form: Form) -> Claim:
     token = form.get("X-Amz-Security-Token", "")
     if not token.isascii():
         raise IncompleteSignature("X-Amz-Security-Token is not valid.")
-    return Claim(
+    return Signature(
         form["X-Amz-Signature"].encode(),
         credential,
         tuple(form["X-Amz-SignedHeaders"].encode().split(b";")),
@@ -224,7 +218,6 @@ def _from_url(form: Form) -> Claim:
     )
 
 
-@lru_cache(maxsize=32)
 def _check_coverage(sent: tuple[bytes, ...], signed: tuple[bytes, ...]) -> None:
     covered = set(signed)
     if b"host" not in covered:
@@ -254,16 +247,18 @@ def _epoch_s(timestamp: str) -> float:
     raise IncompleteSignature("X-Amz-Date must be a time such as 20260131T235959Z.")
 
 
-def verify(claim: Claim, request: Signed, secret: str, *, body_hash: bytes = b"") -> None:
+def verify(
+    signature: Signature, request: SignedParts, secret: str, *, body_hash: bytes = b""
+) -> None:
     """A `body_hash` that the client gave is only good for refusing it before the body is read."""
-    body_hash = body_hash or hexlify(_finish(_SHA256, request.body))
-    tail = _canonical_tail(claim.signed_headers, request, body_hash)
+    body_hash = body_hash or _hex_hash(request.body)
+    tail = _canonical_tail(signature.signed_headers, request, body_hash)
     is_root = request.path == b"/" and not request.query
-    targets = _ROOT if is_root else _targets(request, presigned=claim.expires_s is not None)
+    targets = _ROOT if is_root else _targets(request, presigned=signature.expires_s is not None)
     for target in targets:
         canonical = b"\n".join((request.method.encode(), target, tail))
-        expected = _signature(secret, claim.credential, claim.timestamp, canonical)
-        if hmac.compare_digest(expected, claim.signature):
+        expected = _hex_digest(secret, signature.credential, signature.timestamp, canonical)
+        if hmac.compare_digest(expected, signature.hex_digest):
             return
     raise SignatureDoesNotMatch(
         "The request signature we calculated does not match the signature you provided. "
@@ -289,31 +284,23 @@ def presign(url: str, signer: Signer, *, now_s: float, expires_s: int) -> str:
     query = urlencode(sorted(parameters.items()), quote_via=quote)
     lines = ("GET", quote(parts.path), query, f"host:{host}", "", "host", sha256().hexdigest())
     canonical = "\n".join(lines).encode()
-    signature = _signature(signer.secret, credential, timestamp, canonical).decode()
+    signature = _hex_digest(signer.secret, credential, timestamp, canonical).decode()
     return f"{parts.scheme}://{host}{parts.path}?{query}&X-Amz-Signature={signature}"
 
 
-def _canonical_tail(names: tuple[bytes, ...], request: Signed, body_hash: bytes) -> bytes:
+def _canonical_tail(names: tuple[bytes, ...], request: SignedParts, body_hash: bytes) -> bytes:
     headers = request.headers
     if len(headers) < len(request.header_lines):
         values: dict[bytes, list[bytes]] = {}
         for name, value in request.header_lines:
             values.setdefault(name, []).append(value.strip())
         headers = {name: b",".join(each) for name, each in values.items()}
-    return _canonical_headers(names, *map(headers.get, names)) + body_hash
-
-
-@lru_cache(maxsize=64)
-def _canonical_headers(names: tuple[bytes, ...], *values: bytes | None) -> bytes:
     # curl signs a header that it was told to leave out as an empty one.
-    lines = [
-        name + b":" + b" ".join((value or b"").split())
-        for name, value in zip(names, values, strict=True)
-    ]
-    return b"\n".join((*lines, b"", b";".join(names), b""))
+    lines = [b"%b:%b" % (name, b" ".join(headers.get(name, b"").split())) for name in names]
+    return b"\n".join((*lines, b"", b";".join(names), body_hash))
 
 
-def _targets(request: Signed, *, presigned: bool) -> Iterator[bytes]:
+def _targets(request: SignedParts, *, presigned: bool) -> Iterator[bytes]:
     """The path and query as each kind of signer writes them. All spell the same request.
 
     Dots and double slashes stay in the path, since they stay when the request is routed.
@@ -343,28 +330,13 @@ def _encode_anew(text: bytes) -> bytes:
     return quote(unquote_to_bytes(text.replace(b"+", b" ")), safe="").encode()
 
 
-def _signature(secret: str, credential: Credential, timestamp: str, canonical: bytes) -> bytes:
-    begun_inner, begun_outer = _begun_mac(secret, credential, timestamp)
-    inner = _finish(begun_inner, hexlify(_finish(_SHA256, canonical)))
-    return hexlify(_finish(begun_outer, inner))
+def _hex_digest(secret: str, credential: Credential, timestamp: str, canonical: bytes) -> bytes:
+    to_sign = f"{ALGORITHM}\n{timestamp}\n{credential.scope}\n".encode() + _hex_hash(canonical)
+    return hmac.digest(_signing_key(secret, credential), to_sign, "sha256").hex().encode()
 
 
-def _finish(begun: "HASH", rest: bytes) -> bytes:
-    digest = begun.copy()
-    digest.update(rest)
-    return digest.digest()
-
-
-@lru_cache(maxsize=256)
-def _begun_mac(secret: str, credential: Credential, timestamp: str) -> tuple["HASH", "HASH"]:
-    """HMAC's two hashes (RFC 2104), up to the text that a client's requests in one second share.
-
-    Copying an `hmac.HMAC` instead took a few percent of a server's throughput.
-    """
-    key = _signing_key(secret, credential).ljust(_SHA256.block_size, b"\0")
-    shared = f"{ALGORITHM}\n{timestamp}\n{credential.scope}\n".encode()
-    inner_key, outer_key = (bytes(byte ^ pad for byte in key) for pad in (0x36, 0x5C))
-    return sha256(inner_key + shared), sha256(outer_key)
+def _hex_hash(data: bytes) -> bytes:
+    return sha256(data).hexdigest().encode()
 
 
 @lru_cache(maxsize=1024)
