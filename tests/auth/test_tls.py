@@ -99,7 +99,7 @@ def test_functions_have_a_secure_port_of_their_own(start_keyed_server, tls, tmp_
     private_url = json.load(server.client("lambda").invoke(FunctionName="work")["Payload"])
     [message] = server.client("sqs").receive_message(QueueUrl="jobs")["Messages"]
     assert message["Body"] == "from a worker"
-    with pytest.raises(ClientError, match="only for the workers"):
+    with pytest.raises(ClientError, match="only for the handlers"):
         server.client("sqs", endpoint_url=private_url).list_queues()
 
 

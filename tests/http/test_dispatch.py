@@ -5,7 +5,6 @@ from unittest.mock import Mock
 
 import pytest
 
-from keepq.base.latency import Requests
 from keepq.http.authenticator import Authenticator
 from keepq.http.dispatch import Dispatcher
 from keepq.http.messages import Request, Response
@@ -13,6 +12,7 @@ from keepq.http.rest import RestJsonProtocol, Route
 from keepq.http.rpc import JsonProtocol, QueryProtocol
 from keepq.http.service import Action, Registration, Service
 from keepq.http.settings import HttpSettings
+from keepq.telemetry.counters import Requests
 from keepq.telemetry.logs import RequestScope
 from keepq.wire.shapes import Shape
 
