@@ -37,10 +37,11 @@ def restore(request, store_kind, tmp_path):
 
 def test_current_sample_has_every_kind_of_document(restore):
     source = "".join(path.read_text() for path in Path(keepq.__file__).parent.rglob("*.py"))
-    known = set(re.findall(r'\.collection\(\s*"([^"]+)"', source))
+    known = set(re.findall(r'(?:\.collection\(|\.documents\(|Kind\(\s*name=)\s*"([^"]+)"', source))
     assert "queue" in known
     store = restore(current_sample())
     if "data" in store:
+        known.remove("applied-file")  # Only the nodes of a cluster have to agree on a file.
         rows = query(store["data"], "SELECT kind FROM document")
     else:
         rows = sql(store["database"], "SELECT kind FROM keepq.document")

@@ -47,7 +47,7 @@ def migrate(source: str, target: str, master_key_file: Path | None) -> None:
 
     key_file = master_key_file or Path(source).absolute() / FILE_NAME
 
-    async def seal(documents: Sequence[Document]) -> dict[int, bytes]:
+    async def encrypt(documents: Sequence[Document]) -> dict[int, bytes]:
         try:
             return await encrypted_bodies(documents, key_file)
         except StartupError as error:
@@ -61,7 +61,7 @@ def migrate(source: str, target: str, master_key_file: Path | None) -> None:
             return {}
 
     try:
-        messages = asyncio.run(transfer(Path(source), target, _Progress().show, seal))
+        messages = asyncio.run(transfer(Path(source), target, _Progress().show, encrypt))
     except StartupError as error:
         fail(str(error))
     print(f"Migrated and verified. Messages: {messages:,}.")

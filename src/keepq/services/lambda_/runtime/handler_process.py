@@ -96,7 +96,7 @@ class HandlerProcess:
         return None
 
     async def run_again(self, invocation: Invocation, *, ready_by: float) -> Result | None:
-        """None if it turned out to be dead, stuck or on old code before it began on the event."""
+        """None if it proved to be dead, stuck or on old code before it began on the event."""
         ready_by = min(ready_by, asyncio.get_running_loop().time() + _RETURN_S_MAX)
         if not await self._wait(self._api.is_waiting, ready_by) or self.has_old_code:
             self.kill()
