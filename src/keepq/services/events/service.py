@@ -1,5 +1,7 @@
 """Amazon EventBridge, with queues as its only targets."""
 
+from functools import wraps
+
 from keepq.base.errors import AwsError, InvalidParameterValue, MissingParameter
 from keepq.http.messages import Response
 from keepq.http.rpc import JsonProtocol
@@ -62,6 +64,7 @@ def service(events: EventBridge) -> Service:
 
 
 def _constrained(action: Action) -> Action:
+    @wraps(action.handler)
     async def handle(call: Call, request: Shape) -> Shape | Response | None:
         constraints.check(request)
         return await action.handler(call, request)

@@ -261,7 +261,7 @@ class TargetsChanged(Shape):
     """A call changes all of its targets or none."""
 
     failed_entry_count: int
-    failed_entries: list[str]
+    failed_entries: list[dict[str, object]]
 
 
 class ListTargetsByRule(PagedOnBus):
