@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from keepq.patterns.matchers import Clue, exact_clue
+from keepq.patterns.matchers import Term, exact_term
 from keepq.patterns.matching import Condition, Field, Object, Pattern, Spend, walk
 from keepq.patterns.operators import (
     CHARACTERS_PER_STEP,
@@ -92,9 +92,9 @@ class _Tree:
         return found[::-1]
 
 
-def _merged(fields: Sequence[tuple[Field[Condition], int]]) -> "Field[_Shelf]":
+def _merged(fields: Sequence[tuple[Field[Condition], int]]) -> "Field[_FieldIndex]":
     """Each field comes with the bit at which its pattern's combinations start."""
-    merged: Field[_Shelf] = Field()
+    merged: Field[_FieldIndex] = Field()
     conditions = []
     children = defaultdict(list)
     for field, first_bit in fields:
@@ -105,35 +105,35 @@ def _merged(fields: Sequence[tuple[Field[Condition], int]]) -> "Field[_Shelf]":
         for name, combinations in field.needed_children.items():
             merged.need(name, combinations << first_bit)
     while conditions:
-        merged.conditions.append(shelf := _Shelf(conditions))
-        conditions = shelf.left_over
+        merged.conditions.append(field_index := _FieldIndex(conditions))
+        conditions = field_index.left_over
     merged.children = {name: _merged(each) for name, each in children.items()}
     return merged
 
 
-class _Shelf:
+class _FieldIndex:
     """Conditions on one field, of which no combination needs more than one."""
 
     def __init__(self, conditions: Sequence[Condition]) -> None:
         self.combinations = 0
         self.left_over: list[Condition] = []
         self._accept_absence = self._accept_most = 0
-        self._wanting: dict[Clue, int] = {}
-        self._refusing: dict[Clue, int] = {}
+        self._wanting: dict[Term, int] = {}
+        self._refusing: dict[Term, int] = {}
         for condition in conditions:
             if condition.combinations & self.combinations:
                 self.left_over.append(condition)
             else:
-                self._file(condition)
-        self._finder = ClueFinder(self._wanting.keys() | self._refusing.keys())
+                self._include(condition)
+        self._finder = TermFinder(self._wanting.keys() | self._refusing.keys())
 
-    def _file(self, condition: Condition) -> None:
+    def _include(self, condition: Condition) -> None:
         matchers, combinations = condition
         self.combinations |= combinations
         if matchers.accepts_absence:
             self._accept_absence |= combinations
-        _add(self._wanting, matchers.wanted_clues(), combinations)
-        if (refused := matchers.refused_clues()) is not None:
+        _add(self._wanting, matchers.wanted_terms(), combinations)
+        if (refused := matchers.refused_terms()) is not None:
             self._accept_most |= combinations
             _add(self._refusing, refused, combinations)
 
@@ -142,24 +142,24 @@ class _Shelf:
         for leaf in leaves:
             spend(self._finder.cost(leaf))
             refused = 0
-            for clue in self._finder.clues_in(leaf):
-                accepted |= self._wanting.get(clue, 0)
-                refused |= self._refusing.get(clue, 0)
+            for term in self._finder.terms_in(leaf):
+                accepted |= self._wanting.get(term, 0)
+                refused |= self._refusing.get(term, 0)
             accepted |= self._accept_most & ~refused
         return self.combinations & ~accepted
 
 
-def _add(by_clue: dict[Clue, int], clues: set[Clue], combinations: int) -> None:
-    for clue in clues:
-        # Clues that only one condition has share its integer, which may be large.
-        by_clue[clue] = by_clue[clue] | combinations if clue in by_clue else combinations
+def _add(by_term: dict[Term, int], terms: set[Term], combinations: int) -> None:
+    for term in terms:
+        # Terms that only one condition has share its integer, which may be large.
+        by_term[term] = by_term[term] | combinations if term in by_term else combinations
 
 
-class ClueFinder:
-    def __init__(self, clues: Iterable[Clue]) -> None:
+class TermFinder:
+    def __init__(self, terms: Iterable[Term]) -> None:
         texts = Texts()
         self._ranges: list[tuple[float, float]] = []
-        for name, operand in clues:
+        for name, operand in terms:
             if name == "numeric":
                 self._ranges.append(operand)
             elif name in _LOOKUPS:
@@ -172,17 +172,17 @@ class ClueFinder:
         characters = len(leaf) if isinstance(leaf, str) else 0
         return self._steps + self._scans * characters // CHARACTERS_PER_STEP
 
-    def clues_in(self, leaf: Any) -> list[Clue]:
-        clues = [exact_clue(leaf)]
+    def terms_in(self, leaf: Any) -> list[Term]:
+        terms = [exact_term(leaf)]
         if isinstance(leaf, str):
             for name, lookup in self._lookups.items():
-                clues += [(name, operand) for operand in lookup(leaf)]
+                terms += [(name, operand) for operand in lookup(leaf)]
         elif self._ranges and is_number(leaf):
             number = double(leaf)
-            clues += [
+            terms += [
                 ("numeric", (low, high)) for low, high in self._ranges if low <= number <= high
             ]
-        return clues
+        return terms
 
 
 def _equals(operands: Collection[str]) -> Lookup:

@@ -16,13 +16,13 @@ from keepq.patterns.operators import (
 )
 
 Test = Callable[[object], bool]
-Clue = tuple[str, Any]
-"""An operator and its operand. A value has the clue if the operator accepts it."""
+Term = tuple[str, Any]
+"""An operator and its operand, as the index keys them. A value has the term if the operator accepts it."""
 
 _TEST_STEPS = 6
 
 
-def exact_clue(value: object) -> Clue:
+def exact_term(value: object) -> Term:
     return "boolean" if isinstance(value, bool) else "value", value
 
 
@@ -74,18 +74,18 @@ class Matchers:
             return True
         return bool(self._tests) and any(test(leaf) for test in self._tests)
 
-    def wanted_clues(self) -> set[Clue]:
+    def wanted_terms(self) -> set[Term]:
         """A value that has one of these is accepted."""
-        exact = map(exact_clue, (*self._values, *self._booleans))
-        return {*exact, *self._texts.clues(), *(("numeric", each) for each in self._ranges)}
+        exact = map(exact_term, (*self._values, *self._booleans))
+        return {*exact, *self._texts.terms(), *(("numeric", each) for each in self._ranges)}
 
-    def refused_clues(self) -> set[Clue] | None:
+    def refused_terms(self) -> set[Term] | None:
         """Any other value is refused if it has one of these. With None, whatever it has."""
-        clues: list[set[Clue]] = [
-            each.clues() if isinstance(each, Texts) else set(map(exact_clue, each))
+        terms: list[set[Term]] = [
+            each.terms() if isinstance(each, Texts) else set(map(exact_term, each))
             for each in self._exclusions
         ]
-        return set.intersection(*clues) if clues else None
+        return set.intersection(*terms) if terms else None
 
     def _add_operator(self, name: str, operand: object) -> None:
         self.operator_count += 1

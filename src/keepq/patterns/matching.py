@@ -29,7 +29,7 @@ _GUARDS_MAX = 8
 _GUARD_DEPTH_MAX = 4
 
 
-class Demand(Protocol):
+class Constraint(Protocol):
     """What some combinations ask of a field's values."""
 
     @property
@@ -39,7 +39,7 @@ class Demand(Protocol):
         """The combinations that these values rule out."""
 
 
-_Demand = TypeVar("_Demand", bound=Demand)
+_Constraint = TypeVar("_Constraint", bound=Constraint)
 
 
 class Condition(NamedTuple):
@@ -53,11 +53,11 @@ class Condition(NamedTuple):
 
 
 @dataclass(slots=True)
-class Field(Generic[_Demand]):
+class Field(Generic[_Constraint]):
     """All that a pattern says about one path."""
 
-    conditions: list[_Demand] = field(default_factory=list)
-    children: dict[str, "Field[_Demand]"] = field(default_factory=dict)
+    conditions: list[_Constraint] = field(default_factory=list)
+    children: dict[str, "Field[_Constraint]"] = field(default_factory=dict)
     needed_children: dict[str, int] = field(default_factory=dict)
     """For a child's name, the combinations that fail if it is missing."""
 
@@ -98,7 +98,7 @@ class Pattern:
         return is_settled or walk(self.root, event, self._combinations, spend) != 0
 
 
-def walk(root: Field[_Demand], event: Object, combinations: int, spend: Spend) -> int:
+def walk(root: Field[_Constraint], event: Object, combinations: int, spend: Spend) -> int:
     """Those of the combinations that the event matches."""
     return _match_object(root, [event], combinations, spend)
 
@@ -139,7 +139,7 @@ def _dotted_keys(path: Path) -> list[str]:
 
 
 def _match_object(
-    parent: Field[_Demand], parts: Sequence[Object], possible: int, spend: Spend
+    parent: Field[_Constraint], parts: Sequence[Object], possible: int, spend: Spend
 ) -> int:
     """An object is in several parts if the event has both `"a": {"b": 1}` and `"a.c": 2`."""
     spend(_OBJECT_STEPS + len(parent.needed_children) + sum(map(len, parts)))
@@ -162,7 +162,7 @@ def _match_object(
 
 
 def _match_field(
-    wanted: Field[_Demand], values: Sequence[object], possible: int, spend: Spend
+    wanted: Field[_Constraint], values: Sequence[object], possible: int, spend: Spend
 ) -> int:
     leaves, objects = _flatten(values, spend)
     spend(_OBJECT_STEPS + len(wanted.conditions))

@@ -49,17 +49,17 @@ class Budget:
             raise TooCostly
 
 
-def numeric_range(terms: object) -> Range:
-    if not isinstance(terms, list):
+def numeric_range(parts: object) -> Range:
+    if not isinstance(parts, list):
         raise InvalidPattern("Value of numeric must be an array.")
-    low, high = _comparison(*terms[:2])
-    if len(terms) > 2:
-        if terms[0] not in (">", ">=") or len(terms) > 4:
+    low, high = _comparison(*parts[:2])
+    if len(parts) > 2:
+        if parts[0] not in (">", ">=") or len(parts) > 4:
             raise InvalidPattern("Too many elements in numeric expression")
-        _, high = _comparison(*terms[2:])
-        if terms[2] not in ("<", "<="):
-            raise InvalidPattern(f"Bad numeric range operator: {terms[2]}")
-        if terms[1] >= terms[3]:
+        _, high = _comparison(*parts[2:])
+        if parts[2] not in ("<", "<="):
+            raise InvalidPattern(f"Bad numeric range operator: {parts[2]}")
+        if parts[1] >= parts[3]:
             raise InvalidPattern("Bottom must be less than top")
     return low, high
 
@@ -98,7 +98,7 @@ class Texts:
     def add(self, name: str, operand: str) -> None:
         self.operands.setdefault(name, []).append(operand)
 
-    def clues(self) -> set[tuple[str, str]]:
+    def terms(self) -> set[tuple[str, str]]:
         return {(name, each) for name, operands in self.operands.items() for each in operands}
 
     def test(self) -> TextTest:
