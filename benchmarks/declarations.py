@@ -12,7 +12,7 @@ from benchmarks.support import ACCOUNT, REGION, Report, Server, database_if, pos
 from keepq.testing.server import make_client
 
 GROWTH = 10
-ROUNDS = 100
+ROUNDS = 200
 SQS = f"arn:aws:sqs:{REGION}:{ACCOUNT}:"
 
 
@@ -106,8 +106,9 @@ def with_every_kind(scratch: Path, most: int, report: Report) -> None:
 
 
 def with_queues(scratch: Path, most: int, on_postgres: bool, report: Report) -> None:
-    store = "PostgreSQL" if on_postgres else "SQLite"
-    report.heading(f"{most:,} queues against {most // GROWTH:,} on {store}, by time until ready")
+    # The database's share of the work would not show in the server's CPU time.
+    how = "on PostgreSQL, by the time until ready" if on_postgres else "on SQLite, by CPU time"
+    report.heading(f"{most:,} queues against {most // GROWTH:,} {how}")
     starts = {"First start": 60, "Start with no change": 60, "Start that changes each": 90}
     times_s: dict[str, list[float]] = {label: [] for label in starts}
     for count in (most // GROWTH, most):
@@ -115,7 +116,7 @@ def with_queues(scratch: Path, most: int, on_postgres: bool, report: Report) -> 
             for label, visibility_s in starts.items():
                 text = queues(count, visibility_s)
                 with server_with(text, scratch / f"queues-{count}", database) as server:
-                    times_s[label].append(server.ready_s)
+                    times_s[label].append(server.ready_s if on_postgres else server.cpu_s())
     for label, (small_s, large_s) in times_s.items():
         compare(report, label, small_s, large_s, GROWTH, "s")
 
