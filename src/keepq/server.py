@@ -6,6 +6,7 @@ import os
 import socket
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 from keepq.base.clock import Clock
@@ -20,7 +21,7 @@ from keepq.http.service import Registration, Service
 from keepq.http.settings import HttpSettings
 from keepq.http.tls import load_certificate
 from keepq.resources.core import Core
-from keepq.services.registry import Services
+from keepq.services.registry import TABLE, Services
 from keepq.store.protocol import Store
 from keepq.store.sqlite import SqliteStore
 
@@ -148,9 +149,19 @@ def _http_server(config: Config, services: Services, reloader: Reloader) -> Http
         allow_code_upload=settings.allow_code_upload,
         metrics_token=config.metrics_token,
     )
+    aws = [
+        Registration(
+            row.signing_name,
+            partial(services.load_api, name),
+            row.target_prefix,
+            row.query_version,
+            row.path_pattern,
+        )
+        for name, row in TABLE.items()
+    ]
     return HttpServer(
         http_settings,
-        [*services.registrations(), Registration("keepq", load_admin_api, path_pattern="/_keepq/")],
+        [*aws, Registration("keepq", load_admin_api, path_pattern="/_keepq/")],
         keys=core.keys,
         store=core.store,
         console=Console(services, http_settings),

@@ -1,4 +1,3 @@
-
 import pytest
 
 from keepq.base.clock import Clock
@@ -13,12 +12,8 @@ from keepq.store.sqlite import SqliteStore
 async def test_every_module_that_the_table_names_loads(name):
     store = SqliteStore(None, Clock())
     core = Core(store, Clock(), Limits(), account="000000000000", region="us-east-1")
-    row = TABLE[name]
-    [registration] = [
-        each for each in Services(core).registrations() if each.name == row.signing_name
-    ]
 
-    assert isinstance(registration.load(), Service)
-    assert all(callable(load_module(module).plan) for module in row.plans)
+    assert isinstance(Services(core).load_api(name), Service)
+    assert all(callable(load_module(module).plan) for module in TABLE[name].plans)
     await core.tasks.stop()
     await store.close()

@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import cached_property
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from keepq.base.address import Caller
-from keepq.http.service import Registration, Service
 from keepq.resources.core import Core
 from keepq.store.records import DiscardCount, DocumentKey
 
 if TYPE_CHECKING:
+    from keepq.http.service import Service
     from keepq.services.events.service import EventBridge
     from keepq.services.fanout.routes import Source
     from keepq.services.fanout.service import Fanout
@@ -132,17 +132,9 @@ class Services:
 
         return Fanout(self.core, self.sqs)
 
-    def registrations(self) -> list[Registration]:
-        return [
-            Registration(
-                row.signing_name,
-                partial(self._load_api, name),
-                row.target_prefix,
-                row.query_version,
-                row.path_pattern,
-            )
-            for name, row in TABLE.items()
-        ]
+    def load_api(self, name: str) -> "Service":
+        load: Callable[[object], Service] = load_module(TABLE[name].api).service
+        return load(getattr(self, name))
 
     def load_those_in_use(self) -> list[object]:
         """Those that have documents. At a start, their jobs resume and damage shows at once."""
@@ -165,10 +157,6 @@ class Services:
         for count in await self.core.store.discard_counts() if sources else ():
             counts[count.source].append(count)
         return [(source, counts[source.entry.key]) for source in sources]
-
-    def _load_api(self, name: str) -> Service:
-        load: Callable[[object], Service] = load_module(TABLE[name].api).service
-        return load(getattr(self, name))
 
 
 def load_module(name: str) -> ModuleType:

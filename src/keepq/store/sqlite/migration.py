@@ -44,7 +44,7 @@ def migrate(connection: apsw.Connection) -> None:
             "Migrating the data from storage format %d to %d. Messages: %s",
             found,
             len(scripts),
-            f"{int(connection.execute('SELECT total(message_count) FROM storage').get):,}",
+            f"{int(connection.execute('SELECT total(message_count) FROM backlog').get):,}",
         )
     for number, script in enumerate(scripts[found:], start=found + 1):
         with showing_progress(connection, f"Migrating to storage format {number}"):
