@@ -139,7 +139,7 @@ async def test_a_data_key_lasts_for_the_reuse_period_and_each_account_has_its_ow
     clock = Clock(frozen=True)
     store = SqliteStore(None, clock)
     sqs = Sqs(Core(store, clock, Limits(), account=ACCOUNT, region="us-east-1"))
-    await sqs.master_key.unlock()
+    await sqs.core.master_key.unlock()
     vault = sqs.payloads.vault
 
     async def data_key_after(ms):
@@ -149,10 +149,10 @@ async def test_a_data_key_lasts_for_the_reuse_period_and_each_account_has_its_ow
     first = await data_key_after(0)
     assert await data_key_after(59_999) == first
     second = await data_key_after(1)
-    await sqs.keyring.rotate(ACCOUNT, KEY)
+    await sqs.core.keyring.rotate(ACCOUNT, KEY)
     assert len({first, second, await data_key_after(0)}) == 3
 
     arn = f"arn:aws:kms:us-east-1:{ACCOUNT}:{KEY}"
-    await sqs.keyring.set_enabled(ACCOUNT, arn, enabled=False)
+    await sqs.core.keyring.set_enabled(ACCOUNT, arn, enabled=False)
     assert not vault.is_disabled(await vault.named_key_id("111122223333", arn, 60))
     await store.close()

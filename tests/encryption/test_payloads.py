@@ -150,7 +150,7 @@ async def test_data_keys_are_replaced_without_a_write_and_fit_one_message(store_
     monkeypatch.setattr(vault_module, "DATA_KEY_USES_MAX", 3)
     store = SqliteStore(None, Clock())
     sqs = Sqs(Core(store, Clock(), Limits(), account=ACCOUNT, region="us-east-1"))
-    await sqs.master_key.unlock()
+    await sqs.core.master_key.unlock()
     vault, before = sqs.payloads.vault, await store.catalog_read(0)
 
     payloads = [vault.encrypt(vault.managed_key_id, "id", b"text") for _ in range(9)]

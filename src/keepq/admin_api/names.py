@@ -30,7 +30,7 @@ class _NoSuchQueue(QueueDoesNotExist):
 
 async def queue_named(sqs: Sqs, caller: Caller, text: str, action: str) -> Address:
     """`text` is a name, URL or ARN. Queues that the caller may not use cause no ambiguity."""
-    await sqs.catalog.refresh()
+    await sqs.core.catalog.refresh()
     directory = sqs.directory
     address = parse_arn(text, "sqs")
     if address is None:
@@ -91,13 +91,13 @@ async def source_named(sqs: Sqs, caller: Caller, text: str) -> DocumentKey:
         address = await queue_named(sqs, caller, text, "ReceiveMessage")
         return (await sqs.directory.find_unguarded(address)).key
     account, _, name = named.address if named else caller.address(text)
-    sees_all = sqs.discards.is_admin(caller) or sqs.authorizer.is_at_home(caller, account)
+    sees_all = sqs.discards.is_admin(caller) or sqs.core.authorizer.is_at_home(caller, account)
 
     await sqs.janitor.sweep()  # It is what keeps the events of a function that has just gone.
     # Each with whether it is declared, and so found from every region.
     sources = {each.source: False for each in await sqs.discards.counts(caller)}
     for kind, document in _DOCUMENTS.items():
-        for entry in sqs.catalog.collection(kind, document):
+        for entry in sqs.core.catalog.collection(kind, document):
             if entry.address.name == name and (
                 sqs.directory.permits(caller, entry.address, "ReceiveMessage")
                 if kind == "queue"

@@ -66,7 +66,7 @@ class WatchedClock(Clock):
 class IdleWatcher:
     def __init__(self, server: Running, clock: WatchedClock) -> None:
         self._core = server.core
-        self._sqs = server.services.sqs
+        self._moves = server.services.sqs.move_tasks.running
         self._functions = server.services.lambda_
         self._clock = clock
 
@@ -83,7 +83,7 @@ class IdleWatcher:
         return await _until_none(self._busy, timeout_s)
 
     def _awake(self, others: set[Task]) -> list[str]:
-        tasks = others | self._core.tasks.tasks() | self._sqs.jobs() | self._functions.jobs()
+        tasks = others | self._core.tasks.tasks() | self._moves.tasks() | self._functions.jobs()
         awake = [task.get_name() for task in tasks if not self._clock.is_idle(task)]
         if self._clock.has_timer_due():
             awake.append("A timer that has fallen due")
@@ -92,7 +92,9 @@ class IdleWatcher:
         return awake
 
     def _busy(self) -> list[str]:
-        busy = [task.get_name() for task in self._functions.invocations.running | self._sqs.moves()]
+        busy = [
+            task.get_name() for task in self._functions.invocations.running | self._moves.tasks()
+        ]
         return busy or self._awake(set())
 
 

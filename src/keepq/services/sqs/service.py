@@ -1,6 +1,5 @@
 """Puts the parts of SQS together."""
 
-import asyncio
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
@@ -27,11 +26,7 @@ from keepq.services.sqs.writer import Writer
 class Sqs:
     def __init__(self, core: Core) -> None:
         self.core = core
-        self.catalog = core.catalog
-        self.master_key = core.master_key
-        self.keyring = core.keyring
         self.payloads = payloads = Payloads(core.vault)
-        self.authorizer = core.authorizer
         self.directory = directory = Directory(core)
         core.history.queues.follow(directory.collection, directory.counters, storage_of)
         self.drops = drops = Drops(core.clock, core.limits)
@@ -54,7 +49,7 @@ class Sqs:
         self.repairs = Repairs(core, directory, payloads, writer, self.inspection)
 
     async def start(self) -> None:
-        await self.catalog.refresh()
+        await self.core.catalog.refresh()
         self.core.tasks.start("Removing old messages", self.janitor.run)
         self.move_tasks.run_in_background()
 
@@ -67,13 +62,6 @@ class Sqs:
     def end_polls(self) -> None:
         """Answer the polls that are waiting, and let no later one wait."""
         self._polls.end()
-
-    def jobs(self) -> set[asyncio.Task[None]]:
-        """All that runs in the background. Each waits for work only through the clock."""
-        return self.core.tasks.tasks() | self.moves()
-
-    def moves(self) -> set[asyncio.Task[None]]:
-        return self.move_tasks.running.tasks()
 
     async def stop(self) -> None:
         await self.move_tasks.running.stop()

@@ -73,6 +73,9 @@ class Writer:
         The same transaction writes `changes` to the catalog or, with `unless_in_flight`, removes
         the `deleted` messages.
         """
+        replaces = unless_in_flight or isinstance(source, DocumentKey)
+        if (changes and replaces) or (deleted and not replaces):
+            raise ValueError("the store has no such transaction")
 
         async def commit() -> None:
             receipts = [*deleted, *(move.receipt for move in moves)]

@@ -51,14 +51,14 @@ async def test_expired_messages_are_kept_logged_and_redriven_in_order(site, capl
     sent = [str(n) for n in range(200)]
     await site.send("q.fifo", *sent, group_id="g")
     site.clock.advance(60_000)
-    await site.sqs.keyring.rotate(ACCOUNT, "alias/k")
+    await site.sqs.core.keyring.rotate(ACCOUNT, "alias/k")
 
     assert await bodies(site, of("q.fifo")) == sent
     assert site.sqs.drops.totals == {("queue", "expired"): 200}
     assert caplog.text.count("q.fifo --discarded") == 1
     await site.lock("alias/k")
     assert (await redrive(site, of("q.fifo"))).skipped == {"locked": 200}
-    await site.sqs.keyring.set_enabled(ACCOUNT, "alias/k", enabled=True)
+    await site.sqs.core.keyring.set_enabled(ACCOUNT, "alias/k", enabled=True)
     assert (await redrive(site, of("q.fifo"))).done == 200
     assert await site.bodies("q.fifo") == sent
     assert await bodies(site, of("q.fifo")) == []
