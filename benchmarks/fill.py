@@ -78,7 +78,7 @@ async def _fill_and_close(
 ) -> None:
     try:
         broker = Sqs(Core(store, clock, Limits(), account=ACCOUNT, region=REGION))
-        await broker.master_key.unlock(file=key_file, data=data)
+        await broker.core.master_key.unlock(file=key_file, data=data)
         attributes = {"FifoQueue": "true"} if shape.fifo else {}
         address = await broker.queues.create(_CALLER, shape.queue_name, attributes, {})
         backlog = storage_of(await broker.queues.find(_CALLER, address, "SendMessage"))

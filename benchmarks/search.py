@@ -120,7 +120,9 @@ async def measure_store(
     store: Store = await PostgresStore.open(url, clock) if url else SqliteStore(data, clock)
     try:
         broker = Sqs(Core(store, clock, Limits(), account=ACCOUNT, region=REGION))
-        await broker.master_key.unlock(file=throwaway_master_key_file() if url else None, data=data)
+        await broker.core.master_key.unlock(
+            file=throwaway_master_key_file() if url else None, data=data
+        )
         for name in ("other", *(f"queue-{number}" for number in range(options.queues))):
             await broker.queues.create(CALLER, name, {}, {})
         await record_failures(broker)
