@@ -39,6 +39,7 @@ def test_current_sample_has_every_kind_of_document(restore):
     source = "".join(path.read_text() for path in Path(keepq.__file__).parent.rglob("*.py"))
     known = set(re.findall(r'(?:\.collection\(|\.documents\(|Kind\(\s*name=)\s*"([^"]+)"', source))
     assert "queue" in known
+    known.remove("ownership")  # No owner but keepq.toml declares anything, so none can be made.
     store = restore(current_sample())
     if "data" in store:
         known.remove("applied-file")  # Only the nodes of a cluster have to agree on a file.
