@@ -13,7 +13,7 @@ from keepq.services.lambda_ import slots as shared_slots
 from keepq.services.lambda_.slots import Quota, SharedSlots
 from keepq.store.postgres.database import Database
 from keepq.store.postgres.nodes import PostgresLeases
-from keepq.store.protocol import Ask
+from keepq.store.protocol import ShareRequest
 from tests.support.postgres import NOT_DURABLE, sql
 from tests.support.waiting import PATIENCE_S, until
 
@@ -99,11 +99,13 @@ def test_after_an_outage_the_first_node_back_leaves_the_others_their_shares(data
         database = await Database.open(database_url)
         try:
             busy, waiting = PostgresLeases(database), PostgresLeases(database)
-            await busy.renew([Ask("function", 1, None, held=1, kept=1, wanted=1)])
+            await busy.renew([ShareRequest("function", 1, None, held=1, kept=1, wanted=1)])
             await waiting.renew([])
             past = "now() - interval '1 min'"
             sql(database_url, f"UPDATE keepq.node SET renewed_at = {past}, expires_at = {past}")
-            return await waiting.renew([Ask("function", 1, None, held=0, kept=0, wanted=1)])
+            return await waiting.renew(
+                [ShareRequest("function", 1, None, held=0, kept=0, wanted=1)]
+            )
         finally:
             await database.close()
 

@@ -18,11 +18,11 @@ async def test_new_store_is_healthy_and_empty(store):
 async def test_update_keeps_the_id_and_takes_the_new_revision(store):
     await store.catalog_write([Put(key("a"), None, b"\x00\xff")])
     first = (await documents(store))[key("a")]
-    assert (first.body, first.backlog_id) == (b"\x00\xff", None)
+    assert (first.body, first.storage_id) == (b"\x00\xff", None)
     await store.catalog_write([Put(key("a"), first.version, b"second")])
     update = await store.catalog_read(first.version)
     [second] = update.changed
-    assert (second.id, second.body, second.backlog_id) == (first.id, b"second", None)
+    assert (second.id, second.body, second.storage_id) == (first.id, b"second", None)
     assert first.version < second.version == update.revision
 
 
@@ -73,7 +73,7 @@ async def test_name_used_again_is_a_new_document_with_a_new_storage(store, stand
     [new] = update.changed
     assert update.removed == [standard.key]
     assert new.id != old.id
-    assert new.backlog_id != old.backlog_id
+    assert new.storage_id != old.storage_id
     assert await again.contents() == []
 
 

@@ -50,7 +50,7 @@ async def test_sequences_and_ids_are_not_reused_by_an_emptied_store(store, queue
     assert new.sequence > old.sequence
     assert new_document.version > old_document.version
     assert new_document.id != old_document.id
-    assert new_document.backlog_id != old_document.backlog_id
+    assert new_document.storage_id != old_document.storage_id
 
 
 async def test_close_finishes_the_writes_that_are_waiting(queue, reopen):

@@ -72,7 +72,7 @@ class Queue:
         await store.catalog_write([Put(key(name), None, b"", new_storage=True)])
         found = (await documents(store))[key(name)]
         storage = QueueStorage(
-            id=found.backlog_id, version=found.version, fifo=fifo, retention_ms=RETENTION_MS
+            id=found.storage_id, version=found.version, fifo=fifo, retention_ms=RETENTION_MS
         )
         return cls(store, name, storage)
 
@@ -80,7 +80,7 @@ class Queue:
         put = Put(self.key, self.storage.version, b"", new_storage, None, retention_before_cut_ms)
         await self.store.catalog_write([put])
         found = (await documents(self.store))[self.key]
-        self.storage = replace(self.storage, id=found.backlog_id, version=found.version, **settings)
+        self.storage = replace(self.storage, id=found.storage_id, version=found.version, **settings)
 
     async def purge(self):
         await self.configure(new_storage=True)

@@ -101,7 +101,7 @@ class Acceptor:
             self._start(self._socket.accept()[0])
 
     async def _hold_off(self, reason: str) -> None:
-        if self._log_throttle.take(reason):
+        if self._log_throttle.take("connections wait"):
             logger.warning("New connections wait: %s. Raise the limit on open files.", reason)
         self._make_room()
         await asyncio.sleep(_RETRY_S)

@@ -23,7 +23,7 @@ class Entry(msgspec.Struct, Generic[T], frozen=True):
     key: DocumentKey
     id: int
     version: int
-    backlog_id: int | None
+    storage_id: int | None
     value: T
 
     @property
@@ -88,7 +88,7 @@ class Collection(Generic[T]):
                 value = self._decoder.decode(document.body)
             except (msgspec.DecodeError, UnicodeDecodeError):
                 raise DamagedDocument(document.key) from None
-            after = Entry(document.key, document.id, document.version, document.backlog_id, value)
+            after = Entry(document.key, document.id, document.version, document.storage_id, value)
         before = self._entries.pop(address, None)
         if after is not None:
             self._entries[address] = after

@@ -46,7 +46,7 @@ class Listener(Protocol):
     def awaited_storages(self) -> list[QueueStorage]:
         """The queues on which somebody is waiting."""
 
-    def storage_due(self, backlog_id: int) -> None:
+    def storage_due(self, storage_id: int) -> None:
         """A claim may find something, or learn of a new time to come back at."""
 
     async def catalog_changed(self) -> None: ...
@@ -219,7 +219,7 @@ class Store(Protocol):
         That is abandoned storages, old keys and blobs, and discarded messages past their bounds.
         """
 
-    async def erase_remains(self) -> None:
+    async def erase_old_secrets(self) -> None:
         """After an upgrade from format 1, see that no backup can show a document's older bodies.
 
         Call it at every start, before serving. It may take long, but only once.
@@ -241,7 +241,7 @@ class Store(Protocol):
         """Finish the writes that are waiting, then let go of the database."""
 
 
-class Ask(NamedTuple):
+class ShareRequest(NamedTuple):
     """One node's position on one limit."""
 
     key: str
@@ -264,7 +264,7 @@ class Grant(NamedTuple):
 class Leases(Protocol):
     """One node's lease. A database that is away raises `ServiceUnavailable`."""
 
-    async def renew(self, asks: Sequence[Ask]) -> dict[str, Grant]:
+    async def renew(self, requests: Sequence[ShareRequest]) -> dict[str, Grant]:
         """Replace all of this node's shares. Nodes that want more than there is get equal parts."""
 
     async def leave(self) -> None:

@@ -62,7 +62,7 @@ class Document(Struct, frozen=True):
     version: int
     """The catalog's revision at its last change."""
     body: bytes
-    backlog_id: int | None
+    storage_id: int | None
 
 
 class Put(Struct, frozen=True):

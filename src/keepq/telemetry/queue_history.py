@@ -88,7 +88,9 @@ class QueueHistory:
     def points(self, queue_id: int, span_ms: int, points_max: int = 120) -> list[QueuePoint]:
         """Oldest first."""
         levels, points = self._levels, []
-        for interval in self._period.intervals([levels, self._flows], queue_id, span_ms, points_max):
+        for interval in self._period.intervals(
+            [levels, self._flows], queue_id, span_ms, points_max
+        ):
             ready, in_flight, delayed, oldest_at_ms = map(int, levels.at_end_of(queue_id, interval))
             age_ms = max(0, interval.end_ms - oldest_at_ms) if oldest_at_ms else 0
             rates = self._rates(queue_id, interval)
@@ -126,9 +128,9 @@ class QueueHistory:
         counted = await self._store.counts([self._storage_of(queue) for queue in due])
         now_ms = self._clock.steady_ms()
         for queue in due:
-            if queue.backlog_id not in counted:
+            if queue.storage_id not in counted:
                 continue
-            counts = found[queue.id] = counted[queue.backlog_id]
+            counts = found[queue.id] = counted[queue.storage_id]
             if (hidden := counts.in_flight + counts.delayed) > _CHEAP_HIDDEN_MAX:
                 good_until_ms = now_ms + hidden * _REUSE_MS_PER_HIDDEN
                 self._costly[queue.id] = _CostlyCount(counts, now_ms, good_until_ms)
@@ -177,7 +179,7 @@ class QueueHistory:
             self._unsure.extend(
                 queue.id
                 for queue in self._queues.values()
-                if queue.backlog_id in in_use or self._levels.is_raised(queue.id)
+                if queue.storage_id in in_use or self._levels.is_raised(queue.id)
             )
             self._surveyed_at_ms = now_ms
         room = max(_COUNTS_PER_STEP_MAX - len(self._due), _RECOUNTS_PER_STEP_MAX)

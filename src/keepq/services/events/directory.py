@@ -95,7 +95,7 @@ class Buses(Resources[Bus]):
         """A bus that `save` would create."""
         now_ms = self._clock.now_ms()
         bus = Bus(created_at_ms=now_ms, modified_at_ms=now_ms)
-        return Entry(DocumentKey(BUS.name, address), id=0, version=0, backlog_id=None, value=bus)
+        return Entry(DocumentKey(BUS.name, address), id=0, version=0, storage_id=None, value=bus)
 
     def seen_from(self, account: str, region: str) -> Iterator[BusEntry]:
         buses = super().seen_from(account, region)
@@ -108,7 +108,7 @@ class Buses(Resources[Bus]):
 
     def put(self, bus: BusEntry, **fields: Any) -> Put:
         """Without fields, the bus only gets a new version, as it must when a rule changes."""
-        if bus.backlog_id is not None:
+        if bus.storage_id is not None:
             return bus.replaced(**fields)
         return self.collection.put(bus.address, replace(bus.value, **fields), new_storage=True)
 

@@ -28,10 +28,10 @@ _LARGE_BYTES = 2 * 1024 * 1024
 
 def _storage_of(source: SourceEntry) -> QueueStorage:
     """It holds what a FIFO topic deduplicates by. Its only messages are empty ones from 0.1.0."""
-    if source.backlog_id is None:
+    if source.storage_id is None:
         raise LookupError(f"{source.address.name} has no storage")
     return QueueStorage(
-        id=source.backlog_id,
+        id=source.storage_id,
         version=source.version,
         fifo=True,
         retention_ms=24 * 3600 * 1000,

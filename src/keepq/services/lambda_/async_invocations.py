@@ -57,10 +57,10 @@ class _GivenUp(NamedTuple):
 
 
 def storage_of(function: FunctionEntry) -> QueueStorage:
-    if function.backlog_id is None:
+    if function.storage_id is None:
         raise LookupError(f"the function {function.address.name} has no storage")
     return QueueStorage(
-        id=function.backlog_id,
+        id=function.storage_id,
         version=function.version,
         fifo=False,
         retention_ms=_AGE_MAX_MS,

@@ -89,7 +89,7 @@ class Functions:
         if changes:
             await self.catalog.write(*changes)
             logger.info("Encrypted the stored URLs and arguments of %d functions", len(changes))
-        await self.core.store.erase_remains()
+        await self.core.store.erase_old_secrets()
 
     def _retire_processes(self, before: FunctionEntry | None, after: FunctionEntry | None) -> None:
         if before is not None:

@@ -19,7 +19,7 @@ from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable
 from keepq.base.limits import Limits
 from keepq.services.lambda_.documents import Endpoint, FunctionEntry, Runnable
-from keepq.store.protocol import LEASE_S, Ask, Leases
+from keepq.store.protocol import LEASE_S, Leases, ShareRequest
 
 _HANDLER_PROCESSES = "workers"
 _PLACES_PER_SPARE = 16
@@ -257,7 +257,7 @@ class SharedSlots(Slots):
         self._shares: dict[str, _Share] = {}
         self._impatient: dict[asyncio.Future[bool], int] = {}
         """Waiting callers with a timeout of 0, and how many more renewals each will stay for."""
-        self._asked: list[Ask] = []
+        self._asked: list[ShareRequest] = []
         self._renewed_at_s = -math.inf
         self._term = 0
         self._lapsed = True
@@ -361,7 +361,7 @@ class SharedSlots(Slots):
                 self._note_failure(error)
                 await asyncio.sleep(_RETRY_S)
 
-    def _asks(self) -> list[Ask]:
+    def _asks(self) -> list[ShareRequest]:
         """Also gives up the part of each share that has gone unused."""
         self._notice_lapse()
         waiting = self._waiting_by_key()
@@ -372,7 +372,7 @@ class SharedSlots(Slots):
             share.allowed, share.peak = min(share.allowed, wanted), held
             if wanted:
                 kept = max(held, share.allowed)
-                asks.append(Ask(key, quota.limit, quota.ceiling, held, kept, wanted))
+                asks.append(ShareRequest(key, quota.limit, quota.ceiling, held, kept, wanted))
             elif key not in waiting:
                 del self._shares[key]
         return asks
@@ -391,7 +391,7 @@ class SharedSlots(Slots):
                 blocked |= share is not None and share.refused and not self._has_room(quota)
         return waiting
 
-    def _is_due(self, asks: list[Ask]) -> bool:
+    def _is_due(self, asks: list[ShareRequest]) -> bool:
         return (
             asks != self._asked
             or self._failing
@@ -400,7 +400,7 @@ class SharedSlots(Slots):
             or time.monotonic() >= self._renewed_at_s + _HOLDING_RENEWAL_S
         )
 
-    async def _renew(self, asks: list[Ask]) -> None:
+    async def _renew(self, asks: list[ShareRequest]) -> None:
         asked_at_s, impatient = time.monotonic(), list(self._impatient)
         grants = await self._leases.renew(asks)
         self._notice_lapse()
@@ -428,10 +428,10 @@ class SharedSlots(Slots):
                 granted.set_result(False)
 
 
-def _bound(quota: Quota | Ask) -> int | None:
+def _bound(quota: Quota | ShareRequest) -> int | None:
     """What the cluster must never exceed. A share that was given under another is void."""
     return quota.limit if quota.ceiling is None else quota.ceiling
 
 
-def _is_short(ask: Ask, allowed: int) -> bool:
+def _is_short(ask: ShareRequest, allowed: int) -> bool:
     return ask.limit is not None and allowed < min(ask.wanted, ask.limit)

@@ -25,11 +25,11 @@ logger = logging.getLogger(__name__)
 
 
 def storage_of(queue: QueueEntry) -> QueueStorage:
-    if queue.backlog_id is None:
+    if queue.storage_id is None:
         raise LookupError(f"the queue {queue.address.name} has no storage")
     settings = queue.value.settings
     return QueueStorage(
-        id=queue.backlog_id,
+        id=queue.storage_id,
         version=queue.version,
         owner_id=queue.id,
         fifo=settings.fifo,

@@ -73,7 +73,7 @@ class Janitor:
             each.value.settings.retention_s * 1000 for each in self._directory.collection
         ]
         pause_ms = self._pause_ms = min([int(_PAUSE_LONGEST_MS * stretch), *retentions_ms])
-        for queue in [queue for queue in self._directory.collection if queue.backlog_id in ages_ms]:
+        for queue in [queue for queue in self._directory.collection if queue.storage_id in ages_ms]:
             storage = storage_of(queue)
             left_ms = storage.retention_ms - ages_ms[storage.id]
             if left_ms <= 0:
@@ -118,6 +118,6 @@ class Janitor:
             allowed_for_ms = before.value.settings.retention_s * 1000 if before else self._pause_ms
             if after.value.settings.retention_s * 1000 < allowed_for_ms:
                 self._shortened.add(after.address)
-        is_abandoned = before and (after is None or after.backlog_id != before.backlog_id)
+        is_abandoned = before and (after is None or after.storage_id != before.storage_id)
         if self._shortened or is_abandoned:
             self._called.set()

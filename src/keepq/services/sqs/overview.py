@@ -75,8 +75,8 @@ class Overview:
             counts = await self._store.counts([storage_of(queue) for queue in queues])
             changed = []
             for queue in queues:
-                if queue.backlog_id in counts:
-                    counted.append((queue, counts[queue.backlog_id]))
+                if queue.storage_id in counts:
+                    counted.append((queue, counts[queue.storage_id]))
                 else:
                     changed.append(queue)
             if changed:

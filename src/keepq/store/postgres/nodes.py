@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import msgspec
 
 from keepq.store.postgres.database import Database
-from keepq.store.protocol import LEASE_S, Ask, Grant
+from keepq.store.protocol import LEASE_S, Grant, ShareRequest
 
 _KEPT_S = 60
 _RENEW = """
@@ -37,8 +37,8 @@ class PostgresLeases:
         self._renewals = itertools.count(1)
         self._status: bytes | None = None
 
-    async def renew(self, asks: Sequence[Ask]) -> dict[str, Grant]:
-        return await self._renew(asks, LEASE_S)
+    async def renew(self, requests: Sequence[ShareRequest]) -> dict[str, Grant]:
+        return await self._renew(requests, LEASE_S)
 
     async def leave(self) -> None:
         await self._renew([], 0)
@@ -52,13 +52,13 @@ class PostgresLeases:
         rows = await self._database.fetch("SELECT status FROM keepq.node WHERE status IS NOT NULL")
         return [status for (status,) in rows]
 
-    async def _renew(self, asks: Sequence[Ask], lease_s: int) -> dict[str, Grant]:
+    async def _renew(self, requests: Sequence[ShareRequest], lease_s: int) -> dict[str, Grant]:
         rows = await self._database.fetch(
             _RENEW,
             self._node_id,
             next(self._renewals),
             lease_s,
-            msgspec.json.encode([ask._asdict() for ask in asks]).decode(),
+            msgspec.json.encode([request._asdict() for request in requests]).decode(),
             self._status,
         )
         return {key: Grant(allowed, held_elsewhere) for key, allowed, held_elsewhere in rows}

@@ -61,8 +61,8 @@ class Notifications:
     def listen(self, listener: Listener) -> None:
         self._listener = listener
 
-    def storage_changed(self, backlog_id: int) -> None:
-        self._unsent.add(str(backlog_id))
+    def storage_changed(self, storage_id: int) -> None:
+        self._unsent.add(str(storage_id))
         self._to_send.set()
 
     def catalog_changed(self) -> None:
@@ -134,8 +134,8 @@ class Notifications:
         except ServiceUnavailable:
             # Each poll that meets the error wakes the next, so none sleeps through an outage.
             due = [storage.id for storage in self._listener.awaited_storages()]
-        for backlog_id in due:
-            self._listener.storage_due(backlog_id)
+        for storage_id in due:
+            self._listener.storage_due(storage_id)
 
     async def _due_storages(self, storages: list[QueueStorage]) -> list[int]:
         statement = self._store_clock.statement(
@@ -145,7 +145,7 @@ class Notifications:
             [storage.retention_ms for storage in storages],
             [storage.fifo_delay_ms for storage in storages],
         )
-        return [backlog_id for [backlog_id] in await self._database.fetch(*statement)]
+        return [storage_id for [storage_id] in await self._database.fetch(*statement)]
 
     async def _poll_catalog(self) -> None:
         await _wait(self._catalog_stale, _CATALOG_POLL_S)

@@ -306,7 +306,7 @@ class PostgresStore:
         for start in range(0, len(storages), _COUNTS_PER_STATEMENT_MAX):
             some = storages[start : start + _COUNTS_PER_STATEMENT_MAX]
             found = await self._call("counts", [rows.queue_storage(each) for each in some])
-            counts |= {backlog_id: MessageCounts(*figures) for backlog_id, *figures in found}
+            counts |= {storage_id: MessageCounts(*figures) for storage_id, *figures in found}
         return counts
 
     async def last_sequence(self, storage: QueueStorage) -> int:
@@ -332,7 +332,7 @@ class PostgresStore:
         [(more,)] = await self._call("sweep", BLOB_KEPT_MS, limits.keep_ms, limits.max_bytes)
         return bool(more)
 
-    async def erase_remains(self) -> None:
+    async def erase_old_secrets(self) -> None:
         """A dump has only live rows."""
 
     def backup(self) -> AbstractAsyncContextManager[Path]:

@@ -41,12 +41,12 @@ def read(connection: apsw.Connection, since_revision: int) -> CatalogUpdate:
         (0 if complete else since_revision,),
     )
     changed = []
-    for checksum, document_id, version, backlog_id, body, *names in documents:
+    for checksum, document_id, version, storage_id, body, *names in documents:
         kind, *address = [(name or b"").decode(errors="replace") for name in names]
         key = DocumentKey(kind, Address(*address))
-        if checksum != _checksum(document_id, kind, *address, version, backlog_id, body):
+        if checksum != _checksum(document_id, kind, *address, version, storage_id, body):
             raise DamagedDocument(key)
-        changed.append(Document(key, document_id, version, body, backlog_id))
+        changed.append(Document(key, document_id, version, body, storage_id))
     return CatalogUpdate(revision, removed, changed, complete)
 
 
@@ -66,7 +66,7 @@ def write(tables: Tables, changes: Sequence[Put | Remove], now_ms: int) -> None:
                WHERE kind = ? AND account = ? AND region = ? AND name = ?""",
             (change.key.kind, *change.key.address),
         ).get
-        document_id, version, backlog_id = present or (None, None, None)
+        document_id, version, storage_id = present or (None, None, None)
         if version != change.expected_version:
             raise Conflict
         revision = connection.execute(
@@ -75,27 +75,27 @@ def write(tables: Tables, changes: Sequence[Put | Remove], now_ms: int) -> None:
         keeps_storage = isinstance(change, Put) and not change.new_storage
         connection.execute(
             "UPDATE backlog SET version = ? WHERE id = ?",
-            (revision if keeps_storage else None, backlog_id),
+            (revision if keeps_storage else None, storage_id),
         )
-        if backlog_id is not None:
-            _follow_change(tables, change, backlog_id)
+        if storage_id is not None:
+            _follow_change(tables, change, storage_id)
         needed = change.blobs if isinstance(change, Put) else ()
         if needed is not None:
             _set_blob_needs(connection, document_id or revision, needed, now_ms)
         if isinstance(change, Put):
-            _put(connection, change, document_id or revision, revision, backlog_id)
+            _put(connection, change, document_id or revision, revision, storage_id)
         else:
             _remove(connection, change.key, document_id, revision)
 
 
-def _follow_change(tables: Tables, change: Put | Remove, backlog_id: int) -> None:
+def _follow_change(tables: Tables, change: Put | Remove, storage_id: int) -> None:
     """Settle what becomes of the messages that the document drops, or has dropped."""
     if isinstance(change, Remove) or change.new_storage:
         tables.discarded.purge(change.key)
     if isinstance(change, Remove):
         if change.discard is not None:
             kept_as = msgspec.json.encode((change.key, change.discard))
-            tables.execute("UPDATE backlog SET discard = ? WHERE id = ?", (kept_as, backlog_id))
+            tables.execute("UPDATE backlog SET discard = ? WHERE id = ?", (kept_as, storage_id))
     elif change.retention_before_cut_ms is not None:
         # An earlier cut is forgotten once the messages from before it have left.
         tables.execute(
@@ -104,20 +104,20 @@ def _follow_change(tables: Tables, change: Put | Remove, backlog_id: int) -> Non
                    retention_before_cut_ms = max(?2, retention_before_cut_ms * EXISTS (
                        SELECT 1 FROM message WHERE backlog_id = ?3 AND sequence <= cut_sequence))
                WHERE id = ?3""",
-            (tables.next_sequence(), change.retention_before_cut_ms, backlog_id),
+            (tables.next_sequence(), change.retention_before_cut_ms, storage_id),
         )
 
 
 def _put(
-    connection: apsw.Connection, put: Put, document_id: int, revision: int, backlog_id: int | None
+    connection: apsw.Connection, put: Put, document_id: int, revision: int, storage_id: int | None
 ) -> None:
     if put.new_storage:
-        backlog_id = revision
+        storage_id = revision
         connection.execute(
             "INSERT INTO backlog (id, version, message_count) VALUES (?, ?, 0)",
-            (backlog_id, revision),
+            (storage_id, revision),
         )
-    columns = (document_id, put.key.kind, *put.key.address, revision, backlog_id, put.body)
+    columns = (document_id, put.key.kind, *put.key.address, revision, storage_id, put.body)
     connection.execute(
         "INSERT OR REPLACE INTO document VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (*columns, _checksum(*columns)),

@@ -281,7 +281,7 @@ class SqliteStore:
             self._read(self._connection.wal_checkpoint)
         return more
 
-    async def erase_remains(self) -> None:
+    async def erase_old_secrets(self) -> None:
         if self._directory is not None:
             migration.erase_old_secrets(self._connection, self._directory)
 
