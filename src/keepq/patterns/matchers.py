@@ -17,7 +17,7 @@ from keepq.patterns.operators import (
 
 Test = Callable[[object], bool]
 Term = tuple[str, Any]
-"""An operator and its operand, as the index keys them. A value has the term if the operator accepts it."""
+"""An operator and its operand. A value has the term if the operator accepts it."""
 
 _TEST_STEPS = 6
 
