@@ -1,15 +1,15 @@
 """What functions have printed lately, on any node. It may hold bodies, so no log gets it."""
 
 import asyncio
+import re
+import secrets
 from collections import OrderedDict, deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from keepq.base.address import Address
 from keepq.base.clock import Clock
-import re
-import secrets
-from collections.abc import Iterable
 
 _FUNCTION_BYTES_MAX = 256 * 1024
 _TOTAL_BYTES_MAX = 16 * 1024 * 1024
@@ -24,7 +24,7 @@ _CURSOR_NODES_MAX = 300
 _CURSOR_PART = re.compile(r"([0-9a-f]{8})-([0-9]{1,18})")
 
 
-class Feed(NamedTuple):
+class EventSource(NamedTuple):
     """A queue whose messages a function is given."""
 
     queue: Address
@@ -38,7 +38,7 @@ class Line(NamedTuple):
     at_ms: int
     request_id: str
     text: str
-    feeds: tuple[Feed, ...]
+    sources: tuple[EventSource, ...]
     """The queues whose messages it may quote."""
 
 
@@ -64,14 +64,14 @@ class Output:
         function: Address,
         request_id: str,
         printed: bytes | bytearray,
-        feeds: tuple[Feed, ...],
+        sources: tuple[EventSource, ...],
     ) -> None:
         now_ms, lines = self._clock.now_ms(), []
         raw_lines = printed.removesuffix(b"\n").rsplit(b"\n", _FUNCTION_LINES_MAX)
         for raw in raw_lines[-_FUNCTION_LINES_MAX:]:
             text = raw[:_LINE_BYTES_MAX].removesuffix(b"\r").decode(errors="replace")
             self._last_number += 1
-            lines.append(Line(self._node, self._last_number, now_ms, request_id, text, feeds))
+            lines.append(Line(self._node, self._last_number, now_ms, request_id, text, sources))
         self._unshared.add(function)
         self.keep(function, lines)
 
@@ -137,7 +137,7 @@ class Capture:
 
     def __init__(self, output: Output, function: Address) -> None:
         self.tail = b""
-        self.feeds: tuple[Feed, ...] = ()
+        self.sources: tuple[EventSource, ...] = ()
         """All that have ever fed the process, since a buffer or a thread may print much later."""
         self._output = output
         self._function = function
@@ -145,10 +145,10 @@ class Capture:
         self._unsplit = bytearray()
         self._timer: asyncio.TimerHandle | None = None
 
-    def begin(self, request_id: str, feed: Feed | None) -> None:
+    def begin(self, request_id: str, source: EventSource | None) -> None:
         self.flush()
-        if feed is not None and feed not in self.feeds:
-            self.feeds += (feed,)
+        if source is not None and source not in self.sources:
+            self.sources += (source,)
         self._request_id = request_id
         self.tail = b""
 
@@ -171,5 +171,5 @@ class Capture:
             self._timer = None
         if count_bytes:
             printed = self._unsplit[:count_bytes]
-            self._output.add(self._function, self._request_id, printed, self.feeds)
+            self._output.add(self._function, self._request_id, printed, self.sources)
             del self._unsplit[:count_bytes]

@@ -9,7 +9,7 @@ from keepq.base.address import Address
 from keepq.services.lambda_.errors import PreconditionFailedException
 from keepq.services.lambda_.names import Reference
 from keepq.store.catalog import Entry
-from keepq.telemetry.output import Feed
+from keepq.telemetry.output import EventSource
 
 PAYLOAD_BYTES_MAX = 6 * 1024 * 1024
 LATEST = "$LATEST"
@@ -83,7 +83,7 @@ class Runnable(Struct, frozen=True, kw_only=True):
     """As it was invoked, with the qualifier if there was one."""
     program: Program
     reserved_concurrency: int | None = None
-    feed: Feed | None = None
+    source: EventSource | None = None
     """If a mapping runs it."""
 
 
@@ -96,7 +96,7 @@ class Result(Struct, frozen=True, kw_only=True):
     """The reply or, after a failure, Lambda's JSON with errorType, errorMessage and stackTrace."""
     output_tail: bytes = b""
     """The last 4 KiB that it printed."""
-    output_feeds: tuple[Feed, ...] = ()
+    output_sources: tuple[EventSource, ...] = ()
     """The queues whose messages that output may quote."""
     never_ran: bool = False
     """It failed before its runtime or endpoint took the event, so the event is not to blame."""

@@ -8,7 +8,7 @@ from keepq.services.lambda_.documents import FunctionEntry, Result
 from keepq.services.lambda_.mappings.registry import Mappings, function_of
 from keepq.services.lambda_.registry import Registry
 from keepq.services.sqs.service import Sqs
-from keepq.telemetry.output import Feed, Line
+from keepq.telemetry.output import EventSource, Line
 
 OUTPUT_ACTION = "GetFunction"
 
@@ -37,28 +37,28 @@ class OutputRights:
             fed = self._registry.get(function_of(mapping.value).address)
             if queue is not None and fed is not None and fed.id == function.id:
                 self._directory.check(caller, queue, "ReceiveMessage")
-        closed = self._closed_to(caller, (feed for line in lines for feed in line.feeds))
+        closed = self._closed_to(caller, (source for line in lines for source in line.sources))
         shown: list[Line] = []
-        for is_open, run in groupby(lines, lambda line: closed.isdisjoint(line.feeds)):
+        for is_open, run in groupby(lines, lambda line: closed.isdisjoint(line.sources)):
             first, *rest = run
             shown += [first, *rest] if is_open else [first._replace(request_id="", text=_WITHHELD)]
         return shown
 
     def tail(self, caller: Caller, result: Result) -> bytes:
         """For whoever invoked the function."""
-        if result.output_tail and self._closed_to(caller, result.output_feeds):
+        if result.output_tail and self._closed_to(caller, result.output_sources):
             return _WITHHELD.encode() + b"\n"
         return result.output_tail
 
-    def _closed_to(self, caller: Caller, feeds: Iterable[Feed]) -> set[Feed]:
+    def _closed_to(self, caller: Caller, sources: Iterable[EventSource]) -> set[EventSource]:
         if not self._directory.authorizer.binds(caller):
             return set()
-        return {feed for feed in set(feeds) if not self._may_receive(caller, feed)}
+        return {source for source in set(sources) if not self._may_receive(caller, source)}
 
-    def _may_receive(self, caller: Caller, feed: Feed) -> bool:
-        queue = self._directory.get(feed.queue)
+    def _may_receive(self, caller: Caller, source: EventSource) -> bool:
+        queue = self._directory.get(source.queue)
         # A deleted queue took its policy with it, and a new one of its name does not speak for it.
-        is_there = queue is not None and queue.id == feed.queue_id
+        is_there = queue is not None and queue.id == source.queue_id
         return (is_there or caller.admin) and self._directory.permits(
-            caller, feed.queue, "ReceiveMessage"
+            caller, source.queue, "ReceiveMessage"
         )

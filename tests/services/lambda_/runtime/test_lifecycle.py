@@ -150,7 +150,7 @@ def test_output_is_bounded_across_functions(clock):
     output = Output(clock)
     functions = [Address("0", "r", str(number)) for number in range(100)]
     for function in functions:
-        output.add(function, "r", (b"x" * 10_000 + b"\n") * 25, feeds=())
+        output.add(function, "r", (b"x" * 10_000 + b"\n") * 25, sources=())
     assert (len(output.lines(functions[0])), len(output.lines(functions[-1]))) == (0, 25)
 
 

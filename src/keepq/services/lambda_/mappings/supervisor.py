@@ -23,7 +23,7 @@ from keepq.services.lambda_.registry import Registry
 from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import Entry
 from keepq.telemetry.counters import CounterTable, MappingCounters
-from keepq.telemetry.output import Feed
+from keepq.telemetry.output import EventSource
 
 _RIGHTS_CHECK_MS = 5_000
 """A change of policy is heard at once, but a condition can come true with time alone."""
@@ -132,7 +132,7 @@ class Supervisor:
             queue=queue.address,
             settings=queue.value.settings,
             filtered_to=filtered_to.address if filtered_to else None,
-            function=structs.replace(function, feed=Feed(queue.address, queue.id)),
+            function=structs.replace(function, source=EventSource(queue.address, queue.id)),
             outdated=outdated,
             mapping_counters=self.counters,
             function_counters=self._registry.counters,
