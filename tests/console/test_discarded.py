@@ -42,7 +42,7 @@ def test_a_queue_and_a_missing_bus_list_what_they_dropped(server, page):
     page.goto("discarded")
     page.get_by_role("link", name="partner/typo").click()
     page.locator(".messages tbody a").click()
-    expect(page.locator(".facts")).to_contain_text("the bus does not exist")
+    expect(page.locator(".properties")).to_contain_text("the bus does not exist")
     page.get_by_role("button", name="Delete it").click()
     confirm(page)
     assert "Deleted 1 message" in account(page)

@@ -49,11 +49,11 @@ def refused():
 
 def request(server, key, service, method, path, body=b"", headers=None):
     """The status and body of the reply. With `key` None, the request is not signed."""
-    draft = AWSRequest(method, server.url + path, headers, body)
+    unsent = AWSRequest(method, server.url + path, headers, body)
     if key is not None:
-        SigV4Auth(Credentials(*key), service, "us-east-1").add_auth(draft)
+        SigV4Auth(Credentials(*key), service, "us-east-1").add_auth(unsent)
     try:
-        reply = urlopen(Request(draft.url, body or None, dict(draft.headers), method=method))
+        reply = urlopen(Request(unsent.url, body or None, dict(unsent.headers), method=method))
     except HTTPError as error:
         reply = error
     with reply:

@@ -10,12 +10,12 @@ from tests.support.waiting import eventually
 from tests.telemetry.watching import MINUTE_MS
 
 
-def counted_backlogs(node, monkeypatch):
+def counted_storages(node, monkeypatch):
     counted, counts = [], node.store.counts
 
-    async def noting(backlogs):
-        counted.extend(backlogs)
-        return await counts(backlogs)
+    async def noting(storages):
+        counted.extend(storages)
+        return await counts(storages)
 
     monkeypatch.setattr(node.store, "counts", noting)
     return counted
@@ -49,7 +49,7 @@ def test_a_queue_at_rest_ages_for_hours_without_being_counted_each_step(node, mo
         node.sqs.create_queue(QueueName=name)
     node.send("q", "x")
     node.step()
-    counted = counted_backlogs(node, monkeypatch)
+    counted = counted_storages(node, monkeypatch)
     node.sqs.receive_message(QueueUrl="empty")
     node.step()
     assert counted == []
@@ -74,12 +74,12 @@ def test_idle_queues_are_all_charted_after_a_start_and_then_counted_a_few_at_a_t
     node.step()
     assert [node.queue_history(name)[-1].ready for name in "abcde"] == [1] * 5
 
-    counted, totals = counted_backlogs(node, monkeypatch), []
+    counted, totals = counted_storages(node, monkeypatch), []
     for seconds in (300, 2, 2, 2):
         node.step(seconds)
         totals.append(len(counted))
     assert totals == [2, 4, 5, 5]
-    assert len({backlog.id for backlog in counted}) == 5
+    assert len({storage.id for storage in counted}) == 5
 
 
 def test_a_costly_count_is_reused_for_a_while(node, monkeypatch):
@@ -88,7 +88,7 @@ def test_a_costly_count_is_reused_for_a_while(node, monkeypatch):
     node.sqs.create_queue(QueueName="q", Attributes={"DelaySeconds": "20"})
     node.send("q", *"abc")
     node.step()
-    counted = counted_backlogs(node, monkeypatch)
+    counted = counted_storages(node, monkeypatch)
     node.step()
     figures = node.scrape().of("queue", "q")
     assert (figures["messages_delayed"], figures["oldest_message_age_seconds"]) == (3, 4)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
+from keepq.admin_api.names import queue_address
 from keepq.admin_api.queue_checks import (
     DOMINATED_MESSAGES_MIN,
     CheckedQueue,
@@ -18,9 +19,7 @@ from keepq.base.errors import AccessDenied
 from keepq.base.tasks import yield_to_requests
 from keepq.services.fanout.routes import Refusal, Route, Source
 from keepq.services.fanout.targets import find_target
-from keepq.services.lambda_.documents import EventSourceMapping
 from keepq.services.lambda_.mappings.registry import function_of
-from keepq.services.lambda_.names import parse_function_arn
 from keepq.services.registry import Services
 from keepq.services.sqs.directory import Directory
 from keepq.services.sqs.drops import source_arn, why_discarded
@@ -28,6 +27,8 @@ from keepq.services.sqs.errors import QueueDoesNotExist
 from keepq.services.sqs.overview import QueueSummary
 from keepq.services.sqs.service import Sqs
 from keepq.store.records import DiscardCount
+
+_ROUTES_WITHOUT_PAUSE = 100
 
 
 async def survey(
@@ -78,7 +79,7 @@ async def survey(
 
 def _consumers_by_queue_id(services: Services, caller: Caller) -> defaultdict[int, list[Consumer]]:
     sqs, registry, consumers = services.sqs, services.lambda_.registry, defaultdict(list)
-    for mapping in services.core.catalog.collection("mapping", EventSourceMapping):
+    for mapping in services.lambda_.mappings:
         queue = sqs.directory.get_by_arn(mapping.value.queue_arn)
         function = registry.get_version(function_of(mapping.value))
         if queue is None or function is None:
@@ -101,20 +102,16 @@ async def _largest_group(sqs: Sqs, caller: Caller, summary: QueueSummary) -> Lar
 
 
 def _mapping_findings(services: Services, caller: Caller) -> Iterator[Finding]:
-    sqs, functions = services.sqs, services.lambda_
-    for mapping in services.core.catalog.collection("mapping", EventSourceMapping):
-        blocked_reason = functions.supervisor.blocked_reason(mapping.address)
-        if blocked_reason is None or mapping.address.account != caller.account:
+    functions = services.lambda_
+    for mapping in functions.mappings:
+        blocked = functions.supervisor.blocked_reason(mapping.address)
+        if blocked is None or mapping.address.account != caller.account:
             continue
-        function = parse_function_arn(mapping.value.function_arn)
-        address = parse_arn(mapping.value.queue_arn, "sqs")
-        assert function and address  # They were checked when the mapping was written.
+        function = function_of(mapping.value)
         if functions.registry.permits(caller, function.qualified, "GetFunctionConfiguration"):
-            queue = sqs.directory.get(address)
-            cause = f"Its mapping to {function.address.name} waits, because {blocked_reason.cause}."
-            yield Finding(
-                "mapping-waits", queue.address if queue else address, cause, blocked_reason.fix
-            )
+            queue = queue_address(services.sqs, mapping.value.queue_arn)
+            cause = f"Its mapping to {function.address.name} waits, because {blocked.cause}."
+            yield Finding("mapping-waits", queue, cause, blocked.fix)
 
 
 async def _discard_findings(services: Services, caller: Caller) -> list[Finding]:
@@ -154,9 +151,6 @@ def _advice(count: DiscardCount) -> Iterator[str]:
             f"{count.lost:,} could not be kept: see keep_discarded_seconds, max_discarded_bytes"
             " and the disk's free space."
         )
-
-
-_ROUTES_WITHOUT_PAUSE = 100
 
 
 async def _route_findings(services: Services, caller: Caller) -> list[Finding]:

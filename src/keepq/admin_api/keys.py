@@ -69,10 +69,10 @@ class EncryptionKeyList(Shape):
 
 def access_key_routes(keys: AccessKeys) -> list[Route]:
     async def create(call: Call, request: CreateAccessKey) -> Response:
-        facts, secret = await keys.create(
+        key, secret = await keys.create(
             call.caller, account=request.account, admin=request.admin, policy=request.policy
         )
-        body = json_protocol.encode(_access_key(facts, secret))
+        body = json_protocol.encode(_access_key(key, secret))
         return Response(200, b"application/json", body, [(b"cache-control", b"no-store")])
 
     async def list_keys(call: Call, request: ListKeys) -> AccessKeyList:

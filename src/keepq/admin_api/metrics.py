@@ -143,7 +143,7 @@ def routes(services: Services, *, shares_port: bool) -> list[Route]:
         ]
         headers = []
         if shares_port:
-            # Each worker's counters are series of their own, and scrapes go round them.
+            # Each worker's counters are series of their own, and each scrape reaches one of them.
             own = [family.labelled({"worker": str(os.getpid())}) for family in own]
             headers = [(b"connection", b"close")]
         return Response(200, CONTENT_TYPE, await render(shared + own), headers)
@@ -166,7 +166,6 @@ async def _depth_families(
         *(figure.family("keepq_queue", depths) for figure in _QUEUE_DEPTH),
         Family(
             "keepq_queue_groups_in_flight",
-            "gauge",
             "FIFO groups whose oldest message is in flight.",
             (
                 (labels, counts[queue.id].groups_in_flight)
@@ -176,13 +175,11 @@ async def _depth_families(
         ),
         Family(
             "keepq_queue_retention_seconds",
-            "gauge",
             "How long the queue keeps a message.",
             ((labels, queue.value.settings.retention_s) for labels, queue in queues),
         ),
         Family(
             "keepq_queue_is_dead_letter_queue",
-            "gauge",
             "1 for each queue that a redrive policy names.",
             ((labels, 1) for labels, queue in queues if queue.id in targets),
         ),
@@ -190,8 +187,7 @@ async def _depth_families(
 
 
 def _counter_families(services: Services, queues: list[tuple[Labels, QueueEntry]]) -> list[Family]:
-    directory = services.sqs.directory
-    entries = services.core.catalog.collection("mapping", EventSourceMapping)
+    directory, entries = services.sqs.directory, services.lambda_.mappings
     counters = [(labels, directory.counters.read(queue.id)) for labels, queue in queues]
     registry, supervisor = services.lambda_.registry, services.lambda_.supervisor
     functions = [
@@ -204,7 +200,6 @@ def _counter_families(services: Services, queues: list[tuple[Labels, QueueEntry]
         *(figure.family("keepq_mapping", mappings) for figure in _MAPPING),
         Family(
             "keepq_mapping_waiting",
-            "gauge",
             "1 for each enabled mapping that takes no messages, with the reason.",
             [
                 (_mapping_labels(each) | {"reason": blocked_reason.reason}, 1)
@@ -227,7 +222,6 @@ def _routing_families(services: Services) -> list[Family]:
         families += [figure.family(f"keepq_{kind}", counters) for figure in listed]
     unknown = Family(
         "keepq_events_for_unknown_buses_total",
-        "counter",
         "Events that were accepted, as on AWS, for a bus that does not exist.",
         [({}, services.fanout.unrouted_count)],
     )
@@ -240,7 +234,6 @@ async def _server_families(core: Core) -> list[Family]:
     return [
         Family(
             "keepq_request_duration_seconds",
-            "histogram",
             "From a request's last byte to its reply, with the wait of a long poll.",
             [
                 ({"service": service, "action": action}, latency)
@@ -249,7 +242,6 @@ async def _server_families(core: Core) -> list[Family]:
         ),
         Family(
             "keepq_request_errors_total",
-            "counter",
             "Requests answered with an error, by whose fault it was.",
             [
                 ({"service": service, "action": action, "fault": fault}, count)
@@ -258,19 +250,12 @@ async def _server_families(core: Core) -> list[Family]:
         ),
         Family(
             "keepq_commit_duration_seconds",
-            "histogram",
             "From the start of a transaction until it is durable.",
             [({}, core.store.commit_latency)],
         ),
-        Family(
-            "keepq_store_up",
-            "gauge",
-            "1 while the database takes writes.",
-            [({}, is_up)],
-        ),
+        Family("keepq_store_up", "1 while the database takes writes.", [({}, is_up)]),
         Family(
             "keepq_store_trouble",
-            "gauge",
             "1 while a database that is up needs an operator.",
             [({"kind": kind}, kind == degraded) for kind in get_args(Degraded)],
         ),
@@ -303,7 +288,6 @@ def _dropped_family(drops: Drops) -> Family:
     """Each series starts at 0, so that `increase` sees the first drop."""
     return Family(
         "keepq_messages_discarded_total",
-        "counter",
         "Messages that keepq dropped, kept or not.",
         [
             ({"kind": kind, "reason": reason}, drops.totals[kind, reason])

@@ -52,6 +52,14 @@ async def queue_named(sqs: Sqs, caller: Caller, text: str, action: str) -> Addre
     return address
 
 
+def queue_address(sqs: Sqs, arn: str) -> Address:
+    """An ARN of any region may stand for a declared queue."""
+    address = parse_arn(arn, "sqs")
+    assert address is not None  # It was checked when the setting was written.
+    queue = sqs.directory.get(address)
+    return queue.address if queue else address
+
+
 def function_region(registry: Registry, caller: Caller, text: str, action: str) -> str:
     """`text` is a name or ARN."""
     reference = parse_reference(caller, text)

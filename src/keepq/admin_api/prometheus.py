@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import import_module
 from itertools import accumulate, islice
 from types import SimpleNamespace
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from keepq.base.latency import BOUNDS_S, Histogram
 from keepq.base.tasks import yield_to_requests
@@ -22,28 +22,30 @@ Labels = dict[str, str]
 
 class Family(NamedTuple):
     name: str
-    kind: Literal["counter", "gauge", "histogram"]
     help: str
     values: Iterable[tuple[Labels, float | Histogram]]
+
+    @property
+    def kind(self) -> str:
+        """By Prometheus's conventions for names."""
+        if self.name.endswith("_total"):
+            return "counter"
+        return "histogram" if self.name.endswith("_duration_seconds") else "gauge"
 
     def labelled(self, more: Labels) -> "Family":
         return self._replace(values=((labels | more, value) for labels, value in self.values))
 
 
 class Figure(NamedTuple, Generic[T]):
-    """One number that every resource of a kind has. A name that ends in _total is a counter."""
+    """One number that every resource of a kind has."""
 
     name: str
     read: Callable[[T], float]
     help: str
 
     def family(self, prefix: str, resources: Sequence[tuple[Labels, T]]) -> Family:
-        return Family(
-            f"{prefix}_{self.name}",
-            "counter" if self.name.endswith("_total") else "gauge",
-            self.help,
-            ((labels, self.read(record)) for labels, record in resources),
-        )
+        values = ((labels, self.read(record)) for labels, record in resources)
+        return Family(f"{prefix}_{self.name}", self.help, values)
 
 
 async def render(families: Sequence[Family]) -> bytes:

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from starlette.responses import Response
 
+from keepq.admin_api.names import queue_address
 from keepq.base.address import Caller
 from keepq.console.flow_layout import NODE_HEIGHT, NODE_WIDTH, Edge, Node, draw, flows_of
 from keepq.console.formats import discarded_path, function_path, number, queue_path
-from keepq.console.functions import Trigger, functions_seen, queue_address, triggers_seen
-from keepq.console.overview import held, holds_dead_letters
+from keepq.console.functions import Trigger, functions_seen, triggers_seen
+from keepq.console.overview import holds_dead_letters
 from keepq.console.page_requests import Page, PageRequest, listing
 from keepq.services.fanout.routes import Refusal, Route, Source
 from keepq.services.fanout.targets import find_target
@@ -17,13 +18,15 @@ from keepq.services.lambda_.documents import FunctionEntry
 from keepq.services.registry import Services
 from keepq.services.sqs.overview import QueueSummary
 
+_LABEL_CHARACTERS_MAX = 14
+
 
 async def show(request: PageRequest) -> Response:
     services = request.services
     queues = await services.sqs.overview.seen_by(request.caller, services.core.history.queues.count)
     functions = await functions_seen(services, request.caller)
     triggers = await triggers_seen(services, request.caller)
-    nodes, edges = await routing_graph(services, request.caller)
+    nodes, edges = await _routing_graph(services, request.caller)
     nodes += [*map(_queue_node, queues), *(_function_node(services, each) for each in functions)]
     edges += [*_trigger_edges(services, triggers), *_dead_letter_edges(services, queues)]
     flows = flows_of(nodes, edges)
@@ -45,7 +48,7 @@ def _queue_node(summary: QueueSummary) -> Node:
     address, counts = summary.queue.address, summary.counts
     key, path = address.arn("sqs"), queue_path(address)
     if holds_dead_letters(summary):
-        detail = f"{number(held(summary))} dead"
+        detail = f"{number(counts.total)} dead"
         return Node(key, "Dead-letter queue", address.name, detail, "red", f"{path}/dead-letters")
     if summary.is_dead_letter:
         return Node(key, "Dead-letter queue", address.name, "empty", "grey", path)
@@ -68,26 +71,20 @@ def _trigger_edges(services: Services, triggers: Sequence[Trigger]) -> Iterator[
         else:
             yield Edge(queue, function, "waiting" if mapping.enabled else "disabled", "stopped")
         if mapping.filtered_to_arn:
-            target = queue_address(services, mapping.filtered_to_arn)
+            target = queue_address(services.sqs, mapping.filtered_to_arn)
             yield Edge(queue, target.arn("sqs"), "filtered out", "aside")
 
 
 def _dead_letter_edges(services: Services, queues: Sequence[QueueSummary]) -> Iterator[Edge]:
     for summary in queues:
         if redrive := summary.queue.value.settings.redrive:
-            target = queue_address(services, redrive.target_arn)
+            target = queue_address(services.sqs, redrive.target_arn)
             tries = redrive.max_receives
             label = "after 1 try" if tries == 1 else f"after {tries} tries"
             yield Edge(summary.queue.address.arn("sqs"), target.arn("sqs"), label, "aside")
 
 
-PAGES = [Page("GET", "map", show)]
-
-
-_LABEL_CHARACTERS_MAX = 14
-
-
-async def routing_graph(services: Services, caller: Caller) -> tuple[list[Node], list[Edge]]:
+async def _routing_graph(services: Services, caller: Caller) -> tuple[list[Node], list[Edge]]:
     nodes: dict[str, Node] = {}
     edges: list[Edge] = []
     for source, drops in await services.sources_with_drops(caller):
@@ -118,7 +115,7 @@ def _edges(services: Services, source: Source, key: str) -> Iterator[tuple[Edge,
         if route.dead_letter_arn is not None:
             sharing[True, route.dead_letter_arn].append(route)
     for (is_dead_letter, arn), routes in sorted(sharing.items()):
-        target = queue_address(services, arn).arn("sqs")
+        target = queue_address(services.sqs, arn).arn("sqs")
         enabled = [route for route in routes if route.enabled]
         answers = (find_target(services.sqs.directory, route, arn) for route in enabled)
         codes = {answer.code for answer in answers if isinstance(answer, Refusal)}
@@ -140,3 +137,6 @@ def _label(source: Source, routes: Sequence[Route]) -> str:
     if others:
         return f"{1 + len(others)} rules"
     return rule if len(rule) <= _LABEL_CHARACTERS_MAX else f"{rule[: _LABEL_CHARACTERS_MAX - 1]}…"
+
+
+PAGES = [Page("GET", "map", show)]

@@ -1,15 +1,15 @@
 """The pages of the functions and mappings that a caller may see, in every region."""
 
-from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import structs
 from starlette.responses import Response
 
-from keepq.base.address import Address, Caller, parse_arn
+from keepq.admin_api.names import queue_address
+from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied, InvalidParameterValue
-from keepq.console.charts import SPANS_MS, Chart, Series, chart
+from keepq.console.charts import SPANS_MS, Series, chart
 from keepq.console.discarded import kept_by_source
 from keepq.console.formats import mapping_path
 from keepq.console.page_requests import Page, PageRequest, listing
@@ -18,20 +18,27 @@ from keepq.services.lambda_.documents import (
     Code,
     Command,
     Endpoint,
-    EventSourceMapping,
     FunctionEntry,
     Handler,
     MappingEntry,
     Upload,
 )
-from keepq.services.lambda_.mappings.registry import GET_MAPPING
+from keepq.services.lambda_.mappings.registry import GET_MAPPING, function_of
 from keepq.services.lambda_.mappings.scaling import BlockedReason
-from keepq.services.lambda_.names import Reference, parse_function_arn, parse_reference
+from keepq.services.lambda_.names import Reference, parse_reference
 from keepq.services.registry import Services
-from keepq.telemetry.history import RunPoint
 
 _POINTS = 60
 _OUTPUT_LINES_MAX = 200
+SEE_FUNCTION = "GetFunctionConfiguration"
+
+
+class Trigger(NamedTuple):
+    entry: MappingEntry
+    queue: Address
+    function: Address
+    blocked_reason: BlockedReason | None
+    """Why it is enabled and yet takes no messages."""
 
 
 async def show_all(request: PageRequest) -> Response:
@@ -60,9 +67,8 @@ async def show_function(request: PageRequest) -> Response:
     output = None
     with suppress(AccessDenied):
         printed = services.core.output.lines(entry.address)
-        output = services.lambda_.output_rights.readable(caller, entry, printed)[
-            -_OUTPUT_LINES_MAX:
-        ]
+        readable = services.lambda_.output_rights.readable(caller, entry, printed)
+        output = readable[-_OUTPUT_LINES_MAX:]
     triggers = await triggers_seen(services, caller)
     return request.render(
         "function.html",
@@ -70,11 +76,9 @@ async def show_function(request: PageRequest) -> Response:
         function=entry,
         program=found.version.program,
         code=_describe(found.version.program.code),
-        totals=services.core.history.runs.totals(entry.id),
-        charts=_charts(services.core.history.runs.points(entry.id, _span_ms(request), _POINTS)),
-        spans=SPANS_MS,
         triggers=[each for each in triggers if each.function == entry.address],
         output=output,
+        **_figures(request, entry.id),
     )
 
 
@@ -85,9 +89,7 @@ async def show_mapping(request: PageRequest) -> Response:
     return request.render(
         "mapping.html",
         trigger=trigger_of(services, entry),
-        totals=services.core.history.runs.totals(entry.id),
-        charts=_charts(services.core.history.runs.points(entry.id, _span_ms(request), _POINTS)),
-        spans=SPANS_MS,
+        **_figures(request, entry.id),
     )
 
 
@@ -106,11 +108,10 @@ async def switch_mapping(request: PageRequest) -> Response:
     )
 
 
-def _span_ms(request: PageRequest) -> int:
-    return SPANS_MS.get(request.query("span"), SPANS_MS["15m"])
-
-
-def _charts(points: Sequence[RunPoint]) -> list[Chart]:
+def _figures(request: PageRequest, resource_id: int) -> dict[str, Any]:
+    """The totals and charts of a function or a mapping."""
+    runs, span_ms = request.core.history.runs, SPANS_MS.get(request.query("span"), SPANS_MS["15m"])
+    points = runs.points(resource_id, span_ms, _POINTS)
     times_ms = [each.at_ms for each in points]
     running = Series("Peak", [each.concurrency for each in points])
     outcomes = [
@@ -121,11 +122,12 @@ def _charts(points: Sequence[RunPoint]) -> list[Chart]:
         Series("Throttles", [each.throttles for each in points], "amber"),
         Series("Filtered messages", [each.filtered for each in points], "violet"),
     ]
-    return [
+    charts = [
         chart("Concurrent executions", times_ms, [running]),
         chart("Invocations in each interval", times_ms, outcomes),
         chart("Throttled and filtered in each interval", times_ms, held_back),
     ]
+    return {"totals": runs.totals(resource_id), "charts": charts, "spans": SPANS_MS}
 
 
 def _describe(code: Code) -> str:
@@ -137,25 +139,6 @@ def _describe(code: Code) -> str:
             return "command"
         case Endpoint():
             return "HTTP endpoint"
-
-
-PAGES = [
-    Page("GET", "functions", show_all),
-    Page("GET", "functions/{account}/{region}/{name}", show_function),
-    Page("GET", "mappings/{account}/{region}/{name}", show_mapping),
-    Page("POST", "mappings/{account}/{region}/{name}", switch_mapping),
-]
-
-
-SEE_FUNCTION = "GetFunctionConfiguration"
-
-
-class Trigger(NamedTuple):
-    entry: MappingEntry
-    queue: Address
-    function: Address
-    blocked_reason: BlockedReason | None
-    """Why it is enabled and yet takes no messages."""
 
 
 async def functions_seen(services: Services, caller: Caller) -> list[FunctionEntry]:
@@ -171,36 +154,29 @@ async def functions_seen(services: Services, caller: Caller) -> list[FunctionEnt
 
 
 async def triggers_seen(services: Services, caller: Caller) -> list[Trigger]:
-    regions = {
-        each.address.region
-        for each in services.core.catalog.collection("mapping", EventSourceMapping)
-    }
+    mappings = services.lambda_.mappings
     entries: dict[int, MappingEntry] = {}
-    for region in regions:
+    for region in {each.address.region for each in mappings}:
         with suppress(AccessDenied):
-            listed = await services.lambda_.mappings.find_matching(
-                structs.replace(caller, region=region)
-            )
+            listed = await mappings.find_matching(structs.replace(caller, region=region))
             entries |= {each.id: each for each in listed}
     triggers = [trigger_of(services, each) for each in entries.values()]
     return sorted(triggers, key=lambda each: (each.queue.name, each.function.name, each.entry.id))
 
 
 def trigger_of(services: Services, entry: MappingEntry) -> Trigger:
-    reference = parse_function_arn(entry.value.function_arn)
-    assert reference is not None  # It was checked when the mapping was written.
-    function = services.lambda_.registry.get(reference.address)
+    mappings = services.lambda_.mappings
     return Trigger(
         entry,
-        queue_address(services, entry.value.queue_arn),
-        function.address if function else reference.address,
+        queue_address(services.sqs, entry.value.queue_arn),
+        mappings.function_reference(function_of(entry.value)).address,
         services.lambda_.supervisor.blocked_reason(entry.address),
     )
 
 
-def queue_address(services: Services, arn: str) -> Address:
-    """An ARN of any region may stand for a declared queue."""
-    address = parse_arn(arn, "sqs")
-    assert address is not None  # It was checked when the setting was written.
-    queue = services.sqs.directory.get(address)
-    return queue.address if queue else address
+PAGES = [
+    Page("GET", "functions", show_all),
+    Page("GET", "functions/{account}/{region}/{name}", show_function),
+    Page("GET", "mappings/{account}/{region}/{name}", show_mapping),
+    Page("POST", "mappings/{account}/{region}/{name}", switch_mapping),
+]

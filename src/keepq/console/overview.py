@@ -22,16 +22,12 @@ class Alarm(NamedTuple):
     """Of its oldest messages. None if the caller may not read them."""
 
 
-def held(summary: QueueSummary) -> int:
-    return summary.counts.total
-
-
 def holds_dead_letters(summary: QueueSummary) -> bool:
-    return summary.is_dead_letter and held(summary) > 0
+    return summary.is_dead_letter and summary.counts.total > 0
 
 
 _FILTERS: dict[str, Callable[[QueueSummary], object]] = {
-    "waiting": held,
+    "waiting": lambda summary: summary.counts.total,
     "dead": holds_dead_letters,
 }
 
@@ -57,7 +53,7 @@ async def show(request: PageRequest) -> Response:
     sort = request.query("sort")
     if sort in figures:
         shown.sort(key=figures[sort], reverse=True)
-    dead = sorted(filter(holds_dead_letters, summaries), key=held, reverse=True)
+    dead = sorted(filter(holds_dead_letters, summaries), key=lambda each: -each.counts.total)
     working = [each for each in summaries if not each.is_dead_letter]
     return request.render(
         "overview.html",
@@ -69,8 +65,7 @@ async def show(request: PageRequest) -> Response:
         working=working,
         oldest_ms=max(map(figures["oldest"], working), default=0) or None,
         queue_count=len(summaries),
-        dead_count=sum(map(held, dead)),
-        held=held,
+        dead_count=sum(each.counts.total for each in dead),
     )
 
 

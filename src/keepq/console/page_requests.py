@@ -25,6 +25,9 @@ from keepq.services.sqs.service import Sqs
 
 NOTICE_COOKIE = "keepq_notice"
 _NOTICE_CHARACTERS_MAX = 500
+ROWS_PER_PAGE = 50
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -123,11 +126,6 @@ class Page(NamedTuple):
     needs_login: bool = True
 
 
-ROWS_PER_PAGE = 50
-
-T = TypeVar("T")
-
-
 @dataclass(frozen=True)
 class Listing(Generic[T]):
     rows: Sequence[T]
@@ -148,6 +146,7 @@ def listing(request: PageRequest, rows: Sequence[T], parameter: str = "page") ->
     return Listing(rows[start : start + ROWS_PER_PAGE], len(rows), number, last_number, parameter)
 
 
+# They escape every value.
 templates = Environment(
     loader=PackageLoader("keepq.console"),
     autoescape=True,

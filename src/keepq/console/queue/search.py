@@ -33,8 +33,7 @@ async def show(request: PageRequest) -> Response:
 
 
 async def stream(request: PageRequest) -> Response:
-    updates = _updates(request, await open_messages(request, "ReceiveMessage"))
-    return streamed(updates, await anext(updates))
+    return await _streamed(_updates(request, await open_messages(request, "ReceiveMessage")))
 
 
 async def _updates(
@@ -51,7 +50,7 @@ async def _updates(
     # An old message may be discarded at any time, so `last_sequence` cannot say which were shown.
     names_all = is_search or queue.shows_discarded
     limit = None if names_all and not after else PAGE_MESSAGES + 1
-    matched, found, pace = 0, Sequences(), Pace()
+    matched, found, pace = 0, Sequences(), _Pace()
     steps = inspection.search(request.caller, queue.place, scope, after=after, limit=limit)
     async with aclosing(steps):
         async for step in steps:
@@ -92,28 +91,19 @@ async def show_failures(request: PageRequest) -> Response:
 
 async def redrive(request: PageRequest) -> Response:
     queue = await open_messages(request, "StartMessageMoveTask")
-    work = request.sqs.repairs.redrive(
-        request.caller,
-        queue.place,
-        scope_of(request.form),
-        to=queue.named(request.field("to")),
-    )
-    return await _report(work)
+    to = queue.named(request.field("to"))
+    work = request.sqs.repairs.redrive(request.caller, queue.place, scope_of(request.form), to=to)
+    return await _streamed(_progress_updates(work))
 
 
 async def delete(request: PageRequest) -> Response:
     queue = await open_messages(request, "DeleteMessage")
     work = request.sqs.repairs.delete(request.caller, queue.place, scope_of(request.form))
-    return await _report(work)
-
-
-async def _report(work: AsyncGenerator[Progress, None]) -> Response:
-    updates = _progress_updates(work)
-    return streamed(updates, await anext(updates))
+    return await _streamed(_progress_updates(work))
 
 
 async def _progress_updates(work: AsyncGenerator[Progress, None]) -> AsyncGenerator[Update, None]:
-    pace, done = Pace(), 0
+    pace, done = _Pace(), 0
     async with aclosing(work):
         async for progress in work:
             # Every change is reported, so that the account of work that stops is close.
@@ -130,8 +120,8 @@ async def _progress_updates(work: AsyncGenerator[Progress, None]) -> AsyncGenera
                 }
 
 
-def streamed(updates: AsyncGenerator[Update, None], first: Update) -> StreamingResponse:
-    """The caller takes the first update itself, so that a refusal has its own status."""
+async def _streamed(updates: AsyncGenerator[Update, None]) -> StreamingResponse:
+    first = await anext(updates)  # Before the reply begins, so that a refusal has its own status.
 
     async def lines() -> AsyncGenerator[bytes, None]:
         async with aclosing(updates):
@@ -147,7 +137,7 @@ def streamed(updates: AsyncGenerator[Update, None], first: Update) -> StreamingR
     return StreamingResponse(lines(), media_type="application/x-ndjson", headers=headers)
 
 
-class Pace:
+class _Pace:
     """Thins out reports of progress. The first is always due."""
 
     def __init__(self) -> None:

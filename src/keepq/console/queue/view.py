@@ -1,6 +1,6 @@
 """A queue, or what was discarded, as one visitor may see it. That decides what pages offer."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -19,18 +19,61 @@ _SUGGESTIONS_MAX = 200
 
 
 @dataclass
-class QueueView:
+class _View(ABC):
+    """What the pages that list, show and repair messages need."""
+
     request: PageRequest
+
+    @property
+    @abstractmethod
+    def address(self) -> Address: ...
+
+    @abstractmethod
+    def may(self, *actions: str) -> bool: ...
+
+    @property
+    def name(self) -> str:
+        return self.address.name
+
+    @property
+    def may_redrive(self) -> bool:
+        return self.may(*SOURCE_ACTIONS)
+
+    def neighbour(self, arn: str) -> "QueueView | None":
+        """None unless that queue exists and the visitor may see it."""
+        entry = self.request.sqs.directory.get_by_arn(arn)
+        view = QueueView(self.request, entry) if entry else None
+        return view if view and view.may("GetQueueAttributes") else None
+
+    def named(self, name: str) -> Address | None:
+        """The queue that a visitor means by a name or an ARN typed on these pages."""
+        name = name.strip()
+        return (parse_arn(name, "sqs") or self.address._replace(name=name)) if name else None
+
+    def suggested_destinations(self) -> list[str]:
+        account, region, _ = self.address
+        if account != self.request.caller.account:
+            return []
+        queues = filter(self._suits, self.request.sqs.directory.seen_from(account, region))
+        views = (QueueView(self.request, each) for each in islice(queues, _SUGGESTIONS_MAX))
+        return sorted(each.name for each in views if each.may("GetQueueAttributes", "SendMessage"))
+
+    def _suits(self, destination: QueueEntry) -> bool:
+        return True
+
+
+@dataclass
+class QueueView(_View):
     entry: QueueEntry
     shows_discarded = False
 
     @property
-    def place(self) -> Address:
+    def address(self) -> Address:
         return self.entry.address
 
     @property
-    def name(self) -> str:
-        return self.entry.address.name
+    def place(self) -> Address:
+        return self.entry.address
 
     @property
     def path(self) -> str:
@@ -54,27 +97,9 @@ class QueueView:
         redrive = self.settings.redrive
         return self.neighbour(redrive.target_arn) if redrive else None
 
-    @property
-    def may_redrive(self) -> bool:
-        return self.may(*SOURCE_ACTIONS)
-
     def may(self, *actions: str) -> bool:
         directory = self.request.sqs.directory
         return directory.permits(self.request.caller, self.entry.address, *actions)
-
-    def neighbour(self, arn: str) -> "QueueView | None":
-        """None unless that queue exists and the visitor may see it."""
-        return _seen_queue(self.request, arn)
-
-    def named(self, name: str) -> Address | None:
-        """The queue that a visitor means by a name or an ARN typed on this queue's pages."""
-        return _named(self.entry.address, name)
-
-    def suggested_destinations(self) -> list[str]:
-        def is_alike(other: QueueEntry) -> bool:
-            return other.value.settings.fifo == self.settings.fifo and other.id != self.entry.id
-
-        return _destinations(self.request, self.entry.address, is_alike)
 
     async def counts(self) -> MessageCounts:
         services, entry = self.request.services, self.entry
@@ -85,16 +110,17 @@ class QueueView:
             )
         return counted[entry.id]
 
+    def _suits(self, destination: QueueEntry) -> bool:
+        is_alike = destination.value.settings.fifo == self.settings.fifo
+        return is_alike and destination.id != self.entry.id
+
     @cached_property
     def _all_sources(self) -> list[QueueEntry]:
         return list(self.request.sqs.directory.dead_letter_sources(self.entry))
 
 
 @dataclass
-class DiscardedView:
-    """Stands in for a `QueueView` on the pages that list, show and repair messages."""
-
-    request: PageRequest
+class DiscardedView(_View):
     place: DocumentKey
     discards: frozenset[Discard]
     """The kinds that are kept, and that the visitor may read."""
@@ -102,8 +128,8 @@ class DiscardedView:
     is_dead_letter = False
 
     @property
-    def name(self) -> str:
-        return self.place.address.name
+    def address(self) -> Address:
+        return self.place.address
 
     @property
     def arn(self) -> str:
@@ -118,46 +144,12 @@ class DiscardedView:
         entry = self.request.sqs.directory.get_by_arn(self.arn)
         return QueueView(self.request, entry) if entry else None
 
-    @property
-    def may_redrive(self) -> bool:
-        return self.may(*SOURCE_ACTIONS)
-
     def may(self, *actions: str) -> bool:
         """To any of them."""
         permits = self.request.sqs.discards.permits
         return any(
             permits(self.request.caller, self.place, each, *actions) for each in self.discards
         )
-
-    def neighbour(self, arn: str) -> QueueView | None:
-        return _seen_queue(self.request, arn)
-
-    def named(self, name: str) -> Address | None:
-        return _named(self.place.address, name)
-
-    def suggested_destinations(self) -> list[str]:
-        return _destinations(self.request, self.place.address, lambda _: True)
-
-
-def _seen_queue(request: PageRequest, arn: str) -> QueueView | None:
-    entry = request.sqs.directory.get_by_arn(arn)
-    view = QueueView(request, entry) if entry else None
-    return view if view and view.may("GetQueueAttributes") else None
-
-
-def _named(beside: Address, name: str) -> Address | None:
-    name = name.strip()
-    return (parse_arn(name, "sqs") or beside._replace(name=name)) if name else None
-
-
-def _destinations(
-    request: PageRequest, beside: Address, suits: Callable[[QueueEntry], bool]
-) -> list[str]:
-    if beside.account != request.caller.account:
-        return []
-    queues = filter(suits, request.sqs.directory.seen_from(beside.account, beside.region))
-    views = (QueueView(request, each) for each in islice(queues, _SUGGESTIONS_MAX))
-    return sorted(each.name for each in views if each.may("GetQueueAttributes", "SendMessage"))
 
 
 async def open_discarded(request: PageRequest) -> DiscardedView:
