@@ -6,14 +6,18 @@ from contextlib import ExitStack, closing
 from functools import cache
 
 import pytest
+from botocore.hooks import EventAliaser
 
 from tests.support.endpoint import Endpoint
+from tests.support.metrics import Watched
 from tests.support.postgres import NOT_DURABLE, PgBouncer, Postgres, find_program
 from tests.support.processes import ServerProcess
 from tests.support.waiting import findable
 
 # The default of 700 spends a tenth of the run on searching botocore's models for cycles.
 gc.set_threshold(50_000)
+# Every new client would work out the same event names again, for a sixth of its cost.
+EventAliaser._alias_event_name = staticmethod(cache(EventAliaser(None)._alias_event_name))
 # A shell starts background jobs with SIGINT ignored, and the tests' commands would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -168,6 +172,11 @@ def endpoint(start_server, started_servers):
     """It closes before the servers stop, so that they wait for no invocation."""
     with closing(Endpoint(servers=started_servers)) as endpoint:
         yield endpoint
+
+
+@pytest.fixture
+def start_watched(start_server):
+    return lambda **options: Watched(start_server(frozen=True, allow_code_upload=True, **options))
 
 
 @pytest.fixture

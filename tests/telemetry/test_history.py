@@ -5,9 +5,19 @@ import pytest
 from keepq.telemetry import queue_history, time_series
 from keepq.telemetry.time_series import COARSE, FINE, Flows, Period
 from tests.support.functions import calls, create, invoke
+from tests.support.metrics import MINUTE_MS
 from tests.support.postgres import sql
 from tests.support.waiting import eventually
-from tests.telemetry.watching import MINUTE_MS
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_kind(request):
+    return request.param
+
+
+@pytest.fixture
+def node(start_watched):
+    return start_watched()
 
 
 def counted_storages(node, monkeypatch):

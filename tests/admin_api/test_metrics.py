@@ -18,6 +18,16 @@ def handler(event, context):
 """
 
 
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_kind(request):
+    return request.param
+
+
+@pytest.fixture
+def node(start_watched):
+    return start_watched()
+
+
 def test_a_queue_reports_its_depth_age_and_traffic(node):
     sqs = node.sqs
     sqs.create_queue(QueueName="q")

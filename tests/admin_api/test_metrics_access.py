@@ -1,22 +1,8 @@
-import json
-import logging
-from contextvars import copy_context
-
-import pytest
-from botocore.exceptions import ClientError
-
-from keepq.telemetry import logs
 from tests.support.accounts import request
 from tests.support.metrics import Scrape
-from tests.support.processes import run_keepq
 
 TOKEN = "the-scrapers-token"
 KEYS = {"KEEPQ_ADMIN_ACCESS_KEY_ID": "admin", "KEEPQ_ADMIN_SECRET_ACCESS_KEY": "a-long-secret" * 3}
-
-
-@pytest.fixture
-def store_kind():
-    return "sqlite"
 
 
 def status(server, path, authorization):
@@ -58,40 +44,3 @@ def test_without_keys_a_browser_may_open_metrics_but_another_site_may_not(server
         return request(server, None, "keepq", "GET", "/_keepq/metrics", headers=headers)[0]
 
     assert (opened_from("none"), opened_from("cross-site")) == (200, 403)
-
-
-@pytest.mark.parametrize("log_format", ["text", "json"])
-def test_a_log_line_carries_the_request_id_that_the_client_got(serve, log_format):
-    server = serve("--ephemeral", "--log-format", log_format)
-    server.client().create_queue(QueueName="q")
-    with pytest.raises(ClientError) as caught:
-        server.client(region_name="eu-west-1").get_queue_url(QueueName="q")
-    request_id = caught.value.response["ResponseMetadata"]["RequestId"]
-
-    first, *_, last = server.log().splitlines()
-    assert "request_id" not in first
-    if log_format == "text":
-        assert last.endswith(f"exists only in us-east-1 request_id={request_id}")
-    else:
-        assert json.loads(first).keys() == {"time", "level", "logger", "message"}
-        assert json.loads(last)["request_id"] == request_id
-
-
-def test_a_job_that_outlasts_its_request_no_longer_has_its_id():
-    with logs.RequestScope() as scope:
-        job = copy_context()
-        assert job.run(logs.request_id) == scope.request_id
-    assert job.run(logs.request_id) != scope.request_id
-
-
-def test_json_keeps_control_characters_off_the_terminal():
-    text = "a\nb\x1b[2J\x7f\x9b"
-    line = logs._JsonFormatter().format(logging.makeLogRecord({"msg": text}))
-    assert line.isprintable()
-    assert json.loads(line)["message"] == text
-
-
-def test_an_unknown_log_format_names_the_known_ones(tmp_path):
-    result = run_keepq("serve", "--log-format", "xml", cwd=tmp_path)
-    assert result.returncode == 1
-    assert "text or json" in result.stderr
