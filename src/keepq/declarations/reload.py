@@ -64,6 +64,7 @@ class Reloader:
         self.catalog = core.catalog
         self._read_settings = read_settings
         self._functions = services.lambda_
+        self._queues = services.sqs.directory
         self._owner = Owner(core.account, core.region)
         self._reconciler = Reconciler(core, services.sqs.drops)
         self._cluster = Cluster(core, core.leases, server) if core.leases else None
@@ -209,6 +210,8 @@ class Reloader:
                 self._owner, config.specs, dry_run=dry_run, extra=record
             )
         # Without a file no declaration changes: it may only be that the folder is another.
+        if any(queue.value.declaration for queue in self._queues):
+            logger.info("There is no config file, so what an earlier one declared stays as it is")
         if not dry_run and (writes := record()):
             await self.catalog.write(*writes)
         return Report([], [])

@@ -184,10 +184,10 @@ class _Planner:
         if spec.filtered_to_arn and (advice := self._filtered_to_fault(spec, fifo=queue.fifo)):
             raise SpecError(f"{where}.filtered_to", advice)
         # Filters that are already stored only pause the mapping, so this needs the catalog.
-        is_new = self._change_set.catalog and canonical_filters(spec) not in map(
-            canonical_filters, stored
-        )
-        if is_new and (unknown := first_unknown_key(spec.filters, limits)):
+        is_stored = canonical_filters(spec) in map(canonical_filters, stored)
+        if self._change_set.catalog is None or is_stored:
+            return
+        if unknown := first_unknown_key(spec.filters, limits):
             raise SpecError(f"{where}.filters[{unknown.number}]", f"{unknown.cause}. {unknown.fix}")
 
     def _filtered_to_fault(self, spec: EventSourceMapping, *, fifo: bool) -> str | None:
@@ -212,21 +212,20 @@ class _Planner:
         filters: dict[str, dict[frozenset[str], str]] = defaultdict(dict)
         for address in [*others, *written]:
             label = labels.get(address, f"the mapping with UUID {address.name}")
-            pair, own = (
-                self._pair(mappings[address], View.find),
-                canonical_filters(mappings[address]),
-            )
+            pair = self._pair(mappings[address], View.find)
+            own = canonical_filters(mappings[address])
             on_queue = filters[pair[0]]
             if address in is_written and pair in readers:
                 advice = f"{readers[pair]} has the same queue and function. Remove one."
                 raise SpecError(label, advice)
-            if address in is_written and not self._change_set.limits.differing_filters_on_a_queue:
-                for other in (name for theirs, name in on_queue.items() if theirs != own):
-                    raise SpecError(
-                        f"{label}.filters",
-                        f"{other} reads the same queue with other filters, so one would delete the"
-                        " other's messages. Give it its own queue, and fill that with filtered_to.",
-                    )
+            other = next((name for theirs, name in on_queue.items() if theirs != own), None)
+            may_differ = self._change_set.limits.differing_filters_on_a_queue
+            if address in is_written and other and not may_differ:
+                raise SpecError(
+                    f"{label}.filters",
+                    f"{other} reads the same queue with other filters, so one would delete the"
+                    " other's messages. Give it its own queue, and fill that with filtered_to.",
+                )
             readers[pair] = label
             on_queue.setdefault(own, label)
 
