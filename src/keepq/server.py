@@ -15,11 +15,17 @@ from keepq.config import Config
 from keepq.config.settings import ServerSettings
 from keepq.console import Console
 from keepq.declarations.reload import Reloader
-from keepq.http.listener import check_reach, listen, listen_for_handlers, local_url_of, url_of
+from keepq.http.listener import (
+    check_reach,
+    listen,
+    listen_for_handlers,
+    load_certificate,
+    local_url_of,
+    url_of,
+)
 from keepq.http.server import HttpServer
 from keepq.http.service import Registration, Service
 from keepq.http.settings import HttpSettings
-from keepq.http.tls import load_certificate
 from keepq.resources.core import Core
 from keepq.services.registry import TABLE, Services
 from keepq.store.protocol import Store

@@ -10,9 +10,9 @@ import pytest
 from botocore.exceptions import ClientError
 
 from keepq.base.errors import StartupError
+from keepq.http.listener import load_certificate
 from keepq.http.server import HttpServer
 from keepq.http.settings import HttpSettings
-from keepq.http.tls import load_certificate
 from tests.support.certificates import make_certificate
 from tests.support.http import call_json
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
@@ -11,10 +12,12 @@ import asyncpg
 import pytest
 from botocore.exceptions import ClientError
 
-from keepq.base.errors import ServiceUnavailable
+from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.store.postgres.database import Database
 from keepq.store.records import Conflict
-from tests.support.postgres import NOT_DURABLE, sql
+from tests.cluster.test_outages import until_health_is
+from tests.support.postgres import NOT_DURABLE, USER, sql
+from tests.support.sqs import Queue
 from tests.support.waiting import eventually
 
 
@@ -142,3 +145,29 @@ def test_polls_fail_in_an_outage_and_the_node_recovers(start_postgres, start_ser
     until_health_is(200, server)
     messages = sqs.receive_message(QueueUrl=kept, MaxNumberOfMessages=10)["Messages"]
     assert [message["Body"] for message in messages] == ["before"]
+
+
+def test_a_node_works_on_one_connection_and_says_when_it_has_none(
+    start_server, postgres, database_url, caplog
+):
+    role, database = f"limited_{uuid.uuid4().hex}", database_url.rpartition("/")[2]
+    sql(database_url, f"CREATE ROLE {role} LOGIN PASSWORD '{postgres.password}' CONNECTION LIMIT 1")
+    sql(database_url, f"ALTER DATABASE {database} OWNER TO {role}")
+    url = database_url.replace(USER, role, 1)
+    server = start_server(database=url)
+    sqs = server.client("sqs")
+    queues = [Queue.create(sqs, f"jobs-{number}") for number in range(5)]
+    with ThreadPoolExecutor(10) as threads:
+        list(threads.map(lambda queue: queue.send("hello"), queues * 6))
+    assert [queue.counts() for queue in queues] == [(6, 0, 0)] * 5
+    assert caplog.text.count("calls share the 1 that this node has") == 1
+    with pytest.raises(StartupError, match=r"too many connections.*Raise max_connections"):
+        start_server(database=url)
+
+    sql(database_url, f"ALTER ROLE {role} CONNECTION LIMIT 0")
+    sessions = f"pg_stat_activity WHERE usename = '{role}'"
+    sql(database_url, f"SELECT pg_terminate_backend(pid) FROM {sessions}")
+    until_health_is(503, server)
+    sql(database_url, f"ALTER ROLE {role} CONNECTION LIMIT 1")
+    until_health_is(200, server)
+    queues[0].send("again")

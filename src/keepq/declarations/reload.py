@@ -18,7 +18,7 @@ from keepq.config import Config
 from keepq.declarations.cluster import Cluster
 from keepq.declarations.reconciler import Reconciler, Report
 from keepq.declarations.toml import with_specs
-from keepq.http.tls import load_certificate
+from keepq.http.listener import load_certificate
 from keepq.resources.plans import Owner
 from keepq.services.registry import Services
 from keepq.store.catalog import retried
