@@ -15,7 +15,6 @@ from botocore.exceptions import ClientError
 from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.store.postgres.database import Database
 from keepq.store.records import Conflict
-from tests.cluster.test_outages import until_health_is
 from tests.support.postgres import NOT_DURABLE, USER, sql
 from tests.support.sqs import Queue
 from tests.support.waiting import eventually

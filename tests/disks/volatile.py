@@ -135,7 +135,7 @@ class _File(apsw.VFSFile):
         records = [_record(*each) for each in self._synced.items()]
         records.append(_record(_SYNC_FAILED))
         records += [_record(block, self._synced[block]) for block in self._dirty]
-        unfinished = self._notes_path.with_suffix(".draft")
+        unfinished = self._notes_path.with_suffix(".unfinished")
         unfinished.write_bytes(b"".join(records))
         unfinished.replace(self._notes_path)
         if self._notes is not None:

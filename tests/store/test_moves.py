@@ -1,4 +1,4 @@
-"""Dead letters, and the moves that take them back."""
+"""Dead letters, the moves that take them back, and replacements."""
 
 import pytest
 

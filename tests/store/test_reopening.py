@@ -1,4 +1,4 @@
-"""Time in which no server ran counts for everything but retention."""
+"""What holds after a restart. Time in which no server ran counts for everything but retention."""
 
 import asyncio
 
