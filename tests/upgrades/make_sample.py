@@ -199,6 +199,10 @@ def main():
         scratch, url = Path(folder), postgres.create_database()
         sample = scratch / "sample"
         sample.mkdir()
+        (sample / "keepq.toml").write_text("[queues.dropped]")
+        for store in ({"data": scratch / "data"}, {"database": url}):
+            with sample_server(sample, scratch, **store):
+                pass
         (sample / "keepq.toml").write_text(CONFIG)
         with sample_server(sample, scratch, data=scratch / "data") as server:
             facts = {"sqlite": fill(server)}

@@ -39,7 +39,6 @@ def test_current_sample_has_every_kind_of_document(restore):
     source = "".join(path.read_text() for path in Path(keepq.__file__).parent.rglob("*.py"))
     known = set(re.findall(r'(?:\.collection\(|\.documents\(|Kind\(\s*name=)\s*"([^"]+)"', source))
     assert "queue" in known
-    known.remove("ownership")  # No owner but keepq.toml declares anything, so none can be made.
     store = restore(current_sample())
     if "data" in store:
         known.remove("applied-file")  # Only the nodes of a cluster have to agree on a file.
@@ -62,6 +61,7 @@ def test_everything_in_a_sample_is_there_and_works(
         check_messages(sqs, own, facts)
         check_routes(server, sqs)
         if sample.name != "format-1":
+            assert server.client("sqs", region_name="eu-west-3").get_queue_url(QueueName="dropped")
             [discarded] = peek(own, "missing", discarded=True)
             assert (discarded["Reason"], json.loads(discarded["Body"])["source"]) == (
                 "undeliverable",
