@@ -45,6 +45,7 @@ class Collection(Generic[T]):
 
     def __init__(self, kind: str, value_type: type[T]) -> None:
         self._kind = kind
+        self._value_type = value_type
         self._decoder = msgspec.json.Decoder(value_type)
         self._entries: dict[Address, Entry[T]] = {}
         self._watchers: list[Callable[[Entry[T] | None, Entry[T] | None], None]] = []
@@ -77,7 +78,7 @@ class Collection(Generic[T]):
 
     def copy(self) -> "Collection[T]":
         """Without the watchers."""
-        copy = Collection(self._kind, self._decoder.type)
+        copy = Collection(self._kind, self._value_type)
         copy._entries = self._entries.copy()
         return copy
 
@@ -202,24 +203,24 @@ class _HasCatalog(Protocol):
     catalog: Catalog
 
 
-Owner = TypeVar("Owner", bound=_HasCatalog)
+Instance = TypeVar("Instance", bound=_HasCatalog)
 Arguments = ParamSpec("Arguments")
 
 
 def retried(
-    method: Callable[Concatenate[Owner, Arguments], Awaitable[T]],
-) -> Callable[Concatenate[Owner, Arguments], Coroutine[Any, Any, T]]:
+    method: Callable[Concatenate[Instance, Arguments], Awaitable[T]],
+) -> Callable[Concatenate[Instance, Arguments], Coroutine[Any, Any, T]]:
     """Run a method again from the top, on a fresh catalog, whenever it meets a `Conflict`.
 
     There is no bound on the tries, because each conflict means that another write succeeded.
     """
 
     @functools.wraps(method)
-    async def run(owner: Owner, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> T:
+    async def run(instance: Instance, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> T:
         while True:
             try:
-                return await method(owner, *args, **kwargs)
+                return await method(instance, *args, **kwargs)
             except Conflict:
-                await owner.catalog.refresh()
+                await instance.catalog.refresh()
 
     return run

@@ -30,7 +30,7 @@ Revise = Callable[[Sequence[Document]], Awaitable[Mapping[int, bytes]]]
 
 _ROWS_AT_ONCE = 500
 _LARGE_ROWS_AT_ONCE = 32
-_LEFTOVER_KINDS = ["deleted-queue", "guard", "move-task", "ownership", "root-key"]
+_LEFTOVER_KINDS = ["applied-file", "deleted-queue", "guard", "move-task", "ownership", "root-key"]
 """Documents that stay behind in a database whose resources were all deleted."""
 _DATABASE_ERRORS = (
     asyncpg.PostgresError,
