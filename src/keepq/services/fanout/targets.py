@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from keepq.auth.authorizer import AccessRequest, Resource
@@ -100,13 +101,13 @@ class DestinationCache:
         return self._destinations
 
 
-class PreparedCopy(NamedTuple):
+class PreparedCopy(Struct, frozen=True):
     storage: QueueStorage
     message: NewMessage
     is_dead_letter: bool
 
 
-class _LastCheck(NamedTuple):
+class _LastCheck(Struct, frozen=True):
     settings: QueueSettings
     given: OutgoingMessage
     checked: OutgoingMessage

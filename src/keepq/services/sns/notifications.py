@@ -4,8 +4,9 @@ from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from keepq.base.ids import new_id
@@ -30,7 +31,7 @@ from keepq.services.sqs.message_rules import ATTRIBUTES_MAX
 _UNMATCHABLE = Refusal("INVALID_PARAMETER", "It holds too many values for the filter policy.")
 
 
-class _Envelope(NamedTuple):
+class _Envelope(Struct, frozen=True):
     """Written once for all subscriptions, which differ only in the id in their UnsubscribeURL."""
 
     before_id: str
