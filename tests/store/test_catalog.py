@@ -141,7 +141,7 @@ async def test_every_call_refuses_a_stale_storage(store, queue, change):
         lambda: stale.change_visibility(message, 0),
         lambda: store.release(stale.storage, [Release(receipt=message.receipt)]),
         stale.peek,
-        lambda: store.move(stale.storage, []),
+        lambda: stale.move([]),
         stale.contents,
         stale.groups,
         stale.counts,

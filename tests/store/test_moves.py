@@ -150,7 +150,7 @@ async def test_move_replaces_a_message_and_writes_the_catalog(store, queue, othe
     [old] = await queue.peek(1)
     new = other.message("new", deduplication_key="k")
     progress = Put(key("task", "move"), None, b"1 moved")
-    await store.move(queue.storage, [Move(old.receipt, other.storage, new)], [progress])
+    await queue.move([Move(old.receipt, other.storage, new)], [progress])
     assert len(await queue.take()) == 1
     _, moved = await other.take()
     assert (moved.receipt.message_id, moved.receive_count) == (new.message_id, 1)
@@ -176,7 +176,7 @@ async def test_move_with_any_stale_part_does_nothing(store, queue, other, fault)
             await other.purge()
     before = await queue.contents()
     with pytest.raises(Conflict):
-        await store.move(queue.storage, moves, [progress])
+        await queue.move(moves, [progress])
     assert (await queue.contents(), await other.contents()) == (before, [])
     assert progress.key not in await documents(store)
 

@@ -193,7 +193,7 @@ async def test_move_back_does_not_block_a_dead_letter_of_its_group(race, store, 
     async with race.uncommitted(fifo) as claimer:
         await claimer.take(hide_ms=0)
         back = Move(returning.receipt, fifo.storage, fifo.message("returning"))
-        move = await race.start(store.move(dead.storage, [back]))
+        move = await race.start(dead.move([back]))
         await claimer.store.database.execute("SET LOCAL lock_timeout = 100")
         assert (await claimer.claim(dead_letter=dead.route())).dead_lettered == 1
     await move

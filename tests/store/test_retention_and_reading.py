@@ -15,7 +15,7 @@ async def test_message_is_gone_for_every_call_at_its_retention(store, queue, oth
     assert await store.count(queue.storage) == MessageCounts(0, 0, 0, None)
     assert (await queue.contents(), await queue.peek()) == ([], [])
     with pytest.raises(Conflict):
-        await store.move(queue.storage, [Move(held.receipt, other.storage, other.message(""))])
+        await queue.move([Move(held.receipt, other.storage, other.message(""))])
     assert await queue.change_visibility(held, 1000) == Outcome.GONE
     assert await queue.delete(held) == [Outcome.GONE]
     assert await queue.take(attempt_id="try" if queue.storage.fifo else None) == []

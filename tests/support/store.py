@@ -116,6 +116,11 @@ class Queue:
     async def delete(self, *messages):
         return await self.store.delete(self.storage, receipts(messages))
 
+    async def move(self, moves, changes=()):
+        taken = [each.receipt for each in moves]
+        replacements = [(each.target, each.replacement) for each in moves]
+        await self.store.replace(self.storage, taken, replacements, changes, even_in_flight=True)
+
     async def change_visibility(self, message, hide_ms, *, old_may_shorten=False):
         [outcome] = await self.store.change_visibility(
             self.storage, [(message.receipt, hide_ms)], old_may_shorten=old_may_shorten

@@ -19,7 +19,6 @@ from keepq.store.records import (
     DocumentKey,
     Group,
     MessageCounts,
-    Move,
     NewMessage,
     Outcome,
     Page,
@@ -139,24 +138,20 @@ class Store(Protocol):
     ) -> list[StoredMessage]:
         """What a claim would find among messages up to a sequence, without claiming it."""
 
-    async def move(
-        self, source: QueueStorage, moves: Sequence[Move], changes: Sequence[Put | Remove] = ()
-    ) -> None:
-        """Replace messages by new ones in other queues, and write to the catalog with that.
-
-        Raises `Conflict` if any message has gone, or was claimed after its receipt was made.
-        A replacement's deduplication key is ignored, since a move must not drop a message.
-        """
-
     async def replace(
         self,
         source: QueueStorage,
         receipts: Sequence[Receipt],
         replacements: Sequence[tuple[QueueStorage, NewMessage]],
+        changes: Sequence[Put | Remove] = (),
+        *,
+        even_in_flight: bool = False,
     ) -> None:
-        """Remove messages that nobody holds, and append any number of others.
+        """Remove messages, append any number of others, and write to the catalog with that.
 
-        It is like `move`, but also raises `Conflict` if any of the messages is in flight.
+        Raises `Conflict` if any message has gone, was claimed after its receipt was made, or is in
+        flight without `even_in_flight`. A replacement's deduplication key is ignored, since a move
+        must not drop a message.
         """
 
     async def browse(

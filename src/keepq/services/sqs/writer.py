@@ -70,11 +70,9 @@ class Writer:
         """Move messages out of a queue, or out of a resource's discarded messages.
 
         It finishes even if the caller is cancelled. Raises `Conflict` if any message has gone.
-        The same transaction writes `changes` to the catalog or, with `unless_in_flight`, removes
-        the `deleted` messages.
+        The same transaction removes the `deleted` messages, and writes `changes` to the catalog.
         """
-        replaces = unless_in_flight or isinstance(source, DocumentKey)
-        if (changes and replaces) or (deleted and not replaces):
+        if changes and isinstance(source, DocumentKey):
             raise ValueError("the store has no such transaction")
 
         async def commit() -> None:
@@ -83,10 +81,9 @@ class Writer:
             if isinstance(source, DocumentKey):
                 await self._store.replace_discarded(source, receipts, arrivals)
             else:
-                if unless_in_flight:
-                    await self._store.replace(source, receipts, arrivals)
-                else:
-                    await self._store.move(source, moves, changes)
+                await self._store.replace(
+                    source, receipts, arrivals, changes, even_in_flight=not unless_in_flight
+                )
                 self.counters.of(source.owner_id).moved_out += len(moves)
                 self._note_removed(source, deleted=len(deleted))
             for move in moves:

@@ -36,7 +36,6 @@ from keepq.store.records import (
     DocumentKey,
     Group,
     MessageCounts,
-    Move,
     NewMessage,
     Outcome,
     Page,
@@ -216,20 +215,29 @@ class PostgresStore:
         )
         return [rows.stored_message(each) for each in messages]
 
-    async def move(
-        self, source: QueueStorage, moves: Sequence[Move], changes: Sequence[Put | Remove] = ()
-    ) -> None:
-        receipts = [each.receipt for each in moves]
-        replacements = [(each.target, each.replacement) for each in moves]
-        await self._move(source, receipts, replacements, changes, even_in_flight=True)
-
     async def replace(
         self,
         source: QueueStorage,
         receipts: Sequence[Receipt],
         replacements: Sequence[tuple[QueueStorage, NewMessage]],
+        changes: Sequence[Put | Remove] = (),
+        *,
+        even_in_flight: bool = False,
     ) -> None:
-        await self._move(source, receipts, replacements, (), even_in_flight=False)
+        targets = in_lock_order(target for target, _ in replacements)
+        await self._call(
+            "move",
+            rows.queue_storage(source),
+            [*map(astuple, receipts)],
+            [rows.queue_storage(target) for target in targets],
+            [rows.new_message(*each, deduplicate=False) for each in replacements],
+            [rows.catalog_change(change) for change in changes],
+            even_in_flight,
+        )
+        for storage in (source, *targets):
+            self._notifications.storage_changed(storage.id)
+        if changes:
+            self._notifications.catalog_changed()
 
     async def browse(
         self, storage: QueueStorage, *, after: int, limit: int, max_bytes: int
@@ -363,30 +371,6 @@ class PostgresStore:
         await self._notifications.close()
         await self._store_clock.close()
         await self.database.close()
-
-    async def _move(
-        self,
-        source: QueueStorage,
-        receipts: Sequence[Receipt],
-        replacements: Sequence[tuple[QueueStorage, NewMessage]],
-        changes: Sequence[Put | Remove],
-        *,
-        even_in_flight: bool,
-    ) -> None:
-        targets = in_lock_order(target for target, _ in replacements)
-        await self._call(
-            "move",
-            rows.queue_storage(source),
-            [*map(astuple, receipts)],
-            [rows.queue_storage(target) for target in targets],
-            [rows.new_message(*each, deduplicate=False) for each in replacements],
-            [rows.catalog_change(change) for change in changes],
-            even_in_flight,
-        )
-        for storage in (source, *targets):
-            self._notifications.storage_changed(storage.id)
-        if changes:
-            self._notifications.catalog_changed()
 
     async def _call(self, function: str, *arguments: object) -> list[Any]:
         fetch = self.database.fetch_guarded if function in _GUARDED else self.database.fetch

@@ -34,33 +34,10 @@ _JOINED_BYTES_MAX = 8 * 1024 * 1024
 
 
 class Write:
-    """One caller's work. It may be rolled back and run again, so it touches only the database."""
+    """Calls of one kind, which share their statements. `work` gives a result for each item.
 
-    __slots__ = ("_answer", "_work", "error", "result")
-
-    def __init__(self, work: Callable[[], Any], answer: asyncio.Future[Any]) -> None:
-        self._work = work
-        self._answer = answer
-        self.result: Any = None
-        self.error: Exception | None = None
-
-    def run(self) -> None:
-        self.result = self._work()
-
-    def finish(self) -> None:
-        if self._answer.done():
-            return
-        if self.error is None:
-            self._answer.set_result(self.result)
-        else:
-            self._answer.set_exception(self.error)
-
-    def apart(self) -> list["AnyWrite"]:
-        return [self]
-
-
-class JoinedWrite:
-    """Calls of one kind, which share their statements. `work` gives a result for each item."""
+    It may be rolled back and run again, so it touches only the database.
+    """
 
     __slots__ = ("_calls", "_items", "_results", "_rows", "_size_bytes", "_work", "error")
 
@@ -98,17 +75,14 @@ class JoinedWrite:
             else:
                 answer.set_exception(self.error)
 
-    def apart(self) -> list["AnyWrite"]:
+    def apart(self) -> list["Write"]:
         """A write for each call, to find out whose fault a failure is."""
-        writes: list[AnyWrite] = []
+        writes: list[Write] = []
         for start, end, answer in self._calls:
-            write = JoinedWrite(self._work)
+            write = Write(self._work)
             write.add(self._items[start:end], answer)
             writes.append(write)
         return writes
-
-
-AnyWrite = Write | JoinedWrite
 
 
 class SharedCommit:
@@ -130,18 +104,18 @@ class SharedCommit:
         self._failures = failures
         self._salvage = salvage
         self._full_in_a_row = 0
-        self._waiting: deque[AnyWrite] = deque()
-        self._joinable: dict[Hashable, JoinedWrite] = {}
+        self._waiting: deque[Write] = deque()
+        self._joinable: dict[Hashable, Write] = {}
         self._calls = 0
         self._scheduled: asyncio.Handle | None = None
         self._loop: asyncio.AbstractEventLoop
 
-    def submit(self, work: Callable[[], T]) -> asyncio.Future[T]:
+    async def submit(self, work: Callable[[], T]) -> T:
         """It runs after all earlier work, and before all later work."""
-        answer: asyncio.Future[T] = self._new_answer()
-        self._waiting.append(Write(work, answer))
+        answer = self.join(object(), lambda _: [work()], [None], rows=1)
         self._joinable.clear()
-        return answer
+        [result] = await answer
+        return result
 
     def join(
         self,
@@ -155,7 +129,7 @@ class SharedCommit:
         answer: asyncio.Future[list[T]] = self._new_answer()
         write = self._joinable.get(key)
         if write is None or not write.add(items, answer, rows, size_bytes):
-            write = self._joinable[key] = JoinedWrite(work)
+            write = self._joinable[key] = Write(work)
             write.add(items, answer, rows, size_bytes)
             self._waiting.append(write)
         return answer
@@ -235,7 +209,7 @@ class SharedCommit:
             write.finish()
         return None
 
-    def _run(self, write: AnyWrite) -> None:
+    def _run(self, write: Write) -> None:
         """Raises if the write failed halfway, or for one of several callers.
 
         Savepoints would spare the others a second run, but would slow every write. A refusal
@@ -259,8 +233,8 @@ class SharedCommit:
         self,
         error: Exception,
         *,
-        blamed: list[AnyWrite],
-        innocent: list[AnyWrite],
+        blamed: list[Write],
+        innocent: list[Write],
         may_repeat: bool = True,
     ) -> None:
         self._tables.forget_counters()

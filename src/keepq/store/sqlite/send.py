@@ -9,7 +9,6 @@ from keepq.store.records import (
     Conflict,
     DeadLetterRoute,
     DocumentKey,
-    Move,
     NewDiscard,
     NewMessage,
     PublishedMessage,
@@ -115,28 +114,14 @@ def _discard_new(tables: Tables, discards: Sequence[NewDiscard], now_ms: int) ->
         tables.discarded.keep(source, discard, [row], now_ms)
 
 
-def move(
-    tables: Tables,
-    source: QueueStorage,
-    moves: Sequence[Move],
-    changes: Sequence[Put | Remove],
-    now_ms: int,
-) -> None:
-    replacements = [(each.target, each.replacement) for each in moves]
-    replace(
-        tables, source, [each.receipt for each in moves], replacements, now_ms, even_in_flight=True
-    )
-    documents.write(tables, changes, now_ms)
-
-
 def replace(
     tables: Tables,
     source: QueueStorage,
     receipts: Sequence[Receipt],
     replacements: Sequence[tuple[QueueStorage, NewMessage]],
+    changes: Sequence[Put | Remove],
+    even_in_flight: bool,
     now_ms: int,
-    *,
-    even_in_flight: bool = False,
 ) -> None:
     tables.check(source)
     rows: dict[int, Row] = {}
@@ -149,6 +134,8 @@ def replace(
         rows[row.sequence] = row
     send(tables, replacements, now_ms, deduplicate=False)
     tables.remove(source, list(rows.values()))
+    if changes:
+        documents.write(tables, changes, now_ms)
 
 
 def replace_discarded(

@@ -28,7 +28,6 @@ from keepq.store.records import (
     DocumentKey,
     Group,
     MessageCounts,
-    Move,
     NewMessage,
     Outcome,
     Page,
@@ -184,18 +183,16 @@ class SqliteStore:
         await self._expire_if_fifo(storage)
         return self._read_now(reads.peek_ready, storage, limit, max_bytes, last_sequence)
 
-    async def move(
-        self, source: QueueStorage, moves: Sequence[Move], changes: Sequence[Put | Remove] = ()
-    ) -> None:
-        await self._write_now(send.move, source, moves, changes)
-
     async def replace(
         self,
         source: QueueStorage,
         receipts: Sequence[Receipt],
         replacements: Sequence[tuple[QueueStorage, NewMessage]],
+        changes: Sequence[Put | Remove] = (),
+        *,
+        even_in_flight: bool = False,
     ) -> None:
-        await self._write_now(send.replace, source, receipts, replacements)
+        await self._write_now(send.replace, source, receipts, replacements, changes, even_in_flight)
 
     async def browse(
         self, storage: QueueStorage, *, after: int, limit: int, max_bytes: int
@@ -357,11 +354,11 @@ class SqliteStore:
     def _disk_is_low(self) -> bool:
         return self._disk is not None and self._disk.is_low()
 
-    def _write_now(
+    async def _write_now(
         self, work: Callable[[Tables, *Arguments, int], T], *arguments: *Arguments
-    ) -> asyncio.Future[T]:
+    ) -> T:
         """`work` is also given the tables, and the time at which it runs."""
-        return self._write(lambda: work(self._tables, *arguments, self._now_ms()))
+        return await self._write(lambda: work(self._tables, *arguments, self._now_ms()))
 
     def _read_now(self, query: Callable[[Tables, *Arguments, int], T], *arguments: *Arguments) -> T:
         return self._read(lambda: query(self._tables, *arguments, self._now_ms()))
