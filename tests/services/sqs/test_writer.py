@@ -27,8 +27,8 @@ async def test_a_write_is_counted_and_wakes_a_poll_even_if_its_caller_is_cancell
     await until(site.sqs.waiters.awaited_storages)
     commit = getattr(site.store, write)
 
-    async def commit_and_cancel(*arguments):
-        result = await commit(*arguments)
+    async def commit_and_cancel(*arguments, **options):
+        result = await commit(*arguments, **options)
         caller.cancel()
         await asyncio.sleep(0)
         return result
