@@ -53,10 +53,10 @@ class Writer:
         """Store new messages. It finishes even if the caller is cancelled.
 
         To commit something else with them, give a `write` that stores both. It returns what the
-        store said of each message, or None for one that it left out.
+        store said of each message, or None for one that it left out. It must go through the
+        store's shared commits, which run their timeouts in another task.
         """
-        shield = _shield_in_this_task if write is None else asyncio.shield
-        return shield(self._enqueue(messages, write))
+        return _shield_in_this_task(self._enqueue(messages, write))
 
     async def transfer(
         self,
