@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, suppress
 
 from uvicorn._types import ASGIReceiveCallable, ASGISendCallable, ASGISendEvent, HTTPScope
 
@@ -14,11 +14,13 @@ from keepq.http.dispatch import Dispatcher
 from keepq.http.messages import Request, Response
 from keepq.store.protocol import Store
 from keepq.telemetry.logs import RequestScope
+from keepq.wire.errors import IncompleteBody
 
 CONSOLE = "/_keepq/console/"
 METRICS_PATH = "/_keepq/metrics"
 _ADMIN_API = "/_keepq/api/"
 _SLICE_BYTES = 256 * 1024
+_UNWANTED_BYTES_MAX = 16 * 1024 * 1024
 
 Pages = Callable[[HTTPScope, ASGIReceiveCallable, ASGISendCallable], Awaitable[None]]
 
@@ -45,6 +47,16 @@ class App:
         served: RequestScope,
     ) -> None:
         request = Request(scope, b"")
+        if self._dispatcher.streams(request):
+            request.stream = stream = _BodyStream(receive)
+            response = await self._dispatcher.answer(request, served)
+            if not stream.has_begun and b"expect" in request.headers and _has_body(request):
+                # The client was not asked for its body, and may or may not send it.
+                response.extra_headers.append((b"connection", b"close"))
+            else:
+                await stream.skip_rest()
+            await send_response(response, scope, send)
+            return
         try:
             await self._dispatcher.check_head(request)
         except AwsError as error:
@@ -78,6 +90,33 @@ class App:
         return Response(503, b"application/json", b'{"status":"down"}')
 
 
+class _BodyStream(AsyncIterator[bytes]):
+    def __init__(self, receive: ASGIReceiveCallable) -> None:
+        self.has_begun = self._has_ended = False
+        self._receive = receive
+
+    async def __anext__(self) -> bytes:
+        if self._has_ended:
+            raise StopAsyncIteration
+        self.has_begun = True
+        event = await self._receive()
+        if event["type"] != "http.request":
+            raise IncompleteBody("The connection ended before the body did.")
+        self._has_ended = not event["more_body"]
+        return event["body"]
+
+    async def skip_rest(self) -> None:
+        """Many clients see no reply until they have sent everything."""
+        skipped_bytes = 0
+        with suppress(IncompleteBody):
+            while not self._has_ended and skipped_bytes < _UNWANTED_BYTES_MAX:
+                skipped_bytes += len(await anext(self))
+
+
+def _has_body(head: Request) -> bool:
+    return b"transfer-encoding" in head.headers or int(head.headers.get(b"content-length", 0)) > 0
+
+
 async def send_response(response: Response, scope: HTTPScope, send: ASGISendCallable) -> None:
     headers = response.headers()
     await send({"type": "http.response.start", "status": response.status, "headers": headers})
@@ -107,14 +146,16 @@ def _looks_for_console(request: Request) -> bool:
     return scope["path"] in ("/_keepq", "/_keepq/", CONSOLE.rstrip("/"))
 
 
-async def _send_in_slices(body: bytes, scope: HTTPScope, send: ASGISendCallable) -> None:
+async def _send_in_slices(
+    body: bytes, scope: HTTPScope, send: ASGISendCallable, *, is_last: bool = True
+) -> None:
     """Written whole, it would be copied, and TLS would hide that the client is not reading."""
     hold_reply = scope["state"]["hold_reply"]
     hold_reply(len(body))
     try:
         for start in range(0, len(body), _SLICE_BYTES):
             end = start + _SLICE_BYTES
-            more = end < len(body)
+            more = end < len(body) or not is_last
             await send({"type": "http.response.body", "body": body[start:end], "more_body": more})
             if scope["state"]["is_closing"]() and more:
                 await asyncio.shield(scope["state"]["disconnected"])
@@ -132,7 +173,7 @@ async def _send_stream(
             async for chunk in stream:
                 if scope["state"]["disconnected"].done():
                     return
-                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+                await _send_in_slices(chunk, scope, send, is_last=False)
     except Exception as error:
         # The exception's own text is left out, because it may quote a message.
         logger.error("A reply was cut short by %s", type(error).__name__)

@@ -3,7 +3,8 @@
 import hmac
 import re
 import time
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from ipaddress import IPv6Address, ip_address, ip_network
 
 from msgspec import structs
@@ -15,14 +16,16 @@ from keepq.base.address import Caller, Origin, partition
 from keepq.base.errors import AccessDenied
 from keepq.http.guards import (
     check_browser_signed,
+    check_bucket_host,
     check_code_upload,
     check_host,
     check_host_and_origin,
 )
 from keepq.http.messages import Request
+from keepq.http.s3_addresses import path_with_bucket
 from keepq.http.service import Call
 from keepq.http.settings import HttpSettings
-from keepq.wire import sigv4
+from keepq.wire import s3_signatures, sigv4
 from keepq.wire.errors import (
     InvalidClientTokenId,
     MissingAuthenticationToken,
@@ -69,41 +72,79 @@ class Authenticator:
         identity = await self._identity(signature, client)
         stated_hash = head.headers.get(b"x-amz-content-sha256", b"")
         if _SHA256.fullmatch(stated_hash):
-            await self._verify(signature, head, identity, client, body_hash=stated_hash)
+            verify = partial(sigv4.verify, signature, _signed_parts(head), body_hash=stated_hash)
+            await self._verify(verify, identity, client)
         if of_code:
             check_code_upload(self._settings, identity.caller(signature.credential.region, origin))
 
-    async def admit(self, request: Request, form: Form) -> Call:
+    async def admit(self, request: Request, form: Form, body_hash: bytes = b"") -> Call:
         """Once the service is known, the call must also pass `check_service`."""
         if not self._keys.required:
             return self._admit_unchecked(request, form)
         settings = self._settings
         origin = origin_of(request, settings.trusted_proxies)
-        scheme = "https" if origin.secure else "http"
-        for_handlers = request.scope["state"]["for_handlers"]
         signature = _signature_of(request)
         if signature is None:
-            if for_handlers:
+            if request.scope["state"]["for_handlers"]:
                 raise AccessDenied(_HANDLERS_ONLY)
-            caller = Caller(
-                account="",
-                region=self._region_without_signature(request),
-                principal_id=origin.ip or "anonymous",
-                arn="anonymous",
-                kind="anonymous",
-                origin=origin,
-            )
-            return Call(caller, request, settings, scheme)
+            caller = _anonymous(self._region_without_signature(request), origin)
+            return Call(caller, request, settings, "https" if origin.secure else "http")
         client = client_of(request, origin)
         identity = await self._identity(signature, client)
-        await self._verify(signature, request, identity, client)
+        verify = partial(sigv4.verify, signature, _signed_parts(request), body_hash=body_hash)
+        await self._verify(verify, identity, client)
+        signer = sigv4.Signer(signature.credential, identity.secret, signature.session_token)
+        return self._call(request, identity, origin, signer)
+
+    def _call(
+        self, request: Request, identity: Identity, origin: Origin, signer: sigv4.Signer
+    ) -> Call:
+        scheme = "https" if origin.secure else "http"
+        for_handlers = request.scope["state"]["for_handlers"]
         if for_handlers:
             origin = structs.replace(origin, secure=True)  # It never left this machine.
-        caller = identity.caller(signature.credential.region, origin)
+        caller = identity.caller(signer.credential.region, origin)
         if for_handlers and caller.kind != "function":
             raise AccessDenied(_HANDLERS_ONLY)
-        signer = sigv4.Signer(signature.credential, identity.secret, signature.session_token)
-        return Call(caller, request, settings, scheme, signer, identity.revoked)
+        return Call(caller, request, self._settings, scheme, signer, identity.revoked)
+
+    async def admit_for_s3(self, request: Request, form: Form) -> Call:
+        """By the head alone. S3 must hold the body to its stated hash, and refuse other sites."""
+        settings, headers = self._settings, request.headers
+        if self._keys.required:
+            check_host(request)
+        else:
+            check_bucket_host(request, settings)
+        if request.scope["method"] == "OPTIONS":  # A browser asks, and its URL signs another call.
+            return Call(_anonymous(settings.region, Origin()), request, settings, "http")
+        version_2 = s3_signatures.read_version_2(form)
+        presigned = version_2 or ("X-Amz-Signature" in form and sigv4.read_presigned(form))
+        if presigned:
+            s3_signatures.check_expiry(presigned, time.time())
+        if not self._keys.required:
+            return self._admit_unchecked(request, form, is_presigned=bool(presigned))
+        if version_2:
+            return await self._admit_version_2(request, form, version_2)
+        stated_hash = headers.get(b"x-amz-content-sha256")
+        if b"authorization" in headers and not stated_hash:
+            raise s3_signatures.InvalidRequest(
+                "Sign with AWS4-HMAC-SHA256, and send the header x-amz-content-sha256."
+            )
+        return await self.admit(request, form, stated_hash or s3_signatures.UNSIGNED_PAYLOAD)
+
+    async def _admit_version_2(
+        self, request: Request, form: Form, signature: s3_signatures.SignatureV2
+    ) -> Call:
+        origin = origin_of(request, self._settings.trusted_proxies)
+        client = client_of(request, origin)
+        identity = await self._find(signature.access_key_id, signature.session_token, client)
+        path = path_with_bucket(request, self._settings)
+        parts = structs.replace(_signed_parts(request), path=path)
+        verify = partial(s3_signatures.verify_version_2, signature, parts, form)
+        await self._verify(verify, identity, client)
+        credential = sigv4.Credential(signature.access_key_id, "", self._settings.region, "s3")
+        signer = sigv4.Signer(credential, identity.secret, signature.session_token)
+        return self._call(request, identity, origin, signer)
 
     async def admit_scraper(self, request: Request, form: Form) -> Call:
         """For metrics alone, which a browser may open, and which also take the bearer token."""
@@ -126,19 +167,13 @@ class Authenticator:
         guesses.accept(client, _METRICS_TOKEN)
 
     async def _verify(
-        self,
-        signature: sigv4.Signature,
-        request: Request,
-        identity: Identity,
-        client: Client,
-        *,
-        body_hash: bytes = b"",
+        self, verify: Callable[[str], None], identity: Identity, client: Client
     ) -> None:
         guesses, is_paced = self._keys.guesses, self._keys.could_be_guessed(identity)
         if is_paced:
             await guesses.await_turn(client, identity.name)
         try:
-            sigv4.verify(signature, _signed_parts(request), identity.secret, body_hash=body_hash)
+            verify(identity.secret)
         except SignatureDoesNotMatch:
             await guesses.refuse(client, identity.name, _IN_SIGNATURE)
             raise
@@ -148,19 +183,20 @@ class Authenticator:
     async def _identity(self, signature: sigv4.Signature, client: Client) -> Identity:
         # Clients sign by the real time, wherever a test has moved the server's clock.
         sigv4.check_time(signature, time.time())
-        identity = await self._keys.find(
-            signature.credential.access_key_id, signature.session_token
-        )
+        return await self._find(signature.credential.access_key_id, signature.session_token, client)
+
+    async def _find(self, key_id: str, session_token: str | None, client: Client) -> Identity:
+        identity = await self._keys.find(key_id, session_token)
         if identity is None:
             await self._keys.guesses.refuse(client, UNKNOWN_KEY, _IN_SIGNATURE)
             raise InvalidClientTokenId
         return identity
 
-    def _admit_unchecked(self, request: Request, form: Form) -> Call:
+    def _admit_unchecked(self, request: Request, form: Form, *, is_presigned: bool = False) -> Call:
         """Without access keys, whoever gets in acts as the account's root."""
         settings = self._settings
         credential = sigv4.parse_credential(request.headers.get(b"authorization", b""), form)
-        check_browser_signed(request, signed=credential is not None)
+        check_browser_signed(request, signed=is_presigned or credential is not None)
         region = credential.region if credential else self._region_without_signature(request)
         scheme = scheme_of(request, settings.trusted_proxies)
         return Call(account_root(settings.account_id, region), request, settings, scheme)
@@ -168,6 +204,17 @@ class Authenticator:
     def _region_without_signature(self, request: Request) -> str:
         in_host = _REGION_IN_HOST.match(request.host.lower())
         return in_host[1] if in_host else self._settings.region
+
+
+def _anonymous(region: str, origin: Origin) -> Caller:
+    return Caller(
+        account="",
+        region=region,
+        principal_id=origin.ip or "anonymous",
+        arn="anonymous",
+        kind="anonymous",
+        origin=origin,
+    )
 
 
 def check_service(call: Call, service: str, action: str, anonymous_actions: frozenset[str]) -> None:

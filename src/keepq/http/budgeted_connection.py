@@ -10,7 +10,7 @@ from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 from uvicorn.server import ServerState
 
 from keepq.base.errors import ServiceUnavailable
-from keepq.http.budgets import UNCOUNTED_BYTES, BodyAdmission, Budgets
+from keepq.http.budgets import STREAM_BYTES, UNCOUNTED_BYTES, BodyAdmission, Budgets
 from keepq.http.connection import BODY_BYTES_MAX, ZIP_BODY_BYTES_MAX, Connection
 from keepq.http.dispatch import Dispatcher
 from keepq.http.settings import HttpSettings
@@ -158,7 +158,8 @@ class BudgetedConnection(Connection):
         self._admission = self._budgets.admission(kind)
         # The handler keeps the body even if the client leaves.
         self._task.add_done_callback(self._leave_admission)
-        self._admission.join(self, int(head.headers.get(b"content-length", longest_bytes)))
+        size_bytes = int(head.headers.get(b"content-length", longest_bytes))
+        self._admission.join(self, STREAM_BYTES if kind == "stream" else size_bytes)
 
     def _leave_admission(self, _: object) -> None:
         admission, self._admission, self._admitted = self._admission, None, None

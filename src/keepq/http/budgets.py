@@ -11,6 +11,7 @@ from keepq.store.records import StoredMessage
 
 UNCOUNTED_BYTES = 8 * 1024
 """For each connection and direction, so that a small request touches no budget."""
+STREAM_BYTES = 1024 * 1024
 _REPLIES_OVERDRAFT = 3
 
 CLAIMS_MAX = 64
@@ -144,6 +145,7 @@ class Budgets:
             "shape": BodyAdmission(settings.bodies_bytes),
             "zip": BodyAdmission(settings.bodies_bytes),
             "raw": BodyAdmission(settings.payloads_bytes),
+            "stream": BodyAdmission(settings.streams_bytes),
         }
         self._input = ByteCounter(settings.input_bytes)
         self._replies = ByteCounter(settings.replies_bytes)

@@ -32,6 +32,8 @@ HEADERS_MAX = 128
 BODY_BYTES_MAX = 9 * 1024 * 1024
 # Lambda's figure: a zip of 50 MiB as base64, and the settings beside it.
 ZIP_BODY_BYTES_MAX = 70_167_211
+# An object of 5 GiB, and the framing of its chunks.
+STREAM_BODY_BYTES_MAX = 6 * 1024**3
 BODY_BYTES_PER_SECOND_MIN = 1024
 PIPELINED_REQUESTS_MAX = 128
 _TLS_GOODBYE_S = 0.5
@@ -298,10 +300,11 @@ class Connection(HttpToolsProtocol):
 
     def _size_error(self, body_bytes: int) -> AwsError | None:
         """For a body past the usual limit."""
+        head = self._head()
+        limit = STREAM_BODY_BYTES_MAX if self._dispatcher.streams(head) else BODY_BYTES_MAX
         try:
-            limit = (
-                ZIP_BODY_BYTES_MAX if self._dispatcher.admits_zip(self._head()) else BODY_BYTES_MAX
-            )
+            if self._dispatcher.admits_zip(head):
+                limit = ZIP_BODY_BYTES_MAX
         except AccessDenied as error:
             return error
         if body_bytes <= limit:

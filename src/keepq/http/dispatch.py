@@ -4,7 +4,7 @@ import logging
 import re
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec import Struct
 
@@ -12,12 +12,13 @@ from keepq.base.errors import AwsError, InternalFailure
 from keepq.http.authenticator import Authenticator, check_service
 from keepq.http.guards import check_code_upload
 from keepq.http.messages import Request, Response
-from keepq.http.service import Action, BodyKind, Registration, Service, WireProtocol
+from keepq.http.service import Action, BodyKind, Call, Registration, Service, WireProtocol
 from keepq.http.settings import HttpSettings
 from keepq.telemetry.counters import Requests
 from keepq.telemetry.logs import RequestScope, request_id
 from keepq.wire import sigv4
 from keepq.wire.errors import MalformedQueryString
+from keepq.wire.query_protocol import Form
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,8 @@ class _Match(Struct):
 class _ServiceTable:
     def __init__(self, rows: Sequence[Registration]) -> None:
         self._default = rows[0]
-        self._by_name = {row.name: row for row in rows}
+        self._by_name = {row.name: row for row in rows if not row.streams}
+        self._streaming = [(row.streams, row) for row in rows if row.streams]
         self._by_prefix = {row.target_prefix: row for row in rows if row.target_prefix}
         self._by_version = {row.query_version: row for row in rows if row.query_version}
         self._by_path = [(re.compile(row.path_pattern), row) for row in rows if row.path_pattern]
@@ -53,11 +55,19 @@ class _ServiceTable:
                 self._by_target[target] = match
         return match
 
+    def streaming(self, head: Request) -> Registration | None:
+        for streams, row in self._streaming:
+            if streams(head):
+                return row
+        return None
+
     def _search(self, request: Request) -> _Match:
         """The signature's scope decides, if that service has the action.
 
         Otherwise the request is read as if unsigned, so that a wrong scope is refused as such.
         """
+        if streaming := self._match_in(self.streaming(request), request):
+            return streaming
         signed_for = self._match_in(self._by_name.get(_scope_of(request)), request)
         if signed_for and signed_for.action:
             return signed_for
@@ -116,11 +126,13 @@ class Dispatcher:
         is_for_service = action is not None or match.registration.path_pattern is not None
         if is_for_service:
             scope.service = name
-        admit = self._authenticator.admit
+        admit: Callable[[Request, Form], Awaitable[Call]] = self._authenticator.admit
         if action is not None:
             scope.action = action.name
             if action.takes_metrics_token:
                 admit = self._authenticator.admit_scraper
+        if match.registration.streams:
+            admit = self._authenticator.admit_for_s3
         try:
             call = await admit(request, protocol.parameters(request))
             if is_for_service:
@@ -143,6 +155,10 @@ class Dispatcher:
         response.request_id = reply_id
         return response
 
+    def streams(self, head: Request) -> bool:
+        """Whether to `answer` it at once, with its `stream` set, and without `check_head`."""
+        return self._services.streaming(head) is not None
+
     def admits_zip(self, head: Request) -> bool:
         """Whether the request's action takes a zip. Raises AccessDenied if it may not send one."""
         if self.body_kind(head) != "zip":
@@ -159,6 +175,8 @@ class Dispatcher:
             await self._authenticator.check_uploader(head, of_code=self.body_kind(head) == "zip")
 
     def body_kind(self, head: Request) -> BodyKind:
+        if self.streams(head):
+            return "stream"
         action = self._services.match(head).action
         return action.body if action else "shape"
 

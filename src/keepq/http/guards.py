@@ -19,13 +19,28 @@ _OWN_SITE = (b"", b"none", b"same-origin")
 
 def check_host_and_origin(request: Request, settings: HttpSettings) -> None:
     """For every path: refuse foreign host names, other sites' pages and, locally, proxies."""
-    host = request.host
-    _check_host(host, settings.mode, settings.allowed_hosts)
-    headers = request.headers
-    origin = headers.get(b"origin")
-    foreign_origin = origin and origin.decode("latin-1").partition("://")[2].lower() != host.lower()
-    if foreign_origin or headers.get(b"sec-fetch-site", b"") not in _OWN_SITE:
+    _check_host(request.host, settings.mode, settings.allowed_hosts)
+    if is_from_another_site(request):
         raise AccessDenied("Requests from another site's web page are refused.")
+    _check_not_proxied(request, settings)
+
+
+def check_bucket_host(request: Request, settings: HttpSettings) -> None:
+    """For S3, which refuses other sites itself, unless a bucket's CORS rules name them."""
+    if not _checked_host_name(request.host).endswith(".localhost"):
+        _check_host(request.host, settings.mode, settings.allowed_hosts)
+    _check_not_proxied(request, settings)
+
+
+def is_from_another_site(request: Request) -> bool:
+    origin = request.headers.get(b"origin")
+    if origin and origin.decode("latin-1").partition("://")[2].lower() != request.host.lower():
+        return True
+    return request.headers.get(b"sec-fetch-site", b"") not in _OWN_SITE
+
+
+def _check_not_proxied(request: Request, settings: HttpSettings) -> None:
+    headers = request.headers
     names = b"\n" + b"\n".join(headers)
     if settings.mode == "local" and (b"forwarded" in headers or names.count(b"\nx-forwarded-")):
         raise AccessDenied(

@@ -1,7 +1,7 @@
-"""A request, which is held whole, and a response."""
+"""A request and a response. The body of each is held whole, or is a stream."""
 
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from email.utils import formatdate
 from functools import lru_cache
 
@@ -15,7 +15,7 @@ Headers = list[tuple[bytes, bytes]]
 
 
 class Request:
-    __slots__ = ("_form", "body", "header_lines", "headers", "scope")
+    __slots__ = ("_form", "body", "header_lines", "headers", "scope", "stream")
 
     def __init__(
         self, scope: HTTPScope, body: bytes, headers: dict[bytes, bytes] | None = None
@@ -25,6 +25,11 @@ class Request:
         """With any repeats, of which `headers` keeps only the last."""
         self.headers = dict(self.header_lines) if headers is None else headers
         self.body = body
+        self.stream: AsyncIterator[bytes] | None = None
+        """In place of `body`, for a service that streams. The client sends as fast as it is read.
+
+        It raises `IncompleteBody` if the client leaves.
+        """
         self._form: Form | None = None
 
     def header(self, name: bytes) -> str:
@@ -73,10 +78,14 @@ class Response(Struct):
     request_id: str = ""
     stream: AsyncGenerator[bytes, None] | None = None
     """Sent in place of `body`, as fast as the client reads. It is closed if the client leaves."""
+    length_bytes: int | None = None
+    """Of the `stream`, or of the body that a reply to HEAD leaves out."""
 
     def headers(self) -> Headers:
         headers = [*_common_headers(self.content_type, int(time.time())), *self.extra_headers]
-        if not self.stream:
+        if self.length_bytes is not None:
+            headers.append((b"content-length", b"%d" % self.length_bytes))
+        elif not self.stream:
             headers.append((b"content-length", b"%d" % len(self.body)))
         if self.request_id:
             headers.append((b"x-amzn-requestid", self.request_id.encode()))

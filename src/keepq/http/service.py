@@ -79,8 +79,11 @@ def _first_of(*causes: asyncio.Future[None]) -> Iterator[asyncio.Future[None]]:
 
 
 Handler = Callable[[Call, Any], Awaitable[Shape | Response | None]]
-BodyKind = Literal["shape", "zip", "raw"]
-"""A zip comes inside the shape, and needs more room. A raw body is left to the handler."""
+BodyKind = Literal["shape", "zip", "raw", "stream"]
+"""A zip comes inside the shape, and needs more room. A raw body is left to the handler.
+
+So is a stream, of which only a little is in memory at a time.
+"""
 
 
 class Action(NamedTuple):
@@ -141,3 +144,5 @@ class Registration(NamedTuple):
     query_version: str | None = None
     path_pattern: str | None = None
     """A regular expression for the start of its paths."""
+    streams: Callable[[Request], bool] | None = None
+    """For S3: whether a head is of one of its requests, which are answered as their bodies come."""

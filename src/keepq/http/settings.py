@@ -36,6 +36,8 @@ class HttpSettings(Struct, frozen=True, kw_only=True):
     """Large bodies. A handler makes several copies of one."""
     payloads_bytes: int = 96 * _MIB
     """Large payloads of Invoke."""
+    streams_bytes: int = 32 * _MIB
+    """Bodies that are streamed, each of which counts as at most `STREAM_BYTES`."""
     input_bytes: int = 96 * _MIB
     """All else that has been read: heads, pipelines, small bodies and the starts of large ones."""
     replies_bytes: int = 48 * _MIB

@@ -25,6 +25,10 @@ class MalformedHttpRequest(AwsError):
     pass
 
 
+class IncompleteBody(AwsError):
+    pass
+
+
 class MethodNotAllowed(AwsError):
     status = 405
 

@@ -114,7 +114,7 @@ def read_signature(
     elif b"authorization" in headers:
         raise IncompleteSignature("Sign in the Authorization header or in the URL, not both.")
     else:
-        signature = _from_url(form)
+        signature = read_presigned(form)
         _check_coverage(sent, signature.signed_headers)
     if signature is not None:
         _check_no_repeats(query)
@@ -190,7 +190,7 @@ def _from_date_header(value: bytes | None) -> str:
         raise IncompleteSignature("A signed request needs an X-Amz-Date or Date header.") from None
 
 
-def _from_url(form: Form) -> Signature:
+def read_presigned(form: Form) -> Signature:
     for name in (*_PRESIGNED, "X-Amz-Date"):
         if not (0 < len(form.get(name, "")) <= _SIGNATURE_LENGTH_MAX and form[name].isascii()):
             raise IncompleteSignature(f"A presigned URL needs a valid {name} parameter.")
@@ -250,17 +250,21 @@ def _epoch_s(timestamp: str) -> float:
 def verify(
     signature: Signature, request: SignedParts, secret: str, *, body_hash: bytes = b""
 ) -> None:
-    """A `body_hash` that the client gave is only good for refusing it before the body is read."""
+    """Whoever passes the `body_hash` that the client gave must still hold the body to it."""
     body_hash = body_hash or _hex_hash(request.body)
     tail = _canonical_tail(signature.signed_headers, request, body_hash)
     is_root = request.path == b"/" and not request.query
-    targets = _ROOT if is_root else _targets(request, presigned=signature.expires_s is not None)
+    targets = _ROOT if is_root else _targets(request, signature)
     for target in targets:
         canonical = b"\n".join((request.method.encode(), target, tail))
         expected = _hex_digest(secret, signature.credential, signature.timestamp, canonical)
         if hmac.compare_digest(expected, signature.hex_digest):
             return
-    raise SignatureDoesNotMatch(
+    raise mismatch()
+
+
+def mismatch() -> SignatureDoesNotMatch:
+    return SignatureDoesNotMatch(
         "The request signature we calculated does not match the signature you provided. "
         "Check your AWS Secret Access Key and signing method."
     )
@@ -300,16 +304,18 @@ def _canonical_tail(names: tuple[bytes, ...], request: SignedParts, body_hash: b
     return b"\n".join((*lines, b"", b";".join(names), body_hash))
 
 
-def _targets(request: SignedParts, *, presigned: bool) -> Iterator[bytes]:
+def _targets(request: SignedParts, signature: Signature) -> Iterator[bytes]:
     """The path and query as each kind of signer writes them. All spell the same request.
 
     Dots and double slashes stay in the path, since they stay when the request is routed.
     """
     paths = [quote(request.path).encode()]
+    if signature.credential.service == "s3":  # Its paths are encoded once, not twice.
+        paths = [request.path, quote(unquote_to_bytes(request.path)).encode()]
     # Older curl does not encode the path again. With %25 in it, that would sign another path too.
-    if request.path != paths[0] and b"%25" not in request.path:
+    elif request.path != paths[0] and b"%25" not in request.path:
         paths.append(request.path)
-    for query in _queries(request.query, presigned=presigned):
+    for query in _queries(request.query, presigned=signature.expires_s is not None):
         for path in paths:
             yield path + b"\n" + query
 
@@ -332,6 +338,10 @@ def _encode_anew(text: bytes) -> bytes:
 
 def _hex_digest(secret: str, credential: Credential, timestamp: str, canonical: bytes) -> bytes:
     to_sign = f"{ALGORITHM}\n{timestamp}\n{credential.scope}\n".encode() + _hex_hash(canonical)
+    return sign(secret, credential, to_sign)
+
+
+def sign(secret: str, credential: Credential, to_sign: bytes) -> bytes:
     return hmac.digest(_signing_key(secret, credential), to_sign, "sha256").hex().encode()
 
 

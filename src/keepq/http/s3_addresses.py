@@ -1,0 +1,56 @@
+"""Tells S3's requests from the others by their heads, and finds the bucket that one names.
+
+A bucket's path can look like a queue's URL, so the path alone decides last.
+"""
+
+import re
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from keepq.http.messages import Request
+from keepq.http.settings import HttpSettings
+from keepq.wire import sigv4
+from keepq.wire.errors import MalformedQueryString
+
+_UNDER_LOCALHOST = re.compile(r"(.+?)(?:\.s3(?:\.[a-z0-9-]+)?)?\.localhost\.?(?::[0-9]*)?")
+_ENDPOINT = re.compile(r"(s3|sqs)(\.[a-z]{2,4}(-[a-z]+){1,2}-[0-9]{1,2})?")
+
+
+def bucket_in_host(request: Request, settings: HttpSettings) -> str | None:
+    """From `BUCKET.localhost`, unless that is one of the server's own names."""
+    found = _UNDER_LOCALHOST.fullmatch(request.host.lower())
+    if found is None or _ENDPOINT.fullmatch(found[1]):
+        return None
+    own_names = (urlsplit(settings.public_url or "").netloc, *settings.allowed_hosts)
+    name = f"{found[1]}.localhost"
+    return None if any(own.lower().partition(":")[0] == name for own in own_names) else found[1]
+
+
+def path_with_bucket(request: Request, settings: HttpSettings) -> bytes:
+    """As it would be in path style, and still percent-encoded."""
+    bucket = bucket_in_host(request, settings)
+    return (b"/" + bucket.encode("latin-1") if bucket else b"") + request.scope["raw_path"]
+
+
+def is_for_s3(settings: HttpSettings, bucket_exists: Callable[[str], bool], head: Request) -> bool:
+    scope, headers = head.scope, head.headers
+    is_post, is_upload_form = scope["method"] == "POST", False
+    if is_post:
+        is_upload_form = headers.get(b"content-type", b"").startswith(b"multipart/form-data")
+        if not (scope["query_string"] or is_upload_form):
+            return False
+    path = path_with_bucket(head, settings)
+    if b"x-amz-target" in headers or path.startswith(b"/_keepq"):
+        return False
+    try:
+        parameters = head.url_parameters
+    except MalformedQueryString:
+        parameters = {}
+    if "Action" in parameters:
+        return False
+    authorization = headers.get(b"authorization", b"")
+    if credential := sigv4.parse_credential(authorization, parameters):
+        return credential.service == "s3"
+    if "AWSAccessKeyId" in parameters or authorization.startswith(b"AWS "):
+        return True
+    return bucket_exists(path[1:].partition(b"/")[0].decode("latin-1"))
