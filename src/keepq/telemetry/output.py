@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from keepq.base.address import Address
 from keepq.base.clock import Clock
+from keepq.telemetry.invocation_records import EventSource, InvocationRecord, Observer
 
 _FUNCTION_BYTES_MAX = 256 * 1024
 _TOTAL_BYTES_MAX = 16 * 1024 * 1024
@@ -22,13 +23,6 @@ _SHARED_BYTES_MAX = 512 * 1024
 """What a node tells the others at once."""
 _CURSOR_NODES_MAX = 300
 _CURSOR_PART = re.compile(r"([0-9a-f]{8})-([0-9]{1,18})")
-
-
-class EventSource(NamedTuple):
-    """A queue whose messages a function is given."""
-
-    queue: Address
-    queue_id: int
 
 
 class Line(NamedTuple):
@@ -52,6 +46,7 @@ class Output:
     """Past the total, lines go first from the function that has been silent longest."""
 
     def __init__(self, clock: Clock) -> None:
+        self.observers: list[Observer] = []
         self._clock = clock
         self._node = secrets.token_hex(4)
         self._recent: OrderedDict[Address, _Recent] = OrderedDict()
@@ -141,19 +136,24 @@ class Capture:
         """All that have ever fed the process, since a buffer or a thread may print much later."""
         self._output = output
         self._function = function
-        self._request_id = ""
+        self._record: InvocationRecord | None = None
         self._unsplit = bytearray()
         self._timer: asyncio.TimerHandle | None = None
 
-    def begin(self, request_id: str, source: EventSource | None) -> None:
+    def begin(self, record: InvocationRecord) -> None:
         self.flush()
+        source = record.source
         if source is not None and source not in self.sources:
             self.sources += (source,)
-        self._request_id = request_id
+        self._record = record
         self.tail = b""
 
     def write(self, printed: bytes) -> None:
         self.tail = (self.tail + printed)[-_TAIL_BYTES:]
+        if self._record is not None and self._output.observers:
+            self._record.add_output(printed)
+            for observer in self._output.observers:
+                observer.printed(self._record, printed)
         self._unsplit += printed
         del self._unsplit[:-_FUNCTION_BYTES_MAX]
         if self._timer is None:
@@ -171,5 +171,6 @@ class Capture:
             self._timer = None
         if count_bytes:
             printed = self._unsplit[:count_bytes]
-            self._output.add(self._function, self._request_id, printed, self.sources)
+            request_id = self._record.request_id if self._record else ""
+            self._output.add(self._function, request_id, printed, self.sources)
             del self._unsplit[:count_bytes]

@@ -6,9 +6,9 @@ A row is kept only for a step in which something happened, so a quiet resource c
 from array import array
 from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
-from dataclasses import dataclass
 
 
 class Resolution(NamedTuple):

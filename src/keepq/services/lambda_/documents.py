@@ -9,7 +9,7 @@ from keepq.base.address import Address
 from keepq.services.lambda_.errors import PreconditionFailedException
 from keepq.services.lambda_.names import Reference
 from keepq.store.catalog import Entry
-from keepq.telemetry.output import EventSource
+from keepq.telemetry.invocation_records import EventSource
 
 PAYLOAD_BYTES_MAX = 6 * 1024 * 1024
 LATEST = "$LATEST"

@@ -8,7 +8,8 @@ from keepq.services.lambda_.documents import FunctionEntry, Result
 from keepq.services.lambda_.mappings.registry import Mappings, function_of
 from keepq.services.lambda_.registry import Registry
 from keepq.services.sqs.service import Sqs
-from keepq.telemetry.output import EventSource, Line
+from keepq.telemetry.invocation_records import EventSource
+from keepq.telemetry.output import Line
 
 OUTPUT_ACTION = "GetFunction"
 

@@ -23,7 +23,7 @@ from keepq.services.lambda_.registry import Registry
 from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import Entry
 from keepq.telemetry.counters import CounterTable, MappingCounters
-from keepq.telemetry.output import EventSource
+from keepq.telemetry.invocation_records import EventSource
 
 _RIGHTS_CHECK_MS = 5_000
 """A change of policy is heard at once, but a condition can come true with time alone."""

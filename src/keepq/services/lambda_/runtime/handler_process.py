@@ -84,7 +84,7 @@ class HandlerProcess:
 
         `ready_by` is a time of the event loop.
         """
-        self._capture.begin(invocation.request_id, invocation.function.source)
+        self._capture.begin(invocation.record)
         api = self._api
         if not await self._wait(lambda: api.is_waiting() or bool(api.init_failure), ready_by):
             self.was_too_slow = not self.gone.done()
@@ -101,7 +101,7 @@ class HandlerProcess:
         if not await self._wait(self._api.is_waiting, ready_by) or self.has_old_code:
             self.kill()
             return None
-        self._capture.begin(invocation.request_id, invocation.function.source)
+        self._capture.begin(invocation.record)
         assert self._group is not None
         self._group.take_receipt()  # The one for the last event.
         result = await self.run(invocation)

@@ -24,6 +24,7 @@ from keepq.services.lambda_.runtime.process import Reaper
 from keepq.services.lambda_.runtime.runtime_api import Invocation
 from keepq.services.lambda_.runtime.zips import Uploads
 from keepq.telemetry.counters import CounterTable, FunctionCounters
+from keepq.telemetry.invocation_records import InvocationRecord
 from keepq.telemetry.output import Output
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ class Runner:
         read_variables: Callable[[Address, Program], dict[str, str]],
         issue_credentials: IssueCredentials,
     ) -> None:
+        self._clock = clock
         self._counters = counters
         self._read_program = read_program
         self._read_variables = read_variables
@@ -89,18 +91,32 @@ class Runner:
         comes on top. `client_context` is JSON text. Only cancellation raises, and it kills the
         process.
         """
-        invocation = Invocation(function, payload, request_id, client_context)
+        record = InvocationRecord(
+            function=function.address,
+            version=function.version,
+            request_id=request_id,
+            source=function.source,
+            event=payload,
+            started_at_ms=self._clock.now_ms(),
+        )
+        invocation = Invocation(function, payload, request_id, client_context, record)
+        for observer in self.output.observers:
+            observer.began(record)
         self._counters.of(function.function_id).begin()
         status, started_s = None, time.monotonic()
         try:
             result = await self._invoke(invocation, has_caller=has_caller)
-            status = result.status
+            status, record.reply, record.never_ran = result.status, result.payload, result.never_ran
             return result
         finally:
+            record.status = status or "stopped"
+            record.duration_ms = (time.monotonic() - started_s) * 1000
             counters = self._counters.of(function.function_id)
             counters.end(status)
             if status != "throttled":
-                counters.duration_ms += round((time.monotonic() - started_s) * 1000)
+                counters.duration_ms += round(record.duration_ms)
+            for observer in self.output.observers:
+                observer.ended(record)
 
     def retire(self, function: Address) -> None:
         """Use none of its present processes again. Those that are busy may finish."""

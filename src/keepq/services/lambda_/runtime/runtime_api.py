@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from keepq.services.lambda_.documents import Result, Runnable
 from keepq.services.lambda_.runtime import failures
+from keepq.telemetry.invocation_records import InvocationRecord
 
 _ACCEPTED = b'{"status":"OK"}'
 _HEAD_BYTES_MAX = 2 * 1024 * 1024  # A runtime may put 1 MiB of X-Ray data in a header.
@@ -26,6 +27,7 @@ class Invocation(Struct, frozen=True):
     payload: bytes
     request_id: str
     client_context: str | None
+    record: InvocationRecord
 
     def headers(self) -> dict[str, str]:
         """Make them as the event is handed over, which is when the timeout starts."""
