@@ -5,6 +5,7 @@ from keepq.auth.keys import AccessKeys
 from keepq.base.clock import Clock
 from keepq.base.limits import Limits, Misbehaviour
 from keepq.base.tasks import Background
+from keepq.encryption.items import Items
 from keepq.encryption.keyring import Keyring
 from keepq.encryption.master_key import MasterKey
 from keepq.encryption.vault import Vault
@@ -45,6 +46,7 @@ class Core:
         self.master_key = MasterKey(catalog)
         self.keyring = Keyring(catalog, self.master_key, clock)
         self.vault = Vault(self.master_key, self.keyring, clock)
+        self.items = Items(store, self.vault)
         self.keys = AccessKeys(
             catalog, self.master_key, clock, admin_key, account=account, no_auth=no_auth
         )

@@ -9,6 +9,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 import msgspec
 
 from keepq.base.address import Address
+from keepq.store.items import Change
 from keepq.store.protocol import Store
 from keepq.store.records import Conflict, DamagedDocument, Document, DocumentKey, Put, Remove
 
@@ -160,8 +161,12 @@ class Catalog:
         """Call it whenever this copy has followed the database back to an earlier state."""
         self._rewind_watchers.append(watcher)
 
-    async def write(self, *changes: Put | Remove) -> None:
-        await self._store.catalog_write(changes)
+    async def write(self, *changes: Change) -> None:
+        documents = [each for each in changes if isinstance(each, Put | Remove)]
+        if len(documents) == len(changes):
+            await self._store.catalog_write(documents)
+        else:
+            await self._store.write(changes)
         await self.refresh()
 
     async def refresh(self) -> None:

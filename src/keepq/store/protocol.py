@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from keepq.base.latency import Histogram
+from keepq.store.items import Change, ItemPage, KeyRange, PartitionSize, StoredItem, Written
 from keepq.store.records import (
     Accepted,
     CatalogUpdate,
@@ -52,7 +53,7 @@ class Listener(Protocol):
 
 
 class Store(Protocol):
-    """A catalog of small documents, some of which own the storage of a queue.
+    """A catalog of small documents, some of which own the storage of a queue, and a table of items.
 
     - Each call is one transaction, and returns only when its changes are on stable storage.
     - A call that takes a `QueueStorage` raises `Conflict` if its document has changed or gone.
@@ -80,6 +81,30 @@ class Store(Protocol):
 
     async def catalog_write(self, changes: Sequence[Put | Remove]) -> None:
         """Apply every change, or raise `Conflict` if any document is not at its version."""
+
+    async def write(
+        self,
+        changes: Sequence[Change],
+        published: Sequence[PublishedMessage] = (),
+        *,
+        bulk: bool = False,
+    ) -> Written:
+        """Change items, `publish`, and write to the catalog: all of it, or raise `Conflict`.
+
+        A `bulk` write raises `DiskLow` long before a send would be refused. Such writes, and those
+        of expendable items, take turns, so that sends get in between. Keep each to a few MiB.
+        """
+
+    async def get_items(self, partition: str, keys: Sequence[bytes]) -> list[StoredItem]:
+        """Those that are there."""
+
+    async def read_items(
+        self, keys: KeyRange, *, limit: int, max_bytes: int, values: bool = True
+    ) -> ItemPage:
+        """In order of key. The first is given even if it is larger than `max_bytes`."""
+
+    async def partition_sizes(self, prefix: str) -> dict[str, PartitionSize]:
+        """Of those whose names start so. The cost grows with them, not with their items."""
 
     async def blob_write(self, key: str, data: bytes) -> None:
         """Keep large bytes, in as many transactions as it takes. A key always has the same data.
@@ -211,7 +236,8 @@ class Store(Protocol):
     async def sweep(self) -> bool:
         """Clear a slice of what is no longer needed, and free space. True if there is more.
 
-        That is abandoned storages, old keys and blobs, and discarded messages past their bounds.
+        That is abandoned storages, old keys, blobs and items, and discarded messages past their
+        bounds.
         """
 
     async def erase_old_secrets(self) -> None:

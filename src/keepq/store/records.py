@@ -186,6 +186,11 @@ class PublishedMessage(NamedTuple):
     discards: Sequence[NewDiscard] = ()
     """The copies that no queue took. Like the others, they are dropped with a duplicate."""
 
+    @property
+    def size_bytes(self) -> int:
+        messages = [copy for _, copy in self.copies] + [each.message for each in self.discards]
+        return sum([len(message.payload.data) for message in messages])
+
 
 class PublishOutcome(NamedTuple):
     message: Accepted | None

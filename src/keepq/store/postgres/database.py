@@ -110,10 +110,17 @@ class Database:
             self._translate(error)
             raise
 
-    async def fetch_guarded(self, call: str, *args: object, extra_s: float = 0) -> list[Any]:
-        """Select from a function, or raise `Conflict` if the database has lost `revision`."""
+    async def fetch_guarded(
+        self, call: str, *args: object, extra_s: float = 0, revision: int = 0
+    ) -> list[Any]:
+        """Select from a function, or raise `Conflict` if the database has lost `revision`.
+
+        That is the node's present one, unless the call was prepared under an earlier one.
+        """
         guard = f"WHERE keepq.check_revision(${len(args) + 1})"
-        return await self.fetch(f"{call} {guard}", *args, self.revision, extra_s=extra_s)
+        return await self.fetch(
+            f"{call} {guard}", *args, revision or self.revision, extra_s=extra_s
+        )
 
     async def connect(self) -> Connection:
         """A connection to the primary that is the caller's to close."""

@@ -1,7 +1,7 @@
 """The statements that many calls share. Each tells the other nodes once it has committed."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import astuple
@@ -29,6 +29,9 @@ from keepq.store.records import (
     Release,
 )
 
+Ends = tuple[tuple[QueueStorage, ...], tuple[QueueStorage, ...]]
+"""The sources and the targets of a publish."""
+
 
 class DiscardLimits:
     """SQL cannot ask how much space is free, so the disk is low when it has just been full."""
@@ -52,6 +55,11 @@ class DiscardLimits:
 
 def in_lock_order(storages: Iterable[QueueStorage]) -> tuple[QueueStorage, ...]:
     return tuple(sorted(set(storages), key=lambda storage: storage.id))
+
+
+def ends_of(published: Sequence[PublishedMessage]) -> Ends:
+    sources = in_lock_order(each.source for each in published if each.source is not None)
+    return sources, in_lock_order(storage for each in published for storage, _ in each.copies)
 
 
 class SharedStatements:
@@ -85,11 +93,11 @@ class SharedStatements:
             )
         ]
 
-    async def publish(
-        self,
-        ends: tuple[tuple[QueueStorage, ...], tuple[QueueStorage, ...]],
-        published: list[PublishedMessage],
-    ) -> list[PublishOutcome]:
+    async def publish(self, ends: Ends, published: list[PublishedMessage]) -> list[PublishOutcome]:
+        [answer] = await self._fetch("publish", *self.publish_arguments(ends, published))
+        return self.publish_outcomes(ends, published, answer)
+
+    def publish_arguments(self, ends: Ends, published: Sequence[PublishedMessage]) -> rows.Row:
         sources, storages = ends
         topic_messages, topic_sequences = [], []
         topic_places: list[int | None] = []
@@ -103,8 +111,7 @@ class SharedStatements:
                 place = len(topic_messages)
             topic_places += [place] * len(copies)
             discards += [rows.new_discard(each, place, is_kept=is_kept) for each in dropped]
-        [(first_sequences, first_ids, sequences, repeated_ids)] = await self._fetch(
-            "publish",
+        return (
             [rows.queue_storage(source) for source in sources],
             topic_messages,
             topic_sequences,
@@ -113,7 +120,12 @@ class SharedStatements:
             topic_places,
             discards,
         )
-        for storage in storages:
+
+    def publish_outcomes(
+        self, ends: Ends, published: Sequence[PublishedMessage], answer: Sequence[Any]
+    ) -> list[PublishOutcome]:
+        first_sequences, first_ids, sequences, repeated_ids = answer
+        for storage in ends[1]:
             self._notifications.storage_changed(storage.id)
         firsts = zip(first_sequences, first_ids, strict=True)
         stored = zip(sequences, repeated_ids, strict=True)

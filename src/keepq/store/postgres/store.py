@@ -4,9 +4,10 @@ Each operation is a function in the database, so that it takes one round trip. T
 `functions/`, and `foundations.sql` has the rules that they follow.
 """
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -16,11 +17,24 @@ from msgspec.structs import astuple
 from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.base.limits import Limits
-from keepq.store.postgres import rows
+from keepq.store.items import (
+    Change,
+    DiskLow,
+    ItemPage,
+    KeyRange,
+    PartitionSize,
+    PutItem,
+    StoredItem,
+    Written,
+    end_of,
+    is_expendable,
+    split,
+)
+from keepq.store.postgres import items, rows
 from keepq.store.postgres.coalescer import Coalescer
 from keepq.store.postgres.database import Database
 from keepq.store.postgres.notifications import Notifications
-from keepq.store.postgres.statements import DiscardLimits, SharedStatements, in_lock_order
+from keepq.store.postgres.statements import DiscardLimits, SharedStatements, ends_of, in_lock_order
 from keepq.store.postgres.store_clock import StoreClock
 from keepq.store.protocol import Listener
 from keepq.store.records import (
@@ -61,6 +75,8 @@ _AWAIT_STANDBY = "SELECT keepq.start_write() FROM keepq.format FOR KEY SHARE"
 _CATALOG_SINCE = "SELECT * FROM keepq.catalog_since($1)"
 _RENEW_VERSIONS = "SELECT keepq.renew_versions($1)"
 _SECRET = "SELECT secret FROM keepq.store"
+_BULK_WRITES_MAX = 2
+"""At a time, so that they leave connections for messages."""
 _GUARDED = {"discard_claimed", "move", "peek_ready", "replace_discarded"}
 """Like the shared statements, they carry bytes that the catalog's keys encrypt."""
 
@@ -86,6 +102,8 @@ class PostgresStore:
         self._store_clock = store_clock
         self._discard_limits = DiscardLimits(database, limits)
         statements = SharedStatements(database, notifications, store_clock, self._discard_limits)
+        self._statements = statements
+        self._bulk_turn = asyncio.Semaphore(_BULK_WRITES_MAX)
         self.commit_latency = statements.latency
         self._sends = Coalescer(statements.send)
         self._publishes = Coalescer(statements.publish, _PUBLISHES_PER_STATEMENT_MAX)
@@ -140,6 +158,48 @@ class PostgresStore:
         await self.database.fetch_guarded(*statement, extra_s=len(changes) * _CHANGE_S_MAX)
         self._notifications.catalog_changed()
 
+    async def write(
+        self,
+        changes: Sequence[Change],
+        published: Sequence[PublishedMessage] = (),
+        *,
+        bulk: bool = False,
+    ) -> Written:
+        item_changes, checks, document_changes = split(changes)
+        gives_way = bulk or is_expendable(item_changes)
+        adds = any(isinstance(each, PutItem) for each in item_changes)
+        if gives_way and adds and self.database.disk_was_full():
+            raise DiskLow
+        ends = ends_of(published)
+        statement = self._store_clock.statement(
+            "write",
+            items.item_changes(item_changes),
+            [*map(items.document_check, checks)],
+            [*map(rows.catalog_change, document_changes)],
+            *self._statements.publish_arguments(ends, published),
+        )
+        revision = self.database.revision
+        async with self._bulk_turn if gives_way else nullcontext():
+            [(version, *answer)] = await self.database.fetch_guarded(
+                *statement, extra_s=len(changes) * _CHANGE_S_MAX, revision=revision
+            )
+        if document_changes:
+            self._notifications.catalog_changed()
+        return Written(version, self._statements.publish_outcomes(ends, published, answer))
+
+    async def get_items(self, partition: str, keys: Sequence[bytes]) -> list[StoredItem]:
+        return [*map(items.stored_item, await self._call("get_items", partition, keys))]
+
+    async def read_items(
+        self, keys: KeyRange, *, limit: int, max_bytes: int, values: bool = True
+    ) -> ItemPage:
+        bounds = (keys.start, end_of(keys), keys.descending, limit, max_bytes if values else None)
+        return items.item_page(keys, await self._call("read_items", keys.partition, *bounds))
+
+    async def partition_sizes(self, prefix: str) -> dict[str, PartitionSize]:
+        found = await self._call("partition_sizes", prefix)
+        return {name: PartitionSize(*size) for name, *size in found}
+
     async def blob_write(self, key: str, data: bytes) -> None:
         for offset in range(0, max(1, len(data)), BLOB_CHUNK_BYTES):
             chunk = data[offset : offset + BLOB_CHUNK_BYTES]
@@ -170,15 +230,8 @@ class PostgresStore:
         return list(sequences)
 
     async def publish(self, published: Sequence[PublishedMessage]) -> list[PublishOutcome]:
-        sources = in_lock_order(each.source for each in published if each.source is not None)
-        storages = in_lock_order(storage for each in published for storage, _ in each.copies)
-        size_bytes = sum(
-            len(message.payload.data) for each in published for _, message in each.copies
-        )
-        size_bytes += sum(
-            len(drop.message.payload.data) for each in published for drop in each.discards
-        )
-        return await self._publishes.submit((sources, storages), published, size_bytes)
+        size_bytes = sum(each.size_bytes for each in published)
+        return await self._publishes.submit(ends_of(published), published, size_bytes)
 
     async def claim(self, storage: QueueStorage, request: ClaimRequest) -> Claim:
         source = (storage, request.dead_letter)
@@ -338,7 +391,8 @@ class PostgresStore:
     async def sweep(self) -> bool:
         limits = self._discard_limits
         [(more,)] = await self._call("sweep", BLOB_KEPT_MS, limits.keep_ms, limits.max_bytes)
-        return bool(more)
+        [(more_items,)] = await self._call("sweep_items", self.database.disk_was_full())
+        return bool(more or more_items)
 
     async def erase_old_secrets(self) -> None:
         """A dump has only live rows."""

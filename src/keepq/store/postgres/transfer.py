@@ -46,7 +46,15 @@ _FORMAT_1_AS_2 = """
     CREATE TEMP VIEW backlog AS
         SELECT *, 0 AS retention_before_cut_ms, 0 AS cut_sequence, NULL AS discard
         FROM main.backlog"""
-_NEW_IN_FORMAT_2 = ("outage", "discard_source", "discard_count", "discarded")
+_NEW_IN_FORMAT_2 = (
+    "outage",
+    "discard_source",
+    "discard_count",
+    "discarded",
+    "item",
+    "item_partition",
+    "item_removal",
+)
 
 
 @dataclass

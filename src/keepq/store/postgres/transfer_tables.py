@@ -90,6 +90,19 @@ TABLES = (
     ),
     Table("blob_need", _same("document_id key"), "blob_need"),
     Table(
+        "item_partition",
+        _same("id name item_count size_bytes") | _times("expires_at"),
+        "item_partition",
+    ),
+    Table(
+        "item",
+        _same("partition_id key version size_bytes expendable key_id data") | _times("expires_at"),
+        "item",
+        converters=(("expendable", bool),),
+        large_rows=True,
+    ),
+    Table("item_removal", _same("id partition_id version start_key end_key"), "item_removal"),
+    Table(
         "timeline",
         _same("only_row")
         | {

@@ -6,7 +6,7 @@ import apsw
 import msgspec
 
 from keepq.store.records import Discard, DocumentKey, QueueStorage
-from keepq.store.sqlite import documents
+from keepq.store.sqlite import documents, items
 from keepq.store.sqlite.disk import free_page_bytes
 from keepq.store.sqlite.rows import SLICE_BYTES, SLICE_ROWS, Row, within_bytes
 from keepq.store.sqlite.tables import Tables
@@ -68,8 +68,22 @@ def sweep(tables: Tables, now_ms: int) -> bool:
         _forget_keys(tables, "attempt", "backlog_id, key", now_ms),
     ]
     more_blobs = documents.sweep_blobs(tables.connection, now_ms)
-    more_messages = _clear_abandoned(tables, now_ms) or tables.discarded.sweep(now_ms)
-    return more_messages or any(more_keys) or more_blobs or _shrink_file(tables)
+    more_rows = (
+        _clear_abandoned(tables, now_ms)
+        or items.sweep(tables, now_ms)
+        or (tables.disk_is_low() and items.erase_expendable(tables, now_ms))
+        or tables.discarded.sweep(now_ms)
+    )
+    return more_rows or any(more_keys) or more_blobs or _shrink_file(tables)
+
+
+def give_way(tables: Tables, now_ms: int) -> bool:
+    """Erase a slice of what matters less than a new message. False if there is none."""
+    return (
+        items.sweep(tables, now_ms)
+        or items.erase_expendable(tables, now_ms)
+        or (tables.discarded.holds_any() and tables.discarded.give_way(SLICE_BYTES, now_ms) > 0)
+    )
 
 
 def _forget_keys(tables: Tables, table: str, primary_key: str, now_ms: int) -> bool:

@@ -22,6 +22,9 @@ from keepq.store.sqlite.files import FILE_NAME, LOG_NAME, log_of, read_header
 
 RESERVE_NAME = "reserve"
 LOG_KEPT_BYTES = 8 * 1024 * 1024
+BULK_MARGIN_BYTES = 256 * 1024 * 1024
+EXPENDABLE_MARGIN_BYTES = 32 * 1024 * 1024
+"""How long before sends those writes are refused."""
 
 _FLOOR_BYTES = 32 * 1024 * 1024
 _LOW_MARGIN_BYTES = 8 * 1024 * 1024

@@ -7,6 +7,7 @@ import apsw
 import msgspec
 
 from keepq.base.address import Address
+from keepq.store.items import CheckDocument
 from keepq.store.records import (
     BLOB_CHUNK_BYTES,
     BLOB_KEPT_MS,
@@ -55,6 +56,16 @@ def owner(tables: Tables, storage: QueueStorage) -> DocumentKey:
         "SELECT kind, account, region, name FROM document WHERE version = ?", (storage.version,)
     ).get
     return DocumentKey(kind, Address(*address))
+
+
+def check(tables: Tables, checks: Sequence[CheckDocument]) -> None:
+    for each in checks:
+        found = tables.execute(
+            "SELECT kind, account, region, name FROM document WHERE version = ?",
+            (each.expected_version,),
+        ).get
+        if found != (each.key.kind, *each.key.address):
+            raise Conflict
 
 
 def write(tables: Tables, changes: Sequence[Put | Remove], now_ms: int) -> None:

@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
 
 import apsw
@@ -48,7 +49,7 @@ def migrate(connection: apsw.Connection) -> None:
         )
     for number, script in enumerate(scripts[found:], start=found + 1):
         with showing_progress(connection, f"Migrating to storage format {number}"):
-            connection.execute(script.read_text(encoding="utf-8"))
+            connection.execute(script)
         connection.pragma("application_id", _APPLICATION_ID)
         connection.pragma("user_version", number)
     connection.execute("COMMIT")
@@ -75,8 +76,10 @@ def showing_progress(connection: apsw.Connection, work: str) -> Iterator[None]:
         connection.set_progress_handler(None)
 
 
-def _scripts() -> list[Path]:
-    return sorted(_SCRIPTS.glob("*.sql"))
+def _scripts() -> list[str]:
+    """One for each format, from the files that start with its number."""
+    by_format = groupby(sorted(_SCRIPTS.glob("*.sql")), lambda path: path.name[:3])
+    return ["".join(path.read_text(encoding="utf-8") for path in paths) for _, paths in by_format]
 
 
 def erase_old_secrets(connection: apsw.Connection, directory: Path) -> None:

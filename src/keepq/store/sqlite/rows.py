@@ -40,7 +40,13 @@ class HasPayload(Protocol):
     dead_letter_source_arn: str | None
 
 
+class HasSize(Protocol):
+    @property
+    def payload_bytes(self) -> int: ...
+
+
 AnyRow = TypeVar("AnyRow", bound=HasPayload)
+SizedRow = TypeVar("SizedRow", bound=HasSize)
 
 
 class Row(Struct, array_like=True):
@@ -92,7 +98,7 @@ def checked(found: Iterable[tuple[Any, ...]], kind: type[list[AnyRow]]) -> list[
     return rows
 
 
-def within_bytes(rows: list[AnyRow], max_bytes: int | None) -> list[AnyRow]:
+def within_bytes(rows: list[SizedRow], max_bytes: int | None) -> list[SizedRow]:
     """The leading rows whose payloads fit, and always the first."""
     if max_bytes is not None:
         total_bytes = 0

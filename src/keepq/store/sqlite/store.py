@@ -14,6 +14,18 @@ from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.base.limits import Limits
 from keepq.base.tasks import yield_to_requests
+from keepq.store.items import (
+    Change,
+    DiskLow,
+    ItemPage,
+    KeyRange,
+    PartitionSize,
+    PutItem,
+    StoredItem,
+    Written,
+    is_expendable,
+    split,
+)
 from keepq.store.protocol import Degraded, Listener
 from keepq.store.records import (
     BLOB_CHUNK_BYTES,
@@ -41,13 +53,13 @@ from keepq.store.records import (
     Remove,
     StoredMessage,
 )
-from keepq.store.sqlite import claims, cleaning, documents, migration, reads, send
+from keepq.store.sqlite import claims, cleaning, documents, items, migration, reads, send
 from keepq.store.sqlite import receipts as by_receipt
 from keepq.store.sqlite.backups import Backups
 from keepq.store.sqlite.commits import SharedCommit
 from keepq.store.sqlite.database import open_database
-from keepq.store.sqlite.disk import Disk, Failures
-from keepq.store.sqlite.rows import SLICE_BYTES, SLICE_ROWS
+from keepq.store.sqlite.disk import BULK_MARGIN_BYTES, EXPENDABLE_MARGIN_BYTES, Disk, Failures
+from keepq.store.sqlite.rows import SLICE_ROWS
 from keepq.store.sqlite.salvage import Salvage
 from keepq.store.sqlite.store_clock import StoreClock
 from keepq.store.sqlite.tables import Tables
@@ -90,6 +102,7 @@ class SqliteStore:
             self._tables, self._store_clock, self._disk, failures, self._salvage
         )
         self._write = self._commits.submit
+        self._bulk_turn = asyncio.Lock()
         self.commit_latency = self._commits.latency
         self.secret: bytes = self._connection.execute("SELECT secret FROM store").get
 
@@ -100,6 +113,49 @@ class SqliteStore:
         if self._disk is not None:
             self._disk.require_files()
         await self._write_now(documents.write, changes)
+
+    async def write(
+        self,
+        changes: Sequence[Change],
+        published: Sequence[PublishedMessage] = (),
+        *,
+        bulk: bool = False,
+    ) -> Written:
+        item_changes, checks, document_changes = split(changes)
+        size_bytes = sum(each.size_bytes for each in item_changes if isinstance(each, PutItem))
+        size_bytes += sum(each.size_bytes for each in published)
+
+        def work(tables: Tables, now_ms: int) -> Written:
+            documents.check(tables, checks)
+            version = tables.next_sequence()
+            items.write(tables, item_changes, version, now_ms)
+            outcomes = send.publish(tables, published, now_ms) if published else []
+            if document_changes:
+                documents.write(tables, document_changes, now_ms)
+            return Written(version, outcomes)
+
+        if self._disk is not None:
+            self._disk.require_files()
+        if not bulk and not is_expendable(item_changes):
+            if self._disk is not None and size_bytes:
+                await self._require_room(self._disk, size_bytes)
+            return await self._write_now(work)
+        margin_bytes = BULK_MARGIN_BYTES if bulk else EXPENDABLE_MARGIN_BYTES
+        async with self._bulk_turn:
+            if self._disk and size_bytes and not self._disk.has_room(size_bytes + margin_bytes):
+                raise DiskLow
+            return await self._write_now(work)
+
+    async def get_items(self, partition: str, keys: Sequence[bytes]) -> list[StoredItem]:
+        return self._read_now(items.get, partition, keys)
+
+    async def read_items(
+        self, keys: KeyRange, *, limit: int, max_bytes: int, values: bool = True
+    ) -> ItemPage:
+        return self._read_now(items.read, keys, limit, max_bytes, values)
+
+    async def partition_sizes(self, prefix: str) -> dict[str, PartitionSize]:
+        return self._read_now(items.partition_sizes, prefix)
 
     async def blob_write(self, key: str, data: bytes) -> None:
         if self._disk is not None:
@@ -134,16 +190,10 @@ class SqliteStore:
         return list(self._tables.draw_sequences(count))
 
     async def publish(self, published: Sequence[PublishedMessage]) -> list[PublishOutcome]:
-        sizes_bytes = [
-            len(message.payload.data) for each in published for _, message in each.copies
-        ]
-        sizes_bytes += [
-            len(drop.message.payload.data) for each in published for drop in each.discards
-        ]
-        size_bytes = sum(sizes_bytes)
+        size_bytes = sum([each.size_bytes for each in published])
         if self._disk is not None:
             await self._require_room(self._disk, size_bytes)
-        rows = len(published) + len(sizes_bytes)
+        rows = sum([1 + len(each.copies) + len(each.discards) for each in published])
         return await self._commits.join("publish", self._publish, published, rows, size_bytes)
 
     async def claim(self, storage: QueueStorage, request: ClaimRequest) -> Claim:
@@ -343,12 +393,9 @@ class SqliteStore:
             await self._write(self._store_clock.save)
 
     async def _require_room(self, disk: Disk, size_bytes: int) -> None:
-        """Nothing is refused for want of the space that discarded messages take."""
-        discarded = self._tables.discarded
+        """Nothing is refused for want of the space that expendable or discarded things take."""
         while not disk.take_room(size_bytes):
-            if not self._read(discarded.holds_any) or not await self._write(
-                lambda: discarded.give_way(SLICE_BYTES, self._now_ms())
-            ):
+            if not await self._write_now(cleaning.give_way):
                 disk.refuse()
 
     def _disk_is_low(self) -> bool:

@@ -106,9 +106,10 @@ class Tables:
         self.discarded = DiscardedTable(
             self.cursor, self.payloads, store_clock, limits, disk_is_low
         )
+        self.disk_is_low = disk_is_low
         self.store_clock = store_clock
         self.wall_ms = store_clock.wall_ms
-        self._failures = failures
+        self.failures = failures
         self._last_sequence: int = self.execute("SELECT last_sequence FROM store").get
         self._saved_sequence: int | None = self._last_sequence
 
@@ -241,7 +242,7 @@ class Tables:
             *earlier_bindings,
             storage.id,
             storage.id,
-            damaged=self._failures.found_damage,
+            damaged=self.failures.found_damage,
         )
         # The queue is checked again for the same reason as the start of a range.
         return f"WHERE backlog_id = ? AND +backlog_id = ? AND {condition}", bindings

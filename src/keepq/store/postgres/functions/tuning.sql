@@ -12,7 +12,8 @@ BEGIN
         'highest_sequence', 'move', 'oldest_ages_ms',
         'peek_ready', 'publish', 'release', 'renew_versions', 'send', 'sweep',
         'browse_discarded', 'discard_claimed', 'discard_counts', 'set_damage_aside',
-        'replace_discarded'
+        'replace_discarded',
+        'get_items', 'partition_sizes', 'read_items', 'sweep_items', 'write'
     ] LOOP
         EXECUTE format(
             'ALTER FUNCTION keepq.%I
