@@ -44,7 +44,7 @@ def app(name, **attributes):
         "function": FunctionDeclaration(name, program),
         "mapping": EventSourceMapping(queue_arn=queue, function_arn=function_arn),
         "topic": TopicDeclaration(name=name),
-        "subscription": SubscriptionSpec(topic_arn=at(name).arn("sns"), queue_arn=queue),
+        "subscription": SubscriptionSpec(topic_arn=at(name).arn("sns"), target_arn=queue),
         "rule": RuleSpec("default", rule),
     }
     return Specs("app", {kind: {kind.title(): spec} for kind, spec in specs.items()})

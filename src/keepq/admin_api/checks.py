@@ -17,8 +17,8 @@ from keepq.admin_api.queue_checks import (
 from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.errors import AccessDenied
 from keepq.base.tasks import yield_to_requests
-from keepq.services.fanout.routes import Refusal, Route, Source
-from keepq.services.fanout.targets import find_target
+from keepq.services.fanout.routes import Refusal, Route, Source, parse_target
+from keepq.services.fanout.targets import ACTIONS, Targets
 from keepq.services.lambda_.mappings.registry import function_of
 from keepq.services.registry import Services
 from keepq.services.sqs.directory import Directory
@@ -140,7 +140,8 @@ def _finding(directory: Directory, count: DiscardCount) -> Finding:
 def _advice(count: DiscardCount) -> Iterator[str]:
     arn = source_arn(count.source)
     if count.kept:
-        is_stray = count.source.kind == "bus" and count.discard.target_arn is None
+        target = parse_target(count.discard.target_arn or "")
+        is_stray = target.kind in ("topic", "bus") if target else count.source.kind == "bus"
         yield (
             f"See them with `keepq peek {arn} --discarded`. Mend the cause, and replay them with"
             f" `keepq redrive {arn} --discarded{' --to QUEUE' if is_stray else ''}`, or delete"
@@ -158,42 +159,41 @@ async def _route_findings(services: Services, caller: Caller) -> list[Finding]:
     for source in services.sources(caller):
         for route in source.routes:
             if route.enabled:
-                found += _broken(services.sqs.directory, source, route)
+                found += _broken(services.fanout.targets, source, route)
         if len(source.routes) > _ROUTES_WITHOUT_PAUSE:
             await yield_to_requests()
     return found
 
 
-def _broken(directory: Directory, source: Source, route: Route) -> Iterator[Finding]:
+def _broken(targets: Targets, source: Source, route: Route) -> Iterator[Finding]:
     sender = _describe(source, route)
     for arn, what in ((route.target_arn, "copies"), (route.dead_letter_arn, "dead letters")):
-        if arn is None or not isinstance(found := find_target(directory, route, arn), Refusal):
+        target = parse_target(arn or "")
+        if target is None or not isinstance(found := targets.find(route, target.arn), Refusal):
             continue
-        queue = _address(directory, source, arn)
+        if target.address.account == source.entry.address.account:
+            target = targets.resolved(target)
+        kind, address = target
         if found.code == "NO_RESOURCE":
-            yield Finding(
-                "route-to-missing-queue",
-                queue,
-                f"It does not exist, but the {sender} sends {what} to it.",
-                f"Create {queue.name}, or remove the route.",
-            )
+            code = f"route-to-missing-{kind}"
+            cause = f"It does not exist, but the {sender} sends {what} to it."
+            fix = f"Create {address.name}, or remove the route."
         else:
-            yield Finding(
-                "route-not-admitted",
-                queue,
-                f"Its policy does not admit the {what} of the {sender}.",
-                f"Allow sqs:SendMessage to the service {route.principal} where aws:SourceArn"
-                f" is {route.source_arn}.",
-            )
+            code = "route-not-admitted"
+            cause = f"Its policy does not admit the {what} of the {sender}."
+            fix = f"Allow {ACTIONS[kind]} to {_admitted(source, route, kind)}."
+        yield Finding(code, address, cause, fix, None if kind == "queue" else target.arn)
+
+
+def _admitted(source: Source, route: Route, target_kind: str) -> str:
+    if route.caller is not None:
+        return route.caller.arn
+    if target_kind == "bus":
+        return f"the account {source.entry.address.account}"
+    return f"the service {route.principal} where aws:SourceArn is {route.source_arn}"
 
 
 def _describe(source: Source, route: Route) -> str:
-    if source.kind == "topic":
-        return f"topic {source.entry.address.name}"
-    return f"rule {route.name.partition('/')[0]} of the bus {source.entry.address.name}"
-
-
-def _address(directory: Directory, source: Source, queue_arn: str) -> Address:
-    address = parse_arn(queue_arn, "sqs") or source.entry.address._replace(name=queue_arn)
-    queue = directory.get(address)
-    return queue.address if queue and address.account == source.entry.address.account else address
+    if source.kind == "bus":
+        return f"rule {route.name.partition('/')[0]} of the bus {source.entry.address.name}"
+    return f"{source.kind} {source.entry.address.name}"

@@ -57,13 +57,13 @@ class Table:
         return texts
 
     def reference(self, key: str, kind: str, names: Collection[str]) -> str:
-        """The name of a queue or function that the file declares. The key is required."""
+        """The name of a resource that the file declares. The key is required."""
         name = self.text(key, f"the name of a {kind} in this file")
         if name is None:
             raise self.error(key, f"this key is missing. Name a {kind} in this file.")
         if name not in names:
             guess = f", or did you mean {nearest(name, names)}?" if names else "."
-            table = dotted(f"{kind}s", name)
+            table = dotted("buses" if kind == "bus" else f"{kind}s", name)
             raise self.error(key, f"no {kind} {shown(name)} is in this file. Add [{table}]{guess}")
         return name
 

@@ -6,19 +6,20 @@ from collections.abc import Iterator, Sequence
 from starlette.responses import Response
 
 from keepq.admin_api.names import queue_address
-from keepq.base.address import Caller
+from keepq.base.address import Address, Caller
 from keepq.console.flow_layout import NODE_HEIGHT, NODE_WIDTH, Edge, Node, draw, flows_of
 from keepq.console.formats import discarded_path, function_path, number, queue_path
 from keepq.console.functions import Trigger, functions_seen, triggers_seen
 from keepq.console.overview import holds_dead_letters
 from keepq.console.page_requests import Page, PageRequest, listing
-from keepq.services.fanout.routes import Refusal, Route, Source
-from keepq.services.fanout.targets import find_target
+from keepq.services.fanout.routes import Refusal, Route, Source, parse_target
 from keepq.services.lambda_.documents import FunctionEntry
+from keepq.services.lambda_.names import Reference
 from keepq.services.registry import Services
 from keepq.services.sqs.overview import QueueSummary
 
 _LABEL_CHARACTERS_MAX = 14
+_LABELS = {"schedule": "when due", "alarm": "on a change"}
 
 
 async def show(request: PageRequest) -> Response:
@@ -89,35 +90,47 @@ async def _routing_graph(services: Services, caller: Caller) -> tuple[list[Node]
     edges: list[Edge] = []
     for source, drops in await services.sources_with_drops(caller):
         names = {route.name for route in source.routes}
-        if not names:
-            continue
-        key, name = source.entry.address.arn(source.kind), source.entry.address.name
-        kind = "Topic" if source.kind == "topic" else "Event bus"
+        key, name = _key(source.kind, source.entry.address), source.entry.address.name
+        kind = _title(source.kind)
         if dropped := sum(drop.kept + drop.lost for drop in drops):
             path = f"{discarded_path(source.entry.key)}/messages"
             nodes[key] = Node(key, kind, name, f"{number(dropped)} dropped", "red", path)
         else:
             detail = "1 route" if len(names) == 1 else f"{number(len(names))} routes"
             nodes[key] = Node(key, kind, name, detail, "green", "")
-        for edge, missing in _edges(services, source, key):
+        for edge, stand_in in _edges(services, source, key):
             edges.append(edge)
-            if missing:
-                queue_name = edge.target.rpartition(":")[2]
-                nodes[edge.target] = Node(edge.target, "Queue", queue_name, "missing", "red", "")
-    return list(nodes.values()), edges
+            if stand_in is not None:
+                nodes.setdefault(stand_in.key, stand_in)
+    connected = {key for edge in edges for key in (edge.source, edge.target)}
+    return [node for node in nodes.values() if node.key in connected], edges
 
 
-def _edges(services: Services, source: Source, key: str) -> Iterator[tuple[Edge, bool]]:
-    """One for each queue, however many routes lead there, and whether that queue is missing."""
+def _key(kind: str, address: Address) -> str:
+    if kind == "function":
+        return Reference.of(address).address.arn("lambda")
+    return address.arn("sqs" if kind == "queue" else kind)
+
+
+def _title(kind: str) -> str:
+    return "Event bus" if kind == "bus" else kind.capitalize()
+
+
+def _edges(services: Services, source: Source, key: str) -> Iterator[tuple[Edge, Node | None]]:
+    """One for each target, however many routes lead there, with a node if it may have none."""
+    targets = services.fanout.targets
     sharing: dict[tuple[bool, str], list[Route]] = defaultdict(list)
     for route in source.routes:
         sharing[False, route.target_arn].append(route)
         if route.dead_letter_arn is not None:
             sharing[True, route.dead_letter_arn].append(route)
     for (is_dead_letter, arn), routes in sorted(sharing.items()):
-        target = queue_address(services.sqs, arn).arn("sqs")
+        if (named := parse_target(arn)) is None:
+            continue
+        kind, address = targets.resolved(named)
+        target = _key(kind, address)
         enabled = [route for route in routes if route.enabled]
-        answers = (find_target(services.sqs.directory, route, arn) for route in enabled)
+        answers = (targets.find(route, arn) for route in enabled)
         codes = {answer.code for answer in answers if isinstance(answer, Refusal)}
         if "NO_PERMISSIONS" in codes:
             edge = Edge(key, target, "not admitted", "stopped")
@@ -127,11 +140,18 @@ def _edges(services: Services, source: Source, key: str) -> Iterator[tuple[Edge,
             edge = Edge(key, target, "disabled", "stopped")
         else:
             edge = Edge(key, target, _label(source, enabled), "stopped" if codes else "")
-        yield edge, "NO_RESOURCE" in codes
+        if "NO_RESOURCE" in codes:
+            yield edge, Node(target, _title(kind), address.name, "missing", "red", "")
+        elif kind == "bus":  # A default bus without rules has no document.
+            yield edge, Node(target, _title(kind), address.name, "0 routes", "green", "")
+        else:
+            yield edge, None
 
 
 def _label(source: Source, routes: Sequence[Route]) -> str:
-    if source.kind == "topic":
+    if source.kind in _LABELS:
+        return _LABELS[source.kind]
+    if source.kind != "bus":
         return "filtered" if all(route.filtered for route in routes) else "everything"
     rule, *others = {route.name.partition("/")[0] for route in routes}
     if others:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from keepq.services.events.service import EventBridge
     from keepq.services.fanout.routes import Source
     from keepq.services.fanout.service import Fanout
+    from keepq.services.fanout.targets import Forwarder
     from keepq.services.lambda_.service import Functions
     from keepq.services.sns.service import Sns
     from keepq.services.sqs.service import Sqs
@@ -106,7 +107,7 @@ class Services:
     def sns(self) -> "Sns":
         from keepq.services.sns.service import Sns
 
-        return Sns(self.core, self.sqs, self.fanout)
+        return Sns(self.core, self.fanout)
 
     @_service(
         Row(
@@ -130,7 +131,10 @@ class Services:
     def fanout(self) -> "Fanout":
         from keepq.services.fanout.service import Fanout
 
-        return Fanout(self.core, self.sqs)
+        def forwarder(kind: str) -> "Forwarder":
+            return self.sns.publisher if kind == "topic" else self.events.publisher
+
+        return Fanout(self.core, self.sqs, self.lambda_, forwarder)
 
     def load_api(self, name: str) -> "Service":
         load: Callable[[object], Service] = load_module(TABLE[name].api).service
@@ -144,7 +148,7 @@ class Services:
         ]
 
     def sources(self, caller: Caller | None) -> "list[Source]":
-        """The topics and buses whose routes the caller may list. With None, all of them."""
+        """The producers whose routes the caller may list. With None, all of them."""
         services = (each for each in self.load_those_in_use() if isinstance(each, _HasSources))
         found = [source for service in services for source in service.sources(caller)]
         return sorted(found, key=lambda source: (source.entry.address, source.kind))

@@ -50,11 +50,13 @@ def read_specs(config: Config) -> Specs | None:
             specs.by_kind["function"] = read_functions(functions, config.file.parent)
             mappings = tables.get("mappings", [])
             specs.by_kind["mapping"] = read_mappings(mappings, owner, queues, functions)
+        plurals = {"queue": "queues", "function": "functions", "topic": "topics", "bus": "buses"}
+        names = {kind: check_table(key, tables.get(key, {})) for kind, key in plurals.items()}
         if tables.keys() & {"topics", "buses"}:
             from keepq.declarations.toml.routes import read_buses, read_topics
 
-            specs.by_kind.update(read_topics(tables.get("topics", {}), owner, queues))
-            specs.by_kind.update(read_buses(tables.get("buses", {}), owner, queues))
+            specs.by_kind.update(read_topics(tables.get("topics", {}), owner, names))
+            specs.by_kind.update(read_buses(tables.get("buses", {}), owner, names))
     check_specs(owner, specs, config.limits)
     return specs
 

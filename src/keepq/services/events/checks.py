@@ -14,7 +14,7 @@ from keepq.services.events.errors import (
     invalid_parameter,
 )
 from keepq.services.events.inputs import compile_input
-from keepq.services.fanout.routes import queue_address
+from keepq.services.fanout.routes import TargetAddress, parse_target
 
 PATTERN_LENGTH_MAX = 4_096
 INPUT_LENGTH_MAX = 8_192
@@ -22,6 +22,7 @@ PATH_LENGTH_MAX = 256
 GROUP_ID_LENGTH_MAX = 100
 _GROUP_ID = re.compile(rf"[!-~]{{1,{GROUP_ID_LENGTH_MAX}}}")
 
+ONLY_TARGETS = "keepq supports only queues, functions, topics and event buses as targets."
 TAG_RULES = TagRules(
     too_many=lambda: ValidationException(f"A resource can have at most {TAGS_MAX} tags."),
     invalid=ValidationException,
@@ -51,7 +52,16 @@ def compile_rule_pattern(text: str) -> Pattern:
 
 def check_target(target: Target) -> None:
     _check_name("A target's id", target.id, NAME_LENGTH_MAX)
-    if _queue_named(target.arn).name.endswith(".fifo") and target.group_id is None:
+    kind, address = _target_named(target.arn)
+    if kind == "topic" and address.name.endswith(".fifo"):
+        raise invalid_parameter(target.arn, "A FIFO topic cannot be a target.")
+    if kind != "queue" and target.group_id is not None:
+        raise invalid_parameter("SqsParameters", f"Target {target.id} is not a queue.")
+    if kind == "bus" and (target.input or target.input_path or target.transformer):
+        raise ValidationException(
+            f"Modifying the input for target {target.id} is not supported: it is an event bus."
+        )
+    if address.name.endswith(".fifo") and kind == "queue" and target.group_id is None:
         raise ValidationException(
             f"Parameter(s) SqsParameters must be specified for target: {target.id}."
             " A FIFO queue needs a MessageGroupId."
@@ -76,16 +86,22 @@ def check_targets(targets: Sequence[Target]) -> None:
         check_target(target)
 
 
+def check_not_own_bus(target: TargetAddress | None, bus: Address) -> None:
+    if target == ("bus", bus):
+        raise ValidationException("Source EventBus and Target EventBus must not be the same.")
+
+
 def check_dead_letter_arn(arn: str) -> None:
-    if _queue_named(arn).name.endswith(".fifo"):
+    kind, address = _target_named(arn)
+    if kind != "queue" or address.name.endswith(".fifo"):
         raise invalid_parameter("DeadLetterConfig", "It must name a standard queue.")
 
 
-def _queue_named(arn: str) -> Address:
-    if address := queue_address(arn):
-        return address
+def _target_named(arn: str) -> TargetAddress:
+    if target := parse_target(arn):
+        return target
     if parse_arn(arn, "sqs") is None and arn.startswith("arn:"):
-        raise invalid_parameter(excerpt(arn), "keepq supports only SQS queues as targets.")
+        raise invalid_parameter(excerpt(arn), ONLY_TARGETS)
     raise invalid_parameter(excerpt(arn), "Provided Arn is not in correct format.")
 
 

@@ -20,6 +20,7 @@ from keepq.resources.plans import (
 from keepq.services.events.checks import (
     TAG_RULES,
     check_bus_name,
+    check_not_own_bus,
     check_rule_name,
     check_target,
     compile_rule_pattern,
@@ -37,6 +38,8 @@ from keepq.services.events.documents import (
     rule_address,
     split_rule_address,
 )
+from keepq.services.fanout.declarations import resolved_target_arn, target_name
+from keepq.services.fanout.routes import parse_target
 from keepq.services.sqs.declarations import QUEUES, resolved_queue_arn, settings_of
 from keepq.services.sqs.documents import Queue
 
@@ -108,7 +111,7 @@ def _plan_rules(change_set: ChangeSet, specs: dict[str, RuleSpec]) -> None:
         counts[bus] += 1
         if counts[bus] > RULES_MAX:
             raise SpecError(where, f"its bus has over {RULES_MAX} rules. Move some to another.")
-        declaration = _checked_rule(change_set.view(QUEUES), where, spec.rule)
+        declaration = _checked_rule(change_set, bus, where, spec.rule)
         address = rule_address(bus, declaration.name)
         earlier = rules.claim(where, address)
         rule = _planned_rule(change_set, where, declaration, rules.get(address), earlier)
@@ -124,8 +127,11 @@ def _plan_rules(change_set: ChangeSet, specs: dict[str, RuleSpec]) -> None:
         buses.documents.touch(split_rule_address(address)[0])
 
 
-def _checked_rule(queues: View[Queue], where: str, spec: RuleDeclaration) -> RuleDeclaration:
-    """With the ARNs that its queues really have."""
+def _checked_rule(
+    change_set: ChangeSet, bus: Address, where: str, spec: RuleDeclaration
+) -> RuleDeclaration:
+    """With the ARNs that its targets really have."""
+    queues = change_set.view(QUEUES)
     with blaming(where, "another name"):
         check_rule_name(spec.name)
     with blaming(f"{where}.pattern", PATTERN):
@@ -137,20 +143,23 @@ def _checked_rule(queues: View[Queue], where: str, spec: RuleDeclaration) -> Rul
     for number, target in enumerate(spec.targets, 1):
         label = f"{where}.targets[{number}]"
         _check_target(queues, label, target)
+        with blaming(f"{label}.bus", "another bus"):
+            check_not_own_bus(parse_target(target.arn), bus)
         if target.id in targets:
             raise SpecError(f"{label}.id", f"an earlier target's is also {target.id}. Set another.")
         dead_letter_arn = target.dead_letter_arn
         targets[target.id] = replace(
             target,
-            arn=resolved_queue_arn(queues, target.arn),
+            arn=resolved_target_arn(change_set, target.arn),
             dead_letter_arn=dead_letter_arn and resolved_queue_arn(queues, dead_letter_arn),
         )
     return replace(spec, targets=tuple(targets.values()))
 
 
 def _check_target(queues: View[Queue], where: str, target: Target) -> None:
-    so_far = Target(id="id", arn=target.arn, group_id="group")
-    with blaming(f"{where}.queue", "a queue"):
+    kind = _kind_of(target)
+    so_far = Target(id="id", arn=target.arn, group_id="group" if kind == "queue" else None)
+    with blaming(f"{where}.{kind}", "a queue, function, standard topic or bus"):
         check_target(so_far)
     for field, key, expected in _TARGET_FIELDS:
         if getattr(target, field) != getattr(so_far, field):
@@ -162,7 +171,7 @@ def _check_target(queues: View[Queue], where: str, target: Target) -> None:
         raise SpecError(
             f"{where}.queue",
             "a rule sends no deduplication id, so this queue would refuse every event. "
-            f"Set content_based_deduplication = true on the queue {_name(target.arn)}.",
+            f"Set content_based_deduplication = true on the queue {target_name(target.arn)}.",
         )
 
 
@@ -210,8 +219,9 @@ def _targets_from_api(rule: Rule, earlier: RuleDeclaration | None) -> tuple[Targ
     return tuple(target for target in rule.targets if target.id not in declared)
 
 
-def _name(queue_arn: str) -> str:
-    return queue_arn.rpartition(":")[2]
+def _kind_of(target: Target) -> str:
+    named = parse_target(target.arn)
+    return named.kind if named else "queue"
 
 
 def _bus_keys(bus: Bus | Rule) -> Keys:
@@ -226,9 +236,9 @@ def _rule_keys(rule: Rule) -> Keys:
 def _target_keys(target: Target) -> Keys:
     """A fixed body may hold a token."""
     return {
-        "queue": _name(target.arn),
+        _kind_of(target): target_name(target.arn),
         "message_group_id": target.group_id,
-        "dead_letter": target.dead_letter_arn and _name(target.dead_letter_arn),
+        "dead_letter": target.dead_letter_arn and target_name(target.dead_letter_arn),
         "input": target.input and Secret(target.input),
         "input_path": target.input_path,
         "input_template": target.transformer and Secret(target.transformer),

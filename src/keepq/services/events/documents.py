@@ -30,7 +30,7 @@ class RetryPolicy(Struct, frozen=True, kw_only=True):
 class Target(Struct, frozen=True, kw_only=True):
     id: str
     arn: str
-    """A queue's."""
+    """A queue's, function's, topic's or bus's."""
     input: str | None = None
     input_path: str | None = None
     transformer: Transformer | None = None
@@ -76,7 +76,7 @@ class Rule(Struct, frozen=True, kw_only=True):
         return self.state != "DISABLED"
 
     def grants(self, target: Target) -> bool:
-        """The file's grant is for its own queues, and does not follow a target to others."""
+        """The file's grant is for its own targets, and does not follow a target to others."""
         return self.declaration is not None and any(
             (target.id, target.arn) == (declared.id, declared.arn)
             and target.dead_letter_arn in (declared.dead_letter_arn, None)

@@ -109,6 +109,7 @@ class EventEntry(msgspec.Struct, frozen=True, kw_only=True):
     resources: Sequence[str] = ()
     time_s: float | None = None
     trace_header: str | None = None
+    is_from_service: bool = False
 
     @property
     def size_bytes(self) -> int:
@@ -130,7 +131,7 @@ class Event:
         _check_length("TraceHeader", entry.trace_header or "", _TRACE_HEADER_LENGTH_MAX)
         if forbidden_character(entry.trace_header or ""):
             raise InvalidArgument("TraceHeader", "It holds a character that is not allowed.")
-        if source.startswith("aws."):
+        if source.startswith("aws.") and not entry.is_from_service:
             raise NotAuthorizedForSourceException("Not authorized for the source.")
         self.id = new_id()
         self.trace_header = entry.trace_header
@@ -146,6 +147,18 @@ class Event:
             "resources": list(entry.resources),
         }
         self.document = self.head | {"detail": _parse_detail(self._detail)}
+
+    @classmethod
+    def forwarded(cls, text: str, trace_header: str | None, now_ms: int) -> "Event":
+        """One that another bus has made, which stays as it is. Raises EntryError."""
+        document = parse_event(text)
+        if document is None or not isinstance(document.get("id"), str):
+            raise MalformedDetail("It is not an event.")
+        event = cls.__new__(cls)
+        event.id, event.trace_header, event._now_ms = document["id"], trace_header, now_ms
+        event.head = {key: value for key, value in document.items() if key != "detail"}
+        event.document, event.text = document, text
+        return event
 
     @cached_property
     def text(self) -> str:

@@ -15,7 +15,7 @@ from keepq.services.events.directory import BUS, Buses, Rules, bus_address
 from keepq.services.events.envelope import Event, EventEntry
 from keepq.services.events.errors import EntryError, ValidationException, invalid_parameter
 from keepq.services.events.matching import match
-from keepq.services.fanout.routes import Unrouted
+from keepq.services.fanout.routes import Copy, Publication, Refusal, Unrouted
 from keepq.services.fanout.service import Fanout
 from keepq.store.catalog import retried
 from keepq.store.records import Discard, DocumentKey
@@ -29,7 +29,7 @@ class Publisher:
     def __init__(self, core: Core, buses: Buses, rules: Rules, fanout: Fanout) -> None:
         self.catalog = core.catalog
         self._core = core
-        self._buses = buses
+        self.resources = self._buses = buses
         self._rules = rules
         self._fanout = fanout
 
@@ -66,6 +66,25 @@ class Publisher:
                 unrouted.append(self._unrouted(event, address))
         await self._fanout.commit(publications, unrouted)
         return shapes.EventResults(sum(each.event_id is None for each in results), results)
+
+    async def forward(self, address: Address, copy: Copy) -> list[Publication] | Refusal:
+        """Take a copy from another producer."""
+        message, now_ms = copy.message, self._core.clock.now_ms()
+        try:
+            if copy.event is None:
+                event = Event.forwarded(message.body, message.trace_header, now_ms)
+            else:
+                entry = EventEntry(
+                    **copy.event._asdict(),
+                    detail=message.body,
+                    trace_header=message.trace_header,
+                    is_from_service=True,
+                )
+                account = copy.route.source_account or copy.route.source_arn.split(":")[4]
+                event = Event(entry, account=account, region=address.region, now_ms=now_ms)
+            return match(event, self._rules.enabled_on(address))
+        except EntryError as error:
+            return Refusal("INVALID_PARAMETER", str(error))
 
     async def test_pattern(
         self, call: Call, request: shapes.TestEventPattern

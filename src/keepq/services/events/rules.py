@@ -9,7 +9,13 @@ from keepq.base.address import Address
 from keepq.http.service import Call
 from keepq.services.events import shapes
 from keepq.services.events.buses import page_of, tags_of
-from keepq.services.events.checks import TAG_RULES, check_targets, compile_rule_pattern
+from keepq.services.events.checks import (
+    ONLY_TARGETS,
+    TAG_RULES,
+    check_not_own_bus,
+    check_targets,
+    compile_rule_pattern,
+)
 from keepq.services.events.directory import RuleEntry, Rules, bus_address
 from keepq.services.events.documents import (
     RULES_MAX,
@@ -23,11 +29,14 @@ from keepq.services.events.documents import (
     split_rule_address,
 )
 from keepq.services.events.errors import LimitExceededException, ValidationException
+from keepq.services.fanout.routes import parse_target
+from keepq.services.fanout.targets import Targets
 from keepq.store.catalog import retried
 
 
 class RuleActions:
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, targets: Targets) -> None:
+        self._targets = targets
         self.catalog = rules.catalog
         self._rules = rules
 
@@ -108,7 +117,7 @@ class RuleActions:
 
     @retried
     async def put_targets(self, call: Call, request: shapes.PutTargets) -> shapes.TargetsChanged:
-        """As on AWS, the queues are not looked at until there is an event for them."""
+        """As on AWS, the targets need not exist until there is an event for them."""
         address = _address(call, request, request.rule)
         targets = [_read(each) for each in request.targets]
         # A dead-letter queue gets the events too, so a condition on targets must hold for it.
@@ -120,6 +129,10 @@ class RuleActions:
         if len(merged) > max(TARGETS_MAX, len(rule.value.targets)):
             raise LimitExceededException
         check_targets(targets)
+        for target in filter(None, (parse_target(each.arn) for each in targets)):
+            check_not_own_bus(self._targets.resolved(target), split_rule_address(rule.address)[0])
+            if target.kind != "queue":
+                await self._targets.check_may_use(call.caller, target.arn)
         await self._rules.save(rule, targets=tuple(merged.values()))
         return shapes.TargetsChanged(0, [])
 
@@ -174,8 +187,7 @@ def _read(given: shapes.Target) -> Target:
     # Of a target's members, only the parameters of other kinds of target are left as plain maps.
     if any(isinstance(member, dict) for member in asdict(given).values()):
         raise ValidationException(
-            f"keepq supports only SQS queues as targets, and target {given.id}"
-            " has the parameters of another service."
+            f"{ONLY_TARGETS} Target {given.id} has the parameters of another service."
         )
     transformer = retry_policy = None
     if written := given.input_transformer:

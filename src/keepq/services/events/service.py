@@ -1,4 +1,4 @@
-"""Amazon EventBridge, with queues as its only targets."""
+"""Amazon EventBridge, with queues, functions, topics and buses as its targets."""
 
 from functools import wraps
 
@@ -21,13 +21,14 @@ class EventBridge:
     def __init__(self, core: Core, fanout: Fanout) -> None:
         self.buses = Buses(core)
         self.rules = Rules(core, self.buses)
+        self.targets = fanout.targets
         self.sources = self.rules.sources
         self.publisher = Publisher(core, self.buses, self.rules, fanout)
         fanout.follow(self.buses.collection)
 
 
 def service(events: EventBridge) -> Service:
-    buses, rules = BusActions(events.buses, events.rules), RuleActions(events.rules)
+    buses, rules = BusActions(events.buses, events.rules), RuleActions(events.rules, events.targets)
     offered = actions(
         buses.create,
         buses.describe,

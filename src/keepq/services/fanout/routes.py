@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from keepq.base.address import Address, parse_arn
+from keepq.base.address import Address, Caller
 from keepq.base.messages import OutgoingMessage
 from keepq.store.catalog import Entry
 from keepq.store.records import Discard, DocumentKey
@@ -17,26 +17,60 @@ from keepq.store.records import Discard, DocumentKey
 SourceEntry = Entry[Any]
 """A topic or a bus. It has storage, and gets a new version whenever one of its routes does."""
 
-RefusalCode = Literal["NO_RESOURCE", "NO_PERMISSIONS", "INVALID_PARAMETER", "KMS_DISABLED"]
+RefusalCode = Literal["NO_RESOURCE", "NO_PERMISSIONS", "INVALID_PARAMETER", "KMS_DISABLED", "LOOP"]
+TargetKind = Literal["queue", "function", "topic", "bus"]
 
-_QUEUE_ARN = re.compile(r"arn:aws[a-z-]*:sqs:[\w-]{1,64}:[0-9]{12}:[\w-]{1,80}(\.fifo)?", re.ASCII)
+_TARGET_NAMES: dict[TargetKind, tuple[str, str, str]] = {
+    "queue": ("sqs", "", r"[\w-]{1,80}(?:\.fifo)?"),
+    "function": ("lambda", "function:", r"[\w-]{1,64}(?::(?:\$LATEST|[\w-]{1,128}))?"),
+    "topic": ("sns", "", r"[\w-]{1,256}(?:\.fifo)?"),
+    "bus": ("events", "event-bus/", r"[\w.-]{1,256}"),
+}
+"""Each kind's service, what stands before its name in an ARN, and the form of that name."""
+_TARGET_ARNS = {
+    kind: re.compile(
+        rf"arn:aws[a-z-]*:{service}:([\w-]{{1,64}}):([0-9]{{12}}):{prefix}({name})", re.ASCII
+    )
+    for kind, (service, prefix, name) in _TARGET_NAMES.items()
+}
 _EPOCH = datetime(1970, 1, 1)
+
+
+class TargetAddress(NamedTuple):
+    kind: TargetKind
+    address: Address
+    """A function's name may end in a qualifier, as in `resize:live`."""
+
+    @property
+    def arn(self) -> str:
+        service, prefix, _ = _TARGET_NAMES[self.kind]
+        return self.address._replace(name=prefix + self.address.name).arn(service)
+
+
+def parse_target(arn: str) -> TargetAddress | None:
+    """None unless it is an ARN that a queue, function, topic or bus could have."""
+    for kind, pattern in _TARGET_ARNS.items():
+        if found := pattern.fullmatch(arn):
+            region, account, name = found.groups()
+            return TargetAddress(kind, Address(account, region, name))
+    return None
 
 
 def queue_address(arn: object) -> Address | None:
     """None unless it is an ARN that a queue could have."""
-    return parse_arn(arn, "sqs") if isinstance(arn, str) and _QUEUE_ARN.fullmatch(arn) else None
+    target = parse_target(arn) if isinstance(arn, str) else None
+    return target.address if target and target.kind == "queue" else None
 
 
 class Route(Struct, frozen=True, kw_only=True):
-    """The way to one target: a subscription, or one target of a rule."""
+    """The way to one target, such as a subscription, or one target of a rule."""
 
     name: str
-    """Unique in its topic or bus: the subscription's id, or `rule/target`."""
+    """Unique in its producer, such as the subscription's id, or `rule/target`."""
     description: str
     """What the reason for a discarded copy calls it."""
     source_arn: str
-    """Of the topic or the rule, which the target's policy sees as `aws:SourceArn`."""
+    """Of the producer or its rule, which the target's policy sees as `aws:SourceArn`."""
     target_arn: str
     dead_letter_arn: str | None = None
     granted: bool = False
@@ -44,6 +78,10 @@ class Route(Struct, frozen=True, kw_only=True):
     enabled: bool = True
     filtered: bool = False
     """It has a filter policy or a pattern."""
+    source_account: str | None = None
+    """For a source whose ARN names no account, such as a bucket."""
+    caller: Caller | None = None
+    """Whose rights it has, if not those of its service."""
 
     @property
     def principal(self) -> str:
@@ -52,7 +90,10 @@ class Route(Struct, frozen=True, kw_only=True):
 
 
 class Source(NamedTuple):
-    kind: Literal["topic", "bus"]
+    """A producer, as the map and the checks see it."""
+
+    kind: str
+    """Such as `topic` or `bus`."""
     entry: SourceEntry
     routes: Sequence[Route]
 
@@ -64,6 +105,14 @@ class Refusal(NamedTuple):
     message: str
 
 
+class EventFields(NamedTuple):
+    """What makes an event of a copy's body, which becomes its detail."""
+
+    source: str
+    detail_type: str
+    resources: Sequence[str] = ()
+
+
 class Copy(Struct, frozen=True):
     route: Route
     message: OutgoingMessage
@@ -73,6 +122,18 @@ class Copy(Struct, frozen=True):
     """Set if the copy could not even be made, such as a template's result that is too large."""
     checked_like: OutgoingMessage | None = None
     """An earlier copy's message, whose checks hold for this one: only an id in the body differs."""
+    subject: str | None = None
+    """For a topic."""
+    event: EventFields | None = None
+    """For a bus. Without it, the body is a whole event."""
+
+
+class Delivery(NamedTuple):
+    """The copies of a producer that is neither a topic nor a bus."""
+
+    source: DocumentKey
+    """What is undeliverable is discarded under this. The document need not exist."""
+    copies: Sequence[Copy]
 
 
 class Ordering(NamedTuple):

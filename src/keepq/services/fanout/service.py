@@ -1,21 +1,46 @@
-"""Commits all the copies of a publish in one transaction."""
+"""Commits the copies of a publish or a delivery, and those made of them, in one transaction."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 from keepq.base.errors import InvalidParameterValue
 from keepq.base.messages import Sent
 from keepq.base.tasks import TimeSlice
 from keepq.resources.core import Core
-from keepq.services.fanout.routes import Publication, SourceEntry, Unrouted
-from keepq.services.fanout.targets import CopyBuilder, DestinationCache, PreparedCopy
+from keepq.services.fanout.copies import (
+    CopyBuilder,
+    DestinationCache,
+    Forwarded,
+    Path,
+    PreparedCopy,
+)
+from keepq.services.fanout.routes import (
+    Copy,
+    Delivery,
+    Publication,
+    Refusal,
+    SourceEntry,
+    TargetKind,
+    Unrouted,
+)
+from keepq.services.fanout.targets import Forwarder, Targets
+from keepq.services.lambda_.service import Functions
 from keepq.services.sqs.payloads import fifo_sequence_number
 from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import Collection
-from keepq.store.records import Accepted, NewDiscard, PublishedMessage, QueueStorage, TopicSequence
+from keepq.store.items import Change
+from keepq.store.records import (
+    Accepted,
+    NewDiscard,
+    PublishedMessage,
+    QueueStorage,
+    Receipt,
+    TopicSequence,
+)
 from keepq.telemetry.counters import CounterTable, SourceCounters
 
 COPIES_MAX = 15_000
@@ -47,16 +72,49 @@ class TooManyCopies(InvalidParameterValue):
         )
 
 
-class _Prepared(NamedTuple):
-    publication: Publication
-    published: PublishedMessage
-    dead_letter_count: int
+@dataclass(slots=True)
+class _Message:
+    """One message at one producer, topic or bus, and what became of its copies."""
+
+    path: Path
+    copies: Iterable[Copy]
+    publication: Publication | None = None
+    sequence: TopicSequence | None = None
+    prepared: list[PreparedCopy] = field(default_factory=list)
+    discards: list[NewDiscard] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+    forwarded_count: int = 0
+
+    @classmethod
+    def of(
+        cls, publication: Publication, path: Path = (), sequence: int | None = None
+    ) -> "_Message":
+        place = number = None
+        if publication.ordering and sequence is not None:
+            place = TopicSequence(publication.message_id, sequence, *publication.ordering)
+            number = fifo_sequence_number(sequence)
+        return cls((*path, publication.source.key), publication.copies(number), publication, place)
+
+    def published(self) -> PublishedMessage:
+        source = _storage_of(self.publication.source) if self.publication else None
+        copies = [(each.storage, each.message) for each in self.prepared]
+        return PublishedMessage(source, copies, self.sequence, self.discards)
 
 
 class Fanout:
-    def __init__(self, core: Core, sqs: Sqs) -> None:
+    def __init__(
+        self,
+        core: Core,
+        sqs: Sqs,
+        functions: Functions,
+        forwarder: Callable[[TargetKind], Forwarder],
+    ) -> None:
         self.counters = CounterTable(SourceCounters)
         self.unrouted_count = 0
+        self.functions = functions
+        self.targets = Targets(core, sqs, functions, forwarder)
+        self.check_may_use = self.targets.check_may_use
+        self.refusal = self.targets.refusal
         self._core = core
         self._sqs = sqs
         self._destinations = DestinationCache(core, sqs.directory)
@@ -78,49 +136,100 @@ class Fanout:
         """
         if not publications and not unrouted:
             return []
-        builder = CopyBuilder(self._core, self._sqs, self._destinations)
+        builder = self._builder()
         discards = [builder.discard(each) for each in unrouted]
         async with AsyncExitStack() as until_stored:
             if publications and publications[0].ordering is not None:
                 # The store refuses a number that was overtaken, so they set out in order.
                 async with self._numbering[publications[0].source.id]:
                     sequences = await self._core.store.draw_sequences(len(publications))
-                    prepared = await self._prepare(builder, publications, sequences, until_stored)
-                    storing = asyncio.create_task(self._store(prepared, discards))
+                    numbered = zip(publications, sequences, strict=True)
+                    messages = [_Message.of(each, (), sequence) for each, sequence in numbered]
+                    messages = await self._prepare(builder, messages, until_stored)
+                    storing = asyncio.create_task(self._store(messages, discards))
                 sent = await storing
             else:
-                prepared = await self._prepare(builder, publications, (), until_stored)
-                sent = await self._store(prepared, discards)
+                messages = [_Message.of(each) for each in publications]
+                messages = await self._prepare(builder, messages, until_stored)
+                sent = await self._store(messages, discards)
         for each in unrouted:
             self.unrouted_count += 1
             self._sqs.drops.note(each.source, each.discard, why=each.advice)
-        return sent
+        return sent[: len(publications)]
+
+    async def deliver(
+        self, deliveries: Sequence[Delivery], writes: Sequence[Change] = ()
+    ) -> list[list[Refusal]]:
+        """Store every copy and make the producer's own writes, or do none of it.
+
+        Returns why targets refused the copies of each delivery. Those went to their dead-letter
+        queues, or were discarded. Raises like `commit`, and `Conflict` if a write does.
+        """
+        if not deliveries and not writes:
+            return []
+        messages = [_Message((each.source,), each.copies) for each in deliveries]
+        async with AsyncExitStack() as until_stored:
+            await self._store(
+                await self._prepare(self._builder(), messages, until_stored), (), writes
+            )
+        return [each.refusals for each in messages]
+
+    async def deliver_in_place_of(
+        self, storage: QueueStorage, receipt: Receipt, delivery: Delivery
+    ) -> bool:
+        """Remove a message in the transaction that stores the copies.
+
+        If no target takes one, it stores nothing, leaves the message, and returns False. Raises
+        like `commit`, and `Conflict` if the message has gone or been claimed again.
+        """
+        await self._core.catalog.refresh()  # The store does not check the topics and buses here.
+        first = _Message((delivery.source,), delivery.copies)
+        async with AsyncExitStack() as until_stored:
+            messages = await self._prepare(self._builder(), [first], until_stored)
+            if not first.prepared and not first.forwarded_count:
+                return False
+            copies = [copy for each in messages for copy in each.published().copies]
+            if discards := [discard for each in messages for discard in each.discards]:
+                # These go first, so that a crash in between can repeat them but not lose them.
+                await self._core.store.publish([PublishedMessage(None, [], None, discards)])
+
+            async def write() -> list[Accepted]:
+                replacing = self._core.store.replace(
+                    storage, [receipt], copies, even_in_flight=True
+                )
+                await asyncio.create_task(replacing)  # Its timeouts must run in another task.
+                for each in messages:
+                    self._count(each)
+                return [Accepted(message.message_id, 0, False) for _, message in copies]
+
+            await self._sqs.writer.enqueue(copies, write)
+        return True
+
+    def _builder(self) -> CopyBuilder:
+        return CopyBuilder(self._core, self._sqs, self.targets, self._destinations)
 
     async def _prepare(
-        self,
-        builder: CopyBuilder,
-        publications: Sequence[Publication],
-        sequences: Sequence[int],
-        until_stored: AsyncExitStack,
-    ) -> list[_Prepared]:
-        prepared = []
+        self, builder: CopyBuilder, given: Sequence[_Message], until_stored: AsyncExitStack
+    ) -> list[_Message]:
+        """Returns the given messages, and then those that they became in topics and buses."""
+        waiting, done = deque(given), []
         copy_count = size_bytes = 0
         is_large, time_slice = False, TimeSlice()
-        for index, publication in enumerate(publications):
-            sequence = number = None
-            if ordering := publication.ordering:
-                sequence = TopicSequence(publication.message_id, sequences[index], *ordering)
-                number = fifo_sequence_number(sequence.sequence)
-            copies, discards, dead_letter_count = [], [], 0
-            for copy in publication.copies(number):
-                outcome = await builder.build(publication.source.key, copy)
-                if isinstance(outcome, PreparedCopy):
-                    copies.append((outcome.storage, outcome.message))
-                    dead_letter_count += outcome.is_dead_letter
+        while waiting:
+            message = waiting.popleft()
+            for copy in message.copies:
+                outcome = await builder.build(message.path, copy, message.refusals)
+                if isinstance(outcome, Forwarded):
+                    waiting += (_Message.of(each, message.path) for each in outcome.publications)
+                    message.forwarded_count += 1
+                    size_bytes += len(copy.message.body)
+                elif isinstance(outcome, PreparedCopy):
+                    message.prepared.append(outcome)
+                    size_bytes += outcome.message.size_bytes
                 else:
-                    discards.append(outcome)
+                    message.discards.append(outcome)
+                    size_bytes += outcome.message.size_bytes
                 copy_count += 1
-                size_bytes += outcome.message.size_bytes
                 if copy_count > COPIES_MAX or size_bytes > COPIES_BYTES_MAX:
                     raise TooManyCopies
                 if not is_large and (copy_count > _LARGE_COPIES or size_bytes > _LARGE_BYTES):
@@ -129,32 +238,36 @@ class Fanout:
                     is_large = True
                 if time_slice.is_over():
                     await time_slice.pause()
-            published = PublishedMessage(
-                _storage_of(publication.source), copies, sequence, discards
-            )
-            prepared.append(_Prepared(publication, published, dead_letter_count))
-        return prepared
+            done.append(message)
+        return done
 
     async def _store(
-        self, prepared: Sequence[_Prepared], discards: Sequence[NewDiscard]
+        self,
+        messages: Sequence[_Message],
+        discards: Sequence[NewDiscard],
+        writes: Sequence[Change] = (),
     ) -> list[Sent]:
-        published = [each.published for each in prepared]
+        """Returns the answer to each that is a publication."""
+        published = [each.published() for each in messages]
         if discards:
             published.append(PublishedMessage(None, [], None, discards))
         sent = []
 
         async def write() -> list[Accepted | None]:
             accepted: list[Accepted | None] = []
-            outcomes = await self._core.store.publish(published)
-            for each, (first, copies) in zip(prepared, outcomes, strict=False):
-                publication = each.publication
-                if first is None:
-                    sent.append(Sent(publication.message_id, None))
-                else:
+            store = self._core.store
+            if writes:  # It is no shared commit, so its timeouts need a task of their own.
+                outcomes = (await asyncio.create_task(store.write(writes, published))).published
+            else:
+                outcomes = await store.publish(published)
+            for each, (first, copies) in zip(messages, outcomes, strict=False):
+                if first is not None:
                     sent.append(Sent(first.message_id, fifo_sequence_number(first.sequence)))
-                if first is not None and first.duplicate:
-                    self.counters.of(publication.source.id).deduplicated += 1
-                    accepted += [None] * len(each.published.copies)
+                elif each.publication:
+                    sent.append(Sent(each.publication.message_id, None))
+                if first is not None and first.duplicate and each.publication:
+                    self.counters.of(each.publication.source.id).deduplicated += 1
+                    accepted += [None] * len(each.prepared)
                 else:
                     self._count(each)
                     accepted += copies
@@ -163,16 +276,23 @@ class Fanout:
         await self._sqs.writer.enqueue([copy for each in published for copy in each.copies], write)
         return sent
 
-    def _count(self, prepared: _Prepared) -> None:
-        publication, published, dead_letter_count = prepared
-        counters = self.counters.of(publication.source.id)
-        counters.published += 1
-        counters.filtered += publication.filtered
-        counters.delivered += len(published.copies) - dead_letter_count
-        counters.dead_lettered += dead_letter_count
-        counters.dropped += len(published.discards)
-        for source, _, discard in published.discards:
+    def _count(self, message: _Message) -> None:
+        dead_letter_count = 0
+        for copy in message.prepared:
+            dead_letter_count += copy.is_dead_letter
+            if copy.function_id is not None:
+                self.functions.registry.counters.of(copy.function_id).events_received += 1
+        for source, _, discard in message.discards:
             self._sqs.drops.note(source, discard)
+        if publication := message.publication:
+            counters = self.counters.of(publication.source.id)
+            counters.published += 1
+            counters.filtered += publication.filtered
+            counters.delivered += (
+                len(message.prepared) + message.forwarded_count - dead_letter_count
+            )
+            counters.dead_lettered += dead_letter_count
+            counters.dropped += len(message.discards)
 
     def _forget_deleted(self, before: SourceEntry | None, after: SourceEntry | None) -> None:
         if before is not None and after is None:

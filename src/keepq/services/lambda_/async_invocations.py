@@ -68,6 +68,11 @@ def storage_of(function: FunctionEntry) -> QueueStorage:
     )
 
 
+def event_attributes(qualifier: str | None) -> dict[str, MessageAttribute]:
+    """What a stored event has beside its payload."""
+    return {_QUALIFIER: MessageAttribute("String", qualifier)}
+
+
 class AsyncInvocations:
     """One job for each function sleeps until an event is due."""
 
@@ -106,8 +111,7 @@ class AsyncInvocations:
         self, caller: Caller, name: str, qualifier: str | None, payload: str, request_id: str
     ) -> None:
         function, qualifier = await self._registry.find_to_invoke(caller, name, qualifier)
-        attributes = {_QUALIFIER: MessageAttribute("String", qualifier)}
-        content = Content(payload, attributes, caller.principal_id)
+        content = Content(payload, event_attributes(qualifier), caller.principal_id)
         encrypted = self._payloads.encrypt(self._payloads.vault.managed_key_id, request_id, content)
         message = NewMessage(message_id=request_id, payload=encrypted)
         await self._sqs.writer.enqueue([(storage_of(function), message)])

@@ -25,6 +25,7 @@ class Functions:
     def __init__(self, core: Core, sqs: Sqs) -> None:
         self.core = core
         self.catalog = core.catalog
+        self.endpoint_url = ""
         self.cipher = ProgramCipher(core.master_key)
         self.registry = registry = Registry(core)
         self.mappings = mappings = Mappings(core, sqs, registry)
@@ -55,6 +56,7 @@ class Functions:
 
     def start(self, endpoint_url: str, *, write_bytecode: bool) -> None:
         """`endpoint_url` is where handlers reach this server."""
+        self.endpoint_url = endpoint_url
         self.invocations.slots.start()
         self.runner.start(endpoint_url, write_bytecode=write_bytecode)
         self.async_invocations.start()

@@ -16,11 +16,14 @@ from keepq.resources.plans import (
     merged_tags,
 )
 from keepq.resources.tags import check_tags
+from keepq.services.fanout.declarations import resolved_target_arn, target_name
+from keepq.services.fanout.routes import parse_target
 from keepq.services.sns.directory import new_subscription_address, topic_address
 from keepq.services.sns.documents import Subscription, Topic, TopicDeclaration, TopicSettings
 from keepq.services.sns.settings import (
     changed_topic_settings,
     check_queue_kinds,
+    check_raw,
     new_topic_settings,
     subscription_attributes,
     subscription_settings,
@@ -49,7 +52,8 @@ _NAME = "a name of up to 256 letters, digits, hyphens and underscores, with .fif
 
 class SubscriptionSpec(Struct, frozen=True, kw_only=True):
     topic_arn: str
-    queue_arn: str
+    target_arn: str
+    """A queue's or a function's."""
     attributes: dict[str, str] = {}
     """RawMessageDelivery, FilterPolicy and FilterPolicyScope, as Subscribe takes them."""
     dead_letter_arn: str | None = None
@@ -62,7 +66,7 @@ SUBSCRIPTIONS: Declarable[Subscription] = Declarable(
     SubscriptionSpec,
     from_config_file=lambda subscription: subscription.granted_arns or None,
     title=lambda address, subscription: (
-        f"of {_name(subscription.queue_arn)} to {topic_address(address).name}"
+        f"of {target_name(subscription.target_arn)} to {topic_address(address).name}"
     ),
 )
 
@@ -112,8 +116,11 @@ def _plan_subscriptions(change_set: ChangeSet, specs: dict[str, SubscriptionSpec
     # One that the API made for the same queue is taken over, and keeps its ARN.
     known: dict[tuple[Address, str], Address] = {}
     for address, each in subscriptions.documents.values.items():
-        if queue := parse_arn(each.queue_arn, "sqs"):
+        if queue := parse_arn(each.target_arn, "sqs"):
             known.setdefault((topic_address(address), queues.find(queue).arn("sqs")), address)
+        else:
+            function_arn = resolved_target_arn(change_set, each.target_arn)
+            known.setdefault((topic_address(address), function_arn), address)
     planned = set()
     for where, spec in specs.items():
         named = parse_arn(spec.topic_arn, "sns")
@@ -121,9 +128,9 @@ def _plan_subscriptions(change_set: ChangeSet, specs: dict[str, SubscriptionSpec
         if home is None or (topic := topics.get(home)) is None:
             raise SpecError(f"{where}.topic", "there is no such topic. Declare it.")
         subscription = _subscription(change_set, where, spec, home, topic)
-        route = home, subscription.queue_arn
+        route = home, subscription.target_arn
         if route in planned:
-            queue_name = _name(spec.queue_arn)
+            queue_name = target_name(spec.target_arn)
             advice = f"{queue_name} is already subscribed. Keep one, and join filters with $or."
             raise SpecError(where, advice)
         planned.add(route)
@@ -140,30 +147,36 @@ def _subscription(
     change_set: ChangeSet, where: str, spec: SubscriptionSpec, home: Address, topic: Topic
 ) -> Subscription:
     queues, account = change_set.view(QUEUES), change_set.owner.account
-    queue_arn = resolved_queue_arn(queues, spec.queue_arn)
+    target = parse_target(spec.target_arn)
+    if target is None or target.kind not in ("queue", "function"):
+        raise SpecError(where, "a topic feeds only queues and functions. Name one of those.")
+    target_arn = resolved_target_arn(change_set, spec.target_arn)
     dead_letter_arn = spec.dead_letter_arn and resolved_queue_arn(queues, spec.dead_letter_arn)
-    with blaming(f"{where}.queue", "a standard queue, or a topic whose name ends in .fifo"):
-        check_queue_kinds(topic.settings.fifo, queue_arn, None)
-    with blaming(f"{where}.dead_letter", f"a queue of the same kind as {_name(queue_arn)}"):
-        check_queue_kinds(topic.settings.fifo, queue_arn, dead_letter_arn)
+    fitting = (
+        "a queue"
+        if topic.settings.fifo
+        else "a standard queue, or a topic whose name ends in .fifo"
+    )
+    with blaming(f"{where}.{target.kind}", fitting):
+        check_queue_kinds(topic.settings.fifo, target_arn, None)
+    with blaming(f"{where}.dead_letter", f"a queue of the same kind as {target_name(target_arn)}"):
+        check_queue_kinds(topic.settings.fifo, target_arn, dead_letter_arn)
     settings = subscription_settings({})
     # The policy comes last, since it is checked against the scope.
     for name in sorted(spec.attributes, key=lambda name: name == "FilterPolicy"):
         key = key_of_attribute(name)
         with blaming(f"{where}.{key}", SUBSCRIPTION_ATTRIBUTES.get(key, "what Subscribe takes")):
             settings = subscription_settings({name: spec.attributes[name]}, settings)
-    named_arns = (queue_arn, dead_letter_arn) if dead_letter_arn else (queue_arn,)
+    with blaming(f"{where}.raw_message_delivery", "it only with a queue"):
+        check_raw(target_arn, settings)
+    named_arns = (target_arn, dead_letter_arn) if dead_letter_arn else (target_arn,)
     return Subscription(
-        queue_arn=queue_arn,
+        target_arn=target_arn,
         owner=account,
         principal=f"arn:{partition(home.region)}:iam::{account}:root",
         settings=replace(settings, dead_letter_arn=dead_letter_arn),
         granted_arns=named_arns if change_set.owner.is_config_file else (),
     )
-
-
-def _name(queue_arn: str) -> str:
-    return queue_arn.rpartition(":")[2]
 
 
 def _topic_keys(topic: Topic) -> Keys:
@@ -174,4 +187,6 @@ def _topic_keys(topic: Topic) -> Keys:
 def _subscription_keys(subscription: Subscription) -> Keys:
     settings = subscription.settings
     keys = attribute_keys(subscription_attributes(replace(settings, dead_letter_arn=None)))
-    return keys | {"dead_letter": settings.dead_letter_arn and _name(settings.dead_letter_arn)}
+    return keys | {
+        "dead_letter": settings.dead_letter_arn and target_name(settings.dead_letter_arn)
+    }

@@ -114,14 +114,14 @@ class Topics(Resources[Topic]):
         self._by_topic = Index(
             self.subscriptions, lambda entry: topic_address(entry.address), _subscriber
         )
-        self._by_queue = Index(self.subscriptions, _topic_and_queue_name, lambda entry: entry)
+        self._by_target = Index(self.subscriptions, _topic_and_target, lambda entry: entry)
 
     def subscribers(self, topic: Address) -> Collection[Subscriber]:
         return self._by_topic.get(topic).values()
 
-    def subscriptions_of(self, topic: Address, queue_name: str) -> Collection[SubscriptionEntry]:
-        """Those whose queue has this name, in any account and region."""
-        return self._by_queue.get((topic, queue_name)).values()
+    def subscriptions_of(self, topic: Address, arn: str) -> Collection[SubscriptionEntry]:
+        """Those whose target's ARN ends like this one, in any account and region."""
+        return self._by_target.get((topic, _last_part(arn))).values()
 
     def sources(self, caller: Caller | None) -> Iterator[Source]:
         """The topics whose subscriptions the caller may list. With None, all of them."""
@@ -131,8 +131,12 @@ class Topics(Resources[Topic]):
                 yield Source("topic", topic, routes)
 
 
-def _topic_and_queue_name(entry: SubscriptionEntry) -> tuple[Address, str]:
-    return topic_address(entry.address), entry.value.queue_arn.rpartition(":")[2]
+def _topic_and_target(entry: SubscriptionEntry) -> tuple[Address, str]:
+    return topic_address(entry.address), _last_part(entry.value.target_arn)
+
+
+def _last_part(arn: str) -> str:
+    return arn.rpartition(":")[2]
 
 
 def _subscriber(entry: SubscriptionEntry) -> Subscriber:
@@ -142,7 +146,7 @@ def _subscriber(entry: SubscriptionEntry) -> Subscriber:
         name=subscription_id,
         description=f"subscription {subscription_id}",
         source_arn=topic_address(entry.address).arn("sns"),
-        target_arn=subscription.queue_arn,
+        target_arn=subscription.target_arn,
         dead_letter_arn=settings.dead_letter_arn,
         granted=bool(subscription.granted_arns),
         filtered=policy is not None,

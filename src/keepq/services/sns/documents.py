@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 FilterScope = Literal["MessageAttributes", "MessageBody"]
 
@@ -49,10 +49,15 @@ class Topic(Struct, frozen=True, kw_only=True):
 class Subscription(Struct, frozen=True, kw_only=True):
     """The catalog's document, at its topic's address with `:<uuid>` added to the name."""
 
-    queue_arn: str
+    target_arn: str = field(name="queue_arn")
+    """A queue's or a function's."""
     owner: str
-    """The account that subscribed, which also owns the queue and the dead-letter queue."""
+    """The account that subscribed, which also owns the target and the dead-letter queue."""
     principal: str
     settings: SubscriptionSettings
     granted_arns: tuple[str, ...] = ()
-    """The queues that keepq.toml named for it, which need no policy. Else it is empty."""
+    """The targets that keepq.toml named for it, which need no policy. Else it is empty."""
+
+    @property
+    def protocol(self) -> str:
+        return self.target_arn.split(":", 3)[2]

@@ -30,6 +30,16 @@ from keepq.services.sqs.message_rules import ATTRIBUTES_MAX
 
 _UNMATCHABLE = Refusal("INVALID_PARAMETER", "It holds too many values for the filter policy.")
 
+# Typed parsers need these fields, but verifiers trust only Amazon's certificates. So the signature
+# is fixed, and the address is in a domain that never resolves.
+_SIGNATURE = b64encode(b"keepq does not sign messages").decode()
+_CERTIFICATE_URL = "https://keepq.invalid/unsigned.pem"
+_SIGNATURE_FIELDS = (
+    '\n  "SignatureVersion" : "1",'
+    f'\n  "Signature" : "{_SIGNATURE}",'
+    f'\n  "SigningCertURL" : "{_CERTIFICATE_URL}",'
+)
+
 
 class _Envelope(Struct, frozen=True):
     """Written once for all subscriptions, which differ only in the id in their UnsubscribeURL."""
@@ -51,6 +61,7 @@ class Notification:
         subject: str | None,
         at_ms: int,
         base_url: str,
+        text_for_functions: str,
     ) -> None:
         self._id = new_id()
         self._topic = topic
@@ -58,6 +69,7 @@ class Notification:
         self._subject = subject
         self._at_ms = at_ms
         self._base_url = base_url
+        self._text_for_functions = text_for_functions
         self._budgets: dict[str, Budget] = defaultdict(Budget)
         """By the subscription's owner, so that no account can spend another's steps."""
         self._refusals: dict[str, Refusal] = {}
@@ -91,7 +103,8 @@ class Notification:
         event = self._body_as_event if on_body else self._attributes_as_event
         owner = subscriber.entry.value.owner
         try:
-            return event is not None and pattern.matches(event, self._budgets[owner])
+            # Unlike EventBridge, SNS lets nothing match a message that has no fields at all.
+            return pattern.matches(event, self._budgets[owner]) if event else False
         except TooCostly:
             if owner != self._topic.address.account:
                 # Or another account's filter could keep a message from everybody else.
@@ -120,7 +133,10 @@ class Notification:
             is_fifo = route.target_arn.endswith(".fifo")
             message = for_fifo if is_fifo else for_standard
             refusal = self._refusals.get(route.name)
-            if entry.value.settings.raw:
+            if entry.value.protocol == "lambda":
+                event = replace(message, body=self._function_event(route), attributes={})
+                yield Copy(route, event, partial(_in_envelope, message, envelope, route), refusal)
+            elif entry.value.settings.raw:
                 as_dead_letter = partial(_raw_dead_letter, message, envelope, route)
                 yield Copy(route, message, as_dead_letter, refusal)
             else:
@@ -128,19 +144,52 @@ class Notification:
                 first = first_of_kind.setdefault(is_fifo, message)
                 yield Copy(route, message, None, refusal, checked_like=first)
 
+    def _function_event(self, route: Route) -> str:
+        subscription_arn = f"{route.source_arn}:{route.name}"
+        notification = {
+            "Type": "Notification",
+            "MessageId": self._id,
+            "TopicArn": route.source_arn,
+            "Subject": self._subject,
+            "Message": self._text_for_functions,
+            "Timestamp": time_in_milliseconds(self._at_ms),
+            "SignatureVersion": "1",
+            "Signature": _SIGNATURE,
+            "SigningCertUrl": _CERTIFICATE_URL,
+            "UnsubscribeUrl": self._unsubscribe_url(subscription_arn),
+            "MessageAttributes": _typed_values(self._message.attributes),
+        }
+        record = {
+            "EventSource": "aws:sns",
+            "EventVersion": "1.0",
+            "EventSubscriptionArn": subscription_arn,
+            "Sns": notification,
+        }
+        return to_json({"Records": [record]})
+
+    def _unsubscribe_url(self, subscription_arn: str) -> str:
+        return f"{self._base_url}/?Action=Unsubscribe&SubscriptionArn={subscription_arn}"
+
     def _envelope(self, sequence_number: str | None) -> _Envelope:
-        """It has no signature, since clients trust only Amazon's certificates."""
+        """As on AWS, a FIFO topic's has no signature."""
         topic_arn = self._topic.address.arn("sns")
-        url = to_json(f"{self._base_url}/?Action=Unsubscribe&SubscriptionArn={topic_arn}:")
+        url = to_json(self._unsubscribe_url(f"{topic_arn}:"))
         return _Envelope(
             '{\n  "Type" : "Notification",'
             f'\n  "MessageId" : "{self._id}"{_optional("SequenceNumber", sequence_number)},'
             f'\n  "TopicArn" : {to_json(topic_arn)}{_optional("Subject", self._subject)},'
             f'\n  "Message" : {to_json(self._message.body)},'
             f'\n  "Timestamp" : "{time_in_milliseconds(self._at_ms)}",'
+            f"{'' if sequence_number else _SIGNATURE_FIELDS}"
             f'\n  "UnsubscribeURL" : {url[:-1]}',
             f'"{_optional("MessageAttributes", _typed_values(self._message.attributes))}\n}}',
         )
+
+
+def _in_envelope(
+    message: OutgoingMessage, envelope: _Envelope, route: Route, _: Refusal
+) -> OutgoingMessage:
+    return envelope.around(message, route)
 
 
 def _raw_dead_letter(

@@ -7,11 +7,13 @@ from hashlib import sha256
 import msgspec
 from msgspec.structs import replace
 
+from keepq.base.address import Address
 from keepq.base.errors import AwsError, InvalidParameterValue
 from keepq.base.messages import MessageAttribute, OutgoingMessage, Sent
 from keepq.base.text import excerpt
 from keepq.http.service import Call
 from keepq.resources.core import Core
+from keepq.services.fanout.routes import Copy, Publication, Refusal
 from keepq.services.fanout.service import Fanout, TooManyCopies
 from keepq.services.sns import shapes
 from keepq.services.sns.directory import TopicEntry, Topics, parse_sns_arn
@@ -36,7 +38,7 @@ from keepq.store.catalog import retried
 
 _ENTRIES_MAX = 10
 _ENTRY_ID = re.compile(r"[A-Za-z0-9_-]{1,80}")
-_SUBJECT = re.compile(r"[^\x00-\x1f\x7f-\x9f]{1,99}")
+_SUBJECT = re.compile(r"[^\x00-\x1f\x7f-\x9f]{1,100}")
 _IDENTIFIER = re.compile(r"[!-~]{1,128}")
 
 
@@ -44,7 +46,7 @@ class Publisher:
     def __init__(self, core: Core, topics: Topics, fanout: Fanout) -> None:
         self.catalog = core.catalog
         self._clock = core.clock
-        self._topics = topics
+        self.resources = self._topics = topics
         self._fanout = fanout
 
     async def publish(self, call: Call, request: shapes.Publish) -> shapes.PublishResult:
@@ -69,6 +71,21 @@ class Publisher:
                 result.successful.append(success)
         return result
 
+    async def forward(self, address: Address, copy: Copy) -> list[Publication] | Refusal:
+        """Take a copy from another producer."""
+        topic = self._topics.get(address)
+        if topic is None or topic.value.settings.fifo:
+            return Refusal("INVALID_PARAMETER", "Only a standard topic can be a target.")
+        now_ms, base_url = self._clock.now_ms(), self._fanout.functions.endpoint_url
+        try:
+            message = _checked(copy.message, None, topic.value.settings)
+            notification = Notification(
+                topic, message, copy.subject, now_ms, base_url, message.body
+            )
+            return [await notification.match(list(self._topics.subscribers(topic.address)))]
+        except AwsError as error:
+            return Refusal("INVALID_PARAMETER", error.message)
+
     @retried
     async def _publish(
         self, call: Call, topic_arn: str, entries: Sequence[shapes.MessageFields]
@@ -83,7 +100,10 @@ class Publisher:
         publications = []
         for entry, message in zip(entries, checked, strict=True):
             if isinstance(message, OutgoingMessage):
-                notification = Notification(topic, message, entry.subject, now_ms, call.base_url)
+                text = _text_for("lambda", entry.message, entry.message_structure)
+                notification = Notification(
+                    topic, message, entry.subject, now_ms, call.base_url, text
+                )
                 publications.append(await notification.match(subscribers))
         try:
             sent = iter(await self._fanout.commit(publications))
@@ -176,13 +196,13 @@ def _checked(
             raise InvalidParameter(f"X-Amzn-Trace-Id Reason: {error.message}") from None
     return replace(
         message,
-        body=_text_for_queues(message.body, structure),
+        body=_text_for("sqs", message.body, structure),
         attributes={name: _attribute(name, each) for name, each in message.attributes.items()},
         deduplication_id=_deduplication_id(message, settings),
     )
 
 
-def _text_for_queues(message: str, structure: str | None) -> str:
+def _text_for(protocol: str, message: str, structure: str | None) -> str:
     if not structure:
         return message
     if structure != "json":
@@ -191,13 +211,13 @@ def _text_for_queues(message: str, structure: str | None) -> str:
         by_protocol = msgspec.json.decode(message, type=dict[str, object])
     except (msgspec.DecodeError, RecursionError):
         raise InvalidParameter("Message Structure - JSON message body failed to parse") from None
-    default, own = by_protocol.get("default"), by_protocol.get("sqs")
+    default, own = by_protocol.get("default"), by_protocol.get(protocol)
     if not isinstance(default, str):
         raise InvalidParameter("Message Structure - No default entry in JSON message body")
     text = own if isinstance(own, str) else default
-    if not text:
+    if not text and protocol == "sqs":
         raise InvalidParameter("Empty message")
-    return text
+    return text or default
 
 
 def _attribute(name: str, attribute: MessageAttribute) -> MessageAttribute:

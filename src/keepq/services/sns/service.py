@@ -1,4 +1,4 @@
-"""Amazon SNS, as far as it feeds queues."""
+"""Amazon SNS, as far as it feeds queues and functions."""
 
 from keepq.http.rpc import QueryProtocol
 from keepq.http.service import Service, actions
@@ -8,12 +8,11 @@ from keepq.services.sns.directory import Topics
 from keepq.services.sns.publisher import Publisher
 from keepq.services.sns.subscriptions import SubscriptionActions
 from keepq.services.sns.topics import TopicActions
-from keepq.services.sqs.service import Sqs
 
 
 class Sns:
-    def __init__(self, core: Core, sqs: Sqs, fanout: Fanout) -> None:
-        self.queues = sqs.directory
+    def __init__(self, core: Core, fanout: Fanout) -> None:
+        self.targets = fanout.targets
         self.topics = Topics(core)
         self.sources = self.topics.sources
         self.publisher = Publisher(core, self.topics, fanout)
@@ -22,7 +21,7 @@ class Sns:
 
 def service(sns: Sns) -> Service:
     topics = TopicActions(sns.topics)
-    subscriptions = SubscriptionActions(sns.topics, sns.queues)
+    subscriptions = SubscriptionActions(sns.topics, sns.targets)
     offered = actions(
         topics.create,
         topics.delete,
@@ -47,6 +46,6 @@ def service(sns: Sns) -> Service:
         offered,
         xml_namespace="http://sns.amazonaws.com/doc/2010-03-31/",
         unknown_action_note="keepq does not support it. Of SNS it has topics, their tags and"
-        " policies, subscriptions of queues, Publish and PublishBatch.",
+        " policies, subscriptions of queues and functions, Publish and PublishBatch.",
     )
     return Service([query])

@@ -39,8 +39,8 @@ _INERT_VALUES = {
 _UNSUPPORTED = {
     "ArchivePolicy": "keepq does not archive messages",
     "ReplayPolicy": "keepq does not archive messages, so it cannot replay them",
-    "DeliveryPolicy": "a subscription of a queue has no delivery policy",
-    "SubscriptionRoleArn": "it is for Firehose, and keepq delivers only to queues",
+    "DeliveryPolicy": "a subscription of a queue or function has no delivery policy",
+    "SubscriptionRoleArn": "it is for Firehose, to which keepq does not deliver",
 }
 
 
@@ -106,7 +106,9 @@ def subscription_attributes(settings: SubscriptionSettings) -> dict[str, str]:
 
 
 def check_queue_kinds(topic_fifo: bool, queue: str, dead_letter_queue: str | None) -> None:
-    """Each queue is given by its name or its ARN."""
+    """Each is given by its ARN. A function counts as a standard queue."""
+    if topic_fifo and queue_address(queue) is None:
+        raise InvalidParameter("Invalid protocol type: lambda. A FIFO topic feeds only queues.")
     fifo = queue.endswith(".fifo")
     if fifo and not topic_fifo:
         # AWS says "Invalid parameter" twice.
@@ -117,6 +119,13 @@ def check_queue_kinds(topic_fifo: bool, queue: str, dead_letter_queue: str | Non
     if dead_letter_queue is not None and dead_letter_queue.endswith(".fifo") != fifo:
         kind = "FIFO" if fifo else "standard"
         raise InvalidParameter(f"RedrivePolicy: must use a {kind} queue as DLQ for a {kind} queue")
+
+
+def check_raw(target_arn: str, settings: SubscriptionSettings) -> None:
+    if settings.raw and queue_address(target_arn) is None:
+        raise InvalidParameter(
+            "Attributes Reason: Delivery protocol [lambda] does not support raw message delivery."
+        )
 
 
 @contextmanager
@@ -150,6 +159,8 @@ def _topic_change(settings: TopicSettings, name: str, value: str) -> dict[str, A
 def _subscription_change(name: str, value: str) -> dict[str, Any]:
     match name:
         case "RawMessageDelivery":
+            if not value:
+                raise _invalid(name, value, "true or false")
             return {"raw": _flag(name, value)}
         case "FilterPolicy":
             return {"filter_policy": value or None}

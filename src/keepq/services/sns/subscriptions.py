@@ -10,11 +10,13 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from keepq.auth.authorizer import AccessRequest, Resource
-from keepq.base.address import Address, Caller
+from keepq.base.address import Caller
+from keepq.base.errors import AccessDenied
 from keepq.base.text import excerpt
 from keepq.http.service import Call
 from keepq.patterns import parse_event
-from keepq.services.fanout.routes import queue_address
+from keepq.services.fanout.routes import TargetAddress, parse_target, queue_address
+from keepq.services.fanout.targets import Targets
 from keepq.services.sns import shapes
 from keepq.services.sns.directory import (
     PAGE_SIZE,
@@ -30,13 +32,14 @@ from keepq.services.sns.errors import AuthorizationError, InvalidParameter, NotF
 from keepq.services.sns.settings import (
     among_attributes,
     check_queue_kinds,
+    check_raw,
     subscription_attributes,
     subscription_settings,
 )
-from keepq.services.sqs.directory import Directory
 from keepq.store.catalog import retried
 from keepq.wire.paging import page
 
+_TARGET_KINDS = {"sqs": "queue", "lambda": "function"}
 _OTHER_PROTOCOLS = (
     "http",
     "https",
@@ -44,35 +47,41 @@ _OTHER_PROTOCOLS = (
     "email-json",
     "sms",
     "application",
-    "lambda",
     "firehose",
 )
 
 
 class SubscriptionActions:
-    def __init__(self, topics: Topics, queues: Directory) -> None:
+    def __init__(self, topics: Topics, targets: Targets) -> None:
         self.catalog = topics.catalog
         self._topics = topics
-        self._queues = queues
+        self._targets = targets
 
     @retried
     async def subscribe(self, call: Call, request: shapes.Subscribe) -> shapes.SubscribeResult:
         """It is confirmed at once, so the ARN comes back whatever ReturnSubscriptionArn says."""
         caller, endpoint = call.caller, request.endpoint
         _check_protocol(request.protocol)
-        queue = queue_address(endpoint)
-        if queue is None:
-            raise InvalidParameter("SQS endpoint ARN")
+        target = parse_target(endpoint)
+        if target is None or target.kind != _TARGET_KINDS[request.protocol]:
+            raise InvalidParameter(
+                f"{'SQS' if request.protocol == 'sqs' else 'Lambda'} endpoint ARN"
+            )
         context = {"sns:protocol": [request.protocol], "sns:endpoint": [endpoint]}
         named = parse_sns_arn(request.topic_arn)
         topic = await self._topics.find(caller, named, "Subscribe", context)
-        if queue.account != caller.account:
+        if target.address.account != caller.account:
             # AWS would ask the queue's owner to confirm, by putting a message in the queue.
             raise AuthorizationError(
                 f"The account {caller.account} is not the owner of the endpoint {endpoint}."
-                " Let the queue's account call Subscribe, and allow that in the topic's policy."
+                " Let the endpoint's account call Subscribe, and allow that in the topic's policy."
             )
-        present = self._of_queue(topic, queue)
+        if target.kind == "function":
+            try:
+                await self._targets.check_may_use(caller, endpoint)
+            except AccessDenied as error:
+                raise AuthorizationError(error.message) from None
+        present = self._of_target(topic, target)
         with among_attributes():
             settings = subscription_settings(
                 request.attributes, present.value.settings if present else None
@@ -82,7 +91,7 @@ class SubscriptionActions:
                     raise InvalidParameter("Subscription already exists with different attributes")
                 return shapes.SubscribeResult(present.address.arn("sns"))
         subscription = Subscription(
-            queue_arn=endpoint, owner=caller.account, principal=caller.arn, settings=settings
+            target_arn=endpoint, owner=caller.account, principal=caller.arn, settings=settings
         )
         _check_queues(topic, subscription)
         address = new_subscription_address(topic.address)
@@ -105,8 +114,8 @@ class SubscriptionActions:
             "SubscriptionArn": subscription.address.arn("sns"),
             "TopicArn": topic.address.arn("sns"),
             "Owner": subscription.value.owner,
-            "Protocol": "sqs",
-            "Endpoint": subscription.value.queue_arn,
+            "Protocol": subscription.value.protocol,
+            "Endpoint": subscription.value.target_arn,
             "SubscriptionPrincipal": subscription.value.principal,
             "PendingConfirmation": "false",
             "ConfirmationWasAuthenticated": "true",
@@ -147,17 +156,14 @@ class SubscriptionActions:
         subscribers = self._topics.subscribers(topic.address)
         return _page((each.entry for each in subscribers), request.next_token)
 
-    def _of_queue(self, topic: TopicEntry, queue: Address) -> SubscriptionEntry | None:
-        """A declared queue has an ARN in every region, and must not get a copy for each."""
-        for subscription in self._topics.subscriptions_of(topic.address, queue.name):
-            named = queue_address(subscription.value.queue_arn)
-            if named is not None and self._resolved(named) == self._resolved(queue):
+    def _of_target(self, topic: TopicEntry, target: TargetAddress) -> SubscriptionEntry | None:
+        """A declared target has an ARN in every region, and must not get a copy for each."""
+        resolved = self._targets.resolved
+        for subscription in self._topics.subscriptions_of(topic.address, target.arn):
+            named = parse_target(subscription.value.target_arn)
+            if named is not None and resolved(named) == resolved(target):
                 return subscription
         return None
-
-    def _resolved(self, queue: Address) -> Address:
-        found = self._queues.get(queue)
-        return queue if found is None else found.address
 
     async def _find(
         self, caller: Caller, request: shapes.OnSubscription, action: str
@@ -198,8 +204,8 @@ def _page(entries: Iterable[SubscriptionEntry], token: str | None) -> shapes.Sub
         shapes.SubscriptionSummary(
             subscription_arn=each.address.arn("sns"),
             owner=each.value.owner,
-            protocol="sqs",
-            endpoint=each.value.queue_arn,
+            protocol=each.value.protocol,
+            endpoint=each.value.target_arn,
             topic_arn=topic_address(each.address).arn("sns"),
         )
         for each in shown
@@ -211,9 +217,9 @@ def _check_protocol(protocol: str) -> None:
     if protocol in _OTHER_PROTOCOLS:
         raise InvalidParameter(
             f"Protocol Reason: keepq does not support the protocol {protocol}."
-            " It delivers only to queues, with the protocol sqs."
+            " It delivers to queues and functions, with the protocols sqs and lambda."
         )
-    if protocol != "sqs":
+    if protocol not in _TARGET_KINDS:
         raise InvalidParameter(
             f"Amazon SNS does not support this protocol string: {excerpt(protocol)}"
         )
@@ -221,7 +227,8 @@ def _check_protocol(protocol: str) -> None:
 
 def _check_queues(topic: TopicEntry, subscription: Subscription) -> None:
     dead_letter_arn = subscription.settings.dead_letter_arn
-    check_queue_kinds(topic.value.settings.fifo, subscription.queue_arn, dead_letter_arn)
+    check_queue_kinds(topic.value.settings.fifo, subscription.target_arn, dead_letter_arn)
+    check_raw(subscription.target_arn, subscription.settings)
     dead_letters = queue_address(dead_letter_arn)
     if dead_letters is not None and dead_letters.account != subscription.owner:
         raise InvalidParameter(

@@ -26,7 +26,7 @@ SOURCE_KINDS = {
 _WHY: dict[DiscardReason, str] = {
     "expired": "past the queue's retention",
     "filtered": "no filter matched",
-    "undeliverable": "no queue took it",
+    "undeliverable": "no target took it",
     "failed": "the function did not handle it",
 }
 

@@ -10,7 +10,7 @@ from keepq.base.errors import AwsError, InvalidParameterValue, KmsDisabled
 from keepq.base.limits import Limits
 from keepq.base.messages import Content, OutgoingMessage
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
-from keepq.services.sqs.drops import FunctionStorage
+from keepq.services.sqs.drops import FunctionStorage, parse_source_arn, source_arn
 from keepq.services.sqs.message_rules import check_outgoing, message_size_bytes
 from keepq.services.sqs.payloads import Payloads, unchanged
 from keepq.services.sqs.repair.criteria import Inspected
@@ -78,12 +78,18 @@ class Destinations:
             if not isinstance(source, DocumentKey) and target.id == source.id:
                 raise into_itself(to)
             return [await self._to_queue(source, each, target, is_named=True) for each in messages]
-        if isinstance(source, DocumentKey) and source.kind == "function":
-            return [self._to_function(caller, source.address, each) for each in messages]
         arns = [_origin_arn(source, each.stored) for each in messages]
-        targets = {arn: await self._origin(caller, source, arn) for arn in set(arns)}
+        places = {arn: parse_source_arn(arn or "") for arn in set(arns)}
+        queues = {
+            arn: await self._origin(
+                caller, source, arn if place and place.kind == "queue" else None
+            )
+            for arn, place in places.items()
+        }
         return [
-            await self._to_queue(source, message, targets[arn])
+            self._to_function(caller, place.address, message)
+            if (place := places[arn]) and place.kind == "function"
+            else await self._to_queue(source, message, queues[arn])
             for message, arn in zip(messages, arns, strict=True)
         ]
 
@@ -194,5 +200,6 @@ def _is_fifo(queue: Source) -> bool:
 
 def _origin_arn(source: Source, stored: StoredMessage) -> str | None:
     if isinstance(source, DocumentKey) and stored.discarded:
-        return queue_arn_of(source, stored.discarded.discard)
+        own = source_arn(source) if source.kind == "function" else None
+        return queue_arn_of(source, stored.discarded.discard) or own
     return stored.dead_letter_source_arn

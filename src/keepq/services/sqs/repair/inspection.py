@@ -64,6 +64,10 @@ def queue_arn_of(source: DocumentKey, discard: Discard) -> str | None:
     return discard.target_arn or (source_arn(source) if source.kind == "queue" else None)
 
 
+def _is_event(discard: Discard) -> bool:
+    return discard.reason == "failed" or ":lambda:" in (discard.target_arn or "")
+
+
 class Discards:
     def __init__(self, core: Core, directory: Directory, janitor: Janitor) -> None:
         self.catalog = core.catalog
@@ -260,7 +264,7 @@ class Inspection:
             with suppress(KmsDisabled):  # This node may learn of the key only by reading.
                 content = await self._payloads.content(message, owner_arn)
                 failure = await self._payloads.failure(message, owner_arn)
-                if content and message.discarded and message.discarded.discard.reason == "failed":
+                if content and message.discarded and _is_event(message.discarded.discard):
                     # An event's one attribute is keepq's own, and no part of what was sent.
                     version = content.attributes.get(_EVENT_QUALIFIER)
                     qualifier = version.string_value if version else None
