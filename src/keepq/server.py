@@ -78,6 +78,7 @@ async def running(
         except ServiceUnavailable as error:
             raise StartupError(f"the store failed during the start. {error.message}") from None
         core.tasks.start("Recording the history", core.history.run)
+        stack.push_async_callback(core.history.save_all)
 
         http_server = _http_server(config, services, reloader)
         handlers_listener = stack.enter_context(listen_for_handlers()) if tls else listener

@@ -32,8 +32,8 @@ def test_a_failure_shows_in_the_overview_figures_and_output_as_text(server, sqs,
     expect(page.locator(".stat", has_text="Errors").locator("dd")).to_have_text("1")
     peaks = page.locator(".chart", has_text="Concurrent executions").locator("[data-readings]")
     assert "1" in peaks.get_attribute("data-readings").split("|")
-    # A history of seconds would otherwise have one minute written three times under it.
-    expect(page.locator(".chart time").first).to_have_attribute("data-style", "second")
+    page.get_by_role("link", name="14 d").click()
+    expect(page.locator(".stat", has_text="Invocations, 14 d").locator("dd")).to_have_text("1")
 
 
 def test_what_quotes_a_message_needs_the_right_to_receive_it(server, sqs):

@@ -1,5 +1,6 @@
 """What Prometheus and the console's charts would read."""
 
+import asyncio
 from urllib.request import Request, urlopen
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -7,7 +8,6 @@ from prometheus_client.parser import text_string_to_metric_families
 from keepq.base.address import Address
 from keepq.services.lambda_.documents import Function
 from keepq.services.sqs.documents import Queue
-from keepq.telemetry.time_series import FINE
 
 
 class Scrape:
@@ -42,14 +42,11 @@ class Watched:
         self.history, self.output, self.store = core.history, core.output, core.store
         self.clock, self._catalog = core.clock, core.catalog
         self.sqs, self.lambda_ = server.client("sqs"), server.client("lambda")
-        # A cluster shows a step a moment after its end.
-        server.advance(max(0, 500 - self.clock.now_ms() % FINE.step_ms) / 1000)
+        # Each test begins at the same point of a minute.
+        server.advance((500 - self.clock.now_ms()) % MINUTE_MS / 1000)
 
     def scrape(self):
         return Scrape(self.server.url)
-
-    def queue_id(self, name):
-        return self._catalog.collection("queue", Queue).get(_address(name)).id
 
     def function(self, name="f"):
         return self._catalog.collection("function", Function).get(_address(name))
@@ -57,8 +54,8 @@ class Watched:
     def step(self, seconds=2):
         self.server.advance(seconds)
 
-    def queue_history(self, name, span_ms=15 * MINUTE_MS):
-        return self.history.queues.points(self.queue_id(name), span_ms)
+    def run(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self.server._run.loop).result()
 
     def send(self, name, *bodies):
         entries = [{"Id": str(number), "MessageBody": body} for number, body in enumerate(bodies)]

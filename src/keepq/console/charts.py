@@ -9,9 +9,6 @@ from markupsafe import Markup
 
 from keepq.console import formats
 
-SPANS_MS = {"15m": 900_000, "1h": 3_600_000, "6h": 21_600_000}
-"""The spans that a visitor can choose from."""
-
 # The SVG is stretched to its box, and the labels are HTML, so text keeps its size on any screen.
 _WIDTH = 600
 _HEIGHT = 100

@@ -17,6 +17,7 @@ from keepq.services.lambda_.documents import FunctionEntry
 from keepq.services.lambda_.names import Reference
 from keepq.services.registry import Services
 from keepq.services.sqs.overview import QueueSummary
+from keepq.telemetry.run_history import function_subject
 
 _LABEL_CHARACTERS_MAX = 14
 _LABELS = {"schedule": "when due", "alarm": "on a change"}
@@ -28,7 +29,7 @@ async def show(request: PageRequest) -> Response:
     functions = await functions_seen(services, request.caller)
     triggers = await triggers_seen(services, request.caller)
     nodes, edges = await _routing_graph(services, request.caller)
-    nodes += [*map(_queue_node, queues), *(_function_node(services, each) for each in functions)]
+    nodes += [*map(_queue_node, queues), *[await _function_node(services, each) for each in functions]]
     edges += [*_trigger_edges(services, triggers), *_dead_letter_edges(services, queues)]
     flows = flows_of(nodes, edges)
     unconnected = len(nodes) - sum(len(flow.nodes) for flow in flows)
@@ -56,9 +57,9 @@ def _queue_node(summary: QueueSummary) -> Node:
     return Node(key, "Queue", address.name, f"{number(counts.ready)} ready", "blue", path)
 
 
-def _function_node(services: Services, function: FunctionEntry) -> Node:
+async def _function_node(services: Services, function: FunctionEntry) -> Node:
     address = function.address
-    detail = f"{services.core.history.runs.totals(function.id).concurrency} running"
+    detail = f"{await services.core.history.running(function_subject(address))} running"
     path = function_path(address)
     return Node(address.arn("lambda"), "Function", address.name, detail, "violet", path)
 

@@ -1,5 +1,6 @@
 """The pages of the functions and mappings that a caller may see, in every region."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from starlette.responses import Response
 from keepq.admin_api.names import queue_address
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied, InvalidParameterValue
-from keepq.console.charts import SPANS_MS, Series, chart
+from keepq.console import history
 from keepq.console.discarded import kept_by_source
 from keepq.console.formats import mapping_path
 from keepq.console.page_requests import Page, PageRequest, listing
@@ -27,8 +28,9 @@ from keepq.services.lambda_.mappings.registry import GET_MAPPING, function_of
 from keepq.services.lambda_.mappings.scaling import BlockedReason
 from keepq.services.lambda_.names import Reference, parse_reference
 from keepq.services.registry import Services
+from keepq.telemetry.run_history import function_subject, mapping_subject
+from keepq.telemetry.time_series import Subject
 
-_POINTS = 60
 _OUTPUT_LINES_MAX = 200
 SEE_FUNCTION = "GetFunctionConfiguration"
 
@@ -49,11 +51,16 @@ async def show_all(request: PageRequest) -> Response:
     found_triggers = [
         each for each in triggers if wanted in f"{each.queue.name} {each.function.name}".casefold()
     ]
+    function_page = listing(request, found_functions)
+    trigger_page = listing(request, found_triggers, "mappings-page")
     return request.render(
         "functions.html",
         has_any=bool(functions or triggers),
-        functions=listing(request, found_functions),
-        triggers=listing(request, found_triggers, "mappings-page"),
+        functions=function_page,
+        triggers=trigger_page,
+        runs_by_id=await _runs_by_id(request, function_page.rows, trigger_page.rows),
+        span=history.chosen_span(request),
+        spans=history.SPANS,
         describe=_describe,
     )
 
@@ -70,15 +77,17 @@ async def show_function(request: PageRequest) -> Response:
         readable = services.lambda_.output_rights.readable(caller, entry, printed)
         output = readable[-_OUTPUT_LINES_MAX:]
     triggers = await triggers_seen(services, caller)
+    triggers = [each for each in triggers if each.function == entry.address]
     return request.render(
         "function.html",
         discarded=kept_by_source(await services.sqs.discards.counts(caller, entry.key)),
         function=entry,
         program=found.version.program,
         code=_describe(found.version.program.code),
-        triggers=[each for each in triggers if each.function == entry.address],
+        triggers=triggers,
+        runs_by_id=await _runs_by_id(request, [], triggers),
         output=output,
-        **_figures(request, entry.id),
+        **await _figures(request, function_subject(entry.address)),
     )
 
 
@@ -89,7 +98,7 @@ async def show_mapping(request: PageRequest) -> Response:
     return request.render(
         "mapping.html",
         trigger=trigger_of(services, entry),
-        **_figures(request, entry.id),
+        **await _figures(request, mapping_subject(entry.address)),
     )
 
 
@@ -108,26 +117,20 @@ async def switch_mapping(request: PageRequest) -> Response:
     )
 
 
-def _figures(request: PageRequest, resource_id: int) -> dict[str, Any]:
+async def _figures(request: PageRequest, subject: Subject) -> dict[str, Any]:
     """The totals and charts of a function or a mapping."""
-    runs, span_ms = request.core.history.runs, SPANS_MS.get(request.query("span"), SPANS_MS["15m"])
-    points = runs.points(resource_id, span_ms, _POINTS)
-    times_ms = [each.at_ms for each in points]
-    running = Series("Peak", [each.concurrency for each in points])
-    outcomes = [
-        Series("Errors", [each.errors for each in points], "red"),
-        Series("All", [each.invocations for each in points], "grey"),
-    ]
-    held_back = [
-        Series("Throttles", [each.throttles for each in points], "amber"),
-        Series("Filtered messages", [each.filtered for each in points], "violet"),
-    ]
-    charts = [
-        chart("Concurrent executions", times_ms, [running]),
-        chart("Invocations in each interval", times_ms, outcomes),
-        chart("Throttled and filtered in each interval", times_ms, held_back),
-    ]
-    return {"totals": runs.totals(resource_id), "charts": charts, "spans": SPANS_MS}
+    span = history.chosen_span(request)
+    runs = await history.runs(request.core, subject, span)
+    return {"runs": runs, "charts": history.run_charts(runs), "span": span, "spans": history.SPANS}
+
+
+async def _runs_by_id(
+    request: PageRequest, functions: Iterable[FunctionEntry], triggers: Iterable[Trigger]
+) -> dict[int, history.Runs]:
+    subjects = {each.id: function_subject(each.address) for each in functions}
+    subjects |= {each.entry.id: mapping_subject(each.entry.address) for each in triggers}
+    span = history.chosen_span(request)
+    return {key: await history.runs(request.core, each, span) for key, each in subjects.items()}
 
 
 def _describe(code: Code) -> str:

@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from keepq.base.address import Address
 from keepq.base.errors import AwsError
+from keepq.console import history
 from keepq.console.discarded import kept_by_source
 from keepq.console.formats import queue_path
 from keepq.console.page_requests import Page, PageRequest, listing
@@ -33,8 +34,8 @@ _FILTERS: dict[str, Callable[[QueueSummary], object]] = {
 
 
 async def show(request: PageRequest) -> Response:
-    history = request.core.history
-    summaries = await request.sqs.overview.seen_by(request.caller, history.queues.count)
+    core = request.core
+    summaries = await request.sqs.overview.seen_by(request.caller, core.history.queues.count)
     discarded = kept_by_source(await request.sqs.discards.counts(request.caller))
     if not summaries:
         return request.render("overview_empty.html", discarded=discarded)
@@ -43,21 +44,27 @@ async def show(request: PageRequest) -> Response:
         "in-flight": lambda each: each.counts.in_flight,
         "delayed": lambda each: each.counts.delayed,
         "oldest": lambda each: each.counts.oldest_age_ms or 0,
-        "sent": lambda each: history.queues.rates(each.queue.id).sent_per_s,
-        "deleted": lambda each: history.queues.rates(each.queue.id).deleted_per_s,
+        "sent": lambda each: rates[each.queue.id]["sent"],
+        "deleted": lambda each: rates[each.queue.id]["deleted"],
     }
     wanted = request.query("q").strip().casefold()
     shown = [each for each in summaries if _is_named(each.queue.address, wanted)]
     if keeps := _FILTERS.get(request.query("show")):
         shown = [each for each in shown if keeps(each)]
     sort = request.query("sort")
+    rated = shown if sort in ("sent", "deleted") else []
+    rates = {each.queue.id: await history.rates(core, each.queue) for each in rated}
     if sort in figures:
         shown.sort(key=figures[sort], reverse=True)
+    page = listing(request, shown)
+    queues = [each.queue for each in page.rows]
     dead = sorted(filter(holds_dead_letters, summaries), key=lambda each: -each.counts.total)
     working = [each for each in summaries if not each.is_dead_letter]
     return request.render(
         "overview.html",
-        queues=listing(request, shown),
+        queues=page,
+        queue_rates=rates or {each.id: await history.rates(core, each) for each in queues},
+        trends={each.id: await history.trend(core, each) for each in queues},
         sort=sort if sort in figures else None,
         alarms=[await _alarm(request, each) for each in dead[:_ALARMS_MAX]],
         dead=dead,

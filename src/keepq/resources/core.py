@@ -53,6 +53,6 @@ class Core:
         self.authorizer = Authorizer(self.keys, clock)
         self.requests = Requests()
         self.output = Output(clock)
-        self.history = History(store, clock, self.master_key, self.output, node_stats)
+        self.history = History(store, self.items, clock, node_stats)
         self.tasks = Background(clock)
         """Jobs that run until the server stops, and wait for work only through the clock."""

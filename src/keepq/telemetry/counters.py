@@ -1,13 +1,20 @@
-"""What this node has done with each resource since it started. Counting is integer addition."""
+"""What this node has done with each resource since it started. Counting is integer addition.
 
+The history stores the growth of each integer under the name of its field.
+"""
+
+import math
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from copy import copy
+from functools import cache
 from typing import Generic, Protocol, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field, structs
 
 from keepq.base.latency import Histogram
+from keepq.telemetry.summaries import Figures, Summary
 
 T = TypeVar("T")
 
@@ -23,6 +30,9 @@ class QueueCounters(Struct):
     dead_lettered: int = 0
     moved_in: int = 0
     moved_out: int = 0
+    smallest_sent_bytes: float = math.inf
+    largest_sent_bytes: float = 0.0
+    """These two are of the messages sent since the history last looked."""
 
 
 class SourceCounters(Struct):
@@ -36,6 +46,18 @@ class SourceCounters(Struct):
     dropped: int = 0
 
 
+class Run(Struct):
+    """When an invocation ran. Unlike its record, this holds no payloads."""
+
+    qualifier: str | None = None
+    version: str = ""
+    began_ns: int = field(default_factory=time.time_ns)
+    began_steady_s: float = field(default_factory=time.monotonic)
+    ended_ns: int | None = None
+    duration_ms: float = 0
+    status: str | None = None
+
+
 class RunCounters(Struct):
     """Of a function, or of one mapping's calls to it."""
 
@@ -45,15 +67,18 @@ class RunCounters(Struct):
     filtered: int = 0
     """Messages that a mapping's filters kept from the function."""
     running: int = 0
-    peak: int = 0
-    """The most that ran at once since the history last looked."""
+    begun: list[Run] = []
+    """Since the history last looked."""
 
-    def begin(self) -> None:
+    def begin(self, qualifier: str | None = None, version: str = "") -> Run:
         self.running += 1
-        self.peak = max(self.peak, self.running)
+        self.begun.append(run := Run(qualifier, version))
+        return run
 
-    def end(self, status: str | None) -> None:
+    def end(self, run: Run, status: str | None) -> None:
         """None if it was cut short. As on AWS, a throttle is neither invocation nor error."""
+        run.ended_ns, run.status = time.time_ns(), status
+        run.duration_ms = round((time.monotonic() - run.began_steady_s) * 1000, 2)
         self.running -= 1
         self.throttles += status == "throttled"
         self.invocations += status != "throttled"
@@ -89,13 +114,14 @@ class CounterTable(Generic[T]):
         self._records: dict[int, T | None] = {}
         self._touched: set[int] = set()
         self._last_taken: dict[int, T] = {}
-
-    def __contains__(self, resource_id: int) -> bool:
-        return resource_id in self._records
+        self.before_forgetting: Callable[[], None] = lambda: None
+        """The last chance to take the changes of a resource that was deleted."""
 
     def follow(self, before: _Resource | None, after: _Resource | None) -> None:
         """Give this to the `watch` of the resources' collection."""
         if before is not None and (after is None or after.id != before.id):
+            if before.id in self._touched:
+                self.before_forgetting()
             self._records.pop(before.id, None)
             self._touched.discard(before.id)
             self._last_taken.pop(before.id, None)
@@ -124,6 +150,18 @@ class CounterTable(Generic[T]):
         ]
         self._last_taken |= {id_: copy(now) for id_, _, now in changes}
         return changes
+
+
+def figures_between(before: Struct, now: Struct) -> Figures:
+    """Each counter that has grown, as that many values of 1."""
+    names = (name for name, kind in _types_of(type(now)) if kind is int)
+    growths = ((name, getattr(now, name) - getattr(before, name)) for name in names)
+    return {name: Summary.of(1, growth) for name, growth in growths if growth}
+
+
+@cache
+def _types_of(counters: type[Struct]) -> list[tuple[str, object]]:
+    return [(each.name, each.type) for each in structs.fields(counters)]
 
 
 class Requests:

@@ -1,160 +1,135 @@
-"""What queues and functions have been doing on all the nodes, for charts. It checks no rights.
+"""What queues, functions and custom metrics have done on all the nodes. It checks no rights.
 
-A service hands its resources to `History.queues` or `History.runs` with `follow`. They are then
-known by the ids of their catalog entries.
+Services only add to their counters. Every two seconds, and before each read, the history collects
+what has changed. The console and CloudWatch's API both read it.
 """
 
 import asyncio
+import logging
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
-import msgspec
-
-from keepq.base.address import Address
 from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable
-from keepq.encryption.master_key import MasterKey, Unreadable
+from keepq.encryption.items import Items
 from keepq.store.catalog import Collection, Entry
 from keepq.store.protocol import NodeStatsTable, Store
-from keepq.telemetry.counters import CounterTable, RunCounters
-from keepq.telemetry.output import Line, Output
+from keepq.store.records import Conflict, QueueStorage
+from keepq.telemetry.counters import CounterTable, QueueCounters
 from keepq.telemetry.queue_history import QueueHistory
-from keepq.telemetry.time_series import COARSE, FINE, Flows, Interval, Period, step_start_ms
+from keepq.telemetry.run_history import RunHistory
+from keepq.telemetry.summaries import Figures, add_figures
+from keepq.telemetry.time_series import (
+    HOUR_MS,
+    KEPT_MS,
+    MINUTE_MS,
+    Activities,
+    Subject,
+    floor_ms,
+)
 
-_POSTING_MS = 300
-"""Every node posts as a step ends. They get this long before the step is shown."""
-_ENCRYPTION_CONTEXT = "node stats"
+SAVE_EVERY_MS = 2_000
 
+_ROWS_PER_WRITE = 250
+_SAVES_PER_ROW_MAX = 10
+"""When many rows have changed, a save takes only this part of them, and they take turns."""
+_RUNNING_GOOD_FOR_MS = (_SAVES_PER_ROW_MAX + 2) * SAVE_EVERY_MS
+"""A node that has not spoken of its invocations for this long has stopped."""
+_STOP_S_MAX = 3
 
-class RunPoint(NamedTuple):
-    """Stands for the interval that ends at `at_ms`."""
-
-    at_ms: int
-    concurrency: int
-    """The most that ran at once. In a cluster, the sum of the nodes' peaks in a fine step."""
-    invocations: int
-    errors: int
-    throttles: int
-    filtered: int
-
-
-class RunHistory:
-    """Of whatever invokes or is invoked, such as functions and mappings."""
-
-    def __init__(self, period: Period) -> None:
-        self._period = period
-        self._flows = Flows(5, has_peak=True)
-        self._tables: list[CounterTable[RunCounters]] = []
-
-    def follow(self, resources: Collection[Any], counters: CounterTable[Any]) -> None:
-        self._tables.append(counters)
-        resources.watch(self._forget_deleted)
-
-    def points(self, resource_id: int, span_ms: int, points_max: int = 120) -> list[RunPoint]:
-        """Oldest first."""
-        return [
-            RunPoint(interval.end_ms, *self._flows.within(resource_id, interval))
-            for interval in self._period.intervals([self._flows], resource_id, span_ms, points_max)
-        ]
-
-    def totals(self, resource_id: int) -> RunPoint:
-        """Over the whole history, but with the concurrency of the latest step."""
-        flows, until_ms = self._flows, self._period.until_ms
-        peak, *_ = flows.within(resource_id, Interval(FINE, until_ms - FINE.step_ms, until_ms))
-        _, *sums = flows.within(resource_id, Interval(COARSE, until_ms - COARSE.span_ms, until_ms))
-        return RunPoint(until_ms, peak, *sums)
-
-    def take_changes(self) -> dict[int, list[int]]:
-        """This node's since the last call, in the order of `RunPoint`."""
-        changes = {}
-        for table in self._tables:
-            for resource_id, before, now in table.take_changes():
-                changes[resource_id] = [
-                    now.peak,
-                    now.invocations - before.invocations,
-                    now.errors - before.errors,
-                    now.throttles - before.throttles,
-                    now.filtered - before.filtered,
-                ]
-                now.peak = now.running
-                if now.running:
-                    table.of(resource_id)  # A long invocation counts in the next step too.
-        return changes
-
-    def record(self, changes: dict[int, list[int]], at_ms: int) -> None:
-        for resource_id, counts in changes.items():
-            if any(resource_id in table for table in self._tables):
-                self._flows.add(resource_id, at_ms, counts)
-
-    def _forget_deleted(self, before: Entry[Any] | None, after: Entry[Any] | None) -> None:
-        if before is not None and (after is None or after.id != before.id):
-            self._flows.forget(before.id)
-
-
-class _NodeStats(msgspec.Struct):
-    """What a node did in one step, as it tells the other nodes."""
-
-    at_ms: int
-    queues: dict[int, list[int]]
-    runs: dict[int, list[int]]
-    output: list[tuple[Address, list[Line]]] = []
+logger = logging.getLogger(__name__)
 
 
 class History:
     def __init__(
-        self,
-        store: Store,
-        clock: Clock,
-        master_key: MasterKey,
-        output: Output,
-        node_stats: NodeStatsTable | None,
+        self, store: Store, items: Items, clock: Clock, node_stats: NodeStatsTable | None
     ) -> None:
+        self._store = store
         self._clock = clock
-        self._master_key = master_key
-        self._output = output
-        self._node_stats = node_stats
-        now_ms = step_start_ms(clock.now_ms())
-        self._period = Period(now_ms, now_ms)
-        self.queues = QueueHistory(store, clock, self._period)
-        self.runs = RunHistory(self._period)
+        self.activities = Activities(items, clock)
+        self.queues = QueueHistory(store, items, clock, self.activities)
+        self._runs = RunHistory(self.activities, clock, node_stats)
+        self._collected_at_ms = now_ms = clock.now_ms()
+        self._saved_until_ms = floor_ms(now_ms, SAVE_EVERY_MS)
+        self._saving = asyncio.Lock()
+
+    def follow_queues(
+        self,
+        queues: Collection[Any],
+        counters: CounterTable[QueueCounters],
+        storage_of: Callable[[Entry[Any]], QueueStorage],
+    ) -> None:
+        counters.before_forgetting = self._collect
+        self.queues.follow(queues, counters, storage_of)
+
+    def follow_functions(self, functions: Collection[Any], counters: CounterTable[Any]) -> None:
+        counters.before_forgetting = self._collect
+        self._runs.follow_functions(functions, counters)
+
+    def follow_mappings(self, mappings: Collection[Any], counters: CounterTable[Any]) -> None:
+        counters.before_forgetting = self._collect
+        self._runs.follow_mappings(mappings, counters)
+
+    async def figures(
+        self, subject: Subject, start_ms: int, end_ms: int, step_ms: int = MINUTE_MS
+    ) -> dict[int, Figures]:
+        """By the start of each minute, or hour, in which something happened. Oldest first."""
+        self._collect()
+        start_ms = max(start_ms, floor_ms(self._clock.now_ms() - KEPT_MS, step_ms))
+        found: dict[int, Figures] = {}
+        for at_ms, row in await self.activities.read(subject, step_ms, start_ms, end_ms):
+            add_figures(found.setdefault(at_ms, {}), row.figures)
+        return found
+
+    async def running(self, subject: Subject) -> int:
+        """The invocations that are running on all nodes."""
+        self._collect()
+        now_ms = self._clock.now_ms()
+        hour_ms = floor_ms(now_ms, HOUR_MS)
+        rows = await self.activities.read(subject, HOUR_MS, hour_ms, now_ms + 1)
+        since_ms = now_ms - _RUNNING_GOOD_FOR_MS
+        return sum(row.running for _, row in rows if row.running_at_ms > since_ms)
 
     async def run(self) -> None:
-        """Sample each step as it ends."""
         while True:
-            now_ms = self._clock.now_ms()
-            until_ms = step_start_ms(now_ms)
-            if until_ms == self._period.until_ms:
-                await self._clock.sleep(until_ms + FINE.step_ms - now_ms)
-                continue
-            with suppress(ServiceUnavailable):  # The store has logged it.
-                await self._sample(until_ms - FINE.step_ms)
-            self._period.until_ms = until_ms
+            await self._clock.sleep(SAVE_EVERY_MS - self._clock.now_ms() % SAVE_EVERY_MS)
+            await self.catch_up()
 
-    async def _sample(self, at_ms: int) -> None:
-        own = _NodeStats(at_ms, self.queues.take_changes(), self.runs.take_changes())
-        self._record(own, at_ms)
-        if self._node_stats is not None:
-            await self._exchange(self._node_stats, own)
-        await self.queues.sample_depths(at_ms)
+    async def catch_up(self) -> None:
+        """Do the regular save, if it is due."""
+        async with self._saving:
+            before_ms, until_ms = self._saved_until_ms, floor_ms(self._clock.now_ms(), SAVE_EVERY_MS)
+            if until_ms == before_ms:
+                return
+            self._saved_until_ms = until_ms
+            await self._save(until_ms - 1, everything=until_ms - before_ms > MINUTE_MS)
+            is_new_minute = floor_ms(until_ms) != floor_ms(before_ms)
+            if is_new_minute and self.activities.forget_old() + self.queues.depths.forget_old():
+                logger.warning("Metrics were dropped, because the store has not taken them")
 
-    async def _exchange(self, table: NodeStatsTable, own: _NodeStats) -> None:
-        """What functions print may hold secrets, so the database sees none of it."""
-        own.output = self._output.take_unshared()
-        if own.queues or own.runs or own.output:
-            encoded = msgspec.msgpack.encode(own)
-            await table.post(self._master_key.wrap(encoded, _ENCRYPTION_CONTEXT))
-        next_at_ms = own.at_ms + FINE.step_ms
-        await self._clock.sleep(min(next_at_ms + _POSTING_MS - self._clock.now_ms(), _POSTING_MS))
-        for encrypted in await table.read():
-            # Under a root key that this node has yet to hear of, it costs a gap in a chart.
-            with suppress(Unreadable):
-                encoded = self._master_key.unwrap(encrypted, _ENCRYPTION_CONTEXT)
-                other = msgspec.msgpack.decode(encoded, type=_NodeStats)
-                self._record(other, min(other.at_ms, next_at_ms))
-            await asyncio.sleep(0)
+    async def save_all(self) -> None:
+        """Before a stop, or a jump of the clock."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_STOP_S_MAX), self._saving:
+                await self._save(self._clock.now_ms(), everything=True)
 
-    def _record(self, stats: _NodeStats, at_ms: int) -> None:
-        self.queues.record(stats.queues, at_ms)
-        self.runs.record(stats.runs, at_ms)
-        for function, lines in stats.output:
-            self._output.keep(function, lines)
+    async def _save(self, at_ms: int, *, everything: bool) -> None:
+        self._collect()
+        # The store has logged its trouble, and what is unsaved waits for the next time.
+        with suppress(ServiceUnavailable, Conflict):
+            await self._runs.exchange()
+            await self.queues.sample_depths(at_ms, everything=everything)
+            for rows in (self.activities, self.queues.depths):
+                count = len(rows.unsaved)
+                if not everything:
+                    count = min(count, max(_ROWS_PER_WRITE, count // _SAVES_PER_ROW_MAX))
+                for _ in range(0, count, _ROWS_PER_WRITE):
+                    with rows.saving(_ROWS_PER_WRITE) as puts:
+                        await self._store.write(puts)
+
+    def _collect(self) -> None:
+        # One comes as each minute begins, so all that has happened is in the last one's minute.
+        at_ms, self._collected_at_ms = self._collected_at_ms, self._clock.now_ms()
+        self.queues.collect(at_ms)
+        self._runs.collect(at_ms)

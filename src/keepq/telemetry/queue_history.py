@@ -1,24 +1,32 @@
-"""The depths and rates of queues over time.
+"""The activity and depths of queues over time.
 
-A queue is counted only after a change, or while it has hidden messages.
+A queue is counted only after a change, or while it has hidden messages. Its depth is stored only
+when it differs, and holds until the next one. So a queue at rest has figures and costs no writes.
 """
 
 import math
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from msgspec import structs
+from msgspec import Struct, structs
 
+from keepq.base.address import Address
 from keepq.base.clock import Clock
+from keepq.encryption.items import Items
+from keepq.encryption.master_key import Unreadable
 from keepq.store.catalog import Collection, Entry
 from keepq.store.protocol import Store
 from keepq.store.records import MessageCounts, QueueStorage
-from keepq.telemetry.counters import CounterTable, QueueCounters
-from keepq.telemetry.time_series import FINE, Flows, Interval, Levels, Period
+from keepq.telemetry.counters import CounterTable, QueueCounters, figures_between
+from keepq.telemetry.summaries import Summary
+from keepq.telemetry.time_series import KEPT_MS, MINUTE_MS, Activities, Rows, Subject, floor_ms
 
-_RATES_SPAN_MS = 30_000
+SQS = "AWS/SQS"
+
 _COUNTS_PER_STEP_MAX = 250
 _RECOUNTS_PER_STEP_MAX = 10
 """Of queues that are not known to have changed. This is all that idle queues cost."""
@@ -28,27 +36,31 @@ _CHEAP_HIDDEN_MAX = 20_000
 """A count costs in proportion to the hidden messages. Up to this many, it is never reused."""
 _REUSE_MS_PER_HIDDEN = 0.06
 """A minute for a million."""
+_AGE_JITTER_MS = 2_000
+"""Two counts of a queue at rest differ by the time that they took."""
 
 
-class Rates(NamedTuple):
-    sent_per_s: float = 0
-    received_per_s: float = 0
-    deleted_per_s: float = 0
-    dead_lettered_per_s: float = 0
+def queue_subject(queue: Address) -> Subject:
+    return Subject(queue.account, queue.region, SQS, (("QueueName", queue.name),))
 
 
-class QueuePoint(NamedTuple):
-    """Stands for the interval that ends at `at_ms`."""
+class Depth(Struct):
+    """A queue's last count in a step. The names of its fields are stored."""
 
-    at_ms: int
-    ready: int
-    in_flight: int
-    delayed: int
-    oldest_age_ms: int
-    sent_per_s: float
-    received_per_s: float
-    deleted_per_s: float
-    dead_lettered_per_s: float
+    queue_id: int = 0
+    counts: dict[str, int] = {}
+    """The fields of `MessageCounts` that are above zero, but for the age."""
+    oldest_at_ms: int | None = None
+    counted_at_ns: int = 0
+    """In the real time, which orders the counts of several nodes."""
+
+    def is_like(self, other: "Depth") -> bool:
+        moved_ms = abs((self.oldest_at_ms or 0) - (other.oldest_at_ms or 0))
+        return self.counts == other.counts and moved_ms < _AGE_JITTER_MS
+
+    def figures(self, at_ms: int) -> dict[str, int]:
+        age_ms = 0 if self.oldest_at_ms is None else max(0, at_ms - self.oldest_at_ms)
+        return {**self.counts, "oldest_age_s": age_ms // 1000}
 
 
 class _CostlyCount(NamedTuple):
@@ -58,17 +70,16 @@ class _CostlyCount(NamedTuple):
 
 
 class QueueHistory:
-    def __init__(self, store: Store, clock: Clock, period: Period) -> None:
+    def __init__(self, store: Store, items: Items, clock: Clock, activities: Activities) -> None:
         self._store = store
         self._clock = clock
-        self._period = period
-        self._levels = Levels(4)
-        """Ready, in flight, delayed, and when the oldest message arrived."""
-        self._flows = Flows(4)
+        self._activities = activities
+        # The oldest minute's depth may have been stored a whole retention before it.
+        self.depths = Rows(items, clock, "depth", Depth, 2 * KEPT_MS)
         self._queues: dict[int, Entry[Any]] = {}
         self._costly: dict[int, _CostlyCount] = {}
-        self._due: dict[int, None] = {}
-        """The ids of the queues to count, the longest waiting first."""
+        self._due: dict[int, Depth | None] = {}
+        """The ids of the queues to count, the longest waiting first, with any depth last seen."""
         self._unsure: deque[int] = deque()
         """The ids that the latest survey has yet to count."""
         self._unsure_per_step = _COUNTS_PER_STEP_MAX
@@ -85,33 +96,37 @@ class QueueHistory:
         self._storage_of = storage_of
         queues.watch(self._queue_changed)
 
-    def points(self, queue_id: int, span_ms: int, points_max: int = 120) -> list[QueuePoint]:
-        """Oldest first."""
-        levels, points = self._levels, []
-        for interval in self._period.intervals(
-            [levels, self._flows], queue_id, span_ms, points_max
-        ):
-            ready, in_flight, delayed, oldest_at_ms = map(int, levels.at_end_of(queue_id, interval))
-            age_ms = max(0, interval.end_ms - oldest_at_ms) if oldest_at_ms else 0
-            rates = self._rates(queue_id, interval)
-            points.append(QueuePoint(interval.end_ms, ready, in_flight, delayed, age_ms, *rates))
-        return points
+    async def levels(
+        self,
+        subject: Subject,
+        queue: Entry[Any] | None,
+        start_ms: int,
+        end_ms: int,
+        step_ms: int = MINUTE_MS,
+    ) -> dict[int, dict[str, int]]:
+        """The figures at the end of each step, or now, by its start. Those left out are zero.
 
-    def rates(self, queue_id: int) -> Rates:
-        """Over the last half minute."""
-        flows = self._flows
-        found = flows.has(queue_id) and self._period.intervals([flows], queue_id, _RATES_SPAN_MS, 1)
-        return self._rates(queue_id, found[0]) if found else Rates()
-
-    def sparkline(self, queue_id: int, points_max: int = 30) -> list[int]:
-        """Messages in any state, over the last quarter of an hour. Empty if it never had any."""
-        levels = self._levels
-        if not levels.has(queue_id):
-            return []
-        return [
-            int(sum(levels.at_end_of(queue_id, interval)[:3]))
-            for interval in self._period.intervals([levels], queue_id, FINE.span_ms, points_max)
-        ]
+        `queue` is the one that has the name now. An earlier one's figures end with its last change.
+        """
+        now_ms = self._clock.now_ms()
+        start_ms, end_ms = max(start_ms, floor_ms(now_ms - KEPT_MS, step_ms)), min(end_ms, now_ms + 1)
+        depth = _latest(await self.depths.last_before(subject, step_ms, start_ms))
+        rows = await self.depths.read(subject, step_ms, start_ms, end_ms)
+        changes = dict(sorted(rows, key=lambda row: row[1].counted_at_ns))
+        last_changed_ms = {each.queue_id: at_ms for at_ms, each in rows}
+        present_ms = floor_ms(now_ms, step_ms)
+        if queue and start_ms <= present_ms < end_ms:
+            for counts in (await self.count([queue])).values():
+                changes[present_ms] = self._depth_of(queue, counts)
+        levels = {}
+        for at_ms in range(start_ms, end_ms, step_ms):
+            depth = changes.get(at_ms, depth)
+            if queue and at_ms + step_ms > queue.value.created_at_ms:
+                depth = depth if depth and depth.queue_id == queue.id else Depth(queue.id)
+            elif depth is None or at_ms > last_changed_ms.get(depth.queue_id, -1):
+                continue
+            levels[at_ms] = depth.figures(min(at_ms + step_ms, now_ms))
+        return levels
 
     async def count(self, queues: Iterable[Entry[Any]]) -> dict[int, MessageCounts]:
         """By queue id. One that is deleted or changed meanwhile may be left out.
@@ -138,61 +153,68 @@ class QueueHistory:
                 self._costly.pop(queue.id, None)
         return found
 
-    def take_changes(self) -> dict[int, list[int]]:
-        """This node's since the last call, in the order of `Rates`, where a depth has changed."""
-        changes = {}
+    def collect(self, at_ms: int) -> None:
+        """Add what this node has done since the last call to the minute of `at_ms`."""
         for queue_id, before, now in self._counters.take_changes():
-            growth = [a - b for a, b in zip(_totals(now), _totals(before), strict=True)]
-            if any(growth):
-                changes[queue_id] = growth[:-1]
-        return changes
-
-    def record(self, changes: dict[int, list[int]], at_ms: int) -> None:
-        for queue_id, counts in changes.items():
-            if queue_id in self._queues:
-                self._flows.add(queue_id, at_ms, counts)
+            figures = figures_between(before, now)
+            if sent := now.sent - before.sent:
+                sizes = now.smallest_sent_bytes, now.largest_sent_bytes
+                figures["sent_bytes"] = Summary(sent, now.sent_bytes - before.sent_bytes, *sizes)
+                now.smallest_sent_bytes, now.largest_sent_bytes = math.inf, 0.0
+            if figures:
+                self._activities.add(queue_subject(self._queues[queue_id].address), at_ms, figures)
+            if figures.keys() - {"empty_receives"}:
                 self._due[queue_id] = None
 
-    async def sample_depths(self, at_ms: int) -> None:
-        await self._survey()
-        chosen = [self._queues[each] for each in islice(self._due, _COUNTS_PER_STEP_MAX)]
-        found = await self.count(chosen)
-        now_ms = self._clock.now_ms()
-        for queue in chosen:
-            counts = found.get(queue.id)
-            if counts is None or self._queues.get(queue.id) is not queue:
-                continue
-            # In whole seconds, so that a queue at rest keeps the same figures.
-            age_ms = counts.oldest_age_ms
-            oldest_at_ms = 0 if age_ms is None else round(now_ms - age_ms, -3)
-            levels = [counts.ready, counts.in_flight, counts.delayed, oldest_at_ms]
-            self._levels.set(queue.id, at_ms, levels)
-            del self._due[queue.id]
-            if counts.in_flight or counts.delayed:
-                self._due[queue.id] = None  # They come back by time alone.
+    async def sample_depths(self, at_ms: int, *, everything: bool) -> None:
+        if not everything:
+            self._survey()
+        chosen = {
+            queue_id: self._queues[queue_id]
+            for queue_id in islice(self._due, None if everything else _COUNTS_PER_STEP_MAX)
+        }
+        # Taken first, so that a queue which changes during its count is due again.
+        seen = {queue_id: self._due.pop(queue_id) for queue_id in chosen}
+        try:
+            for queue_id, counts in (await self.count(chosen.values())).items():
+                depth = self._depth_of(chosen[queue_id], counts)
+                await self._note(chosen[queue_id], depth, seen[queue_id], at_ms)
+                del seen[queue_id]
+                if (counts.in_flight or counts.delayed) and queue_id in self._queues:
+                    self._due.setdefault(queue_id, depth)  # They come back by time alone.
+        finally:
+            self._due |= dict.fromkeys(seen.keys() & self._queues.keys())
 
-    async def _survey(self) -> None:
+    async def _note(self, queue: Entry[Any], depth: Depth, last: Depth | None, at_ms: int) -> None:
+        subject = queue_subject(queue.address)
+        if last is None:
+            with suppress(Unreadable):  # The store's is read, since any node may have written it.
+                last = _latest(await self.depths.last_before(subject, MINUTE_MS, at_ms + MINUTE_MS))
+        if not depth.is_like(last if last and last.queue_id == queue.id else Depth()):
+            for row in self.depths.to_change(subject, at_ms):
+                for name in Depth.__struct_fields__:
+                    setattr(row, name, getattr(depth, name))
+
+    def _depth_of(self, queue: Entry[Any], counts: MessageCounts) -> Depth:
+        fields = structs.asdict(counts)
+        age_ms = fields.pop("oldest_age_ms")
+        oldest_at_ms = None if age_ms is None else self._clock.now_ms() - age_ms
+        raised = {name: count for name, count in fields.items() if count}
+        return Depth(queue.id, raised, oldest_at_ms, time.time_ns())
+
+    def _survey(self) -> None:
         """Makes a few queues due, in the room that those which have changed leave."""
         now_ms = self._clock.steady_ms()
         if not self._unsure and now_ms >= self._surveyed_at_ms + _SURVEY_EVERY_MS:
-            in_use = await self._store.oldest_ages_ms()
-            self._unsure.extend(
-                queue.id
-                for queue in self._queues.values()
-                if queue.storage_id in in_use or self._levels.is_raised(queue.id)
-            )
+            self._unsure.extend(self._queues)
             self._surveyed_at_ms = now_ms
         room = max(_COUNTS_PER_STEP_MAX - len(self._due), _RECOUNTS_PER_STEP_MAX)
         for _ in range(min(len(self._unsure), self._unsure_per_step, room)):
             if (queue_id := self._unsure.popleft()) in self._queues:
                 self._due[queue_id] = None
         if not self._unsure:
-            # Only the first survey hurries, since the charts are empty without it.
+            # Only the first survey hurries, since a crash may have lost the latest depths.
             self._unsure_per_step = _RECOUNTS_PER_STEP_MAX
-
-    def _rates(self, queue_id: int, interval: Interval) -> Rates:
-        length_s = (interval.end_ms - max(interval.start_ms, self._period.since_ms)) / 1000
-        return Rates(*(count / length_s for count in self._flows.within(queue_id, interval)))
 
     def _reused_count(self, queue_id: int) -> MessageCounts | None:
         costly = self._costly.get(queue_id)
@@ -206,15 +228,11 @@ class QueueHistory:
             del self._queues[before.id]
             self._due.pop(before.id, None)
             self._costly.pop(before.id, None)
-            if after is None or after.id != before.id:
-                self._levels.forget(before.id)
-                self._flows.forget(before.id)
         if after is not None:
             self._queues[after.id] = after
             if before is not None:
                 self._due[after.id] = None  # It may have been purged.
 
 
-def _totals(counters: QueueCounters) -> list[int]:
-    others = counters.expired + counters.moved_in + counters.moved_out
-    return [counters.sent, counters.received, counters.deleted, counters.dead_lettered, others]
+def _latest(depths: Iterable[Depth]) -> Depth | None:
+    return max(depths, key=lambda depth: depth.counted_at_ns, default=None)

@@ -1,174 +1,212 @@
-"""The last hours of some figures for each resource, in bounded memory.
+"""Rows of figures by minute and by hour, in the store's items.
 
-A row is kept only for a step in which something happened, so a quiet resource costs nothing.
+A row exists only for a step in which something happened. Each node writes rows of its own, which
+readers add up, so nodes never contend for one. A node changes its rows in memory and saves them
+every few seconds. Its own reads see them at once.
 """
 
-from array import array
-from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import dataclass
+import hashlib
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import islice
+from typing import Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from keepq.base.clock import Clock
+from keepq.encryption.items import Items
+from keepq.store.items import KeyRange, PutItem
+from keepq.telemetry.summaries import Figures, add_figures
+
+MINUTE_MS = 60_000
+HOUR_MS = 60 * MINUTE_MS
+KEPT_MS = 14 * 24 * HOUR_MS
+
+_SUBJECTS = "metrics/subjects"
+_HASH_BYTES = 16
+_TIME_BYTES = 6
+_ROWS_PER_STEP_MAX = 64
+"""Of one subject, from all nodes, when looking back for its latest."""
+
+T = TypeVar("T")
+Dimensions = tuple[tuple[str, str], ...]
+"""Names and values, sorted."""
 
 
-class Resolution(NamedTuple):
+class Subject(NamedTuple):
+    """What figures are about, as CloudWatch names it. So they outlast a resource, as on AWS."""
+
+    account: str
+    region: str
+    namespace: str
+    dimensions: Dimensions = ()
+    metric_name: str = ""
+    """Only of a custom metric. A resource has all its figures in one row."""
+
+
+def floor_ms(at_ms: int, step_ms: int = MINUTE_MS) -> int:
+    return at_ms - at_ms % step_ms
+
+
+class _Place(NamedTuple):
+    subject: Subject
     step_ms: int
-    span_ms: int
-
-
-FINE = Resolution(2_000, 15 * 60_000)
-COARSE = Resolution(60_000, 6 * 3_600_000)
-
-_ROWS_MAX = 400_000
-"""For one resolution of one series. Past it, the resources' histories get shorter."""
-
-
-class Interval(NamedTuple):
-    resolution: Resolution
     start_ms: int
-    end_ms: int
 
 
-class _Rows:
-    __slots__ = ("starts_ms", "values", "whole_since_ms")
+class Rows(Generic[T]):
+    """The rows of one type."""
 
-    def __init__(self) -> None:
-        self.starts_ms = array("q")
-        self.values = array("d")
-        self.whole_since_ms = 0
+    def __init__(
+        self, items: Items, clock: Clock, name: str, row_type: type[T], keep_ms: int
+    ) -> None:
+        self._items = items
+        self._clock = clock
+        self._name = name
+        self._new_row: Callable[[], T] = row_type
+        self._decode = msgspec.msgpack.Decoder(row_type).decode
+        self._keep_ms = keep_ms
+        self._in_memory: dict[Subject, dict[_Place, tuple[bytes, T]]] = {}
+        self.unsaved: dict[_Place, None] = {}
+        """The longest waiting first."""
 
-    def offset(self, start_ms: int, width: int, rows_max: int) -> int:
-        """Where the step's values are. A step that is new gets zeros."""
-        if (excess := len(self.starts_ms) - rows_max) > 0:
-            del self.starts_ms[:excess], self.values[: excess * width]
-            self.whole_since_ms = self.starts_ms[0]
-        index = bisect_left(self.starts_ms, start_ms)
-        if index == len(self.starts_ms) or self.starts_ms[index] != start_ms:
-            self.starts_ms.insert(index, start_ms)
-            self.values[index * width : index * width] = array("d", [0]) * width
-        return index * width
+    def to_change(self, subject: Subject, at_ms: int) -> Iterator[T]:
+        """This node's rows for the minute and for the hour."""
+        own = self._in_memory.setdefault(subject, {})
+        for step_ms in (MINUTE_MS, HOUR_MS):
+            place = _Place(subject, step_ms, floor_ms(at_ms, step_ms))
+            if place not in own:
+                key = _key(subject, place.start_ms) + secrets.token_bytes(8)
+                own[place] = key, self._new_row()
+            self.unsaved[place] = None
+            yield own[place][1]
 
+    async def read(
+        self, subject: Subject, step_ms: int, start_ms: int, end_ms: int
+    ) -> list[tuple[int, T]]:
+        """The rows of all nodes, each with the start of its step, oldest first."""
+        keys = KeyRange(self._partition(step_ms), _key(subject, start_ms), _key(subject, end_ms))
+        return await self._read(subject, step_ms, keys, None)
 
-class TimeSeries:
-    def __init__(self, width: int) -> None:
-        self._width = width
-        self._rows: dict[Resolution, dict[int, _Rows]] = {FINE: {}, COARSE: {}}
+    async def last_before(self, subject: Subject, step_ms: int, end_ms: int) -> list[T]:
+        """The rows of the latest step that has any."""
+        partition, start, end = self._partition(step_ms), _key(subject, 0), _key(subject, end_ms)
+        # Only a key at first, so that the cost is the same however much lies before it.
+        latest = self._items.scan(KeyRange(partition, start, end, True), limit=1, values=False)
+        async for item in latest:
+            start = item.key[: _HASH_BYTES + _TIME_BYTES]
+        keys = KeyRange(partition, start, end)
+        rows = await self._read(subject, step_ms, keys, _ROWS_PER_STEP_MAX)
+        return [row for start_ms, row in rows if start_ms == rows[-1][0]]
 
-    def forget(self, resource_id: int) -> None:
-        for by_id in self._rows.values():
-            by_id.pop(resource_id, None)
+    @contextmanager
+    def saving(self, count: int) -> Iterator[list[PutItem]]:
+        """The writes of some unsaved rows, which stay unsaved if the block fails."""
+        places, puts = list(islice(self.unsaved, count)), []
+        for place in places:
+            del self.unsaved[place]
+            key, row = self._in_memory[place.subject][place]
+            partition, data = self._partition(place.step_ms), msgspec.msgpack.encode(row)
+            keep_ms = max(1, place.start_ms + place.step_ms + self._keep_ms - self._clock.now_ms())
+            puts.append(self._items.put(partition, key, data, keep_ms=keep_ms, expendable=True))
+        try:
+            yield puts
+        except BaseException:
+            self.unsaved |= dict.fromkeys(places)
+            raise
 
-    def has(self, resource_id: int) -> bool:
-        return resource_id in self._rows[FINE]
+    def forget_old(self) -> int:
+        """Free the rows of steps that have ended. Returns how many could never be saved."""
+        now_ms, lost = self._clock.now_ms(), 0
+        for subject, own in list(self._in_memory.items()):
+            for place in list(own):
+                is_unsaved = place in self.unsaved
+                if now_ms > place.start_ms + place.step_ms + (HOUR_MS if is_unsaved else MINUTE_MS):
+                    del own[place]
+                    self.unsaved.pop(place, None)
+                    lost += is_unsaved
+            if not own:
+                del self._in_memory[subject]
+        return lost
 
-    def whole_since_ms(self, resource_id: int, resolution: Resolution) -> int:
-        rows = self._rows[resolution].get(resource_id)
-        return 0 if rows is None else rows.whole_since_ms
+    async def _read(
+        self, subject: Subject, step_ms: int, keys: KeyRange, limit: int | None
+    ) -> list[tuple[int, T]]:
+        assert keys.end is not None
+        rows = {
+            key: row
+            for place, (key, row) in self._in_memory.get(subject, {}).items()
+            if place.step_ms == step_ms and keys.start <= key < keys.end
+        }
+        async for item in self._items.scan(keys, limit=limit):
+            if item.key not in rows:
+                rows[item.key] = self._decode(item.data)
+        times = slice(_HASH_BYTES, _HASH_BYTES + _TIME_BYTES)
+        return [(int.from_bytes(key[times]), rows[key]) for key in sorted(rows)]
 
-    def _place(
-        self, resource_id: int, resolution: Resolution, at_ms: int
-    ) -> tuple["array[float]", int]:
-        by_id = self._rows[resolution]
-        rows = by_id.get(resource_id) or by_id.setdefault(resource_id, _Rows())
-        step_ms, span_ms = resolution
-        rows_max = min(span_ms // step_ms, _ROWS_MAX // len(by_id)) + 1
-        return rows.values, rows.offset(at_ms - at_ms % step_ms, self._width, rows_max)
-
-
-class Levels(TimeSeries):
-    """Figures that hold until they are set again, such as a queue's depth. They begin at zero."""
-
-    def set(self, resource_id: int, at_ms: int, levels: Sequence[float]) -> None:
-        if list(levels) == self.at_end_of(resource_id, Interval(FINE, at_ms, at_ms + 1)):
-            return
-        for resolution in (FINE, COARSE):
-            values, offset = self._place(resource_id, resolution, at_ms)
-            values[offset : offset + self._width] = array("d", levels)
-
-    def is_raised(self, resource_id: int) -> bool:
-        """Whether any of the latest figures is above zero."""
-        rows = self._rows[FINE].get(resource_id)
-        return rows is not None and any(rows.values[-self._width :])
-
-    def at_end_of(self, resource_id: int, interval: Interval) -> list[float]:
-        rows = self._rows[interval.resolution].get(resource_id)
-        if rows is None or not (before := bisect_left(rows.starts_ms, interval.end_ms)):
-            return [0] * self._width
-        return rows.values[(before - 1) * self._width : before * self._width].tolist()
-
-
-class Flows(TimeSeries):
-    """Counts of events. With `has_peak`, the first figure is instead the most there were at once.
-
-    What several nodes report for one fine step is added up, peaks too.
-    """
-
-    def __init__(self, width: int, *, has_peak: bool = False) -> None:
-        super().__init__(width)
-        self._peak_column = 0 if has_peak else None
-
-    def add(self, resource_id: int, at_ms: int, counts: Sequence[int]) -> None:
-        fine, fine_at = self._place(resource_id, FINE, at_ms)
-        coarse, coarse_at = self._place(resource_id, COARSE, at_ms)
-        for column, count in enumerate(counts):
-            fine[fine_at + column] += count
-            if column == self._peak_column:
-                coarse[coarse_at + column] = max(coarse[coarse_at + column], fine[fine_at + column])
-            else:
-                coarse[coarse_at + column] += count
-
-    def within(self, resource_id: int, interval: Interval) -> list[int]:
-        width = self._width
-        rows = self._rows[interval.resolution].get(resource_id)
-        if rows is None:
-            return [0] * width
-        first = bisect_left(rows.starts_ms, interval.start_ms) * width
-        end = bisect_left(rows.starts_ms, interval.end_ms) * width
-        columns = [rows.values[first + column : end : width] for column in range(width)]
-        return [
-            int(max(values, default=0) if column == self._peak_column else sum(values))
-            for column, values in enumerate(columns)
-        ]
+    def _partition(self, step_ms: int) -> str:
+        return f"metrics/{self._name}/{step_ms // MINUTE_MS}"
 
 
+class Activity(msgspec.Struct, omit_defaults=True):
+    """What a subject did in a step, on one node. The names of its figures are stored."""
+
+    figures: Figures = {}
+    running: int = 0
+    running_at_ms: int = 0
+    """When that many invocations were running."""
 
 
-@dataclass
-class Period:
-    """The time that has been sampled."""
+class Activities(Rows[Activity]):
+    """It also keeps a list of its subjects."""
 
-    since_ms: int
-    until_ms: int
+    def __init__(self, items: Items, clock: Clock) -> None:
+        super().__init__(items, clock, "activity", Activity, KEPT_MS)
+        self._active_this_hour: dict[Subject, int] = {}
+        self._unlisted: dict[Subject, int] = {}
 
-    def intervals(
-        self, series: Sequence[TimeSeries], resource_id: int, span_ms: int, count_max: int
-    ) -> tuple[Interval, ...]:
-        """Divide as much of the last span as is still known, as finely as it is known."""
+    def add(self, subject: Subject, at_ms: int, figures: Figures) -> None:
+        for row in self.to_change(subject, at_ms):
+            add_figures(row.figures, figures)
+        hour_ms = floor_ms(self._clock.now_ms(), HOUR_MS)
+        if self._active_this_hour.get(subject) != hour_ms:
+            self._active_this_hour[subject] = self._unlisted[subject] = hour_ms
 
-        def whole_since_ms(resolution: Resolution) -> int:
-            kept = (each.whole_since_ms(resource_id, resolution) for each in series)
-            return max(self.until_ms - resolution.span_ms, *kept)
+    async def subjects(self, account: str, region: str) -> dict[Subject, int]:
+        """Those that have rows, each with the start of the hour in which it was last added to."""
+        found = {s: ms for s, ms in self._unlisted.items() if s[:2] == (account, region)}
+        keys = KeyRange.of_prefix(_SUBJECTS, _hash((account, region)))
+        async for item in self._items.scan(keys):
+            found.setdefault(*msgspec.msgpack.decode(item.data, type=tuple[Subject, int]))
+        return found
 
-        since_ms = max(self.since_ms, self.until_ms - span_ms)
-        resolution = FINE if since_ms >= whole_since_ms(FINE) else COARSE
-        since_ms = max(since_ms, whole_since_ms(resolution))
-        return _divided(resolution, since_ms, self.until_ms, count_max)
+    @contextmanager
+    def saving(self, count: int) -> Iterator[list[PutItem]]:
+        listed = list(islice(self._unlisted.items(), count))
+        with super().saving(count) as puts:
+            for subject, hour_ms in listed:
+                key = _hash(subject[:2]) + _hash(subject)
+                data = msgspec.msgpack.encode((subject, hour_ms))
+                keep_ms = max(1, hour_ms + HOUR_MS + KEPT_MS - self._clock.now_ms())
+                puts.append(self._items.put(_SUBJECTS, key, data, keep_ms=keep_ms, expendable=True))
+            yield puts
+        for subject, hour_ms in listed:
+            if self._unlisted[subject] == hour_ms:
+                del self._unlisted[subject]
+
+    def forget_old(self) -> int:
+        hour_ms = floor_ms(self._clock.now_ms(), HOUR_MS)
+        self._active_this_hour = {s: h for s, h in self._active_this_hour.items() if h == hour_ms}
+        return super().forget_old()
 
 
-def step_start_ms(at_ms: int) -> int:
-    return at_ms - at_ms % FINE.step_ms
+def _key(subject: Subject, at_ms: int) -> bytes:
+    return _hash(subject) + max(0, at_ms).to_bytes(_TIME_BYTES)
 
 
-@lru_cache(maxsize=16)
-def _divided(
-    resolution: Resolution, since_ms: int, until_ms: int, count_max: int
-) -> tuple[Interval, ...]:
-    if since_ms >= until_ms:
-        return ()
-    step_ms = resolution.step_ms
-    first, end = since_ms // step_ms, -(-until_ms // step_ms)
-    steps_each = -(-(end - first) // count_max)
-    return tuple(
-        Interval(resolution, max(first, step - steps_each) * step_ms, min(until_ms, step * step_ms))
-        for step in reversed(range(end, first, -steps_each))
-    )
+@lru_cache(maxsize=1024)
+def _hash(names: tuple[object, ...]) -> bytes:
+    """Keys are stored in the clear, and a custom metric's dimensions are its user's text."""
+    return hashlib.sha256(msgspec.json.encode(names)).digest()[:_HASH_BYTES]

@@ -74,6 +74,7 @@ class IdleWatcher:
         """Invocations that this starts are not waited for, since they may wait for the test."""
         # First, so that a message that was just sent opens its batching window before the jump.
         await _until_none(lambda: self._awake(set()), _CATCH_UP_S_MAX)
+        await self._core.history.save_all()
         waiting = self._clock.waiting_tasks() - self._functions.invocations.running
         self._clock.advance(ms)
         await _until_none(lambda: self._awake(waiting), _CATCH_UP_S_MAX)

@@ -44,8 +44,8 @@ class Functions:
         self.async_invocations = AsyncInvocations(core, sqs, registry, invocations)
         self.supervisor = Supervisor(core, sqs, registry, mappings, invocations)
         sqs.repairs.destinations.function_storage = self.async_invocations.storage_for_redrive
-        core.history.runs.follow(registry.collection, registry.counters)
-        core.history.runs.follow(mappings.collection, self.supervisor.counters)
+        core.history.follow_functions(registry.collection, registry.counters)
+        core.history.follow_mappings(mappings.collection, self.supervisor.counters)
         registry.collection.watch(self._retire_processes)
         registry.collection.watch(core.keys.sessions.follow_function)
 

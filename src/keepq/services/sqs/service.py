@@ -28,7 +28,7 @@ class Sqs:
         self.core = core
         self.payloads = payloads = Payloads(core.vault)
         self.directory = directory = Directory(core)
-        core.history.queues.follow(directory.collection, directory.counters, storage_of)
+        core.history.follow_queues(directory.collection, directory.counters, storage_of)
         self.drops = drops = Drops(core.clock, core.limits)
         self.waiters = Waiters(core)
         core.store.listen(self.waiters)

@@ -145,6 +145,8 @@ class Writer:
                 continue
             counters.sent += 1
             counters.sent_bytes += message.size_bytes
+            counters.smallest_sent_bytes = min(counters.smallest_sent_bytes, message.size_bytes)
+            counters.largest_sent_bytes = max(counters.largest_sent_bytes, message.size_bytes)
             if self.waiters.are_waiting(storage.id):
                 awaited.append((storage, message))
         if awaited:

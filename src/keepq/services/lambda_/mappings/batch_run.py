@@ -157,7 +157,7 @@ class BatchRun:
     async def run(self, runner: Runner) -> Result:
         event = self._batch.event()
         counters = self._snapshot.counters()
-        counters.begin()
+        run = counters.begin()
         counters.invoked += len(self.messages)
         status = None
         try:
@@ -172,7 +172,7 @@ class BatchRun:
             await self.give_back(failure=failure)
             raise
         finally:
-            self._snapshot.counters().end(status)
+            self._snapshot.counters().end(run, status)
 
     async def settle(self, result: Result, *, reports_items: bool) -> None:
         snapshot = self._snapshot

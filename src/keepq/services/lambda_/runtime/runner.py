@@ -102,17 +102,18 @@ class Runner:
         invocation = Invocation(function, payload, request_id, client_context, record)
         for observer in self.output.observers:
             observer.began(record)
-        self._counters.of(function.function_id).begin()
-        status, started_s = None, time.monotonic()
+        qualifier = function.arn.partition(f":function:{function.address.name}:")[2] or None
+        run = self._counters.of(function.function_id).begin(qualifier, function.version)
+        status = None
         try:
             result = await self._invoke(invocation, has_caller=has_caller)
             status, record.reply, record.never_ran = result.status, result.payload, result.never_ran
             return result
         finally:
             record.status = status or "stopped"
-            record.duration_ms = (time.monotonic() - started_s) * 1000
             counters = self._counters.of(function.function_id)
-            counters.end(status)
+            counters.end(run, status)
+            record.duration_ms = run.duration_ms
             if status != "throttled":
                 counters.duration_ms += round(record.duration_ms)
             for observer in self.output.observers:
