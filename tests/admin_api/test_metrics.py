@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 from botocore.exceptions import ClientError
 
+from keepq.console import history
+from keepq.console.history import SPANS
+from keepq.telemetry.run_history import function_subject
 from tests.support.accounts import request
 from tests.support.functions import create, invoke, refusal, zipped
 from tests.support.waiting import eventually
@@ -180,7 +183,9 @@ def test_a_mapping_accounts_for_every_message_and_every_metric_is_documented(nod
     }
     assert scrape.of("queue", "q")["messages_deleted_total"] == 3
     node.step()
-    assert node.history.runs.totals(node.function().id)[1:] == (1, 1, 0, 0, 1)
+    runs = node.run(history.runs(node.core, function_subject(node.function().address), SPANS["1h"]))
+    figures = "invocations", "errors", "throttles", "filtered"
+    assert [runs.totals[name] for name in figures] == [1, 0, 0, 1]
 
     manual = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
     served = set(re.findall(r"^# TYPE (\w+)", scrape.text, re.MULTILINE))

@@ -7,7 +7,6 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from keepq.base.address import Address
 from keepq.services.lambda_.documents import Function
-from keepq.services.sqs.documents import Queue
 
 
 class Scrape:
@@ -38,7 +37,8 @@ class Watched:
     """A server with a frozen clock, and what its console would read."""
 
     def __init__(self, server):
-        self.server, core = server, server._run.server.core
+        self.server = server
+        self.core = core = server._run.server.core
         self.history, self.output, self.store = core.history, core.output, core.store
         self.clock, self._catalog = core.clock, core.catalog
         self.sqs, self.lambda_ = server.client("sqs"), server.client("lambda")

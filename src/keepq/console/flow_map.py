@@ -29,7 +29,10 @@ async def show(request: PageRequest) -> Response:
     functions = await functions_seen(services, request.caller)
     triggers = await triggers_seen(services, request.caller)
     nodes, edges = await _routing_graph(services, request.caller)
-    nodes += [*map(_queue_node, queues), *[await _function_node(services, each) for each in functions]]
+    nodes += [
+        *map(_queue_node, queues),
+        *[await _function_node(services, each) for each in functions],
+    ]
     edges += [*_trigger_edges(services, triggers), *_dead_letter_edges(services, queues)]
     flows = flows_of(nodes, edges)
     unconnected = len(nodes) - sum(len(flow.nodes) for flow in flows)

@@ -99,7 +99,10 @@ class History:
     async def catch_up(self) -> None:
         """Do the regular save, if it is due."""
         async with self._saving:
-            before_ms, until_ms = self._saved_until_ms, floor_ms(self._clock.now_ms(), SAVE_EVERY_MS)
+            before_ms, until_ms = (
+                self._saved_until_ms,
+                floor_ms(self._clock.now_ms(), SAVE_EVERY_MS),
+            )
             if until_ms == before_ms:
                 return
             self._saved_until_ms = until_ms

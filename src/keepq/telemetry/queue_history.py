@@ -109,7 +109,10 @@ class QueueHistory:
         `queue` is the one that has the name now. An earlier one's figures end with its last change.
         """
         now_ms = self._clock.now_ms()
-        start_ms, end_ms = max(start_ms, floor_ms(now_ms - KEPT_MS, step_ms)), min(end_ms, now_ms + 1)
+        start_ms, end_ms = (
+            max(start_ms, floor_ms(now_ms - KEPT_MS, step_ms)),
+            min(end_ms, now_ms + 1),
+        )
         depth = _latest(await self.depths.last_before(subject, step_ms, start_ms))
         rows = await self.depths.read(subject, step_ms, start_ms, end_ms)
         changes = dict(sorted(rows, key=lambda row: row[1].counted_at_ns))
