@@ -1,5 +1,6 @@
 """Functions, mappings and what comes of running a function. Field names are a storage format."""
 
+import time
 from typing import Any, Literal, NamedTuple
 from uuid import uuid4
 
@@ -10,6 +11,7 @@ from keepq.services.lambda_.errors import PreconditionFailedException
 from keepq.services.lambda_.names import Reference
 from keepq.store.catalog import Entry
 from keepq.telemetry.invocation_records import EventSource
+from keepq.telemetry.output import Stream
 
 PAYLOAD_BYTES_MAX = 6 * 1024 * 1024
 LATEST = "$LATEST"
@@ -85,6 +87,30 @@ class Runnable(Struct, frozen=True, kw_only=True):
     reserved_concurrency: int | None = None
     source: EventSource | None = None
     """If a mapping runs it."""
+    logging_config: dict[str, str] = {}
+
+    @property
+    def log_group(self) -> str:
+        return log_group_of(self.address, self.logging_config)
+
+    def log_stream(self, instance_id: str) -> Stream:
+        """As on AWS, a stream's name has its function's in it unless the group's does."""
+        name, is_own_group = self.address.name, self.log_group == log_group_of(self.address, {})
+        today = time.strftime("%Y/%m/%d", time.gmtime())
+        return Stream(
+            self.address,
+            self.function_id,
+            self.version,
+            group=self.log_group,
+            name=f"{today}/{'' if is_own_group else name}[{self.version}]{instance_id}",
+            memory_mb=self.program.memory_mb,
+            is_json=self.logging_config.get("LogFormat") == "JSON",
+            system_log_level=self.logging_config.get("SystemLogLevel", "INFO"),
+        )
+
+
+def log_group_of(function: Address, logging_config: dict[str, str]) -> str:
+    return logging_config.get("LogGroup", f"/aws/lambda/{function.name}")
 
 
 class Result(Struct, frozen=True, kw_only=True):
@@ -112,6 +138,11 @@ class Version(Struct, frozen=True, kw_only=True):
     revision_id: str = field(default_factory=lambda: str(uuid4()))
     permissions: list[dict[str, Any]] = []
     """The statements of its resource policy."""
+
+    @property
+    def logging_config(self) -> dict[str, str]:
+        """It does take effect, but format 1 stored it among those that do not."""
+        return dict(self.inert_settings.get("LoggingConfig", {}))
 
     def revised(self, **fields: object) -> "Version":
         return structs.replace(self, revision_id=str(uuid4()), **fields)
@@ -164,6 +195,7 @@ class FunctionVersion(NamedTuple):
             version=self.version_name,
             arn=self.arn,
             program=self.version.program,
+            logging_config=self.version.logging_config,
             reserved_concurrency=self.entry.value.reserved_concurrency,
         )
 

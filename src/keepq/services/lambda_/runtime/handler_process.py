@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -33,7 +34,7 @@ class HandlerProcess:
         self.was_too_slow = False
         """It was still loading when its time to start ran out."""
         self.gone: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._capture = Capture(output, function.address)
+        self._capture = Capture(output, function.log_stream(uuid.uuid4().hex))
         self._changed = asyncio.Event()
         self._api = RuntimeApi(self._changed.set)
         self._group: ProcessGroup | None = None
@@ -71,6 +72,7 @@ class HandlerProcess:
             variables,
             self.credentials,
             runtime_api=address,
+            log_stream_name=self._capture.stream.name,
             endpoint_url=endpoint_url,
             write_bytecode=write_bytecode,
             server_started_at_ns=server_started_at_ns,
@@ -123,6 +125,9 @@ class HandlerProcess:
     async def run(self, invocation: Invocation) -> Result:
         """For a process that is asking for an event."""
         timeout_s = self.function.program.timeout_s
+        if self._group is not None:
+            self._group.read_output()  # What it printed while loading comes first.
+        self._capture.start()
         self._api.send(invocation)
         deadline = asyncio.get_running_loop().time() + timeout_s
         await self._wait(lambda: self._api.result is not None, deadline)
@@ -130,6 +135,14 @@ class HandlerProcess:
         if result is None:
             return self._lost(invocation, failures.timed_out(invocation.request_id, timeout_s))
         return self._with_output(result)
+
+    def report(self, invocation: Invocation, result: Result) -> None:
+        if self._group is None:
+            self._capture.begin(invocation.record)
+        self._capture.end(
+            result.payload if result.status == "failed" else None,
+            memory_used_mb=self._group.peak_memory_mb() if self._group else 0,
+        )
 
     async def _wait(self, condition: Callable[[], bool], deadline: float) -> bool:
         """False if the process ends or time runs out first."""

@@ -3,8 +3,6 @@
 import os
 import shutil
 import sys
-import time
-import uuid
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +28,7 @@ def launch_of(
     credentials: Credentials,
     *,
     runtime_api: str,
+    log_stream_name: str,
     endpoint_url: str,
     write_bytecode: bool,
     server_started_at_ns: int,
@@ -37,7 +36,6 @@ def launch_of(
     code = function.program.code
     assert isinstance(code, Handler | Command | Upload)
     name, region = function.address.name, function.address.region
-    today = time.strftime("%Y/%m/%d", time.gmtime())
     defaults = {
         "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)]),
         "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
@@ -64,11 +62,15 @@ def launch_of(
         "AWS_LAMBDA_FUNCTION_VERSION": function.version,
         "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": str(function.program.memory_mb),
         "AWS_LAMBDA_INITIALIZATION_TYPE": "on-demand",
-        "AWS_LAMBDA_LOG_GROUP_NAME": f"/aws/lambda/{name}",
-        "AWS_LAMBDA_LOG_STREAM_NAME": f"{today}/[{function.version}]{uuid.uuid4().hex}",
+        "AWS_LAMBDA_LOG_GROUP_NAME": function.log_group,
+        "AWS_LAMBDA_LOG_STREAM_NAME": log_stream_name,
         "LAMBDA_TASK_ROOT": str(directory),
         "LAMBDA_RUNTIME_DIR": str(PROGRAMS),
     }
+    if function.logging_config.get("LogFormat") == "JSON":
+        reserved["AWS_LAMBDA_LOG_FORMAT"] = "JSON"
+        level = function.logging_config.get("ApplicationLogLevel", "INFO")
+        reserved["AWS_LAMBDA_LOG_LEVEL"] = level
     is_our_loop = False
     if isinstance(code, Command):
         arguments = list(code.arguments)

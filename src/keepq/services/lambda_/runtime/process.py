@@ -6,6 +6,7 @@ closed the output, and which differ between event loops.
 
 import asyncio
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -20,6 +21,9 @@ from pathlib import Path
 from keepq.services.lambda_.runtime.launch import PROGRAMS, Launch
 
 _READ_BYTES = 256 * 1024  # More than a pipe holds, so one read empties it.
+_TRICKLE_BYTES_MAX = 4096
+_TRICKLE_PAUSE_S = 0.01
+_MEMORY_READING_AGE_S_MAX = 1
 
 
 class Reaper:
@@ -102,6 +106,7 @@ class ProcessGroup:
         self._on_output = on_output
         self._on_exit = on_exit
         self._killed = False
+        self._peak_memory_mb, self._memory_read_at = 0, float("-inf")
         reaper.ensure_running()
         self._receipts: FileIO | None = None
         self._has_receipt = False
@@ -112,17 +117,42 @@ class ProcessGroup:
         assert self._process.stdout is not None
         self._pipe = self._process.stdout
         os.set_blocking(self._pipe.fileno(), False)
-        self._loop.add_reader(self._pipe.fileno(), self.read_output)
+        self._watch_output()
         threading.Thread(target=self._wait, name="keepq-handler", daemon=True).start()
 
-    def read_output(self) -> None:
+    def read_output(self) -> int:
+        """Returns how many bytes there were."""
         if self._pipe.closed:
-            return
+            return 0
         printed = self._pipe.read(_READ_BYTES)  # None if there is nothing yet.
         if printed:
             self._on_output(printed)
         elif printed is not None:
             self._close_pipe()
+        return len(printed or b"")
+
+    def peak_memory_mb(self) -> int:
+        """Of the group's first process, or 0 where the system does not say."""
+        if (
+            not self._killed
+            and self._loop.time() > self._memory_read_at + _MEMORY_READING_AGE_S_MAX
+        ):
+            self._memory_read_at = self._loop.time()
+            with suppress(OSError):
+                status = Path(f"/proc/{self._process.pid}/status").read_bytes()
+                if peak_kb := re.search(rb"VmHWM:\s*(\d+)", status):
+                    self._peak_memory_mb = int(peak_kb[1]) // 1024
+        return self._peak_memory_mb
+
+    def _watch_output(self) -> None:
+        if not self._pipe.closed:
+            self._loop.add_reader(self._pipe.fileno(), self._read_or_pause)
+
+    def _read_or_pause(self) -> None:
+        """Waking for each line would cost more than the line, so they gather in the pipe."""
+        if self.read_output() <= _TRICKLE_BYTES_MAX and not self._pipe.closed:
+            self._loop.remove_reader(self._pipe.fileno())
+            self._loop.call_later(_TRICKLE_PAUSE_S, self._watch_output)
 
     def take_receipt(self) -> bool | None:
         """Whether the handler was called since this was last asked. None if there is no telling."""

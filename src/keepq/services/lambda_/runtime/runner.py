@@ -6,6 +6,7 @@ import importlib
 import logging
 import re
 import time
+import uuid
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,7 +26,7 @@ from keepq.services.lambda_.runtime.runtime_api import Invocation
 from keepq.services.lambda_.runtime.zips import Uploads
 from keepq.telemetry.counters import CounterTable, FunctionCounters
 from keepq.telemetry.invocation_records import InvocationRecord
-from keepq.telemetry.output import Output
+from keepq.telemetry.output import Capture, Output
 
 if TYPE_CHECKING:
     from keepq.services.lambda_.runtime.endpoints import Endpoints
@@ -68,6 +69,7 @@ class Runner:
         self._uploads = Uploads(clock, self._reaper, read_zip)
         self._endpoints: asyncio.Task[Endpoints] | None = None
         self._endpoint_url = ""
+        self._instance_id = uuid.uuid4().hex
         self._write_bytecode = True
         self._started_at_ns = time.time_ns()
 
@@ -154,7 +156,7 @@ class Runner:
                 if isinstance(program.code, Endpoint):
                     self._endpoints = self._endpoints or asyncio.create_task(_load_endpoints())
                     endpoints = await asyncio.shield(self._endpoints)
-                    return await endpoints.post(program.code.url, current)
+                    return await self._post(endpoints, program.code.url, current)
                 async with asyncio.timeout_at(take_by):
                     process = await self._pool.take(function)
                 if process is None:
@@ -171,12 +173,21 @@ class Runner:
                 if is_late and process.was_too_slow:
                     break  # It did not have all of its time, so nothing shows that it is broken.
                 if result is not None:
+                    process.report(current, result)
                     return result
         except (TimeoutError, ChildProcessError, ServiceUnavailable):
             pass  # No room, or the code cannot be read now, by no fault of the function or event.
         except Exception as error:
             return _failure_of(error, invocation)
         return _THROTTLED
+
+    async def _post(self, endpoints: "Endpoints", url: str, invocation: Invocation) -> Result:
+        capture = Capture(self.output, invocation.function.log_stream(self._instance_id))
+        capture.begin(invocation.record)
+        capture.start()
+        result = await endpoints.post(url, invocation)
+        capture.end(result.payload if result.status == "failed" else None)
+        return result
 
     async def _run(
         self, process: HandlerProcess, invocation: Invocation, ready_by: float
