@@ -1,44 +1,151 @@
 """Wires the parts together, starts them, and stops them in the order that loses nothing."""
 
-import asyncio
-import logging
-import os
-import socket
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator
+from collections.abc import Callable
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack
+from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any, NamedTuple
-
 from keepq.base.clock import Clock
-from keepq.base.errors import ServiceUnavailable, StartupError
+from keepq.base.errors import ServiceUnavailable
+from keepq.base.errors import StartupError
 from keepq.config import Config
 from keepq.config.settings import ServerSettings
 from keepq.console import Console
 from keepq.declarations.reload import Reloader
-from keepq.http.listener import (
-    check_reach,
-    listen,
-    listen_for_handlers,
-    load_certificate,
-    local_url_of,
-    url_of,
-)
+from keepq.http.listener import check_reach
+from keepq.http.listener import listen
+from keepq.http.listener import listen_for_handlers
+from keepq.http.listener import load_certificate
+from keepq.http.listener import local_url_of
+from keepq.http.listener import url_of
+from keepq.http.rest import Route
 from keepq.http.server import HttpServer
-from keepq.http.service import Registration, Service
+from keepq.http.service import Registration
+from keepq.http.service import Service
 from keepq.http.settings import HttpSettings
 from keepq.resources.core import Core
-from keepq.services.registry import TABLE, Services
+from keepq.services.registry import Services
+from keepq.services.registry import TABLE
 from keepq.store.protocol import Store
 from keepq.store.sqlite import SqliteStore
+from ssl import SSLContext
+from typing import Any
+import asyncio
+import logging
+import os
+import socket
 
 logger = logging.getLogger(__name__)
 
 
-class Running(NamedTuple):
-    url: str
+ExtraRoutes = Callable[["Running"], list[Route]]
+
+
+class Running:
+    """A reset replaces `core`, `services` and `reloader`."""
+
     core: Core
     services: Services
     reloader: Reloader
+
+    def __init__(
+        self,
+        url: str,
+        read_settings: Callable[[], Config],
+        clock: Clock,
+        extra_routes: ExtraRoutes | None,
+        name: str,
+    ) -> None:
+        self.url = url
+        self._read_settings = read_settings
+        self._clock = clock
+        self._extra_routes = extra_routes
+        self._name = name
+        self._state, self._work = AsyncExitStack(), AsyncExitStack()
+        self._watchers: list[Callable[[], None]] = []
+        self._resetting = asyncio.Lock()
+
+    def watch(self, watcher: Callable[[], None]) -> None:
+        """Call it now, and after each reset, before any function runs."""
+        self._watchers.append(watcher)
+        watcher()
+
+    async def reset(self) -> None:
+        """Start again on a new store in memory. Clients' connections stay open."""
+        async with self._resetting:
+            config = self.reloader.config
+            if not config.server.ephemeral:
+                raise RuntimeError("Only a server that keeps its data in memory can be reset.")
+            self.services.lambda_.grace_s = 0
+            await self._work.aclose()
+            await self.reloader.stop()
+            async with self._state.pop_all():  # It answers requests until its successor can.
+                self._clock.shift_ms = 0
+                await self._open(config)
+                self._http.use(**self._served(config))
+                self.reloader.start(self._http.use_certificate)
+                self._start_work(config)
+                for watcher in self._watchers:
+                    watcher()
+
+    async def _start(
+        self,
+        config: Config,
+        listener: socket.socket,
+        tls: SSLContext | None,
+        stack: AsyncExitStack,
+        replaces_worker: bool,
+    ) -> None:
+        await stack.enter_async_context(self._state)
+        await self._open(config, listener.getsockname()[0], replaces_worker)
+        self._http = http_server = HttpServer(**self._served(config))
+        handlers_listener = stack.enter_context(listen_for_handlers()) if tls else listener
+        self._handlers_url = local_url_of(handlers_listener)
+        self.reloader.start(http_server.use_certificate)
+        stack.push_async_callback(lambda: self.reloader.stop())
+        stack.push_async_callback(http_server.stop)
+        await http_server.start(listener, tls)
+        if tls:
+            await http_server.start(handlers_listener, for_handlers=True)
+        await stack.enter_async_context(self._work)
+        self._start_work(config)
+        stack.push_async_callback(self._resetting.acquire)
+
+    async def _open(
+        self, config: Config, ip: str | None = None, replaces_worker: bool = False
+    ) -> None:
+        core = await _open_core(config, self._clock, self._state)
+        services = Services(core)
+        sqs, functions = services.sqs, services.lambda_
+        self._state.push_async_callback(sqs.stop)
+        try:
+            await _unlock(core, config.server)
+            if ip is not None and not core.keys.required:
+                check_reach(ip, config.server)
+            reloader = Reloader(config, self._read_settings, services, self._name)
+            await reloader.apply_at_start(replaces_worker=replaces_worker)
+            await sqs.start()
+            await functions.prepare()
+            services.load_those_in_use()
+        except ServiceUnavailable as error:
+            raise StartupError(f"the store failed during the start. {error.message}") from None
+        core.tasks.start("Recording the history", core.history.run)
+        self._state.push_async_callback(core.history.save_all)
+        self.core, self.services, self.reloader = core, services, reloader
+
+    def _start_work(self, config: Config) -> None:
+        functions = self.services.lambda_
+        # The HTTP server waits for requests under way, so waiting polls are answered first.
+        self._work.callback(self.services.sqs.end_polls)
+        # An ephemeral server leaves no file, not even a __pycache__ beside a handler.
+        functions.start(self._handlers_url, write_bytecode=not config.server.ephemeral)
+        # These stop first, since a handler that is finishing may still call the server.
+        self._work.push_async_callback(functions.stop)
+
+    def _served(self, config: Config) -> dict[str, Any]:
+        extra_routes = self._extra_routes(self) if self._extra_routes else []
+        return _served(config, self.services, self.reloader, extra_routes)
 
 
 @asynccontextmanager
@@ -49,6 +156,7 @@ async def running(
     shared: socket.socket | None = None,
     *,
     replaces_worker: bool = False,
+    extra_routes: ExtraRoutes | None = None,
 ) -> AsyncIterator[Running]:
     """Serve for the length of the block. A reload calls `read_settings`. Raises StartupError."""
     settings = config.server
@@ -59,44 +167,11 @@ async def running(
         # The port comes first, so that a start that fails there leaves no data directory.
         listener = stack.enter_context(shared or listen(config))
         url = url_of(listener, secure=tls is not None)
-
-        core = await _open_core(config, clock, stack)
-        services = Services(core)
-        sqs, functions = services.sqs, services.lambda_
-        stack.push_async_callback(sqs.stop)
-        try:
-            await _unlock(core, settings)
-            if not core.keys.required:
-                check_reach(listener.getsockname()[0], settings)
-            pid = os.getpid() if shared is None else os.getppid()
-            name = f"{url} (process {pid} on {socket.gethostname()})"
-            reloader = Reloader(config, read_settings, services, name)
-            await reloader.apply_at_start(replaces_worker=replaces_worker)
-            await sqs.start()
-            await functions.prepare()
-            services.load_those_in_use()
-        except ServiceUnavailable as error:
-            raise StartupError(f"the store failed during the start. {error.message}") from None
-        core.tasks.start("Recording the history", core.history.run)
-        stack.push_async_callback(core.history.save_all)
-
-        http_server = _http_server(config, services, reloader)
-        handlers_listener = stack.enter_context(listen_for_handlers()) if tls else listener
-        reloader.start(http_server.use_certificate)
-        stack.push_async_callback(reloader.stop)
-        stack.push_async_callback(http_server.stop)
-        await http_server.start(listener, tls)
-        if tls:
-            await http_server.start(handlers_listener, for_handlers=True)
-
-        # The HTTP server waits for requests under way, so waiting polls are answered first.
-        stack.callback(sqs.end_polls)
-
-        # An ephemeral server leaves no file, not even a __pycache__ beside a handler.
-        functions.start(local_url_of(handlers_listener), write_bytecode=not settings.ephemeral)
-        # These stop first, since a handler that is finishing may still call the server.
-        stack.push_async_callback(functions.stop)
-        yield Running(url, core, services, reloader)
+        pid = os.getpid() if shared is None else os.getppid()
+        name = f"{url} (process {pid} on {socket.gethostname()})"
+        server = Running(url, read_settings, clock, extra_routes, name)
+        await server._start(config, listener, tls, stack, replaces_worker)
+        yield server
 
 
 async def _open_core(config: Config, clock: Clock, stack: AsyncExitStack) -> Core:
@@ -138,13 +213,16 @@ async def _unlock(core: Core, settings: ServerSettings) -> None:
     await core.keys.start()
 
 
-def _http_server(config: Config, services: Services, reloader: Reloader) -> HttpServer:
+def _served(
+    config: Config, services: Services, reloader: Reloader, extra_routes: list[Route]
+) -> dict[str, Any]:
+    """The arguments of `HttpServer`."""
     settings, core = config.server, services.core
 
     def load_admin_api() -> Service:
         from keepq import admin_api
 
-        return admin_api.service(services, reloader, shares_port=settings.workers > 1)
+        return admin_api.service(services, reloader, extra_routes, shares_port=settings.workers > 1)
 
     http_settings = HttpSettings(
         account_id=settings.account_id,
@@ -166,14 +244,14 @@ def _http_server(config: Config, services: Services, reloader: Reloader) -> Http
         )
         for name, row in TABLE.items()
     ]
-    return HttpServer(
-        http_settings,
-        [*aws, Registration("keepq", load_admin_api, path_pattern="/_keepq/")],
-        keys=core.keys,
-        store=core.store,
-        console=Console(services, http_settings),
-        requests=core.requests,
-    )
+    return {
+        "settings": http_settings,
+        "services": [*aws, Registration("keepq", load_admin_api, path_pattern="/_keepq/")],
+        "keys": core.keys,
+        "store": core.store,
+        "console": Console(services, http_settings),
+        "requests": core.requests,
+    }
 
 
 def run_on_new_loop(main: Coroutine[Any, Any, None]) -> None:

@@ -108,6 +108,7 @@ TABLE = {
     f"GET {MAPPINGS}": Row("lambda:ListEventSourceMappings", None, 200),
     f"GET {MAPPINGS}/{{UUID}}": Row("lambda:GetEventSourceMapping", None, 404),
     f"PUT {MAPPINGS}/{{UUID}}": Row("lambda:UpdateEventSourceMapping", {"Enabled": False}, 404),
+    "GET /_keepq/api/identity": Row(ANY_KEY, None, 200),
     "GET /_keepq/api/queues": Row(ANY_KEY, None, 200),
     "GET /_keepq/api/findings": Row(ANY_KEY, None, 200),
     f"GET {OWN_QUEUE}/messages": Row("sqs:ReceiveMessage"),

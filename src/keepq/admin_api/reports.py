@@ -1,4 +1,4 @@
-"""The routes behind `queues`, `check`, `logs` and `reload`."""
+"""The routes behind `queues`, `check`, `logs`, `reload` and `exec`."""
 
 from msgspec import structs
 
@@ -64,6 +64,11 @@ class OutputPage(Shape):
     cursor: str
 
 
+class Identity(Shape):
+    account: str
+    region: str
+
+
 class Reload(Shape):
     dry_run: bool = False
     force: bool = False
@@ -77,6 +82,9 @@ class Reloaded(Shape):
 def routes(services: Services, reloader: Reloader) -> list[Route]:
     core, sqs, functions = services.core, services.sqs, services.lambda_
     registry = functions.registry
+
+    async def identity(call: Call, request: ListAll) -> Identity:
+        return Identity(call.caller.account, core.region)
 
     async def list_queues(call: Call, request: ListAll) -> QueueList:
         return QueueList([_queue(each) for each in await sqs.overview.seen_by(call.caller)])
@@ -110,6 +118,7 @@ def routes(services: Services, reloader: Reloader) -> list[Route]:
         return OutputPage([Line(each.at_ms, each.request_id, each.text) for each in lines], cursor)
 
     return [
+        Route("GET", "/_keepq/api/identity", identity),
         Route("GET", "/_keepq/api/queues", list_queues),
         Route("GET", "/_keepq/api/findings", list_findings),
         Route("POST", "/_keepq/api/functions/{FunctionName}/output", read_output),

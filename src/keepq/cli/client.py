@@ -54,14 +54,23 @@ class Profile:
     ca_bundle: str | None
 
 
+class Refused(SystemExit):
+    """The server did not accept the credentials."""
+
+
+def endpoint_of(flag: str | None) -> str:
+    chosen = (os.environ.get("AWS_ENDPOINT_URL") or _DEFAULT_ENDPOINT) if flag is None else flag
+    return chosen.rstrip("/")
+
+
 class Client:
     """It uses no proxy, follows no redirect and repeats no call."""
 
-    def __init__(self, endpoint: str | None, *, timeout_s: int = _TIMEOUT_S) -> None:
-        if endpoint is None:
-            endpoint = os.environ.get("AWS_ENDPOINT_URL") or _DEFAULT_ENDPOINT
-        self._endpoint = endpoint.rstrip("/")
-        self._profile = load_profile()
+    def __init__(
+        self, endpoint: str | None, *, timeout_s: int = _TIMEOUT_S, profile: Profile | None = None
+    ) -> None:
+        self._endpoint = endpoint_of(endpoint)
+        self._profile = profile or load_profile()
         self._connection = _connection_to(self._endpoint, self._profile, timeout_s)
         self._used_at_s = time.monotonic()
 
@@ -160,7 +169,7 @@ class Client:
                     f"{message.rstrip('.')}. No credentials were found: set "
                     "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
                 )
-            fail(message)
+            fail(message, Refused if status == 403 else SystemExit)
         return document
 
 

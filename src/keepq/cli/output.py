@@ -20,8 +20,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON L
 Row = Mapping[str, Any]
 
 
-def fail(message: str) -> NoReturn:
-    sys.exit(f"keepq: {printable(message)}")
+def fail(message: str, kind: type[SystemExit] = SystemExit) -> NoReturn:
+    raise kind(f"keepq: {printable(message)}")
 
 
 def note(message: str) -> None:

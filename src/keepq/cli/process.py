@@ -8,15 +8,14 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
 from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.config import ID_VARIABLE, SECRET_VARIABLE, TOKEN_VARIABLE, Config
 from keepq.config.errors import nearest
 from keepq.config.settings import SETTINGS
-from keepq.declarations.reload import Reloader
-from keepq.server import run_on_new_loop, running
+from keepq.server import Running, run_on_new_loop, running
 from keepq.telemetry.logs import log_to_stderr
 
 log = logging.getLogger(__name__)
@@ -25,6 +24,9 @@ log = logging.getLogger(__name__)
 _OPEN_FILES_WANTED = (1_048_576, 65_536, 10_240)
 _ADMIN_SECRET_CHARACTERS_MIN = 20
 
+Alongside = Callable[[Running], AbstractAsyncContextManager[None]]
+"""Entered once the server is ready, and left before it stops."""
+
 
 def run_until_signalled(
     config: Config,
@@ -32,12 +34,13 @@ def run_until_signalled(
     shared: socket.socket | None = None,
     *,
     replaces_worker: bool = False,
+    alongside: Alongside = lambda server: nullcontext(),
 ) -> None:
     """With `shared`, this is a worker: it serves on that socket, and its parent speaks for it."""
     log_to_stderr(config.server.log_format)
     _allow_many_connections()
     gc.disable()  # Until it is ready: a large catalog is many new objects, and none is garbage.
-    run_on_new_loop(_serve(config, read_settings, shared, replaces_worker))
+    run_on_new_loop(_serve(config, read_settings, shared, replaces_worker, alongside))
 
 
 def stop_signal() -> asyncio.Event:
@@ -69,29 +72,41 @@ async def _serve(
     read_settings: Callable[[], Config],
     shared: socket.socket | None,
     replaces_worker: bool,
+    alongside: Alongside,
 ) -> None:
     stopping, reloading = stop_signal(), reload_signal()
+    clock, extra_routes = Clock(), None
+    if config.server.test_controls:
+        from keepq.testing import controls, idle
+
+        clock, extra_routes = idle.WatchedClock(frozen=False), controls.routes
     async with running(
-        config, read_settings, Clock(), shared, replaces_worker=replaces_worker
+        config,
+        read_settings,
+        clock,
+        shared,
+        replaces_worker=replaces_worker,
+        extra_routes=extra_routes,
     ) as server:
         _collect_garbage_less_often()
         if shared is None:
             announce(config, server.url)
         else:
             print(flush=True)
-        reloads = asyncio.create_task(_reload_on_signal(server.reloader, reloading))
-        await stopping.wait()
+        reloads = asyncio.create_task(_reload_on_signal(server, reloading))
+        async with alongside(server):
+            await stopping.wait()
         reloads.cancel()
     if shared is None:
         log.info("stopped")
 
 
-async def _reload_on_signal(reloader: Reloader, signalled: asyncio.Event) -> None:
+async def _reload_on_signal(server: Running, signalled: asyncio.Event) -> None:
     while True:
         await signalled.wait()
         signalled.clear()
         try:
-            await reloader.reload()
+            await server.reloader.reload()
         except StartupError:
             pass  # The reloader has logged it.
         except ServiceUnavailable as error:

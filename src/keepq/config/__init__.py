@@ -74,6 +74,10 @@ def load_settings(
             "the embedded SQLite store belongs to one process, so several cannot share it. "
             "Use --database postgresql://..., or leave out --workers.",
         )
+    if server.test_controls and not server.ephemeral:
+        raise ConfigError(
+            "--test-controls", "it lets callers erase everything, so it needs --ephemeral."
+        )
     if (server.tls_cert is None) != (server.tls_key is None):
         raise ConfigError("--tls-cert and --tls-key", "only one is set. Set both, or neither.")
     if server.database is not None and server.master_key_file is None:

@@ -54,6 +54,10 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
         bool,
         Help("Keep everything in memory, and lose it on exit."),
     ] = False
+    test_controls: Annotated[
+        bool,
+        Help("With --ephemeral, let tests move the clock, wait and reset over HTTP."),
+    ] = False
     account_id: Annotated[
         str,
         Meta(pattern=r"\A[0-9]{12}\Z"),

@@ -18,7 +18,7 @@ from keepq.wire.errors import IncompleteBody
 
 CONSOLE = "/_keepq/console/"
 METRICS_PATH = "/_keepq/metrics"
-_ADMIN_API = "/_keepq/api/"
+_OWN_APIS = ("/_keepq/api/", "/_keepq/test/")
 _SLICE_BYTES = 256 * 1024
 _UNWANTED_BYTES_MAX = 16 * 1024 * 1024
 
@@ -29,8 +29,11 @@ logger = logging.getLogger(__name__)
 
 class App:
     def __init__(self, dispatcher: Dispatcher, store: Store, console: Pages | None) -> None:
-        self._console = console
         self._dispatcher = dispatcher
+        self.use(store, console)
+
+    def use(self, store: Store, console: Pages | None) -> None:
+        self._console = console
         self._store = store
 
     async def __call__(
@@ -79,7 +82,7 @@ class App:
         path = request.scope["path"]
         if self._console and _looks_for_console(request):
             return Response(302, b"text/plain", b"", [(b"location", CONSOLE.encode())])
-        if not path.startswith("/_keepq/") or path.startswith(_ADMIN_API) or path == METRICS_PATH:
+        if not path.startswith("/_keepq/") or path.startswith(_OWN_APIS) or path == METRICS_PATH:
             return await self._dispatcher.answer(request, served)
         if path != "/_keepq/health":
             return Response(404, b"application/json", b'{"message":"Not found."}')

@@ -114,6 +114,11 @@ class Dispatcher:
         requests: Requests,
     ) -> None:
         self._settings = settings
+        self.use(authenticator, services, requests)
+
+    def use(
+        self, authenticator: Authenticator, services: Sequence[Registration], requests: Requests
+    ) -> None:
         self._authenticator = authenticator
         self._services = _ServiceTable(services)
         self._requests = requests

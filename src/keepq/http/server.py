@@ -49,8 +49,9 @@ class HttpServer:
         self._budgets = Budgets(settings)
         self._listeners: list[Acceptor] = []
         self._state = ServerState()
+        self._app = App(self._dispatcher, store, console)
         self._config = Config(
-            App(self._dispatcher, store, console),
+            self._app,
             http=Connection,
             interface="asgi3",
             lifespan="off",
@@ -76,6 +77,20 @@ class HttpServer:
             handshake_timeout_s=self._settings.head_timeout_s,
         )
         self._listeners.append(listener)
+
+    def use(
+        self,
+        settings: HttpSettings,
+        services: Sequence[Registration],
+        *,
+        keys: AccessKeys,
+        store: Store,
+        requests: Requests,
+        console: Pages | None,
+    ) -> None:
+        """Answer from these instead, also on the connections that are open."""
+        self._dispatcher.use(Authenticator(settings, keys), services, requests)
+        self._app.use(store, console)
 
     def use_certificate(self, tls: SSLContext) -> None:
         """For new connections."""

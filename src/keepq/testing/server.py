@@ -4,12 +4,10 @@ import asyncio
 import atexit
 import base64
 import functools
-import math
 import os
 import tempfile
 import threading
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
 from os import PathLike
@@ -20,9 +18,10 @@ from urllib.parse import urlsplit
 from keepq.config import ID_VARIABLE, SECRET_VARIABLE, load_settings
 from keepq.declarations.toml import with_specs
 from keepq.server import Running, run_on_new_loop, running
-from keepq.testing.idle import IdleWatcher, WatchedClock
+from keepq.testing.controls import Controls, routes
+from keepq.testing.idle import WatchedClock
 
-_DEPLOYMENT = ("public_url", "tls_cert", "tls_key", "master_key_file")
+_DEPLOYMENT = ("public_url", "tls_cert", "tls_key", "master_key_file", "test_controls")
 
 
 class _Run(NamedTuple):
@@ -30,7 +29,7 @@ class _Run(NamedTuple):
     loop: asyncio.AbstractEventLoop
     stopping: asyncio.Event
     thread: threading.Thread
-    idle: IdleWatcher
+    controls: Controls
 
 
 class Server:
@@ -64,6 +63,7 @@ class Server:
         limits: Mapping[str, int | bool] | None = None,
         misbehaviour: Mapping[str, float] | None = None,
         frozen: bool = False,
+        test_controls: bool = False,
     ) -> None:
         if database is not None and master_key_file is None:
             master_key_file = throwaway_master_key_file()
@@ -86,6 +86,7 @@ class Server:
             "tls_cert": tls_cert,
             "tls_key": tls_key,
             "trusted_proxy": trusted_proxy,
+            "test_controls": test_controls,
         }
         variables = {ID_VARIABLE: admin_key[0], SECRET_VARIABLE: admin_key[1]} if admin_key else {}
         self._read_settings = partial(
@@ -163,10 +164,14 @@ class Server:
 
         On return, what fell due has happened. Handlers that it started may still be running.
         """
-        if not 0 <= seconds < math.inf:
-            raise ValueError("The clock only moves forwards, by a finite number of seconds.")
-        run = self._run
-        asyncio.run_coroutine_threadsafe(run.idle.advance(round(seconds * 1000)), run.loop).result()
+        self._await(self._run.controls.advance(seconds))
+
+    def reset(self) -> None:
+        """Return to what `config` declares, with no messages, and with the clock as it started.
+
+        Running handlers are ended. The address and the clients stay good.
+        """
+        self._await(self._run.controls.reset())
 
     def reload(self, *, dry_run: bool = False, force: bool = False) -> list[str]:
         """Do what `keepq reload` does, and return its lines. Raises StartupError where it fails."""
@@ -182,11 +187,10 @@ class Server:
         What waits only for time, such as a batching window or a retry, counts as idle. After
         `timeout` real seconds it raises TimeoutError, which says what is still busy.
         """
-        run = self._run
-        waiting = asyncio.run_coroutine_threadsafe(run.idle.wait_until_idle(timeout), run.loop)
-        if busy := Counter(waiting.result()):
-            lines = [f"\n  {name} ({count})" for name, count in sorted(busy.items())]
-            raise TimeoutError(f"keepq is still busy after {timeout:g} s:{''.join(lines)}")
+        self._await(self._run.controls.wait_until_idle(timeout))
+
+    def _await(self, control: Coroutine[Any, Any, None]) -> None:
+        asyncio.run_coroutine_threadsafe(control, self._run.loop).result()
 
     @property
     def _run(self) -> _Run:
@@ -205,10 +209,13 @@ class Server:
 
     async def _serve(self, started: Future[_Run]) -> None:
         stopping = asyncio.Event()
-        async with running(self._config, self._read_settings, self._clock) as server:
+        extra_routes = routes if self._config.server.test_controls else None
+        async with running(
+            self._config, self._read_settings, self._clock, extra_routes=extra_routes
+        ) as server:
             loop = asyncio.get_running_loop()
-            idle = IdleWatcher(server, self._clock)
-            started.set_result(_Run(server, loop, stopping, threading.current_thread(), idle))
+            controls = Controls(server, self._clock)
+            started.set_result(_Run(server, loop, stopping, threading.current_thread(), controls))
             await stopping.wait()
 
 

@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 class Functions:
     def __init__(self, core: Core, sqs: Sqs) -> None:
         self.core = core
+        self.grace_s = core.limits.shutdown_seconds
+        """For invocations to finish when the server stops."""
         self.catalog = core.catalog
         self.endpoint_url = ""
         self.cipher = ProgramCipher(core.master_key)
@@ -74,7 +76,7 @@ class Functions:
         return self.supervisor.jobs() | self.async_invocations.jobs()
 
     async def stop(self) -> None:
-        grace_s = self.core.limits.shutdown_seconds
+        grace_s = self.grace_s
         await self.async_invocations.stop()
         await asyncio.gather(self.supervisor.stop(grace_s), self.invocations.stop(grace_s))
         await self.runner.stop()
