@@ -3,9 +3,9 @@
 
 const fs = require("node:fs");
 const http = require("node:http");
-const path = require("node:path");
-const { pathToFileURL } = require("node:url");
-const { inspect, types } = require("node:util");
+const { beginInvocation, defineGlobal, isStreaming, runStreaming } = require("./node_global.cjs");
+const { explainMissingSdk, loadHandler } = require("./node_imports.cjs");
+const { errorDocument, fault, logError, patchConsole, setRequestId } = require("./node_logs.cjs");
 
 const env = { ...process.env };
 const [host, port] = env.AWS_LAMBDA_RUNTIME_API.split(":");
@@ -14,12 +14,16 @@ const agent = new http.Agent({ keepAlive: true, maxSockets: 1 });
 const { request } = http;
 const { writeSync } = fs;
 const { stringify, parse } = JSON;
+const { setImmediate } = globalThis;
 
 // A byte here tells the server that a crash is the handler's, so that it must not try again.
 const receipts = Number(process.argv.pop());
+const settings = parse(process.argv.pop());
 
 // Where an uncaught error is reported. Between invocations there is no such place.
 let errorPath = "init/error";
+let isDying = false;
+let onEmptyLoop = null;
 
 function callApi(method, route, body) {
   return new Promise((resolve, reject) => {
@@ -37,121 +41,107 @@ function callApi(method, route, body) {
   });
 }
 
-function fault(name, cause) {
-  const error = new Error(String(cause));
-  error.name = `Runtime.${name}`;
-  error.stack = `${error.name}: ${cause?.stack ?? cause}`;
-  return error;
+// Logs the error, and returns Lambda's document for it.
+function report(heading, error) {
+  explainMissingSdk(error);
+  logError(heading, error);
+  return stringify(errorDocument(error));
 }
 
-// Prints the error, and returns Lambda's document for it.
-function report(error) {
-  console.error("ERROR", error);
-  if (error instanceof Error || types.isNativeError(error)) {
-    const trace = String(error.stack ?? "").split("\n");
-    return stringify({ errorType: error.name, errorMessage: error.message, trace });
-  }
-  const errorMessage = typeof error === "string" ? error : inspect(error);
-  return stringify({ errorType: typeof error, errorMessage, trace: [] });
-}
-
-async function loadModule(name) {
-  const base = path.resolve(env.LAMBDA_TASK_ROOT, name);
-  const file = [".js", ".mjs", ".cjs"].map((ending) => base + ending).find(fs.existsSync);
-  try {
-    // import() loads both kinds of module, but sees only some of what CommonJS exports.
-    const found = fs.realpathSync(file ?? require.resolve(base));
-    const namespace = await import(pathToFileURL(found));
-    return require.cache[found]?.exports ?? namespace;
-  } catch (error) {
-    if (error instanceof SyntaxError) throw fault("UserCodeSyntaxError", error);
-    if (/MODULE_NOT_FOUND$/.test(error?.code)) throw fault("ImportModuleError", error);
-    throw error;
-  }
-}
-
-async function loadHandler(name) {
-  const [file, ...keys] = path.basename(name).split(".");
-  if (!file || !keys.length) throw fault("MalformedHandlerName", "Bad handler");
-  const exported = await loadModule(path.join(path.dirname(name), file));
-  const handler = keys.reduce((value, key) => value?.[key], exported);
-  if (!handler) throw fault("HandlerNotFound", `${name} is undefined or not exported`);
-  if (typeof handler !== "function") throw fault("HandlerNotFound", `${name} is not a function`);
-  return handler;
+// Node tells of a rejection that nothing handles only once the promises in hand have run.
+function unhandledRejections() {
+  return new Promise((resolve) => setImmediate(resolve));
 }
 
 function contextOf(headers) {
   const clientContext = headers["lambda-runtime-client-context"];
   const deadlineMs = Number(headers["lambda-runtime-deadline-ms"]);
   return {
-    awsRequestId: headers["lambda-runtime-aws-request-id"],
-    invokedFunctionArn: headers["lambda-runtime-invoked-function-arn"],
-    functionName: env.AWS_LAMBDA_FUNCTION_NAME,
+    callbackWaitsForEmptyEventLoop: true,
     functionVersion: env.AWS_LAMBDA_FUNCTION_VERSION,
+    functionName: env.AWS_LAMBDA_FUNCTION_NAME,
     memoryLimitInMB: env.AWS_LAMBDA_FUNCTION_MEMORY_SIZE,
     logGroupName: env.AWS_LAMBDA_LOG_GROUP_NAME,
     logStreamName: env.AWS_LAMBDA_LOG_STREAM_NAME,
     clientContext: clientContext && parse(clientContext),
     identity: undefined,
-    callbackWaitsForEmptyEventLoop: true,
-    getRemainingTimeInMillis: () => Math.max(0, deadlineMs - Date.now()),
+    invokedFunctionArn: headers["lambda-runtime-invoked-function-arn"],
+    awsRequestId: headers["lambda-runtime-aws-request-id"],
+    tenantId: undefined,
+    getRemainingTimeInMillis: () => deadlineMs - Date.now(),
   };
 }
 
-// A handler ends by its promise, by the context's methods, or by running out of things to do.
+// A handler ends by its promise, its callback or the context's methods, whichever comes first,
+// or by running out of things to do.
 function runHandler(handler, event, context) {
-  let onEmptyLoop;
   return new Promise((resolve, reject) => {
-    let calledBackWith = null;
-    onEmptyLoop = () => setImmediate(resolve, calledBackWith);
-    process.once("beforeExit", onEmptyLoop);
-    context.succeed = resolve;
-    context.fail = reject;
-    context.done = (error, reply) => (error == null ? resolve(reply) : reject(error));
-    const returned = handler(event, context, (error, reply) => {
-      if (error == null && context.callbackWaitsForEmptyEventLoop) calledBackWith = reply;
-      else context.done(error, reply);
-    });
+    let hasEnded = false;
+    const end = (action) => {
+      if (!hasEnded) action();
+      hasEnded = true;
+    };
+    const replyOnEmptyLoop = (reply) => {
+      onEmptyLoop = () => setImmediate(resolve, reply);
+    };
+    replyOnEmptyLoop(null);
+    context.succeed = (reply) => end(() => resolve(reply));
+    context.fail = (error) => end(() => reject(error ?? "handled"));
+    context.done = (error, reply) => (error == null ? context.succeed(reply) : context.fail(error));
+    const callback = (error, reply) => {
+      if (error != null || !context.callbackWaitsForEmptyEventLoop) context.done(error, reply);
+      else end(() => replyOnEmptyLoop(reply));
+    };
+    const returned = handler(event, context, callback);
     if (typeof returned?.then === "function") {
       // A promise that can never settle must not pass for success, so the process just ends.
-      process.off("beforeExit", onEmptyLoop);
-      returned.then((reply) => resolve(reply ?? calledBackWith), reject);
+      if (!hasEnded) onEmptyLoop = null;
+      returned.then(context.succeed, (error) => reject(error ?? "handled"));
     }
-  }).finally(() => process.off("beforeExit", onEmptyLoop));
+  }).finally(() => (onEmptyLoop = null));
 }
 
 async function invoke(handler, body, context) {
-  let event;
-  try {
-    event = parse(body || "{}");
-  } catch (error) {
-    throw fault("UnmarshalError", error);
-  }
+  const event = parse(body || "{}");
+  if (isStreaming(handler)) return runStreaming(handler, event, context);
   const reply = await runHandler(handler, event, context);
   try {
     return stringify(reply) ?? "null";
-  } catch (error) {
-    throw fault("MarshalError", error);
+  } catch {
+    throw new Error("Unable to stringify response body");
   }
 }
 
 // After an uncaught error the process is in an unknown state, so it ends.
-async function die(error) {
-  const document = report(error);
-  const route = errorPath;
-  errorPath = null;
-  if (route) await callApi("POST", route, document).catch(() => {});
-  process.exit(1);
+async function die(heading, error, status) {
+  const document = report(heading, error);
+  if (isDying) return;
+  isDying = true;
+  if (errorPath) await callApi("POST", errorPath, document).catch(() => {});
+  process.exit(status);
+}
+
+function onUncaughtException(error) {
+  die("Uncaught Exception", error, 129);
+}
+
+function onUnhandledRejection(reason, promise) {
+  const error = Object.assign(fault("UnhandledPromiseRejection", reason), { reason, promise });
+  die("Unhandled Promise Rejection", error, 128);
 }
 
 async function main() {
   // What was printed must be in the pipe before the reply is sent.
   process.stdout._handle?.setBlocking?.(true);
   process.stderr._handle?.setBlocking?.(true);
-  process.on("uncaughtException", die);
-  process.on("unhandledRejection", (reason) => die(fault("UnhandledPromiseRejection", reason)));
-  const handler = await loadHandler(env._HANDLER);
-  for (;;) {
+  process.on("uncaughtException", onUncaughtException);
+  process.on("unhandledRejection", onUnhandledRejection);
+  process.on("beforeExit", () => onEmptyLoop?.());
+  patchConsole();
+  defineGlobal();
+  const handler = await loadHandler(env._HANDLER, settings);
+  await unhandledRejections();
+  while (!isDying) {
     errorPath = null;
     const { headers, body } = await callApi("GET", "invocation/next");
     writeSync(receipts, ".");
@@ -159,14 +149,17 @@ async function main() {
     const route = `invocation/${context.awsRequestId}`;
     errorPath = `${route}/error`;
     process.env._X_AMZN_TRACE_ID = headers["lambda-runtime-trace-id"];
+    setRequestId(context.awsRequestId);
+    beginInvocation(context.awsRequestId, headers["lambda-runtime-trace-id"]);
     const [outcome, reply] = await invoke(handler, body, context).then(
       (text) => ["response", text],
-      (error) => ["error", report(error)],
+      (error) => ["error", report("Invoke Error", error)],
     );
-    if (!errorPath) return; // An uncaught error has been reported instead.
+    await unhandledRejections();
+    if (isDying) return; // An uncaught error has been reported instead.
     errorPath = null;
     await callApi("POST", `${route}/${outcome}`, reply);
   }
 }
 
-main().catch(die);
+main().catch(onUncaughtException);

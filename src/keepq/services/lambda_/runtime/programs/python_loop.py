@@ -1,20 +1,26 @@
-"""Runs a Python handler against the Runtime API. It needs only the standard library."""
+"""Runs a Python handler against the Runtime API, with the standard library of Python 3.8 or later.
+
+It imports little, since a module that it has loaded hides the handler's own of the same name.
+"""
+
+from __future__ import annotations
 
 import importlib
 import json
-import logging
 import os
+import socket
 import sys
-import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
-from http.client import HTTPConnection, HTTPMessage
-from importlib.machinery import SourceFileLoader
-from types import SimpleNamespace
-from typing import Any
 
-Handler = Callable[[Any, "LambdaContext"], Any]
+# As a package, this script imports its neighbours under names that no handler's module has.
+__path__ = [os.path.dirname(__file__)]
+__package__ = __name__
+
+from .python_context import LambdaContext
+from .python_imports import notice_every_edit, set_search_path
+from .python_logs import log_error, set_up_logging
+from .python_replies import ReplyEncoder
 
 
 class RuntimeFault(Exception):
@@ -26,68 +32,38 @@ class RuntimeFault(Exception):
         self.trace = trace or []
 
 
-class LambdaContext:
-    def __init__(self, headers: HTTPMessage) -> None:
-        self.aws_request_id = headers["Lambda-Runtime-Aws-Request-Id"]
-        self.invoked_function_arn = headers["Lambda-Runtime-Invoked-Function-Arn"]
-        self.function_name = os.environ.get("AWS_LAMBDA_FUNCTION_NAME")
-        self.function_version = os.environ.get("AWS_LAMBDA_FUNCTION_VERSION")
-        self.memory_limit_in_mb = os.environ.get("AWS_LAMBDA_FUNCTION_MEMORY_SIZE")
-        self.log_group_name = os.environ.get("AWS_LAMBDA_LOG_GROUP_NAME")
-        self.log_stream_name = os.environ.get("AWS_LAMBDA_LOG_STREAM_NAME")
-        self.identity = SimpleNamespace(cognito_identity_id=None, cognito_identity_pool_id=None)
-        self.client_context = client_context(headers["Lambda-Runtime-Client-Context"])
-        self.tenant_id = None
-        self._deadline_ms = int(headers["Lambda-Runtime-Deadline-Ms"])
+class RuntimeApi:
+    """Not http.client, which loads `email` and `ssl`, and which tracing libraries patch."""
 
-    def get_remaining_time_in_millis(self) -> int:
-        return max(0, self._deadline_ms - int(time.time() * 1000))
+    def __init__(self, address: str) -> None:
+        host, port = address.split(":")
+        self._socket = socket.socket()
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket.connect((host, int(port)))
+        self._replies = self._socket.makefile("rb")
 
-    def log(self, message: object) -> None:
-        sys.stdout.write(str(message))
-
-
-def client_context(text: str | None) -> SimpleNamespace | None:
-    sent = json.loads(text or "null")
-    if not isinstance(sent, dict):
-        return None
-    client = sent.get("client")
-    if isinstance(client, dict):
-        known = "installation_id app_title app_version_name app_version_code app_package_name"
-        client = SimpleNamespace(**{name: client.get(name) for name in known.split()})
-    return SimpleNamespace(custom=sent.get("custom"), env=sent.get("env"), client=client)
+    def call(self, method: str, path: str, body: bytes = b"") -> tuple[dict[str, str], bytes]:
+        head = f"{method} /2018-06-01/runtime/{path} HTTP/1.1\r\nHost: 127.0.0.1\r\n"
+        self._socket.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+        if not self._replies.readline():
+            raise ConnectionError("The server has closed the Runtime API")
+        headers = {}
+        while line := self._replies.readline().strip():
+            name, _, value = line.decode().partition(": ")
+            headers[name] = value
+        return headers, self._replies.read(int(headers["Content-Length"]))
 
 
-class LogFormat(logging.Formatter):
-    request_id = ""
-
-    def format(self, record: logging.LogRecord) -> str:
-        second = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
-        moment = f"{second}.{int(record.msecs):03d}Z"
-        return f"[{record.levelname}]\t{moment}\t{self.request_id}\t{super().format(record)}"
-
-
-def notice_every_edit(since_ns: int) -> None:
-    """Python trusts a .pyc file whose source has the same size and second as it had.
-
-    A source that has changed since `since_ns` is known by the nanosecond of that change instead.
-    Older ones, such as the libraries, keep the .pyc files that they came with.
-    """
-
-    def path_stats(self: SourceFileLoader, path: str) -> dict[str, float]:
-        source = os.stat(path)  # noqa: PTH116 (pathlib is slow to import)
-        stamp = source.st_ctime_ns if source.st_ctime_ns > since_ns else source.st_mtime
-        return {"mtime": stamp, "size": source.st_size}
-
-    SourceFileLoader.path_stats = path_stats  # type: ignore[method-assign]
-
-
-def load_handler(name: str) -> Handler:
-    module_name, _, function_name = name.replace("/", ".").rpartition(".")
-    if not module_name or not function_name:
-        raise RuntimeFault("MalformedHandlerName", f"Bad handler '{name}': not module.function")
+def load_handler(name: str) -> Callable[..., object]:
     try:
-        module = importlib.import_module(module_name)
+        module_name, function_name = name.rsplit(".", 1)
+    except ValueError as error:
+        raise RuntimeFault("MalformedHandlerName", f"Bad handler '{name}': {error}") from None
+    if module_name.partition(".")[0] in sys.builtin_module_names:
+        message = f"Cannot use built-in module {module_name} as a handler module"
+        raise RuntimeFault("BuiltInModuleConflict", message)
+    try:
+        module = importlib.import_module(module_name.replace("/", "."))
     except ImportError as error:
         message = f"Unable to import module '{module_name}': {error}"
         raise RuntimeFault("ImportModuleError", message) from None
@@ -95,14 +71,17 @@ def load_handler(name: str) -> Handler:
         place = f'  File "{error.filename}" Line {error.lineno}\n    {error.text}'
         message = f"Syntax error in module '{module_name}': {error}"
         raise RuntimeFault("UserCodeSyntaxError", message, [place]) from None
-    handler: Handler | None = getattr(module, function_name, None)
-    if handler is None:
+    try:
+        handler: Callable[..., object] = getattr(module, function_name)
+    except AttributeError:
         message = f"Handler '{function_name}' missing on module '{module_name}'"
-        raise RuntimeFault("HandlerNotFound", message)
+        raise RuntimeFault("HandlerNotFound", message) from None
     return handler
 
 
-def call(handler: Handler, payload: bytes, context: LambdaContext) -> bytes:
+def call(
+    handler: Callable[..., object], payload: bytes, context: LambdaContext, encoder: ReplyEncoder
+) -> bytes:
     try:
         event = json.loads(payload or b"{}")
     except (ValueError, RecursionError) as error:
@@ -111,77 +90,61 @@ def call(handler: Handler, payload: bytes, context: LambdaContext) -> bytes:
     if isinstance(reply, bytes):
         return reply
     try:
-        text = json.dumps(reply, default=decimal_as_number, ensure_ascii=False)
+        return encoder.encode(reply)
     except Exception as error:
         raise RuntimeFault("MarshalError", f"Unable to marshal response: {error}") from None
-    return text.encode(errors="backslashreplace")  # For a lone surrogate, that is JSON's escape.
 
 
-def decimal_as_number(value: object) -> int | float:
-    """DynamoDB's numbers are Decimals, and Lambda lets a handler return them."""
-    from decimal import Decimal
-
-    if isinstance(value, Decimal):
-        return int(value) if value.is_finite() and value == int(value) else float(value)
-    raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
-
-
-def report(error: Exception, request_id: str) -> bytes:
-    """Print the error, and return Lambda's document for it."""
+def report(error: Exception, request_id: str, encoder: ReplyEncoder) -> bytes:
+    """Log the error, and return Lambda's document for it."""
     if isinstance(error, RuntimeFault):
         error_type, trace = error.error_type, error.trace
     else:
+        # As tuples, frames lose the marks under the failing expression, as they do on Lambda.
         frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if frame.filename != __file__]
+        theirs = [(f.filename, f.lineno or 0, f.name, f.line) for f in frames]
+        theirs = [frame for frame in theirs if frame[0] != __file__]
         error_type, trace = type(error).__name__, traceback.format_list(theirs)
-    with suppress(OSError, ValueError):  # The handler may have closed it.
-        print(f"[ERROR] {error_type}: {error}", file=sys.stderr)
-        if trace:
-            print("Traceback (most recent call last):\n", *trace, sep="", end="", file=sys.stderr)
+    log_error(error_type, str(error), request_id, trace)
     document = {
         "errorMessage": str(error),
         "errorType": error_type,
         "requestId": request_id,
         "stackTrace": trace,
     }
-    return json.dumps(document).encode()
+    return encoder.encode(document)
 
 
 def main() -> int:
     # A byte here tells the server that a crash is the handler's, so that it must not try again.
     receipts = int(sys.argv.pop())
     os.set_inheritable(receipts, False)
-    notice_every_edit(since_ns=int(sys.argv.pop()))
-    api = HTTPConnection(os.environ["AWS_LAMBDA_RUNTIME_API"], timeout=None)
-
-    def post(path: str, body: bytes) -> None:
-        api.request("POST", f"/2018-06-01/runtime/{path}", body)
-        api.getresponse().read()
-
-    api.connect()  # Before the handler's folder can shadow a module that this needs.
-    log_format = LogFormat()
-    logging.basicConfig(stream=sys.stdout, level=os.environ.get("AWS_LAMBDA_LOG_LEVEL", "WARNING"))
-    logging.getLogger().handlers[0].setFormatter(log_format)
-    sys.path.insert(0, os.environ["LAMBDA_TASK_ROOT"])
+    settings = json.loads(sys.argv.pop())
+    runtime = settings["runtime"] or "python{}.{}".format(*sys.version_info)
+    os.environ["AWS_EXECUTION_ENV"] = f"AWS_Lambda_{runtime}"
+    encoder = ReplyEncoder(ensure_ascii=runtime in {f"python3.{minor}" for minor in range(12)})
+    api = RuntimeApi(os.environ["AWS_LAMBDA_RUNTIME_API"])
+    logs = set_up_logging()
+    notice_every_edit(settings["server_started_at_ns"])
+    code = os.environ["LAMBDA_TASK_ROOT"]
+    set_search_path(code, settings["layers"], runtime, settings["supplied_packages"])
     try:
         handler = load_handler(os.environ["_HANDLER"])
     except Exception as error:
-        post("init/error", report(error, ""))
+        api.call("POST", "init/error", report(error, "", encoder))
         return 1
 
     while True:
-        api.request("GET", "/2018-06-01/runtime/invocation/next")
-        invocation = api.getresponse()
-        payload = invocation.read()
+        headers, payload = api.call("GET", "invocation/next")
         os.write(receipts, b".")
-        context = LambdaContext(invocation.headers)
-        request_id = log_format.request_id = context.aws_request_id
-        os.environ["_X_AMZN_TRACE_ID"] = invocation.headers["Lambda-Runtime-Trace-Id"]
+        context = LambdaContext(headers)
+        request_id = logs.request_id = context.aws_request_id
+        os.environ["_X_AMZN_TRACE_ID"] = headers["Lambda-Runtime-Trace-Id"]
         try:
-            outcome, reply = "response", call(handler, payload, context)
+            outcome, reply = "response", call(handler, payload, context, encoder)
         except Exception as error:
-            outcome, reply = "error", report(error, request_id)
-        post(f"invocation/{request_id}/{outcome}", reply)
+            outcome, reply = "error", report(error, request_id, encoder)
+        api.call("POST", f"invocation/{request_id}/{outcome}", reply)
 
 
 def exit_status() -> int:
