@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -28,7 +29,7 @@ from keepq.services.lambda_.rules import MEMORY_MB, TIMEOUT_S
 from keepq.store.records import VISIBILITY_S_MAX
 
 _KEYS_OF_KIND = {
-    "handler": ("code", "runtime", "memory", "environment"),
+    "handler": ("code", "runtime", "python", "memory", "environment"),
     "command": ("code", "memory", "environment"),
     "url": (),
 }
@@ -100,7 +101,26 @@ def _code(table: Table, directory: Path) -> Code:
     handler = table.text("handler", expected) or ""
     if not re.fullmatch(r"\S+\.[^\s.]+", handler):
         raise table.wrong("handler", expected)
-    return Handler(runtime, handler, _folder(table, directory))
+    if runtime != "python" and "python" in table.values:
+        raise table.error("python", 'it does not go with runtime = "node". Remove one of the two.')
+    folder, project = _folder(table, directory), str(directory.absolute())
+    python = _python(table, directory)
+    return Handler(runtime, handler, folder, python, "" if project == folder else project)
+
+
+def _python(table: Table, directory: Path) -> str:
+    text = table.text("python", 'the path of an interpreter, such as ".venv/bin/python"')
+    if text is None:
+        return ""
+    with suppress(OSError, RuntimeError, ValueError):
+        # Not resolved, since a virtualenv's interpreter is a link to one outside it.
+        path = (directory / Path(text).expanduser()).absolute()
+        if found := shutil.which(path / "bin/python" if path.is_dir() else path):
+            return str(found)
+        if "/" not in text and shutil.which(text):
+            return text
+    advice = "Name an interpreter or a virtualenv, relative to this file, or a command on the PATH."
+    raise table.error("python", f"there is no Python at {shown(text)}. {advice}")
 
 
 def _folder(table: Table, directory: Path) -> str:

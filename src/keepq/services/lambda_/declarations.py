@@ -102,6 +102,8 @@ def _keys(cipher: ProgramCipher | None, address: Address, function: Function) ->
     match code := program.code:
         case Handler():
             keys = {"handler": code.handler, "runtime": code.runtime, "code": code.directory}
+            if code.python:
+                keys["python"] = code.python
         case Upload():
             keys = {"handler": code.handler, "runtime": code.runtime, "code": code.sha256}
         case Command():

@@ -23,6 +23,10 @@ class Handler(Struct, frozen=True, tag="handler"):
     runtime: Literal["python", "node"]
     handler: str
     directory: str
+    python: str = ""
+    """An interpreter's path, or its name on the PATH. Without one, a virtualenv is looked for."""
+    project_directory: str = ""
+    """The folder of the file that declares it, if that is not the code's."""
 
 
 class Command(Struct, frozen=True, tag="command"):

@@ -59,6 +59,7 @@ class HandlerProcess:
         reaper: Reaper,
         endpoint_url: str,
         *,
+        python: str,
         write_bytecode: bool,
         server_started_at_ns: int,
     ) -> None:
@@ -74,6 +75,7 @@ class HandlerProcess:
             runtime_api=address,
             log_stream_name=self._capture.stream.name,
             endpoint_url=endpoint_url,
+            python=python,
             write_bytecode=write_bytecode,
             server_started_at_ns=server_started_at_ns,
         )

@@ -1,13 +1,20 @@
 """The command, the folder and the environment that a handler process starts with."""
 
+from contextlib import suppress
+from keepq.auth.credentials import Credentials
+from keepq.services.lambda_.documents import Command
+from keepq.services.lambda_.documents import Handler
+from keepq.services.lambda_.documents import Program
+from keepq.services.lambda_.documents import Runnable
+from keepq.services.lambda_.documents import Upload
+from keepq.services.lambda_.runtime.interpreters import boto3_folders
+from keepq.services.lambda_.runtime.interpreters import global_node_folders
+from pathlib import Path
+from typing import NamedTuple
+import json
 import os
 import shutil
 import sys
-from pathlib import Path
-from typing import NamedTuple
-
-from keepq.auth.credentials import Credentials
-from keepq.services.lambda_.documents import Command, Handler, Program, Runnable, Upload
 
 PROGRAMS = Path(__file__).parent / "programs"
 FOLDER_CHECK_MS = 1_000
@@ -30,20 +37,25 @@ def launch_of(
     runtime_api: str,
     log_stream_name: str,
     endpoint_url: str,
+    python: str,
     write_bytecode: bool,
     server_started_at_ns: int,
+    layers: Path | None = None,
 ) -> Launch:
+    """`layers` is the folder that stands for /opt, with all of the function's layers in it."""
     code = function.program.code
     assert isinstance(code, Handler | Command | Upload)
     name, region = function.address.name, function.address.region
     defaults = {
-        "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)]),
+        "PATH": _path(python, layers),
+        "PWD": str(directory),
         "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
         "TZ": ":UTC",
         "PYTHONUNBUFFERED": "1",
         "AWS_REGION": region,
         "AWS_DEFAULT_REGION": region,
         "AWS_ENDPOINT_URL": endpoint_url,
+        "AWS_XRAY_CONTEXT_MISSING": "LOG_ERROR",
         "AWS_EC2_METADATA_DISABLED": "true",
         # Otherwise an SDK would find the profiles, and so the endpoints, of the server's user.
         "AWS_CONFIG_FILE": os.devnull,
@@ -71,31 +83,67 @@ def launch_of(
         reserved["AWS_LAMBDA_LOG_FORMAT"] = "JSON"
         level = function.logging_config.get("ApplicationLogLevel", "INFO")
         reserved["AWS_LAMBDA_LOG_LEVEL"] = level
-    is_our_loop = False
+    is_our_loop = not isinstance(code, Command) and not code.runtime.startswith("provided")
     if isinstance(code, Command):
         arguments = list(code.arguments)
     else:
-        arguments = _runtime_command(code.runtime, directory, server_started_at_ns)
         reserved["_HANDLER"] = code.handler
-        if not code.runtime.startswith("provided"):
-            is_our_loop = True
-            reserved["AWS_EXECUTION_ENV"] = f"AWS_Lambda_{_lambda_name(code.runtime)}"
+        defaults |= _search_paths(code.runtime, directory, layers)
+        if code.runtime.startswith("python"):
+            arguments = _python_command(code, python, layers, server_started_at_ns)
+        elif code.runtime.startswith("node"):
+            arguments = _node_command(code)
+            runtime = "nodejs" if isinstance(code, Handler) else code.runtime
+            reserved["AWS_EXECUTION_ENV"] = f"AWS_Lambda_{runtime}"
+        elif layers and not (directory / "bootstrap").exists():
+            arguments = [str(layers / "bootstrap")]
+        else:
+            arguments = [str(directory / "bootstrap")]
     environment = defaults | variables | reserved
     return Launch(arguments, directory, environment, gives_receipts=is_our_loop)
 
 
-def _runtime_command(runtime: str, directory: Path, server_started_at_ns: int) -> list[str]:
-    if runtime.startswith("python"):
-        # -P keeps the loop's own folder off sys.path.
-        loop = str(PROGRAMS / "python_loop.py")
-        return [sys.executable, "-P", "-X", "utf8", loop, str(server_started_at_ns)]
+def _path(python: str, layers: Path | None) -> str:
+    folders = [*os.get_exec_path(), str(Path(sys.executable).parent)]
+    if python != sys.executable and (Path(python).parent.parent / "pyvenv.cfg").exists():
+        folders.insert(0, str(Path(python).parent))  # As activating the virtualenv would.
+    return os.pathsep.join([*folders, f"{layers}/bin"] if layers else folders)
+
+
+def _search_paths(runtime: str, directory: Path, layers: Path | None) -> dict[str, str]:
+    """Lambda's, for /var/task and /opt. Python's loop sets its own."""
+    paths = {
+        "LD_LIBRARY_PATH": [directory, directory / "lib", *([layers / "lib"] if layers else [])]
+    }
     if runtime.startswith("node"):
-        return [shutil.which("node") or "node", str(PROGRAMS / "node_loop.cjs")]
-    return [str(directory / "bootstrap")]
+        major = runtime.removeprefix("nodejs").removesuffix(".x")
+        in_layers = (f"nodejs/node{major}/node_modules", "nodejs/node_modules")
+        paths["NODE_PATH"] = [*(layers / each for each in in_layers if layers), directory]
+    return {name: os.pathsep.join(map(str, folders)) for name, folders in paths.items()}
 
 
-def _lambda_name(runtime: str) -> str:
-    return {"python": f"python3.{sys.version_info.minor}", "node": "nodejs"}.get(runtime, runtime)
+def _python_command(
+    code: Handler | Upload, python: str, layers: Path | None, server_started_at_ns: int
+) -> list[str]:
+    settings = {
+        "runtime": code.runtime if isinstance(code, Upload) else None,
+        "layers": layers and str(layers),
+        "supplied_packages": boto3_folders(),
+        "server_started_at_ns": server_started_at_ns,
+    }
+    return [python, "-X", "utf8", str(PROGRAMS / "python_loop.py"), json.dumps(settings)]
+
+
+def _node_command(code: Handler | Upload) -> list[str]:
+    node = shutil.which("node") or "node"
+    projects = []
+    if isinstance(code, Handler):
+        projects.append(code.project_directory or code.directory)
+    else:
+        with suppress(OSError):  # A zip has no project, but the server is often started in it.
+            projects.append(str(Path.cwd()))
+    settings = {"project_folders": projects, "global_folders": global_node_folders(node)}
+    return [node, str(PROGRAMS / "node_loop.cjs"), json.dumps(settings)]
 
 
 def missing_folder(program: Program) -> str | None:

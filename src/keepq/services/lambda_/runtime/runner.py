@@ -20,6 +20,7 @@ from keepq.base.limits import Limits
 from keepq.services.lambda_.documents import Command, Endpoint, Program, Result, Runnable, Upload
 from keepq.services.lambda_.runtime import failures
 from keepq.services.lambda_.runtime.handler_process import START_UP_S_MAX, HandlerProcess
+from keepq.services.lambda_.runtime.interpreters import Interpreters
 from keepq.services.lambda_.runtime.pool import IssueCredentials, Pool
 from keepq.services.lambda_.runtime.process import Reaper
 from keepq.services.lambda_.runtime.runtime_api import Invocation
@@ -65,6 +66,7 @@ class Runner:
         self._read_variables = read_variables
         self.output = output
         self._reaper = Reaper()
+        self._interpreters = Interpreters()
         self._pool = Pool(clock, limits, self.output, issue_credentials)
         self._uploads = Uploads(clock, self._reaper, read_zip)
         self._endpoints: asyncio.Task[Endpoints] | None = None
@@ -223,6 +225,7 @@ class Runner:
             self._read_variables(function.address, function.program),
             self._reaper,
             self._endpoint_url,
+            python=await self._interpreters.python_for(function),
             write_bytecode=self._write_bytecode,
             server_started_at_ns=self._started_at_ns,
         )

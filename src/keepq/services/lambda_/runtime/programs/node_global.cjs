@@ -60,7 +60,7 @@ async function runStreaming(handler, event, context) {
     },
   });
   stream.setContentType = () => {};
-  const finished = new Promise((resolve, reject) => stream.on("finish", resolve).on("error", reject));
+  const finished = require("node:events").once(stream, "finish");
   const returned = handler(event, stream, context);
   if (typeof returned?.then !== "function") throw "Streaming does not support non-async handlers.";
   const [reply] = await Promise.all([returned, finished]);

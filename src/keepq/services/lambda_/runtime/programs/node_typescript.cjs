@@ -24,7 +24,8 @@ function leavePackagesOut(file) {
     // What is not found here may be in a layer, or be the SDK.
     return found.errors.length || isInstalled ? { path: specifier, external: true } : undefined;
   }
-  return { name: "packages", setup: (b) => b.onResolve({ filter: /^[^./]/ }, (a) => resolve(b, a)) };
+  const setup = (build) => build.onResolve({ filter: /^[^./]/ }, (asked) => resolve(build, asked));
+  return { name: "packages", setup };
 }
 
 async function bundle(esbuild, file, format) {
@@ -91,9 +92,8 @@ async function loadTypeScript(file, projectFolders, loader) {
   process.setSourceMapsEnabled(true);
   if (installed("esbuild")) return loadByEsbuild(require(installed("esbuild")), file, loader);
   loader.addImportHooksIfNeeded(file);
-  if (installed("tsx/cjs/api")) {
-    require(installed("tsx/cjs/api")).register();
-    require(installed("tsx/esm/api")).register();
+  if (installed("tsx")) {
+    await import(pathToFileURL(installed("tsx"))); // As `node --import tsx` does.
     return loader.loadFile(file);
   }
   if (!process.features.typescript) {
@@ -105,7 +105,7 @@ async function loadTypeScript(file, projectFolders, loader) {
     return await loader.loadFile(file);
   } catch (error) {
     // Node takes no enums, and no imports without a file's ending.
-    const isItsLimit = /^ERR_(UNSUPPORTED_TYPESCRIPT_SYNTAX|UNKNOWN_FILE_EXTENSION)$/.test(error?.code);
+    const isItsLimit = /TYPESCRIPT_SYNTAX$|UNKNOWN_FILE_EXTENSION$/.test(error?.code);
     if (isItsLimit || (error?.code === "ERR_MODULE_NOT_FOUND" && error.url)) {
       error.message += `. Node's type stripping runs only some TypeScript. ${INSTALL}`;
     }

@@ -6,6 +6,8 @@ import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 
+_BOTO3_PYTHON_MIN = (3, 10)
+
 
 class SuppliedPackages:
     """Finds boto3 and what it needs among the server's packages, and nothing else there."""
@@ -15,7 +17,12 @@ class SuppliedPackages:
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         folder = self._folders.get(name)
-        return PathFinder.find_spec(name, [folder]) if folder else None
+        if folder is None:
+            return None
+        if name.startswith("boto") and sys.version_info < _BOTO3_PYTHON_MIN:
+            message = f"The server's {name} needs a newer Python. Install {name} with the code."
+            raise ModuleNotFoundError(message, name=name)
+        return PathFinder.find_spec(name, [folder])
 
 
 def set_search_path(code: str, layers: str | None, runtime: str, supplied: dict[str, str]) -> None:
