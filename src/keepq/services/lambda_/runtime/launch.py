@@ -1,20 +1,16 @@
 """The command, the folder and the environment that a handler process starts with."""
 
-from contextlib import suppress
-from keepq.auth.credentials import Credentials
-from keepq.services.lambda_.documents import Command
-from keepq.services.lambda_.documents import Handler
-from keepq.services.lambda_.documents import Program
-from keepq.services.lambda_.documents import Runnable
-from keepq.services.lambda_.documents import Upload
-from keepq.services.lambda_.runtime.interpreters import boto3_folders
-from keepq.services.lambda_.runtime.interpreters import global_node_folders
-from pathlib import Path
-from typing import NamedTuple
 import json
 import os
 import shutil
 import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from keepq.auth.credentials import Credentials
+from keepq.services.lambda_.documents import Command, Handler, Program, Runnable, Upload
+from keepq.services.lambda_.runtime.interpreters import boto3_folders, global_node_folders
 
 PROGRAMS = Path(__file__).parent / "programs"
 FOLDER_CHECK_MS = 1_000
