@@ -5,7 +5,7 @@ from ipaddress import ip_network
 import pytest
 
 from keepq.auth.policies import parse_queue_policy
-from keepq.base.errors import InvalidAttributeValue
+from keepq.base.errors import InvalidAttributeValue, OverLimit
 
 ARN = "arn:aws:sqs:us-east-1:000000000000:orders"
 ACCOUNT = "111122223333"
@@ -62,6 +62,17 @@ def test_operands_get_the_type_of_their_operator():
         (policy(Condition={"IpAddress": {"k": "home"}}), "home is not a value"),
         (policy(Condition={"NumericEquals": {"k": "sNaN"}}), "is not a value"),
         (policy(Condition={"DateEquals": {"k": "9" * 30}}), "is not a value"),
+    ],
+    ids=lambda value: value[-30:],
+)
+def test_a_bad_policy_is_refused_with_the_reason(text, reason):
+    with pytest.raises(InvalidAttributeValue, match=reason):
+        parse_queue_policy(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
         (policy(Sid="x" * 8192), "maximum allowed is 8192"),
         (policy(Action=["sqs:*"] * 8), "maximum allowed is 7"),
         (policy(Principal={"AWS": [f"{n:012}" for n in range(51)]}), "maximum allowed is 50"),
@@ -69,8 +80,8 @@ def test_operands_get_the_type_of_their_operator():
     ],
     ids=lambda value: value[-30:],
 )
-def test_a_bad_policy_is_refused_with_the_reason(text, reason):
-    with pytest.raises(InvalidAttributeValue, match=reason):
+def test_a_policy_past_a_quota_is_over_the_limit(text, reason):
+    with pytest.raises(OverLimit, match=reason):
         parse_queue_policy(text)
 
 

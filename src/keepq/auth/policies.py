@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from keepq.auth.conditions import Condition, Scalar, parse_conditions, refuse_variables
-from keepq.base.errors import InvalidAttributeValue, InvalidParameterValue
+from keepq.base.errors import InvalidAttributeValue, InvalidParameterValue, OverLimit
 from keepq.base.text import excerpt, parse_object
 
 _QUEUE_QUOTAS = {"Bytes": 8192, "Statements": 20, "Principals": 50, "Conditions": 10, "Actions": 7}
@@ -32,6 +32,10 @@ SHAREABLE_QUEUE_ACTIONS = (
 )
 
 PrincipalKind = Literal["AWS", "Service", "Federated", "CanonicalUser"]
+
+
+class OverQuota(ValueError):
+    pass
 
 
 class Principal(NamedTuple):
@@ -89,6 +93,8 @@ class _WrittenPolicy(Struct, rename="pascal", forbid_unknown_fields=True):
 def parse_queue_policy(text: str) -> Policy:
     try:
         return queue_policy_of(parse_object(text))
+    except OverQuota as fault:
+        raise OverLimit(f"The policy is too large: {fault}.") from None
     except (ValueError, msgspec.ValidationError) as fault:
         raise InvalidAttributeValue(
             f"Invalid value for the parameter Policy. Reason: {excerpt(str(fault))}."
@@ -191,7 +197,7 @@ def _either(element: str, positive: Any, negative: Any) -> Any:
 
 def _check_quota(what: str, count: int, quotas: dict[str, int]) -> None:
     if count > quotas.get(what, count):
-        raise ValueError(f"{count} {what} were found, maximum allowed is {quotas[what]}")
+        raise OverQuota(f"{count} {what} were found, maximum allowed is {quotas[what]}")
 
 
 def as_list(value: Any) -> list[Any]:

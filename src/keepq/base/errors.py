@@ -72,3 +72,7 @@ class ServiceUnavailable(AwsError):
     """The call may work later. Every AWS SDK retries this status."""
 
     status = 503
+
+
+class OverLimit(AwsError):
+    status = 403

@@ -23,6 +23,8 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     move_task_seconds: Count = 0
     dead_letter_retention_from_send: bool = False
     old_handles_shorten_visibility: bool = False
+    fifo_queue_false_refused: bool = False
+    """AWS knows the attribute FifoQueue only as true, even at creation."""
     downtime_counts_towards_retention: bool = False
     keep_discarded_seconds: Count = 345_600
     """How long a message that keepq dropped can be got back. Here 0 keeps none."""
@@ -63,6 +65,7 @@ LIKE_AWS = Limits(
     move_task_seconds=36 * 3600,
     dead_letter_retention_from_send=True,
     old_handles_shorten_visibility=True,
+    fifo_queue_false_refused=True,
     downtime_counts_towards_retention=True,
     fifo_failure_holds_group=False,
     differing_filters_on_a_queue=True,

@@ -20,7 +20,7 @@ from keepq.services.sqs.overview import QueueSummary
 from keepq.telemetry.run_history import function_subject
 
 _LABEL_CHARACTERS_MAX = 14
-_LABELS = {"schedule": "when due", "alarm": "on a change"}
+_LABELS = {"schedule": "when due", "alarm": "on a change", "function": "outcomes"}
 
 
 async def show(request: PageRequest) -> Response:
@@ -35,7 +35,7 @@ async def show(request: PageRequest) -> Response:
     ]
     edges += [*_trigger_edges(services, triggers), *_dead_letter_edges(services, queues)]
     flows = flows_of(nodes, edges)
-    unconnected = len(nodes) - sum(len(flow.nodes) for flow in flows)
+    unconnected = len({node.key for node in nodes}) - sum(len(flow.nodes) for flow in flows)
     wanted = request.query("q").strip().casefold()
     flows = [flow for flow in flows if any(wanted in node.name.casefold() for node in flow.nodes)]
     flows.sort(key=lambda flow: not any(node.tone == "red" for node in flow.nodes))

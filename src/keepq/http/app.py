@@ -82,6 +82,8 @@ class App:
         path = request.scope["path"]
         if self._console and _looks_for_console(request):
             return Response(302, b"text/plain", b"", [(b"location", CONSOLE.encode())])
+        if _is_elasticmq_health_check(request):
+            path = "/_keepq/health"
         if not path.startswith("/_keepq/") or path.startswith(_OWN_APIS) or path == METRICS_PATH:
             return await self._dispatcher.answer(request, served)
         if path != "/_keepq/health":
@@ -138,6 +140,14 @@ def _with_request_id(send: ASGISendCallable, request_id: str) -> ASGISendCallabl
         await send(event)
 
     return send_with_id
+
+
+def _is_elasticmq_health_check(request: Request) -> bool:
+    """A signed request for this path is for a bucket of that name."""
+    scope = request.scope
+    if scope["path"] != "/health" or scope["method"] not in ("GET", "HEAD"):
+        return False
+    return not scope["query_string"] and b"authorization" not in request.headers
 
 
 def _looks_for_console(request: Request) -> bool:

@@ -77,6 +77,8 @@ class QueryProtocol(Struct, frozen=True):
     """For errors that this protocol words in its own way."""
     unknown_action_note: str = ""
     """For a service that is here only in part: says which part."""
+    errors_have_detail: bool = False
+    """An empty element, which only SQS sends."""
     parameters_in_path: Callable[[str, str], Form] = lambda action, path: {}
 
     def speaks(self, request: Request) -> bool:
@@ -111,7 +113,11 @@ class QueryProtocol(Struct, frozen=True):
         error.message = self.error_texts.get(type(error), error.message)
         as_json = _accepts_json(request)
         body = query_protocol.encode_error(
-            error, namespace=self.xml_namespace, request_id=request_id, as_json=as_json
+            error,
+            namespace=self.xml_namespace,
+            request_id=request_id,
+            as_json=as_json,
+            with_detail=self.errors_have_detail,
         )
         return Response(error.status, _JSON if as_json else _XML, body)
 

@@ -26,8 +26,11 @@ Key = tuple[int, Path]
 Combination = list[Key]
 
 
-def compile_pattern(text: str) -> Pattern:
-    """Raises InvalidPattern. The pattern `{}` matches every event."""
+def compile_pattern(text: str, absent_values: frozenset[object] = frozenset()) -> Pattern:
+    """Raises InvalidPattern. The pattern `{}` matches every event.
+
+    `exists: true` does not match the `absent_values`.
+    """
     if len(text) > LENGTH_MAX:
         raise InvalidPattern(f"The pattern is longer than {LENGTH_MAX} characters")
     try:
@@ -36,13 +39,14 @@ def compile_pattern(text: str) -> Pattern:
         raise InvalidPattern(f"The pattern is not JSON: {fault}") from None
     if not isinstance(document, dict):
         raise InvalidPattern("Filter is not an object")
-    reader = _Reader()
+    reader = _Reader(absent_values)
     combinations = reader.read_object(document, (), branch=0, depth=0) if document else [[]]
     return Pattern(_tree(reader.matchers, combinations), len(combinations))
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, absent_values: frozenset[object]) -> None:
+        self._absent_values = absent_values
         self.matchers: dict[Key, Matchers] = {}
         self._branch_count = self._field_count = self._operator_count = 0
 
@@ -83,7 +87,7 @@ class _Reader:
 
     def _read_field(self, key: Key, listed: list[object]) -> Key:
         # Of a path that is spelt both with dots and without, the last wins, as of a repeated key.
-        self.matchers[key] = Matchers(listed)
+        self.matchers[key] = Matchers(listed, self._absent_values)
         self._field_count += 1
         self._operator_count += self.matchers[key].operator_count
         _check(self._field_count, FIELDS_MAX, "fields")

@@ -29,9 +29,12 @@ def exact_term(value: object) -> Term:
 class Matchers:
     """Accepts a field if any matcher accepts any of its values."""
 
-    def __init__(self, matchers: Sequence[object]) -> None:
+    def __init__(
+        self, matchers: Sequence[object], absent_values: frozenset[object] = frozenset()
+    ) -> None:
         if not matchers:
             raise InvalidPattern("Empty arrays are not allowed")
+        self._absent_values = absent_values
         self.operator_count = 0
         self.accepts_absence = False
         self._values: set[object] = set()
@@ -93,8 +96,8 @@ class Matchers:
             if not isinstance(operand, bool):
                 raise InvalidPattern("exists match pattern must be either true or false.")
             if operand:
-                self._tests.append(lambda _: True)
-                self._exclusions.append(frozenset())
+                self._tests.append(lambda leaf: leaf not in self._absent_values)
+                self._exclusions.append(self._absent_values)
             else:
                 self.accepts_absence = True
         elif name == "numeric":

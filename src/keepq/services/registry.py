@@ -14,6 +14,7 @@ from keepq.store.records import DiscardCount, DocumentKey
 if TYPE_CHECKING:
     from keepq.http.service import Service
     from keepq.services.events.service import EventBridge
+    from keepq.services.fanout.destinations import FunctionDestinations
     from keepq.services.fanout.routes import Source
     from keepq.services.fanout.service import Fanout
     from keepq.services.fanout.targets import Forwarder
@@ -93,7 +94,7 @@ class Services:
     def lambda_(self) -> "Functions":
         from keepq.services.lambda_.service import Functions
 
-        return Functions(self.core, self.sqs)
+        return Functions(self.core, self.sqs, lambda: self.destinations)
 
     @_service(
         Row(
@@ -136,6 +137,12 @@ class Services:
 
         return Fanout(self.core, self.sqs, self.lambda_, forwarder)
 
+    @cached_property
+    def destinations(self) -> "FunctionDestinations":
+        from keepq.services.fanout.destinations import FunctionDestinations
+
+        return FunctionDestinations(self.core.clock, self.fanout)
+
     def load_api(self, name: str) -> "Service":
         load: Callable[[object], Service] = load_module(TABLE[name].api).service
         return load(getattr(self, name))
@@ -151,6 +158,13 @@ class Services:
         """The producers whose routes the caller may list. With None, all of them."""
         services = (each for each in self.load_those_in_use() if isinstance(each, _HasSources))
         found = [source for service in services for source in service.sources(caller)]
+        registry, action = self.lambda_.registry, "GetFunctionEventInvokeConfig"
+        found += [
+            self.destinations.source(function)
+            for function in registry
+            if function.value.has_event_settings
+            and (caller is None or registry.permits(caller, function.address, action))
+        ]
         return sorted(found, key=lambda source: (source.entry.address, source.kind))
 
     async def sources_with_drops(self, caller: Caller) -> "list[tuple[Source, list[DiscardCount]]]":

@@ -141,11 +141,16 @@ def encode(
     return msgspec.json.encode({root: content}) if as_json else _xml(root, content, namespace)
 
 
-def encode_error(error: AwsError, *, namespace: str, request_id: str, as_json: bool) -> bytes:
+def encode_error(
+    error: AwsError, *, namespace: str, request_id: str, as_json: bool, with_detail: bool = True
+) -> bytes:
     details = {"Type": fault(error), "Code": error.query_code, "Message": error_text(error.message)}
     if as_json:
         return msgspec.json.encode({"Error": details, "RequestId": request_id})
-    content: Tree = {"Error": {**details, "Detail": {}}, "RequestId": request_id}
+    content: Tree = {
+        "Error": {**details, "Detail": {}} if with_detail else details,
+        "RequestId": request_id,
+    }
     return _xml("ErrorResponse", content, namespace)
 
 

@@ -121,8 +121,11 @@ def test_what_is_wrong_or_unsupported_is_refused_with_its_cause(server):
 
     events.put_rule(Name="r", EventPattern=PATTERN)
     for members, reason in [
-        ({"Arn": "arn:aws:lambda:us-east-1:000000000000:function:f"}, "only SQS queues"),
-        ({"KinesisParameters": {"PartitionKeyPath": "$.id"}}, "only SQS queues"),
+        ({"Arn": "arn:aws:kinesis:us-east-1:000000000000:stream/s"}, "only queues, functions"),
+        ({"Arn": "arn:aws:sns:us-east-1:000000000000:t.fifo"}, "A FIFO topic cannot"),
+        ({"Arn": "arn:aws:events:us-east-1:000000000000:event-bus/default"}, "not be the same"),
+        ({"Arn": "arn:aws:events:us-east-1:000000000000:event-bus/b", "Input": "1"}, "Modifying"),
+        ({"KinesisParameters": {"PartitionKeyPath": "$.id"}}, "only queues, functions"),
         ({"Arn": "q"}, "Provided Arn is not in correct format."),
         ({"Arn": arn("q.fifo")}, "SqsParameters must be specified for target: t."),
         ({"DeadLetterConfig": {"Arn": arn("d.fifo")}}, "standard queue"),

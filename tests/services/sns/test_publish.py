@@ -49,6 +49,9 @@ def test_one_publish_arrives_in_an_envelope_and_raw(sns, sqs, topic):
         "TopicArn": topic,
         "Subject": "Hi",
         "Message": text,
+        "SignatureVersion": "1",
+        "Signature": "a2VlcHEgZG9lcyBub3Qgc2lnbiBtZXNzYWdlcw==",
+        "SigningCertURL": "https://keepq.invalid/unsigned.pem",
         "MessageAttributes": {
             "n": {"Type": "Number", "Value": "1.50"},
             "b": {"Type": "Binary", "Value": "AA=="},

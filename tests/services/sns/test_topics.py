@@ -95,8 +95,9 @@ def test_bad_and_unsupported_settings_are_refused_by_name(sns, topic):
         with refusal(text):
             sns.set_topic_attributes(TopicArn=topic, AttributeName=name, AttributeValue=value)
     for protocol, endpoint, text in [
-        ("email", "a@example.com", "only to queues"),
+        ("email", "a@example.com", "to queues and functions"),
         ("pigeon", "a", "Amazon SNS does not support this protocol string: pigeon"),
+        ("lambda", arn("q"), "Lambda endpoint ARN"),
         ("sqs", "q", "SQS endpoint ARN"),
         ("sqs", arn("q.fifo"), "FIFO SQS Queues can not be subscribed to standard SNS topics"),
     ]:

@@ -1,5 +1,10 @@
+from urllib.request import urlopen
+
 import pytest
 
+from keepq.base.limits import LIKE_AWS
+from keepq.services.sqs.errors import InvalidAttributeName
+from keepq.services.sqs.queue_attributes import new_settings
 from tests.support.sqs import ACCOUNT, NO_SUCH_QUEUE, Queue, bodies, refused, with_server
 
 
@@ -165,3 +170,17 @@ def test_one_bad_tag_refuses_the_call(sqs, queue):
 def test_an_unknown_owner_has_no_such_queue(sqs, queue):
     with refused(NO_SUCH_QUEUE):
         sqs.get_queue_url(QueueName="orders", QueueOwnerAWSAccountId="111111111111")
+
+
+def test_elasticmq_urls_and_health_checks_work(server):
+    sqs = server.client("sqs")
+    url = sqs.create_queue(QueueName="jobs", Attributes={"FifoQueue": "false"})["QueueUrl"]
+    sqs.send_message(QueueUrl=f"{server.url}/queue/jobs", MessageBody="m")
+    assert sqs.receive_message(QueueUrl=url)["Messages"][0]["Body"] == "m"
+    with urlopen(f"{server.url}/health") as reply:
+        assert reply.read() == b'{"status":"up"}'
+
+
+def test_like_aws_a_standard_queue_may_not_say_that_it_is_not_fifo():
+    with pytest.raises(InvalidAttributeName, match="Unknown Attribute FifoQueue"):
+        new_settings("jobs", {"FifoQueue": "false"}, LIKE_AWS)

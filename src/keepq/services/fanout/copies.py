@@ -206,6 +206,8 @@ class CopyBuilder:
         except AwsError as error:
             return Refusal("INVALID_PARAMETER", error.message)
         new = self._payloads.new_message(message, settings, sender_id, key_id)
+        if is_dead_letter:  # Or the letters of two routes would pass for duplicates of each other.
+            new = replace(new, deduplication_key=None)
         return PreparedCopy(storage, new, is_dead_letter)
 
     async def _look_up(self, route: Route, key: _DestinationKey) -> _Destination | Refusal:
@@ -272,8 +274,11 @@ def _fitted(letter: OutgoingMessage, *, fifo: bool) -> OutgoingMessage:
     """A dead-letter queue need not be of the same type as the queue that it stands in for."""
     if not fifo:
         return replace(letter, deduplication_id=None)
-    # With the publisher's id, the letters of two routes would pass for duplicates of each other.
-    return replace(letter, group_id=letter.group_id or "dead-letters", deduplication_id=new_id())
+    return replace(
+        letter,
+        group_id=letter.group_id or "dead-letters",
+        deduplication_id=letter.deduplication_id or new_id(),
+    )
 
 
 def _undeliverable(copy: Copy, code: RefusalCode, dead_letter_code: RefusalCode | None) -> Discard:

@@ -175,18 +175,18 @@ class Fanout:
         return [each.refusals for each in messages]
 
     async def deliver_in_place_of(
-        self, storage: QueueStorage, receipt: Receipt, delivery: Delivery
+        self, storage: QueueStorage, receipt: Receipt, delivery: Delivery, only_if_taken: bool
     ) -> bool:
         """Remove a message in the transaction that stores the copies.
 
-        If no target takes one, it stores nothing, leaves the message, and returns False. Raises
+        With `only_if_taken`, if no target takes one it changes nothing, and returns False. Raises
         like `commit`, and `Conflict` if the message has gone or been claimed again.
         """
         await self._core.catalog.refresh()  # The store does not check the topics and buses here.
         first = _Message((delivery.source,), delivery.copies)
         async with AsyncExitStack() as until_stored:
             messages = await self._prepare(self._builder(), [first], until_stored)
-            if not first.prepared and not first.forwarded_count:
+            if only_if_taken and not first.prepared and not first.forwarded_count:
                 return False
             copies = [copy for each in messages for copy in each.published().copies]
             if discards := [discard for each in messages for discard in each.discards]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from keepq.base.messages import Content, MessageAttribute
 from keepq.base.tasks import Background, yield_to_requests
 from keepq.resources.core import Core
 from keepq.services.lambda_.documents import LATEST, FunctionEntry, FunctionVersion
+from keepq.services.lambda_.event_settings import Destinations, Ending
 from keepq.services.lambda_.invocations import Invocations
 from keepq.services.lambda_.mappings.batches import failure_in
 from keepq.services.lambda_.mappings.scaling import cannot_start
@@ -26,6 +28,7 @@ from keepq.services.sqs.service import Sqs
 from keepq.store.catalog import retried
 from keepq.store.records import (
     ClaimRequest,
+    Conflict,
     Discard,
     NewMessage,
     Payload,
@@ -35,6 +38,10 @@ from keepq.store.records import (
 )
 
 _AGE_MAX_MS = 6 * 3600 * 1000
+_RETENTION_WITH_SETTINGS_MS = 14 * 24 * 3600 * 1000
+"""The store must not expire an event before it can be sent to its destination."""
+_OVERDUE_PAGE_EVENTS = 100
+_OVERDUE_PAGE_BYTES = 4 * 1024 * 1024
 _RETRY_WAITS_MS = (60_000, 120_000)
 _THROTTLED_WAIT_SHORTEST_MS = 1_000
 _THROTTLED_WAIT_LONGEST_MS = 300_000
@@ -45,14 +52,17 @@ _QUALIFIER = "qualifier"
 
 FUNCTION_DELETED = Discard("failed", "the function was deleted")
 _VERSION_DELETED = Discard("failed", "the function's version was deleted")
-_FAILED = Discard("failed", f"the function failed {len(_RETRY_WAITS_MS) + 1} times")
+_NO_CONCURRENCY = Discard("failed", "the function's reserved concurrency is 0")
 _TOO_OLD = Discard("failed", "the event waited for 6 hours")
 
 logger = logging.getLogger(__name__)
 
 
-class _GivenUp(NamedTuple):
-    discard: Discard
+class _Ended(NamedTuple):
+    ending: Ending | None
+    """None if its version, and so its destinations, are gone."""
+    discard: Discard | None = None
+    """Why it failed, for when no destination takes it."""
     failure: Payload | None = None
 
 
@@ -63,7 +73,9 @@ def storage_of(function: FunctionEntry) -> QueueStorage:
         id=function.storage_id,
         version=function.version,
         fifo=False,
-        retention_ms=_AGE_MAX_MS,
+        retention_ms=_RETENTION_WITH_SETTINGS_MS
+        if function.value.has_event_settings
+        else _AGE_MAX_MS,
         expiry=_TOO_OLD,
     )
 
@@ -73,10 +85,44 @@ def event_attributes(qualifier: str | None) -> dict[str, MessageAttribute]:
     return {_QUALIFIER: MessageAttribute("String", qualifier)}
 
 
+def _version_for(function: FunctionEntry, event: Content) -> FunctionVersion | None:
+    qualifier = event.attributes[_QUALIFIER].string_value
+    exists = (qualifier or LATEST) in function.value.versions
+    return FunctionVersion(function, qualifier) if exists else None
+
+
+def _max_age_ms(version: FunctionVersion) -> int:
+    max_age_s = version.invoke_config.max_age_s
+    return max_age_s * 1000 if max_age_s else _AGE_MAX_MS
+
+
+def _too_old(
+    version: FunctionVersion, content: Content, invoke_count: int, response: bytes | None = None
+) -> _Ended:
+    cause = f"the event could not run within {_max_age_ms(version) // 1000} seconds"
+    ending = Ending("EventAgeExceeded", content, invoke_count, response)
+    return _Ended(ending, Discard("failed", cause))
+
+
+def _has_destination(version: FunctionVersion, *, succeeded: bool) -> bool:
+    config = version.invoke_config
+    if succeeded:
+        return bool(config.on_success_arn)
+    return bool(config.on_failure_arn or version.version.dead_letter_arn)
+
+
 class AsyncInvocations:
     """One job for each function sleeps until an event is due."""
 
-    def __init__(self, core: Core, sqs: Sqs, registry: Registry, invocations: Invocations) -> None:
+    def __init__(
+        self,
+        core: Core,
+        sqs: Sqs,
+        registry: Registry,
+        invocations: Invocations,
+        destinations: Callable[[], Destinations],
+    ) -> None:
+        self._destinations = destinations
         self.catalog = core.catalog
         self._store = core.store
         self._clock = core.clock
@@ -164,6 +210,9 @@ class AsyncInvocations:
         if missing_folder(runnable.program):
             await self._expire(function)
             return FOLDER_CHECK_MS  # An attempt here would be wasted, and another node may have it.
+        if runnable.reserved_concurrency == 0 and function.value.has_event_settings:
+            await self._expire(function)
+            return _EXPIRY_CHECK_MS
         quotas = (
             Quota(f"events/{function.id}", self._limits.scaling_ceiling),
             *function_quotas(runnable, self._limits),
@@ -204,18 +253,18 @@ class AsyncInvocations:
         except AwsError as error:
             logger.warning("Event %s will run again: %s", event.receipt.message_id, error.message)
 
-    async def _run(
-        self, function: FunctionEntry, event: StoredMessage
-    ) -> Release | _GivenUp | None:
-        """Returns what is to become of the event, or None if it succeeded."""
+    async def _run(self, function: FunctionEntry, event: StoredMessage) -> Release | _Ended:
+        """Returns what is to become of the event."""
         request_id = event.receipt.message_id
         content = await self._payloads.content(event, FunctionVersion(function).runnable().arn)
         if content is None:
             return Release(receipt=event.receipt, hide_ms=DAMAGED_HIDE_MS)
-        qualifier = content.attributes[_QUALIFIER].string_value
-        if (qualifier or LATEST) not in function.value.versions:
-            return _GivenUp(_VERSION_DELETED)
-        runnable = FunctionVersion(function, qualifier).runnable()
+        version = _version_for(function, content)
+        if version is None:
+            return _Ended(None, _VERSION_DELETED)
+        if self._is_too_old(version, event):
+            return _too_old(version, content, event.receive_count - 1)
+        runnable = version.runnable()
         started_ms = self._clock.steady_ms()
         result = await self._invocations.runner.invoke(
             runnable, content.body.encode(), request_id=request_id
@@ -224,7 +273,7 @@ class AsyncInvocations:
         if result.status == "throttled":
             return self._unspent(event, ran_ms)
         if result.status == "succeeded":
-            return None
+            return _Ended(Ending("Success", content, event.receive_count, result.payload))
         failure = structs.replace(
             failure_in(result.payload),
             function_arn=runnable.arn,
@@ -237,10 +286,21 @@ class AsyncInvocations:
                 _, cause, fix = cannot_start(function.address.name, failure)
                 logger.warning("Asynchronous events wait, because %s. %s", cause, fix)
             return self._unspent(event, ran_ms, note)
-        if event.receive_count > len(_RETRY_WAITS_MS):
-            return _GivenUp(_FAILED, note)
-        wait_ms = _RETRY_WAITS_MS[event.receive_count - 1]
+        count, retries = event.receive_count, version.invoke_config.retries
+        attempts_max = 1 + (len(_RETRY_WAITS_MS) if retries is None else retries)
+        if count >= attempts_max:
+            times = "once" if attempts_max == 1 else f"{attempts_max} times"
+            ending = Ending("RetriesExhausted", content, count, result.payload)
+            return _Ended(ending, Discard("failed", f"the function failed {times}"), note)
+        wait_ms = _RETRY_WAITS_MS[count - 1]
+        if self._is_too_old(version, event, in_ms=wait_ms):
+            return _too_old(version, content, count, result.payload)._replace(failure=note)
         return Release(receipt=event.receipt, hide_ms=ran_ms + wait_ms, failure=note)
+
+    def _is_too_old(self, version: FunctionVersion, event: StoredMessage, in_ms: int = 0) -> bool:
+        """Without settings, the store's retention is the only limit."""
+        age_ms = self._clock.now_ms() + in_ms - event.sent_at_ms
+        return version.entry.value.has_event_settings and age_ms >= _max_age_ms(version)
 
     def _unspent(self, event: StoredMessage, ran_ms: int, note: Payload | None = None) -> Release:
         # Waiting for as long as the event is old doubles the wait each time.
@@ -250,24 +310,70 @@ class AsyncInvocations:
 
     @retried
     async def _settle(
-        self, function: FunctionEntry, event: StoredMessage, outcome: Release | _GivenUp | None
+        self, function: FunctionEntry, event: StoredMessage, outcome: Release | _Ended
     ) -> None:
         current = self._current(function)
         if current is None:
             return
         storage = storage_of(current)
-        if outcome is None:
-            await self._store.delete(storage, [event.receipt])
-        elif isinstance(outcome, _GivenUp):
-            count = await self._store.discard(storage, [event.receipt], *outcome)
-            self._note_discarded(function, outcome.discard, count)
-        else:
+        if isinstance(outcome, Release):
             await self._sqs.writer.release(storage, [outcome])
+            return
+        ending, discard, failure = outcome
+        version = _version_for(current, ending.content) if ending else None
+        if ending and version and _has_destination(version, succeeded=discard is None):
+            if await self._send(version, event, ending):
+                return
+            if discard:
+                cause = f"{discard.cause}, and no destination or dead-letter queue took it"
+                discard = Discard("failed", cause)
+        if discard is None:
+            await self._store.delete(storage, [event.receipt])
+        else:
+            count = await self._store.discard(storage, [event.receipt], discard, failure)
+            self._note_discarded(function, discard, count)
+
+    async def _send(self, version: FunctionVersion, event: StoredMessage, ending: Ending) -> bool:
+        """False if the event is still there, since no destination would take it."""
+        try:
+            return await self._destinations().send(version, event.receipt, ending)
+        except Conflict:
+            # Either the catalog has changed, or another attempt has taken the event over.
+            storage, after = storage_of(version.entry), event.receipt.sequence - 1
+            page = await self._store.browse(storage, after=after, limit=1, max_bytes=1)
+            if any(each.receipt == event.receipt for each in page.messages):
+                raise
+            return True
 
     async def _expire(self, function: FunctionEntry) -> None:
         while expired := await self._store.expire(storage_of(function)):
             self._note_discarded(function, _TOO_OLD, expired)
             await yield_to_requests()
+        while function.value.has_event_settings and await self._end_overdue(function):
+            await yield_to_requests()
+
+    async def _end_overdue(self, function: FunctionEntry) -> bool:
+        """Give up those of the oldest events that may wait no longer. True if there were any."""
+        page = await self._store.browse(
+            storage_of(function), after=0, limit=_OVERDUE_PAGE_EVENTS, max_bytes=_OVERDUE_PAGE_BYTES
+        )
+        any_ended = False
+        for event in (each for each in page.messages if each.state == "ready"):
+            content = await self._payloads.content(event, FunctionVersion(function).arn)
+            if content is None or (version := _version_for(function, content)) is None:
+                continue
+            if function.value.reserved_concurrency == 0 and _has_destination(
+                version, succeeded=False
+            ):
+                ending = Ending("ZeroReservedConcurrency", content, event.receive_count)
+                outcome = _Ended(ending, _NO_CONCURRENCY)
+            elif self._is_too_old(version, event):
+                outcome = _too_old(version, content, event.receive_count)
+            else:
+                continue
+            await self._settle(function, event, outcome)
+            any_ended = True
+        return any_ended
 
     def _note_discarded(self, function: FunctionEntry, discard: Discard, events: int) -> None:
         if events:

@@ -3,7 +3,7 @@
 import re
 from functools import partial
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from keepq.base.address import Address, partition
 from keepq.resources.plans import (
@@ -28,6 +28,7 @@ from keepq.services.lambda_.documents import (
     Version,
 )
 from keepq.services.lambda_.encryption import ProgramCipher
+from keepq.services.lambda_.event_settings import check_dead_letter_arn, check_invoke_config
 from keepq.services.lambda_.names import NAME_LENGTH_MAX
 from keepq.services.lambda_.rules import check_program
 
@@ -44,12 +45,14 @@ def plan(change_set: ChangeSet, specs: Specs) -> None:
         _check(where, spec)
         address = functions.resolve(Address(owner.account, owner.region, spec.name))
         earlier, present = functions.claim(where, address), functions.get(address)
+        _check_event_settings(where, address, spec)
         in_clear = partial(_in_clear, cipher, address)
         # Equal programs have different ciphertexts, so they are compared in clear.
         if present and earlier and replace(earlier, program=in_clear(earlier.program)) == spec:
             continue
         stored = replace(spec, program=cipher.encrypted(address, spec.program)) if cipher else spec
         function = _planned(address, stored, present, earlier, change_set.now_ms)
+        function = _with_event_settings(function, spec, earlier, change_set.now_ms)
         function = replace(function, declaration=stored if owner.is_config_file else None)
         codes = (version.program.code for version in function.versions.values())
         blobs = tuple({code.sha256 for code in codes if isinstance(code, Upload)})
@@ -66,6 +69,29 @@ def _check(where: str, spec: FunctionDeclaration) -> None:
     if isinstance(spec.program.code, Upload):
         with blaming(where, "what CreateFunction takes"):
             check_program(spec.program)
+
+
+def _check_event_settings(where: str, address: Address, spec: FunctionDeclaration) -> None:
+    if spec.dead_letter_arn is not None:
+        with blaming(where, "a standard queue or topic for dead letters"):
+            check_dead_letter_arn(spec.dead_letter_arn)
+    for config in spec.invoke_configs.values():
+        with blaming(where, "what PutFunctionEventInvokeConfig takes"):
+            check_invoke_config(address, config)
+
+
+def _with_event_settings(
+    function: Function, spec: FunctionDeclaration, earlier: FunctionDeclaration | None, now_ms: int
+) -> Function:
+    """What the owner has dropped goes. What it never set came over the API, and stays."""
+    dropped = earlier.invoke_configs if earlier else {}
+    configs = {key: each for key, each in function.invoke_configs.items() if key not in dropped}
+    for qualifier, config in spec.invoke_configs.items():
+        configs[qualifier] = replace(config, modified_at_ms=now_ms)
+    latest = function.versions[LATEST]
+    if spec.dead_letter_arn or (earlier and earlier.dead_letter_arn):
+        latest = replace(latest, dead_letter_arn=spec.dead_letter_arn)
+    return replace(function, versions=function.versions | {LATEST: latest}, invoke_configs=configs)
 
 
 def _planned(
@@ -117,4 +143,9 @@ def _keys(cipher: ProgramCipher | None, address: Address, function: Function) ->
         "memory": program.memory_mb,
         "environment": {name: Secret(value) for name, value in variables.items()},
         "reserved_concurrency": function.reserved_concurrency,
+        "dead_letter": function.versions[LATEST].dead_letter_arn,
+        "event_invoke_config": {
+            qualifier: asdict(replace(config, modified_at_ms=0))
+            for qualifier, config in function.invoke_configs.items()
+        },
     }

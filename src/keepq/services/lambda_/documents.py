@@ -70,12 +70,25 @@ class Program(Struct, frozen=True, kw_only=True):
     """The variables as they were given or, once stored, their ciphertext."""
 
 
+class EventInvokeConfig(Struct, frozen=True, kw_only=True):
+    """What becomes of the asynchronous events for one qualifier."""
+
+    retries: int | None = None
+    max_age_s: int | None = None
+    on_success_arn: str | None = None
+    on_failure_arn: str | None = None
+    modified_at_ms: int = 0
+
+
 class FunctionDeclaration(Struct, frozen=True):
     """A function as keepq.toml gives it."""
 
     name: str
     program: Program
     reserved_concurrency: int | None = None
+    dead_letter_arn: str | None = None
+    invoke_configs: dict[str, EventInvokeConfig] = {}
+    """By qualifier, such as $LATEST."""
 
 
 class Runnable(Struct, frozen=True, kw_only=True):
@@ -142,6 +155,8 @@ class Version(Struct, frozen=True, kw_only=True):
     revision_id: str = field(default_factory=lambda: str(uuid4()))
     permissions: list[dict[str, Any]] = []
     """The statements of its resource policy."""
+    dead_letter_arn: str | None = None
+    """The queue or topic for asynchronous events that are given up."""
 
     @property
     def logging_config(self) -> dict[str, str]:
@@ -168,7 +183,14 @@ class Function(Struct, frozen=True, kw_only=True):
     changed_since_published: bool = True
     tags: dict[str, str] = {}
     reserved_concurrency: int | None = None
+    invoke_configs: dict[str, EventInvokeConfig] = {}
+    """By qualifier, such as $LATEST."""
     declaration: FunctionDeclaration | None = None
+
+    @property
+    def has_event_settings(self) -> bool:
+        versions = self.versions.values()
+        return bool(self.invoke_configs) or any(each.dead_letter_arn for each in versions)
 
 
 FunctionEntry = Entry[Function]
@@ -191,6 +213,10 @@ class FunctionVersion(NamedTuple):
     @property
     def version(self) -> Version:
         return self.entry.value.versions[self.version_name]
+
+    @property
+    def invoke_config(self) -> EventInvokeConfig:
+        return self.entry.value.invoke_configs.get(self.qualifier or LATEST, EventInvokeConfig())
 
     def runnable(self) -> Runnable:
         return Runnable(

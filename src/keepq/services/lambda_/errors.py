@@ -67,7 +67,8 @@ def unparsable(detail: str) -> InvalidRequestContentException:
 def unsupported_route(method: str, path: str) -> UnsupportedOperationException:
     return UnsupportedOperationException(
         f"keepq does not support {method} {path}. Of Lambda it has functions, versions, tags,"
-        " permissions, reserved concurrency, Invoke and event source mappings."
+        " permissions, reserved concurrency, Invoke, event invoke configs and event source"
+        " mappings."
     )
 
 

@@ -47,6 +47,8 @@ _REVEALING_ACTIONS = frozenset(
         "UpdateFunctionCode",
         "UpdateFunctionConfiguration",
         "AddPermission",
+        "PutFunctionEventInvokeConfig",
+        "UpdateFunctionEventInvokeConfig",
     }
 )
 """They show a function's variables, code or output, or could be used to get at them."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 
 from msgspec import structs
 
@@ -9,6 +10,7 @@ from keepq.resources.core import Core
 from keepq.services.lambda_.async_invocations import AsyncInvocations
 from keepq.services.lambda_.documents import LATEST, FunctionEntry, Program, Runnable, Upload
 from keepq.services.lambda_.encryption import ProgramCipher
+from keepq.services.lambda_.event_settings import Destinations
 from keepq.services.lambda_.invocations import Invocations
 from keepq.services.lambda_.mappings.registry import Mappings
 from keepq.services.lambda_.mappings.supervisor import Supervisor
@@ -22,10 +24,12 @@ logger = logging.getLogger(__name__)
 
 
 class Functions:
-    def __init__(self, core: Core, sqs: Sqs) -> None:
+    def __init__(self, core: Core, sqs: Sqs, destinations: Callable[[], Destinations]) -> None:
         self.core = core
         self.grace_s = core.limits.shutdown_seconds
         """For invocations to finish when the server stops."""
+        self.destinations = destinations
+        """A call, so that they are loaded only for a function that has some."""
         self.catalog = core.catalog
         self.endpoint_url = ""
         self.cipher = ProgramCipher(core.master_key)
@@ -43,7 +47,7 @@ class Functions:
             issue_credentials=core.keys.sessions.issue,
         )
         self.invocations = invocations = Invocations(core, registry, self.runner)
-        self.async_invocations = AsyncInvocations(core, sqs, registry, invocations)
+        self.async_invocations = AsyncInvocations(core, sqs, registry, invocations, destinations)
         self.supervisor = Supervisor(core, sqs, registry, mappings, invocations)
         sqs.repairs.destinations.function_storage = self.async_invocations.storage_for_redrive
         core.history.follow_functions(registry.collection, registry.counters)

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import field
 
+from keepq.services.lambda_.event_settings import AGE_S, RETRIES
 from keepq.services.lambda_.mappings import rules
 from keepq.services.lambda_.rules import MEMORY_MB, TIMEOUT_S
 from keepq.wire.constraints import Rule
@@ -58,6 +59,10 @@ class LoggingConfig(Shape):
     system_log_level: Annotated[str | None, Rule(most=5)] = None
 
 
+class DeadLetterConfig(Shape):
+    target_arn: str | None = None
+
+
 class Settings(Shape):
     function_name: str
     role: Annotated[str | None, Rule(most=2048, pattern=_ROLE)] = None
@@ -67,6 +72,7 @@ class Settings(Shape):
     timeout: Annotated[int | None, within(TIMEOUT_S)] = None
     memory_size: Annotated[int | None, within(MEMORY_MB)] = None
     environment: Environment | None = None
+    dead_letter_config: DeadLetterConfig | None = None
 
     tracing_config: TracingConfig | None = None
     ephemeral_storage: EphemeralStorage | None = None
@@ -76,7 +82,6 @@ class Settings(Shape):
     # These are read only so that they can be refused.
     layers: Any = None
     vpc_config: Any = None
-    dead_letter_config: Any = None
     file_system_configs: Any = None
     image_config: Any = None
     capacity_provider_config: Any = None
@@ -144,6 +149,40 @@ class DownloadCode(Shape):
     key: str
 
 
+class Destination(Shape):
+    destination: str | None = None
+
+
+class DestinationConfig(Shape):
+    on_success: Destination | None = None
+    on_failure: Destination | None = None
+
+
+class SetInvokeConfig(Named):
+    maximum_retry_attempts: Annotated[int | None, within(RETRIES)] = None
+    maximum_event_age_in_seconds: Annotated[int | None, within(AGE_S)] = None
+    destination_config: DestinationConfig | None = None
+
+
+class InvokeConfig(Shape, kw_only=True):
+    function_arn: str
+    last_modified: float
+    destination_config: DestinationConfig
+    maximum_retry_attempts: int | None = None
+    maximum_event_age_in_seconds: int | None = None
+
+
+class ListInvokeConfigs(Shape):
+    function_name: str
+    marker: str | None = None
+    max_items: Annotated[int | None, Rule(least=1, most=50)] = None
+
+
+class InvokeConfigList(Shape):
+    function_event_invoke_configs: list[InvokeConfig]
+    next_marker: str | None = None
+
+
 class Configuration(Shape, kw_only=True):
     function_name: str
     function_arn: str
@@ -153,6 +192,7 @@ class Configuration(Shape, kw_only=True):
     state: str
     last_update_status: str
     package_type: str
+    dead_letter_config: DeadLetterConfig | None = None
     role: str
     description: str
     timeout: int

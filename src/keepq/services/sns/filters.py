@@ -15,6 +15,8 @@ _BYTES_MAX = 262_144
 _KEYS_MAX = 5
 _COMBINATIONS_MAX = 150
 _MAGNITUDE_MAX = 10**9
+_ABSENT_VALUES = frozenset[object]({None, ""})
+"""Unlike EventBridge, SNS does not count these as existing."""
 _RECENT_POLICIES = 16
 """Enough that the check of a new policy and its first use share one compilation."""
 
@@ -27,7 +29,7 @@ def compile_filter(text: str, scope: FilterScope) -> Pattern | None:
     if forbidden_character(text):
         raise _refusal("Filter policy holds a character that is not allowed")
     try:
-        pattern = compile_pattern(text)
+        pattern = compile_pattern(text, _ABSENT_VALUES)
     except InvalidPattern as fault:
         raise _refusal(str(fault)) from None
     policy = parse_event(text)

@@ -103,8 +103,7 @@ class Notification:
         event = self._body_as_event if on_body else self._attributes_as_event
         owner = subscriber.entry.value.owner
         try:
-            # Unlike EventBridge, SNS lets nothing match a message that has no fields at all.
-            return pattern.matches(event, self._budgets[owner]) if event else False
+            return event is not None and pattern.matches(event, self._budgets[owner])
         except TooCostly:
             if owner != self._topic.address.account:
                 # Or another account's filter could keep a message from everybody else.
@@ -120,8 +119,10 @@ class Notification:
         return parse_event(self._message.body)
 
     @cached_property
-    def _attributes_as_event(self) -> dict[str, Any]:
-        return attributes_as_event(self._message.attributes)
+    def _attributes_as_event(self) -> dict[str, Any] | None:
+        """Not even `exists: false` matches a message that has no attributes."""
+        attributes = self._message.attributes
+        return attributes_as_event(attributes) if attributes else None
 
     def _copies(self, matched: Sequence[Subscriber], sequence_number: str | None) -> Iterator[Copy]:
         envelope = self._envelope(sequence_number)

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from keepq.auth.policies import SHAREABLE_QUEUE_ACTIONS, queue_policy_of
 from keepq.base.address import Address, Caller, parse_arn
-from keepq.base.errors import MissingParameter, invalid_value
+from keepq.base.errors import MissingParameter, OverLimit, invalid_value
 from keepq.base.text import excerpt, parse_object
 from keepq.resources.core import Core
 from keepq.resources.statements import PolicyEditor, allow_accounts
@@ -16,7 +16,6 @@ from keepq.resources.tags import check_tags
 from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, noting_cut, storage_of
 from keepq.services.sqs.documents import Queue, QueueSettings
 from keepq.services.sqs.errors import (
-    OverLimit,
     PurgeQueueInProgress,
     QueueDeletedRecently,
     QueueNameExists,

@@ -75,7 +75,3 @@ class InvalidAddress(AwsError):
 
 class RequestThrottled(AwsError):
     status = 403
-
-
-class OverLimit(AwsError):
-    status = 403

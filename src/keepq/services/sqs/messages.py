@@ -6,14 +6,13 @@ from typing import Literal
 
 from keepq.base.address import Address, Caller
 from keepq.base.clock import Clock
-from keepq.base.errors import AwsError, KmsDisabled, invalid_value
+from keepq.base.errors import AwsError, KmsDisabled, OverLimit, invalid_value
 from keepq.base.limits import Limits
 from keepq.base.messages import OutgoingMessage, Sent
 from keepq.http.budgets import ReceiveLimiter
 from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.errors import (
-    OverLimit,
     ReceiptHandleExpired,
     ReceiptHandleIsInvalid,
     RequestThrottled,

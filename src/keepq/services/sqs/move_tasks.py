@@ -16,6 +16,7 @@ from keepq.base.errors import (
     AccessDenied,
     InvalidParameterValue,
     KmsDisabled,
+    OverLimit,
     ResourceNotFoundException,
     invalid_value,
 )
@@ -23,7 +24,7 @@ from keepq.base.tasks import Background
 from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, storage_of
 from keepq.services.sqs.documents import MoveTask
-from keepq.services.sqs.errors import OverLimit, QueueDoesNotExist
+from keepq.services.sqs.errors import QueueDoesNotExist
 from keepq.services.sqs.payloads import Payloads
 from keepq.services.sqs.writer import Writer
 from keepq.store.catalog import Entry, Index, retried

@@ -190,6 +190,8 @@ def new_settings(name: str, attributes: dict[str, str], limits: Limits) -> Queue
         raise InvalidParameterValue(
             "Can only include alphanumeric characters, hyphens, or underscores. 1 to 80 in length"
         )
+    if not fifo and "FifoQueue" in attributes and limits.fifo_queue_false_refused:
+        raise _unknown("FifoQueue")
     others = {key: text for key, text in attributes.items() if key != "FifoQueue"}
     return changed_settings(replace(_defaults(limits), fifo=fifo), others, limits)
 

@@ -7,6 +7,7 @@ from keepq.http.rest import RestJsonProtocol, Route
 from keepq.http.service import Call, Service
 from keepq.resources.kinds import Resources
 from keepq.services.lambda_ import shapes
+from keepq.services.lambda_.api.event_invoke_configs import EventInvokeConfigHandlers
 from keepq.services.lambda_.api.functions import FunctionHandlers
 from keepq.services.lambda_.api.invoke import InvokeHandler
 from keepq.services.lambda_.api.mappings import MappingHandlers
@@ -24,6 +25,7 @@ def service(functions: Functions) -> Service:
         *InvokeHandler(functions).routes(),
         *FunctionHandlers(functions).routes(),
         *PermissionHandlers(functions.registry).routes(),
+        *EventInvokeConfigHandlers(functions).routes(),
         *TagHandlers(functions).routes(),
         *MappingHandlers(functions.mappings).routes(),
     ]

@@ -8,7 +8,7 @@ from msgspec import structs, to_builtins
 
 from keepq.base.errors import InvalidParameterValue
 from keepq.services.lambda_.documents import FunctionVersion, Handler, Upload, Version
-from keepq.services.lambda_.shapes import Configuration, Environment, Settings
+from keepq.services.lambda_.shapes import Configuration, DeadLetterConfig, Environment, Settings
 
 _INERT = ("TracingConfig", "EphemeralStorage", "SnapStart", "LoggingConfig")
 _DECLARED_RUNTIMES = {"python": "python{}.{}".format(*sys.version_info), "node": "nodejs"}
@@ -21,6 +21,10 @@ def unsupported(what: str) -> InvalidParameterValue:
 def configured(request: Settings, version: Version, code: Upload) -> Version:
     """The version with whatever the request sets. The environment is replaced whole."""
     _refuse_unsupported(request)
+    if request.dead_letter_config is not None:
+        version = structs.replace(
+            version, dead_letter_arn=request.dead_letter_config.target_arn or None
+        )
     program = version.program
     program = structs.replace(
         program,
@@ -87,6 +91,8 @@ def describe(function: FunctionVersion, variables: dict[str, str]) -> Configurat
             **inert.get("LoggingConfig", {}),
         },
     )
+    if version.dead_letter_arn:
+        configuration.dead_letter_config = DeadLetterConfig(version.dead_letter_arn)
     match program.code:
         case Upload() as code:
             configuration.runtime, configuration.handler = code.runtime, code.handler
@@ -104,7 +110,6 @@ def _refuse_unsupported(request: Settings) -> None:
     features = {
         "layers": request.layers,
         "VpcConfig": request.vpc_config,
-        "a function's DeadLetterConfig": request.dead_letter_config,
         "FileSystemConfigs": request.file_system_configs,
         "container images": request.image_config,
         "CapacityProviderConfig": request.capacity_provider_config,

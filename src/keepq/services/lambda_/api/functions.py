@@ -37,6 +37,7 @@ from keepq.services.lambda_.errors import (
     ResourceConflictException,
     invalid_marker,
 )
+from keepq.services.lambda_.event_settings import check_dead_letter_arn
 from keepq.services.lambda_.names import (
     NAME_LENGTH_MAX,
     Reference,
@@ -77,6 +78,7 @@ class FunctionHandlers:
         self._clock = core.clock
         self._registry = functions.registry
         self._cipher = functions.cipher
+        self._destinations = functions.destinations
         self._async_invocations = functions.async_invocations
 
     def routes(self) -> list[Route]:
@@ -120,6 +122,7 @@ class FunctionHandlers:
             raise ValidationException(address.name, "functionName", rule)
         version = self._storable(address, with_architectures(version, request.architectures))
         TAG_RULES.check(request.tags)
+        await self._check_dead_letters(call, address, request)
         await self.catalog.refresh()
         if self._registry.get(address) is not None:
             raise ResourceConflictException(f"Function already exist: {address.name}")
@@ -141,6 +144,7 @@ class FunctionHandlers:
     ) -> shapes.Configuration:
         check_code_upload(call.settings, call.caller)
         entry, function = await self._updated(call, request, partial(configured, request))
+        await self._check_dead_letters(call, entry.address, request)
         await self._save(entry, function)
         return self._describe_written(call, entry.address, function, published=False)
 
@@ -201,7 +205,11 @@ class FunctionHandlers:
             await self._async_invocations.delete_function(entry)
         else:
             kept = {name: each for name, each in entry.value.versions.items() if name != qualifier}
-            await self._save(entry, structs.replace(entry.value, versions=kept))
+            configs = entry.value.invoke_configs.copy()
+            configs.pop(qualifier, None)
+            await self._save(
+                entry, structs.replace(entry.value, versions=kept, invoke_configs=configs)
+            )
 
     async def get(self, call: Call, request: shapes.Named) -> shapes.FunctionReply:
         found = await self._find(call, "GetFunction", request.function_name, request.qualifier)
@@ -301,6 +309,13 @@ class FunctionHandlers:
         latest = self._storable(entry.address, change(found.version, code))
         versions = {**entry.value.versions, LATEST: latest}
         return entry, structs.replace(entry.value, versions=versions, changed_since_published=True)
+
+    async def _check_dead_letters(
+        self, call: Call, address: Address, request: shapes.Settings
+    ) -> None:
+        if request.dead_letter_config and (arn := request.dead_letter_config.target_arn):
+            check_dead_letter_arn(arn)
+            await self._destinations().check(call.caller, address, arn, must_exist=False)
 
     def _storable(self, address: Address, version: Version) -> Version:
         check_program(version.program)

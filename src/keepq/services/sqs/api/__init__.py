@@ -66,6 +66,7 @@ def service(sqs: Sqs) -> Service:
         error_texts={
             QueueDoesNotExist: "The specified queue does not exist for this wsdl version."
         },
+        errors_have_detail=True,
         parameters_in_path=parameters_in_path,
     )
     return Service([json, query], _ANONYMOUS_ACTIONS)

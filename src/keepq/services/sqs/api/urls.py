@@ -1,4 +1,4 @@
-"""Queue URLs, which are `<base>/<account>/<name>`."""
+"""Queue URLs, which are `<base>/<account>/<name>`, or ElasticMQ's `<base>/queue/<name>`."""
 
 import re
 from functools import lru_cache
@@ -27,12 +27,12 @@ def address_of(call: Call, request: OnQueue | SendMessage) -> Address:
     if "/" not in url:
         return call.caller.address(url)
     parse = _remembered_address if len(url) <= _REMEMBERED_LENGTH_MAX else _address
-    return parse(url, call.caller.region)
+    return parse(url, call.caller.account, call.caller.region)
 
 
-def _address(url: str, region: str) -> Address:
+def _address(url: str, own_account: str, region: str) -> Address:
     if found := _account_and_name(url):
-        return Address(found[0], region, found[1])
+        return Address(found[0] or own_account, region, found[1])
     raise InvalidAddress(f"The address {url} is not valid for this endpoint.")
 
 
@@ -49,6 +49,9 @@ def parameters_in_path(action: str, path: str) -> Form:
 
 
 def _account_and_name(url: str) -> tuple[str, str] | None:
+    """The account is empty if it is the caller's."""
     rest, _, name = url.rstrip("/").rpartition("/")
     account = rest.rpartition("/")[2]
+    if account == "queue":
+        return "", name
     return (account, name) if _ACCOUNT.fullmatch(account) else None
