@@ -104,8 +104,8 @@ async function loadTypeScript(file, projectFolders, loader) {
   try {
     return await loader.loadFile(file);
   } catch (error) {
-    // Node takes no enums, and no imports without a file's ending.
-    const isItsLimit = /TYPESCRIPT_SYNTAX$|UNKNOWN_FILE_EXTENSION$/.test(error?.code);
+    // Node takes no enums, no `import` in a CommonJS package, and none without a file's ending.
+    const isItsLimit = error instanceof SyntaxError || error?.code === "ERR_UNKNOWN_FILE_EXTENSION";
     if (isItsLimit || (error?.code === "ERR_MODULE_NOT_FOUND" && error.url)) {
       error.message += `. Node's type stripping runs only some TypeScript. ${INSTALL}`;
     }
