@@ -269,7 +269,7 @@ def _of_principal(caller: Caller, arn: str) -> dict[str, str | None]:
         "aws:principalisawsservice": "false",
         "aws:principalarn": arn,
         "aws:username": arn.rpartition("/")[2] if is_key else None,
-        "lambda:sourcefunctionarn": None if is_key else caller.arn,
+        "lambda:sourcefunctionarn": caller.arn if caller.kind == "function" else None,
     }
 
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from keepq.auth.credentials import Freshness, Identity, KeyIdentity, Sessions
 from keepq.auth.policies import parse_identity_policy
+from keepq.auth.roles import Roles
 from keepq.auth.wrong_secrets import Guesses
 from keepq.base.address import Address, Caller
 from keepq.base.clock import Clock
@@ -63,6 +64,7 @@ class AccessKeys:
         *,
         account: str,
         no_auth: bool = False,
+        roles_enforced_without_keys: bool = False,
     ) -> None:
         self.catalog = catalog
         self._master_key = master_key
@@ -73,7 +75,9 @@ class AccessKeys:
         )
         self.guesses = Guesses(clock)
         self._freshness = Freshness(catalog)
-        self.sessions = Sessions(master_key, self._freshness, clock)
+        self._roles_enforced_without_keys = roles_enforced_without_keys
+        self.roles = Roles(catalog)
+        self.sessions = Sessions(master_key, self._freshness, clock, self.roles, self._any_key)
         self._mode = catalog.collection("access-mode", KeysMode)
         self._stored = catalog.collection("access-key", StoredKey)
         self._unwrapped: dict[str, KeyIdentity] = {}
@@ -81,6 +85,10 @@ class AccessKeys:
         self.required = admin is not None
         """It can become true while the server runs, and never becomes false again."""
         self._mode.watch(self._follow_mode)
+
+    @property
+    def enforces_roles(self) -> bool:
+        return self.required or self._roles_enforced_without_keys
 
     @retried
     async def start(self) -> None:
@@ -122,16 +130,18 @@ class AccessKeys:
 
     def is_revoked(self, caller: Caller) -> bool:
         """For work that goes on after the request that began it."""
-        if caller.kind != "key":
+        key_id = caller.access_key_id
+        if key_id is None:
             return False
-        if self._from_variables and caller.principal_id == self._from_variables.access_key_id:
+        if self._from_variables and key_id == self._from_variables.access_key_id:
             return False
-        key_id = caller.principal_id
         return key_id not in self._unwrapped and self._stored.get(_address(key_id)) is None
 
     def require_admin(self, caller: Caller) -> None:
         if self.required and not caller.admin:
-            raise AccessDenied(f"User: {caller.arn} is not an admin. Only admins manage keys.")
+            raise AccessDenied(
+                f"User: {caller.shown_arn} is not an admin. Only admins manage keys."
+            )
 
     @retried
     async def create(
@@ -198,6 +208,11 @@ class AccessKeys:
         if key := self._from_variables:
             found.insert(0, KeyMetadata(key.access_key_id, key.account, True, None, None))
         return found
+
+    def _any_key(self, access_key_id: str) -> KeyIdentity | None:
+        if self._from_variables and access_key_id == self._from_variables.access_key_id:
+            return self._from_variables
+        return self._identity(access_key_id)
 
     def _identity(self, access_key_id: str) -> KeyIdentity | None:
         identity = self._unwrapped.get(access_key_id)

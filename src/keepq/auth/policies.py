@@ -108,7 +108,7 @@ def queue_policy_of(document: dict[str, Any]) -> Policy:
 
 @lru_cache(maxsize=_POLICIES_REMEMBERED)
 def parse_identity_policy(text: str) -> Policy:
-    """An access key's. It may name the actions of any service."""
+    """An access key's or a role's. It may name the actions of any service."""
     try:
         document = parse_object(text)
         policy = _parse(document, _IDENTITY_QUOTAS)
@@ -116,9 +116,26 @@ def parse_identity_policy(text: str) -> Policy:
             raise ValueError("A policy needs a Statement")
         for statement in as_list(document["Statement"]):
             if "Principal" in statement or "NotPrincipal" in statement:
-                raise ValueError("It is about the key that has it, so it cannot have a Principal")
+                raise ValueError("It is about whoever has it, so it cannot have a Principal")
             if not (statement.get("Resource") or statement.get("NotResource")):
                 raise ValueError("A statement needs a Resource or a NotResource")
+    except (ValueError, msgspec.ValidationError) as fault:
+        raise _malformed(fault) from None
+    return policy
+
+
+@lru_cache(maxsize=_POLICIES_REMEMBERED)
+def parse_trust_policy(text: str) -> Policy:
+    """It says who may assume a role."""
+    try:
+        policy = _parse(parse_object(text), _IDENTITY_QUOTAS)
+        if not policy.statements:
+            raise ValueError("A policy needs a Statement")
+        for statement in policy.statements:
+            if not statement.principals or statement.not_principals:
+                raise ValueError("Each statement of a trust policy needs a Principal")
+            if statement.resources != {"*"} or statement.not_resources:
+                raise ValueError("A trust policy is about its role, so it cannot have a Resource")
     except (ValueError, msgspec.ValidationError) as fault:
         raise _malformed(fault) from None
     return policy

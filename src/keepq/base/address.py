@@ -42,6 +42,36 @@ class Origin(Struct, frozen=True):
     """The service that makes the call with the caller's rights, as SQS does in a move task."""
 
 
+class RoleSession(Struct, frozen=True, kw_only=True):
+    """A use of a role. It holds no rights, since the role's can change while it lasts."""
+
+    role_arn: str
+    role_id: str
+    name: str
+    service: str | None = None
+    """The service that assumed it for `source_arn`. The role must go on trusting that service."""
+    source_arn: str | None = None
+    policy: str | None = None
+    """With `policy_arns`, it narrows the role's rights."""
+    policy_arns: tuple[str, ...] = ()
+    access_key_id: str | None = None
+    """The key that began it, perhaps through other roles, and with which it ends."""
+    by_admin: bool = False
+
+    @property
+    def account(self) -> str:
+        return self.role_arn.split(":")[4]
+
+    @property
+    def arn(self) -> str:
+        prefix, role_name = self.role_arn.partition(":iam:")[0], self.role_arn.rpartition("/")[2]
+        return f"{prefix}:sts::{self.account}:assumed-role/{role_name}/{self.name}"
+
+    @property
+    def user_id(self) -> str:
+        return f"{self.role_id}:{self.name}"
+
+
 class Caller(Struct, frozen=True, kw_only=True):
     account: str
     region: str
@@ -49,7 +79,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     """What receivers see as SenderId."""
     arn: str
     """For a service, its principal's name, such as sns.amazonaws.com."""
-    kind: Literal["unchecked", "key", "function", "service", "anonymous"] = "unchecked"
+    kind: Literal["unchecked", "key", "function", "role", "service", "anonymous"] = "unchecked"
     """A server without keys has only unchecked callers, whom no policy binds."""
     admin: bool = False
     policy: str | None = None
@@ -57,6 +87,24 @@ class Caller(Struct, frozen=True, kw_only=True):
     origin: Origin = Origin()
     issued_at_ms: int | None = None
     """Of temporary credentials: a handler process's, or a login to the console."""
+    role: RoleSession | None = None
+    """With one, its policies take the place of `policy`. A function keeps its `kind` and `arn`."""
+
+    @property
+    def shown_arn(self) -> str:
+        return self.role.arn if self.role else self.arn
+
+    @property
+    def access_key_id(self) -> str | None:
+        """Of the key that stands behind it, if one does."""
+        if self.kind == "key":
+            return self.principal_id
+        return self.role.access_key_id if self.role else None
+
+    @property
+    def stems_from_admin(self) -> bool:
+        """Enough for an admin's action that policies also bind, such as CreateFunction."""
+        return self.admin or self.kind == "unchecked" or bool(self.role and self.role.by_admin)
 
     def through(self, service: str) -> "Caller":
         return structs.replace(self, origin=structs.replace(self.origin, via=service))
@@ -67,7 +115,7 @@ class Caller(Struct, frozen=True, kw_only=True):
 
 
 def function_caller(function: Address, region: str) -> Caller:
-    """Who a function's mappings and handler processes act as. Policies name it by its ARN."""
+    """A function without its role, which `Roles.function_caller` adds."""
     return Caller(
         account=function.account,
         region=region,

@@ -44,6 +44,7 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Also an attempt of an asynchronous event."""
     visibility_must_cover_timeout: bool = False
     """Refuse an enabled mapping whose function may run for longer than the queue hides."""
+    roles_enforced_without_keys: bool = False
     scaling_start: Positive = 5
     scaling_per_minute: Count = 300
     """Here 0 means no growth."""
@@ -74,6 +75,7 @@ LIKE_AWS = Limits(
     retries_in_smaller_batches=False,
     failed_load_spends_receive=True,
     visibility_must_cover_timeout=True,
+    roles_enforced_without_keys=True,
 )
 
 

@@ -104,7 +104,7 @@ class Authenticator:
         if for_handlers:
             origin = structs.replace(origin, secure=True)  # It never left this machine.
         caller = identity.caller(signer.credential.region, origin)
-        if for_handlers and caller.kind != "function":
+        if for_handlers and caller.access_key_id is not None:
             raise AccessDenied(_HANDLERS_ONLY)
         return Call(caller, request, self._settings, scheme, signer, identity.revoked)
 
@@ -193,17 +193,29 @@ class Authenticator:
         return identity
 
     def _admit_unchecked(self, request: Request, form: Form, *, is_presigned: bool = False) -> Call:
-        """Without access keys, whoever gets in acts as the account's root."""
+        """Without access keys, whoever gets in acts as the account's root, or as a token's role."""
         settings = self._settings
         credential = sigv4.parse_credential(request.headers.get(b"authorization", b""), form)
         check_browser_signed(request, signed=is_presigned or credential is not None)
         region = credential.region if credential else self._region_without_signature(request)
         scheme = scheme_of(request, settings.trusted_proxies)
-        return Call(account_root(settings.account_id, region), request, settings, scheme)
+        caller = account_root(settings.account_id, region)
+        if token := _session_token(request, form):
+            binds = self._keys.enforces_roles
+            if as_role := self._keys.sessions.role_without_keys(token, region, binds=binds):
+                origin = origin_of(request, settings.trusted_proxies)
+                caller = structs.replace(as_role, origin=origin)
+        return Call(caller, request, settings, scheme)
 
     def _region_without_signature(self, request: Request) -> str:
         in_host = _REGION_IN_HOST.match(request.host.lower())
         return in_host[1] if in_host else self._settings.region
+
+
+def _session_token(request: Request, form: Form) -> str | None:
+    if token := request.headers.get(b"x-amz-security-token"):
+        return token.decode("latin-1")
+    return form.get("X-Amz-Security-Token") or form.get("x-amz-security-token")
 
 
 def _anonymous(region: str, origin: Origin) -> Caller:

@@ -70,7 +70,7 @@ def check_host(request: Request) -> None:
 
 
 def check_code_upload(settings: HttpSettings, caller: Caller | None = None) -> None:
-    if caller is not None and caller.kind != "unchecked" and not caller.admin:
+    if caller is not None and not caller.stems_from_admin:
         raise AccessDenied(
             "Creating or changing a function runs the caller's code on this server, "
             "so it needs an admin key."

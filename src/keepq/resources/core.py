@@ -48,8 +48,15 @@ class Core:
         self.vault = Vault(self.master_key, self.keyring, clock)
         self.items = Items(store, self.vault)
         self.keys = AccessKeys(
-            catalog, self.master_key, clock, admin_key, account=account, no_auth=no_auth
+            catalog,
+            self.master_key,
+            clock,
+            admin_key,
+            account=account,
+            no_auth=no_auth,
+            roles_enforced_without_keys=limits.roles_enforced_without_keys,
         )
+        self.roles = self.keys.roles
         self.authorizer = Authorizer(self.keys, clock)
         self.requests = Requests()
         self.output = Output(clock)

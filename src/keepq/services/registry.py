@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from keepq.services.fanout.routes import Source
     from keepq.services.fanout.service import Fanout
     from keepq.services.fanout.targets import Forwarder
+    from keepq.services.iam.directory import Iam
     from keepq.services.lambda_.service import Functions
     from keepq.services.sns.service import Sns
     from keepq.services.sqs.service import Sqs
@@ -124,9 +125,23 @@ class Services:
 
         return EventBridge(self.core, self.fanout)
 
-    @_service(Row("sts", "sts", query_version="2011-06-15"))
-    def sts(self) -> None:
-        """It keeps no state."""
+    @_service(
+        Row(
+            "iam",
+            "iam.api",
+            kinds=("role", "role-policy", "role-attachment", "managed-policy"),
+            plans=("iam.declarations",),
+            query_version="2010-05-08",
+        )
+    )
+    def iam(self) -> "Iam":
+        from keepq.services.iam.directory import Iam
+
+        return Iam(self.core)
+
+    @_service(Row("sts", "iam.sts", query_version="2011-06-15"))
+    def sts(self) -> "Iam":
+        return self.iam
 
     @cached_property
     def fanout(self) -> "Fanout":

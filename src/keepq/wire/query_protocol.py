@@ -125,6 +125,10 @@ def _value(fields: Form, member: Member) -> object:
     if issubclass(member.value_type, Shape):
         return _structure(fields, member.value_type)
     text = fields.get("", "")
+    if member.value_type is bool:
+        if text.lower() not in ("true", "false"):
+            raise invalid_value(member.name, text, "Must be true or false.")
+        return text.lower() == "true"
     if member.value_type is not int:
         return text
     if not _INTEGER.fullmatch(text):

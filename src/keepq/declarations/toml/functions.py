@@ -33,7 +33,7 @@ _KEYS_OF_KIND = {
     "command": ("code", "memory", "environment"),
     "url": (),
 }
-_COMMON_KEYS = ("timeout", "reserved_concurrency")
+_COMMON_KEYS = ("timeout", "policy", "reserved_concurrency")
 _FUNCTION_KEYS = (*_KEYS_OF_KIND, *_KEYS_OF_KIND["handler"], *_COMMON_KEYS)
 _RESERVED_CONCURRENCY = range(2**31)
 # Unlike the API, the file may set a region and credentials: nothing else can give a handler any.

@@ -5,7 +5,10 @@ from functools import partial
 
 from msgspec.structs import asdict, replace
 
+from keepq.auth.policies import parse_function_policy
+from keepq.auth.roles import parse_iam_arn
 from keepq.base.address import Address, partition
+from keepq.base.text import compact_json
 from keepq.resources.plans import (
     ChangeSet,
     Declarable,
@@ -14,6 +17,7 @@ from keepq.resources.plans import (
     SpecError,
     Specs,
     blaming,
+    merged_tags,
 )
 from keepq.services.lambda_.async_invocations import FUNCTION_DELETED, storage_of
 from keepq.services.lambda_.documents import (
@@ -29,8 +33,8 @@ from keepq.services.lambda_.documents import (
 )
 from keepq.services.lambda_.encryption import ProgramCipher
 from keepq.services.lambda_.event_settings import check_dead_letter_arn, check_invoke_config
-from keepq.services.lambda_.names import NAME_LENGTH_MAX
-from keepq.services.lambda_.rules import check_program
+from keepq.services.lambda_.names import NAME_LENGTH_MAX, function_arn
+from keepq.services.lambda_.rules import TAG_RULES, check_program
 
 FUNCTIONS = Declarable("function", Function, FunctionDeclaration, has_storage=True, adoptable=False)
 
@@ -66,6 +70,12 @@ def plan(change_set: ChangeSet, specs: Specs) -> None:
 def _check(where: str, spec: FunctionDeclaration) -> None:
     if len(spec.name) > NAME_LENGTH_MAX or not re.fullmatch(r"[A-Za-z0-9_-]+", spec.name):
         raise SpecError(where, f"the name is not valid. Use {_NAME}.")
+    with blaming(f"{where}.tags", "what TagResource takes"):
+        TAG_RULES.check(spec.tags)
+    with blaming(f"{where}.permissions", "what AddPermission takes"):
+        parse_function_policy(compact_json({"Statement": spec.permissions}))
+    if spec.role is not None and parse_iam_arn(spec.role, "role") is None:
+        raise SpecError(f"{where}.role", "it is not valid. Use the ARN of a role.")
     if isinstance(spec.program.code, Upload):
         with blaming(where, "what CreateFunction takes"):
             check_program(spec.program)
@@ -102,16 +112,26 @@ def _planned(
     now_ms: int,
 ) -> Function:
     reserved = spec.reserved_concurrency
+    role = spec.role or f"arn:{partition(address.region)}:iam::{address.account}:role/keepq"
+    permissions = [each | {"Resource": function_arn(address)} for each in spec.permissions]
     if present is None or earlier is None:
-        role = f"arn:{partition(address.region)}:iam::{address.account}:role/keepq"
-        version = Version(program=spec.program, role=role, modified_at_ms=now_ms)
-        return Function(versions={LATEST: version}, reserved_concurrency=reserved)
+        version = Version(
+            program=spec.program, role=role, permissions=permissions, modified_at_ms=now_ms
+        )
+        return Function(versions={LATEST: version}, reserved_concurrency=reserved, tags=spec.tags)
     # Concurrency that was set over the API stays until the owner says something new about it.
     if reserved == earlier.reserved_concurrency:
         reserved = present.reserved_concurrency
-    version = present.versions[LATEST].revised(program=spec.program, modified_at_ms=now_ms)
+    # So do statements that were added over the API.
+    latest, own = present.versions[LATEST], [*earlier.permissions, *spec.permissions]
+    declared_ids = {each["Sid"] for each in own}
+    added = [each for each in latest.permissions if each["Sid"] not in declared_ids]
+    version = latest.revised(
+        program=spec.program, role=role, permissions=added + permissions, modified_at_ms=now_ms
+    )
     return replace(
         present,
+        tags=merged_tags(present.tags, earlier, spec.tags),
         versions=present.versions | {LATEST: version},
         changed_since_published=True,
         reserved_concurrency=reserved,
@@ -123,7 +143,8 @@ def _in_clear(cipher: ProgramCipher | None, address: Address, program: Program) 
 
 
 def _keys(cipher: ProgramCipher | None, address: Address, function: Function) -> Keys:
-    program = _in_clear(cipher, address, function.versions[LATEST].program)
+    latest = function.versions[LATEST]
+    program = _in_clear(cipher, address, latest.program)
     keys: Keys
     match code := program.code:
         case Handler():
@@ -148,4 +169,7 @@ def _keys(cipher: ProgramCipher | None, address: Address, function: Function) ->
             qualifier: asdict(replace(config, modified_at_ms=0))
             for qualifier, config in function.invoke_configs.items()
         },
+        "role": latest.role,
+        "permissions": {each["Sid"]: compact_json(each) for each in latest.permissions},
+        "tags": function.tags,
     }

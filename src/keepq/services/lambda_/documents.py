@@ -89,6 +89,10 @@ class FunctionDeclaration(Struct, frozen=True):
     dead_letter_arn: str | None = None
     invoke_configs: dict[str, EventInvokeConfig] = {}
     """By qualifier, such as $LATEST."""
+    role: str | None = None
+    tags: dict[str, str] = {}
+    permissions: list[dict[str, Any]] = []
+    """Statements of its resource policy, each with a Sid and without a Resource."""
 
 
 class Runnable(Struct, frozen=True, kw_only=True):

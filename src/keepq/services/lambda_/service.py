@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from msgspec import structs
 
+from keepq.auth.credentials import Credentials
 from keepq.resources.core import Core
 from keepq.services.lambda_.async_invocations import AsyncInvocations
 from keepq.services.lambda_.documents import LATEST, FunctionEntry, Program, Runnable, Upload
@@ -44,7 +45,7 @@ class Functions:
             read_zip=self._read_zip,
             read_program=self._read_program,
             read_variables=self.cipher.variables,
-            issue_credentials=core.keys.sessions.issue,
+            issue_credentials=self._issue_credentials,
         )
         self.invocations = invocations = Invocations(core, registry, self.runner)
         self.async_invocations = AsyncInvocations(core, sqs, registry, invocations, destinations)
@@ -98,6 +99,14 @@ class Functions:
             await self.catalog.write(*changes)
             logger.info("Encrypted the stored URLs and arguments of %d functions", len(changes))
         await self.core.store.erase_old_secrets()
+
+    def _issue_credentials(self, function: Runnable) -> Credentials:
+        """With its role as it is now. Any change to a function replaces its processes."""
+        entry, role_arn = self.registry.collection.get(function.address), ""
+        if entry is not None:
+            versions = entry.value.versions
+            role_arn = versions.get(function.version, versions[LATEST]).role
+        return self.core.keys.sessions.issue(function.address, function.function_id, role_arn)
 
     def _retire_processes(self, before: FunctionEntry | None, after: FunctionEntry | None) -> None:
         if before is not None:

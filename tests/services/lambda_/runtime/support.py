@@ -77,5 +77,5 @@ def runner_of(clock, limits, read_zip=None):
     )
 
 
-def _any_credentials(function, function_id):
+def _any_credentials(function):
     return Credentials("id", "secret", "token", expires_at_ms=2**62)

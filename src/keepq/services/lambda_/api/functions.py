@@ -7,7 +7,8 @@ from functools import partial
 
 from msgspec import structs
 
-from keepq.base.address import Address
+from keepq.auth.roles import LAMBDA
+from keepq.base.address import Address, Caller
 from keepq.base.errors import InvalidParameterValue, ResourceNotFoundException
 from keepq.http.guards import check_code_upload
 from keepq.http.messages import Response
@@ -76,6 +77,8 @@ class FunctionHandlers:
         self.catalog = core.catalog
         self._store = core.store
         self._clock = core.clock
+        self._roles = core.roles
+        self._authorizer = core.authorizer
         self._registry = functions.registry
         self._cipher = functions.cipher
         self._destinations = functions.destinations
@@ -126,6 +129,7 @@ class FunctionHandlers:
         await self.catalog.refresh()
         if self._registry.get(address) is not None:
             raise ResourceConflictException(f"Function already exist: {address.name}")
+        self._check_role(caller, address, version.role)
         function = Function(versions={LATEST: version}, tags=request.tags)
         if request.publish:
             function = _published(function)
@@ -307,6 +311,8 @@ class FunctionHandlers:
         found.version.check_revision(request.revision_id)
         entry = found.entry
         latest = self._storable(entry.address, change(found.version, code))
+        # New code or variables would run with the role, so they too need the right to pass it.
+        self._check_role(call.caller, entry.address, latest.role)
         versions = {**entry.value.versions, LATEST: latest}
         return entry, structs.replace(entry.value, versions=versions, changed_since_published=True)
 
@@ -316,6 +322,14 @@ class FunctionHandlers:
         if request.dead_letter_config and (arn := request.dead_letter_config.target_arn):
             check_dead_letter_arn(arn)
             await self._destinations().check(call.caller, address, arn, must_exist=False)
+
+    def _check_role(self, caller: Caller, function: Address, role_arn: str) -> None:
+        self._authorizer.check_pass_role(caller, role_arn, LAMBDA)
+        session = self._roles.function_caller(function, role_arn, caller.region).role
+        if session and self._authorizer.cannot_act_as(session):
+            raise InvalidParameterValue(
+                "The role defined for the function cannot be assumed by Lambda."
+            )
 
     def _storable(self, address: Address, version: Version) -> Version:
         check_program(version.program)

@@ -39,7 +39,7 @@ class PermissionHandlers:
 
     @retried
     async def add(self, call: Call, request: shapes.AddPermission) -> shapes.AddedStatement:
-        statement = _statement(request, call.caller.region)
+        statement = permission_statement(request, call.caller.region)
         reference = parse_reference(call.caller, request.function_name, request.qualifier)
         function = await self._registry.find_version(
             call.caller, reference, "AddPermission", _principal_context(statement)
@@ -98,7 +98,7 @@ class PermissionHandlers:
         await self._registry.save(function.entry, versions=versions)
 
 
-def _statement(request: shapes.AddPermission, region: str) -> StatementJson:
+def permission_statement(request: shapes.AddPermission, region: str) -> StatementJson:
     statement: StatementJson = {
         "Sid": request.statement_id,
         "Effect": "Allow",

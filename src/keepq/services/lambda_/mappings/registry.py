@@ -1,15 +1,15 @@
 """Finds, creates, changes and deletes mappings. The pollers follow the catalog."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from msgspec import structs
 
 from keepq.auth.conditions import ConditionContext
-from keepq.base.address import Address, Caller, function_caller, parse_arn
-from keepq.base.errors import AccessDenied, InvalidParameterValue
+from keepq.base.address import Address, Caller, parse_arn
+from keepq.base.errors import InvalidParameterValue
 from keepq.resources.core import Core
 from keepq.resources.kinds import Kind, Resources
 from keepq.services.lambda_.documents import EventSourceMapping, FunctionVersion, MappingEntry
@@ -59,6 +59,7 @@ class Mappings(Resources[EventSourceMapping]):
         super().__init__(core, MAPPING)
         self._queues = sqs.directory
         self._functions = functions
+        self._roles = core.roles
         self._clock = core.clock
         self._limits = core.limits
         self._guards = core.catalog.collection("guard", bool)
@@ -100,11 +101,8 @@ class Mappings(Resources[EventSourceMapping]):
 
     def check_queue_rights(self, caller: Caller, mapping: EventSourceMapping) -> None:
         """Raises `AccessDenied`."""
-        if source := parse_arn(mapping.queue_arn, "sqs"):
-            for action in ("ReceiveMessage", "DeleteMessage", "GetQueueAttributes"):
-                self._queues.check(caller, source, action)
-        if filtered_to := parse_arn(mapping.filtered_to_arn or "", "sqs"):
-            self._queues.check(caller, filtered_to, "SendMessage")
+        for queue, action in _needed_rights(mapping):
+            self._queues.check(caller, queue, action)
 
     async def find_matching(
         self, caller: Caller, *, queue_arn: str | None = None, function_name: str | None = None
@@ -211,12 +209,15 @@ class Mappings(Resources[EventSourceMapping]):
     ) -> None:
         # The caller's rights too, or a mapping would read and delete for someone who may not.
         self.check_queue_rights(caller, mapping)
-        try:
-            self.check_queue_rights(function_caller(function.entry.address, caller.region), mapping)
-        except AccessDenied as refusal:
-            raise InvalidParameterValue(
-                f"The function does not have permissions to use the queue. {refusal.message}"
-            ) from None
+        address, role_arn = function.entry.address, function.version.role
+        poller = self._roles.function_caller(address, role_arn, caller.region)
+        for used, action in _needed_rights(mapping):
+            if refusal := self._queues.refusal(poller, used, action):
+                raise InvalidParameterValue(
+                    f"The function execution role does not have permissions to call {action} on SQS"
+                    if poller.role
+                    else f"The function does not have permissions to use the queue. {refusal}"
+                )
         queue = self._queue_settings(caller.region, mapping.queue_arn)
         if violation := first_violation(
             mapping, queue, function.version.program.timeout_s, self._limits
@@ -266,6 +267,14 @@ def function_of(mapping: EventSourceMapping) -> Reference:
     function = parse_function_arn(mapping.function_arn)
     assert function is not None  # It was checked when the mapping was written.
     return function
+
+
+def _needed_rights(mapping: EventSourceMapping) -> Iterator[tuple[Address, str]]:
+    if source := parse_arn(mapping.queue_arn, "sqs"):
+        for action in ("ReceiveMessage", "DeleteMessage", "GetQueueAttributes"):
+            yield source, action
+    if filtered_to := parse_arn(mapping.filtered_to_arn or "", "sqs"):
+        yield filtered_to, "SendMessage"
 
 
 def _in_any_region(address: Address | None) -> Address | None:

@@ -7,7 +7,8 @@ from typing import Any
 
 from msgspec import structs
 
-from keepq.base.address import Address, function_caller
+from keepq.auth.roles import parse_iam_arn
+from keepq.base.address import Address
 from keepq.base.errors import AccessDenied
 from keepq.base.tasks import Background
 from keepq.patterns import compile_pattern
@@ -27,6 +28,7 @@ from keepq.telemetry.invocation_records import EventSource
 
 _RIGHTS_CHECK_MS = 5_000
 """A change of policy is heard at once, but a condition can come true with time alone."""
+_GRANT_IT = "Allow that in the queue's policy, or in the function's role or policy."
 
 
 class Supervisor:
@@ -42,12 +44,15 @@ class Supervisor:
         self._invocations = invocations
         self._background = Background(core.clock)
         self._stopping = False
+        self._by_role: dict[Address, set[Address]] = {}
+        """The mappings that have looked at each role since it last changed."""
         mappings.collection.watch(self.counters.follow)
 
     def start(self) -> None:
         self._sqs.directory.collection.watch(partial(self._changed, self._mappings.naming_queue))
         self._registry.collection.watch(partial(self._changed, self._mappings.naming_function))
         self._mappings.collection.watch(self._mapping_changed)
+        self._core.roles.watch(self._role_changed)
 
     def blocked_reason(self, mapping: Address) -> BlockedReason | None:
         """Why an enabled mapping takes no messages on this node."""
@@ -87,6 +92,15 @@ class Supervisor:
                 if poller := self.pollers.get(mapping.address):
                     poller.refresh()
 
+    def _role_changed(self, role: Address) -> None:
+        for mapping in self._by_role.pop(role, ()):
+            if poller := self.pollers.get(mapping):
+                poller.refresh()
+
+    def _forget_if_gone(self, mappings: set[Address], mapping: Address) -> None:
+        if mapping not in self.pollers:
+            mappings.discard(mapping)
+
     def _snapshot(
         self, address: Address, outdated: asyncio.Future[None]
     ) -> MappingSnapshot | BlockedReason | None:
@@ -99,7 +113,7 @@ class Supervisor:
             timer = self._core.clock.call_later(_RIGHTS_CHECK_MS, self.pollers[address].refresh)
             outdated.add_done_callback(lambda _: timer.cancel())
             cause = f"it lacks a right. {refusal.message.rstrip('.')}"
-            return BlockedReason("no-right", cause, "Allow that in the queue's policy.")
+            return BlockedReason("no-right", cause, _GRANT_IT)
 
     def _resolve(
         self, entry: MappingEntry, outdated: asyncio.Future[None]
@@ -122,7 +136,12 @@ class Supervisor:
         if function.reserved_concurrency == 0:
             cause = f"the reserved concurrency of {function.address.name} is 0"
             return BlockedReason("no-concurrency", cause, "Raise it, or remove it.")
-        caller = function_caller(function.address, function.address.region)
+        role_arn, region = version.version.role, function.address.region
+        if role := parse_iam_arn(role_arn, "role"):
+            mappings = self._by_role.setdefault(role, set())
+            mappings.add(entry.address)
+            outdated.add_done_callback(lambda _: self._forget_if_gone(mappings, entry.address))
+        caller = self._core.roles.function_caller(function.address, role_arn, region)
         self._mappings.check_queue_rights(caller, mapping)
         return MappingSnapshot(
             mapping=mapping,

@@ -20,8 +20,7 @@ _CREDENTIALS_MARGIN_S = 300
 """Beyond the function's timeout, for nodes whose clocks disagree."""
 _STARTS_PER_CORE = 2
 
-IssueCredentials = Callable[[Address, int], Credentials]
-"""Takes a function's address and id."""
+IssueCredentials = Callable[[Runnable], Credentials]
 
 
 class Pool:
@@ -63,7 +62,7 @@ class Pool:
                 continue
             may_start = self._may_start(function.address)
             if may_start and len(self._processes) < self._limits.max_workers:
-                credentials = self._issue(function.address, function.function_id)
+                credentials = self._issue(function)
                 return self._add(HandlerProcess(function, credentials, self._output))
             if may_start and self._idle and not any(process.killed for process in self._processes):
                 self._kill(next(iter(self._idle)))

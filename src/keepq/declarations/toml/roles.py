@@ -1,0 +1,47 @@
+"""A function's `policy`, which becomes the one policy of a role made for that function."""
+
+from hashlib import sha256
+from typing import Any
+
+from msgspec.structs import replace
+
+from keepq.auth.roles import LAMBDA
+from keepq.base.address import partition
+from keepq.base.text import compact_json
+from keepq.config.errors import dotted
+from keepq.config.tables import json_text
+from keepq.resources.plans import Owner, Specs
+from keepq.services.iam.declarations import RoleSpec
+from keepq.services.iam.rules import ROLE_NAME
+
+_TRUSTS_LAMBDA = compact_json(
+    {
+        "Version": "2012-10-17",
+        "Statement": [
+            {"Effect": "Allow", "Principal": {"Service": LAMBDA}, "Action": "sts:AssumeRole"}
+        ],
+    }
+)
+
+
+def read_function_policies(specs: Specs, tables: dict[str, Any], owner: Owner) -> None:
+    """`specs` already holds the functions of these tables."""
+    functions, roles = specs.by_kind["function"], specs.by_kind.setdefault("role", {})
+    for name, table in tables.items():
+        if "policy" in table:
+            label = dotted("functions", name)
+            where, role_name = f"{label}.policy", _role_name(name)
+            policies = {"policy": json_text(where, table["policy"])}
+            roles[where] = RoleSpec(
+                name=role_name, trust_policy=_TRUSTS_LAMBDA, inline_policies=policies
+            )
+            arn = f"arn:{partition(owner.region)}:iam::{owner.account}:role/{role_name}"
+            functions[label] = replace(functions[label], role=arn)
+
+
+def _role_name(function: str) -> str:
+    """Roles' names ignore case, and are no longer than functions'."""
+    name = f"keepq-{function}"
+    if name == name.lower() and not ROLE_NAME.broken_by(name):
+        return name
+    return f"{name[:55]}-{sha256(function.encode()).hexdigest()[:8]}"

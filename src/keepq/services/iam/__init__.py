@@ -1,0 +1,1 @@
+"""AWS IAM, as far as roles go. What they allow is decided in `keepq.auth`."""
