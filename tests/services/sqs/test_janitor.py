@@ -1,7 +1,11 @@
+import pytest
+
 from keepq.services.sqs import janitor
 from keepq.store.sqlite import SqliteStore
 from tests.support.metrics import Scrape
 from tests.support.sqs import Queue
+
+pytestmark = pytest.mark.sqlite_only
 
 
 def noted_looks(monkeypatch):
