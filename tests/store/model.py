@@ -113,7 +113,8 @@ class QueueModel:
         assert all(m.receives >= max_receives for m in dead)
         assert len(taken) == limit or (len(taken) < limit and not left)
         if not self.fifo:
-            assert all(m.hidden_until_ms <= n.hidden_until_ms for m in reached for n in left)
+            rivals = [(m, n) for m in reached for n in left if m.group_id == n.group_id]
+            assert all(m.hidden_until_ms <= n.hidden_until_ms for m, n in rivals)
             return
         runs = [(group_id, list(run)) for group_id, run in groupby(taken, lambda m: m.group_id)]
         for group_id, run in runs:

@@ -70,6 +70,17 @@ async def test_a_version_never_comes_back_and_one_of_rival_writes_wins(store):
     assert await store.partition_sizes("p") == {"p": (1, 4 + ITEM_ROW_BYTES)}
 
 
+async def test_a_write_that_fails_halfway_is_told_only_after_its_rival_has_committed(store):
+    async def create(name):
+        try:
+            await store.write([put(name), put(b"k", expected_version=ABSENT)])
+        except Conflict:
+            return len(await store.get_items("p", [b"k"]))
+        return "won"
+
+    assert set(await asyncio.gather(create(b"a"), create(b"b"))) == {"won", 1}
+
+
 async def test_what_is_removed_or_expired_is_gone_at_once_and_swept_later(store, clock):
     numbers = [number.to_bytes(2) for number in range(1100)]
     await store.write([put(each, partition=name) for each in numbers for name in ("p", "q")])

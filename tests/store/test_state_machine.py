@@ -64,7 +64,7 @@ class QueueMachine(RuleBasedStateMachine):
         messages = [
             self.queue.message(
                 f"{self.last_sequence}+{index}",
-                group_id=group_id,
+                group_id=group_id if self.fifo or group_id != "c" else None,
                 deduplication_key=key if self.fifo else None,
                 delay_ms=0 if self.fifo or key is None else delay_ms,
             )

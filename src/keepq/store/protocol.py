@@ -131,9 +131,10 @@ class Store(Protocol):
     async def claim(self, storage: QueueStorage, request: ClaimRequest) -> Claim:
         """Hide visible messages and return them.
 
-        A standard queue gives those that have been visible for longest. A FIFO queue walks
-        a group from its oldest message to the first one that is hidden, then tries the next
-        group. A message that has used up its receives goes to the dead-letter route instead.
+        On a standard queue groups take turns, and messages without one get every other place.
+        Each gives those that have been visible for longest. A FIFO queue walks a group from its
+        oldest message to the first one that is hidden, then tries the next group. A message that
+        has used up its receives goes to the dead-letter route instead.
 
         Repeating an attempt id returns the same receipts and hides the messages anew without
         counting a receive, unless any was since deleted, claimed, hidden or released.
@@ -161,7 +162,7 @@ class Store(Protocol):
     async def peek_ready(
         self, storage: QueueStorage, *, limit: int, max_bytes: int, last_sequence: int
     ) -> list[StoredMessage]:
-        """What a claim would find among messages up to a sequence, without claiming it."""
+        """What a claim could take among messages up to a sequence. No turns are taken."""
 
     async def replace(
         self,
@@ -216,7 +217,7 @@ class Store(Protocol):
         """Of one source or of all. The cost grows with the counts, not with the messages kept."""
 
     async def groups(self, storage: QueueStorage, *, after: str, limit: int) -> list[Group]:
-        """A FIFO queue's groups whose ids sort above `after`, in order."""
+        """The groups whose ids sort above `after`, in order."""
 
     async def count(self, storage: QueueStorage) -> MessageCounts:
         """Exact counts. The cost may grow with hidden and expired messages, but no others."""

@@ -17,6 +17,9 @@ BLOB_CHUNK_BYTES = 1024 * 1024
 DISCARDED_ROW_BYTES = 256
 """What a discarded message counts for besides its payload."""
 LOSS_SHOWN_MS = 86_400_000
+LONG_DELAY_MS = 900_000
+"""After a longer delay than SQS allows, retention starts only when the delay ends."""
+NOISY_IN_FLIGHT_MIN = 30
 
 
 class Conflict(Exception):
@@ -129,7 +132,7 @@ class NewMessage(Struct, frozen=True):
     delay_ms: int = 0
     """Standard queues only."""
     group_id: str | None = None
-    """Required on a FIFO queue. On a standard one it is only a label."""
+    """Required on a FIFO queue. On a standard one, groups take turns."""
     deduplication_id: str | None = None
     """Shown to receivers, and nothing more."""
     deduplication_key: str | None = None
@@ -336,7 +339,19 @@ class Group(Struct, frozen=True):
     message_count: int
     head_sequence: int
     blocked_for_ms: int
-    """How much longer its oldest message is in flight or delayed."""
+    """How much longer its oldest message is in flight or delayed. FIFO only."""
+
+
+class NoisyGroups(Struct, frozen=True):
+    """A standard queue's groups that have over a tenth of its messages in flight, and at least
+    `NOISY_IN_FLIGHT_MIN`. That is AWS's rule. It is only reported, since all groups take turns."""
+
+    groups: int
+    ready: int
+    in_flight: int
+    delayed: int
+    quiet_oldest_age_ms: int | None
+    """Among the other messages. It looks only at the hundred groups that are next in line."""
 
 
 class MessageCounts(Struct, frozen=True):
@@ -346,6 +361,23 @@ class MessageCounts(Struct, frozen=True):
     oldest_age_ms: int | None
     groups_in_flight: int = 0
     """FIFO groups whose oldest message is in flight."""
+    noisy: NoisyGroups | None = None
+
+    @property
+    def noisy_groups(self) -> int:
+        return self.noisy.groups if self.noisy else 0
+
+    @property
+    def in_quiet_groups(self) -> "MessageCounts":
+        if self.noisy is None:
+            return self
+        age_ms = self.noisy.quiet_oldest_age_ms
+        return MessageCounts(
+            max(0, self.ready - self.noisy.ready),  # A group counts those that just expired.
+            self.in_flight - self.noisy.in_flight,
+            self.delayed - self.noisy.delayed,
+            age_ms and max(0, age_ms),
+        )
 
     @property
     def total(self) -> int:

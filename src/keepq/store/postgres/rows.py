@@ -15,8 +15,10 @@ from keepq.store.records import (
     Discarded,
     Document,
     DocumentKey,
+    MessageCounts,
     NewDiscard,
     NewMessage,
+    NoisyGroups,
     Page,
     Payload,
     Put,
@@ -140,6 +142,12 @@ def claim_result(row: Any) -> Claim:
         next_in_ms=row["next_in_ms"],
         ready_groups=row["ready_groups"],
     )
+
+
+def message_counts(row: Any) -> MessageCounts:
+    ready, in_flight, delayed, age_ms, groups_in_flight, noisy = row
+    noisy = noisy and NoisyGroups(*noisy)
+    return MessageCounts(ready, in_flight, delayed, age_ms, groups_in_flight, noisy)
 
 
 def catalog_update(row: Any) -> CatalogUpdate:

@@ -360,14 +360,14 @@ class PostgresStore:
     async def count(self, storage: QueueStorage) -> MessageCounts:
         settings = rows.queue_storage(storage)
         [row] = await self._despite_damage(storage, lambda: self._call("count", settings))
-        return MessageCounts(*row)
+        return rows.message_counts(row)
 
     async def counts(self, storages: Sequence[QueueStorage]) -> dict[int, MessageCounts]:
         counts: dict[int, MessageCounts] = {}
         for start in range(0, len(storages), _COUNTS_PER_STATEMENT_MAX):
             some = storages[start : start + _COUNTS_PER_STATEMENT_MAX]
             found = await self._call("counts", [rows.queue_storage(each) for each in some])
-            counts |= {storage_id: MessageCounts(*figures) for storage_id, *figures in found}
+            counts |= {storage_id: rows.message_counts(figures) for storage_id, *figures in found}
         return counts
 
     async def last_sequence(self, storage: QueueStorage) -> int:

@@ -45,7 +45,15 @@ _encode = msgspec.msgpack.Encoder(enc_hook=tuple).encode  # The hook is for asyn
 _FORMAT_1_AS_2 = """
     CREATE TEMP VIEW backlog AS
         SELECT *, 0 AS retention_before_cut_ms, 0 AS cut_sequence, NULL AS discard
-        FROM main.backlog"""
+        FROM main.backlog;
+    CREATE TEMP VIEW message AS
+        SELECT *, group_id IS NOT NULL AND backlog_id NOT IN (SELECT backlog_id FROM message_group)
+            AS has_tenant
+        FROM main.message;
+    CREATE TEMP VIEW tenant AS
+        SELECT backlog_id, group_id, count(*) AS message_count, min(visible_at) AS due_at,
+            min(sequence) AS turn
+        FROM message WHERE has_tenant GROUP BY backlog_id, group_id"""
 _NEW_IN_FORMAT_2 = (
     "outage",
     "discard_source",

@@ -142,6 +142,7 @@ TABLES = (
             first_received_at dead_letter_source_arn
         """)
         | _times("enqueued_at visible_at claimed_at")
+        | {"tenant": "iif(has_tenant, group_id, NULL)"}
         | _FAILURE,
         "message",
         _WITH_FAILURE,
@@ -182,6 +183,7 @@ TABLES = (
         "message_group",
         converters=(("follows_delay", bool),),
     ),
+    Table("tenant", _same("backlog_id group_id message_count turn") | _times("due_at"), "tenant"),
     Table(
         "deduplication",
         _same("backlog_id key group_id message_id sequence")

@@ -39,7 +39,7 @@ class Write:
     It may be rolled back and run again, so it touches only the database.
     """
 
-    __slots__ = ("_calls", "_items", "_results", "_rows", "_size_bytes", "_work", "error")
+    __slots__ = ("_calls", "_items", "_results", "_rows", "_size_bytes", "_work", "error", "leads")
 
     def __init__(self, work: Callable[[list[Any]], list[Any]]) -> None:
         self._work = work
@@ -49,6 +49,8 @@ class Write:
         self._rows = self._size_bytes = 0
         self._results: list[Any] = []
         self.error: Exception | None = None
+        self.leads = False
+        """Whether it has to start a transaction, since it may spoil it."""
 
     def add(
         self, items: Sequence[Any], answer: asyncio.Future[Any], rows: int = 0, size_bytes: int = 0
@@ -172,7 +174,7 @@ class SharedCommit:
             self._connection.execute("BEGIN")
             until_s = begun_s + _TRANSACTION_S_MAX
             self._run(taken[-1])
-            while self._waiting and time.monotonic() < until_s:
+            while self._waiting and not self._waiting[0].leads and time.monotonic() < until_s:
                 taken.append(self._waiting.popleft())
                 self._run(taken[-1])
         except RunAgain as error:
@@ -187,6 +189,11 @@ class SharedCommit:
                 return self._recover(error, blamed=[], innocent=taken)
             if len(suspects := taken[-1].apart()) > 1:
                 return self._recover(error, blamed=[], innocent=taken[:-1] + suspects)
+            if len(taken) > 1 and not isinstance(error, apsw.Error):
+                # The others commit first. Told now, its caller could retry into their next
+                # transaction and spoil that too, for ever.
+                taken[-1].leads = True
+                return self._recover(error, blamed=[], innocent=taken)
             return self._recover(error, blamed=taken[-1:], innocent=taken[:-1])
         version_before = self._connection.data_version()
         try:

@@ -69,17 +69,13 @@ def check(tables: Tables, checks: Sequence[CheckDocument]) -> None:
 
 
 def write(tables: Tables, changes: Sequence[Put | Remove], now_ms: int) -> None:
-    tables.storages.forget_versions()
     connection = tables.connection
+    # A refusal before any change spares the other writes in the transaction a second run.
+    for first_change in {change.key: change for change in reversed(changes)}.values():
+        _present(connection, first_change)
+    tables.storages.forget_versions()
     for change in changes:
-        present = connection.execute(
-            """SELECT id, version, backlog_id FROM document
-               WHERE kind = ? AND account = ? AND region = ? AND name = ?""",
-            (change.key.kind, *change.key.address),
-        ).get
-        document_id, version, storage_id = present or (None, None, None)
-        if version != change.expected_version:
-            raise Conflict
+        document_id, storage_id = _present(connection, change)
         revision = connection.execute(
             "UPDATE store SET revision = revision + 1 RETURNING revision"
         ).get
@@ -97,6 +93,19 @@ def write(tables: Tables, changes: Sequence[Put | Remove], now_ms: int) -> None:
             _put(connection, change, document_id or revision, revision, storage_id)
         else:
             _remove(connection, change.key, document_id, revision)
+
+
+def _present(connection: apsw.Connection, change: Put | Remove) -> tuple[int | None, int | None]:
+    """The ids of the document and its storage. Raises `Conflict` unless it is at its version."""
+    present = connection.execute(
+        """SELECT id, version, backlog_id FROM document
+           WHERE kind = ? AND account = ? AND region = ? AND name = ?""",
+        (change.key.kind, *change.key.address),
+    ).get
+    document_id, version, storage_id = present or (None, None, None)
+    if version != change.expected_version:
+        raise Conflict
+    return document_id, storage_id
 
 
 def _follow_change(tables: Tables, change: Put | Remove, storage_id: int) -> None:

@@ -1,11 +1,22 @@
 """Looks at queues without changing them."""
 
-from keepq.store.records import Group, MessageCounts, Page, QueueStorage, StoredMessage
+from typing import Any
+
+from keepq.store.records import (
+    NOISY_IN_FLIGHT_MIN,
+    Group,
+    MessageCounts,
+    NoisyGroups,
+    Page,
+    QueueStorage,
+    StoredMessage,
+)
 from keepq.store.sqlite import ready
 from keepq.store.sqlite.rows import within_bytes
 from keepq.store.sqlite.tables import Tables
 
 _FIRST_COUNT_LIMIT = 20_000
+_QUIET_SAMPLED = 100
 
 
 def count(tables: Tables, storage: QueueStorage, now_ms: int) -> MessageCounts:
@@ -33,7 +44,43 @@ def count(tables: Tables, storage: QueueStorage, now_ms: int) -> MessageCounts:
         groups_in_flight=_count_groups_in_flight(tables, storage, now_ms)
         if storage.fifo and in_flight
         else 0,
+        noisy=_count_noisy(tables, storage, in_flight, now_ms)
+        if not storage.fifo and in_flight >= NOISY_IN_FLIGHT_MIN
+        else None,
     )
+
+
+def _count_noisy(
+    tables: Tables, storage: QueueStorage, all_in_flight: int, now_ms: int
+) -> NoisyGroups | None:
+    cutoff_ms = tables.cutoff_ms(storage, now_ms)
+    noisy: list[Any] = tables.execute(
+        """SELECT group_id, count(claimed_at) AS in_flight, count(*),
+               (SELECT message_count FROM tenant WHERE backlog_id = ?1 AND group_id = m.group_id)
+           FROM message AS m INDEXED BY message_by_visibility
+           WHERE backlog_id = ?1 AND has_tenant = 1 AND visible_at > ?2 AND enqueued_at > ?3
+           GROUP BY group_id HAVING in_flight >= ?4 AND in_flight * 10 > ?5""",
+        (storage.id, now_ms, cutoff_ms, NOISY_IN_FLIGHT_MIN, all_in_flight),
+    ).fetchall()
+    if not noisy:
+        return None
+    names, *figures = zip(*noisy, strict=True)
+    in_flight, hidden, total = (sum(filter(None, each)) for each in figures)
+    next_in_line = tables.tenants.due(storage.id, cutoff_ms, ready.ANY_SEQUENCE, _QUIET_SAMPLED)
+    sampled = tables.select(
+        """INDEXED BY message_by_group
+           WHERE backlog_id = ? AND group_id = ? ORDER BY sequence LIMIT 1""",
+        *[(storage.id, each) for each in next_in_line if each not in names],
+    )
+    sampled += tables.select(
+        """INDEXED BY message_by_visibility
+           WHERE backlog_id = ? AND has_tenant = 0 AND visible_at > ?
+           ORDER BY visible_at LIMIT ?""",
+        (storage.id, cutoff_ms, _QUIET_SAMPLED),
+    )
+    oldest_ms = min((row.enqueued_at for row in sampled if row.enqueued_at > cutoff_ms), default=0)
+    age_ms = tables.store_clock.age_ms(oldest_ms, now_ms) if oldest_ms else None
+    return NoisyGroups(len(names), total - hidden, in_flight, hidden - in_flight, age_ms)
 
 
 def _count_groups_in_flight(tables: Tables, storage: QueueStorage, now_ms: int) -> int:
@@ -65,7 +112,7 @@ def count_hidden(tables: Tables, storage: QueueStorage, now_ms: int) -> tuple[in
     """Messages in flight, and messages with a delay of their own."""
     in_flight, hidden = tables.execute(
         """SELECT count(claimed_at), count(*) FROM message INDEXED BY message_by_visibility
-           WHERE backlog_id = ? AND visible_at > ? AND enqueued_at > ?""",
+           WHERE backlog_id = ? AND has_tenant IN (0, 1) AND visible_at > ? AND enqueued_at > ?""",
         (storage.id, now_ms, tables.cutoff_ms(storage, now_ms)),
     ).get
     return in_flight, hidden - in_flight
@@ -80,9 +127,13 @@ def peek_ready(
     now_ms: int,
 ) -> list[StoredMessage]:
     tables.check(storage)
-    [rows] = ready.batches(
-        tables, storage, now_ms, limit=limit, max_bytes=max_bytes, last_sequence=last_sequence
-    )
+    if storage.fifo:
+        [rows] = ready.batches(
+            tables, storage, now_ms, limit=limit, max_bytes=max_bytes, last_sequence=last_sequence
+        )
+    else:
+        rows = ready.longest_visible(tables, storage, now_ms, limit, last_sequence)
+        rows = within_bytes(rows, max_bytes)
     return tables.stored(storage, rows, now_ms, with_failures=True)
 
 
@@ -105,6 +156,15 @@ def groups(
     tables: Tables, storage: QueueStorage, after: str, limit: int, now_ms: int
 ) -> list[Group]:
     tables.check(storage)
+    if not storage.fifo:
+        tenants = tables.execute(
+            """SELECT group_id, message_count,
+                   (SELECT min(sequence) FROM message INDEXED BY message_by_group
+                    WHERE backlog_id = ?1 AND group_id = tenant.group_id), 0
+               FROM tenant WHERE backlog_id = ?1 AND group_id > ?2 ORDER BY group_id LIMIT ?3""",
+            (storage.id, after, limit),
+        )
+        return [Group(*columns) for columns in tenants]
     found = tables.execute(
         """SELECT group_id, message_count, head_sequence, max(0, due_at + follows_delay * ? - ?)
            FROM message_group WHERE backlog_id = ? AND group_id > ? ORDER BY group_id LIMIT ?""",

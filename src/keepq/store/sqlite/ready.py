@@ -4,6 +4,9 @@ A message is never visible before it arrives, so one that became visible before 
 cutoff has expired. Starting each scan at the cutoff skips a mass of those without reading them.
 """
 
+import math
+from itertools import chain, groupby, zip_longest
+from operator import attrgetter
 from typing import Any
 
 import apsw
@@ -16,6 +19,17 @@ ANY_SEQUENCE = 2**63 - 1
 
 _SKEW_MS = 60_000
 """How far ahead of this store's time a message that was transferred may have arrived."""
+
+_IS_READY = "backlog_id = ?1 AND visible_at > ?2 AND visible_at <= ?3 AND enqueued_at > ?2"
+_LONGEST_VISIBLE = f"""INDEXED BY message_by_visibility
+                       WHERE {_IS_READY} AND sequence <= ?4 AND has_tenant = ?6
+                       ORDER BY visible_at, sequence LIMIT ?5"""
+_OF_TENANT = f"""INDEXED BY message_by_tenant
+                 WHERE {_IS_READY} AND group_id = ?4 AND has_tenant = 1
+                 ORDER BY visible_at, sequence LIMIT ?5"""
+_VISIBLE_AFTER = """SELECT visible_at FROM message INDEXED BY message_by_visibility
+                    WHERE backlog_id = ?1 AND visible_at > ?2 AND enqueued_at > ?3
+                        AND has_tenant ="""
 
 
 def batches(
@@ -35,19 +49,22 @@ def batches(
         return _fifo_batches(
             tables, storage, now_ms, count, limit, max_bytes, groups_max, last_sequence
         )
-    rows = tables.select(
-        """INDEXED BY message_by_visibility
-           WHERE backlog_id = ?1 AND visible_at > ?2 AND visible_at <= ?3
-               AND enqueued_at > ?2 AND sequence <= ?4
-           ORDER BY visible_at, sequence LIMIT ?5""",
-        (storage.id, tables.cutoff_ms(storage, now_ms), now_ms, last_sequence, count * limit),
-    )
+    rows = _in_turns(tables, storage, now_ms, count * limit)
     found = []
     taken = 0
     for _ in range(count):
         found.append(within_bytes(rows[taken : taken + limit], max_bytes))
         taken += len(found[-1])
     return found
+
+
+def longest_visible(
+    tables: Tables, storage: QueueStorage, now_ms: int, limit: int, last_sequence: int
+) -> list[Row]:
+    """Of a standard queue, whatever their groups."""
+    bounds = (storage.id, tables.cutoff_ms(storage, now_ms), now_ms, last_sequence, limit)
+    rows = tables.select(_LONGEST_VISIBLE, (*bounds, 0), (*bounds, 1))
+    return sorted(rows, key=attrgetter("visible_at", "sequence"))[:limit]
 
 
 def next_in_ms(
@@ -105,12 +122,32 @@ def first_visible_after(
     tables: Tables, storage: QueueStorage, after_ms: int, now_ms: int
 ) -> int | None:
     visible_at: int | None = tables.execute(
-        """SELECT visible_at FROM message INDEXED BY message_by_visibility
-           WHERE backlog_id = ? AND visible_at > ? AND enqueued_at > ?
-           ORDER BY visible_at LIMIT 1""",
+        f"{_VISIBLE_AFTER} 0 UNION ALL {_VISIBLE_AFTER} 1 ORDER BY 1 LIMIT 1",
         (storage.id, after_ms, tables.cutoff_ms(storage, now_ms)),
     ).get
     return visible_at
+
+
+def _in_turns(tables: Tables, storage: QueueStorage, now_ms: int, limit: int) -> list[Row]:
+    """Messages without a group get every other place. What is left over goes to the oldest."""
+    cutoff_ms = tables.cutoff_ms(storage, now_ms)
+    bounds = (storage.id, cutoff_ms, now_ms, ANY_SEQUENCE, limit)
+    rows = tables.select(_LONGEST_VISIBLE, (*bounds, 0))
+    if due := tables.tenants.due(storage.id, cutoff_ms, now_ms, limit):
+        share = math.ceil(limit / len(due))
+        found = tables.select(_OF_TENANT, *[(*bounds[:3], each, share) for each in due])
+        grouped = _dealt([list(each) for _, each in groupby(found, attrgetter("group_id"))])
+        ungrouped_first = rows and tables.tenants.ungrouped_go_first(storage.id)
+        rows = _dealt([rows, grouped] if ungrouped_first else [grouped, rows])
+    if len(rows) < limit and (oldest := tables.select(_LONGEST_VISIBLE, (*bounds, 1))):
+        taken = {row.sequence for row in rows}
+        rows += [row for row in oldest if row.sequence not in taken]
+    return rows[:limit]
+
+
+def _dealt(hands: list[list[Row]]) -> list[Row]:
+    """The first of each, then the second of each, and so on."""
+    return [row for row in chain(*zip_longest(*hands)) if row is not None]
 
 
 def _fifo_batches(

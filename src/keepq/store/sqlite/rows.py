@@ -20,7 +20,8 @@ SLICE_ROWS = 250
 SLICE_BYTES = 4 * 1024 * 1024
 """Freeing a large payload reads all of its pages."""
 HIDDEN_MS_MAX = 86_400_000
-"""Well past any delay or visibility timeout."""
+"""Well past any short delay or visibility timeout."""
+DELAY_MS_MAX = 14 * 86_400_000
 
 Count = Annotated[int, Meta(ge=0, lt=2**40)]
 Time = Annotated[int, Meta(ge=0, lt=2**47)]
@@ -70,6 +71,8 @@ class Row(Struct, array_like=True):
     first_received_at: Time | None = None
     dead_letter_source_arn: str | None = None
     failure_id: int | None = None
+    has_tenant: Literal[0, 1] = 0
+    """Whether it has a group on a standard queue."""
 
     def receipt(self) -> Receipt:
         return Receipt(self.sequence, self.message_id, self.claim_number)

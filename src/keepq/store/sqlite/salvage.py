@@ -18,7 +18,7 @@ from keepq.base.errors import ServiceUnavailable
 from keepq.store.records import DISCARDED_ROW_BYTES, Discard, DocumentKey
 from keepq.store.sqlite.discarded import DiscardedRow
 from keepq.store.sqlite.disk import Disk, Failures
-from keepq.store.sqlite.rows import HIDDEN_MS_MAX, Row, checked
+from keepq.store.sqlite.rows import DELAY_MS_MAX, HIDDEN_MS_MAX, Row, checked
 from keepq.store.sqlite.tables import Tables
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,10 @@ _IN_EVERY_INDEX = """SELECT EXISTS (SELECT 1 FROM message INDEXED BY message_by_
     AND (?4 IS NULL OR EXISTS (SELECT 1 FROM message INDEXED BY message_by_group
         WHERE backlog_id = ?1 AND group_id = ?4 AND sequence = ?2))
     AND (?5 IS NULL OR EXISTS (SELECT 1 FROM message INDEXED BY message_by_visibility
-        WHERE backlog_id = ?1 AND visible_at = ?5 AND sequence = ?2))"""
+        WHERE backlog_id = ?1 AND has_tenant = ?6 AND visible_at = ?5 AND sequence = ?2))
+    AND (?6 = 0 OR EXISTS (SELECT 1 FROM message INDEXED BY message_by_tenant
+        WHERE backlog_id = ?1 AND group_id = ?4 AND visible_at = ?5 AND sequence = ?2
+            AND has_tenant = 1))"""
 _RECOUNT = f"""
     UPDATE backlog SET message_count = (SELECT count(*) FROM message WHERE backlog_id = backlog.id);
 
@@ -43,6 +46,11 @@ _RECOUNT = f"""
         visible_at IS NULL, coalesce(visible_at, enqueued_at)
     FROM message WHERE group_id IS NOT NULL AND backlog_id IN temp.fifo
     GROUP BY backlog_id, group_id;
+
+    DELETE FROM tenant;
+    INSERT OR IGNORE INTO tenant
+    SELECT backlog_id, group_id, count(*), min(visible_at), min(sequence)
+    FROM message WHERE has_tenant = 1 GROUP BY backlog_id, group_id;
 
     UPDATE discard_count SET kept = 0, kept_bytes = 0;
     UPDATE discard_count SET kept = found.kept, kept_bytes = found.kept_bytes
@@ -113,7 +121,8 @@ class Salvage:
             except apsw.CorruptError:
                 damaged[position] = columns
                 continue
-            if (row.visible_at or 0) > latest_ms:
+            long_delay_ms = DELAY_MS_MAX if row.visible_at == row.enqueued_at else 0
+            if (row.visible_at or 0) > latest_ms + long_delay_ms:
                 damaged[position] = columns
             elif index_is_sound:
                 index_is_sound = False
@@ -124,6 +133,7 @@ class Salvage:
                         row.enqueued_at,
                         row.group_id,
                         row.visible_at,
+                        row.has_tenant,
                     )
                     if not cursor.execute(_IN_EVERY_INDEX, key).get:
                         unindexed[position] = columns

@@ -5,6 +5,7 @@ from itertools import islice
 
 from keepq.store.records import (
     DEDUPLICATION_MS,
+    LONG_DELAY_MS,
     Accepted,
     Conflict,
     DeadLetterRoute,
@@ -62,10 +63,11 @@ def send(
                 payload_id=sequence,
                 payload_bytes=len(payload.data),
                 sent_at=wall_ms,
-                enqueued_at=now_ms,
+                enqueued_at=now_ms + (message.delay_ms if message.delay_ms > LONG_DELAY_MS else 0),
                 visible_at=None if storage.fifo else now_ms + message.delay_ms,
                 group_id=message.group_id,
                 deduplication_id=message.deduplication_id,
+                has_tenant=0 if storage.fifo or message.group_id is None else 1,
             )
         )
     tables.payloads.insert(payloads)
@@ -187,6 +189,7 @@ def dead_letter(
             first_received_at=row.first_received_at,
             dead_letter_source_arn=route.source_arn,
             failure_id=row.failure_id,
+            has_tenant=0 if fifo or row.group_id is None else 1,
         )
         for row in rows
     ]

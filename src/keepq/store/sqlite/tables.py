@@ -14,6 +14,7 @@ from keepq.store.sqlite.discarded import DiscardedTable
 from keepq.store.sqlite.disk import Failures
 from keepq.store.sqlite.rows import PayloadTable, Row, change_each, checked, insert_rows, with_keys
 from keepq.store.sqlite.store_clock import StoreClock
+from keepq.store.sqlite.tenants import TenantTable
 
 _CHANGING = (
     "visible_at",
@@ -106,6 +107,7 @@ class Tables:
         self.discarded = DiscardedTable(
             self.cursor, self.payloads, store_clock, limits, disk_is_low
         )
+        self.tenants = TenantTable(self.cursor, store_clock.now_ms, self.draw_sequences)
         self.disk_is_low = disk_is_low
         self.store_clock = store_clock
         self.wall_ms = store_clock.wall_ms
@@ -198,6 +200,8 @@ class Tables:
             self.storages.add(storage, len(rows))
             if storage.fifo:
                 _update_groups_of_added(self.cursor, rows)
+            else:
+                self.tenants.note_added(rows)
 
     def mark_claimed(
         self, storage: QueueStorage, rows: Sequence[Row], now_ms: int, hide_ms: int
@@ -214,12 +218,16 @@ class Tables:
         change_each(self.cursor, _MARK_CLAIMED + where, bindings, len(rows))
         if storage.fifo:
             _update_groups_of_changed(self.cursor, rows)
+        else:
+            self.tenants.note_claimed(rows, now_ms)
 
     def update(self, storage: QueueStorage, rows: Sequence[Row]) -> None:
         """Save the columns that hiding and releasing change."""
         self.cursor.executemany(_UPDATE, map(_changing_and_key_of, rows))
         if storage.fifo:
             _update_groups_of_changed(self.cursor, rows)
+        else:
+            self.tenants.note_changed(rows)
 
     def remove(
         self, storage: QueueStorage, rows: Sequence[Row], *, keep_payloads: bool = False
@@ -232,6 +240,8 @@ class Tables:
         self.storages.add(storage, -len(rows))
         if storage.fifo:
             _update_groups_of_removed(self.cursor, rows)
+        else:
+            self.tenants.note_removed(rows)
 
     def _where(
         self, storage: QueueStorage, sequences: list[int], *earlier_bindings: int

@@ -207,7 +207,11 @@ BEGIN
     WHERE ctid = ANY (ARRAY(SELECT row_id FROM unnest(taken)));
     messages := keepq.stored_messages(storage, taken, now_ms, with_failure => false);
     IF storage.fifo THEN
-        PERFORM keepq.update_groups(storage, ARRAY(SELECT group_id FROM unnest(taken)), 0);
+        PERFORM keepq.update_groups(storage, ARRAY(SELECT group_id FROM unnest(taken)), 0, now_ms);
+    ELSE
+        PERFORM keepq.update_tenants(
+            storage.id, ARRAY(SELECT group_id FROM unnest(taken)), 0, now_ms, served => true
+        );
     END IF;
     IF storage.fifo AND request.attempt_id IS NOT NULL AND NOT is_replay THEN
         INSERT INTO keepq.attempt VALUES (

@@ -127,6 +127,7 @@ BEGIN
     ));
     IF NOT FOUND THEN
         DELETE FROM keepq.payload WHERE backlog_id = -abandoned.id;  -- Set aside as damaged.
+        DELETE FROM keepq.tenant WHERE backlog_id = abandoned.id;
         DELETE FROM keepq.counter WHERE backlog_id = abandoned.id;
         DELETE FROM keepq.backlog WHERE id = abandoned.id;
     END IF;

@@ -31,9 +31,15 @@ BEGIN
         SELECT m.* FROM (
             SELECT sequence FROM unnest(keepq.in_sequence(storage, after, keepq.slice_rows() + 1))
             UNION (
-                SELECT sequence FROM keepq.message
-                WHERE backlog_id = storage.id AND visible_at > now_ms - storage.retention_ms
-                ORDER BY visible_at, sequence LIMIT most
+                SELECT sequence FROM unnest(keepq.lock_ready_standard(storage, now_ms, most))
+                WHERE NOT storage.fifo
+            ) UNION (
+                SELECT oldest.sequence FROM generate_series(0, 1) tenants, LATERAL (
+                    SELECT sequence FROM keepq.message
+                    WHERE backlog_id = storage.id AND num_nonnulls(tenant) = tenants
+                        AND visible_at > now_ms - storage.retention_ms
+                    ORDER BY visible_at, sequence LIMIT most
+                ) oldest
             ) UNION (
                 SELECT sequence FROM keepq.message
                 WHERE backlog_id = storage.id AND enqueued_at > time_max LIMIT most
@@ -63,7 +69,7 @@ BEGIN
         is_mended := FOUND;
         IF is_mended THEN
             PERFORM keepq.lock_messages(storage, ARRAY[(suspect.sequence, '', 0)::keepq.receipt]);
-            PERFORM keepq.update_groups(storage, ARRAY[suspect.group_id], 0);
+            PERFORM keepq.update_groups(storage, ARRAY[suspect.group_id], 0, now_ms);
         END IF;
         IF keepq.readable_payload(storage.id, suspect.sequence) IS NULL THEN
             UPDATE keepq.payload SET backlog_id = -backlog_id

@@ -80,7 +80,7 @@ BEGIN
     IF cardinality(row_ids) = 0 THEN
         RETURN;
     ELSIF discard.reason IS NULL THEN
-        PERFORM keepq.remove(storage, row_ids);
+        PERFORM keepq.remove(storage, row_ids, keepq.now_ms(clock));
         RETURN;
     END IF;
     SELECT * INTO own FROM keepq.backlog b WHERE b.id = drop_messages.storage.id;
@@ -101,7 +101,7 @@ BEGIN
         )::keepq.discarded
         FROM keepq.message WHERE ctid = ANY (row_ids)
     ), discard.is_kept, clock);
-    PERFORM keepq.remove(storage, row_ids, keep_payloads => discard.is_kept);
+    PERFORM keepq.remove(storage, row_ids, keepq.now_ms(clock), keep_payloads => discard.is_kept);
 END $$;
 
 CREATE FUNCTION keepq.discard_claimed(

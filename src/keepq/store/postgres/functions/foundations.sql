@@ -149,12 +149,13 @@ $$;
 -- Point locked groups at their heads, and drop the empty ones. A group is named once for each
 -- message that was added (1), changed (0) or removed (-1).
 CREATE FUNCTION keepq.update_groups(
-    storage keepq.queue_storage, group_ids text[], added_each integer
+    storage keepq.queue_storage, group_ids text[], added_each integer, now_ms bigint
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     touched record;
 BEGIN
     IF NOT storage.fifo THEN
+        PERFORM keepq.update_tenants(storage.id, group_ids, added_each, now_ms);
         RETURN;
     END IF;
     FOR touched IN
@@ -177,7 +178,7 @@ END $$;
 
 -- Remove locked messages.
 CREATE FUNCTION keepq.remove(
-    storage keepq.queue_storage, row_ids tid[], keep_payloads boolean DEFAULT false
+    storage keepq.queue_storage, row_ids tid[], now_ms bigint, keep_payloads boolean DEFAULT false
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     sequences bigint[];
@@ -194,7 +195,7 @@ BEGIN
             FROM unnest(sequences) s
         ));
     END IF;
-    PERFORM keepq.update_groups(storage, group_ids, -1);
+    PERFORM keepq.update_groups(storage, group_ids, -1, now_ms);
     PERFORM keepq.add_to_count(storage, -cardinality(sequences));
 END $$;
 

@@ -3,7 +3,7 @@
 CREATE FUNCTION keepq.count(
     storage keepq.queue_storage, clock keepq.clock,
     OUT ready bigint, OUT in_flight bigint, OUT delayed bigint, OUT oldest_age_ms bigint,
-    OUT groups_in_flight bigint
+    OUT groups_in_flight bigint, OUT noisy bigint[]
 ) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     now_ms bigint := keepq.now_ms(clock);
@@ -33,6 +33,8 @@ BEGIN
             WHERE g.backlog_id = storage.id AND g.follows_delay = false AND g.due_at > now_ms
             ORDER BY g.due_at  -- Rules out the primary key, which would visit every group.
         ) AS hidden;
+    ELSIF in_flight >= keepq.noisy_in_flight_min() THEN
+        noisy := keepq.count_noisy(storage, in_flight, now_ms, clock);
     END IF;
 END $$;
 
@@ -40,7 +42,7 @@ END $$;
 CREATE FUNCTION keepq.counts(storages keepq.queue_storage[], clock keepq.clock)
 RETURNS TABLE (
     backlog_id bigint, ready bigint, in_flight bigint, delayed bigint, oldest_age_ms bigint,
-    groups_in_flight bigint
+    groups_in_flight bigint, noisy bigint[]
 ) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     asked keepq.queue_storage;
@@ -103,11 +105,14 @@ BEGIN
         END LOOP;
     ELSE
         ready := ARRAY(
-            SELECT (ctid, sequence, group_id, payload_bytes, receives)::keepq.candidate
-            FROM keepq.message
-            WHERE backlog_id = storage.id
-                AND visible_at > now_ms - storage.retention_ms AND visible_at <= now_ms
-                AND enqueued_at + storage.retention_ms > now_ms AND sequence <= last_sequence
+            SELECT (m.ctid, sequence, group_id, payload_bytes, receives)::keepq.candidate
+            FROM generate_series(0, 1) tenants, LATERAL (
+                SELECT ctid, * FROM keepq.message
+                WHERE backlog_id = storage.id AND num_nonnulls(tenant) = tenants
+                    AND visible_at > now_ms - storage.retention_ms AND visible_at <= now_ms
+                    AND enqueued_at + storage.retention_ms > now_ms AND sequence <= last_sequence
+                ORDER BY visible_at, sequence LIMIT most
+            ) m
             ORDER BY visible_at, sequence LIMIT most
         );
     END IF;
@@ -150,6 +155,15 @@ DECLARE
     now_ms bigint := keepq.now_ms(clock);
 BEGIN
     PERFORM keepq.check_version(storage);
+    IF NOT storage.fifo THEN
+        RETURN QUERY
+        SELECT t.group_id, t.messages, oldest.sequence, 0::bigint FROM (
+            SELECT s.group_id, sum(s.message_count)::bigint AS messages FROM keepq.tenant s
+            WHERE s.backlog_id = storage.id AND s.group_id > after
+            GROUP BY s.group_id HAVING sum(s.message_count) > 0 ORDER BY s.group_id LIMIT most
+        ) t, LATERAL keepq.oldest_in_group(storage.id, t.group_id, 1) oldest;
+        RETURN;
+    END IF;
     RETURN QUERY
     SELECT g.group_id, g.message_count, g.head_sequence,
         greatest(0, g.due_at + g.follows_delay::integer * storage.fifo_delay_ms - now_ms)

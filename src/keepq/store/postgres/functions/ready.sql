@@ -26,10 +26,18 @@ $$;
 -- Live messages that are visible from some time after `after_ms`, soonest first.
 CREATE FUNCTION keepq.visible_after(storage keepq.queue_storage, after_ms bigint, now_ms bigint)
 RETURNS TABLE (visible_at bigint, claimed_at bigint) LANGUAGE sql STABLE AS $$
-    SELECT m.visible_at, m.claimed_at FROM keepq.message m
-    WHERE m.backlog_id = storage.id AND m.visible_at > after_ms
-        AND m.enqueued_at + storage.retention_ms > now_ms
-    ORDER BY m.visible_at
+    (
+        SELECT m.visible_at, m.claimed_at FROM keepq.message m
+        WHERE m.backlog_id = storage.id AND num_nonnulls(m.tenant) = 0 AND m.visible_at > after_ms
+            AND m.enqueued_at + storage.retention_ms > now_ms
+        ORDER BY m.visible_at
+    ) UNION ALL (
+        SELECT m.visible_at, m.claimed_at FROM keepq.message m
+        WHERE m.backlog_id = storage.id AND num_nonnulls(m.tenant) = 1 AND m.visible_at > after_ms
+            AND m.enqueued_at + storage.retention_ms > now_ms
+        ORDER BY m.visible_at
+    )
+    ORDER BY 1
 $$;
 
 -- When a claim will next find something, if nothing else happens. NULL for never.
@@ -130,17 +138,4 @@ BEGIN
         tried := tried || due;
         wanted := least(wanted * 8, groups_tried_max);
     END LOOP;
-END $$;
-
-CREATE FUNCTION keepq.lock_ready_standard(storage keepq.queue_storage, now_ms bigint, most bigint)
-RETURNS keepq.candidate[] LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN ARRAY(
-        SELECT (ctid, sequence, group_id, payload_bytes, receives)::keepq.candidate
-        FROM keepq.message
-        WHERE backlog_id = storage.id
-            AND visible_at > now_ms - storage.retention_ms AND visible_at <= now_ms
-            AND enqueued_at + storage.retention_ms > now_ms
-        ORDER BY visible_at, sequence LIMIT most FOR UPDATE SKIP LOCKED
-    );
 END $$;

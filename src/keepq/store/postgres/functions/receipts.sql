@@ -70,7 +70,7 @@ BEGIN
         END IF;
     END LOOP;
     IF cardinality(row_ids) > 0 THEN
-        PERFORM keepq.remove(storage, row_ids);
+        PERFORM keepq.remove(storage, row_ids, now_ms);
     ELSE
         PERFORM keepq.force_replication(storage);
     END IF;
@@ -120,7 +120,7 @@ BEGIN
             END IF;
         END IF;
     END LOOP;
-    PERFORM keepq.update_groups(storage, group_ids, 0);
+    PERFORM keepq.update_groups(storage, group_ids, 0, now_ms);
     RETURN outcomes;
 END $$;
 
@@ -166,5 +166,5 @@ BEGIN
         WHERE ctid = named.row_id;
         group_ids := array_append(group_ids, named.group_id);
     END LOOP;
-    PERFORM keepq.update_groups(storage, group_ids, 0);
+    PERFORM keepq.update_groups(storage, group_ids, 0, now_ms);
 END $$;

@@ -68,22 +68,23 @@ BEGIN
     )
     INSERT INTO keepq.message (
         backlog_id, sequence, message_id, payload_bytes, sent_at, enqueued_at, visible_at,
-        group_id, deduplication_id
+        group_id, deduplication_id, tenant
     )
-    SELECT backlog_id, sequence, message_id, length(data), now_ms - clock.lead_ms, now_ms,
+    SELECT backlog_id, sequence, message_id, length(data), now_ms - clock.lead_ms,
+        -- After a longer delay than SQS allows, retention starts only when the delay ends.
+        now_ms + CASE WHEN delay_ms > 900000 THEN delay_ms ELSE 0 END,
         CASE WHEN backlog_id <> ALL (fifo_ids) THEN now_ms + delay_ms END,
-        group_id, deduplication_id
+        group_id, deduplication_id, CASE WHEN backlog_id <> ALL (fifo_ids) THEN group_id END
     FROM fresh;
 
     FOR arrived IN
-        SELECT m.backlog_id, repeats[m.ordinality] AS is_repeat, array_agg(m.group_id) AS group_ids
+        SELECT m.backlog_id, repeats[m.ordinality] AS is_repeat,
+            array_agg(m.group_id ORDER BY m.ordinality) AS group_ids
         FROM unnest(messages) WITH ORDINALITY m GROUP BY 1, 2 ORDER BY 1, 2
     LOOP
         storage := storages[array_position(backlog_ids, arrived.backlog_id)];
-        IF storage.fifo THEN
-            -- A group may have been created for nothing but a repeat.
-            PERFORM keepq.update_groups(storage, arrived.group_ids, (NOT arrived.is_repeat)::int);
-        END IF;
+        -- A group may have been created for nothing but a repeat.
+        PERFORM keepq.update_groups(storage, arrived.group_ids, (NOT arrived.is_repeat)::int, now_ms);
         IF NOT arrived.is_repeat THEN
             PERFORM keepq.add_to_count(storage, cardinality(arrived.group_ids));
         END IF;
@@ -193,21 +194,22 @@ BEGIN
         INSERT INTO keepq.message (
             backlog_id, sequence, message_id, payload_bytes, sent_at, enqueued_at, visible_at,
             group_id, deduplication_id, earlier_receives, first_received_at,
-            dead_letter_source_arn, failure_key_id, failure_data
+            dead_letter_source_arn, failure_key_id, failure_data, tenant
         )
         SELECT target.id, new_sequence, message_id, payload_bytes,
             CASE WHEN target.fifo THEN now_ms - lead_ms ELSE sent_at END,
             CASE WHEN target.fifo OR route.restart_retention THEN now_ms ELSE enqueued_at END,
             now_ms, group_id, CASE WHEN target.fifo THEN message_id END,
             earlier_receives + receives, first_received_at,
-            route.source_arn, failure_key_id, failure_data
+            route.source_arn, failure_key_id, failure_data,
+            CASE WHEN NOT target.fifo THEN group_id END
         FROM keepq.message WHERE ctid = letter.row_id;
         -- A large body is stored out of line, and stays where it is.
         UPDATE keepq.payload SET backlog_id = target.id, sequence = new_sequence
         WHERE backlog_id = source.id AND sequence = letter.sequence;
     END LOOP;
-    PERFORM keepq.remove(source, ARRAY(SELECT row_id FROM unnest(dead)));
-    PERFORM keepq.update_groups(target, group_ids, 1);
+    PERFORM keepq.remove(source, ARRAY(SELECT row_id FROM unnest(dead)), now_ms);
+    PERFORM keepq.update_groups(target, group_ids, 1, now_ms);
     PERFORM keepq.add_to_count(target, cardinality(dead));
 END $$;
 
@@ -238,7 +240,7 @@ BEGIN
     IF cardinality(row_ids) < cardinality(receipts) THEN
         PERFORM keepq.conflict();
     END IF;
-    PERFORM keepq.remove(source, row_ids);
+    PERFORM keepq.remove(source, row_ids, now_ms);
     IF cardinality(changes) > 0 THEN
         PERFORM keepq.catalog_write(changes, clock);
     END IF;
