@@ -1,40 +1,39 @@
 """Wires the parts together, starts them, and stops them in the order that loses nothing."""
 
-from collections.abc import AsyncIterator
-from collections.abc import Callable
-from collections.abc import Coroutine
-from contextlib import AsyncExitStack
-from contextlib import asynccontextmanager
-from functools import partial
-from keepq.base.clock import Clock
-from keepq.base.errors import ServiceUnavailable
-from keepq.base.errors import StartupError
-from keepq.config import Config
-from keepq.config.settings import ServerSettings
-from keepq.console import Console
-from keepq.declarations.reload import Reloader
-from keepq.http.listener import check_reach
-from keepq.http.listener import listen
-from keepq.http.listener import listen_for_handlers
-from keepq.http.listener import load_certificate
-from keepq.http.listener import local_url_of
-from keepq.http.listener import url_of
-from keepq.http.rest import Route
-from keepq.http.server import HttpServer
-from keepq.http.service import Registration
-from keepq.http.service import Service
-from keepq.http.settings import HttpSettings
-from keepq.resources.core import Core
-from keepq.services.registry import Services
-from keepq.services.registry import TABLE
-from keepq.store.protocol import Store
-from keepq.store.sqlite import SqliteStore
-from ssl import SSLContext
-from typing import Any
 import asyncio
 import logging
 import os
 import socket
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from ssl import SSLContext
+from typing import Any
+
+from keepq.base.clock import Clock
+from keepq.base.errors import ServiceUnavailable, StartupError
+from keepq.config import Config
+from keepq.config.settings import ServerSettings
+from keepq.console import Console
+from keepq.declarations.reload import Reloader
+from keepq.http.listener import (
+    check_reach,
+    listen,
+    listen_for_handlers,
+    load_certificate,
+    local_url_of,
+    url_of,
+)
+from keepq.http.rest import Route
+from keepq.http.server import HttpServer
+from keepq.http.service import Registration, Service
+from keepq.http.settings import HttpSettings
+from keepq.resources.core import Core
+from keepq.services.registry import TABLE, Services
+from keepq.store.protocol import Store
+from keepq.store.sqlite import SqliteStore
+
+_LAST_OUTPUT_S_MAX = 2
 
 logger = logging.getLogger(__name__)
 
@@ -130,6 +129,8 @@ class Running:
             services.load_those_in_use()
         except ServiceUnavailable as error:
             raise StartupError(f"the store failed during the start. {error.message}") from None
+        core.output.to_server_log = config.server.log_function_output
+        core.output.listeners.append(lambda record: services.logs.recorder.hear(record))
         core.tasks.start("Recording the history", core.history.run)
         self._state.push_async_callback(core.history.save_all)
         self.core, self.services, self.reloader = core, services, reloader
@@ -138,6 +139,7 @@ class Running:
         functions = self.services.lambda_
         # The HTTP server waits for requests under way, so waiting polls are answered first.
         self._work.callback(self.services.sqs.end_polls)
+        self._work.push_async_callback(_store_last_output, self.services)
         # An ephemeral server leaves no file, not even a __pycache__ beside a handler.
         functions.start(self._handlers_url, write_bytecode=not config.server.ephemeral)
         # These stop first, since a handler that is finishing may still call the server.
@@ -172,6 +174,12 @@ async def running(
         server = Running(url, read_settings, clock, extra_routes, name)
         await server._start(config, listener, tls, stack, replaces_worker)
         yield server
+
+
+async def _store_last_output(services: Services) -> None:
+    if "logs" in vars(services):  # It is built when a function first runs.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(services.logs.recorder.flush(), _LAST_OUTPUT_S_MAX)
 
 
 async def _open_core(config: Config, clock: Clock, stack: AsyncExitStack) -> Core:

@@ -10,6 +10,7 @@ import pytest
 
 from keepq.http import server as http_server
 from tests.auth.events_rows import EVENTS_ROWS, events_caller
+from tests.auth.logs_rows import LOGS_ROWS, logs_caller
 from tests.auth.sns_rows import SNS_ROWS, sns_caller
 from tests.support.accounts import HOME, OTHER, Key, allow, arn, deny, request
 from tests.support.functions import ARN, ROLE, create, zipped
@@ -75,6 +76,7 @@ TABLE = {
     "ListMessageMoveTasks": Row("sqs:ListMessageMoveTasks", DEAD),
     "CancelMessageMoveTask": Row("sqs:CancelMessageMoveTask", {"TaskHandle": TASK}),
     **{name: Row(*row) for name, row in (SNS_ROWS | EVENTS_ROWS).items()},
+    **{name: Row(*row) for name, row in LOGS_ROWS.items()},
     "POST /2015-03-31/functions": Row(ADMINS, NEW_FUNCTION | {"Code": ZIP}),
     "GET /2015-03-31/functions": Row("lambda:ListFunctions", None, 200),
     "GET /2015-03-31/code/{Key}": Row("lambda:GetFunction", None, 404),
@@ -117,6 +119,7 @@ TABLE = {
     f"POST {OWN_QUEUE}/search": Row("sqs:ReceiveMessage", {}),
     f"POST {OWN_QUEUE}/redrive": Row("sqs:DeleteMessage", {}),
     "POST /_keepq/api/functions/{FunctionName}/output": Row("lambda:GetFunction", {}),
+    "POST /_keepq/api/output": Row(ANY_KEY, {}, 200),
     "POST /_keepq/api/backup": Row(ADMINS),
     "POST /_keepq/api/reload": Row(ADMINS, {}),
     "GET /_keepq/metrics": Row(ADMINS),
@@ -182,9 +185,12 @@ def call(server, sqs):
     }
 
     call_sns, call_events = sns_caller(server), events_caller(server)
+    call_logs = logs_caller(server)
 
     def call(name, key):
         row = TABLE[name]
+        if name in LOGS_ROWS:
+            return call_logs(name, row.members, key)
         if name in EVENTS_ROWS:
             return call_events(name, row.members, key)
         if name in SNS_ROWS:

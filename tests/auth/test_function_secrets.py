@@ -107,6 +107,34 @@ def test_output_stays_bound_to_the_queues_that_fed_it(server, sqs, admin_key, en
     assert "private" in output(server, admin_key)
 
 
+@pytest.mark.sqlite_only
+def test_the_logs_api_opens_no_output_even_once_its_function_is_made_again(server, sqs):
+    admin, group = server.client("lambda"), {"logGroupName": "/aws/lambda/f"}
+    sqs.create_queue(QueueName="jobs")
+    create(admin, Code={"ZipFile": zipped(PRINTS_LATE)}, Tags={"kind": "secret"})
+    mapping = admin.create_event_source_mapping(EventSourceArn=arn("jobs"), FunctionName="f")
+    sqs.send_message(QueueUrl="jobs", MessageBody="private")
+    server.wait_until_idle()
+    by_tag = {"StringEquals": {"aws:ResourceTag/kind": "secret"}}
+    reader = Key(server).client("logs")
+    shut_out = [
+        Key(server, allow(), denial).client("logs")
+        for denial in (deny("sqs:ReceiveMessage"), deny("lambda:GetFunction", Condition=by_tag))
+    ]
+    for logs in shut_out:
+        with pytest.raises(logs.exceptions.AccessDeniedException):
+            logs.filter_log_events(**group)
+
+    admin.delete_event_source_mapping(UUID=mapping["UUID"])
+    admin.delete_function(FunctionName="f")
+    create(admin)
+    assert len(reader.filter_log_events(**group, filterPattern="private")["events"]) == 1
+    for logs in shut_out:
+        [note] = logs.filter_log_events(**group)["events"]
+        assert "withheld output" in note["message"]
+        assert logs.filter_log_events(**group, filterPattern="private")["events"] == []
+
+
 @pytest.mark.parametrize("store_kind", ["postgres"])
 def test_output_from_another_node_is_bound_too(start_keyed_server, admin_key, tmp_path):
     here = start_keyed_server(data=tmp_path, allow_code_upload=True)

@@ -54,6 +54,13 @@ def test_the_cause_of_a_dead_letter_is_shown_and_output_is_followed(
     assert r"one\n\x9b2J\u202e" in table and r"ValueError: no price \x1b[2J" in table
     whole, _ = keepq.run("peek", "dead", "--id", row["MessageId"])
     assert "app.py" in whole and not set(whole) & set("\x1b\x9b\u202e")
+    command = table.partition("Output: keepq ")[2].split()[:4]
+    *_, printed, end, report = (
+        line["Text"] for line in keepq.rows(*command) if "Error" not in line["Text"]
+    )
+    assert printed.startswith("got") and end.startswith("END") and report.startswith("REPORT")
+    assert "  work  " in keepq.run("logs", "--since", "1H 30m", "--contains", "GOT")[0]
+    assert keepq.rows("logs", "--since", "2999-01-01") == []
     if server_options:
         blind = Key(server, allow(), deny("sqs:ReceiveMessage"))
         assert "receivemessage" in Commands(server.url, tmp_path, blind.pair).complaint(

@@ -13,6 +13,7 @@ LIST_AT_EXIT = "import atexit, sys; atexit.register(lambda: print(*sys.modules))
 ON_FIRST_USE = {
     *("aiohttp", "asyncpg", "boto3", "botocore", "jinja2", "prometheus_client"),
     "starlette",
+    "keepq.services.logs",
     *("keepq.services.lambda_.api", "keepq.services.sns.service"),
     *("keepq.declarations.toml.functions",),
     *("keepq.declarations.toml.routes", "keepq.admin_api", "keepq.admin_api.metrics"),

@@ -67,6 +67,8 @@ def test_everything_in_a_sample_is_there_and_works(
                 "undeliverable",
                 "shop",
             )
+            logs = server.client("logs").filter_log_events(logGroupName="/aws/lambda/uploaded")
+            assert logs["events"][0]["message"].startswith("START RequestId")
         check_functions(server.client("lambda"))
         page = Request(f"{server.url}/_keepq/console/", headers={"Cookie": facts["ended_cookie"]})
         with urlopen(page) as reply:

@@ -55,6 +55,8 @@ class LastError(Shape):
     type: str
     message: str
     stack_trace: tuple[str, ...]
+    function_arn: str = ""
+    request_id: str = ""
 
 
 class Attribute(Shape):
@@ -250,7 +252,15 @@ def _redriven(step: Progress) -> Redriven:
 
 def _message(inspected: Inspected) -> Message:
     stored, content, failure = inspected.stored, inspected.content, inspected.failure
-    error = LastError(failure.error_type, failure.message, failure.stack_trace) if failure else None
+    error = None
+    if failure:
+        error = LastError(
+            failure.error_type,
+            failure.message,
+            failure.stack_trace,
+            failure.function_arn,
+            failure.request_id,
+        )
     message = Message(
         message_id=stored.receipt.message_id,
         body=content.body if content else None,

@@ -199,6 +199,11 @@ def _counter_families(services: Services, queues: list[tuple[Labels, QueueEntry]
         *(figure.family("keepq_function", functions) for figure in _FUNCTION),
         *(figure.family("keepq_mapping", mappings) for figure in _MAPPING),
         Family(
+            "keepq_log_lines_dropped_total",
+            "Lines that functions printed, and that were not stored.",
+            [({}, services.core.output.dropped_lines)],
+        ),
+        Family(
             "keepq_mapping_waiting",
             "1 for each enabled mapping that takes no messages, with the reason.",
             [

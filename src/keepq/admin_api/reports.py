@@ -1,15 +1,10 @@
-"""The routes behind `queues`, `check`, `logs`, `reload` and `exec`."""
-
-from msgspec import structs
+"""The routes behind `queues`, `check`, `reload` and `exec`."""
 
 from keepq.admin_api.checks import survey
-from keepq.admin_api.names import function_region
 from keepq.base.errors import AccessDenied, InvalidParameterValue, StartupError
 from keepq.declarations.reload import Reloader
 from keepq.http.rest import Route
 from keepq.http.service import Call
-from keepq.services.lambda_.names import parse_reference
-from keepq.services.lambda_.output_rights import OUTPUT_ACTION
 from keepq.services.registry import Services
 from keepq.services.sqs.overview import QueueSummary
 from keepq.wire.shapes import Shape
@@ -48,22 +43,6 @@ class FindingList(Shape):
     findings: list[Finding]
 
 
-class ReadOutput(Shape):
-    function_name: str
-    cursor: str = ""
-
-
-class Line(Shape):
-    timestamp: int
-    request_id: str
-    text: str
-
-
-class OutputPage(Shape):
-    lines: list[Line]
-    cursor: str
-
-
 class Identity(Shape):
     account: str
     region: str
@@ -80,8 +59,7 @@ class Reloaded(Shape):
 
 
 def routes(services: Services, reloader: Reloader) -> list[Route]:
-    core, sqs, functions = services.core, services.sqs, services.lambda_
-    registry = functions.registry
+    core, sqs = services.core, services.sqs
 
     async def identity(call: Call, request: ListAll) -> Identity:
         return Identity(call.caller.account, core.region)
@@ -107,21 +85,10 @@ def routes(services: Services, reloader: Reloader) -> list[Route]:
         except StartupError as error:
             raise InvalidParameterValue(f"{error} Nothing was changed.") from None
 
-    async def read_output(call: Call, request: ReadOutput) -> OutputPage:
-        await core.catalog.refresh()
-        region = function_region(registry, call.caller, request.function_name, OUTPUT_ACTION)
-        caller = structs.replace(call.caller, region=region)
-        reference = parse_reference(caller, request.function_name)
-        function, _ = registry.find_version_in_copy(caller, reference, OUTPUT_ACTION, None)
-        lines, cursor = core.output.read(function.address, request.cursor)
-        lines = functions.output_rights.readable(caller, function, lines)
-        return OutputPage([Line(each.at_ms, each.request_id, each.text) for each in lines], cursor)
-
     return [
         Route("GET", "/_keepq/api/identity", identity),
         Route("GET", "/_keepq/api/queues", list_queues),
         Route("GET", "/_keepq/api/findings", list_findings),
-        Route("POST", "/_keepq/api/functions/{FunctionName}/output", read_output),
         Route("POST", "/_keepq/api/reload", reload),
     ]
 

@@ -29,6 +29,11 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     keep_discarded_seconds: Count = 345_600
     """How long a message that keepq dropped can be got back. Here 0 keeps none."""
     max_discarded_bytes: Annotated[int, Meta(ge=1_048_576, le=2**62)] = 1_073_741_824
+    keep_logs_seconds: Count = 1_209_600
+    """For a log group that has no retention of its own."""
+    max_log_bytes: Annotated[int, Meta(ge=65_536, le=2**62)] = 268_435_456
+    max_log_bytes_per_second: Positive = 4_194_304
+    """Of each function, on each node."""
 
     fifo_failure_holds_group: bool = True
     """When a handler reports a FIFO message as failed, its group's later ones are kept too."""

@@ -19,7 +19,7 @@ _COMMANDS = {
     "redrive": ("messages", "redrive"),
     "export": ("messages", "export"),
     "import": ("send", "import_messages"),
-    "logs": ("admin", "logs"),
+    "logs": ("logs", "logs"),
     "check": ("admin", "check"),
     "reload": ("admin", "reload"),
     "backup": ("backup", "backup"),

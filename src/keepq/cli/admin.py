@@ -1,16 +1,14 @@
-"""The short commands about a running server: `keepq queues`, `check`, `logs`, `reload`."""
+"""The short commands about a running server: `keepq queues`, `check` and `reload`."""
 
-import time
 from collections import Counter
 
 import click
 
 from keepq.base.text import duration
-from keepq.cli.client import Client, endpoint_option, function_argument
-from keepq.cli.output import Row, counted, fail, json_option, note, print_rows, timestamp
+from keepq.cli.client import Client, endpoint_option
+from keepq.cli.output import Row, counted, fail, json_option, note, print_rows
 from keepq.telemetry.logs import printable
 
-_POLL_EVERY_S = 0.25
 _RELOAD_TIMEOUT_S = 600
 
 
@@ -66,30 +64,6 @@ def check(endpoint: str | None, as_json: bool) -> None:
             print(*map(printable, lines), sep="\n", end="\n\n", flush=True)
     noun = "queue" if all(":sqs:" in arn for arn in names) else "resource"
     fail(f"found {counted(len(findings), 'risk')} in {counted(len(names), noun)}.")
-
-
-@click.command
-@function_argument
-@click.option("--follow", "-f", is_flag=True, help="Go on as it prints more, until Ctrl-C.")
-@endpoint_option
-@json_option
-def logs(function: str, follow: bool, endpoint: str | None, as_json: bool) -> None:
-    """Show what a function has printed lately. FUNCTION is a name or ARN."""
-    client, cursor = Client(endpoint), ""
-    while True:
-        reply = client.call("POST", "functions", function, "output", body={"Cursor": cursor})
-        lines, cursor = reply["Lines"], reply["Cursor"]
-        if as_json:
-            print_rows(lines, {}, as_json=True)
-        else:
-            for line in lines:
-                text = f"{timestamp(line['Timestamp'])}  {line['RequestId'][:8]:8}  {line['Text']}"
-                print(printable(text.expandtabs(4)), flush=True)
-        if not follow:
-            break
-        time.sleep(_POLL_EVERY_S)
-    if not lines:
-        note(f"{function} has printed nothing lately.")
 
 
 @click.command

@@ -39,7 +39,6 @@ def _not_empty(context: click.Context, argument: click.Parameter, name: str) -> 
 
 QUEUE_HELP = "QUEUE is a name, URL or ARN."
 queue_argument = click.argument("queue", callback=_not_empty)
-function_argument = click.argument("function", callback=_not_empty)
 
 
 @dataclass(frozen=True)

@@ -182,6 +182,8 @@ def _table_row(message: Row) -> str:
     row += shortened(_body(message), max(length - len(row), _BODY_LENGTH_MIN))
     if error := message["LastError"]:
         row += "\n" + shortened(f"  {error['Type']}: {error['Message']}", max(length, len(row)))
+        if command := _output_command(error):
+            row += "\n" + printable(f"  Output: {command}")
     return row
 
 
@@ -207,7 +209,17 @@ def _whole(message: Row) -> str:
         trace = [frame.rstrip() for frame in error["StackTrace"]]
         text = "\n".join([f"{error['Type']}: {error['Message']}", *trace])
         lines += ["Last error:", *_indented(text)]
+        if command := _output_command(error):
+            lines.append(f"Output: {command}")
     return "\n".join(map(printable, lines)) + "\n"
+
+
+def _output_command(error: Row) -> str | None:
+    """It shows what the invocation that failed the message printed."""
+    if not (error.get("FunctionArn") and error.get("RequestId")):
+        return None
+    function = ":".join(error["FunctionArn"].split(":")[:7])
+    return f"keepq logs {function} --request-id {error['RequestId']}"
 
 
 def _indented(text: str) -> list[str]:

@@ -129,6 +129,10 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
         LogFormat,
         Help("Write the log as text, or as one JSON object a line.", "FORMAT", "text or json"),
     ] = "text"
+    log_function_output: Annotated[
+        bool,
+        Help("Also write what functions print to this log. It may quote messages."),
+    ] = False
 
 
 class Setting(NamedTuple):

@@ -2,12 +2,13 @@
 
 import re
 import time
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from markupsafe import Markup
 
 from keepq.base import text
-from keepq.base.address import Address
+from keepq.base.address import Address, parse_arn
+from keepq.base.messages import Failure
 from keepq.http.app import CONSOLE
 from keepq.store.records import DocumentKey
 
@@ -53,6 +54,16 @@ def queue_path(address: Address) -> str:
 
 def function_path(address: Address) -> str:
     return _path("functions", address)
+
+
+def output_path(failure: Failure) -> str | None:
+    """Of the invocation that failed a message."""
+    named = parse_arn(failure.function_arn, "lambda")
+    if named is None or not failure.request_id:
+        return None
+    function = named._replace(name=named.name.split(":")[1])
+    query = urlencode({"request": failure.request_id, "at": failure.failed_at_ms})
+    return f"{function_path(function)}?{query}#output"
 
 
 def mapping_path(address: Address) -> str:

@@ -1,5 +1,6 @@
 """The pages of the functions and mappings that a caller may see, in every region."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -27,11 +28,15 @@ from keepq.services.lambda_.documents import (
 from keepq.services.lambda_.mappings.registry import GET_MAPPING, function_of
 from keepq.services.lambda_.mappings.scaling import BlockedReason
 from keepq.services.lambda_.names import Reference, parse_reference
+from keepq.services.logs.chunks import position_at
+from keepq.services.logs.reader import Event, Query
 from keepq.services.registry import Services
 from keepq.telemetry.run_history import function_subject, mapping_subject
 from keepq.telemetry.time_series import Subject
 
 _OUTPUT_LINES_MAX = 200
+_INVOCATION_MS_MAX = 16 * 60_000
+_LATE_OUTPUT_MS = 5_000
 SEE_FUNCTION = "GetFunctionConfiguration"
 
 
@@ -73,9 +78,7 @@ async def show_function(request: PageRequest) -> Response:
     entry = found.entry
     output = None
     with suppress(AccessDenied):
-        printed = services.core.output.lines(entry.address)
-        readable = services.lambda_.output_rights.readable(caller, entry, printed)
-        output = readable[-_OUTPUT_LINES_MAX:]
+        output = await _output(request, entry)
     triggers = await triggers_seen(services, caller)
     triggers = [each for each in triggers if each.function == entry.address]
     return request.render(
@@ -87,8 +90,23 @@ async def show_function(request: PageRequest) -> Response:
         triggers=triggers,
         runs_by_id=await _runs_by_id(request, [], triggers),
         output=output,
+        output_request_id=request.query("request"),
         **await _figures(request, function_subject(entry.address)),
     )
+
+
+async def _output(request: PageRequest, function: FunctionEntry) -> list[Event]:
+    """The latest, or that of the invocation `request`, which ended at about the time `at`."""
+    request.services.lambda_.output_rights.check(request.caller, function)
+    request_id, at = request.query("request"), request.query("at")
+    query = Query(limit=_OUTPUT_LINES_MAX, request_id=request_id, platform_lines=bool(request_id))
+    if re.fullmatch("[0-9]{1,15}", at):
+        start, end = (
+            position_at(int(at) - _INVOCATION_MS_MAX),
+            position_at(int(at) + _LATE_OUTPUT_MS),
+        )
+        query = structs.replace(query, start=start, end=end)
+    return await request.services.logs.latest_output(request.caller, [function], query)
 
 
 async def show_mapping(request: PageRequest) -> Response:

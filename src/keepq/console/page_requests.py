@@ -165,6 +165,7 @@ templates.globals.update(
     console=CONSOLE,
     queue_path=formats.queue_path,
     function_path=formats.function_path,
+    output_path=formats.output_path,
     mapping_path=formats.mapping_path,
     discarded_path=formats.discarded_path,
     why_discarded=why_discarded,

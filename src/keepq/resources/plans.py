@@ -120,6 +120,8 @@ class Declarable(Generic[T]):
     has_storage: bool = False
     adoptable: bool = True
     """The config file takes over a resource of the same name that was made over the API."""
+    is_implicit: Callable[[T], bool] = lambda value: False
+    """keepq made it unasked, so any owner takes it over."""
     from_config_file: Callable[[T], Any] = attrgetter("declaration")
     """What the config file last said of a resource, or None."""
     title: Callable[[Address, T], str] = lambda address, value: address.name
@@ -239,7 +241,9 @@ class View(Generic[T]):
         if owner not in (None, self._owner.name):
             raise SpecError(where, f"this {kind} belongs to {owner}. Remove it here, or there.")
         may_adopt = self._owner.is_config_file and self._declarable.adoptable
-        if owner is None and address in self.documents.values and not may_adopt:
+        present = self.get(address)
+        is_taken = present is not None and not self._declarable.is_implicit(present)
+        if owner is None and is_taken and not may_adopt:
             raise SpecError(
                 where,
                 f"this {kind} already exists, and was created over the API."

@@ -1,15 +1,20 @@
 """The table of services. Each is imported and built on first use, which keeps a start quick."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from collections.abc import Iterable
 from functools import cached_property
 from importlib import import_module
-from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar, runtime_checkable
-
 from keepq.base.address import Caller
 from keepq.resources.core import Core
-from keepq.store.records import DiscardCount, DocumentKey
+from keepq.store.records import DiscardCount
+from keepq.store.records import DocumentKey
+from types import ModuleType
+from typing import NamedTuple
+from typing import Protocol
+from typing import TYPE_CHECKING
+from typing import TypeVar
+from typing import runtime_checkable
 
 if TYPE_CHECKING:
     from keepq.http.service import Service
@@ -20,6 +25,7 @@ if TYPE_CHECKING:
     from keepq.services.fanout.targets import Forwarder
     from keepq.services.iam.directory import Iam
     from keepq.services.lambda_.service import Functions
+    from keepq.services.logs.service import Logs
     from keepq.services.sns.service import Sns
     from keepq.services.sqs.service import Sqs
 
@@ -142,6 +148,20 @@ class Services:
     @_service(Row("sts", "iam.sts", query_version="2011-06-15"))
     def sts(self) -> "Iam":
         return self.iam
+
+    @_service(
+        Row(
+            "logs",
+            "logs.api",
+            kinds=("log-group",),
+            plans=("logs.declarations",),
+            target_prefix="Logs_20140328",
+        )
+    )
+    def logs(self) -> "Logs":
+        from keepq.services.logs.service import Logs
+
+        return Logs(self.core, self.lambda_)
 
     @cached_property
     def fanout(self) -> "Fanout":

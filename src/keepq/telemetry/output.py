@@ -1,28 +1,15 @@
-"""What functions have printed lately, on any node. It may hold bodies, so no log gets it."""
+"""What functions print, on its way from their processes to the logs. It may hold bodies."""
 
-import re
-import secrets
 import time
-from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import NamedTuple
 
 from keepq.base.address import Address
 from keepq.base.clock import Clock
 from keepq.telemetry.invocation_records import EventSource, InvocationRecord, Observer
 
-_FUNCTION_BYTES_MAX = 256 * 1024
-_TOTAL_BYTES_MAX = 16 * 1024 * 1024
-_LINE_BYTES_MAX = 16 * 1024
-_LINE_OVERHEAD_BYTES = 200
-_FUNCTION_LINES_MAX = _FUNCTION_BYTES_MAX // _LINE_OVERHEAD_BYTES
 _TAIL_BYTES = 4096
 _UNFINISHED_LINE_BYTES_MAX = 256 * 1024
-_SHARED_BYTES_MAX = 512 * 1024
-"""What a node tells the others at once."""
-_CURSOR_NODES_MAX = 300
-_CURSOR_PART = re.compile(r"([0-9a-f]{8})-([0-9]{1,18})")
 
 
 class Stream(NamedTuple):
@@ -84,115 +71,19 @@ def text_of(line: bytes) -> str:
     return line.removesuffix(b"\r").replace(b"\r", b"\n").decode(errors="replace")
 
 
-class Line(NamedTuple):
-    node: str
-    number: int
-    """It rises across all of its node's functions."""
-    at_ms: int
-    request_id: str
-    text: str
-    sources: tuple[EventSource, ...]
-    """The queues whose messages it may quote."""
-
-
-@dataclass
-class _Recent:
-    lines: deque[Line] = field(default_factory=deque)
-    size_bytes: int = 0
-
-
 class Output:
-    """Past the total, lines go first from the function that has been silent longest."""
+    """It keeps nothing. Listeners are told on the event loop, and must not wait or raise."""
 
     def __init__(self, clock: Clock) -> None:
-        self._clock = self.clock = clock
+        self.clock = clock
         self.observers: list[Observer] = []
-        self.listeners: list[Listener] = [self._keep_printed]
-        self._node = secrets.token_hex(4)
-        self._recent: OrderedDict[Address, _Recent] = OrderedDict()
-        self._size_bytes = 0
-        self._last_number = self._last_shared_number = 0
-        self._unshared: set[Address] = set()
+        self.listeners: list[Listener] = []
+        self.to_server_log = False
+        self.dropped_lines = 0
 
     def tell(self, record: Started | Printed | Report) -> None:
         for listener in self.listeners:
             listener(record)
-
-    def _keep_printed(self, record: Started | Printed | Report) -> None:
-        if isinstance(record, Printed):
-            self.add(record.stream.function, record.request_id, record.data + b"\n", record.sources)
-
-    def add(
-        self,
-        function: Address,
-        request_id: str,
-        printed: bytes | bytearray,
-        sources: tuple[EventSource, ...],
-    ) -> None:
-        now_ms, lines = self._clock.now_ms(), []
-        raw_lines = printed.removesuffix(b"\n").rsplit(b"\n", _FUNCTION_LINES_MAX)
-        for raw in raw_lines[-_FUNCTION_LINES_MAX:]:
-            text = raw[:_LINE_BYTES_MAX].removesuffix(b"\r").decode(errors="replace")
-            self._last_number += 1
-            lines.append(Line(self._node, self._last_number, now_ms, request_id, text, sources))
-        self._unshared.add(function)
-        self.keep(function, lines)
-
-    def keep(self, function: Address, lines: Iterable[Line]) -> None:
-        recent = self._recent.setdefault(function, _Recent())
-        self._recent.move_to_end(function)
-        for line in lines:
-            recent.lines.append(line)
-            recent.size_bytes += (size_bytes := _size_bytes(line))
-            self._size_bytes += size_bytes
-        while recent.size_bytes > _FUNCTION_BYTES_MAX:
-            self._drop_oldest_line(function)
-        while self._size_bytes > _TOTAL_BYTES_MAX:
-            self._drop_oldest_line(next(iter(self._recent)))
-
-    def lines(self, function: Address) -> list[Line]:
-        """Oldest first."""
-        return sorted(self._recent.get(function, _Recent()).lines, key=lambda line: line.at_ms)
-
-    def read(self, function: Address, cursor: str) -> tuple[list[Line], str]:
-        """The lines that are new to the cursor, and the next cursor, which any node will take."""
-        seen = {node: int(number) for node, number in _CURSOR_PART.findall(cursor)}
-        new = [line for line in self.lines(function) if line.number > seen.get(line.node, 0)]
-        for line in new:
-            seen[line.node] = max(line.number, seen.pop(line.node, 0))
-        parts = [f"{node}-{number}" for node, number in seen.items()]
-        return new, ".".join(parts[-_CURSOR_NODES_MAX:])
-
-    def take_unshared(self) -> list[tuple[Address, list[Line]]]:
-        """The newest of this node's lines since the last call, for the other nodes to `keep`."""
-        unshared = []
-        for function in self._unshared:
-            room_bytes, newest = _SHARED_BYTES_MAX // len(self._unshared), []
-            for line in reversed(self._recent[function].lines):
-                if line.node != self._node:
-                    continue
-                if room_bytes <= 0 or line.number <= self._last_shared_number:
-                    break
-                newest.append(line)
-                room_bytes -= _size_bytes(line)
-            if newest:
-                unshared.append((function, newest[::-1]))
-        self._unshared.clear()
-        self._last_shared_number = self._last_number
-        return unshared
-
-    def _drop_oldest_line(self, function: Address) -> None:
-        recent = self._recent[function]
-        size_bytes = _size_bytes(recent.lines.popleft())
-        recent.size_bytes -= size_bytes
-        self._size_bytes -= size_bytes
-        if not recent.lines:
-            del self._recent[function]
-            self._unshared.discard(function)
-
-
-def _size_bytes(line: Line) -> int:
-    return len(line.text.encode()) + _LINE_OVERHEAD_BYTES
 
 
 class Capture:

@@ -54,7 +54,7 @@ class SnapStart(Shape):
 
 class LoggingConfig(Shape):
     log_format: Annotated[str | None, Rule(one_of=("JSON", "Text"))] = None
-    log_group: Annotated[str | None, Rule(least=1, most=512)] = None
+    log_group: Annotated[str | None, Rule(least=1, most=512, pattern=r"[\.\-_/#A-Za-z0-9]+")] = None
     application_log_level: Annotated[str | None, Rule(most=5)] = None
     system_log_level: Annotated[str | None, Rule(most=5)] = None
 

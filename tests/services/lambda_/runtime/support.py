@@ -3,6 +3,7 @@ import json
 import stat
 import uuid
 import zipfile
+from types import SimpleNamespace
 
 import psutil
 
@@ -11,7 +12,7 @@ from keepq.base.address import Address
 from keepq.services.lambda_.documents import Program, Runnable
 from keepq.services.lambda_.runtime.runner import Runner
 from keepq.telemetry.counters import CounterTable, FunctionCounters
-from keepq.telemetry.output import Output
+from keepq.telemetry.output import Output, Printed
 
 SERVER_URL = "http://127.0.0.1:9"
 
@@ -64,12 +65,27 @@ def zip_of(files=(), links=(), mode=0o644):
     return data.getvalue()
 
 
+class KeptOutput(Output):
+    def __init__(self, clock):
+        super().__init__(clock)
+        self._records = []
+        self.listeners.append(self._records.append)
+
+    def lines(self, function):
+        return [
+            SimpleNamespace(request_id=record.request_id, text=text)
+            for record in self._records
+            if isinstance(record, Printed) and record.stream.function == function
+            for text in record.lines
+        ]
+
+
 def runner_of(clock, limits, read_zip=None):
     return Runner(
         clock,
         limits,
         counters=CounterTable(FunctionCounters),
-        output=Output(clock),
+        output=KeptOutput(clock),
         read_zip=read_zip,
         read_program=lambda function: function.program,
         read_variables=lambda function, program: program.environment,

@@ -10,12 +10,10 @@ import psutil
 import pytest
 import uvloop
 
-from keepq.base.address import Address
 from keepq.base.limits import Limits
 from keepq.services.lambda_.documents import Command
 from keepq.services.lambda_.runtime import pool as pool_module
 from keepq.services.lambda_.runtime import runner as runner_module
-from keepq.telemetry.output import Output
 from tests.services.lambda_.runtime.support import (
     error,
     function_of,
@@ -135,23 +133,6 @@ async def test_a_huge_reply_fails_only_its_invocation(runner, written):
     failure = await error(runner, function, 6_291_555)
     assert failure["errorType"] == "Function.ResponseSizeTooLarge"
     assert len(await reply(runner, function, 6_291_554)) == 6_291_554
-
-
-async def test_only_the_end_of_a_flood_is_kept(runner, written):
-    function = written(OBEY)
-    flood = "print('x' * 20_000_000); print('y\\n' * 10_000_000 + 'end')"
-    result = await invoke(runner, function, flood)
-    assert (result.status, len(result.output_tail)) == ("succeeded", 4096)
-    lines = runner.output.lines(function.address)
-    assert len(lines) < 2_000 and lines[-1].text == "end"
-
-
-def test_output_is_bounded_across_functions(clock):
-    output = Output(clock)
-    functions = [Address("0", "r", str(number)) for number in range(100)]
-    for function in functions:
-        output.add(function, "r", (b"x" * 10_000 + b"\n") * 25, sources=())
-    assert (len(output.lines(functions[0])), len(output.lines(functions[-1]))) == (0, 25)
 
 
 async def test_a_process_is_reused_until_it_has_been_idle_too_long(runner, written, clock):

@@ -1,0 +1,1 @@
+"""CloudWatch Logs: what functions print, and what clients put, in log groups and streams."""
