@@ -55,10 +55,9 @@ def test_the_cause_of_a_dead_letter_is_shown_and_output_is_followed(
     whole, _ = keepq.run("peek", "dead", "--id", row["MessageId"])
     assert "app.py" in whole and not set(whole) & set("\x1b\x9b\u202e")
     command = table.partition("Output: keepq ")[2].split()[:4]
-    *_, printed, end, report = (
-        line["Text"] for line in keepq.rows(*command) if "Error" not in line["Text"]
-    )
-    assert printed.startswith("got") and end.startswith("END") and report.startswith("REPORT")
+    invocation = [line["Text"].partition(" ")[0] for line in keepq.rows(*command)]
+    assert invocation[:2] + invocation[-2:] == ["START", "got", "END", "REPORT"]
+    assert invocation.count("START") == 1
     assert "  work  " in keepq.run("logs", "--since", "1H 30m", "--contains", "GOT")[0]
     assert keepq.rows("logs", "--since", "2999-01-01") == []
     if server_options:

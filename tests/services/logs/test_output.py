@@ -60,17 +60,23 @@ def test_output_is_framed_as_on_lambda_encrypted_and_there_after_a_restart(
     assert crash_report.endswith("Status: error\tError Type: Runtime.ExitError\n")
 
 
-def test_a_logging_config_chooses_group_and_format_and_the_server_can_log_it_too(start, caplog):
-    caplog.set_level(logging.INFO)
+def test_a_logging_config_chooses_group_and_format(start):
     config = {"LoggingConfig": {"LogGroup": "shared", "LogFormat": "JSON"}}
-    _, functions, logs = start(config, log_function_output=True)
+    _, functions, logs = start(config)
     invoke(functions, "print(context.log_group_name, os.environ['AWS_LAMBDA_LOG_FORMAT'])")
     started, printed, report = messages(logs, logGroupName="shared")
-    assert printed == "shared JSON\n" and "shared JSON" in caplog.text
+    assert printed == "shared JSON\n"
     assert [json.loads(each)["type"] for each in (started, report)] == [
         "platform.start",
         "platform.report",
     ]
+
+
+def test_an_option_copies_output_to_the_servers_log_as_harmless_text(serve):
+    server = serve("--ephemeral", "--allow-code-upload", "--log-function-output")
+    create(server.client("lambda"), Code={"ZipFile": OBEYS})
+    reply = invoke(server.client("lambda"), r"print('said \x1b[2J')")
+    assert rf"INFO f {reply['ResponseMetadata']['RequestId']} said \x1b[2J" in server.log()
 
 
 def test_a_flood_is_dropped_and_counted_to_the_line(start):

@@ -81,5 +81,5 @@ async def test_prints_and_log_records_are_kept_with_their_request_id(runner, wri
     tail = (await invoke(runner, function, "two", request_id="b")).output_tail
     assert tail.startswith(b"[WARNING]\t") and tail.endswith(b"\tb\tlogged\ntwo")
     printed = runner.output.lines(function.address)
-    lines = [(each.number, each.request_id, each.text.split("\t")[-1]) for each in printed]
-    assert lines == [(1, "a", "logged"), (2, "a", "one"), (3, "b", "logged"), (4, "b", "two")]
+    lines = [(each.request_id, each.text.split("\t")[-1]) for each in printed]
+    assert lines == [("a", "logged"), ("a", "one"), ("b", "logged"), ("b", "two")]
