@@ -32,12 +32,13 @@ def run_keepq(*arguments, cwd, env=None):
 class ServerProcess:
     """`keepq serve`, on a free port unless a flag or `env` gives one."""
 
-    def __init__(self, *flags, cwd, env=None):
+    def __init__(self, *flags, cwd, env=None, command="serve", stdin=None):
         self._stderr = tempfile.TemporaryFile("a+")  # noqa: SIM115 (closed by close)
         self.process = subprocess.Popen(
-            [*KEEPQ, "serve", *map(str, flags)],
+            [*KEEPQ, command, *map(str, flags)],
             cwd=cwd,
             env=_environment(flags, {"KEEPQ_PORT": "0"} | (env or {})),
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=self._stderr,
             text=True,

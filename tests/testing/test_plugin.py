@@ -85,3 +85,41 @@ def test_a_failure_shows_the_seed(pytester):
             assert False
     """
     run(pytester, source).stdout.re_match_lines([r"keepq misbehaved with seed = \d+, duplicates"])
+
+
+def test_a_failing_test_shows_what_its_handlers_did(pytester):
+    pytester.makefile(".toml", keepq='[functions.work]\nhandler = "app.handler"')
+    pytester.makepyfile(
+        app="def handler(event, context):\n  print('got', event)\n  return 6 // event"
+    )
+    source = """
+        import pytest
+        from keepq.testing import Server
+
+        @pytest.fixture(scope="module")
+        def server():
+            with Server(config="keepq.toml") as server:
+                yield server
+
+        def test_passes(server):
+            server.client("lambda").invoke(FunctionName="work", Payload="3")
+            [ran] = server.invocations("work")
+            assert (ran.event, ran.status, ran.result) == (3, "succeeded", 2)
+            assert ran.output == "got 3\\n"
+            assert server.invocations("other") == []
+
+        def test_fails(server):
+            server.client("lambda").invoke(FunctionName="work", Payload="0")
+            assert 1 == 0
+
+        def test_a_reset_forgets(server):
+            assert server.invocations()[-1].result["errorType"] == "ZeroDivisionError"
+            server.reset()
+            assert server.invocations() == []
+    """
+    result = run(pytester, source)
+    result.assert_outcomes(passed=2, failed=1)
+    result.stdout.fnmatch_lines(
+        ["work failed with ZeroDivisionError*", "  event: 0", "  got 0", "*return 6 // event"]
+    )
+    result.stdout.no_fnmatch_line("*got 3*")

@@ -12,6 +12,7 @@ from keepq.cli.output import INTERRUPTED_STATUS, fail
 
 _COMMANDS = {
     "serve": ("serve", "serve"),
+    "dev": ("dev", "dev"),
     "exec": ("exec", "exec_"),
     "queues": ("admin", "queues"),
     "send": ("send", "send"),

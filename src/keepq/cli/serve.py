@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -37,6 +37,12 @@ def serve(**options: object) -> None:
     Each flag is also a variable (--like-aws is KEEPQ_LIKE_AWS) and a key under [server] in
     keepq.toml (like_aws). A flag beats a variable, which beats the file.
     """
+    run_server(options, _run)
+
+
+def run_server(
+    options: Mapping[str, object], run: Callable[[Config, Callable[[], Config]], None]
+) -> None:
     # Until the server takes these over, nothing is open that needs closing.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit(0))
@@ -49,17 +55,20 @@ def serve(**options: object) -> None:
     }
     try:
         read_settings = partial(_read_settings, flags)
-        config = with_specs(read_settings())
-        if config.server.workers > 1:
-            from keepq.cli.workers import run_workers
-
-            run_workers(config, read_settings)
-        else:
-            from keepq.cli.process import run_until_signalled
-
-            run_until_signalled(config, read_settings)
+        run(with_specs(read_settings()), read_settings)
     except StartupError as error:
         fail(str(error))
+
+
+def _run(config: Config, read_settings: Callable[[], Config]) -> None:
+    if config.server.workers > 1:
+        from keepq.cli.workers import run_workers
+
+        run_workers(config, read_settings)
+    else:
+        from keepq.cli.process import run_until_signalled
+
+        run_until_signalled(config, read_settings)
 
 
 def _read_settings(flags: Mapping[str, object]) -> Config:

@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from ssl import SSLContext
 from typing import NamedTuple
 
@@ -129,6 +130,18 @@ class Reloader:
                 logger.warning("%s", note)
                 reloaded.notes.append(note)
         return reloaded
+
+    def files(self) -> list[Path]:
+        """Those that declare something, or that a declaration reads. `keepq dev` watches them."""
+        file = self.config.file
+        if file is None:
+            return []
+        names = []
+        for function in self.config.tables.get("functions", {}).values():
+            sources = function.get("environment", {}).values()
+            names += [each.get("file") for each in sources if isinstance(each, dict)]
+            names.append(function.get("env_file"))
+        return [file, *(file.parent / Path(name).expanduser() for name in names if name)]
 
     async def servers_with_another_file(self) -> list[str]:
         if self._cluster is None:

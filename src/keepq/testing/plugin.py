@@ -1,7 +1,7 @@
 """The pytest plugin. Every pytest run loads it, so it imports the server only when asked to."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,8 @@ import pytest
 
 if TYPE_CHECKING:
     from keepq.testing.server import Server
+
+_INVOCATIONS = "keepq.testing.invocations"
 
 
 class _PlainImports:
@@ -28,6 +30,20 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     finder = _PlainImports()
     sys.meta_path.insert(0, finder)
     early_config.add_cleanup(lambda: sys.meta_path.remove(finder))
+
+
+def pytest_runtest_logstart() -> None:
+    if invocations := sys.modules.get(_INVOCATIONS):
+        invocations.OF_THIS_TEST.clear()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    invocations = sys.modules.get(_INVOCATIONS)
+    if report.failed and invocations and (text := invocations.OF_THIS_TEST.report()):
+        report.sections.append(("Captured keepq invocations", text))
+    return report
 
 
 @pytest.fixture

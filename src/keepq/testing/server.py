@@ -5,6 +5,7 @@ import atexit
 import base64
 import functools
 import os
+import sys
 import tempfile
 import threading
 from collections.abc import Coroutine, Mapping, Sequence
@@ -20,6 +21,7 @@ from keepq.declarations.toml import with_specs
 from keepq.server import Running, run_on_new_loop, running
 from keepq.testing.controls import Controls, routes
 from keepq.testing.idle import WatchedClock
+from keepq.testing.invocations import OF_THIS_TEST, Invocation, InvocationLog
 
 _DEPLOYMENT = ("public_url", "tls_cert", "tls_key", "master_key_file", "test_controls")
 
@@ -94,6 +96,7 @@ class Server:
         )
         self._config = with_specs(self._read_settings())
         self._clock = WatchedClock(frozen=frozen)
+        self._log = InvocationLog()
         self._clients: list[Any] = []
         self._current: _Run | None = None
         self._stop_error: BaseException | None = None
@@ -166,6 +169,10 @@ class Server:
         """
         self._await(self._run.controls.advance(seconds))
 
+    def invocations(self, function: str | None = None) -> list[Invocation]:
+        """Those since the start or the last reset, oldest first, of all functions or of one."""
+        return self._log.invocations(function)
+
     def reset(self) -> None:
         """Return to what `config` declares, with no messages, and with the clock as it started.
 
@@ -207,12 +214,19 @@ class Server:
             else:
                 started.set_exception(error)
 
+    def _observe(self, server: Running) -> None:
+        self._log.clear()
+        server.core.output.observers.append(self._log)
+        if "keepq.testing.plugin" in sys.modules:
+            server.core.output.observers.append(OF_THIS_TEST)
+
     async def _serve(self, started: Future[_Run]) -> None:
         stopping = asyncio.Event()
         extra_routes = routes if self._config.server.test_controls else None
         async with running(
             self._config, self._read_settings, self._clock, extra_routes=extra_routes
         ) as server:
+            server.watch(partial(self._observe, server))
             loop = asyncio.get_running_loop()
             controls = Controls(server, self._clock)
             started.set_result(_Run(server, loop, stopping, threading.current_thread(), controls))

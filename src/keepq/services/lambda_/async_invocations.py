@@ -265,9 +265,12 @@ class AsyncInvocations:
         if self._is_too_old(version, event):
             return _too_old(version, content, event.receive_count - 1)
         runnable = version.runnable()
+        # After a debugger's pause and a failure, this is also the wait for the next attempt.
+        hide_ms = runnable.program.timeout_s * 1000 + _START_MARGIN_MS
+        keep_hidden = partial(self._hide, function, event, hide_ms)
         started_ms = self._clock.steady_ms()
         result = await self._invocations.runner.invoke(
-            runnable, content.body.encode(), request_id=request_id
+            runnable, content.body.encode(), request_id=request_id, keep_hidden=keep_hidden
         )
         ran_ms = int(self._clock.steady_ms() - started_ms)
         if result.status == "throttled":
@@ -344,6 +347,12 @@ class AsyncInvocations:
             if any(each.receipt == event.receipt for each in page.messages):
                 raise
             return True
+
+    @retried
+    async def _hide(self, function: FunctionEntry, event: StoredMessage, hide_ms: int) -> None:
+        if current := self._current(function):
+            changes = [(event.receipt, hide_ms)]
+            await self._store.change_visibility(storage_of(current), changes, old_may_shorten=False)
 
     async def _expire(self, function: FunctionEntry) -> None:
         while expired := await self._store.expire(storage_of(function)):

@@ -40,6 +40,7 @@ class Consumers:
         self, core: Core, directory: Directory, payloads: Payloads, writer: Writer, polls: Polls
     ) -> None:
         self.catalog = core.catalog
+        self._store = core.store
         self._directory = directory
         self._payloads = payloads
         self._writer = writer
@@ -89,6 +90,14 @@ class Consumers:
         """Needs no right, so that a consumer who has lost its own leaves nothing hidden."""
         for some in _slices(returns):
             await self._release(address, some)
+
+    @retried
+    async def hide(self, address: Address, returns: Sequence[Return]) -> None:
+        """Hide each for its `wait_ms`, as ChangeMessageVisibility would."""
+        storage = storage_of(await self._directory.find_unguarded(address))
+        for some in _slices(returns):
+            changes = [(each.message.receipt, each.wait_ms) for each in some]
+            await self._store.change_visibility(storage, changes, old_may_shorten=False)
 
     @retried
     async def divert(

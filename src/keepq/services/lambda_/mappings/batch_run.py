@@ -95,6 +95,7 @@ class BatchRun:
         self._run_ms = (START_UP_S_MAX + snapshot.function.program.timeout_s) * 1000 + _MARGIN_MS
         self._hide_ms = window_ms + _GATHERING_MS + self._run_ms
         self._request_id = str(uuid.uuid4())
+        self._was_paused = False
         self.more_ready = False
         self.ready_groups = 0
 
@@ -162,7 +163,10 @@ class BatchRun:
         status = None
         try:
             result = await runner.invoke(
-                self._snapshot.function, event, request_id=self._request_id
+                self._snapshot.function,
+                event,
+                request_id=self._request_id,
+                keep_hidden=self._keep_hidden,
             )
             status = result.status
             return result
@@ -189,6 +193,11 @@ class BatchRun:
         snapshot.counters().failed += len(outcome.failed)
         throttled = result.status == "throttled"
         await self._persist(partial(self._carry_out, outcome, throttled=throttled), self.messages)
+
+    async def _keep_hidden(self) -> None:
+        self._was_paused = True
+        returns = [Return(message, self._run_ms) for message in self.messages]
+        await self._consumers.hide(self._snapshot.queue, returns)
 
     async def _unclaim(
         self,
@@ -314,4 +323,6 @@ class BatchRun:
         )
 
     async def _release(self, returns: Sequence[Return]) -> None:
+        if self._was_paused:  # A release keeps a changed visibility, as if the handler had set it.
+            await self._consumers.hide(self._snapshot.queue, returns)
         await self._consumers.release(self._snapshot.queue, returns)

@@ -10,8 +10,10 @@ from pathlib import Path
 from msgspec import structs
 
 from keepq.auth.credentials import Credentials
+from keepq.base.errors import AwsError
 from keepq.services.lambda_.documents import Result, Runnable
 from keepq.services.lambda_.runtime import failures
+from keepq.services.lambda_.runtime.debugger import DebuggerLink, Developer
 from keepq.services.lambda_.runtime.launch import launch_of
 from keepq.services.lambda_.runtime.process import ProcessGroup, Reaper
 from keepq.services.lambda_.runtime.runtime_api import Invocation, RuntimeApi
@@ -20,6 +22,7 @@ from keepq.telemetry.output import Capture, Output
 START_UP_S_MAX = 10
 _RETURN_S_MAX = 2
 """For a process that has replied to ask for its next event, before it is replaced."""
+_KEEP_HIDDEN_EVERY_S = 1
 
 
 class HandlerProcess:
@@ -38,6 +41,7 @@ class HandlerProcess:
         self._changed = asyncio.Event()
         self._api = RuntimeApi(self._changed.set)
         self._group: ProcessGroup | None = None
+        self._debugger: DebuggerLink | None = None
         self._exit_status = 0
 
     @property
@@ -62,6 +66,7 @@ class HandlerProcess:
         python: str,
         write_bytecode: bool,
         server_started_at_ns: int,
+        developer: Developer | None = None,
     ) -> None:
         address = await self._api.listen()
         if self.killed:
@@ -79,6 +84,9 @@ class HandlerProcess:
             write_bytecode=write_bytecode,
             server_started_at_ns=server_started_at_ns,
         )
+        if developer is not None and launch.gives_receipts:
+            self._debugger = DebuggerLink(self.function.address.name, developer, self._changed.set)
+            launch = self._debugger.added_to(launch)
         self._group = ProcessGroup(
             launch, reaper, on_output=self._capture.write, on_exit=self._exited
         )
@@ -90,7 +98,9 @@ class HandlerProcess:
         """
         self._capture.begin(invocation.record)
         api = self._api
-        if not await self._wait(lambda: api.is_waiting() or bool(api.init_failure), ready_by):
+        if not await self._wait(
+            invocation, lambda: api.is_waiting() or bool(api.init_failure), ready_by
+        ):
             self.was_too_slow = not self.gone.done()
             too_slow = failures.timed_out(invocation.request_id, START_UP_S_MAX, phase="Init")
             return self._lost(invocation, too_slow)
@@ -102,7 +112,7 @@ class HandlerProcess:
     async def run_again(self, invocation: Invocation, *, ready_by: float) -> Result | None:
         """None if it proved to be dead, stuck or on old code before it began on the event."""
         ready_by = min(ready_by, asyncio.get_running_loop().time() + _RETURN_S_MAX)
-        if not await self._wait(self._api.is_waiting, ready_by) or self.has_old_code:
+        if not await self._wait(invocation, self._api.is_waiting, ready_by) or self.has_old_code:
             self.kill()
             return None
         self._capture.begin(invocation.record)
@@ -132,7 +142,7 @@ class HandlerProcess:
         self._capture.start()
         self._api.send(invocation)
         deadline = asyncio.get_running_loop().time() + timeout_s
-        await self._wait(lambda: self._api.result is not None, deadline)
+        await self._wait(invocation, lambda: self._api.result is not None, deadline)
         result, self._api.result = self._api.result, None
         if result is None:
             return self._lost(invocation, failures.timed_out(invocation.request_id, timeout_s))
@@ -146,8 +156,27 @@ class HandlerProcess:
             memory_used_mb=self._group.peak_memory_mb() if self._group else 0,
         )
 
-    async def _wait(self, condition: Callable[[], bool], deadline: float) -> bool:
-        """False if the process ends or time runs out first."""
+    async def _wait(
+        self, invocation: Invocation, condition: Callable[[], bool], deadline: float
+    ) -> bool:
+        """False if the process ends or time runs out first. Time stands while it is paused."""
+        debugger = self._debugger
+        if debugger is None:
+            return await self._until(condition, deadline)
+        debugger.request_id = invocation.request_id
+        loop = asyncio.get_running_loop()
+        while await self._until(lambda: condition() or debugger.is_paused, deadline):
+            if condition():
+                return True
+            left_s = deadline - loop.time()
+            await _keep_hidden(invocation)
+            await self._until(
+                lambda: condition() or not debugger.is_paused, loop.time() + _KEEP_HIDDEN_EVERY_S
+            )
+            deadline = loop.time() + left_s
+        return False
+
+    async def _until(self, condition: Callable[[], bool], deadline: float) -> bool:
         with suppress(TimeoutError):
             async with asyncio.timeout_at(deadline):
                 while not (condition() or self.gone.done()):
@@ -173,6 +202,14 @@ class HandlerProcess:
         self.reusable = False
         self._exit_status = status
         self._api.close()
+        if self._debugger is not None:
+            self._debugger.close()
         self._capture.flush()
         self.gone.set_result(None)
         self._changed.set()
+
+
+async def _keep_hidden(invocation: Invocation) -> None:
+    if invocation.keep_hidden is not None:
+        with suppress(AwsError):  # The queue has gone, or the store is away until a later try.
+            await invocation.keep_hidden()

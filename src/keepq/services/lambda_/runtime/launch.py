@@ -22,6 +22,8 @@ class Launch(NamedTuple):
     environment: dict[str, str]
     gives_receipts: bool
     """Our loops take a pipe as their last argument, and write to it before each handler call."""
+    inherited: tuple[int, ...] = ()
+    """Other file descriptors that the process keeps."""
 
 
 def launch_of(

@@ -216,6 +216,6 @@ def _spawn(launch: Launch, *pipes: int) -> subprocess.Popen[bytes]:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         bufsize=0,
-        pass_fds=pipes,
+        pass_fds=(*pipes, *launch.inherited),
         start_new_session=True,
     )

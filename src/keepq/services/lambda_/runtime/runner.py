@@ -19,11 +19,12 @@ from keepq.base.errors import ServiceUnavailable
 from keepq.base.limits import Limits
 from keepq.services.lambda_.documents import Command, Endpoint, Program, Result, Runnable, Upload
 from keepq.services.lambda_.runtime import failures
+from keepq.services.lambda_.runtime.debugger import Developer
 from keepq.services.lambda_.runtime.handler_process import START_UP_S_MAX, HandlerProcess
 from keepq.services.lambda_.runtime.interpreters import Interpreters
 from keepq.services.lambda_.runtime.pool import IssueCredentials, Pool
 from keepq.services.lambda_.runtime.process import Reaper
-from keepq.services.lambda_.runtime.runtime_api import Invocation
+from keepq.services.lambda_.runtime.runtime_api import Invocation, KeepHidden
 from keepq.services.lambda_.runtime.zips import Uploads
 from keepq.telemetry.counters import CounterTable, FunctionCounters
 from keepq.telemetry.invocation_records import InvocationRecord
@@ -65,6 +66,9 @@ class Runner:
         self._read_program = read_program
         self._read_variables = read_variables
         self.output = output
+        self.developer: Developer | None = None
+        """Only `keepq dev` has one, and only then may a debugger pause a handler."""
+        self._preloads: dict[Address, asyncio.Event] = {}
         self._reaper = Reaper()
         self._interpreters = Interpreters()
         self._pool = Pool(clock, limits, self.output, issue_credentials)
@@ -88,6 +92,7 @@ class Runner:
         request_id: str,
         client_context: str | None = None,
         has_caller: bool = False,
+        keep_hidden: KeepHidden | None = None,
     ) -> Result:
         """Return within START_UP_S_MAX and the function's timeout. The caller holds a slot.
 
@@ -103,7 +108,7 @@ class Runner:
             event=payload,
             started_at_ms=self._clock.now_ms(),
         )
-        invocation = Invocation(function, payload, request_id, client_context, record)
+        invocation = Invocation(function, payload, request_id, client_context, record, keep_hidden)
         for observer in self.output.observers:
             observer.began(record)
         qualifier = function.arn.partition(f":function:{function.address.name}:")[2] or None
@@ -122,6 +127,36 @@ class Runner:
                 counters.duration_ms += round(record.duration_ms)
             for observer in self.output.observers:
                 observer.ended(record)
+
+    async def preload(self, function: Runnable, record: InvocationRecord) -> None:
+        """Start a process ahead of any event, unless there is one. `record` gets the outcome."""
+        program = self._read_program(function)
+        if program is None or self.code_loaded_at_ms(function.address) is not None:
+            return
+        function = structs.replace(function, program=program)
+        ended = self._preloads[function.address] = asyncio.Event()
+        try:
+            async with asyncio.timeout(_PROMPT_S):
+                process = await self._pool.take(function)
+            if process is not None:
+                await self._preload(process, Invocation(function, b"", "", None, record))
+        except (TimeoutError, ChildProcessError, ServiceUnavailable):
+            pass  # Its first event will start it.
+        finally:
+            ended.set()
+
+    async def _preload(self, process: HandlerProcess, invocation: Invocation) -> None:
+        ready_by, record = asyncio.get_running_loop().time() + START_UP_S_MAX, invocation.record
+        try:
+            failure = None if process.started else await self._load(process, invocation, ready_by)
+        except BaseException:
+            process.kill()
+            raise
+        self._pool.give_back(process)
+        if not process.has_old_code:
+            self._pool.end_start(process, failed=failure is not None)
+            record.status = "failed" if failure else "succeeded"
+            record.reply, record.never_ran = (failure.payload, True) if failure else (b"", False)
 
     def retire(self, function: Address) -> None:
         """Use none of its present processes again. Those that are busy may finish."""
@@ -160,6 +195,11 @@ class Runner:
                     endpoints = await asyncio.shield(self._endpoints)
                     return await self._post(endpoints, program.code.url, current)
                 async with asyncio.timeout_at(take_by):
+                    # A second process could not open its debugger's port.
+                    preload = self._preloads.get(function.address)
+                    if preload is not None and not preload.is_set():
+                        await preload.wait()
+                        continue
                     process = await self._pool.take(function)
                 if process is None:
                     continue
@@ -197,20 +237,23 @@ class Runner:
         """None if the process did not begin on the event, and another should."""
         if process.started:
             return await process.run_again(invocation, ready_by=ready_by)
-        failure: Result | None
+        failure = await self._load(process, invocation, ready_by)
+        if process.has_old_code:
+            return None
+        self._pool.end_start(process, failed=failure is not None)
+        return await process.run(invocation) if failure is None else failures.never_ran(failure)
+
+    async def _load(
+        self, process: HandlerProcess, invocation: Invocation, ready_by: float
+    ) -> Result | None:
         try:
             await self._start(process, ready_by)
         except ServiceUnavailable:
             raise
         except Exception as error:
             process.kill()
-            failure = _failure_of(error, invocation)
-        else:
-            failure = await process.load(invocation, ready_by=ready_by)
-        if process.has_old_code:
-            return None
-        self._pool.end_start(process, failed=failure is not None)
-        return await process.run(invocation) if failure is None else failures.never_ran(failure)
+            return _failure_of(error, invocation)
+        return await process.load(invocation, ready_by=ready_by)
 
     async def _start(self, process: HandlerProcess, ready_by: float) -> None:
         function = process.function
@@ -228,6 +271,7 @@ class Runner:
             python=await self._interpreters.python_for(function),
             write_bytecode=self._write_bytecode,
             server_started_at_ns=self._started_at_ns,
+            developer=self.developer,
         )
 
     async def _unpacked(self, code: Upload, process: HandlerProcess, ready_by: float) -> Path:

@@ -5,7 +5,7 @@ import json
 import secrets
 import socket
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from http import HTTPStatus
 from typing import NamedTuple, cast
@@ -21,6 +21,9 @@ from keepq.telemetry.invocation_records import InvocationRecord
 _ACCEPTED = b'{"status":"OK"}'
 _HEAD_BYTES_MAX = 2 * 1024 * 1024  # A runtime may put 1 MiB of X-Ray data in a header.
 
+KeepHidden = Callable[[], Awaitable[None]]
+"""Hides an invocation's messages anew, for as long as a whole invocation may take."""
+
 
 class Invocation(Struct, frozen=True):
     function: Runnable
@@ -28,6 +31,7 @@ class Invocation(Struct, frozen=True):
     request_id: str
     client_context: str | None
     record: InvocationRecord
+    keep_hidden: KeepHidden | None = None
 
     def headers(self) -> dict[str, str]:
         """Make them as the event is handed over, which is when the timeout starts."""

@@ -20,6 +20,11 @@ const { setImmediate } = globalThis;
 const receipts = Number(process.argv.pop());
 const settings = parse(process.argv.pop());
 
+delete process.env.KEEPQ_DEBUGGER_FD;
+const pausedMs = env.KEEPQ_DEBUGGER_FD
+  ? require("./node_debugging.cjs").followInspector(Number(env.KEEPQ_DEBUGGER_FD))
+  : () => 0;
+
 // Where an uncaught error is reported. Between invocations there is no such place.
 let errorPath = "init/error";
 let isDying = false;
@@ -55,7 +60,7 @@ function unhandledRejections() {
 
 function contextOf(headers) {
   const clientContext = headers["lambda-runtime-client-context"];
-  const deadlineMs = Number(headers["lambda-runtime-deadline-ms"]);
+  const deadlineMs = Number(headers["lambda-runtime-deadline-ms"]) - pausedMs();
   return {
     callbackWaitsForEmptyEventLoop: true,
     functionVersion: env.AWS_LAMBDA_FUNCTION_VERSION,
@@ -68,7 +73,7 @@ function contextOf(headers) {
     invokedFunctionArn: headers["lambda-runtime-invoked-function-arn"],
     awsRequestId: headers["lambda-runtime-aws-request-id"],
     tenantId: undefined,
-    getRemainingTimeInMillis: () => deadlineMs - Date.now(),
+    getRemainingTimeInMillis: () => deadlineMs + pausedMs() - Date.now(),
   };
 }
 

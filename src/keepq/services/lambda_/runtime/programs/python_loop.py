@@ -115,6 +115,13 @@ def report(error: Exception, request_id: str, encoder: ReplyEncoder) -> bytes:
     return encoder.encode(document)
 
 
+def refuse_breakpoint(*arguments: object, **options: object) -> None:
+    """With no terminal, pdb would end the handler with a bare BdbQuit."""
+    raise RuntimeError(
+        "breakpoint() stops only under `keepq dev`. Remove it, or set PYTHONBREAKPOINT=0."
+    )
+
+
 def main() -> int:
     # A byte here tells the server that a crash is the handler's, so that it must not try again.
     receipts = int(sys.argv.pop())
@@ -125,6 +132,13 @@ def main() -> int:
     encoder = ReplyEncoder(ensure_ascii=runtime in {f"python3.{minor}" for minor in range(12)})
     api = RuntimeApi(os.environ["AWS_LAMBDA_RUNTIME_API"])
     logs = set_up_logging()
+    debugging = None
+    if descriptor := os.environ.pop("KEEPQ_DEBUGGER_FD", None):
+        from .python_debugging import Debugging
+
+        debugging = Debugging(int(descriptor))
+    elif not os.environ.get("PYTHONBREAKPOINT"):
+        sys.breakpointhook = refuse_breakpoint
     notice_every_edit(settings["server_started_at_ns"])
     code = os.environ["LAMBDA_TASK_ROOT"]
     set_search_path(code, settings["layers"], runtime, settings["supplied_packages"])
@@ -138,6 +152,8 @@ def main() -> int:
         headers, payload = api.call("GET", "invocation/next")
         os.write(receipts, b".")
         context = LambdaContext(headers)
+        if debugging is not None:
+            debugging.context = context
         request_id = logs.request_id = context.aws_request_id
         os.environ["_X_AMZN_TRACE_ID"] = headers["Lambda-Runtime-Trace-Id"]
         try:

@@ -1,0 +1,1 @@
+"""What `keepq dev` adds to a server: reloads on a save, and the developer's terminal."""

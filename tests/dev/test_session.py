@@ -1,0 +1,44 @@
+import re
+
+APP = """
+import pathlib
+from lib import words
+def handler(event, context):
+    pathlib.Path("result.json").write_text("{}")
+    pathlib.Path("out").mkdir(exist_ok=True)
+    body = event["Records"][0]["body"]
+    print(words.VERSION, body)
+    return 1 / int(body)
+"""
+
+
+def test_a_day_of_edits(start_dev, tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+    dev = start_dev()
+    dev.shows("No module named 'lib'")
+    words = tmp_path / "lib" / "words.py"
+    words.parent.mkdir()
+    words.write_text("VERSION = 'v1'")
+    dev.shows("lib/words.py changed")
+    dev.send("2")
+    shown = dev.shows("  | v1 2\n")
+    assert re.search(r"work ok  1 message from jobs  [\d,]+ ms  \w{8}  -> 0.5\n", shown)
+
+    dev.send("0")
+    assert "work FAILED: ZeroDivisionError" in dev.shows("  |     return 1 / int(body)\n")
+
+    words.write_text("VERSION = 'v2")
+    assert dev.shows("Runtime.UserCodeSyntaxError").count(" changed") == 1  # Not the handler's.
+    dev.shows("words.py")
+    dev.send("4")
+    dev.shows("waits, because")
+    words.write_text("VERSION = 'v2'")
+    assert "cannot start:" not in dev.shows("  | v2 4\n")
+
+    config = (tmp_path / "keepq.toml").read_text()
+    (tmp_path / "keepq.toml").write_text(config + "[queues.more")
+    dev.shows("ERROR The reload changed nothing")
+    (tmp_path / "keepq.toml").write_text(config + "[queues.more]")
+    dev.shows("create queue more")
+    assert dev.terminate() == 0
+    assert "\x1b" not in dev.log()
