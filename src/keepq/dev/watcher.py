@@ -150,7 +150,9 @@ def _survey(watched: Watched) -> _Survey:
             stamps[os.path.realpath(file)] = (found.st_mtime_ns, found.st_size, found.st_ino)
     # These show a file that is replaced or reached by a link, and a folder that comes back.
     for parent in {path.parent for path in (*map(Path, stamps), *watched.files, *watched.folders)}:
-        folders.add(os.path.realpath(next(each for each in (parent, *parent.parents) if each.is_dir())))
+        folders.add(
+            os.path.realpath(next(each for each in (parent, *parent.parents) if each.is_dir()))
+        )
     return _Survey(stamps, frozenset(folders), is_cut_short=bool(pending))
 
 
