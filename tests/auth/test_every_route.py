@@ -10,6 +10,7 @@ import pytest
 
 from keepq.http import server as http_server
 from tests.auth.events_rows import EVENTS_ROWS, events_caller
+from tests.auth.iam_rows import IAM_ROWS, iam_caller
 from tests.auth.logs_rows import LOGS_ROWS, logs_caller
 from tests.auth.sns_rows import SNS_ROWS, sns_caller
 from tests.support.accounts import HOME, OTHER, Key, allow, arn, deny, request
@@ -54,6 +55,7 @@ def batch(entry):
 # What destroys comes last, because the owner goes through the table in order.
 TABLE = {
     "GetCallerIdentity": Row(ANY_KEY, {}, 200),
+    **{name: Row(*row) for name, row in IAM_ROWS.items()},
     "CreateQueue": Row("sqs:CreateQueue", {"QueueName": "new"}, 200),
     "ListQueues": Row("sqs:ListQueues", {}, 200),
     "GetQueueUrl": Row("sqs:GetQueueUrl", {"QueueName": PRIVATE, "QueueOwnerAWSAccountId": HOME}),
@@ -185,10 +187,13 @@ def call(server, sqs):
     }
 
     call_sns, call_events = sns_caller(server), events_caller(server)
+    call_iam = iam_caller(server)
     call_logs = logs_caller(server)
 
     def call(name, key):
         row = TABLE[name]
+        if name in IAM_ROWS:
+            return call_iam(name, row.members, key)
         if name in LOGS_ROWS:
             return call_logs(name, row.members, key)
         if name in EVENTS_ROWS:

@@ -24,6 +24,8 @@ from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import apsw
 
+from tests.services.iam.support import ACCOUNT, make_role
+from tests.support.accounts import allow, policy
 from tests.support.disks import create, receive, send
 from tests.support.postgres import NOT_DURABLE, Postgres, find_program
 from tests.support.samples import (
@@ -65,6 +67,7 @@ def fill(server):
     facts = _fill_queues(sqs, own)
     _fill_functions(server.client("lambda"), sqs, own)
     _fill_routes(server.client("sns"), server.client("events"), sqs)
+    _fill_roles_and_keys(server.client("iam"), server.client("kms"))
     key_id, secret = STORED_KEY
     chosen = iter([b32decode(key_id.removeprefix("AKIA")), b64decode(secret)])
     with patch("keepq.auth.keys.os", SimpleNamespace(urandom=lambda _: next(chosen))):
@@ -136,8 +139,7 @@ def _fill_functions(functions, sqs, own):
 def _fill_routes(sns, events, sqs):
     routed = create(sqs, "routed")
     anyone = {"Effect": "Allow", "Principal": "*", "Action": "sqs:SendMessage", "Resource": "*"}
-    policy = json.dumps({"Version": "2012-10-17", "Statement": [anyone]})
-    sqs.set_queue_attributes(QueueUrl=routed, Attributes={"Policy": policy})
+    sqs.set_queue_attributes(QueueUrl=routed, Attributes={"Policy": policy(anyone)})
     topic = sns.create_topic(Name="news")["TopicArn"]
     settings = {"RawMessageDelivery": "true", "FilterPolicy": '{"kind": [{"exists": false}]}'}
     sns.subscribe(TopicArn=topic, Protocol="sqs", Endpoint=arn("routed"), Attributes=settings)
@@ -148,6 +150,16 @@ def _fill_routes(sns, events, sqs):
     events.put_rule(Name="placed", EventBusName="shop", EventPattern='{"source": ["shop"]}')
     target = {"Id": "routed", "Arn": arn("routed"), "InputPath": "$.detail"}
     events.put_targets(Rule="placed", EventBusName="shop", Targets=[target])
+
+
+def _fill_roles_and_keys(iam, kms):
+    make_role(iam, "deleted", ACCOUNT)
+    iam.delete_role(RoleName="deleted")
+    make_role(iam, "reader", ACCOUNT, allow("sqs:ListQueues"))
+    made = iam.create_policy(PolicyName="tags", PolicyDocument=policy(allow("sqs:ListQueueTags")))
+    iam.attach_role_policy(RoleName="reader", PolicyArn=made["Policy"]["Arn"])
+    key = kms.create_key(Description="made over KMS")["KeyMetadata"]
+    kms.create_alias(AliasName="alias/made", TargetKeyId=key["KeyId"])
 
 
 def _log_in_and_out(url):

@@ -9,6 +9,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 import keepq
+from tests.services.iam.support import assume
 from tests.support.disks import bodies, create, drain, query, receive, send
 from tests.support.postgres import sql
 from tests.support.samples import (
@@ -61,6 +62,7 @@ def test_everything_in_a_sample_is_there_and_works(
         check_messages(sqs, own, facts)
         check_routes(server, sqs)
         if sample.name != "format-1":
+            check_roles_and_keys(server)
             assert server.client("sqs", region_name="eu-west-3").get_queue_url(QueueName="dropped")
             [discarded] = peek(own, "missing", discarded=True)
             assert (discarded["Reason"], json.loads(discarded["Body"])["source"]) == (
@@ -117,6 +119,16 @@ def check_routes(server, sqs):
     event = {"EventBusName": "shop", "Source": "shop", "DetailType": "t", "Detail": '{"n":1}'}
     server.client("events").put_events(Entries=[event])
     assert drain(sqs, "routed") == ["published before", "published after", '{"n":1}']
+
+
+def check_roles_and_keys(server):
+    credentials = assume(server.client("sts"), "arn:aws:iam::000000000000:role/reader")
+    reader = server.client("sqs", **credentials)
+    assert reader.list_queues()["QueueUrls"] and reader.list_queue_tags(QueueUrl="standard")["Tags"]
+    with pytest.raises(ClientError, match="no identity-based policy"):
+        reader.purge_queue(QueueUrl="standard")
+    key = server.client("kms").describe_key(KeyId="alias/made")["KeyMetadata"]
+    assert key["Description"] == "made over KMS"
 
 
 def check_functions(functions):

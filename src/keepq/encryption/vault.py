@@ -67,7 +67,7 @@ class Vault:
     async def named_key_id(self, account: str, kms_key_id: str, reuse_s: int) -> int:
         """Makes the key on first use, and retires a data key that is past its reuse period."""
         address = key_address(account, kms_key_id)
-        key = self._keyring.keys.get(address) or await self._keyring.get_or_make(address)
+        key = self._keyring.named(address) or await self._keyring.get_or_make(address)
         await self.check_enabled(key.id)
         data_key = self._data_keys.get(key.id)
         if data_key and self._clock.steady_ms() >= data_key.made_at_ms + reuse_s * 1000:
@@ -115,7 +115,7 @@ class Vault:
                 raise KmsDisabled(self._keyring.by_id[key_id].address.name)
 
     async def check_name_enabled(self, account: str, kms_key_id: str) -> None:
-        if key := self._keyring.keys.get(key_address(account, kms_key_id)):
+        if key := self._keyring.named(key_address(account, kms_key_id)):
             await self.check_enabled(key.id)
 
     async def wait_for_keys(self, abandoned: asyncio.Future[None] | None = None) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from keepq.services.fanout.service import Fanout
     from keepq.services.fanout.targets import Forwarder
     from keepq.services.iam.directory import Iam
+    from keepq.services.kms.service import Kms
     from keepq.services.lambda_.service import Functions
     from keepq.services.logs.service import Logs
     from keepq.services.sns.service import Sns
@@ -158,6 +159,20 @@ class Services:
 
         return Logs(self.core, self.lambda_)
 
+    @_service(
+        Row(
+            "kms",
+            "kms.service",
+            kinds=("kms-key", "kms-alias"),
+            plans=("kms.declarations",),
+            target_prefix="TrentService",
+        )
+    )
+    def kms(self) -> "Kms":
+        from keepq.services.kms.service import Kms
+
+        return Kms(self.core)
+
     @cached_property
     def fanout(self) -> "Fanout":
         from keepq.services.fanout.service import Fanout
@@ -171,7 +186,7 @@ class Services:
     def destinations(self) -> "FunctionDestinations":
         from keepq.services.fanout.destinations import FunctionDestinations
 
-        return FunctionDestinations(self.core.clock, self.fanout)
+        return FunctionDestinations(self.core, self.fanout)
 
     def load_api(self, name: str) -> "Service":
         load: Callable[[object], Service] = load_module(TABLE[name].api).service

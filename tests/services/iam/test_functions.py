@@ -128,3 +128,25 @@ def test_a_declared_function_is_bound_by_its_policy_until_that_is_dropped(start_
     server.reload()
     handler().create_queue(QueueName="a")
     assert server.client("iam").list_roles()["Roles"] == []
+
+
+def test_destinations_and_dead_letters_go_with_the_roles_rights(server):
+    iam, sqs, functions = (server.client(each) for each in ("iam", "sqs", "lambda"))
+    url = sqs.create_queue(QueueName="out")["QueueUrl"]
+    make_role(iam, "worker", LAMBDA)
+    lacking = "execution role does not have permissions to call SendMessage on SQS"
+    assert lacking in refusal(create, functions, DeadLetterConfig={"TargetArn": arn("out")})
+    create(functions)
+    config = {"FunctionName": "f", "DestinationConfig": {"OnSuccess": {"Destination": arn("out")}}}
+    assert lacking in refusal(functions.put_function_event_invoke_config, **config)
+
+    def delivered():
+        invoke(functions, InvocationType="Event")
+        server.wait_until_idle()
+        return len(sqs.receive_message(QueueUrl=url).get("Messages", []))
+
+    grant(iam, "worker", allow("sqs:SendMessage"))
+    functions.put_function_event_invoke_config(**config)
+    assert delivered() == 1
+    remove_role(iam, "worker")
+    assert delivered() == 0

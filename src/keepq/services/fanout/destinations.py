@@ -2,14 +2,15 @@
 
 import secrets
 from collections.abc import Iterator
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
 
-from keepq.base.address import Address, Caller, function_caller
-from keepq.base.clock import Clock
+from keepq.base.address import Address, Caller
 from keepq.base.errors import InvalidParameterValue
 from keepq.base.messages import MessageAttribute, OutgoingMessage
+from keepq.resources.core import Core
 from keepq.services.fanout.routes import (
     Copy,
     Delivery,
@@ -36,13 +37,17 @@ _DEAD_LETTERS = "DeadLetterConfig"
 
 
 class FunctionDestinations:
-    def __init__(self, clock: Clock, fanout: Fanout) -> None:
-        self._clock = clock
+    def __init__(self, core: Core, fanout: Fanout) -> None:
+        self._clock = core.clock
+        self._roles = core.roles
         self._fanout = fanout
 
-    async def check(self, caller: Caller, function: Address, arn: str, *, must_exist: bool) -> None:
+    async def check(
+        self, caller: Caller, function: Address, role_arn: str, arn: str, *, must_exist: bool
+    ) -> None:
         await self._fanout.check_may_use(caller, arn)
-        target, refusal = parse_target(arn), await self._fanout.refusal(_route(function, "", arn))
+        target = parse_target(arn)
+        refusal = await self._fanout.refusal(self._route(function, role_arn, "", arn))
         if target and refusal and refusal.code == "NO_PERMISSIONS":
             service, _, action = ACTIONS[target.kind].partition(":")
             raise InvalidParameterValue(
@@ -68,11 +73,13 @@ class FunctionDestinations:
         named = [(_DEAD_LETTERS, each.dead_letter_arn) for each in function.versions.values()]
         for config in function.invoke_configs.values():
             named += [("OnSuccess", config.on_success_arn), ("OnFailure", config.on_failure_arn)]
-        routes = [_route(entry.address, name, arn) for name, arn in dict.fromkeys(named) if arn]
+        route = partial(self._route, entry.address, function.versions[LATEST].role)
+        routes = [route(name, arn) for name, arn in dict.fromkeys(named) if arn]
         return Source("function", entry, routes)
 
     def _copies(self, function: FunctionVersion, request_id: str, ending: Ending) -> Iterator[Copy]:
         address, config = function.entry.address, function.invoke_config
+        route = partial(self._route, address, function.version.role)
         succeeded = ending.condition == "Success"
         trace_header = ending.content.trace_header or self._new_trace_header()
         if arn := config.on_success_arn if succeeded else config.on_failure_arn:
@@ -81,7 +88,7 @@ class FunctionDestinations:
             record = self._record(function, invoked_arn, request_id, ending)
             detail_type = f"Lambda Function Invocation Result - {outcome}"
             yield Copy(
-                _route(address, f"On{outcome}", arn),
+                route(f"On{outcome}", arn),
                 OutgoingMessage(record, trace_header=trace_header),
                 event=EventFields("lambda", detail_type, (arn, invoked_arn)),
             )
@@ -90,7 +97,16 @@ class FunctionDestinations:
             letter = OutgoingMessage(
                 ending.content.body or "{}", attributes, trace_header=trace_header
             )
-            yield Copy(_route(address, _DEAD_LETTERS, arn), letter)
+            yield Copy(route(_DEAD_LETTERS, arn), letter)
+
+    def _route(self, function: Address, role_arn: str, name: str, arn: str) -> Route:
+        return Route(
+            name=name,
+            description=f"the function's {name}",
+            source_arn=function_arn(function),
+            target_arn=arn,
+            caller=self._roles.function_caller(function, role_arn, function.region),
+        )
 
     def _record(self, function: FunctionVersion, arn: str, request_id: str, ending: Ending) -> str:
         record = {
@@ -114,16 +130,6 @@ class FunctionDestinations:
 
     def _new_trace_header(self) -> str:
         return f"Root=1-{self._clock.now_ms() // 1000:08x}-{secrets.token_hex(12)};Sampled=0"
-
-
-def _route(function: Address, name: str, arn: str) -> Route:
-    return Route(
-        name=name,
-        description=f"the function's {name}",
-        source_arn=function_arn(function),
-        target_arn=arn,
-        caller=function_caller(function, function.region),
-    )
 
 
 def _as_json(text: str) -> object:

@@ -28,7 +28,9 @@ class Ending(NamedTuple):
 
 
 class Destinations(Protocol):
-    async def check(self, caller: Caller, function: Address, arn: str, *, must_exist: bool) -> None:
+    async def check(
+        self, caller: Caller, function: Address, role_arn: str, arn: str, *, must_exist: bool
+    ) -> None:
         """Both the caller and the function need the right to use it."""
 
     async def send(self, function: FunctionVersion, receipt: Receipt, ending: Ending) -> bool:

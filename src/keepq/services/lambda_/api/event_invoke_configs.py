@@ -6,7 +6,12 @@ from keepq.base.errors import InvalidParameterValue, ResourceNotFoundException
 from keepq.http.rest import Route
 from keepq.http.service import Call
 from keepq.services.lambda_ import shapes
-from keepq.services.lambda_.documents import LATEST, EventInvokeConfig, FunctionEntry
+from keepq.services.lambda_.documents import (
+    LATEST,
+    EventInvokeConfig,
+    FunctionEntry,
+    FunctionVersion,
+)
 from keepq.services.lambda_.errors import invalid_marker
 from keepq.services.lambda_.event_settings import check_invoke_config
 from keepq.services.lambda_.names import Reference, parse_reference
@@ -94,8 +99,12 @@ class EventInvokeConfigHandlers:
         arns = {key: each.destination or None for key, each in named.items() if each is not None}
         config = structs.replace(earlier, **changed, **arns, modified_at_ms=self._clock.now_ms())
         check_invoke_config(entry.address, config)
+        function = self._registry.get_version(Reference(entry.address, qualifier))
+        role_arn = (function or FunctionVersion(entry)).version.role
         for arn in filter(None, arns.values()):
-            await self._destinations().check(call.caller, entry.address, arn, must_exist=True)
+            await self._destinations().check(
+                call.caller, entry.address, role_arn, arn, must_exist=True
+            )
         configs = entry.value.invoke_configs | {qualifier: config}
         await self._registry.save(entry, invoke_configs=configs)
         return _described(entry, qualifier, config)

@@ -125,7 +125,7 @@ class FunctionHandlers:
             raise ValidationException(address.name, "functionName", rule)
         version = self._storable(address, with_architectures(version, request.architectures))
         TAG_RULES.check(request.tags)
-        await self._check_dead_letters(call, address, request)
+        await self._check_dead_letters(call, address, version.role, request)
         await self.catalog.refresh()
         if self._registry.get(address) is not None:
             raise ResourceConflictException(f"Function already exist: {address.name}")
@@ -148,7 +148,7 @@ class FunctionHandlers:
     ) -> shapes.Configuration:
         check_code_upload(call.settings, call.caller)
         entry, function = await self._updated(call, request, partial(configured, request))
-        await self._check_dead_letters(call, entry.address, request)
+        await self._check_dead_letters(call, entry.address, function.versions[LATEST].role, request)
         await self._save(entry, function)
         return self._describe_written(call, entry.address, function, published=False)
 
@@ -317,11 +317,11 @@ class FunctionHandlers:
         return entry, structs.replace(entry.value, versions=versions, changed_since_published=True)
 
     async def _check_dead_letters(
-        self, call: Call, address: Address, request: shapes.Settings
+        self, call: Call, address: Address, role_arn: str, request: shapes.Settings
     ) -> None:
         if request.dead_letter_config and (arn := request.dead_letter_config.target_arn):
             check_dead_letter_arn(arn)
-            await self._destinations().check(call.caller, address, arn, must_exist=False)
+            await self._destinations().check(call.caller, address, role_arn, arn, must_exist=False)
 
     def _check_role(self, caller: Caller, function: Address, role_arn: str) -> None:
         self._authorizer.check_pass_role(caller, role_arn, LAMBDA)
