@@ -16,13 +16,14 @@ import pytest
 from botocore.serialize import create_serializer
 
 from keepq.http.messages import Response
-from keepq.services.registry import Services
+from keepq.services.registry import TABLE
 from keepq.wire.shapes import Shape, members
-from tests.support.accounts import HOME, arn
+from tests.services.iam.support import ACCOUNT, make_role, trusting
+from tests.support.accounts import HOME, allow, arn, policy
 from tests.support.functions import create
 from tests.support.http import Reply
 
-NAMES = [row.name for row in Services(core=None).registrations()]
+NAMES = {row.signing_name: attribute for attribute, row in TABLE.items()}
 MODEL_NAMES = {"monitoring": "cloudwatch"}
 """Where botocore does not go by the name in a signature."""
 OWN_ROUTES = {"GET /2015-03-31/code/{Key}"}
@@ -52,7 +53,11 @@ PLAUSIBLE = {
     "EventBusName": "default",
     "EventPattern": '{"a": [1]}',
     "Detail": "{}",
-    "FunctionName": "jobs",
+    **dict.fromkeys(("FunctionName", "RoleName"), "jobs"),
+    "RoleArn": f"arn:aws:iam::{HOME}:role/jobs",
+    "PolicyArn": f"arn:aws:iam::{HOME}:policy/jobs",
+    "PolicyDocument": policy(allow()),
+    "AssumeRolePolicyDocument": trusting(ACCOUNT),
 }
 MAP_KEY = "AWSTraceHeader"
 ODD_TEXTS = ["", "\ud800", "\x00<é\r\n", "x" * 5000]
@@ -71,10 +76,10 @@ def model_of(name):
 
 def offered(server, name):
     """Each action of the service, by its operation in the model."""
-    [row] = [row for row in server._run.server.services.registrations() if row.name == name]
+    row = TABLE[NAMES[name]]
 
     async def load():
-        return row.load()
+        return server._run.server.services.load_api(NAMES[name])
 
     service = asyncio.run_coroutine_threadsafe(load(), server._run.loop).result()
     model = model_of(name)
@@ -194,6 +199,9 @@ def test_no_odd_value_in_any_member_of_any_action_is_a_server_error(server, name
     server.client("sqs").create_queue(QueueName="jobs")
     server.client("sns").create_topic(Name="jobs")
     server.client("events").put_rule(Name="jobs", EventPattern=PLAUSIBLE["EventPattern"])
+    if name in ("iam", "sts"):
+        make_role(server.client("iam"), "jobs", ACCOUNT)
+        server.client("iam").create_policy(PolicyName="jobs", PolicyDocument=policy(allow()))
     functions = server.client("lambda")
     create(functions, "jobs")
     functions.put_function_concurrency(FunctionName="jobs", ReservedConcurrentExecutions=0)
