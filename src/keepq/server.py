@@ -25,6 +25,7 @@ from keepq.http.listener import (
     url_of,
 )
 from keepq.http.rest import Route
+from keepq.http.s3_addresses import is_for_s3
 from keepq.http.server import HttpServer
 from keepq.http.service import Registration, Service
 from keepq.http.settings import HttpSettings
@@ -249,6 +250,7 @@ def _served(
             row.target_prefix,
             row.query_version,
             row.path_pattern,
+            partial(is_for_s3, http_settings, services.has_bucket) if name == "s3" else None,
         )
         for name, row in TABLE.items()
     ]

@@ -10,6 +10,7 @@ from keepq.services.events.documents import DEFAULT_BUS, Bus
 from keepq.services.lambda_.documents import Function
 from keepq.services.lambda_.names import parse_reference
 from keepq.services.lambda_.registry import Registry
+from keepq.services.s3.documents import Bucket
 from keepq.services.sns.documents import Topic
 from keepq.services.sqs.documents import Queue
 from keepq.services.sqs.drops import parse_source_arn, source_arn
@@ -84,11 +85,12 @@ def _the_only(addresses: Sequence[Address], arns: Sequence[str]) -> Address:
     return addresses[0]
 
 
-_DOCUMENTS: dict[str, type[Queue | Topic | Bus | Function]] = {
+_DOCUMENTS: dict[str, type[Queue | Topic | Bus | Bucket | Function]] = {
     "queue": Queue,
     "topic": Topic,
     "bus": Bus,
     "function": Function,
+    "bucket": Bucket,
 }
 
 
@@ -99,6 +101,7 @@ async def source_named(sqs: Sqs, caller: Caller, text: str) -> DocumentKey:
         address = await queue_named(sqs, caller, text, "ReceiveMessage")
         return (await sqs.directory.find_unguarded(address)).key
     account, _, name = named.address if named else caller.address(text)
+    account = account or caller.account  # A bucket's ARN has none.
     sees_all = sqs.discards.is_admin(caller) or sqs.core.authorizer.is_at_home(caller, account)
 
     await sqs.janitor.sweep()  # It is what keeps the events of a function that has just gone.
@@ -116,7 +119,11 @@ async def source_named(sqs: Sqs, caller: Caller, text: str) -> DocumentKey:
     if named in found and named is not None:
         return named
     if named is not None:
-        found = [key for key in found if key.kind == named.kind and sources[key]]
+        found = [
+            key
+            for key in found
+            if key.kind == named.kind and (sources[key] or not key.address.region)
+        ]
     if len(found) > 1:
         arns = " or ".join(sorted(map(source_arn, found)))
         raise InvalidParameterValue(f"{name} is the name of several. Choose one by its ARN: {arns}")

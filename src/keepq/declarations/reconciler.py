@@ -47,6 +47,10 @@ class Reconciler:
         await self.catalog.refresh()
         change_set = ChangeSet(owner, self._core.limits, self._core)
         extra_writes = list(extra())
+        for row in TABLE.values():
+            if row.counted_partitions and any(map(self.catalog.holds_any, row.kinds)):
+                sizes = await self._core.store.partition_sizes(row.counted_partitions)
+                change_set.partition_sizes |= sizes
         # Many thousands of specs take seconds, in which requests and leases must go on.
         await asyncio.to_thread(_plan, change_set, specs)
         report = Report(change_set.changes, change_set.notes)
@@ -63,7 +67,7 @@ class Reconciler:
             for key, discard, storage in change_set.discards
         ]
         if writes:
-            await self.catalog.write(*writes)
+            await self.catalog.write(*change_set.item_changes, *writes)
         time_slice = TimeSlice()
         for change in report.changes:
             if time_slice.is_over():

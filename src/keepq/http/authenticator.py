@@ -22,7 +22,6 @@ from keepq.http.guards import (
     check_host_and_origin,
 )
 from keepq.http.messages import Request
-from keepq.http.s3_addresses import path_with_bucket
 from keepq.http.service import Call
 from keepq.http.settings import HttpSettings
 from keepq.wire import s3_signatures, sigv4
@@ -138,8 +137,7 @@ class Authenticator:
         origin = origin_of(request, self._settings.trusted_proxies)
         client = client_of(request, origin)
         identity = await self._find(signature.access_key_id, signature.session_token, client)
-        path = path_with_bucket(request, self._settings)
-        parts = structs.replace(_signed_parts(request), path=path)
+        parts = structs.replace(_signed_parts(request), path=request.s3_path)
         verify = partial(s3_signatures.verify_version_2, signature, parts, form)
         await self._verify(verify, identity, client)
         credential = sigv4.Credential(signature.access_key_id, "", self._settings.region, "s3")

@@ -15,7 +15,9 @@ Headers = list[tuple[bytes, bytes]]
 
 
 class Request:
-    __slots__ = ("_form", "body", "header_lines", "headers", "scope", "stream")
+    __slots__ = ("_form", "body", "header_lines", "headers", "s3_path", "scope", "stream")
+    s3_path: bytes
+    """Of a request that was found to be S3's: its path as in path style, still encoded."""
 
     def __init__(
         self, scope: HTTPScope, body: bytes, headers: dict[bytes, bytes] | None = None

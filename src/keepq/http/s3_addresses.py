@@ -16,7 +16,7 @@ _UNDER_LOCALHOST = re.compile(r"(.+?)(?:\.s3(?:\.[a-z0-9-]+)?)?\.localhost\.?(?:
 _ENDPOINT = re.compile(r"(s3|sqs)(\.[a-z]{2,4}(-[a-z]+){1,2}-[0-9]{1,2})?")
 
 
-def bucket_in_host(request: Request, settings: HttpSettings) -> str | None:
+def _bucket_in_host(request: Request, settings: HttpSettings) -> str | None:
     """From `BUCKET.localhost`, unless that is one of the server's own names."""
     found = _UNDER_LOCALHOST.fullmatch(request.host.lower())
     if found is None or _ENDPOINT.fullmatch(found[1]):
@@ -26,20 +26,15 @@ def bucket_in_host(request: Request, settings: HttpSettings) -> str | None:
     return None if any(own.lower().partition(":")[0] == name for own in own_names) else found[1]
 
 
-def path_with_bucket(request: Request, settings: HttpSettings) -> bytes:
-    """As it would be in path style, and still percent-encoded."""
-    bucket = bucket_in_host(request, settings)
-    return (b"/" + bucket.encode("latin-1") if bucket else b"") + request.scope["raw_path"]
-
-
 def is_for_s3(settings: HttpSettings, bucket_exists: Callable[[str], bool], head: Request) -> bool:
+    """It also sets the request's `s3_path`."""
     scope, headers = head.scope, head.headers
-    is_post, is_upload_form = scope["method"] == "POST", False
-    if is_post:
+    if scope["method"] == "POST":
         is_upload_form = headers.get(b"content-type", b"").startswith(b"multipart/form-data")
         if not (scope["query_string"] or is_upload_form):
             return False
-    path = path_with_bucket(head, settings)
+    bucket = _bucket_in_host(head, settings)
+    path = head.s3_path = (b"/" + bucket.encode("latin-1") if bucket else b"") + scope["raw_path"]
     if b"x-amz-target" in headers or path.startswith(b"/_keepq"):
         return False
     try:

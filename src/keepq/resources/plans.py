@@ -32,6 +32,7 @@ from keepq.encryption.master_key import MasterKey
 from keepq.resources.core import Core
 from keepq.resources.tags import Tags
 from keepq.store.catalog import Collection
+from keepq.store.items import ItemChange, PartitionSize
 from keepq.store.records import Discard, DocumentKey, Put, QueueStorage, Remove
 
 CONFIG_FILE = "keepq.toml"
@@ -141,6 +142,10 @@ class ChangeSet:
         """What differs from the specs, and is left so."""
         self.discards: list[tuple[DocumentKey, Discard, QueueStorage]] = []
         """The messages that go with a removed resource."""
+        self.partition_sizes: dict[str, PartitionSize] = {}
+        """Those that the services' rows ask for, read before the plans run."""
+        self.item_changes: list[ItemChange] = []
+        """Committed with the documents."""
         self.other_accounts: set[str] = set()
         """Those in which the config file declared resources, under an earlier --account-id."""
         self._documents: dict[str, Documents[Any]] = {}

@@ -1,15 +1,20 @@
 """The table of services. Each is imported and built on first use, which keeps a start quick."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from collections.abc import Iterable
 from functools import cached_property
 from importlib import import_module
-from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar, runtime_checkable
-
 from keepq.base.address import Caller
 from keepq.resources.core import Core
-from keepq.store.records import DiscardCount, DocumentKey
+from keepq.store.records import DiscardCount
+from keepq.store.records import DocumentKey
+from types import ModuleType
+from typing import NamedTuple
+from typing import Protocol
+from typing import TYPE_CHECKING
+from typing import TypeVar
+from typing import runtime_checkable
 
 if TYPE_CHECKING:
     from keepq.http.service import Service
@@ -22,6 +27,7 @@ if TYPE_CHECKING:
     from keepq.services.kms.service import Kms
     from keepq.services.lambda_.service import Functions
     from keepq.services.logs.service import Logs
+    from keepq.services.s3.service import S3
     from keepq.services.sns.service import Sns
     from keepq.services.sqs.service import Sqs
 
@@ -41,6 +47,8 @@ class Row(NamedTuple):
     target_prefix: str | None = None
     query_version: str | None = None
     path_pattern: str | None = None
+    counted_partitions: str | None = None
+    """The prefix of the partitions whose sizes its plans need."""
 
 
 TABLE: dict[str, Row] = {}
@@ -158,6 +166,20 @@ class Services:
         from keepq.services.logs.service import Logs
 
         return Logs(self.core, self.lambda_)
+            "s3",
+            "s3.api",
+            kinds=("bucket", "deleted-bucket"),
+            plans=("s3.declarations",),
+            counted_partitions="s3/objects/",
+        )
+    )
+    def s3(self) -> "S3":
+        from keepq.services.s3.service import S3
+
+        return S3(self.core, self.fanout)
+
+    def has_bucket(self, name: str) -> bool:
+        return self.core.catalog.holds_any("bucket") and self.s3.buckets.named(name) is not None
 
     @_service(
         Row(

@@ -185,18 +185,18 @@ def _node(value: object) -> object:
 
 
 def _xml(root: str, content: Tree, namespace: str) -> bytes:
-    inside = _content(content)
+    inside = xml_content(content)
     return f'<?xml version="1.0"?><{root} xmlns="{namespace}">{inside}</{root}>'.encode()
 
 
 def _element(name: str, value: object) -> str:
     if isinstance(value, list):
         return "".join(_element(name, item) for item in value)
-    inside = _content(value)
+    inside = xml_content(value)
     return f"<{name}>{inside}</{name}>" if inside else f"<{name}/>"
 
 
-def _content(value: object) -> str:
+def xml_content(value: object) -> str:
     if isinstance(value, dict):
         return "".join(_element(name, child) for name, child in value.items())
     if isinstance(value, str):

@@ -61,6 +61,10 @@ def read_specs(config: Config) -> Specs | None:
 
             specs.by_kind.update(read_topics(tables.get("topics", {}), owner, names))
             specs.by_kind.update(read_buses(tables.get("buses", {}), owner, names))
+        if "buckets" in tables:
+            from keepq.declarations.toml.buckets import read_buckets
+
+            specs.by_kind["bucket"] = read_buckets(tables["buckets"], owner, names)
     check_specs(owner, specs, config.limits)
     return specs
 

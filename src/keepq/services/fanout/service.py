@@ -158,7 +158,7 @@ class Fanout:
         return sent[: len(publications)]
 
     async def deliver(
-        self, deliveries: Sequence[Delivery], writes: Sequence[Change] = ()
+        self, deliveries: Sequence[Delivery], writes: Sequence[Change] = (), *, bulk: bool = False
     ) -> list[list[Refusal]]:
         """Store every copy and make the producer's own writes, or do none of it.
 
@@ -170,7 +170,7 @@ class Fanout:
         messages = [_Message((each.source,), each.copies) for each in deliveries]
         async with AsyncExitStack() as until_stored:
             await self._store(
-                await self._prepare(self._builder(), messages, until_stored), (), writes
+                await self._prepare(self._builder(), messages, until_stored), (), writes, bulk=bulk
             )
         return [each.refusals for each in messages]
 
@@ -246,6 +246,8 @@ class Fanout:
         messages: Sequence[_Message],
         discards: Sequence[NewDiscard],
         writes: Sequence[Change] = (),
+        *,
+        bulk: bool = False,
     ) -> list[Sent]:
         """Returns the answer to each that is a publication."""
         published = [each.published() for each in messages]
@@ -257,7 +259,8 @@ class Fanout:
             accepted: list[Accepted | None] = []
             store = self._core.store
             if writes:  # It is no shared commit, so its timeouts need a task of their own.
-                outcomes = (await asyncio.create_task(store.write(writes, published))).published
+                writing = asyncio.create_task(store.write(writes, published, bulk=bulk))
+                outcomes = (await writing).published
             else:
                 outcomes = await store.publish(published)
             for each, (first, copies) in zip(messages, outcomes, strict=False):

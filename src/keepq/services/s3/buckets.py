@@ -67,7 +67,12 @@ class Buckets(Resources[Bucket]):
     ) -> str | None:
         entry, name = self.get(address), address.name.partition("/")[0]
         holds_code = rules.is_for_deploy_tools(name) or (entry and entry.value.admins_only)
-        if holds_code and self.authorizer.has_keys() and not self.authorizer.administers(caller):
+        if (
+            holds_code
+            and self.authorizer.has_keys()
+            and self.authorizer.binds(caller)
+            and not caller.stems_from_admin
+        ):
             return f"Deploy tools keep code in the bucket {name}, so it needs an admin key."
         return super().refusal(caller, address, action, context)
 
@@ -122,7 +127,7 @@ class Buckets(Resources[Bucket]):
         await self.catalog.write(CheckCount(objects_of(entry), 0), entry.removed())
 
     @retried
-    async def change(self, caller: Caller, name: str, action: str, **fields: object) -> None:
+    async def change(self, /, caller: Caller, name: str, action: str, **fields: object) -> None:
         await self.save(await self.open(caller, name, action), **fields)
 
     @retried

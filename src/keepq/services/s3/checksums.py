@@ -1,13 +1,10 @@
 """The digests of a body, and those of an object that is joined from parts."""
 
 import hashlib
-import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
-from fastcrc import crc32, crc64
+import anycrc
 
 from keepq.services.s3.documents import Checksum, StoredObject
 from keepq.services.s3.errors import BadDigest, InvalidDigest
@@ -15,20 +12,12 @@ from keepq.wire.s3_signatures import InvalidRequest
 
 HEADER_PREFIX = "x-amz-checksum-"
 _NOT_DIGESTS = ("ALGORITHM", "MODE", "TYPE")
-
-
-class _Crc(NamedTuple):
-    update: Callable[[bytes, int], int]
-    size_bytes: int
-    polynomial: int
-    """With its bits reversed."""
-
-
 CRCS = {
-    "CRC32": _Crc(zlib.crc32, 4, 0xEDB88320),
-    "CRC32C": _Crc(crc32.iscsi, 4, 0x82F63B78),
-    "CRC64NVME": _Crc(crc64.nvme, 8, 0x9A6C9329AC4BC9B5),
+    "CRC32": (anycrc.Model("CRC32"), 4),
+    "CRC32C": (anycrc.Model("CRC32C"), 4),
+    "CRC64NVME": (anycrc.Model("CRC64-NVME"), 8),
 }
+"""With the size of each in bytes."""
 ALGORITHMS = (*CRCS, "SHA1", "SHA256", "SHA512", "MD5")
 
 
@@ -42,12 +31,12 @@ class Digest:
         if self._hash:
             self._hash.update(data)
         else:
-            self._value = CRCS[self.algorithm].update(data, self._value)
+            self._value = CRCS[self.algorithm][0].calc(data, self._value)
 
     def digest(self) -> bytes:
         if self._hash:
             return self._hash.digest()
-        return self._value.to_bytes(CRCS[self.algorithm].size_bytes)
+        return self._value.to_bytes(CRCS[self.algorithm][1])
 
     def checksum(self) -> Checksum:
         return Checksum(self.algorithm, b64encode(self.digest()).decode())
@@ -100,26 +89,7 @@ def joined_checksum(parts: Sequence[StoredObject], algorithm: str, kind: str) ->
         whole = Digest(algorithm)
         whole.update(b"".join(digests))
         return Checksum(algorithm, f"{whole.checksum().value}-{len(parts)}")
-    # A CRC is a remainder, so appending n bits multiplies the CRC so far by x to the n.
-    crc, value = CRCS[algorithm], 0
+    (crc, size_bytes), value = CRCS[algorithm], 0
     for part, digest in zip(parts, digests, strict=True):
-        value = _product(crc, value, _x_to_the(crc, 8 * part.size_bytes)) ^ int.from_bytes(digest)
-    return Checksum(algorithm, b64encode(value.to_bytes(crc.size_bytes)).decode())
-
-
-def _product(crc: _Crc, left: int, right: int) -> int:
-    product = 0
-    for bit in reversed(range(8 * crc.size_bytes)):
-        if left >> bit & 1:
-            product ^= right
-        right = right >> 1 ^ (crc.polynomial if right & 1 else 0)
-    return product
-
-
-@lru_cache(maxsize=256)
-def _x_to_the(crc: _Crc, exponent: int) -> int:
-    if exponent <= 1:
-        return 1 << (8 * crc.size_bytes - 1 - exponent)
-    root = _x_to_the(crc, exponent // 2)
-    square = _product(crc, root, root)
-    return _product(crc, square, _x_to_the(crc, 1)) if exponent % 2 else square
+        value = crc.combine(value, int.from_bytes(digest), part.size_bytes)
+    return Checksum(algorithm, b64encode(value.to_bytes(size_bytes)).decode())

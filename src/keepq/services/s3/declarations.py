@@ -12,9 +12,9 @@ from keepq.resources.plans import (
     blaming,
     merged_tags,
 )
+from keepq.services.fanout.declarations import resolved_target_arn
 from keepq.services.s3 import rules
 from keepq.services.s3.documents import OBJECTS, Bucket, BucketSpec, DeletedBucket, Notification
-from keepq.services.sqs.declarations import QUEUES, resolved_queue_arn
 from keepq.store.items import CheckCount
 
 BUCKETS = Declarable("bucket", Bucket, BucketSpec)
@@ -48,7 +48,9 @@ def _planned(
     with blaming(f"{where}.policy", "a policy document, as a table or as JSON text"):
         if spec.policy is not None:
             rules.parse_policy(spec.policy)
-    with blaming(f"{where}.cors", 'rules such as { allowed_origins = ["*"], allowed_methods = ["PUT"] }'):
+    with blaming(
+        f"{where}.cors", 'rules such as { allowed_origins = ["*"], allowed_methods = ["PUT"] }'
+    ):
         rules.check_cors(spec.cors)
     settings = {
         "policy": spec.policy,
@@ -74,11 +76,13 @@ def _notifications(change_set: ChangeSet, where: str, spec: BucketSpec) -> tuple
             structs.replace(
                 notification,
                 id=notification.id or f"{spec.name}-{number}",
-                target_arn=resolved_queue_arn(change_set.view(QUEUES), notification.target_arn),
+                target_arn=resolved_target_arn(change_set, notification.target_arn),
                 granted=change_set.owner.is_config_file,
             )
         )
-    with blaming(f"{where}.notifications", "filters that differ, or a topic to reach several queues"):
+    with blaming(
+        f"{where}.notifications", "filters that differ, or a topic to reach several queues"
+    ):
         rules.check_notifications(planned)
     return tuple(planned)
 

@@ -95,6 +95,8 @@ class StoredObject(Struct, frozen=True, kw_only=True):
     modified_at_ms: int
     checksum: Checksum | None = None
     description: Description = Description()
+    upload_id: str | None = None
+    """Of the multipart upload that made it."""
 
     @property
     def size_bytes(self) -> int:

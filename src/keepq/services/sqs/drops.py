@@ -20,6 +20,7 @@ SOURCE_KINDS = {
     "topic": ("sns", ""),
     "bus": ("events", "event-bus/"),
     "function": ("lambda", "function:"),
+    "bucket": ("s3", ""),
 }
 """What can drop a message: its ARN's service, and what stands there before its name."""
 
@@ -35,6 +36,8 @@ logger = logging.getLogger(__name__)
 
 def source_arn(source: DocumentKey) -> str:
     service, prefix = SOURCE_KINDS[source.kind]
+    if source.kind == "bucket":
+        return source.address._replace(account="").arn(service)
     return source.address._replace(name=prefix + source.address.name).arn(service)
 
 

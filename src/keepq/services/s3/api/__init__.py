@@ -1,6 +1,5 @@
 """S3's REST-XML API: which action a request is, and what every reply has."""
 
-from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 from keepq.base.errors import AwsError
@@ -10,7 +9,7 @@ from keepq.services.s3.api.buckets import BucketHandlers
 from keepq.services.s3.api.cors import Cors
 from keepq.services.s3.api.listings import ListingHandlers
 from keepq.services.s3.api.objects import ObjectHandlers
-from keepq.services.s3.api.requests import XML, S3Request, encoded, path_of
+from keepq.services.s3.api.requests import XML, Routes, S3Request, encoded
 from keepq.services.s3.api.uploads import UploadHandlers
 from keepq.services.s3.errors import NoSuchSetting, S3Error, Unsupported
 from keepq.services.s3.service import S3
@@ -44,7 +43,7 @@ class S3Protocol:
             **UploadHandlers(s3).routes(),
             **ListingHandlers(s3).routes(),
         }
-        self._handlers: dict[str, Callable[[S3Request], Awaitable[Response]]] = {
+        self._handlers: Routes = {
             **self._on_objects,
             **BucketHandlers(s3).routes(),
             "OPTIONS": self._cors.answer_preflight,
@@ -100,7 +99,7 @@ def _route_of(request: Request) -> str:
     method = request.scope["method"]
     if method == "OPTIONS":
         return method
-    bucket, _, key = path_of(request)[1:].partition(b"/")
+    bucket, _, key = request.s3_path[1:].partition(b"/")
     try:
         subresources = sorted(request.url_parameters.keys() & SUBRESOURCES)
     except MalformedQueryString:

@@ -247,7 +247,9 @@ class BucketHandlers:
         given = await request.xml("NotificationConfiguration")
         wanted = tuple(_notifications_in(given))
         rules.check_notifications(wanted)
-        await self._set_notifications(request, wanted, bool(given.children("EventBridgeConfiguration")))
+        await self._set_notifications(
+            request, wanted, bool(given.children("EventBridgeConfiguration"))
+        )
         return empty_reply()
 
     @retried
@@ -256,7 +258,9 @@ class BucketHandlers:
     ) -> None:
         bucket = await self._open(request, "PutBucketNotification")
         # One that is put back as it was read keeps what the config file granted it.
-        present = {structs.replace(each, granted=False): each for each in bucket.value.notifications}
+        present = {
+            structs.replace(each, granted=False): each for each in bucket.value.notifications
+        }
         wanted = tuple(present.get(each, each) for each in wanted)
         routes = [notifications.route_of(bucket, each) for each in wanted]
         for route in [*routes, notifications.route_to_bus(bucket)] if event_bridge else routes:

@@ -14,12 +14,12 @@ _RANGE = re.compile(r"bytes=([0-9]{0,30})-([0-9]{0,30})")
 def unmodified_by(request: S3Request, stored: StoredObject, prefix: str = "") -> str | None:
     """The header by which the client has the object already. Raises PreconditionFailed."""
     headers, modified_s = request.headers, stored.modified_at_ms // 1000
+    since_s = _epoch_s(headers.get(f"{prefix}if-unmodified-since"))
     if (etags := headers.get(f"{prefix}if-match")) is not None:
         if not _matches(etags, stored):
             raise PreconditionFailed(f"{prefix}If-Match")
-    elif (since_s := _epoch_s(headers.get(f"{prefix}if-unmodified-since"))) is not None:
-        if modified_s > since_s:
-            raise PreconditionFailed(f"{prefix}If-Unmodified-Since")
+    elif since_s is not None and modified_s > since_s:
+        raise PreconditionFailed(f"{prefix}If-Unmodified-Since")
     if (etags := headers.get(f"{prefix}if-none-match")) is not None:
         return f"{prefix}If-None-Match" if _matches(etags, stored) else None
     since_s = _epoch_s(headers.get(f"{prefix}if-modified-since"))

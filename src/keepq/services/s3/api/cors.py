@@ -3,7 +3,7 @@
 from keepq.base.errors import AccessDenied
 from keepq.http.guards import is_from_another_site
 from keepq.http.messages import Request, Response
-from keepq.services.s3.api.requests import S3Request, empty_reply, path_of
+from keepq.services.s3.api.requests import S3Request, empty_reply
 from keepq.services.s3.documents import CorsRule
 from keepq.services.s3.errors import AccessForbidden
 from keepq.services.s3.rules import cors_rule_for
@@ -52,7 +52,7 @@ class Cors:
         return (_VARY if rules else {}) | (_granting(rule, origin) if rule else {})
 
     def _rules(self, request: Request) -> tuple[CorsRule, ...]:
-        bucket = self._buckets.named(path_of(request)[1:].partition(b"/")[0].decode("latin-1"))
+        bucket = self._buckets.named(request.s3_path[1:].partition(b"/")[0].decode("latin-1"))
         return bucket.value.cors if bucket else ()
 
 

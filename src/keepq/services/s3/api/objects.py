@@ -162,7 +162,8 @@ class ObjectHandlers:
         for each in named:
             check_version(each.text("VersionId"))
         keys = {checked_key(each.required("Key")): each.text("ETag") for each in named}
-        wanted, errors = list(keys.items()), {}
+        wanted = list(keys.items())
+        errors: dict[str, AwsError] = {}
         for start in range(0, len(wanted), _DELETES_PER_COMMIT):
             errors |= await self._delete(request, wanted[start : start + _DELETES_PER_COMMIT])
         is_quiet = given.text("Quiet") == "true"

@@ -1,7 +1,7 @@
 """One request to S3 as its handler sees it, and the replies that handlers share."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import cached_property
 from urllib.parse import parse_qsl, unquote_to_bytes
 
@@ -9,7 +9,6 @@ from keepq.auth.conditions import ConditionContext
 from keepq.base.text import size_bytes
 from keepq.http.authenticator import origin_of
 from keepq.http.messages import Headers, Response
-from keepq.http.s3_addresses import path_with_bucket
 from keepq.http.service import Call
 from keepq.resources.tags import Tags
 from keepq.services.s3 import checksums
@@ -75,7 +74,7 @@ class S3Request:
         self.parameters = call.request.url_parameters
         if not all(map(_is_unicode, (*self.parameters, *self.parameters.values()))):
             raise InvalidURI("A parameter in the URL is not valid UTF-8.")
-        self.bucket, self.key = split_path(path_with_bucket(call.request, call.settings))
+        self.bucket, self.key = split_path(call.request.s3_path)
         self.headers = {
             name.lower(): header_text(value)
             for name, value in self.parameters.items()
@@ -97,7 +96,9 @@ class S3Request:
     def context(self) -> ConditionContext:
         given = {name: self.headers.get(name) for name in _CONDITION_HEADERS}
         given |= {name: self.parameters.get(name) for name in ("prefix", "delimiter", "max-keys")}
-        return {f"s3:{name}": [text[:KEY_BYTES_MAX]] for name, text in given.items() if text is not None}
+        return {
+            f"s3:{name}": [text[:KEY_BYTES_MAX]] for name, text in given.items() if text is not None
+        }
 
     def number(self, name: str, default: int) -> int:
         text = self.parameters.get(name, str(default))
@@ -153,6 +154,9 @@ class S3Request:
             name.startswith("x-amz-grant-") for name in self.headers
         ):
             raise AccessControlListNotSupported
+
+
+Routes = dict[str, Callable[[S3Request], Awaitable[Response]]]
 
 
 class Body:

@@ -192,13 +192,17 @@ class UploadHandlers:
 
     async def _completed_before(self, request: S3Request, listed: list[Element]) -> StoredObject:
         """A client that got no reply tries again, and must not be told that its upload is lost."""
-        bucket = await self._s3.buckets.open(request.caller, request.bucket, "PutObject", request.key)
+        bucket = await self._s3.buckets.open(
+            request.caller, request.bucket, "PutObject", request.key
+        )
         stored = (await self._s3.objects.slot(bucket, request.key)).stored
         if stored is None or stored.upload_id != request.parameters["uploadId"]:
             raise NoSuchUpload
         return stored
 
-    def _joined(self, request: S3Request, upload: Upload, parts: list[StoredObject]) -> StoredObject:
+    def _joined(
+        self, request: S3Request, upload: Upload, parts: list[StoredObject]
+    ) -> StoredObject:
         size_bytes = sum(part.size_bytes for part in parts)
         check_size(size_bytes)
         if request.headers.get("x-amz-mp-object-size", str(size_bytes)) != str(size_bytes):

@@ -1,0 +1,151 @@
+import json
+import socket
+
+import pytest
+
+from keepq.base.errors import StartupError
+from tests.support.accounts import HOME, arn
+from tests.support.s3 import MIB, fails, keys, read, take
+from tests.support.waiting import eventually
+
+CONFIG = """
+[queues.uploads]
+[queues.by-topic]
+[queues.by-bus]
+[topics.removals]
+subscriptions = ["by-topic"]
+[buses.default.rules.all]
+pattern = { source = ["aws.s3"] }
+targets = ["by-bus"]
+[buckets.photos]
+event_bridge = true
+tags = { team = "a" }
+cors = [{ allowed_origins = ["*"], allowed_methods = ["put"] }]
+notifications = [
+  { queue = "uploads", events = ["s3:ObjectCreated:*"], suffix = ".jpg" },
+  { topic = "removals", events = ["s3:ObjectRemoved:*"] },
+]
+"""
+both_stores = pytest.mark.parametrize("store_kind", ["sqlite", "postgres"])
+
+
+@pytest.fixture
+def config(tmp_path):
+    path = tmp_path / "keepq.toml"
+    path.write_text(CONFIG)
+    return path
+
+
+@both_stores
+def test_a_declared_bucket_notifies_a_queue_a_topic_and_the_bus(start_server, config):
+    server = start_server(config=config)
+    s3, sqs = server.client("s3"), server.client("sqs")
+    etag = s3.put_object(Bucket="photos", Key="a/b c.jpg", Body=bytes(MIB))["ETag"].strip('"')
+    s3.put_object(Bucket="photos", Key="other.txt")
+    with fails("PreconditionFailed"):
+        s3.put_object(Bucket="photos", Key="a/b c.jpg", IfNoneMatch="*")
+    s3.delete_object(Bucket="photos", Key="a/b c.jpg")
+
+    [[created]] = [each["Records"] for each in take(sqs, "uploads")]
+    assert (created["eventName"], created["s3"]["bucket"]["arn"]) == (
+        "ObjectCreated:Put",
+        "arn:aws:s3:::photos",
+    )
+    first = created["s3"]["object"].pop("sequencer")
+    assert created["s3"]["object"] == {"key": "a/b+c.jpg", "size": MIB, "eTag": etag}
+    [envelope] = take(sqs, "by-topic")
+    [removed] = json.loads(envelope["Message"])["Records"]
+    assert removed["s3"]["object"].keys() == {"key", "sequencer"}
+    assert removed["s3"]["object"]["sequencer"] > first
+    events = [
+        (each["detail-type"], each["detail"]["object"]["key"]) for each in take(sqs, "by-bus")
+    ]
+    assert sorted(events) == [
+        ("Object Created", "a/b c.jpg"),
+        ("Object Created", "other.txt"),
+        ("Object Deleted", "a/b c.jpg"),
+    ]
+
+    config.write_text(CONFIG.partition("[buckets")[0])
+    server.reload()
+    assert keys(s3, "photos") == ["other.txt"]
+    assert "QueueConfigurations" not in s3.get_bucket_notification_configuration(Bucket="photos")
+
+
+@pytest.mark.parametrize(
+    ("written", "instead", "named"),
+    [
+        ("buckets.photos", "buckets.Photos", "lower-case"),
+        ('queue = "uploads"', 'queue = "upload"', "did you mean"),
+        ("s3:ObjectRemoved:*", "s3:ObjectCreated:Put", "ambiguously"),
+        ('["s3:ObjectRemoved:*"]', '"s3:ObjectRemoved:*"', "a list such as"),
+        ("s3:ObjectRemoved:*", "removed", r"notifications\[2\]"),
+        ('"put"', '"patch"', "PATCH is not one of"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(start_server, config, written, instead, named):
+    config.write_text(CONFIG.replace(written, instead))
+    with pytest.raises(StartupError, match=named):
+        start_server(config=config)
+
+
+def test_a_configuration_is_validated_tested_and_read_back(shared, s3, bucket):
+    sqs = shared[0].client("sqs")
+    rules = [{"Name": "Prefix", "Value": "in/"}]
+    wanted = {"Id": "a", "QueueArn": arn(bucket), "Events": ["s3:ObjectCreated:Copy"]}
+    wanted["Filter"] = {"Key": {"FilterRules": rules}}
+
+    def configure(*each):
+        s3.put_bucket_notification_configuration(
+            Bucket=bucket, NotificationConfiguration={"QueueConfigurations": each}
+        )
+
+    with fails("InvalidArgument") as caught:
+        configure(wanted)
+    assert (
+        caught.value.response["Error"]["ArgumentValue1"] == "The destination queue does not exist"
+    )
+    sqs.create_queue(QueueName=bucket)
+    for wrong in ({"Id": "b"}, {"Id": "b", "QueueArn": f"arn:aws:sns:us-east-1:{HOME}:a"}):
+        with fails("InvalidArgument"):
+            configure(wanted, wanted | wrong)
+    configure(wanted)
+    got = s3.get_bucket_notification_configuration(Bucket=bucket)
+    assert got["QueueConfigurations"] == [wanted]
+    s3.put_object(Bucket=bucket, Key="in/put")
+    for key in ("in/copy", "out/copy"):
+        s3.copy_object(Bucket=bucket, Key=key, CopySource=f"{bucket}/in/put")
+    test, copied = take(sqs, bucket)
+    assert test["Event"] == "s3:TestEvent"
+    assert copied["Records"][0]["s3"]["object"]["key"] == "in/copy"
+
+
+@both_stores
+def test_what_is_abandoned_or_replaced_leaves_nothing_behind(start_server, config):
+    server = start_server(config=config, frozen=True)
+    s3, run = server.client("s3"), server._run
+
+    def stored_chunks():
+        async def count():
+            found.append(await run.server.core.store.partition_sizes("s3/chunks/"))
+
+        found = []
+        server._await(count())
+        return sum(each.item_count for each in found[0].values())
+
+    with socket.create_connection(("127.0.0.1", server.port)) as cut:
+        head = b"PUT /photos/cut.jpg HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
+        cut.sendall(head % (2 * MIB) + bytes(MIB))
+        eventually(lambda: stored_chunks() == 2)
+    eventually(lambda: stored_chunks() == 0)
+    named = {"Bucket": "photos", "Key": "parts.jpg"}
+    named["UploadId"] = s3.create_multipart_upload(**named)["UploadId"]
+    s3.upload_part(**named, PartNumber=1, Body=bytes(MIB))
+    for body in (bytes(MIB), b"kept"):
+        s3.put_object(Bucket="photos", Key="kept", Body=body)
+    server.advance(2 * 24 * 3600)
+    with fails("NoSuchUpload"):
+        s3.list_parts(**named)
+    eventually(lambda: stored_chunks() == 1, lambda: server.advance(3600))
+    assert read(s3, "photos", "kept") == b"kept"
+    assert take(server.client("sqs"), "uploads") == []
