@@ -1,20 +1,15 @@
 """The table of services. Each is imported and built on first use, which keeps a start quick."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar, runtime_checkable
+
 from keepq.base.address import Caller
 from keepq.resources.core import Core
-from keepq.store.records import DiscardCount
-from keepq.store.records import DocumentKey
-from types import ModuleType
-from typing import NamedTuple
-from typing import Protocol
-from typing import TYPE_CHECKING
-from typing import TypeVar
-from typing import runtime_checkable
+from keepq.store.records import DiscardCount, DocumentKey
 
 if TYPE_CHECKING:
     from keepq.http.service import Service
@@ -166,6 +161,9 @@ class Services:
         from keepq.services.logs.service import Logs
 
         return Logs(self.core, self.lambda_)
+
+    @_service(
+        Row(
             "s3",
             "s3.api",
             kinds=("bucket", "deleted-bucket"),
