@@ -32,7 +32,7 @@ class Reply:
     def error(self):
         """The status and the Query code, in either protocol."""
         header = self.headers["x-amzn-query-error"]
-        return self.status, header.split(";")[0] if header else self.text("Error/Code")
+        return self.status, header.split(";")[0] if header else self.text("Code")
 
 
 def request(server, method, path="/", body=None, headers=None):

@@ -100,7 +100,7 @@ class Services:
     def lambda_(self) -> "Functions":
         from keepq.services.lambda_.service import Functions
 
-        return Functions(self.core, self.sqs, lambda: self.destinations)
+        return Functions(self.core, self.sqs, lambda: self.destinations, lambda: self.s3.read)
 
     @_service(
         Row(

@@ -135,7 +135,8 @@ def test_every_action_needs_a_right(shared, s3, bucket):
         "encryption": b"<ServerSideEncryptionConfiguration/>",
         "ownershipControls": b"<OwnershipControls/>",
         "publicAccessBlock": b"<PublicAccessBlockConfiguration/>",
-        "versioning": b"<VersioningConfiguration><Status>Suspended</Status></VersioningConfiguration>",
+        "versioning": b"<VersioningConfiguration><Status>Suspended</Status>"
+        b"</VersioningConfiguration>",
         "uploadId": b"<CompleteMultipartUpload/>",
         "delete": b"<Delete><Object><Key>a</Key></Object></Delete>",
     }

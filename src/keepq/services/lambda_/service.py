@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from msgspec import structs
 
 from keepq.auth.credentials import Credentials
+from keepq.base.address import Caller
 from keepq.resources.core import Core
 from keepq.services.lambda_.async_invocations import AsyncInvocations
 from keepq.services.lambda_.documents import LATEST, FunctionEntry, Program, Runnable, Upload
@@ -23,10 +24,20 @@ from keepq.store.catalog import retried
 
 logger = logging.getLogger(__name__)
 
+ObjectReader = Callable[[Caller, str, str, int], Awaitable[bytes]]
+"""Reads a bucket's object by its key, if it has at most so many bytes."""
+
 
 class Functions:
-    def __init__(self, core: Core, sqs: Sqs, destinations: Callable[[], Destinations]) -> None:
+    def __init__(
+        self,
+        core: Core,
+        sqs: Sqs,
+        destinations: Callable[[], Destinations],
+        object_reader: Callable[[], ObjectReader],
+    ) -> None:
         self.core = core
+        self.object_reader = object_reader
         self.grace_s = core.limits.shutdown_seconds
         """For invocations to finish when the server stops."""
         self.destinations = destinations

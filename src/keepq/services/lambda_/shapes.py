@@ -94,6 +94,8 @@ class Settings(Shape):
 class Code(Shape):
     zip_file: bytes | None = None
     s3_bucket: str | None = None
+    s3_key: str | None = None
+    s3_object_version: str | None = None
     image_uri: str | None = None
 
 

@@ -41,7 +41,7 @@ class S3:
             raise NoSuchKey(key)
         return bucket, stored
 
-    async def read(self, caller: Caller, bucket: str, key: str, *, max_bytes: int) -> bytes:
+    async def read(self, caller: Caller, bucket: str, key: str, max_bytes: int) -> bytes:
         """A whole object. Raises AccessDenied, NoSuchBucket, NoSuchKey and EntityTooLarge."""
         _, stored = await self.find_object(caller, bucket, key)
         if stored.size_bytes > max_bytes:

@@ -116,7 +116,7 @@ def test_a_bad_function_is_refused_with_the_cause(server):
     for settings, cause in [
         ({"Code": {"ZipFile": b"text"}}, "Could not unzip uploaded file"),
         ({"Code": {"ZipFile": zipped(files={"../out": ""})}}, "InvalidParameterValueException"),
-        ({"Code": {"S3Bucket": "code", "S3Key": "k"}}, "cannot fetch code from S3"),
+        ({"Code": {"S3Bucket": "code", "S3Key": "k"}}, "NoSuchBucket"),
         ({"Code": {"ImageUri": "image"}}, "does not support container images"),
         ({"Layers": ["layer"]}, "does not support layers"),
         ({"Runtime": "java21"}, "does not support the runtime java21"),

@@ -9,7 +9,12 @@ from msgspec import structs
 
 from keepq.auth.roles import LAMBDA
 from keepq.base.address import Address, Caller
-from keepq.base.errors import InvalidParameterValue, ResourceNotFoundException
+from keepq.base.errors import (
+    AccessDenied,
+    AwsError,
+    InvalidParameterValue,
+    ResourceNotFoundException,
+)
 from keepq.http.guards import check_code_upload
 from keepq.http.messages import Response
 from keepq.http.rest import Route
@@ -75,6 +80,7 @@ class FunctionHandlers:
     def __init__(self, functions: Functions) -> None:
         core = functions.core
         self.catalog = core.catalog
+        self._functions = functions
         self._store = core.store
         self._clock = core.clock
         self._roles = core.roles
@@ -111,7 +117,7 @@ class FunctionHandlers:
             raise ValidationException(None, "role", "not be null")
         if request.package_type == "Image":
             raise unsupported("container images")
-        archive, sha256 = await _zip_of(request.code)
+        archive, sha256 = await zip_of(self._functions, caller, request.code)
         code = Upload("", "", sha256, len(archive))
         version = configured(request, Version(program=Program(code=code), role=request.role), code)
         address, qualifier = parse_reference(caller, request.function_name)
@@ -157,7 +163,7 @@ class FunctionHandlers:
         self, call: Call, request: shapes.UpdateFunctionCode
     ) -> shapes.Configuration:
         check_code_upload(call.settings, call.caller)
-        archive, sha256 = await _zip_of(request)
+        archive, sha256 = await zip_of(self._functions, call.caller, request)
 
         def change(version: Version, code: Upload) -> Version:
             code = structs.replace(code, sha256=sha256, size_bytes=len(archive))
@@ -376,16 +382,33 @@ def _order(function: FunctionVersion) -> str:
     return f"{function.entry.address.name} {number:012}"
 
 
-async def _zip_of(code: shapes.Code) -> tuple[bytes, str]:
+async def zip_of(functions: Functions, caller: Caller, code: shapes.Code) -> tuple[bytes, str]:
     """With its SHA-256, which is its key in the store."""
     if code.image_uri:
         raise unsupported("container images")
-    if code.s3_bucket:
-        raise InvalidParameterValue("keepq cannot fetch code from S3. Send the zip as ZipFile.")
-    if code.zip_file is None:
+    archive = code.zip_file
+    if code.s3_bucket or code.s3_key:
+        if archive is not None or not (code.s3_bucket and code.s3_key):
+            raise InvalidParameterValue("Give either ZipFile, or both S3Bucket and S3Key.")
+        if code.s3_object_version not in (None, "", "null"):
+            raise InvalidParameterValue("keepq's buckets have no versions. Omit S3ObjectVersion.")
+        archive = await _read_object(functions, caller, code.s3_bucket, code.s3_key)
+    if archive is None:
         raise InvalidParameterValue("Please provide a source for function code.")
-    digest = await asyncio.to_thread(hashlib.sha256, code.zip_file)
-    return code.zip_file, digest.hexdigest()
+    digest = await asyncio.to_thread(hashlib.sha256, archive)
+    return archive, digest.hexdigest()
+
+
+async def _read_object(functions: Functions, caller: Caller, bucket: str, key: str) -> bytes:
+    try:
+        return await functions.object_reader()(caller, bucket, key, _ZIP_BYTES_MAX)
+    except AwsError as error:
+        if error.status >= 500 or isinstance(error, AccessDenied):
+            raise
+        raise InvalidParameterValue(
+            f"Error occurred while GetObject. S3 Error Code: {error.query_code}."
+            f" S3 Error Message: {error.message}"
+        ) from None
 
 
 async def _check_zip(archive: bytes) -> None:
