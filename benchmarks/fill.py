@@ -31,13 +31,16 @@ class Shape:
     title: str
     queue_name: str
     blocked: bool = False
+    """All its messages are in one group."""
+    grouped: bool = False
+    """Its messages have groups although it is a standard queue."""
 
     @property
     def fifo(self) -> bool:
         return self.queue_name.endswith(".fifo")
 
     def group_id(self, number: int, messages: int) -> str | None:
-        if not self.fifo:
+        if not self.fifo and not self.grouped:
             return None
         return "0" if self.blocked else str(number % max(1, messages // MESSAGES_PER_GROUP))
 

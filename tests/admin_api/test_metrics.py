@@ -10,6 +10,7 @@ from keepq.console.history import SPANS
 from keepq.telemetry.run_history import function_subject
 from tests.support.accounts import request
 from tests.support.functions import create, invoke, refusal, zipped
+from tests.support.sqs import Queue
 from tests.support.waiting import eventually
 
 ARN = "arn:aws:sqs:us-east-1:000000000000:"
@@ -52,6 +53,18 @@ def test_a_queue_reports_its_depth_age_and_traffic(node):
         "empty_receives_total": 1,
         "messages_deleted_total": 1,
     }
+
+
+def test_a_standard_queue_reports_its_noisy_and_quiet_groups(node):
+    queue = Queue.create(node.sqs, "fair")
+    for _ in range(4):
+        queue.fill(*"0123456789", group="noisy")
+    for _ in range(3):
+        queue.receive()
+    queue.send("x", "quiet")
+    figures = node.scrape().of("queue", "fair")
+    assert (figures["noisy_groups"], figures["messages_ready"]) == (1, 11)
+    assert (figures["quiet_messages_ready"], figures.get("quiet_messages_in_flight", 0)) == (1, 0)
 
 
 def test_a_fifo_queue_reports_its_groups_in_flight(node):

@@ -9,6 +9,7 @@ import apsw
 import pytest
 
 from keepq.base.errors import ServiceUnavailable, StartupError
+from keepq.store.items import DiskLow, KeyRange, PutItem
 from keepq.store.records import Conflict, Discard, Outcome, Payload, Put
 from keepq.store.sqlite import SqliteStore
 from keepq.store.sqlite.files import FILE_NAME
@@ -252,3 +253,30 @@ async def test_discarded_messages_give_way_on_a_low_disk(store, standard, monkey
     assert await discard_counts(store) == {(standard.key, failed): (0, 10)}
     await store.discard(standard.storage, receipts(await standard.take()), failed)
     assert await discard_counts(store) == {(standard.key, failed): (0, 11)}
+
+
+async def test_uploads_and_then_logs_give_way_before_a_send_is_refused(
+    store, standard, monkeypatch, caplog
+):
+    def leave_free(mib):
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=mib * 2**20))
+
+    def put(partition, number=0, **options):
+        return [PutItem(partition, bytes([number]), Payload(0, bytes(2**20)), **options)]
+
+    leave_free(280)
+    with pytest.raises(DiskLow):
+        await store.write(put("upload"), bulk=True)
+    for number in reversed(range(6)):
+        await store.write(put("logs", number, expendable=True))
+    leave_free(60)
+    with pytest.raises(DiskLow):
+        await store.write(put("logs", expendable=True))
+    await store.write(put("schedules"))
+    leave_free(31)
+    await standard.send("fits where the oldest logs were")
+    kept, _ = await store.read_items(KeyRange("logs"), limit=9, max_bytes=1, values=False)
+    assert [each.key[0] for each in kept] == [0, 1, 2]
+    assert "oldest logs and metrics" in caplog.text
+    await sweep(store)
+    assert list(await store.partition_sizes("")) == ["schedules"]

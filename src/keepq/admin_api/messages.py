@@ -126,6 +126,7 @@ class SendRules(Shape):
     fifo: bool
     content_based_deduplication: bool
     maximum_message_size: int
+    max_delay_seconds: int
 
 
 class NewMessage(Shape):
@@ -188,6 +189,7 @@ def routes(services: Services) -> list[Route]:
             settings.fifo,
             settings.content_based_deduplication,
             min(settings.max_message_bytes, limits.max_message_bytes),
+            limits.max_delay_seconds,
         )
 
     async def send(call: Call, request: SendMessages) -> SentList:

@@ -43,6 +43,10 @@ _QUEUE_DEPTH: list[Figure[MessageCounts]] = [
     ),
 ]
 
+_QUIET_DEPTH: list[Figure[MessageCounts]] = [
+    Figure(each.name, each.read, f"{each.help} Noisy groups are left out.") for each in _QUEUE_DEPTH
+]
+
 _QUEUE: list[Figure[QueueCounters]] = [
     Figure("messages_sent_total", lambda q: q.sent, "Messages accepted from senders."),
     Figure("sent_bytes_total", lambda q: q.sent_bytes, "Their bodies and attributes."),
@@ -160,10 +164,22 @@ async def _depth_families(
     except ServiceUnavailable:
         counts = {}  # The rest matters most while the store is away.
     depths = [(labels, counts[queue.id]) for labels, queue in queues if queue.id in counts]
+    standard = [
+        (labels, counts[queue.id])
+        for labels, queue in queues
+        if queue.id in counts and not queue.value.settings.fifo
+    ]
+    quiet = [(labels, each.in_quiet_groups) for labels, each in standard]
     named = (directory.dead_letter_queue_of(queue) for _, queue in queues)
     targets = {target.id for target in named if target}
     return [
         *(figure.family("keepq_queue", depths) for figure in _QUEUE_DEPTH),
+        *(figure.family("keepq_queue_quiet", quiet) for figure in _QUIET_DEPTH),
+        Family(
+            "keepq_queue_noisy_groups",
+            "Groups of a standard queue with over a tenth of its messages in flight, and 30.",
+            ((labels, each.noisy_groups) for labels, each in standard),
+        ),
         Family(
             "keepq_queue_groups_in_flight",
             "FIFO groups whose oldest message is in flight.",

@@ -4,6 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+SQS_DELAY_S_MAX = 900
+DELAY_S_MAX = 14 * 86_400
+
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 
@@ -13,6 +16,7 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     max_message_bytes: Annotated[int, Meta(ge=1024, le=1_048_576)] = 1_048_576
     """Also bounds the sum of a batch, and a queue's MaximumMessageSize."""
+    max_delay_seconds: Annotated[int, Meta(ge=SQS_DELAY_S_MAX, le=DELAY_S_MAX)] = SQS_DELAY_S_MAX
     queue_reuse_seconds: Count = 0
     purge_interval_seconds: Count = 0
     max_in_flight: Count = 0

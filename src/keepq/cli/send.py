@@ -39,6 +39,7 @@ class Destination:
         rules = client.call("GET", "queues", queue, "send-rules")
         self._client = client
         self._arn = rules["QueueArn"]
+        self._limits = Limits(max_delay_seconds=rules["MaxDelaySeconds"])
         self.name: str = rules["Name"]
         self.settings = QueueSettings(
             fifo=rules["Fifo"],
@@ -48,7 +49,7 @@ class Destination:
 
     def check(self, message: OutgoingMessage) -> None:
         """Raises the `AwsError` that the server would."""
-        check_outgoing(message, self.settings, Limits())
+        check_outgoing(message, self.settings, self._limits)
 
     def send(self, messages: Sequence[OutgoingMessage]) -> list[Any]:
         """In order, and in one transaction."""
@@ -84,7 +85,7 @@ def _on_the_wire(message: OutgoingMessage) -> dict[str, object]:
 @click.option(
     "--deduplication-id", metavar="ID", help="FIFO only. [default: the queue's rule, or a new one]"
 )
-@click.option("--delay", type=int, metavar="SECONDS", help="Hide it for up to 900 seconds.")
+@click.option("--delay", type=int, metavar="SECONDS", help="Hide it for this long.")
 @click.option(
     "--attribute",
     multiple=True,

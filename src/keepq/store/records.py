@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from keepq.base.address import Address
 from keepq.base.errors import AwsError, ServiceUnavailable
+from keepq.base.limits import SQS_DELAY_S_MAX
 
 VISIBILITY_S_MAX = 43_200
 DEDUPLICATION_MS = 300_000
@@ -17,7 +18,7 @@ BLOB_CHUNK_BYTES = 1024 * 1024
 DISCARDED_ROW_BYTES = 256
 """What a discarded message counts for besides its payload."""
 LOSS_SHOWN_MS = 86_400_000
-LONG_DELAY_MS = 900_000
+LONG_DELAY_MS = SQS_DELAY_S_MAX * 1000
 """After a longer delay than SQS allows, retention starts only when the delay ends."""
 NOISY_IN_FLIGHT_MIN = 30
 

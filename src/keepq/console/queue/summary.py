@@ -1,4 +1,4 @@
-"""How a queue is doing: its counts, charts and FIFO groups."""
+"""How a queue is doing: its counts, charts and groups."""
 
 from starlette.responses import Response
 
@@ -35,4 +35,6 @@ async def show_groups(request: PageRequest) -> Response:
     queue = await open_queue(request, "ReceiveMessage")
     groups = request.sqs.groups
     report = await groups.report(request.caller, request.address, limit=_GROUPS_SHOWN)
-    return request.render("queue/groups.html", queue=queue, report=report)
+    return request.render(
+        "queue/groups.html", queue=queue, report=report, counts=await queue.counts()
+    )

@@ -84,6 +84,10 @@ class QueueView(_View):
         return self.entry.value.settings
 
     @property
+    def max_delay_s(self) -> int:
+        return self.request.services.core.limits.max_delay_seconds
+
+    @property
     def is_dead_letter(self) -> bool:
         return bool(self._all_sources)
 

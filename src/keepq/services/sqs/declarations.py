@@ -34,7 +34,7 @@ QUEUES = Declarable("queue", Queue, QueueDeclaration, has_storage=True)
 
 # Each key is an AWS attribute in snake case. AWS's errors seldom say what would be right.
 ATTRIBUTES = {
-    "delay_seconds": "a whole number of seconds from 0 to 900",
+    "delay_seconds": "a whole number of seconds from 0 to 900, or to limits.max_delay_seconds",
     "maximum_message_size": "a whole number of bytes from 1024 to limits.max_message_bytes",
     "message_retention_period": "a whole number of seconds from 60 to 1209600",
     "receive_message_wait_time_seconds": "a whole number of seconds from 0 to 20",

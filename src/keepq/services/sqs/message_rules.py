@@ -14,7 +14,6 @@ from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.errors import InvalidMessageContents
 from keepq.store.records import VISIBILITY_S_MAX
 
-DELAY_S_MAX = 900
 WAIT_S_MAX = 20
 
 _RECEIVE_COUNT_MAX = 10
@@ -57,10 +56,9 @@ def check_outgoing(
         )
     if message.trace_header is not None:
         check_trace_header(message.trace_header)
-    if message.delay_s is not None and not 0 <= message.delay_s <= DELAY_S_MAX:
-        raise invalid_value(
-            "DelaySeconds", message.delay_s, f"DelaySeconds must be >= 0 and <= {DELAY_S_MAX}."
-        )
+    if message.delay_s is not None and not 0 <= message.delay_s <= limits.max_delay_seconds:
+        reason = f"DelaySeconds must be >= 0 and <= {limits.max_delay_seconds}."
+        raise invalid_value("DelaySeconds", message.delay_s, reason)
     if message.group_id is not None:
         _check_identifier("MessageGroupId", message.group_id)
     if message.deduplication_id is not None:

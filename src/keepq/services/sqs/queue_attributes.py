@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from keepq.auth.policies import parse_queue_policy
 from keepq.base.address import Address, parse_arn
 from keepq.base.errors import InvalidAttributeValue, InvalidParameterValue, invalid_value
-from keepq.base.limits import Limits
+from keepq.base.limits import DELAY_S_MAX, SQS_DELAY_S_MAX, Limits
 from keepq.base.text import compact_json, excerpt, parse_object
 from keepq.services.sqs.documents import QueueSettings, RedriveAllowPolicy, RedrivePolicy
 from keepq.services.sqs.errors import InvalidAttributeName
-from keepq.services.sqs.message_rules import DELAY_S_MAX, WAIT_S_MAX
+from keepq.services.sqs.message_rules import WAIT_S_MAX
 from keepq.store.records import VISIBILITY_S_MAX
 
 _STANDARD_NAME = re.compile(r"[A-Za-z0-9_-]{1,80}")
@@ -214,6 +214,17 @@ def changed_settings(
             "To set FifoThroughputLimit to perMessageGroupId, the DeduplicationScope must be "
             "messageGroup.",
         )
+    # Its delay also applies to messages already queued, so their retention cannot start after it.
+    if (
+        changed.fifo
+        and changed.delay_s > SQS_DELAY_S_MAX
+        and changed.delay_s >= changed.retention_s
+    ):
+        raise _invalid(
+            "DelaySeconds" if "DelaySeconds" in attributes else "MessageRetentionPeriod",
+            f"Messages would expire before they could be received: a FIFO queue's retention"
+            f" ({changed.retention_s} s) must be longer than its delay ({changed.delay_s} s).",
+        )
     return changed
 
 
@@ -284,6 +295,8 @@ def _parse(name: str, text: str, limits: Limits) -> Any:
     except ValueError:
         raise _invalid(name) from None
     if name == "MaximumMessageSize" and value > limits.max_message_bytes:
+        raise _invalid(name)
+    if name == "DelaySeconds" and value > limits.max_delay_seconds:
         raise _invalid(name)
     return value
 

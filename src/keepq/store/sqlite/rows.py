@@ -21,7 +21,6 @@ SLICE_BYTES = 4 * 1024 * 1024
 """Freeing a large payload reads all of its pages."""
 HIDDEN_MS_MAX = 86_400_000
 """Well past any short delay or visibility timeout."""
-DELAY_MS_MAX = 14 * 86_400_000
 
 Count = Annotated[int, Meta(ge=0, lt=2**40)]
 Time = Annotated[int, Meta(ge=0, lt=2**47)]

@@ -15,10 +15,11 @@ import apsw
 
 from keepq.base.address import Address
 from keepq.base.errors import ServiceUnavailable
+from keepq.base.limits import DELAY_S_MAX
 from keepq.store.records import DISCARDED_ROW_BYTES, Discard, DocumentKey
 from keepq.store.sqlite.discarded import DiscardedRow
 from keepq.store.sqlite.disk import Disk, Failures
-from keepq.store.sqlite.rows import DELAY_MS_MAX, HIDDEN_MS_MAX, Row, checked
+from keepq.store.sqlite.rows import HIDDEN_MS_MAX, Row, checked
 from keepq.store.sqlite.tables import Tables
 
 logger = logging.getLogger(__name__)
@@ -121,7 +122,7 @@ class Salvage:
             except apsw.CorruptError:
                 damaged[position] = columns
                 continue
-            long_delay_ms = DELAY_MS_MAX if row.visible_at == row.enqueued_at else 0
+            long_delay_ms = DELAY_S_MAX * 1000 if row.visible_at == row.enqueued_at else 0
             if (row.visible_at or 0) > latest_ms + long_delay_ms:
                 damaged[position] = columns
             elif index_is_sound:

@@ -149,3 +149,12 @@ def test_a_message_that_is_too_costly_to_filter_reaches_the_function(rig, endpoi
     invocation = endpoint.next()
     invocation.reply()
     assert invocation.bodies == [body]
+
+
+def test_a_quiet_group_is_in_the_first_batch_behind_a_noisy_one(rig, endpoint):
+    jobs = rig("batch_size = 2\nenabled = false")
+    jobs.queue.fill(*"0123456789", group="noisy")
+    jobs.queue.send("quiet", "quiet")
+    jobs.update(Enabled=True)
+    invocations = [endpoint.next() for _ in range(5)]
+    assert ["0", "quiet"] in [[record["body"] for record in each.records] for each in invocations]

@@ -125,7 +125,7 @@ class Groups:
         self._inspection = inspection
 
     async def report(self, caller: Caller, address: Address, *, limit: int = 10) -> GroupReport:
-        """`limit` is the length of each list. A standard queue has no groups."""
+        """`limit` is the length of each list."""
         largest: list[Group] = []
         blocked: list[Group] = []
         group_count = blocked_count = message_count = 0
