@@ -31,6 +31,7 @@ _CLIENTS = 8
 @contextmanager
 def _place(options: argparse.Namespace, folder: Path) -> Iterator[tuple[Path, str | None]]:
     folder.mkdir()
+    folder.parent.chmod(0o711)  # When this runs as root, the database runs as somebody else.
     with database_if(options.postgres, folder) as url:
         yield folder / "data", url
 
@@ -111,7 +112,6 @@ async def lone_group(options: argparse.Namespace, server: Server, report: Report
 
 
 async def measure(options: argparse.Namespace, scratch: Path, report: Report) -> None:
-    scratch.chmod(0o711)  # When this runs as root, the database runs as somebody else.
     with (
         _place(options, scratch / "small") as (small_data, small_url),
         _place(options, scratch / "large") as (large_data, large_url),

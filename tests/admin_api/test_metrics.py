@@ -43,6 +43,10 @@ def test_a_queue_reports_its_depth_age_and_traffic(node):
     node.server.advance(7)
 
     assert node.scrape().of("queue", "q") == RETENTION | {
+        "quiet_messages_ready": 2,
+        "quiet_messages_in_flight": 1,
+        "quiet_messages_delayed": 1,
+        "quiet_oldest_message_age_seconds": 7,
         "messages_ready": 2,
         "messages_in_flight": 1,
         "messages_delayed": 1,

@@ -132,3 +132,14 @@ def test_fifo_groups_show_their_size_and_what_blocks_them(page, sqs):
     expect(page.locator("#blocked tbody tr")).to_contain_text(f"{held['MessageId'][:8]} in flight")
     page.locator("#blocked").get_by_role("link", name="a&b").click()
     expect(page.locator("tbody .mono.clipped")).to_have_text(["stuck"])
+
+
+def test_a_standard_queue_shows_its_largest_groups(page, sqs):
+    sqs.create_queue(QueueName="jobs")
+    fill(sqs, "jobs", ["1"], MessageGroupId="quiet")
+    fill(sqs, "jobs", ["2", "3"], MessageGroupId="talkative")
+    page.goto(path("jobs", "/send"))
+    expect(page.get_by_text("up to 900.")).to_be_attached()
+    page.get_by_role("link", name="Groups").click()
+    expect(page.locator("#largest tbody th")).to_have_text(["talkative", "quiet"])
+    expect(page.locator("#blocked")).to_have_count(0)

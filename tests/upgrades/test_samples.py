@@ -162,3 +162,21 @@ def check_what_was_waiting(server, sqs):
     assert sorted(drain(sqs, "standard")) == ["delayed", "ready ✓"]
     assert drain(sqs, "ordered.fifo") == ["a1", "a2"]
     assert drain(sqs, "delayed.fifo") == ["waiting"]
+
+
+def test_groups_on_a_standard_queue_of_format_1_take_turns(store_kind, restore, tmp_path):
+    sample = FOLDER / "format-1"
+    store = restore(sample)
+    label = """UPDATE {0}message
+        SET group_id = CASE WHEN visible_at > sent_at + 800000 THEN 'late' ELSE 'early' END
+        WHERE backlog_id = (SELECT backlog_id FROM {0}document WHERE name = 'standard')"""
+    if "data" in store:
+        query(store["data"], label.format(""))
+    else:
+        sql(store["database"], label.format("keepq."))
+    with sample_server(sample, tmp_path, **store) as server:
+        sqs = server.client("sqs")
+        server.advance(900)
+        found = receive(sqs, "standard", AttributeNames=["All"])
+        groups = [each["Attributes"]["MessageGroupId"] for each in found]
+        assert groups == ["early", "late", "early"]

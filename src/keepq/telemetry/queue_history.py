@@ -53,20 +53,12 @@ class Depth(Struct):
     oldest_at_ms: int | None = None
     counted_at_ns: int = 0
     """In the real time, which orders the counts of several nodes."""
-    quiet: "Depth | None" = None
-    """Without the noisy groups, if there are any."""
 
     def is_like(self, other: "Depth") -> bool:
         moved_ms = abs((self.oldest_at_ms or 0) - (other.oldest_at_ms or 0))
-        if self.quiet and other.quiet and not self.quiet.is_like(other.quiet):
-            return False
         return self.counts == other.counts and moved_ms < _AGE_JITTER_MS
 
     def figures(self, at_ms: int) -> dict[str, int]:
-        quiet = (self.quiet or self)._own_figures(at_ms)
-        return self._own_figures(at_ms) | {f"quiet_{name}": each for name, each in quiet.items()}
-
-    def _own_figures(self, at_ms: int) -> dict[str, int]:
         age_ms = 0 if self.oldest_at_ms is None else max(0, at_ms - self.oldest_at_ms)
         return {**self.counts, "oldest_age_s": age_ms // 1000}
 
@@ -209,11 +201,9 @@ class QueueHistory:
     def _depth_of(self, queue: Entry[Any], counts: MessageCounts) -> Depth:
         fields = structs.asdict(counts)
         age_ms = fields.pop("oldest_age_ms")
-        quiet = self._depth_of(queue, counts.in_quiet_groups) if fields.pop("noisy") else None
-        fields["noisy_groups"] = counts.noisy_groups
         oldest_at_ms = None if age_ms is None else self._clock.now_ms() - age_ms
         raised = {name: count for name, count in fields.items() if count}
-        return Depth(queue.id, raised, oldest_at_ms, time.time_ns(), quiet)
+        return Depth(queue.id, raised, oldest_at_ms, time.time_ns())
 
     def _survey(self) -> None:
         """Makes a few queues due, in the room that those which have changed leave."""
