@@ -42,6 +42,8 @@ ZIP = {"ZipFile": b64encode(zipped()).decode()}
 NEW_FUNCTION = {"FunctionName": "g", "Role": ROLE, "Runtime": "python3.12", "Handler": "a.b"}
 FUNCTION = "/2015-03-31/functions/{FunctionName}"
 CONCURRENCY = "/functions/{FunctionName}/concurrency"
+INVOKE_CONFIG = "/2019-09-25/functions/{FunctionName}/event-invoke-config"
+NO_RETRIES = {"MaximumRetryAttempts": 0}
 MAPPINGS = "/2015-03-31/event-source-mappings"
 TAGS = "/2017-03-31/tags/{Resource}"
 OWN_QUEUE = "/_keepq/api/queues/{Queue}"
@@ -94,6 +96,11 @@ TABLE = {
     ),
     f"GET {FUNCTION}/policy": Row("lambda:GetPolicy"),
     f"DELETE {FUNCTION}/policy/{{StatementId}}": Row("lambda:RemovePermission"),
+    f"PUT {INVOKE_CONFIG}": Row("lambda:PutFunctionEventInvokeConfig", NO_RETRIES),
+    f"POST {INVOKE_CONFIG}": Row("lambda:UpdateFunctionEventInvokeConfig", NO_RETRIES),
+    f"GET {INVOKE_CONFIG}": Row("lambda:GetFunctionEventInvokeConfig"),
+    f"GET {INVOKE_CONFIG}/list": Row("lambda:ListFunctionEventInvokeConfigs"),
+    f"DELETE {INVOKE_CONFIG}": Row("lambda:DeleteFunctionEventInvokeConfig"),
     f"PUT /2017-10-31{CONCURRENCY}": Row(
         "lambda:PutFunctionConcurrency", {"ReservedConcurrentExecutions": 1}
     ),

@@ -49,3 +49,25 @@ def test_the_map_shows_topics_buses_and_their_broken_routes(server, page):
     expect(page.locator(".node", has_text="Event bus")).to_contain_text("1 route")
     for label in ("placed", "undeliverable"):
         expect(page.locator(".edge text", has_text=label)).to_be_visible()
+
+
+def test_the_map_shows_functions_topics_and_buses_as_targets(start_server, open_console, tmp_path):
+    config = tmp_path / "keepq.toml"
+    config.write_text("""
+        [functions.ship]
+        command = ["true"]
+        [topics.news]
+        subscriptions = [{ function = "ship" }]
+        [buses.shop.rules.all]
+        pattern = { source = ["shop"] }
+        targets = [{ topic = "news" }, { bus = "default" }]
+    """)
+    page = open_console(start_server(config=config))
+    page.goto("map")
+    expect(page.locator(".edge")).to_have_count(3)
+    assert set(page.locator(".node .name").all_text_contents()) == {
+        "shop",
+        "default",
+        "news",
+        "ship",
+    }

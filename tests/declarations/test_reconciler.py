@@ -12,6 +12,7 @@ from keepq.resources.plans import Owner, SpecError, Specs
 from keepq.services.events.declarations import RuleSpec
 from keepq.services.events.documents import RuleDeclaration, Target
 from keepq.services.lambda_.documents import (
+    EventInvokeConfig,
     EventSourceMapping,
     FunctionDeclaration,
     Program,
@@ -127,3 +128,19 @@ async def test_extra_writes_share_the_transaction_and_are_made_again_after_a_con
     assert await apply(FILE, app("jobs"), extra=record) == planned
     assert tries == [False, False, False]
     assert records.get(at("applied")).value == 3
+
+
+async def test_a_stack_declares_what_becomes_of_events_and_can_drop_it(apply):
+    def function(**settings):
+        spec = FunctionDeclaration("f", Program(code=ZIP), **settings)
+        return Specs("app", {"function": {"F": spec}})
+
+    config = EventInvokeConfig(retries=0, on_failure_arn=at("failed").arn("sns"))
+    specs = function(dead_letter_arn=at("dead").arn("sqs"), invoke_configs={"$LATEST": config})
+    assert await apply(ONE, specs) == ["create function f"]
+    assert await apply(ONE, specs) == []
+    [change] = await apply(ONE, function())
+    assert "dead_letter" in change
+    assert "event_invoke_config.$LATEST.retries 0 -> none" in change
+    with pytest.raises(SpecError, match="not a standard queue or topic"):
+        await apply(ONE, function(dead_letter_arn=at("dead.fifo").arn("sqs")))

@@ -115,7 +115,8 @@ def check_messages(sqs, own, facts):
 
 def check_routes(server, sqs):
     topic = "arn:aws:sns:us-east-1:000000000000:news"
-    server.client("sns").publish(TopicArn=topic, Message="published after")
+    other = {"other": {"DataType": "String", "StringValue": "than the filter's"}}
+    server.client("sns").publish(TopicArn=topic, Message="published after", MessageAttributes=other)
     event = {"EventBusName": "shop", "Source": "shop", "DetailType": "t", "Detail": '{"n":1}'}
     server.client("events").put_events(Entries=[event])
     assert drain(sqs, "routed") == ["published before", "published after", '{"n":1}']

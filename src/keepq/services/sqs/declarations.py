@@ -123,7 +123,7 @@ def _planned(
 
 
 def _new(where: str, name: str, limits: Limits, attributes: Attributes) -> QueueSettings:
-    implied = {"FifoQueue": str(name.endswith(".fifo"))}
+    implied = {"FifoQueue": "true"} if name.endswith(".fifo") else {}
     try:
         new_settings(name, implied, limits)
     except AwsError:
