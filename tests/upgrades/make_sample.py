@@ -143,7 +143,8 @@ def _fill_routes(sns, events, sqs):
     topic = sns.create_topic(Name="news")["TopicArn"]
     settings = {"RawMessageDelivery": "true", "FilterPolicy": '{"kind": [{"exists": false}]}'}
     sns.subscribe(TopicArn=topic, Protocol="sqs", Endpoint=arn("routed"), Attributes=settings)
-    sns.publish(TopicArn=topic, Message="published before")
+    other = {"other": {"DataType": "String", "StringValue": "than the filter names"}}
+    sns.publish(TopicArn=topic, Message="published before", MessageAttributes=other)
     event = {"EventBusName": "missing", "Source": "shop", "DetailType": "t", "Detail": "{}"}
     events.put_events(Entries=[event])
     events.create_event_bus(Name="shop")
