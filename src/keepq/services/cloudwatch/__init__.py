@@ -1,0 +1,1 @@
+"""Amazon CloudWatch: the history as metrics, custom metrics, and alarms on both."""
