@@ -1,7 +1,7 @@
 """The first page: dead letters, then every queue."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from starlette.responses import Response
 
@@ -13,6 +13,9 @@ from keepq.console.formats import queue_path
 from keepq.console.page_requests import Page, PageRequest, listing
 from keepq.services.sqs.overview import QueueSummary
 from keepq.services.sqs.repair.reports import FailureReport
+
+if TYPE_CHECKING:
+    from keepq.services.cloudwatch.documents import AlarmEntry
 
 _ALARMS_MAX = 4
 
@@ -37,8 +40,9 @@ async def show(request: PageRequest) -> Response:
     core = request.core
     summaries = await request.sqs.overview.seen_by(request.caller, core.history.queues.count)
     discarded = kept_by_source(await request.sqs.discards.counts(request.caller))
+    firing = _firing(request)
     if not summaries:
-        return request.render("overview_empty.html", discarded=discarded)
+        return request.render("overview_empty.html", discarded=discarded, firing=firing)
     figures: dict[str, Callable[[QueueSummary], float]] = {
         "ready": lambda each: each.counts.ready,
         "in-flight": lambda each: each.counts.in_flight,
@@ -68,12 +72,20 @@ async def show(request: PageRequest) -> Response:
         sort=sort if sort in figures else None,
         alarms=[await _alarm(request, each) for each in dead[:_ALARMS_MAX]],
         dead=dead,
+        firing=firing,
         discarded=discarded,
         working=working,
         oldest_ms=max(map(figures["oldest"], working), default=0) or None,
         queue_count=len(summaries),
         dead_count=sum(each.counts.total for each in dead),
     )
+
+
+def _firing(request: PageRequest) -> "list[AlarmEntry]":
+    if not request.core.catalog.holds_any("alarm"):
+        return []
+    alarms = request.services.cloudwatch.alarms.seen_by(request.caller)
+    return [each for each in alarms if each.value.state.value == "ALARM"]
 
 
 def _is_named(address: Address, wanted: str) -> bool:

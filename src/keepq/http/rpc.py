@@ -11,6 +11,7 @@ from keepq.http.service import Action, Call
 from keepq.wire import json_protocol, query_protocol
 from keepq.wire.errors import InvalidAction, MethodNotAllowed, fault
 from keepq.wire.query_protocol import Form
+from keepq.wire.shapes import VALUES_MAX
 
 _XML = b"text/xml"
 _JSON = b"application/json"
@@ -26,6 +27,7 @@ class JsonProtocol:
         error_namespace: str | None = None,
         unknown_action_note: str = "",
         reword: Callable[[AwsError], AwsError] = lambda error: error,
+        values_max: int = VALUES_MAX,
     ) -> None:
         """Only a service that once spoke Query has an `error_namespace`, and gives older codes."""
         self.actions = actions
@@ -34,6 +36,7 @@ class JsonProtocol:
         self._error_namespace = error_namespace
         self._unknown_action_note = unknown_action_note
         self._reword = reword
+        self._values_max = values_max
 
     def speaks(self, request: Request) -> bool:
         return _is_json(request)
@@ -50,7 +53,7 @@ class JsonProtocol:
         if not request.body and b"X-Amz-Signature=" in request.scope["query_string"]:
             decoded = query_protocol.decode_flat(request.url_parameters, action.shape)
         else:
-            decoded = json_protocol.decode(request.body, action.shape)
+            decoded = json_protocol.decode(request.body, action.shape, self._values_max)
         reply = await action.handler(call, decoded)
         if isinstance(reply, Response):
             return reply

@@ -147,11 +147,13 @@ class Resources(Generic[T]):
         if tags:
             self.check(caller, address, self.kind.tags.tag_action, context)
 
-    def check_account(self, caller: Caller, action: str) -> None:
+    def check_account(
+        self, caller: Caller, action: str, context: ConditionContext | None = None
+    ) -> None:
         """For an action on no resource in particular, such as a listing."""
         prefix = self.kind.action_prefix
         everything = Resource(caller.address("*").arn(prefix.lower()), caller.account)
-        request = AccessRequest(caller, f"{prefix}:{action}", everything)
+        request = AccessRequest(caller, f"{prefix}:{action}", everything, context=context or {})
         if refusal := self.authorizer.refusal(request):
             raise self.kind.denied(refusal)
 

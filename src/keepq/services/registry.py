@@ -144,6 +144,22 @@ class Services:
 
         return Iam(self.core)
 
+    @_service(
+        Row(
+            "monitoring",
+            "cloudwatch.service",
+            kinds=("alarm",),
+            plans=("cloudwatch.declarations",),
+            target_prefix="GraniteServiceVersion20100801",
+            query_version="2010-08-01",
+            path_pattern="/service/GraniteServiceVersion20100801/",
+        )
+    )
+    def cloudwatch(self) -> "CloudWatch":
+        from keepq.services.cloudwatch.service import CloudWatch
+
+        return CloudWatch(self.core, self.sqs, self.fanout)
+
     @_service(Row("sts", "iam.sts", query_version="2011-06-15"))
     def sts(self) -> "Iam":
         return self.iam

@@ -69,6 +69,7 @@ class Rows(Generic[T]):
         self._decode = msgspec.msgpack.Decoder(row_type).decode
         self._keep_ms = keep_ms
         self._in_memory: dict[Subject, dict[_Place, tuple[bytes, T]]] = {}
+        self._is_refused = False
         self.unsaved: dict[_Place, None] = {}
         """The longest waiting first."""
 
@@ -115,14 +116,18 @@ class Rows(Generic[T]):
             yield puts
         except BaseException:
             self.unsaved |= dict.fromkeys(places)
+            self._is_refused = True
             raise
+        self._is_refused = False
 
     def forget_old(self) -> int:
-        """Free the rows of steps that have ended. Returns how many could never be saved."""
+        """Free the rows of steps that have ended. Returns how many the store would not take."""
         now_ms, lost = self._clock.now_ms(), 0
         for subject, own in list(self._in_memory.items()):
             for place in list(own):
                 is_unsaved = place in self.unsaved
+                if is_unsaved and not self._is_refused:
+                    continue
                 if now_ms > place.start_ms + place.step_ms + (HOUR_MS if is_unsaved else MINUTE_MS):
                     del own[place]
                     self.unsaved.pop(place, None)

@@ -11,8 +11,8 @@ from keepq.wire.shapes import VALUES_MAX, Shape, ShapeT, build
 _encode = msgspec.json.Encoder().encode
 
 
-def decode(body: bytes, shape: type[ShapeT]) -> ShapeT:
-    _check_value_count(body)
+def decode(body: bytes, shape: type[ShapeT], values_max: int = VALUES_MAX) -> ShapeT:
+    _check_value_count(body, values_max)
     try:
         return msgspec.json.decode(body, type=shape)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -22,7 +22,7 @@ def decode(body: bytes, shape: type[ShapeT]) -> ShapeT:
 
 def parse(body: bytes) -> object:
     """Plain values, for a shape that the body alone does not fill."""
-    _check_value_count(body)
+    _check_value_count(body, VALUES_MAX)
     return _parse_without_nulls(body)
 
 
@@ -35,20 +35,20 @@ def encode_error(error: AwsError, namespace: str | None) -> bytes:
     return _encode({"__type": name, "message": error_text(error.message)})
 
 
-def _check_value_count(body: bytes) -> None:
+def _check_value_count(body: bytes, values_max: int) -> None:
     # A value and what separates it from the next take two bytes at least.
-    if len(body) > 2 * VALUES_MAX and _has_too_many_values(body):
-        raise SerializationException(f"The request holds more than {VALUES_MAX} values.")
+    if len(body) > 2 * values_max and _has_too_many_values(body, values_max):
+        raise SerializationException(f"The request holds more than {values_max} values.")
 
 
-def _has_too_many_values(body: bytes) -> bool:
+def _has_too_many_values(body: bytes, values_max: int) -> bool:
     """Counts separators outside strings, so that no value has to be built."""
-    if _count_separators(body) <= VALUES_MAX:
+    if _count_separators(body) <= values_max:
         return False
     unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
     # A value and its key have four quotes at most, so a part left unsplit is past the limit.
-    outside_strings = unescaped.split(b'"', 4 * VALUES_MAX + 4)[::2]
-    return _count_separators(b"".join(outside_strings)) > VALUES_MAX
+    outside_strings = unescaped.split(b'"', 4 * values_max + 4)[::2]
+    return _count_separators(b"".join(outside_strings)) > values_max
 
 
 def _count_separators(text: bytes) -> int:

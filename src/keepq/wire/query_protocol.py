@@ -5,9 +5,12 @@ JSON for those who ask for it.
 """
 
 import binascii
+import math
 import re
 from base64 import b64encode
 from collections import defaultdict
+from contextlib import suppress
+from datetime import UTC, datetime
 from html import escape
 
 import msgspec
@@ -129,11 +132,34 @@ def _value(fields: Form, member: Member) -> object:
         if text.lower() not in ("true", "false"):
             raise invalid_value(member.name, text, "Must be true or false.")
         return text.lower() == "true"
+    if member.is_timestamp:
+        return _seconds(text, member)
+    if member.value_type is float:
+        return _number(text, member)
+    if member.value_type is bool:
+        if text.lower() not in ("true", "false"):
+            raise invalid_value(member.name, text, "Must be true or false.")
+        return text.lower() == "true"
     if member.value_type is not int:
         return text
     if not _INTEGER.fullmatch(text):
         raise invalid_value(member.name, text, "Must be an integer.")
     return int(text)
+
+
+def _number(text: str, member: Member) -> float:
+    with suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return number
+    raise invalid_value(member.name, text, "Must be a finite number.")
+
+
+def _seconds(text: str, member: Member) -> float:
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        raise invalid_value(member.name, text, "Must be a time in ISO 8601.") from None
 
 
 def encode(
@@ -162,14 +188,22 @@ def _tree(shape: Shape) -> Tree:
     tree: Tree = {}
     for member in members(type(shape)):
         value = getattr(shape, member.attribute)
+        if value is None:
+            continue
+        if member.is_timestamp:
+            value = _iso_time(value) if member.kind == "single" else [*map(_iso_time, value)]
         if member.kind == "single":
-            if value is not None:
-                tree[member.query.name] = _node(value)
+            tree[member.query.name] = _node(value)
         elif member.query.wrapper:
             tree[member.query.name] = {member.query.wrapper: _reply_items(value, member.query)}
         elif value:
             tree[member.query.name] = _reply_items(value, member.query)
     return tree
+
+
+def _iso_time(epoch_s: float) -> str:
+    moment = datetime.fromtimestamp(epoch_s, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def _reply_items(items: list[object] | dict[str, object], names: QueryName) -> list[object]:

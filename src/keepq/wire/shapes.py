@@ -45,6 +45,10 @@ class RawText:
     """Annotates a member whose own rules refuse lone surrogates, so that it can fail alone."""
 
 
+class Timestamp:
+    """Annotates seconds since the epoch, or a list of them, which Query and CBOR mark as times."""
+
+
 @dataclass(frozen=True)
 class Member:
     attribute: str
@@ -54,6 +58,7 @@ class Member:
     value_type: type
     """Of the member itself, or of each of its items."""
     raw_text: bool
+    is_timestamp: bool
 
 
 @cache
@@ -70,7 +75,8 @@ def _member(field: msgspec.structs.FieldInfo) -> Member:
         declared = _bare(get_args(declared)[-1])
     query = next((n for n in notes if isinstance(n, QueryName)), QueryName())
     query = replace(query, name=query.name or field.encode_name)
-    return Member(field.name, field.encode_name, query, kind, declared, RawText in notes)
+    marks = RawText in notes, Timestamp in notes
+    return Member(field.name, field.encode_name, query, kind, declared, *marks)
 
 
 def _bare(annotation: Any) -> Any:

@@ -12,7 +12,7 @@ from keepq.base.text import compact_json, excerpt
 from keepq.http.service import Call
 from keepq.resources.core import Core
 from keepq.services.cloudwatch import shapes
-from keepq.services.cloudwatch.alarm_rules import configured, timestamp
+from keepq.services.cloudwatch.alarm_rules import configured
 from keepq.services.cloudwatch.documents import (
     ALARMS_MAX,
     AlarmEntry,

@@ -43,7 +43,9 @@ class CustomMetrics:
             dimensions = dimensions_of(datum.dimensions)
             if len(dict(dimensions)) < len(dimensions):
                 raise InvalidParameterValue(f"{_named(datum)} has two dimensions of the same name.")
-            subject = Subject(caller.account, caller.region, namespace, dimensions, datum.metric_name)
+            subject = Subject(
+                caller.account, caller.region, namespace, dimensions, datum.metric_name
+            )
             points.append((subject, _time_ms(datum, now_ms), datum.unit or "None", _summary(datum)))
         await self._make_room()
         await self._admit(caller, {subject for subject, *_ in points})
@@ -66,7 +68,8 @@ class CustomMetrics:
         home, now_ms = (caller.account, caller.region), self._clock.steady_ms()
         # Series expire, and other nodes add some.
         if home not in self._series or (
-            not subjects <= self._series[home] and now_ms > self._series_read_at_ms[home] + MINUTE_MS
+            not subjects <= self._series[home]
+            and now_ms > self._series_read_at_ms[home] + MINUTE_MS
         ):
             stored = await self._history.activities.subjects(*home)
             self._series[home] = {each for each in stored if each.metric_name}

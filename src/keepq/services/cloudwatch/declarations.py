@@ -41,7 +41,9 @@ def plan(change_set: ChangeSet, specs: Specs) -> None:
         alarms.delete(address)
     count = sum(each[:2] == owner[:2] for each in alarms.documents.values)
     if declared and count > ALARMS_MAX:
-        raise SpecError(next(iter(declared)), f"a region may have {ALARMS_MAX} alarms. Remove some.")
+        raise SpecError(
+            next(iter(declared)), f"a region may have {ALARMS_MAX} alarms. Remove some."
+        )
 
 
 def _keys(alarm: Alarm) -> Keys:

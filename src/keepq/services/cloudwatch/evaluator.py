@@ -59,7 +59,9 @@ class Evaluator:
             await self._alarms.save(alarm, states=(*alarm.value.states[:-1], state))
             return
         write = alarm.replaced(states=(*alarm.value.states, state)[-_STATES_KEPT:])
-        await self._fanout.deliver([Delivery(alarm.key, notifications.copies(alarm, state))], [write])
+        await self._fanout.deliver(
+            [Delivery(alarm.key, notifications.copies(alarm, state))], [write]
+        )
         logger.info("The alarm %s is now %s. %s", alarm.address.name, state.value, state.reason)
         await self.catalog.refresh()
 
@@ -85,7 +87,7 @@ class Evaluator:
     async def _evaluate(self, address: Address, at_ms: int) -> None:
         alarm = self._alarms.get(address)
         if alarm is None:
-            return
+            return None
         stat, range_ms = alarm.value.stat, alarm_rules.range_ms(alarm.value)
         # After a jump of the clock or a stall, what happened just before it must still be seen.
         since_ms = max(self._evaluated_ms, alarm.value.state.since_ms, alarm.value.modified_at_ms)
@@ -106,7 +108,7 @@ class Evaluator:
                 await self.change(alarm, state)
                 changed = self._alarms.get(address)
                 if changed is None or changed.value.settings != alarm.value.settings:
-                    return
+                    return None
                 alarm = changed
                 if alarm.value.state != state:  # Another node has gone further.
                     return await self._evaluate(address, at_ms)

@@ -137,7 +137,9 @@ class Metrics:
         since_ms = self._clock.now_ms() - within_ms - HOUR_MS
         active = await self._history.activities.subjects(account, region)
         subjects = {subject for subject, hour_ms in active.items() if hour_ms >= since_ms}
-        subjects |= {queue_subject(each.address) for each in self._queues.seen_from(account, region)}
+        subjects |= {
+            queue_subject(each.address) for each in self._queues.seen_from(account, region)
+        }
         for resources, subject_of in (
             (self._functions, function_subject),
             (self._mappings, mapping_subject),
@@ -149,7 +151,9 @@ class Metrics:
             {
                 MetricId(account, region, subject.namespace, name, subject.dimensions)
                 for subject in subjects
-                for name in ([subject.metric_name] if subject.metric_name else self._table_of(subject))
+                for name in (
+                    [subject.metric_name] if subject.metric_name else self._table_of(subject)
+                )
             }
         )
 
@@ -192,7 +196,9 @@ def check_statistic(statistic: str, namespace: str | None, metric_name: str | No
             f"keepq does not have the statistic {excerpt(statistic)}."
             f" Use {', '.join(shapes.STATISTICS)}, or a percentile such as p99."
         )
-    aws = {SQS: _QUEUE, LAMBDA: _FUNCTION | _MAPPING}.get(namespace or "", {}).get(metric_name or "")
+    aws = {SQS: _QUEUE, LAMBDA: _FUNCTION | _MAPPING}.get(namespace or "", {}).get(
+        metric_name or ""
+    )
     if aws and not aws.has_percentiles:
         raise Unsupported(f"keepq keeps no percentiles of {metric_name}. Use Average or Maximum.")
 

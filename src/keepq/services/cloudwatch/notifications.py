@@ -50,9 +50,14 @@ def copies(alarm: AlarmEntry, state: State) -> list[Copy]:
     return made
 
 
-def described(state: State) -> dict[str, str]:
+def _described(state: State) -> dict[str, str]:
     data = {"reasonData": state.reason_data} if state.reason_data else {}
-    return {"value": state.value, "reason": state.reason, **data, "timestamp": timestamp(state.since_ms)}
+    return {
+        "value": state.value,
+        "reason": state.reason,
+        **data,
+        "timestamp": timestamp(state.since_ms),
+    }
 
 
 def _message(document: dict[str, object]) -> OutgoingMessage:
@@ -85,8 +90,8 @@ def _detail(alarm: AlarmEntry, state: State) -> dict[str, object]:
     description = {"description": settings.alarm_description} if settings.alarm_description else {}
     return {
         "alarmName": alarm.address.name,
-        "state": described(state),
-        "previousState": described(alarm.value.state),
+        "state": _described(state),
+        "previousState": _described(alarm.value.state),
         "configuration": {**description, "metrics": [query]},
     }
 

@@ -90,7 +90,9 @@ class Queries:
         start_ms, end_ms = _range_ms(request.start_time, request.end_time)
         period_ms = period_ms_of(request.period)
         if not request.statistics and not request.extended_statistics:
-            raise InvalidParameterCombination("Must specify either Statistics or ExtendedStatistics")
+            raise InvalidParameterCombination(
+                "Must specify either Statistics or ExtendedStatistics"
+            )
         for statistic in request.extended_statistics:
             check_statistic(statistic, request.namespace, request.metric_name)
         asked = int((request.end_time - request.start_time) * 1000) // period_ms
@@ -100,7 +102,9 @@ class Queries:
                 f" {_STATISTICS_POINTS_MAX:,}. Increase Period, or decrease the time range."
             )
         named = shapes.Metric(request.namespace, request.metric_name, request.dimensions)
-        by_unit = await self._metrics.read(metric_id(call.caller.address(""), named), start_ms, end_ms)
+        by_unit = await self._metrics.read(
+            metric_id(call.caller.address(""), named), start_ms, end_ms
+        )
         datapoints = []
         for unit, minutes in by_unit.items():
             if request.unit not in (None, unit):
@@ -150,7 +154,9 @@ class Queries:
         series = in_unit(await self._metrics.read(metric, start_ms, end_ms), stat.unit)
         return [
             (at_ms, value)
-            for at_ms, summary in in_periods(series, start_ms, end_ms, period_ms_of(stat.period)).items()
+            for at_ms, summary in in_periods(
+                series, start_ms, end_ms, period_ms_of(stat.period)
+            ).items()
             if (value := value_of(summary, stat.stat)) is not None
         ]
 

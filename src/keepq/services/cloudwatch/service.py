@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from functools import wraps
 
 from keepq.base.errors import AwsError
+from keepq.http.cbor_rpc import CborProtocol
 from keepq.http.messages import Request, Response
-from keepq.http.rpc import CborProtocol, JsonProtocol, QueryProtocol
+from keepq.http.rpc import JsonProtocol, QueryProtocol
 from keepq.http.service import Action, Call, Service, WireProtocol, actions
 from keepq.resources.core import Core
 from keepq.services.cloudwatch.alarms import AlarmActions

@@ -1,6 +1,6 @@
 """The input and output of every CloudWatch action. An input is named after its action.
 
-An alarm's document holds its `PutMetricAlarm`, so that shape and those in it are a storage format.
+An alarm's document holds its `AlarmSettings`, so that shape and those in it are a storage format.
 """
 
 # msgspec copies an empty default for each instance.
@@ -247,12 +247,17 @@ class PutMetricAlarm(AlarmSettings):
     action_configuration: object = None
 
 
-class MetricAlarm(AlarmSettings, kw_only=True, omit_defaults=False):
+class MetricAlarm(AlarmSettings, kw_only=True):
+    # Unlike other members, these lists are sent even if they are empty.
+    ok_actions: Actions = field(name="OKActions")
+    alarm_actions: Actions
+    insufficient_data_actions: Actions
+    dimensions: Dimensions
     alarm_arn: str
     alarm_configuration_updated_timestamp: Time
     state_value: str
     state_reason: str
-    state_reason_data: str | None
+    state_reason_data: str | None = None
     state_updated_timestamp: Time
     state_transitioned_timestamp: Time
 

@@ -21,6 +21,7 @@ SOURCE_KINDS = {
     "bus": ("events", "event-bus/"),
     "function": ("lambda", "function:"),
     "bucket": ("s3", ""),
+    "alarm": ("cloudwatch", "alarm:"),
 }
 """What can drop a message: its ARN's service, and what stands there before its name."""
 
@@ -45,7 +46,9 @@ def parse_source_arn(arn: str) -> DocumentKey | None:
     for kind, (service, prefix) in SOURCE_KINDS.items():
         address = parse_arn(arn, service)
         if address and address.name.startswith(prefix):
-            name = address.name.removeprefix(prefix).partition(":")[0]  # Less any qualifier.
+            name = address.name.removeprefix(prefix)
+            if kind == "function":
+                name = name.partition(":")[0]  # Less any qualifier.
             return DocumentKey(kind, Address(address.account, address.region, name))
     return None
 
