@@ -128,6 +128,8 @@ class Running:
             await sqs.start()
             await functions.prepare()
             services.load_those_in_use()
+            # Another node may make the first alarm, say, and then stop.
+            core.catalog.watch_new_kinds(services.load_those_in_use)
         except ServiceUnavailable as error:
             raise StartupError(f"the store failed during the start. {error.message}") from None
         core.output.to_server_log = config.server.log_function_output

@@ -14,6 +14,7 @@ ON_FIRST_USE = {
     *("aiohttp", "asyncpg", "boto3", "botocore", "jinja2", "prometheus_client"),
     "starlette",
     "keepq.services.logs",
+    *("cbor2", "keepq.services.cloudwatch.service"),
     *("keepq.services.lambda_.api", "keepq.services.sns.service"),
     *("keepq.declarations.toml.functions",),
     *("keepq.declarations.toml.routes", "keepq.admin_api", "keepq.admin_api.metrics"),

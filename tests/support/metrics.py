@@ -1,6 +1,7 @@
 """What Prometheus and the console's charts would read."""
 
 import asyncio
+from functools import cached_property
 from urllib.request import Request, urlopen
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -45,6 +46,10 @@ class Watched:
         # Each test begins at the same point of a minute.
         server.advance((500 - self.clock.now_ms()) % MINUTE_MS / 1000)
 
+    @cached_property
+    def cloudwatch(self):
+        return self.server.client("cloudwatch")
+
     def scrape(self):
         return Scrape(self.server.url)
 
@@ -57,9 +62,27 @@ class Watched:
     def run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self.server._run.loop).result()
 
+    def points(self, name, stat="Sum", *, period=60, minutes=60, namespace="AWS/SQS", **dimensions):
+        """A metric's values over the last minutes, oldest first."""
+        metric = {"Namespace": namespace, "MetricName": name, "Dimensions": named(dimensions)}
+        now_s = self.clock.now_ms() // 1000
+        reply = self.cloudwatch.get_metric_data(
+            MetricDataQueries=[
+                {"Id": "m", "MetricStat": {"Metric": metric, "Period": period, "Stat": stat}}
+            ],
+            StartTime=now_s - (minutes - 1) * 60,
+            EndTime=now_s + 60,
+            ScanBy="TimestampAscending",
+        )
+        return reply["MetricDataResults"][0]["Values"]
+
     def send(self, name, *bodies):
         entries = [{"Id": str(number), "MessageBody": body} for number, body in enumerate(bodies)]
         self.sqs.send_message_batch(QueueUrl=name, Entries=entries)
+
+
+def named(dimensions):
+    return [{"Name": name, "Value": value} for name, value in dimensions.items()]
 
 
 def _address(name):

@@ -13,6 +13,7 @@ from keepq.store.records import DiscardCount, DocumentKey
 
 if TYPE_CHECKING:
     from keepq.http.service import Service
+    from keepq.services.cloudwatch.service import CloudWatch
     from keepq.services.events.service import EventBridge
     from keepq.services.fanout.destinations import FunctionDestinations
     from keepq.services.fanout.routes import Source

@@ -139,6 +139,7 @@ class Catalog:
         self._reads_begun = 0
         self._last_read_applied = 0
         self._rewind_watchers: list[Callable[[], None]] = []
+        self._kind_watchers: list[Callable[[], object]] = []
 
     def collection(self, kind: str, value_type: type[T]) -> Collection[T]:
         if kind not in self._collections:
@@ -161,6 +162,10 @@ class Catalog:
         """Call it whenever this copy has followed the database back to an earlier state."""
         self._rewind_watchers.append(watcher)
 
+    def watch_new_kinds(self, watcher: Callable[[], object]) -> None:
+        """Call it whenever this copy has taken in the first document of some kind."""
+        self._kind_watchers.append(watcher)
+
     async def write(self, *changes: Change) -> None:
         documents = [each for each in changes if isinstance(each, Put | Remove)]
         if len(documents) == len(changes):
@@ -178,6 +183,7 @@ class Catalog:
             self._reads_begun += 1
             update = await self._store.catalog_read(self._revision)
             removed = self._keys_except(update.changed) if update.complete else update.removed
+            has_new_kind = not all(self.holds_any(each.key.kind) for each in update.changed)
             for key in removed:
                 self._apply(key, None)
             for document in update.changed:
@@ -186,6 +192,8 @@ class Catalog:
                 watcher()
             self._revision = update.revision
             self._last_read_applied = self._reads_begun
+            for kind_watcher in self._kind_watchers if has_new_kind else ():
+                kind_watcher()
 
     def _keys_except(self, documents: Sequence[Document]) -> list[DocumentKey]:
         kept = {document.key for document in documents}

@@ -89,6 +89,10 @@ class FunctionCounters(RunCounters):
     duration_ms: int = 0
     events_received: int = 0
     events_dropped: int = 0
+    dead_letter_errors: int = 0
+    destination_failures: int = 0
+    event_ages_ms: list[int] = []
+    """Of the asynchronous events that were tried since the history last looked."""
 
 
 class MappingCounters(RunCounters):

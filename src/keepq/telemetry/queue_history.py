@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
@@ -26,6 +27,22 @@ from keepq.telemetry.summaries import Summary
 from keepq.telemetry.time_series import KEPT_MS, MINUTE_MS, Activities, Rows, Subject, floor_ms
 
 SQS = "AWS/SQS"
+
+# The figures of a depth, by the names that they are stored under.
+_COUNTS = {
+    "ready": attrgetter("ready"),
+    "in_flight": attrgetter("in_flight"),
+    "delayed": attrgetter("delayed"),
+    "groups_in_flight": attrgetter("groups_in_flight"),
+    "noisy_groups": attrgetter("noisy_groups"),
+    "quiet_ready": attrgetter("in_quiet_groups.ready"),
+    "quiet_in_flight": attrgetter("in_quiet_groups.in_flight"),
+    "quiet_delayed": attrgetter("in_quiet_groups.delayed"),
+}
+_AGES_MS = {
+    "oldest_age_s": attrgetter("oldest_age_ms"),
+    "quiet_oldest_age_s": attrgetter("in_quiet_groups.oldest_age_ms"),
+}
 
 _COUNTS_PER_STEP_MAX = 250
 _RECOUNTS_PER_STEP_MAX = 10
@@ -49,18 +66,21 @@ class Depth(Struct):
 
     queue_id: int = 0
     counts: dict[str, int] = {}
-    """The fields of `MessageCounts` that are above zero, but for the age."""
-    oldest_at_ms: int | None = None
+    """Those that are above zero, by the name of their figure."""
+    arrivals_ms: dict[str, int] = {}
+    """For each age, when its message came."""
     counted_at_ns: int = 0
     """In the real time, which orders the counts of several nodes."""
 
     def is_like(self, other: "Depth") -> bool:
-        moved_ms = abs((self.oldest_at_ms or 0) - (other.oldest_at_ms or 0))
-        return self.counts == other.counts and moved_ms < _AGE_JITTER_MS
+        return self.counts == other.counts and all(
+            abs(self.arrivals_ms.get(name, 0) - other.arrivals_ms.get(name, 0)) < _AGE_JITTER_MS
+            for name in self.arrivals_ms | other.arrivals_ms
+        )
 
     def figures(self, at_ms: int) -> dict[str, int]:
-        age_ms = 0 if self.oldest_at_ms is None else max(0, at_ms - self.oldest_at_ms)
-        return {**self.counts, "oldest_age_s": age_ms // 1000}
+        ages_s = {name: max(0, at_ms - ms) // 1000 for name, ms in self.arrivals_ms.items()}
+        return self.counts | ages_s
 
 
 class _CostlyCount(NamedTuple):
@@ -199,11 +219,11 @@ class QueueHistory:
                     setattr(row, name, getattr(depth, name))
 
     def _depth_of(self, queue: Entry[Any], counts: MessageCounts) -> Depth:
-        fields = structs.asdict(counts)
-        age_ms = fields.pop("oldest_age_ms")
-        oldest_at_ms = None if age_ms is None else self._clock.now_ms() - age_ms
-        raised = {name: count for name, count in fields.items() if count}
-        return Depth(queue.id, raised, oldest_at_ms, time.time_ns())
+        now_ms = self._clock.now_ms()
+        raised = {name: count for name, read in _COUNTS.items() if (count := read(counts))}
+        ages_ms = ((name, read(counts)) for name, read in _AGES_MS.items())
+        arrivals_ms = {name: now_ms - age_ms for name, age_ms in ages_ms if age_ms is not None}
+        return Depth(queue.id, raised, arrivals_ms, time.time_ns())
 
     def _survey(self) -> None:
         """Makes a few queues due, in the room that those which have changed leave."""

@@ -16,7 +16,13 @@ from keepq.base.address import Address
 from keepq.base.clock import Clock
 from keepq.store.catalog import Collection, Entry
 from keepq.store.protocol import NodeStatsTable
-from keepq.telemetry.counters import CounterTable, Run, RunCounters, figures_between
+from keepq.telemetry.counters import (
+    CounterTable,
+    FunctionCounters,
+    Run,
+    RunCounters,
+    figures_between,
+)
 from keepq.telemetry.summaries import Figures, Summary, add_figures
 from keepq.telemetry.time_series import Activities, Subject
 
@@ -81,6 +87,9 @@ class RunHistory:
                 # These come from the runs, which know when they began and under which name.
                 for name in ("invocations", "errors", "duration_ms", "running"):
                     figures.pop(name, None)
+                while isinstance(now, FunctionCounters) and now.event_ages_ms:
+                    age = Summary.with_percentiles(now.event_ages_ms.pop())
+                    add_figures(figures, {"event_age_ms": age})
                 for subject in subjects_of(address, None) if figures else ():
                     self._activities.add(subject, at_ms, figures)
                 self._under_way += [(run, subjects_of(address, run), at_ms) for run in now.begun]

@@ -52,8 +52,8 @@ class AlarmActions:
         tags = {each.key: each.value for each in request.tags}
         context = {"cloudwatch:alarmactions": all_actions(request)}
         alarms.check_create(caller, address, "PutMetricAlarm", tags, context)
-        present = alarms.get(address)
-        alarm = configured(request, present and present.value, caller.account, self._clock.now_ms())
+        present = entry.value if (entry := alarms.get(address)) else None
+        alarm = configured(request, present, caller.account, self._clock.now_ms())
         if not present and len([*alarms.seen_from(caller.account, caller.region)]) >= ALARMS_MAX:
             raise LimitExceeded(f"An account may have {ALARMS_MAX:,} alarms in a region.")
         change = alarms.collection.put(address, alarm)

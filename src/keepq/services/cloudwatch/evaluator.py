@@ -111,4 +111,5 @@ class Evaluator:
                     return None
                 alarm = changed
                 if alarm.value.state != state:  # Another node has gone further.
-                    return await self._evaluate(address, at_ms)
+                    await self._evaluate(address, at_ms)
+                    return

@@ -24,7 +24,7 @@ _HIGH_RESOLUTION_PERIODS_S = (1, 5, 10, 20, 30)
 
 class AwsMetric(NamedTuple):
     figure: str
-    """A field of the resource's counters, or for a level of `MessageCounts`."""
+    """A field of the resource's counters, or for a level a figure of a queue's `Depth`."""
     kind: Literal["count", "level", "peak", "values"] = "count"
     """A count is zero in a minute in which its resource did something else. A level is read at the
     end of each minute. A peak is the highest in each minute."""
@@ -36,14 +36,25 @@ _QUEUE = {
     "ApproximateNumberOfMessagesVisible": AwsMetric("ready", "level"),
     "ApproximateNumberOfMessagesNotVisible": AwsMetric("in_flight", "level"),
     "ApproximateNumberOfMessagesDelayed": AwsMetric("delayed", "level"),
-    "ApproximateNumberOfGroupsWithInflightMessages": AwsMetric("groups_in_flight", "level"),
     "ApproximateAgeOfOldestMessage": AwsMetric("oldest_age_s", "level", "Seconds"),
     "NumberOfMessagesSent": AwsMetric("sent"),
     "NumberOfMessagesReceived": AwsMetric("received"),
     "NumberOfMessagesDeleted": AwsMetric("deleted"),
     "NumberOfEmptyReceives": AwsMetric("empty_receives"),
-    "NumberOfDeduplicatedSentMessages": AwsMetric("deduplicated"),
     "SentMessageSize": AwsMetric("sent_bytes", "values", "Bytes"),
+}
+_STANDARD_QUEUE = _QUEUE | {
+    "ApproximateNumberOfNoisyGroups": AwsMetric("noisy_groups", "level"),
+    "ApproximateNumberOfMessagesVisibleInQuietGroups": AwsMetric("quiet_ready", "level"),
+    "ApproximateNumberOfMessagesNotVisibleInQuietGroups": AwsMetric("quiet_in_flight", "level"),
+    "ApproximateNumberOfMessagesDelayedInQuietGroups": AwsMetric("quiet_delayed", "level"),
+    "ApproximateAgeOfOldestMessageInQuietGroups": AwsMetric(
+        "quiet_oldest_age_s", "level", "Seconds"
+    ),
+}
+_FIFO_QUEUE = _QUEUE | {
+    "ApproximateNumberOfGroupsWithInflightMessages": AwsMetric("groups_in_flight", "level"),
+    "NumberOfDeduplicatedSentMessages": AwsMetric("deduplicated"),
 }
 _FUNCTION = {
     "Invocations": AwsMetric("invocations", "values"),
@@ -159,7 +170,8 @@ class Metrics:
 
     def _table_of(self, subject: Subject) -> dict[str, AwsMetric]:
         if subject.namespace == SQS:
-            return _QUEUE
+            is_fifo = dict(subject.dimensions).get("QueueName", "").endswith(".fifo")
+            return _FIFO_QUEUE if is_fifo else _STANDARD_QUEUE
         uuid = dict(subject.dimensions).get("EventSourceMappingUUID")
         if uuid is None:
             return _FUNCTION
@@ -196,9 +208,8 @@ def check_statistic(statistic: str, namespace: str | None, metric_name: str | No
             f"keepq does not have the statistic {excerpt(statistic)}."
             f" Use {', '.join(shapes.STATISTICS)}, or a percentile such as p99."
         )
-    aws = {SQS: _QUEUE, LAMBDA: _FUNCTION | _MAPPING}.get(namespace or "", {}).get(
-        metric_name or ""
-    )
+    tables = {SQS: _STANDARD_QUEUE | _FIFO_QUEUE, LAMBDA: _FUNCTION | _MAPPING}
+    aws = tables.get(namespace or "", {}).get(metric_name or "")
     if aws and not aws.has_percentiles:
         raise Unsupported(f"keepq keeps no percentiles of {metric_name}. Use Average or Maximum.")
 

@@ -54,7 +54,8 @@ class Queries:
         first, next_ms = map(int, token.groups())
         room = min(request.max_datapoints or _DATA_POINTS_MAX, _DATA_POINTS_MAX)
         is_descending = request.scan_by == "TimestampDescending"
-        results, time_slice = [], TimeSlice()
+        results: list[shapes.MetricDataResult] = []
+        time_slice = TimeSlice()
         for number, (query, stat) in enumerate(queries[first:], first):
             if room == 0:
                 return shapes.MetricDataResults(results, [], f"{number}-0")

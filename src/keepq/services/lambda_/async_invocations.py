@@ -268,6 +268,8 @@ class AsyncInvocations:
         # After a debugger's pause and a failure, this is also the wait for the next attempt.
         hide_ms = runnable.program.timeout_s * 1000 + _START_MARGIN_MS
         keep_hidden = partial(self._hide, function, event, hide_ms)
+        age_ms = max(0, self._clock.now_ms() - event.sent_at_ms)
+        self._registry.counters.of(function.id).event_ages_ms.append(age_ms)
         started_ms = self._clock.steady_ms()
         result = await self._invocations.runner.invoke(
             runnable, content.body.encode(), request_id=request_id, keep_hidden=keep_hidden
