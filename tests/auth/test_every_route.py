@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 import pytest
 
 from keepq.http import server as http_server
+from tests.auth.cloudwatch_rows import CLOUDWATCH_ROWS, cloudwatch_caller
 from tests.auth.events_rows import EVENTS_ROWS, events_caller
 from tests.auth.iam_rows import IAM_ROWS, iam_caller
 from tests.auth.logs_rows import LOGS_ROWS, logs_caller
@@ -81,6 +82,7 @@ TABLE = {
     "CancelMessageMoveTask": Row("sqs:CancelMessageMoveTask", {"TaskHandle": TASK}),
     **{name: Row(*row) for name, row in (SNS_ROWS | EVENTS_ROWS).items()},
     **{name: Row(*row) for name, row in LOGS_ROWS.items()},
+    **{name: Row(*row) for name, row in CLOUDWATCH_ROWS.items()},
     "POST /2015-03-31/functions": Row(ADMINS, NEW_FUNCTION | {"Code": ZIP}),
     "GET /2015-03-31/functions": Row("lambda:ListFunctions", None, 200),
     "GET /2015-03-31/code/{Key}": Row("lambda:GetFunction", None, 404),
@@ -156,7 +158,8 @@ def served(monkeypatch):
         def __init__(self, settings, authenticator, services, *rest):
             super().__init__(settings, authenticator, services, *rest)
             for row in services:  # They share the names of some actions.
-                prefix = "" if row.path_pattern or row.name in ("sqs", "sts") else f"{row.name}:"
+                is_rest = row.path_pattern and not row.target_prefix
+                prefix = "" if is_rest or row.name in ("sqs", "sts") else f"{row.name}:"
                 for protocol in row.load().protocols:
                     names.update(prefix + name for name in protocol.actions)
 
@@ -195,7 +198,7 @@ def call(server, sqs):
 
     call_sns, call_events = sns_caller(server), events_caller(server)
     call_iam = iam_caller(server)
-    call_logs = logs_caller(server)
+    call_logs, call_cloudwatch = logs_caller(server), cloudwatch_caller(server)
 
     def call(name, key):
         row = TABLE[name]
@@ -203,6 +206,8 @@ def call(server, sqs):
             return call_iam(name, row.members, key)
         if name in LOGS_ROWS:
             return call_logs(name, row.members, key)
+        if name in CLOUDWATCH_ROWS:
+            return call_cloudwatch(name, row.members, key)
         if name in EVENTS_ROWS:
             return call_events(name, row.members, key)
         if name in SNS_ROWS:

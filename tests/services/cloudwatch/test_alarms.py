@@ -1,4 +1,5 @@
 import json
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -7,7 +8,7 @@ from keepq.resources.plans import Owner, SpecError, Specs
 from keepq.services.cloudwatch import alarm_rules, shapes
 from keepq.telemetry.summaries import Summary
 from keepq.wire.shapes import build
-from tests.support.accounts import HOME, Key, allow, deny
+from tests.support.accounts import ADMIN_KEY, HOME, Key, allow, deny
 from tests.support.console import Visitor
 from tests.support.functions import ARN, create, refusal
 from tests.support.metrics import named
@@ -79,9 +80,10 @@ def test_dead_letters_reach_a_topic_the_bus_and_the_console_after_idle_days(
 
     node.step(2)
     with monkeypatch.context() as patch:
-        for method in ("write", "catalog_write"):
-            patch.setattr(node.store, method, None)
+        patch.setattr(node.store, "write", write := AsyncMock())
+        patch.setattr(node.store, "catalog_write", write)
         node.step(3 * 86_400)
+    write.assert_not_called()
     assert (state(node), changes(site)) == ("ALARM", [])
     node.sqs.purge_queue(QueueUrl="dead")
     node.step(60)
@@ -130,7 +132,7 @@ def test_a_state_that_is_set_acts_and_lasts_until_the_next_evaluation(start_watc
 
 
 def test_with_keys_an_action_needs_the_right_to_its_topic(start_watched):
-    node = start_watched(admin_key=("AKIDOFTHEADMIN", "a-secret-that-is-long-enough"))
+    node = start_watched(admin_key=ADMIN_KEY)
     site = watch_dead_letters(node)
     topic = f"arn:aws:sns:us-east-1:{HOME}:pager"
     site.set_policy("pages", topic)

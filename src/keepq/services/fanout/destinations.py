@@ -62,11 +62,18 @@ class FunctionDestinations:
         storage, only_if_taken = storage_of(entry), ending.condition != "Success"
         deliver = self._fanout.deliver_in_place_of
         try:
-            return await deliver(storage, receipt, Delivery(entry.key, copies), only_if_taken)
+            is_sent = await deliver(storage, receipt, Delivery(entry.key, copies), only_if_taken)
         except TooManyCopies as error:
             refusal = Refusal("INVALID_PARAMETER", error.message)
             copies = [replace(copy, refusal=refusal) for copy in copies]
-            return await deliver(storage, receipt, Delivery(entry.key, copies), only_if_taken)
+            is_sent = await deliver(storage, receipt, Delivery(entry.key, copies), only_if_taken)
+        for copy in copies:
+            found = self._fanout.targets.find(copy.route, copy.route.target_arn)
+            if not is_sent or copy.refusal or isinstance(found, Refusal):
+                counters = self._fanout.functions.registry.counters.of(entry.id)
+                counters.dead_letter_errors += copy.route.name == _DEAD_LETTERS
+                counters.destination_failures += copy.route.name != _DEAD_LETTERS
+        return is_sent
 
     def source(self, entry: FunctionEntry) -> Source:
         function = entry.value
