@@ -163,6 +163,8 @@ def _check_target(queues: View[Queue], where: str, target: Target) -> None:
         check_target(so_far)
     for field, key, expected in _TARGET_FIELDS:
         if getattr(target, field) != getattr(so_far, field):
+            if (field == "group_id" and kind != "queue") or (key in INPUTS and kind == "bus"):
+                raise SpecError(f"{where}.{key}", f"a {kind} as a target takes none. Remove it.")
             so_far = replace(so_far, **{field: getattr(target, field)})
             with blaming(f"{where}.{key}", expected):
                 check_target(so_far)
