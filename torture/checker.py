@@ -139,6 +139,20 @@ def lost(facts: Facts, story: Story, path: Path) -> Iterator[str]:
         yield f"is gone from {path.queues[0]}, though nobody deleted it"
 
 
+def torn(facts: Facts, story: Story, path: Path) -> Iterator[str]:
+    """An object and its notification are stored together or not at all."""
+    if story.sent.number not in facts.history.objects:
+        return
+    checksum = facts.history.objects[story.sent.number]
+    if checksum is None:
+        if story.acknowledged or story.receives:
+            yield "was acknowledged or notified, but its object is not there"
+    elif checksum != story.sent.checksum:
+        yield "has an object with other bytes"
+    elif not (story.receives or story.deletes):
+        yield f"has its object, but {path.queues[0]} was never notified"
+
+
 def doubled(facts: Facts, story: Story, path: Path) -> Iterator[str]:
     """A queue holds one copy, however often a FIFO send is repeated. A move leaves none behind."""
     for (one, copy), (other, other_copy) in itertools.permutations(story.receives_on(path), 2):
@@ -236,7 +250,7 @@ def check(history: History) -> Iterator[Violation]:
     yield from _broken_on_paths(facts, altered)
     if history.rewinds:  # No rewind excuses the rules above.
         facts = Facts(history, surely_kept(history))
-    yield from _broken_on_paths(facts, lost, doubled, resurrected, unpurged, shared)
+    yield from _broken_on_paths(facts, lost, torn, doubled, resurrected, unpurged, shared)
     yield from disordered(facts)
 
 

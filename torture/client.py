@@ -20,6 +20,7 @@ class Request(NamedTuple):
     path: str
     headers: str
     body: bytes
+    method: str = "POST"
 
 
 def sqs(action: str, queue: str | None = None, **fields: object) -> Request:
@@ -63,7 +64,8 @@ class Client:
     async def exchange(self, request: Request) -> tuple[int | None, bytes]:
         """The status is None if no whole reply came."""
         await self.connect()
-        head = f"POST {request.path} HTTP/1.1\r\nHost: 127.0.0.1\r\n{request.headers}\r\n"
+        head = f"{request.method} {request.path} HTTP/1.1\r\nHost: 127.0.0.1\r\n"
+        head += f"{request.headers}\r\n"
         data = b"%bContent-Length: %d\r\n\r\n%b" % (head.encode(), len(request.body), request.body)
         try:
             async with asyncio.timeout(_PATIENCE_S):

@@ -54,7 +54,7 @@ class Lane(Struct, frozen=True):
     """Where messages enter. Each of its paths must get one copy."""
 
     name: str
-    kind: Literal["queue", "topic", "bus"]
+    kind: Literal["queue", "topic", "bus", "bucket"]
     paths: tuple[Path, ...]
 
     @property
@@ -69,6 +69,8 @@ class History:
         self.faults: list[tuple[float, str]] = []
         self.left_behind: dict[str, int] = {}
         """What the drain could not get out of each queue."""
+        self.objects: dict[int, int | None] = {}
+        """After the drain, the checksum of each upload's object, or None if it is not there."""
         self.rewinds: list[tuple[float, float]] = []
         """From and until when the commits were made that a failover may have lost."""
         self._origin_s = time.monotonic()

@@ -1,10 +1,12 @@
-"""The queues, topics, bus and mappings of every run."""
+"""The queues, topics, bus, bucket and mappings of every run."""
 
 from torture.history import Lane, Path
 
 ACCOUNT = "000000000000"
 HIDDEN_S = 3
 KEY = "alias/torture"
+BUCKET = "uploads"
+NOTIFIED = "notified"
 PURGED = "purged"
 MAPPED = ("mapped", "mapped.fifo", "filtered")
 EXPIRING = {"expiring": "expired", "expiring.fifo": "expired.fifo"}
@@ -36,6 +38,7 @@ WEIGHTS = {
     _fan_out("news", "topic", "news-a", "news-b"): 1,
     _fan_out("news.fifo", "topic", "news-a.fifo", "news-b.fifo"): 1,
     _fan_out("events", "bus", "events-a", "events-b"): 1,
+    _fan_out(BUCKET, "bucket", NOTIFIED): 1,
 }
 """Each lane's share of the messages."""
 LANES = tuple(WEIGHTS)
@@ -76,4 +79,6 @@ def config(handler_url: str) -> str:
             routes = ", ".join(f'{{ queue = "{q}", input_path = "$.detail" }}' for q in queues)
             lines += [f"[buses.{lane.name}.rules.all]", 'pattern = { source = ["torture"] }']
             lines.append(f"targets = [{routes}]")
+        elif lane.kind == "bucket":
+            lines += [f"[buckets.{lane.name}]", f'notifications = [{{ queue = "{NOTIFIED}" }}]']
     return "\n".join(lines) + "\n"

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from keepq.services.fanout.service import Fanout
 from keepq.services.sqs.waiters import Waiters
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.records import Accepted
@@ -24,6 +25,18 @@ def reply_before_commit() -> None:
         )
 
     Waiters.wake = wake_twice
+
+
+def notify_after_commit() -> None:
+    """A bucket's notifications follow its object, in a transaction of their own."""
+    deliver = Fanout.deliver
+
+    async def deliver_later(fanout, deliveries, writes=(), **options):
+        await deliver(fanout, [], writes, **options)
+        await asyncio.sleep(_COMMIT_LAG_S)
+        return await deliver(fanout, deliveries)
+
+    Fanout.deliver = deliver_later
 
 
 def no_group_lock() -> None:

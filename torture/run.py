@@ -106,6 +106,7 @@ async def _exercise(scenario: Scenario, rig: Rig, seed: int) -> None:
             if scenario.awaits_expiry:
                 await _until_exercised(history, set(lanes.EXPIRING.values()))
             await workload.drain()
+            await workload.read_objects()
             if not scenario.must_break and not history.left_behind:
                 last_queues = {path.queues[-1] for path in lanes.PATHS} - {*lanes.EXPIRING.values()}
                 await _until_exercised(history, {"purge", "rotate", "filtered", *last_queues})

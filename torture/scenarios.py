@@ -55,6 +55,13 @@ SLICE = [
         patches=["torture.planted:reply_before_commit"],
         must_break="lost",
     ),
+    Scenario(
+        "notify-after-commit",
+        [faults.kill] * 4,
+        messages=1_000,
+        patches=["torture.planted:notify_after_commit"],
+        must_break="torn",
+    ),
     Scenario("no-group-lock", patches=["torture.planted:no_group_lock"], must_break="disordered"),
     Scenario(
         "disk-and-clock",

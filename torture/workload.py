@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 import msgspec
 
-from torture import lanes
+from torture import lanes, uploads
 from torture.client import Client, Request, own_api, sqs, sqs_entries
 from torture.history import Action, Call, History, Lane, Message
 from torture.messages import described, has_failed_entries, new_body, send_request
@@ -26,6 +26,13 @@ _FAILING_RELEASED_SHARE = 0.6
 """On a queue that has a dead-letter queue."""
 _STALLED_S = 90
 """A drain has failed when the count of messages has not reached a new low for this long."""
+
+
+def _received(queue: str, message: dict) -> Message:
+    if queue == lanes.NOTIFIED:
+        return uploads.notified(message["Body"], message["MessageId"])
+    group = message.get("Attributes", {}).get("MessageGroupId")
+    return described(message["Body"], group, message["MessageId"])
 
 
 class Workload:
@@ -54,7 +61,11 @@ class Workload:
                     count = 1 + weight // 4
                     share = weight / sum(lanes.WEIGHTS.values()) / count
                     for producer in range(count):
-                        producing = self._produce(lane, producer, self._per_second * share)
+                        per_second = self._per_second * share
+                        if lane.kind == "bucket":
+                            producing = self._upload(per_second)
+                        else:
+                            producing = self._produce(lane, producer, per_second)
                         self._producers.append(group.create_task(producing))
                     for queue in (queue for path in lane.paths for queue in path.queues):
                         if queue not in lanes.MAPPED and queue not in lanes.REDRIVES:
@@ -87,6 +98,13 @@ class Workload:
                 return
             previous = total
             await asyncio.sleep(1)
+
+    async def read_objects(self) -> None:
+        client = self.client()
+        for call in [call for call in self.history.calls if call.target == lanes.BUCKET]:
+            number = call.messages[0].number
+            checksum = await uploads.stored_checksum(client, lanes.BUCKET, number)
+            self.history.objects[number] = checksum
 
     def client(self) -> Client:
         self.clients.append(Client(self.history, self._ports))
@@ -166,6 +184,14 @@ class Workload:
             self.acknowledged += len(messages) * acknowledged
             await asyncio.sleep(next_at_s - self.history.now_s())
 
+    async def _upload(self, per_second: float) -> None:
+        client = self.client()
+        while True:
+            message, request = uploads.new_upload(lanes.BUCKET, next(self._numbers), self._chance)
+            call, _ = await self._call(client, "send", lanes.BUCKET, request, messages=(message,))
+            self.acknowledged += call.outcome == "succeeded"
+            await asyncio.sleep(self._chance.uniform(0, 2) / per_second)
+
     async def _consume(self, queue: str) -> None:
         if queue in lanes.EXPIRING:
             await self._draining.wait()
@@ -183,10 +209,7 @@ class Workload:
                 client, "receive", queue, request, hidden_s=lanes.HIDDEN_S
             )
             found = msgspec.json.decode(reply or b"{}").get("Messages", [])
-            receive.messages = tuple(
-                described(m["Body"], m.get("Attributes", {}).get("MessageGroupId"), m["MessageId"])
-                for m in found
-            )
+            receive.messages = tuple(_received(queue, each) for each in found)
             if found and queue in lanes.DEAD_LETTERS:
                 self._poison.setdefault(queue, receive.messages[0])
             if not found or next(batches) % _ABANDON_EVERY == 0:

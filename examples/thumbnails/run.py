@@ -1,6 +1,7 @@
-"""Make thumbnails from a queue. A corrupt image becomes a dead letter, and is then repaired."""
+"""Make thumbnails of uploads. A corrupt picture becomes a dead letter, and is then repaired."""
 
 import argparse
+import io
 import json
 import os
 import subprocess
@@ -19,19 +20,18 @@ PATIENCE_S = 60
 # A region of the Mandelbrot set and a colour for each picture.
 PICTURES = {
     "whole.jpg": ((-2.2, -1.2, 1.0, 1.2), "gold"),
-    "valley.png": ((-0.80, 0.05, -0.68, 0.14), "turquoise"),
-    "antenna.webp": ((-1.82, -0.045, -1.70, 0.045), "orchid"),
+    "valley.jpg": ((-0.80, 0.05, -0.68, 0.14), "turquoise"),
+    "antenna.jpg": ((-1.82, -0.045, -1.70, 0.045), "orchid"),
     "branches.jpg": ((-0.26, 0.86, 0.06, 1.10), "tomato"),
 }
 CORRUPT = "branches.jpg"
 
 
-def paint(folder: Path) -> None:
-    for name, (region, colour) in PICTURES.items():
-        grey = Image.effect_mandelbrot((1200, 900), region, 100)
-        ImageOps.colorize(grey, "midnightblue", "white", mid=colour, midpoint=80).save(
-            folder / name
-        )
+def paint(name: str) -> bytes:
+    (region, colour), jpeg = PICTURES[name], io.BytesIO()
+    grey = Image.effect_mandelbrot((1200, 900), region, 100)
+    ImageOps.colorize(grey, "midnightblue", "white", mid=colour, midpoint=80).save(jpeg, "JPEG")
+    return jpeg.getvalue()
 
 
 def keepq(server: Server, *arguments: str) -> list[dict]:
@@ -52,9 +52,11 @@ def wait_until(done: Callable[[], object]) -> None:
         time.sleep(0.1)
 
 
-def show_thumbnails(folder: Path) -> None:
+def show_thumbnails(s3, folder: Path) -> None:
+    made = [each["Key"] for each in s3.list_objects_v2(Bucket="thumbnails").get("Contents", [])]
     for name in PICTURES:
-        if (folder / name).exists():
+        if name in made:
+            s3.download_file("thumbnails", name, folder / name)
             with Image.open(folder / name) as image:
                 print(f"  {name}: {image.width} x {image.height}")
         else:
@@ -62,7 +64,8 @@ def show_thumbnails(folder: Path) -> None:
 
 
 def show_dead_letter(message: dict) -> None:
-    name, error = Path(json.loads(message["Body"])["image"]).name, message["LastError"]
+    [record], error = json.loads(message["Body"])["Records"], message["LastError"]
+    name = record["s3"]["object"]["key"]
     print(f"\n{name} is in the dead-letter queue, with its exception:")
     for frame in error["StackTrace"]:
         print(textwrap.indent(frame.rstrip(), "  "))
@@ -72,30 +75,26 @@ def show_dead_letter(message: dict) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=HERE / "output", help="where images go")
-    output = parser.parse_args().output.resolve()
-    images, thumbnails = output / "images", output / "thumbnails"
-    images.mkdir(parents=True, exist_ok=True)
-    thumbnails.mkdir(exist_ok=True)
-    paint(images)
-    intact = (images / CORRUPT).read_bytes()
-    (images / CORRUPT).write_bytes(intact[: len(intact) // 2])
+    thumbnails = parser.parse_args().output.resolve() / "thumbnails"
+    thumbnails.mkdir(parents=True, exist_ok=True)
+    pictures = {name: paint(name) for name in PICTURES}
 
     with Server(config=HERE / "keepq.toml") as server:
-        print(f"Sending {len(PICTURES)} images, of which {CORRUPT} is cut short:")
-        for name in PICTURES:
-            (thumbnails / name).unlink(missing_ok=True)  # An earlier run's.
-            job = {"image": str(images / name), "thumbnail": str(thumbnails / name)}
-            keepq(server, "send", "photos", json.dumps(job))
-        wait_until(lambda: not keepq(server, "peek", "photos"))
-        show_thumbnails(thumbnails)
-        for message in keepq(server, "peek", "photos-dead"):
+        s3 = server.client("s3")
+        print(f"Uploading {len(pictures)} pictures, of which {CORRUPT} is cut short:")
+        for name, jpeg in pictures.items():
+            body = jpeg[: len(jpeg) // 2] if name == CORRUPT else jpeg
+            s3.put_object(Bucket="photos", Key=name, Body=body)
+        wait_until(lambda: not keepq(server, "peek", "uploads"))
+        show_thumbnails(s3, thumbnails)
+        for message in keepq(server, "peek", "uploads-dead"):
             show_dead_letter(message)
 
         print(f"\nRepairing {CORRUPT} and redriving it:")
-        (images / CORRUPT).write_bytes(intact)
-        keepq(server, "redrive", "photos-dead", "--contains", CORRUPT)
-        wait_until(lambda: not keepq(server, "peek", "photos"))
-        show_thumbnails(thumbnails)
+        s3.put_object(Bucket="photos", Key=CORRUPT, Body=pictures[CORRUPT])
+        keepq(server, "redrive", "uploads-dead", "--contains", CORRUPT)
+        wait_until(lambda: not keepq(server, "peek", "uploads"))
+        show_thumbnails(s3, thumbnails)
     print(f"\nThe thumbnails are in {thumbnails}")
 
 

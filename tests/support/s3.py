@@ -7,6 +7,9 @@ from urllib.parse import urlsplit
 import pytest
 from botocore.exceptions import ClientError
 
+from keepq.declarations.reconciler import Reconciler
+from keepq.resources.plans import Owner, Specs
+from tests.support.accounts import HOME
 from tests.support.http import request
 
 MIB = 1024 * 1024
@@ -34,6 +37,14 @@ def follow(server, method, url, body=None, headers=None):
     parts = urlsplit(url)
     headers = {"Host": parts.netloc, **(headers or {})}
     return request(server, method, f"{parts.path}?{parts.query}", body, headers)
+
+
+def declare(server, *specs):
+    """As a stack does."""
+    running = server._run.server
+    reconciler = Reconciler(running.core, running.services.sqs.drops)
+    declared = Specs("a stack", {"bucket": {spec.name: spec for spec in specs}})
+    server._await(reconciler.reconcile(Owner(HOME, "us-east-1", "a stack"), declared))
 
 
 def take(sqs, queue):

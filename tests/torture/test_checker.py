@@ -61,6 +61,18 @@ def test_a_message_that_was_seen_stays_until_a_delete_may_have_taken_it(script, 
     assert script.broken() == broken
 
 
+@pytest.mark.parametrize(
+    ("stored", "is_notified", "is_torn"),
+    [(7, True, False), (None, False, False), (7, False, True), (None, True, True), (8, True, True)],
+)
+def test_an_object_and_its_notification_come_together(script, stored, is_notified, is_torn):
+    script.send(0, outcome="unknown")
+    if is_notified:
+        script.consume(2)
+    script.objects[1] = stored
+    assert script.broken() == ({"torn"} if is_torn else set())
+
+
 def test_a_fan_out_reaches_all_its_queues_or_none(script):
     script.send(0, to="topic", outcome="unknown")
     assert script.broken() == set()

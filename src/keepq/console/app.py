@@ -24,7 +24,7 @@ from keepq.base.errors import (
     InvalidParameterValue,
     ResourceNotFoundException,
 )
-from keepq.console import discarded, flow_map, functions, login, overview, queue
+from keepq.console import buckets, discarded, flow_map, functions, login, overview, queue
 from keepq.console.page_requests import Page, PageRequest
 from keepq.console.sessions import COOKIE, Sessions, anonymous_cookie
 from keepq.http import messages
@@ -40,6 +40,7 @@ PAGES: list[Page] = [
     *overview.PAGES,
     *functions.PAGES,
     *flow_map.PAGES,
+    *buckets.PAGES,
     *discarded.PAGES,
 ]
 

@@ -12,6 +12,8 @@ from keepq.base.messages import Failure
 from keepq.http.app import CONSOLE
 from keepq.store.records import DocumentKey
 
+NO_REGION = "-"
+"""In the path of a resource that has none, such as a bucket."""
 NOTHING = "\N{EN DASH}"
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
@@ -75,4 +77,4 @@ def discarded_path(source: DocumentKey) -> str:
 
 
 def _path(kind: str, address: Address) -> str:
-    return CONSOLE + "/".join([kind, *(quote(part, safe="") for part in address)])
+    return CONSOLE + "/".join([kind, *(quote(part or NO_REGION, safe="") for part in address)])

@@ -62,7 +62,8 @@ class PageRequest:
     def address(self) -> Address:
         """For a path with {account}, {region} and {name}."""
         found = self.http.path_params
-        return Address(found["account"], found["region"], found["name"])
+        region = "" if found["region"] == formats.NO_REGION else found["region"]
+        return Address(found["account"], region, found["name"])
 
     @cached_property
     def csrf_token(self) -> str:

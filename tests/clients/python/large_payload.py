@@ -1,22 +1,19 @@
-"""amazon-sqs-extended-client, with moto's server as S3."""
+"""amazon-sqs-extended-client, with keepq's own buckets."""
 
 import os
 
 import boto3
-from moto.server import ThreadedMotoServer
 from sqs_extended_client import SQSExtendedClientSession
 
 PAYLOAD = "0123456789" * 500_000
 
-moto = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
-moto.start()
 # The extended client makes an S3 client of its own, which this variable aims.
-s3_url = os.environ["AWS_ENDPOINT_URL_S3"] = f"http://127.0.0.1:{moto.get_host_and_port()[1]}"
-s3 = boto3.client("s3", endpoint_url=s3_url)
+url = os.environ["AWS_ENDPOINT_URL_S3"] = os.environ["ENDPOINT"]
+s3 = boto3.client("s3", endpoint_url=url)
 s3.create_bucket(Bucket="payloads")
 
-sqs = SQSExtendedClientSession().client("sqs", endpoint_url=os.environ["ENDPOINT"])
-assert sqs.s3_client.meta.endpoint_url == s3_url
+sqs = SQSExtendedClientSession().client("sqs", endpoint_url=url)
+assert sqs.s3_client.meta.endpoint_url == url
 sqs.large_payload_support = "payloads"
 sqs.delete_payload_from_s3 = True
 
@@ -30,4 +27,3 @@ sqs.delete_message(QueueUrl=queue, ReceiptHandle=message["ReceiptHandle"])
 assert s3.list_objects_v2(Bucket="payloads")["KeyCount"] == 0
 counts = sqs.get_queue_attributes(QueueUrl=queue, AttributeNames=["All"])["Attributes"]
 assert counts["ApproximateNumberOfMessagesNotVisible"] == "0"
-moto.stop()

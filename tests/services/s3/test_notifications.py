@@ -4,8 +4,11 @@ import socket
 import pytest
 
 from keepq.base.errors import StartupError
+from keepq.services.s3.documents import BucketSpec
 from tests.support.accounts import HOME, arn
-from tests.support.s3 import MIB, fails, keys, read, take
+from tests.support.console import Visitor
+from tests.support.s3 import MIB, declare, fails, keys, read, take
+from tests.support.samples import commands_client, peek
 from tests.support.waiting import eventually
 
 CONFIG = """
@@ -120,6 +123,37 @@ def test_a_configuration_is_validated_tested_and_read_back(shared, s3, bucket):
     assert copied["Records"][0]["s3"]["object"]["key"] == "in/copy"
 
 
+def test_a_stack_deletes_a_bucket_only_if_it_is_empty_or_may_be_emptied(shared, s3):
+    specs = [BucketSpec(name="empty"), BucketSpec(name="full")]
+    declare(shared[0], *specs, BucketSpec(name="emptied", empty_on_delete=True))
+    for name in ("full", "emptied"):
+        s3.put_object(Bucket=name, Key="a")
+    declare(shared[0])
+    assert {each["Name"] for each in s3.list_buckets()["Buckets"]} & {"empty", "emptied"} == set()
+    assert keys(s3, "full") == ["a"]
+
+
+def test_the_console_shows_objects_and_a_notification_that_found_no_queue(
+    start_server, config, monkeypatch
+):
+    server = start_server(config=config)
+    server.client("sqs").delete_queue(QueueUrl="uploads")
+    server.client("s3").put_object(Bucket="photos", Key="a/<b>.jpg")
+    [kept] = peek(commands_client(server, monkeypatch.setenv), "photos", discarded=True)
+    assert json.loads(kept["Body"])["Records"][0]["s3"]["object"]["key"] == "a/%3Cb%3E.jpg"
+    visitor, discarded = Visitor(server), f"discarded/bucket/{HOME}/-/photos/messages"
+    for path, shown in {
+        "buckets": "buckets/photos",
+        "buckets/photos": "?prefix=a%2F",
+        "buckets/photos?prefix=a/": "a/&lt;b&gt;.jpg",
+        "map": discarded,
+        "discarded": discarded,
+        discarded: "arn:aws:s3:::photos",
+        f"{discarded}/{kept['MessageId']}": "ObjectCreated:Put",
+    }.items():
+        assert shown in visitor.get(path).text, path
+
+
 @both_stores
 def test_what_is_abandoned_or_replaced_leaves_nothing_behind(start_server, config):
     server = start_server(config=config, frozen=True)
@@ -143,6 +177,10 @@ def test_what_is_abandoned_or_replaced_leaves_nothing_behind(start_server, confi
     s3.upload_part(**named, PartNumber=1, Body=bytes(MIB))
     for body in (bytes(MIB), b"kept"):
         s3.put_object(Bucket="photos", Key="kept", Body=body)
+    declare(server, BucketSpec(name="emptied", empty_on_delete=True))
+    s3.put_object(Bucket="emptied", Key="a", Body=b"1")
+    declare(server)
+    server.wait_until_idle()
     server.advance(2 * 24 * 3600)
     with fails("NoSuchUpload"):
         s3.list_parts(**named)

@@ -6,6 +6,7 @@ from itertools import combinations
 
 from keepq.auth.policies import Policy, parse_function_policy
 from keepq.base.errors import InvalidParameterValue
+from keepq.base.text import size_bytes
 from keepq.resources.tags import TagRules
 from keepq.services.fanout.routes import parse_target
 from keepq.services.s3.documents import CorsRule, Notification
@@ -13,10 +14,12 @@ from keepq.services.s3.errors import (
     InvalidArgument,
     InvalidBucketName,
     InvalidTag,
+    KeyTooLongError,
     MalformedPolicy,
 )
 from keepq.wire.s3_signatures import InvalidRequest
 
+KEY_BYTES_MAX = 1024
 EVENTS = (
     "s3:ObjectCreated:*",
     "s3:ObjectCreated:Put",
@@ -57,6 +60,12 @@ def check_name(name: str) -> None:
             " and begins and ends with a letter or digit.",
             BucketName=name,
         )
+
+
+def checked_key(key: str) -> str:
+    if size_bytes(key) > KEY_BYTES_MAX:
+        raise KeyTooLongError(f"A key can have at most {KEY_BYTES_MAX} bytes.")
+    return key
 
 
 def is_for_deploy_tools(name: str) -> bool:

@@ -13,6 +13,7 @@ from keepq.services.s3.contents import Contents
 from keepq.services.s3.documents import OBJECTS, DeletedBucket, StoredObject
 from keepq.services.s3.errors import EntityTooLarge, NoSuchKey
 from keepq.services.s3.objects import Objects, decode_object
+from keepq.services.s3.rules import checked_key
 from keepq.store.catalog import retried
 from keepq.store.items import KeyRange, RemoveItem
 
@@ -43,7 +44,7 @@ class S3:
 
     async def read(self, caller: Caller, bucket: str, key: str, max_bytes: int) -> bytes:
         """A whole object. Raises AccessDenied, NoSuchBucket, NoSuchKey and EntityTooLarge."""
-        _, stored = await self.find_object(caller, bucket, key)
+        _, stored = await self.find_object(caller, bucket, checked_key(key))
         if stored.size_bytes > max_bytes:
             raise EntityTooLarge(f"The object {key} has more than {max_bytes} bytes.")
         chunks = self.contents.read(stored.segments, range(stored.size_bytes))

@@ -5,8 +5,9 @@ from urllib.parse import quote
 
 from keepq.http.messages import Response
 from keepq.services.fanout.routes import time_in_milliseconds
-from keepq.services.s3.api.requests import Routes, S3Request, checked_key, xml_reply
+from keepq.services.s3.api.requests import Routes, S3Request, xml_reply
 from keepq.services.s3.errors import InvalidArgument
+from keepq.services.s3.rules import checked_key
 from keepq.services.s3.service import S3
 from keepq.wire.query_protocol import Tree
 

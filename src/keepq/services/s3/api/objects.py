@@ -17,7 +17,6 @@ from keepq.services.s3.api.requests import (
     Routes,
     S3Request,
     check_version,
-    checked_key,
     checked_object_tags,
     empty_reply,
     encoded,
@@ -32,6 +31,7 @@ from keepq.services.s3.checksums import Digest
 from keepq.services.s3.contents import CHUNK_BYTES, Staged
 from keepq.services.s3.documents import Checksum, Description, StoredObject
 from keepq.services.s3.errors import InvalidArgument, NoSuchKey, PreconditionFailed
+from keepq.services.s3.rules import checked_key
 from keepq.services.s3.service import S3
 from keepq.store.catalog import retried
 from keepq.store.records import Conflict

@@ -6,7 +6,6 @@ from functools import cached_property
 from urllib.parse import parse_qsl, unquote_to_bytes
 
 from keepq.auth.conditions import ConditionContext
-from keepq.base.text import size_bytes
 from keepq.http.authenticator import origin_of
 from keepq.http.messages import Headers, Response
 from keepq.http.service import Call
@@ -20,19 +19,17 @@ from keepq.services.s3.errors import (
     InvalidArgument,
     InvalidTag,
     InvalidURI,
-    KeyTooLongError,
     MaxMessageLengthExceeded,
     MetadataTooLarge,
     Unsupported,
 )
 from keepq.services.s3.notifications import Cause
-from keepq.services.s3.rules import TAG_RULES
+from keepq.services.s3.rules import KEY_BYTES_MAX, TAG_RULES, checked_key
 from keepq.wire import rest_xml, sigv4
 from keepq.wire.query_protocol import Tree
 from keepq.wire.s3_signatures import ChunkSignatures, InvalidRequest, Payload
 
 XML = b"application/xml"
-KEY_BYTES_MAX = 1024
 DESCRIBING_HEADERS = (
     "cache-control",
     "content-disposition",
@@ -199,12 +196,6 @@ def split_path(path: bytes) -> tuple[str, str]:
         return unquote_to_bytes(bucket).decode(), checked_key(unquote_to_bytes(key).decode())
     except UnicodeDecodeError:
         raise InvalidURI("The path is not valid UTF-8.") from None
-
-
-def checked_key(key: str) -> str:
-    if size_bytes(key) > KEY_BYTES_MAX:
-        raise KeyTooLongError(f"A key can have at most {KEY_BYTES_MAX} bytes.")
-    return key
 
 
 def check_version(version_id: str | None) -> None:
