@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { createInterface } from "node:readline";
 import { after, beforeEach, test } from "node:test";
 
-// With `dev` for `serve`, handlers' output and errors show among the tests' own.
+// Unlike `serve`, `dev` shows handlers' output and errors among the tests' own.
 const server = spawn("keepq", ["dev", "--ephemeral", "--test-controls", "--port", "0"], {
   cwd: new URL(".", import.meta.url),
   stdio: ["ignore", "pipe", "inherit"],

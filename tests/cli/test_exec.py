@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.certificates import make_certificate
 from tests.support.processes import KEEPQ
 
 AMAZONS = {
@@ -44,8 +45,10 @@ def test_nothing_that_leads_to_amazon_reaches_the_command(start_server):
     assert (seen["AWS_CONFIG_FILE"], seen["AWS_BUCKET"]) == (os.devnull, "mine")
 
 
-def test_only_a_key_that_the_server_accepts_is_passed_on(start_server):
-    server = start_server(admin_key=KEY)
+def test_only_a_key_that_the_server_accepts_is_passed_on(start_server, tmp_path, monkeypatch):
+    tls = make_certificate(tmp_path, "server")
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(tls["tls_cert"]))
+    server = start_server(admin_key=KEY, **tls)
     refused = keepq_exec(server.url, "echo", "ran", env=AMAZONS)
     assert (refused.returncode, refused.stdout) == (1, "")
     assert "token" in refused.stderr
@@ -53,6 +56,7 @@ def test_only_a_key_that_the_server_accepts_is_passed_on(start_server):
     seen = variables(server.url, AMAZONS | admin)
     assert (seen["AWS_ACCESS_KEY_ID"], seen["AWS_SECRET_ACCESS_KEY"]) == KEY
     assert "AWS_SESSION_TOKEN" not in seen
+    assert seen["AWS_CA_BUNDLE"] == seen["NODE_EXTRA_CA_CERTS"] == str(tls["tls_cert"])
 
 
 @pytest.mark.parametrize(

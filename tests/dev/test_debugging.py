@@ -10,7 +10,6 @@ import aiohttp
 import pytest
 
 from tests.support.postgres import find_program
-from tests.support.waiting import eventually
 
 PAST_THE_TIMEOUT_S = 1.3
 
@@ -95,6 +94,7 @@ async def test_nodes_inspector_stops_the_timeout_only_while_it_pauses(start_dev,
     (tmp_path / "app.js").write_text(
         "exports.handler = async ({ Records: [{ body }] }, context) => {\n"
         "  if (body === 'hang') await new Promise((done) => setTimeout(done, 60000));\n"
+        "  if (body === 'exit') process.exit(3);\n"
         "  debugger;\n"
         "  return context.getRemainingTimeInMillis() > 0;\n"
         "};"
@@ -110,4 +110,6 @@ async def test_nodes_inspector_stops_the_timeout_only_while_it_pauses(start_dev,
         await editor.send_json({"id": 2, "method": "Debugger.resume"})
         assert "FAILED" not in dev.shows("-> true")
     dev.send("hang")
-    eventually(lambda: "FAILED: Sandbox.Timedout" in dev.log())
+    dev.shows("FAILED: Sandbox.Timedout")
+    dev.send("exit")
+    assert "Timedout" not in dev.shows("exit status 3")

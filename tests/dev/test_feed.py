@@ -28,6 +28,7 @@ def run(feed, printed=b"", reply=None, status="succeeded"):
         ({"printed": b"\x1b[31mred\x1b[0m \x1b[2J\xff"}, "  | red \\x1b[2J\ufffd\n"),
         ({"printed": b"[INFO]\t2026-01-01T00:00:00.000Z\t1-2\tsaved\n"}, "  | [INFO] saved\n"),
         ({"printed": b"2026-01-01T00:00:00.000Z\t1-2\tINFO\ta\rb\n"}, "  | a\n  | b\n"),
+        ({"printed": b'{"errorType":"E","stack":["E","  at f"]}\n'}, "  | E\n  |   at f\n"),
         ({"printed": b"line\n" * 50_000}, "(49,800 earlier lines are in `keepq logs work`)"),
         ({"reply": {"batchItemFailures": [{}]}}, "work FAILED 1 of its batch  3 messages"),
         (

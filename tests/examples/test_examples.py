@@ -7,7 +7,10 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
 from PIL import Image
+
+from tests.support.postgres import find_program
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -48,3 +51,18 @@ def test_a_corrupt_image_is_dead_lettered_with_its_exception_and_redriven(tmp_pa
         with Image.open(path) as thumbnail:
             sizes.append(thumbnail.size)
     assert sizes == [(256, 192)] * 4
+
+
+@pytest.mark.skipif(find_program("node") is None, reason="Node is not installed")
+def test_the_tests_in_node_pass():
+    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    finished = subprocess.run(
+        ["node", "--test", "--test-reporter=tap"],
+        cwd=EXAMPLES / "node_tests",
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+        timeout=110,
+    )
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    assert "# pass 2" in finished.stdout

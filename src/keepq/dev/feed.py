@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 
 from keepq.dev.terminal import Terminal, lines_of
 from keepq.services.lambda_.mappings.batches import failure_in
-from keepq.telemetry.invocation_records import InvocationRecord, Observer
+from keepq.telemetry.invocation_records import InvocationRecord, Observer, readable
 from keepq.telemetry.logs import printable
 
 _BURST_LINES = 300
@@ -64,7 +64,7 @@ class Feed(Observer):
 
     def printed(self, record: InvocationRecord, printed: bytes) -> None:
         if record.request_id == self._terminal.borrower:
-            self._terminal.write(printed.decode(errors="replace"))
+            self._terminal.write(readable(printed))
             return
         unshown = self._unshown[record]
         unshown.printed += printed
@@ -189,7 +189,7 @@ class Feed(Observer):
 
 def _lines(unshown: _Unshown, function: str) -> list[str]:
     """The last ones, since a traceback comes last."""
-    text = unshown.printed.decode(errors="replace")
+    text = readable(unshown.printed)
     lines = lines_of(_LOG_PREFIX.sub(lambda found: " " * found[0].startswith("\t"), text))
     if left_out := unshown.dropped_lines + max(0, len(lines) - _BLOCK_LINES_MAX):
         note = f"({left_out:,} earlier lines are in `keepq logs {function}`)"

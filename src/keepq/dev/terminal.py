@@ -21,9 +21,9 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def lines_of(printed: str) -> list[str]:
-    """Harmless to a terminal. Lambda's runtimes break one record's lines with a carriage return."""
-    text = _COLOURS.sub("", printed).replace("\xa0", " ").rstrip("\r\n")
-    lines = (line.expandtabs(4) for line in re.split(r"\r\n|\r|\n", text)) if text else ()
+    """Harmless to a terminal."""
+    text = _COLOURS.sub("", printed).rstrip("\n")
+    lines = (line.expandtabs(4) for line in text.split("\n")) if text else ()
     return [line if line.isprintable() else printable(line) for line in lines]
 
 

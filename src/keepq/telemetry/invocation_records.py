@@ -1,11 +1,15 @@
 """The one record of an invocation, from which logs, `keepq dev` and tests all report."""
 
+import json
+import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from keepq.base.address import Address
 
 OUTPUT_BYTES_MAX = 256 * 1024
+_NODE_ERROR = re.compile(r'\{"errorType":.*')
+_NODE_RUNTIME_FRAME = re.compile(r"\s+at .*(/programs/node_|node:internal/|new Promise \(<)")
 
 
 class EventSource(NamedTuple):
@@ -51,3 +55,17 @@ class Observer:
 
     def ended(self, record: InvocationRecord) -> None:
         pass
+
+
+def readable(output: bytes | bytearray) -> str:
+    """Lambda's runtimes keep a traceback on one line, and Node's writes it as JSON."""
+    text = re.sub(r"\r\n?", "\n", output.decode(errors="replace")).replace("\xa0", " ")
+    return _NODE_ERROR.sub(_stack_of, text)
+
+
+def _stack_of(error: re.Match[str]) -> str:
+    try:
+        stack = json.loads(error[0])["stack"]
+        return "\n".join(line for line in stack if not _NODE_RUNTIME_FRAME.match(line))
+    except (ValueError, RecursionError, KeyError, TypeError):
+        return error[0]

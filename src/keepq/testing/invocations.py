@@ -7,7 +7,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from keepq.telemetry.invocation_records import InvocationRecord, Observer
+from keepq.telemetry.invocation_records import InvocationRecord, Observer, readable
 
 _KEPT_MAX = 10_000
 _KEPT_BYTES_MAX = 256 * 1024 * 1024
@@ -78,15 +78,13 @@ OF_THIS_TEST = InvocationLog()
 
 
 def _invocation(record: InvocationRecord) -> Invocation:
-    # Lambda's runtimes keep a traceback in one record by these two characters.
-    output = re.sub(r"\r\n?", "\n", record.output.decode(errors="replace")).replace("\xa0", " ")
     return Invocation(
         function=record.function.name,
         request_id=record.request_id,
         event=_parsed(record.event),
         status=record.status,
         result=_parsed(record.reply),
-        output=output,
+        output=readable(record.output),
         duration_ms=record.duration_ms,
     )
 

@@ -3,9 +3,9 @@
 
 const { writeSync } = require("node:fs");
 const inspector = require("node:inspector");
-const { Worker, isMainThread, workerData } = require("node:worker_threads");
+const { Worker, isMainThread, parentPort, workerData } = require("node:worker_threads");
 
-const WATCHER_START_MS_MAX = 5000;
+const WATCHER_WAIT_MS_MAX = 5000;
 // Places in the array that both threads share.
 const [IS_WATCHING, PAUSED_AT_MS, PAUSED_FOR_MS] = [0, 1, 2];
 
@@ -44,7 +44,12 @@ function followInspector(descriptor) {
     const options = { workerData: { descriptor, shared, url: inspector.url() } };
     watcher = new Worker(__filename, { ...options, env: {}, execArgv: [] });
     watcher.unref();
-    Atomics.wait(shared, IS_WATCHING, 0n, WATCHER_START_MS_MAX);
+    Atomics.wait(shared, IS_WATCHING, 0n, WATCHER_WAIT_MS_MAX);
+    // Node does not exit while a session is connected.
+    process.on("exit", () => {
+      watcher.postMessage("disconnect");
+      Atomics.wait(shared, IS_WATCHING, 1n, WATCHER_WAIT_MS_MAX);
+    });
   }
 
   inspector.waitForDebugger = () => {
@@ -70,11 +75,15 @@ function watchMainThread({ descriptor, shared, url }) {
   session.connectToMainThread();
   session.on("Debugger.paused", () => pauses.begin(`is paused for the debugger at ${url}`));
   session.on("Debugger.resumed", () => pauses.end());
-  session.post("Debugger.enable", () => {
-    Atomics.store(shared, IS_WATCHING, 1n);
+  const setWatching = (value) => {
+    Atomics.store(shared, IS_WATCHING, value);
     Atomics.notify(shared, IS_WATCHING);
+  };
+  session.post("Debugger.enable", () => setWatching(1n));
+  parentPort.on("message", () => {
+    session.disconnect();
+    setWatching(0n);
   });
-  setInterval(() => {}, 2 ** 30); // A session alone does not keep a thread alive.
 }
 
 if (isMainThread) module.exports = { followInspector };
