@@ -84,7 +84,7 @@ async def _fill_and_close(
         await broker.core.master_key.unlock(file=key_file, data=data)
         attributes = {"FifoQueue": "true"} if shape.fifo else {}
         address = await broker.queues.create(_CALLER, shape.queue_name, attributes, {})
-        backlog = storage_of(await broker.queues.find(_CALLER, address, "SendMessage"))
+        backlog = storage_of(await broker.directory.find(_CALLER, address, "SendMessage"))
         content = Content("x" * body_bytes, {}, ACCOUNT)
         for first in range(0, messages, _MESSAGES_PER_COMMIT):
             numbers = range(first, min(messages, first + _MESSAGES_PER_COMMIT))
