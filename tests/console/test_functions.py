@@ -1,3 +1,6 @@
+import html
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -34,6 +37,19 @@ def test_a_failure_shows_in_the_overview_figures_and_output_as_text(server, sqs,
     assert "1" in peaks.get_attribute("data-readings").split("|")
     page.get_by_role("link", name="14 d").click()
     expect(page.locator(".stat", has_text="Invocations, 14 d").locator("dd")).to_have_text("1")
+
+
+def test_a_dead_letter_links_to_the_output_of_the_invocation_that_failed_it(server, sqs):
+    fail_once(server, sqs)
+    server.client("lambda").invoke(FunctionName="ship", Payload="{}")
+    visitor = Visitor(server, ADMIN_KEY)
+    [dead] = [url for url in sqs.list_queues()["QueueUrls"] if not url.endswith("/orders")]
+    [message] = sqs.receive_message(QueueUrl=dead, VisibilityTimeout=0)["Messages"]
+    queue = f"queues/000000000000/us-east-1/{dead.rpartition('/')[2]}"
+    page = visitor.get(f"{queue}/messages/{message['MessageId']}").text
+    [link] = re.findall(r'console/([^"]+)#output">What that invocation printed', page)
+    output = visitor.get(html.unescape(link)).text
+    assert "handling" in output and output.count("START RequestId") == 1
 
 
 def test_what_quotes_a_message_needs_the_right_to_receive_it(server, sqs):

@@ -17,7 +17,7 @@ from keepq.services.registry import Services
 from keepq.wire.shapes import Shape
 
 _LATEST_LINES = 1_000
-_OTHER_NODES_LAG_MS = 3_000
+_LATE_LINES_MS = 3_000
 
 
 class ReadAllOutput(Shape, kw_only=True):
@@ -46,7 +46,7 @@ class Line(Shape):
 class OutputPage(Shape):
     lines: list[Line]
     cursor: str
-    """In a cluster it may go back, so that lines which another node stores late are not missed."""
+    """It may go back, for lines that another node or group stores late. Skip those seen."""
     more: bool
     has_earlier: bool
 
@@ -98,8 +98,8 @@ async def _read(
     if reached is not None:
         cursor = reached + 1
     else:
-        cursor = position_at(now_ms - _OTHER_NODES_LAG_MS)
-        if events and services.core.leases is None:
+        cursor = position_at(now_ms - _LATE_LINES_MS)
+        if events and len(functions) == 1 and services.core.leases is None:
             cursor = events[-1].position + 1
         cursor = max(cursor, events[0].position if has_earlier else query.start)
     lines = [

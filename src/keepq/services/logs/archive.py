@@ -14,6 +14,7 @@ from keepq.resources.kinds import Resources
 from keepq.services.logs import chunks
 from keepq.services.logs.chunks import Chunk, ChunkKeys, Form, Run, StreamInfo, Writer
 from keepq.services.logs.groups import DAY_MS, GroupEntry, LogGroup
+from keepq.store.catalog import retried
 from keepq.store.items import Change, ExpirePartition, KeyRange, RemoveItem
 
 _CHUNK_BYTES = 256 * 1024
@@ -35,6 +36,7 @@ class NewRun(NamedTuple):
 
 class Archive:
     def __init__(self, core: Core, groups: Resources[LogGroup]) -> None:
+        self.catalog = core.catalog
         self._core = core
         self._groups = groups
         self._keys = ChunkKeys()
@@ -66,6 +68,7 @@ class Archive:
             size_bytes += len(data) + chunks.EVENT_OVERHEAD_BYTES
         return packed
 
+    @retried
     async def write(self, group: GroupEntry, packed: dict[bytes, Chunk]) -> None:
         """Raises `DiskLow`."""
         items = self._core.items

@@ -107,6 +107,8 @@ class HandlerProcess:
         if api.init_failure is not None:
             self.kill()
             return self._with_output(api.init_failure)
+        assert self._group is not None
+        self._group.read_output()  # What it printed while loading comes before START.
         return None
 
     async def run_again(self, invocation: Invocation, *, ready_by: float) -> Result | None:
@@ -115,8 +117,9 @@ class HandlerProcess:
         if not await self._wait(invocation, self._api.is_waiting, ready_by) or self.has_old_code:
             self.kill()
             return None
-        self._capture.begin(invocation.record)
         assert self._group is not None
+        self._group.read_output()  # It belongs to the last invocation.
+        self._capture.begin(invocation.record)
         self._group.take_receipt()  # The one for the last event.
         result = await self.run(invocation)
         if not self.gone.done():
@@ -137,8 +140,6 @@ class HandlerProcess:
     async def run(self, invocation: Invocation) -> Result:
         """For a process that is asking for an event."""
         timeout_s = self.function.program.timeout_s
-        if self._group is not None:
-            self._group.read_output()  # What it printed while loading comes first.
         self._capture.start()
         self._api.send(invocation)
         deadline = asyncio.get_running_loop().time() + timeout_s
