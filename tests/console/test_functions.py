@@ -1,4 +1,5 @@
 import html
+import json
 import re
 
 import pytest
@@ -43,9 +44,10 @@ def test_a_dead_letter_links_to_the_output_of_the_invocation_that_failed_it(serv
     fail_once(server, sqs)
     server.client("lambda").invoke(FunctionName="ship", Payload="{}")
     visitor = Visitor(server, ADMIN_KEY)
-    [dead] = [url for url in sqs.list_queues()["QueueUrls"] if not url.endswith("/orders")]
+    policy = sqs.get_queue_attributes(QueueUrl="orders", AttributeNames=["RedrivePolicy"])
+    dead = json.loads(policy["Attributes"]["RedrivePolicy"])["deadLetterTargetArn"].split(":")[5]
     [message] = sqs.receive_message(QueueUrl=dead, VisibilityTimeout=0)["Messages"]
-    queue = f"queues/000000000000/us-east-1/{dead.rpartition('/')[2]}"
+    queue = f"queues/000000000000/us-east-1/{dead}"
     page = visitor.get(f"{queue}/messages/{message['MessageId']}").text
     [link] = re.findall(r'console/([^"]+)#output">What that invocation printed', page)
     output = visitor.get(html.unescape(link)).text
