@@ -18,16 +18,18 @@ from contextlib import closing
 from http.cookiejar import CookieJar
 from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import patch
+from unittest.mock import AsyncMock, patch
 from urllib.parse import urlencode
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import apsw
 
+from keepq.services.s3.documents import BucketSpec
 from tests.services.iam.support import ACCOUNT, make_role
 from tests.support.accounts import allow, policy
 from tests.support.disks import create, receive, send
 from tests.support.postgres import NOT_DURABLE, Postgres, find_program
+from tests.support.s3 import declare
 from tests.support.samples import (
     ADMIN_KEY,
     STORED_KEY,
@@ -68,6 +70,7 @@ def fill(server):
     _fill_functions(server.client("lambda"), sqs, own)
     _fill_routes(server.client("sns"), server.client("events"), sqs)
     _fill_roles_and_keys(server.client("iam"), server.client("kms"))
+    _fill_buckets(server)
     key_id, secret = STORED_KEY
     chosen = iter([b32decode(key_id.removeprefix("AKIA")), b64decode(secret)])
     with patch("keepq.auth.keys.os", SimpleNamespace(urandom=lambda _: next(chosen))):
@@ -161,6 +164,19 @@ def _fill_roles_and_keys(iam, kms):
     iam.attach_role_policy(RoleName="reader", PolicyArn=made["Policy"]["Arn"])
     key = kms.create_key(Description="made over KMS")["KeyMetadata"]
     kms.create_alias(AliasName="alias/made", TargetKeyId=key["KeyId"])
+
+
+def _fill_buckets(server):
+    s3 = server.client("s3")
+    with patch("keepq.services.s3.service.S3._erase_all", AsyncMock()):  # As after a crash.
+        declare(server, BucketSpec(name="emptied", empty_on_delete=True))
+        s3.put_object(Bucket="emptied", Key="gone", Body=b"gone")
+        declare(server)
+        s3.list_buckets()
+    s3.create_bucket(Bucket="kept")
+    s3.put_object(Bucket="kept", Key="a ✓", Body=b"whole", Metadata={"m": "1"})
+    upload = s3.create_multipart_upload(Bucket="kept", Key="parts")["UploadId"]
+    s3.upload_part(Bucket="kept", Key="parts", UploadId=upload, PartNumber=1, Body=b"part")
 
 
 def _log_in_and_out(url):

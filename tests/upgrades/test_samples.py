@@ -63,6 +63,7 @@ def test_everything_in_a_sample_is_there_and_works(
         check_routes(server, sqs)
         if sample.name != "format-1":
             check_roles_and_keys(server)
+            check_buckets(server.client("s3"))
             assert server.client("sqs", region_name="eu-west-3").get_queue_url(QueueName="dropped")
             [discarded] = peek(own, "missing", discarded=True)
             assert (discarded["Reason"], json.loads(discarded["Body"])["source"]) == (
@@ -120,6 +121,14 @@ def check_routes(server, sqs):
     event = {"EventBusName": "shop", "Source": "shop", "DetailType": "t", "Detail": '{"n":1}'}
     server.client("events").put_events(Entries=[event])
     assert drain(sqs, "routed") == ["published before", "published after", '{"n":1}']
+
+
+def check_buckets(s3):
+    got = s3.get_object(Bucket="kept", Key="a ✓")
+    assert (got["Body"].read(), got["Metadata"]) == (b"whole", {"m": "1"})
+    [upload] = s3.list_multipart_uploads(Bucket="kept")["Uploads"]
+    [part] = s3.list_parts(Bucket="kept", Key="parts", UploadId=upload["UploadId"])["Parts"]
+    assert part["Size"] == 4
 
 
 def check_roles_and_keys(server):

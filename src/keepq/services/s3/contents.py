@@ -4,6 +4,7 @@ Each body has a partition of its own, which expires unless a commit makes it an 
 whatever becomes of an upload, nothing is left behind and nothing is seen in part.
 """
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from keepq.store.items import Change, CheckCount, ExpirePartition, KeyRange
 OBJECT_BYTES_MAX = 5 * 1024**3
 CHUNK_BYTES = 512 * 1024
 """Part of the storage format."""
+_SMALL_BYTES = 64 * 1024
 _STALLED_MS = 3600 * 1000
 _DOWNLOAD_MS = 10 * 60 * 1000
 """For so long, a download outlives its object."""
@@ -42,6 +44,8 @@ class Contents:
     def __init__(self, core: Core) -> None:
         self._store = core.store
         self._items = core.items
+        self._reading = asyncio.Lock()
+        self._time_slice = TimeSlice()
 
     @asynccontextmanager
     async def staging(self, body: AsyncIterable[bytes]) -> AsyncIterator[Staged]:
@@ -100,19 +104,25 @@ class Contents:
         return [ExpirePartition(_partition(each.id), in_ms) for each in segments if each.size_bytes]
 
     async def read(self, segments: Sequence[Segment], span: range) -> AsyncGenerator[bytes, None]:
-        start, stop, time_slice = span.start, span.stop, TimeSlice()
+        start, stop = span.start, span.stop
         for segment in segments:
             position, end = max(start, 0), min(stop, segment.size_bytes)
             while position < end:
                 number, offset = divmod(position, CHUNK_BYTES)
+                if segment.size_bytes > _SMALL_BYTES:
+                    await self._let_requests_through()
                 chunk = await self._items.get(_partition(segment.id), _key(number))
                 if chunk is None:
                     raise InternalFailure("The object was deleted or replaced while it was read.")
                 yield chunk.data[offset : offset + end - position]
                 position += CHUNK_BYTES - offset
-                if time_slice.is_over():
-                    await time_slice.pause()
             start, stop = start - segment.size_bytes, stop - segment.size_bytes
+
+    async def _let_requests_through(self) -> None:
+        """All downloads share one slice of time, and all wait while one of them pauses."""
+        async with self._reading:
+            if self._time_slice.is_over():
+                await self._time_slice.pause()
 
 
 def _partition(segment_id: str) -> str:

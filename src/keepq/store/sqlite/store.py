@@ -70,6 +70,7 @@ Arguments = TypeVarTuple("Arguments")
 _COUNTING_SLICE_S = 0.005
 _OVERDUE_S_MAX = 0.5
 """How long counting discarded messages waits for those past their time to be erased."""
+_PASSED_BYTES_MAX = 8 * 1024 * 1024
 
 
 class SqliteStore:
@@ -96,6 +97,7 @@ class SqliteStore:
         self._now_ms = self._store_clock.now_ms
         self._disk = None if directory is None else Disk(directory, self._connection, failures)
         self._directory = directory
+        self._passed_bytes = 0
         self._backups = None if directory is None else Backups(directory, self._connection)
         self._salvage = Salvage(self._tables, self._disk, failures)
         self._commits = SharedCommit(
@@ -136,6 +138,8 @@ class SqliteStore:
 
         if self._disk is not None:
             self._disk.require_files()
+        if bulk:
+            self._keep_cache_small(size_bytes)
         if not bulk and not is_expendable(item_changes):
             if self._disk is not None and size_bytes:
                 await self._require_room(self._disk, size_bytes)
@@ -147,7 +151,16 @@ class SqliteStore:
             return await self._write_now(work)
 
     async def get_items(self, partition: str, keys: Sequence[bytes]) -> list[StoredItem]:
-        return self._read_now(items.get, partition, keys)
+        found = self._read_now(items.get, partition, keys)
+        self._keep_cache_small(sum(each.size_bytes for each in found))
+        return found
+
+    def _keep_cache_small(self, size_bytes: int) -> None:
+        """A large object would fill the page cache with what nobody reads again."""
+        self._passed_bytes += size_bytes
+        if self._passed_bytes > _PASSED_BYTES_MAX:
+            self._passed_bytes = 0
+            self._connection.release_memory()
 
     async def read_items(
         self, keys: KeyRange, *, limit: int, max_bytes: int, values: bool = True
