@@ -132,8 +132,8 @@ class Poller:
                     self._groups_counted_max(snapshot),
                 )
                 more_ready, ready_groups = seen.more_ready, seen.ready_groups
-            elif missing_folder(snapshot.function.program):
-                await self._wait_for_folder(snapshot)
+            elif folder := missing_folder(snapshot.function.program):
+                await self._wait_for_folder(snapshot, folder)
                 more_ready = False
             elif slot := await self._slot(snapshot):
                 if self._breaker.failing and self._breaker.left_ms(self._clock.steady_ms()):
@@ -192,11 +192,11 @@ class Poller:
             )
         self.blocked_reason = blocked_reason
 
-    async def _wait_for_folder(self, snapshot: MappingSnapshot) -> None:
+    async def _wait_for_folder(self, snapshot: MappingSnapshot, folder: str) -> None:
         """Every invocation here would fail, and spend receives that another node could use."""
         self._observe("idle")
         program = snapshot.function.program
-        cause = f"this server has no folder {missing_folder(program)}"
+        cause = f"this server has no folder {folder}"
         self._set_blocked_reason(
             BlockedReason("cannot-start", cause, "Put the function's code there.")
         )

@@ -17,7 +17,7 @@ _WRITE_CHARACTERS_MAX = 16_384
 _WAITS = "waits for a debugger to attach"
 _PAUSED = "is paused in a debugger"
 _PYDEVD_FUNCTIONS = {
-    "listen": _WAITS,
+    "listen": "opens a port for a debugger",
     "wait_for_client": _WAITS,
     "settrace": _WAITS,
     "do_wait_suspend": _PAUSED,
@@ -30,6 +30,8 @@ class Debugging(io.TextIOBase):
 
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
+        # Its warning at every start is about Python's own modules, not the handler's.
+        os.environ.setdefault("PYDEVD_DISABLE_FILE_VALIDATION", "1")
         self.context: Any = None
         """The running invocation's, whose deadline moves by the length of each pause."""
         self._to_server = os.fdopen(descriptor, "w", buffering=1, closefd=False)
