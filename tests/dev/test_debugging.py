@@ -55,14 +55,14 @@ def test_elsewhere_a_breakpoint_fails_with_its_cause(start_server, tmp_path):
 def test_debugpy_may_wait_and_pause(start_dev, tmp_path):
     (tmp_path / "app.py").write_text(
         "import debugpy\n"
-        "print('port', debugpy.listen(('127.0.0.1', 0))[1], 'open')\n"
+        "print('port', debugpy.listen(('127.0.0.1', 0))[1], 'listens')\n"
         "debugpy.wait_for_client()\n"
         "def handler(event, context):\n"
         "    debugpy.breakpoint()\n"
         "    return 'went on'\n"
     )
     dev = start_dev("--ephemeral", settings="timeout = 1")
-    port = int(re.search(r"port (\d+)", dev.shows(" open"))[1])
+    port = int(re.search(r"port (\d+)", dev.shows(" listens"))[1])
     with socket.create_connection(("127.0.0.1", port), 30) as editor, editor.makefile("rb") as file:
 
         def request(command, **arguments):
