@@ -76,6 +76,16 @@ async def test_a_group_is_back_in_line_whenever_it_has_a_visible_message(store, 
     assert await sizes(standard) == {}
 
 
+async def test_a_dead_message_does_not_cost_the_ungrouped_ones_their_place(store, standard):
+    dead = await Queue.create(store, "dead")
+    await send(standard, None, 1)
+    await standard.take(1, hide_ms=0)
+    await send(standard, None, 1)
+    await send(standard, "n", 9)
+    taken = [bodies(await standard.take(1, dead_letter=dead.route())) for _ in range(4)]
+    assert ["-"] in taken and bodies(await dead.contents()) == ["-"]
+
+
 async def test_sizes_stay_exact_when_calls_overlap(standard):
     async def work(group_id):
         for _ in range(10):
@@ -106,11 +116,12 @@ async def test_noisy_groups_are_counted_apart(store, standard, clock):
     assert (counts.noisy_groups, counts.in_quiet_groups) == (1, MessageCounts(2, 1, 1, 500))
 
 
-async def test_retention_starts_when_a_long_delay_ends(standard, clock):
+async def test_retention_starts_when_a_long_delay_ends(store, standard, clock):
     await standard.send("short", delay_ms=LONG_DELAY_MS)
     await standard.send("long", delay_ms=2 * RETENTION_MS)
     clock.advance(2 * RETENTION_MS - 1)
     assert (await standard.expire(), await standard.counts()) == ([1], (0, 0, 1))
+    assert (await store.count(standard.storage)).oldest_age_ms is None
     clock.advance(RETENTION_MS)
     assert bodies(await standard.take()) == ["long"]
     clock.advance(1)

@@ -360,6 +360,7 @@ class MessageCounts(Struct, frozen=True):
     in_flight: int
     delayed: int
     oldest_age_ms: int | None
+    """A message has no age during a long delay."""
     groups_in_flight: int = 0
     """FIFO groups whose oldest message is in flight."""
     noisy: NoisyGroups | None = None
@@ -372,12 +373,11 @@ class MessageCounts(Struct, frozen=True):
     def in_quiet_groups(self) -> "MessageCounts":
         if self.noisy is None:
             return self
-        age_ms = self.noisy.quiet_oldest_age_ms
         return MessageCounts(
             max(0, self.ready - self.noisy.ready),  # A group counts those that just expired.
             self.in_flight - self.noisy.in_flight,
             self.delayed - self.noisy.delayed,
-            age_ms and max(0, age_ms),
+            self.noisy.quiet_oldest_age_ms,
         )
 
     @property

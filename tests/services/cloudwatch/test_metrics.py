@@ -15,6 +15,7 @@ from tests.support.accounts import request
 from tests.support.functions import refusal
 from tests.support.mappings import Rig, write_config
 from tests.support.metrics import Watched, named
+from tests.support.sqs import Queue
 
 CBOR = "smithy-rpc-v2-cbor"
 MINUTE = timedelta(minutes=1)
@@ -220,3 +221,25 @@ def test_three_busy_groups_read_three_from_any_region(start_watched, endpoint, t
     assert node.points("DeletedEventCount", **of_mapping) == [6]
     listed = node.cloudwatch.list_metrics(Dimensions=named({"FunctionName": "work"}))["Metrics"]
     assert "Duration" in {each["MetricName"] for each in listed}
+
+
+def test_noisy_groups_are_left_out_of_the_figures_of_quiet_ones(node):
+    queue = Queue.create(node.sqs, "fair", VisibilityTimeout=600)
+    for _ in range(4):
+        queue.fill(*"0123456789", group="noisy")
+    for _ in range(3):
+        queue.receive()
+    node.step(60)
+    queue.send("x", "quiet")
+    node.step(2)
+    node.step(60)
+    expected = {
+        "ApproximateNumberOfNoisyGroups": 1,
+        "ApproximateNumberOfMessagesVisible": 11,
+        "ApproximateNumberOfMessagesVisibleInQuietGroups": 1,
+        "ApproximateNumberOfMessagesNotVisibleInQuietGroups": 0,
+        "ApproximateNumberOfMessagesDelayedInQuietGroups": 0,
+        "ApproximateAgeOfOldestMessage": 122,
+        "ApproximateAgeOfOldestMessageInQuietGroups": 62,
+    }
+    assert {name: node.points(name, QueueName="fair")[-1] for name in expected} == expected

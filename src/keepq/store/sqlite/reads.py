@@ -24,8 +24,8 @@ def count(tables: Tables, storage: QueueStorage, now_ms: int) -> MessageCounts:
     cutoff_ms = tables.cutoff_ms(storage, now_ms)
     oldest_ms = tables.execute(
         """SELECT min(enqueued_at) FROM message INDEXED BY message_by_age
-           WHERE backlog_id = ? AND enqueued_at > ?""",
-        (storage.id, cutoff_ms),
+           WHERE backlog_id = ? AND enqueued_at > ? AND enqueued_at <= ?""",
+        (storage.id, cutoff_ms, now_ms),
     ).get
     in_flight, delayed = count_hidden(tables, storage, now_ms)
     if storage.fifo_delay_ms:
@@ -78,7 +78,8 @@ def _count_noisy(
            ORDER BY visible_at LIMIT ?""",
         (storage.id, cutoff_ms, _QUIET_SAMPLED),
     )
-    oldest_ms = min((row.enqueued_at for row in sampled if row.enqueued_at > cutoff_ms), default=0)
+    arrivals_ms = [row.enqueued_at for row in sampled if cutoff_ms < row.enqueued_at <= now_ms]
+    oldest_ms = min(arrivals_ms, default=0)
     age_ms = tables.store_clock.age_ms(oldest_ms, now_ms) if oldest_ms else None
     return NoisyGroups(len(names), total - hidden, in_flight, hidden - in_flight, age_ms)
 

@@ -209,9 +209,7 @@ BEGIN
     IF storage.fifo THEN
         PERFORM keepq.update_groups(storage, ARRAY(SELECT group_id FROM unnest(taken)), 0, now_ms);
     ELSE
-        PERFORM keepq.update_tenants(
-            storage.id, ARRAY(SELECT group_id FROM unnest(taken)), 0, now_ms, served => true
-        );
+        PERFORM keepq.note_served(storage.id, taken, now_ms);
     END IF;
     IF storage.fifo AND request.attempt_id IS NOT NULL AND NOT is_replay THEN
         INSERT INTO keepq.attempt VALUES (

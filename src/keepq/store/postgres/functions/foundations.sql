@@ -184,7 +184,10 @@ DECLARE
     sequences bigint[];
     group_ids text[];
 BEGIN
-    WITH gone AS (DELETE FROM keepq.message WHERE ctid = ANY (row_ids) RETURNING sequence, group_id)
+    WITH gone AS (
+        DELETE FROM keepq.message WHERE ctid = ANY (row_ids)
+        RETURNING sequence, CASE WHEN storage.fifo THEN group_id ELSE tenant END AS group_id
+    )
     SELECT array_agg(sequence), array_agg(group_id) INTO sequences, group_ids FROM gone;
     IF sequences IS NULL THEN
         RETURN;

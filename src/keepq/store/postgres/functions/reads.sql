@@ -13,7 +13,7 @@ BEGIN
     cutoff_ms := now_ms - storage.retention_ms;
     PERFORM keepq.check_version(storage);
     SELECT greatest(0, keepq.age_ms(enqueued_at, clock)) INTO oldest_age_ms
-    FROM keepq.by_age(storage.id, cutoff_ms, keepq.unbounded(), 1);
+    FROM keepq.by_age(storage.id, cutoff_ms, now_ms, 1);
     SELECT count(claimed_at), count(*) - count(claimed_at) INTO in_flight, delayed
     FROM keepq.visible_after(storage, now_ms, now_ms);
     IF storage.fifo_delay_ms > 0 THEN

@@ -73,10 +73,7 @@ BEGIN
     IF cardinality(ready) = 0 THEN
         ready := ungrouped;
     ELSIF cardinality(ungrouped) > 0 THEN
-        UPDATE keepq.backlog SET ungrouped_went_first = NOT ungrouped_went_first
-        WHERE ctid = (SELECT ctid FROM keepq.backlog WHERE id = storage.id FOR UPDATE SKIP LOCKED)
-        RETURNING ungrouped_went_first INTO ungrouped_first;
-        ungrouped_first := coalesce(ungrouped_first, random() < 0.5);
+        SELECT NOT ungrouped_went_first INTO ungrouped_first FROM keepq.backlog WHERE id = storage.id;
         ready := ARRAY(
             SELECT candidate FROM (
                 SELECT ready[n] AS candidate, n, ungrouped_first AS is_second
@@ -95,6 +92,22 @@ BEGIN
         );
     END IF;
     RETURN ready;
+END $$;
+
+-- Only what is handed out uses up a turn, since a claim may choose more than once.
+CREATE FUNCTION keepq.note_served(of_storage bigint, taken keepq.candidate[], now_ms bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    ungrouped_first boolean := (taken[1]).group_id IS NULL;
+BEGIN
+    PERFORM FROM keepq.backlog
+    WHERE id = of_storage AND ungrouped_went_first <> ungrouped_first FOR UPDATE SKIP LOCKED;
+    IF FOUND THEN
+        UPDATE keepq.backlog SET ungrouped_went_first = ungrouped_first WHERE id = of_storage;
+    END IF;
+    PERFORM keepq.update_tenants(
+        of_storage, ARRAY(SELECT group_id FROM unnest(taken)), 0, now_ms, served => true
+    );
 END $$;
 
 -- A tenant is named once for each message that was added (1), changed (0) or removed (-1), and
@@ -191,7 +204,7 @@ BEGIN
             ORDER BY visible_at LIMIT 100
         )
     ) sampled
-    WHERE enqueued_at > cutoff_ms;
+    WHERE enqueued_at > cutoff_ms AND enqueued_at <= now_ms;
     RETURN ARRAY[
         cardinality(noisy.names), noisy.total - noisy.hidden, noisy.in_flight,
         noisy.hidden - noisy.in_flight, keepq.age_ms(quiet_oldest_at, clock)
