@@ -48,4 +48,5 @@ def is_for_s3(settings: HttpSettings, bucket_exists: Callable[[str], bool], head
         return credential.service == "s3"
     if "AWSAccessKeyId" in parameters or authorization.startswith(b"AWS "):
         return True
-    return bucket_exists(path[1:].partition(b"/")[0].decode("latin-1"))
+    # No bucket's name may take a load balancer's check away.
+    return path != b"/health" and bucket_exists(path[1:].partition(b"/")[0].decode("latin-1"))

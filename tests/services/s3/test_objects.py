@@ -220,6 +220,10 @@ def test_what_terraform_reads_of_a_bucket_and_what_is_refused(shared, s3, bucket
         s3.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
     with fails("NotImplemented", 501):
         s3.put_bucket_website(Bucket=bucket, WebsiteConfiguration={})
+    with fails("AccessDenied"):
+        s3.list_objects_v2(Bucket=bucket, ExpectedBucketOwner="111111111111")
+    s3.create_bucket(Bucket="health")
+    assert request(shared[0], "GET", "/health").json == {"status": "up"}
     with fails("InvalidBucketName"):
         s3.create_bucket(Bucket="Upper_Case")
     for xml in (b"<Tagging>", b"<Other/>", b'<!DOCTYPE a [<!ENTITY b "c">]><Tagging/>'):

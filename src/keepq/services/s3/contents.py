@@ -44,7 +44,7 @@ class Contents:
     def __init__(self, core: Core) -> None:
         self._store = core.store
         self._items = core.items
-        self._reading = asyncio.Lock()
+        self._pausing = asyncio.Lock()
         self._time_slice = TimeSlice()
 
     @asynccontextmanager
@@ -67,6 +67,8 @@ class Contents:
                 check_size(written_bytes + len(buffer))
                 while len(buffer) >= CHUNK_BYTES:
                     await write_chunk()
+                if written_bytes or len(buffer) > _SMALL_BYTES:
+                    await self._let_requests_through()
             if written_bytes and buffer:
                 await write_chunk()
             is_whole = True
@@ -119,8 +121,8 @@ class Contents:
             start, stop = start - segment.size_bytes, stop - segment.size_bytes
 
     async def _let_requests_through(self) -> None:
-        """All downloads share one slice of time, and all wait while one of them pauses."""
-        async with self._reading:
+        """All transfers share one slice of time, and all wait while one of them pauses."""
+        async with self._pausing:
             if self._time_slice.is_over():
                 await self._time_slice.pause()
 

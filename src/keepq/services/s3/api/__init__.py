@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from keepq.base.errors import AwsError
+from keepq.base.errors import AccessDenied, AwsError
 from keepq.http.messages import Request, Response
 from keepq.http.service import Action, Call, Service
 from keepq.services.s3.api.buckets import BucketHandlers
@@ -37,6 +37,7 @@ class S3Protocol:
     """An action is named by its method, level and subresource, as in `PUT bucket?cors`."""
 
     def __init__(self, s3: S3) -> None:
+        self._buckets = s3.buckets
         self._cors = Cors(s3)
         self._on_objects = {
             **ObjectHandlers(s3).routes(),
@@ -85,9 +86,17 @@ class S3Protocol:
         async def handle(call: Call, request: S3Request) -> Response:
             if name != "OPTIONS":
                 await self._cors.check_site(request, is_on_objects=name in self._on_objects)
+                await self._check_owner(request)
             return await self._handlers[name](request)
 
         return Action(name, Shape, handle, body="stream")
+
+    async def _check_owner(self, request: S3Request) -> None:
+        if owner := request.headers.get("x-amz-expected-bucket-owner"):
+            await self._buckets.catalog.refresh()
+            bucket = self._buckets.named(request.bucket)
+            if bucket and bucket.address.account != owner:
+                raise AccessDenied("The bucket does not belong to the expected owner.")
 
     def _finished(self, request: Request, response: Response, request_id: str) -> Response:
         headers = {"x-amz-request-id": request_id, "content-security-policy": _NO_SCRIPTS}
