@@ -11,7 +11,7 @@ all: $(addprefix .clients/,$(addsuffix /.installed,python query node java go))
 	$(PIP) --python $(@D)/bin/python install --quiet --no-compile -r $<
 	@touch $@
 
-.clients/node/.installed: $(HERE)/node/package.json $(HERE)/node/stories.js
+.clients/node/.installed: $(HERE)/node/package.json $(wildcard $(HERE)/node/*.js)
 	mkdir -p $(@D) && cp $^ $(@D)
 	cd $(@D) && npm install --loglevel=error --no-package-lock --ignore-scripts \
 		--no-audit --no-fund --no-update-notifier

@@ -71,6 +71,7 @@ def fill(server):
     _fill_routes(server.client("sns"), server.client("events"), sqs)
     _fill_roles_and_keys(server.client("iam"), server.client("kms"))
     _fill_buckets(server)
+    _fill_alarms(server.client("cloudwatch"))
     key_id, secret = STORED_KEY
     chosen = iter([b32decode(key_id.removeprefix("AKIA")), b64decode(secret)])
     with patch("keepq.auth.keys.os", SimpleNamespace(urandom=lambda _: next(chosen))):
@@ -177,6 +178,20 @@ def _fill_buckets(server):
     s3.put_object(Bucket="kept", Key="a ✓", Body=b"whole", Metadata={"m": "1"})
     upload = s3.create_multipart_upload(Bucket="kept", Key="parts")["UploadId"]
     s3.upload_part(Bucket="kept", Key="parts", UploadId=upload, PartNumber=1, Body=b"part")
+
+
+def _fill_alarms(cloudwatch):
+    cloudwatch.put_metric_alarm(
+        AlarmName="backlog",
+        Namespace="AWS/SQS",
+        MetricName="ApproximateNumberOfMessagesVisible",
+        Dimensions=[{"Name": "QueueName", "Value": "standard"}],
+        Statistic="Maximum",
+        Period=60,
+        EvaluationPeriods=1,
+        Threshold=1000,
+        ComparisonOperator="GreaterThanThreshold",
+    )
 
 
 def _log_in_and_out(url):

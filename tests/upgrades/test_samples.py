@@ -64,6 +64,8 @@ def test_everything_in_a_sample_is_there_and_works(
         if sample.name != "format-1":
             check_roles_and_keys(server)
             check_buckets(server.client("s3"))
+            [alarm] = server.client("cloudwatch").describe_alarms()["MetricAlarms"]
+            assert (alarm["AlarmName"], alarm["Threshold"]) == ("backlog", 1000)
             assert server.client("sqs", region_name="eu-west-3").get_queue_url(QueueName="dropped")
             [discarded] = peek(own, "missing", discarded=True)
             assert (discarded["Reason"], json.loads(discarded["Body"])["source"]) == (
