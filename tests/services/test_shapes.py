@@ -157,7 +157,7 @@ def plausible(shape, ours, name=""):
             return [plausible(shape.member, ours)]
         case "map":
             return {MAP_KEY: plausible(shape.value, ours)}
-        case "integer" | "long" | "timestamp":
+        case "integer" | "long" | "double" | "timestamp":
             return 0 if name.endswith("Seconds") else 1
         case "boolean":
             return False
@@ -180,7 +180,7 @@ def spoiled(value):
 
 def send(connection, operation, parameters):
     """As an SDK would if it checked nothing. None if the protocol has no form for them."""
-    protocol = operation.service_model.protocol
+    protocol = operation.service_model.resolved_protocol
     serialize = create_serializer(protocol, include_validation=False).serialize_to_request
     try:
         call = serialize({} if protocol == "json" else parameters, operation)
