@@ -9,6 +9,7 @@ import threading
 from concurrent.futures import Future
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from keepq.testing.idle import IdleWatcher
 from tests.support.waiting import PATIENCE_S, eventually
 
 
@@ -130,7 +131,7 @@ def _busy_invocations(server):
 
     async def count():
         running = run.server.services.lambda_.invocations.running
-        if run.idle._awake(set()):
+        if IdleWatcher(run.server, server._clock)._awake(set()):
             return math.inf
         return sum(not server._clock.is_idle(task) for task in running)
 
