@@ -6,13 +6,13 @@ resource "aws_lambda_function" "fulfil" {
   source_code_hash               = filebase64sha256("${path.module}/app.zip")
   timeout                        = 10
   reserved_concurrent_executions = 5
-
-  # The provider requires a role. keepq stores it, and it need not exist.
-  role = "arn:aws:iam::${data.aws_caller_identity.current.account_id}:role/fulfil"
+  role                           = aws_iam_role.fulfil.arn
 
   environment {
-    variables = { STAGE = var.stage }
+    variables = { STAGE = var.stage, RECEIPTS = aws_s3_bucket.receipts.bucket }
   }
+
+  depends_on = [aws_cloudwatch_log_group.fulfil, aws_iam_role_policy_attachment.queues]
 }
 
 resource "aws_lambda_event_source_mapping" "orders" {

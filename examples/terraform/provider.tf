@@ -22,14 +22,22 @@ provider "aws" {
   region                  = "us-east-1"
   skip_metadata_api_check = true
 
-  # A service that is missing here is called at Amazon. keepq has no IAM, and refuses its calls.
+  # Given an account id, the provider would ask for a bucket's tags at the host ACCOUNT.127.0.0.1.
+  skip_credentials_validation = true
+  skip_requesting_account_id  = true
+
+  # A service that is missing here is called at Amazon.
   endpoints {
-    events = var.endpoint
-    iam    = var.endpoint
-    lambda = var.endpoint
-    sns    = var.endpoint
-    sqs    = var.endpoint
-    sts    = var.endpoint
+    cloudwatch = var.endpoint
+    events     = var.endpoint
+    iam        = var.endpoint
+    kms        = var.endpoint
+    lambda     = var.endpoint
+    logs       = var.endpoint
+    s3         = var.endpoint
+    sns        = var.endpoint
+    sqs        = var.endpoint
+    sts        = var.endpoint
   }
 
   default_tags {

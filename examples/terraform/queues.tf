@@ -6,12 +6,14 @@ resource "aws_sqs_queue" "orders" {
   fifo_queue                  = true
   content_based_deduplication = true
   visibility_timeout_seconds  = var.visibility_timeout_seconds
+  kms_master_key_id           = aws_kms_alias.orders.name
 }
 
 resource "aws_sqs_queue" "dead" {
   name                      = "orders-dead.fifo"
   fifo_queue                = true
   message_retention_seconds = 1209600
+  kms_master_key_id         = aws_kms_alias.orders.name
 }
 
 resource "aws_sqs_queue_redrive_policy" "orders" {
