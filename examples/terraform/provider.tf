@@ -21,6 +21,7 @@ variable "endpoint" {
 provider "aws" {
   region                  = "us-east-1"
   skip_metadata_api_check = true
+  s3_use_path_style       = true
 
   # Given an account id, the provider would ask for a bucket's tags at the host ACCOUNT.127.0.0.1.
   skip_credentials_validation = true
@@ -35,6 +36,7 @@ provider "aws" {
     lambda     = var.endpoint
     logs       = var.endpoint
     s3         = var.endpoint
+    s3control  = var.endpoint
     sns        = var.endpoint
     sqs        = var.endpoint
     sts        = var.endpoint

@@ -78,7 +78,7 @@ def output_up_to(server, last_line, cwd):
 def test_the_example_applies_without_drift_delivers_updates_and_is_destroyed(server, stack, tofu):
     pack(stack, "fulfilled")
     tofu.run("init")
-    assert "12 added" in tofu.run("apply", "-auto-approve")
+    assert "22 added" in tofu.run("apply", "-auto-approve")
     tofu.run("plan", "-detailed-exitcode")
 
     order(server, "small", "north", total=5)
@@ -88,9 +88,14 @@ def test_the_example_applies_without_drift_delivers_updates_and_is_destroyed(ser
     assert "trial: fulfilled large by topic" in output
     assert "small" not in output
     assert "elsewhere" not in output
+    receipts = client(server, "s3").list_objects_v2(Bucket="receipts-000000000000")["Contents"]
+    assert [each["Key"] for each in receipts] == [
+        "trial/large by bus.json",
+        "trial/large by topic.json",
+    ]
 
     pack(stack, "shipped")
-    assert "0 added, 8 changed, 0 destroyed" in tofu.run("apply", "-auto-approve", *CHANGES)
+    assert "0 added, 14 changed, 0 destroyed" in tofu.run("apply", "-auto-approve", *CHANGES)
     tofu.run("plan", "-detailed-exitcode", *CHANGES)
 
     order(server, "closed", "north", total=50)
@@ -99,10 +104,14 @@ def test_the_example_applies_without_drift_delivers_updates_and_is_destroyed(ser
     assert "live: shipped modest by topic" in output
     assert "closed" not in output
 
-    assert "12 destroyed" in tofu.run("destroy", "-auto-approve", *CHANGES)
+    assert "22 destroyed" in tofu.run("destroy", "-auto-approve", *CHANGES)
     assert "QueueUrls" not in client(server, "sqs").list_queues()
     assert client(server, "sns").list_topics()["Topics"] == []
     assert client(server, "lambda").list_functions()["Functions"] == []
     assert client(server, "lambda").list_event_source_mappings()["EventSourceMappings"] == []
+    assert client(server, "iam").list_roles()["Roles"] == []
+    assert client(server, "s3").list_buckets()["Buckets"] == []
+    assert client(server, "kms").list_aliases()["Aliases"] == []
+    assert client(server, "cloudwatch").describe_alarms()["MetricAlarms"] == []
     buses = client(server, "events").list_event_buses()["EventBuses"]
     assert [bus["Name"] for bus in buses] == ["default"]
