@@ -8,6 +8,7 @@ from tests.support.accounts import HOME, allow, policy
 from tests.support.functions import refusal
 
 SENDS, RECEIVES = policy(allow("sqs:SendMessage")), policy(allow("sqs:ReceiveMessage"))
+BY_NAME = policy(allow(Resource="orders"))
 
 
 @pytest.fixture
@@ -84,6 +85,7 @@ def test_lists_come_in_pages_and_mistakes_are_named(iam):
         (iam.update_assume_role_policy, {"PolicyDocument": "{"}, "400 MalformedPolicyDocument"),
         (iam.put_role_policy, {"PolicyName": "a", "PolicyDocument": trusting("*")}, "Principal"),
         (iam.put_role_policy, {"PolicyName": "a/b", "PolicyDocument": SENDS}, "ValidationError"),
+        (iam.put_role_policy, {"PolicyName": "a", "PolicyDocument": BY_NAME}, "in ARN format"),
         (iam.attach_role_policy, {"PolicyArn": "AmazonSQSFullAccess, please"}, "InvalidInput"),
         (iam.update_role, {"MaxSessionDuration": 50_000}, "less than or equal to 43200"),
     ]:

@@ -171,6 +171,8 @@ def _plan_inline_policies(change_set: ChangeSet, specs: Specs, dropped_roles: se
         with blaming(where, _DOCUMENT):
             rules.check("policyName", name, rules.POLICY_NAME)
             rules.check_document(document)
+            if change_set.owner.is_config_file:  # A stack's may name a placeholder.
+                rules.check_resources(document)
         address = address_in(_existing_role(change_set, where, role_name), name)
         policies.claim(where, address)
         policy = InlinePolicy(name, document, change_set.owner.is_config_file)

@@ -47,6 +47,7 @@ class PolicyActions:
         await self.catalog.refresh()
         self._policies.check_create(caller, _address(policy.arn), "CreatePolicy", policy.tags)
         rules.check_policy(policy)
+        rules.check_resources(policy.document)
         address = iam_address(caller.account, name)
         if self._policies.get(address):
             raise rules.EntityAlreadyExists(
@@ -104,6 +105,7 @@ class PolicyActions:
     ) -> shapes.PolicyVersionResult:
         entry, document = await self._find(call, request), request.policy_document
         rules.check_document(document)
+        rules.check_resources(document)
         if len(entry.value.versions) >= rules.VERSIONS_MAX:
             raise rules.LimitExceeded(
                 f"A managed policy can have up to {rules.VERSIONS_MAX} versions. Before you create"

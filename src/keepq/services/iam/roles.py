@@ -119,6 +119,7 @@ class RoleActions:
         role = await self._find(call, request)
         rules.check("policyName", request.policy_name, rules.POLICY_NAME)
         rules.check_document(request.policy_document)
+        rules.check_resources(request.policy_document)
         policies = self._stored.inline_policies
         address = address_in(role.address, request.policy_name)
         present = policies.get(address)

@@ -99,6 +99,16 @@ def check_document(text: str, parse: Callable[[str], Policy] = parse_identity_po
         raise MalformedPolicyDocument(error.message) from None
 
 
+def check_resources(document: str) -> None:
+    """A bare name matches nothing, so a Deny of one would miss."""
+    for statement in parse_identity_policy(document).statements:
+        for resource in statement.resources:
+            if resource != "*" and not resource.startswith("arn:"):
+                raise MalformedPolicyDocument(
+                    f'Resource {excerpt(resource)} must be in ARN format or "*".'
+                )
+
+
 def check_attachable(
     arn: str, account: str, find: Callable[[Address], ManagedPolicy | None]
 ) -> None:
