@@ -31,6 +31,7 @@ def test_a_key_locks_the_queues_that_name_it_and_its_deletion_can_be_undone(serv
     kms.enable_key(**named)
     for url in urls:
         assert sqs.receive_message(QueueUrl=url)["Messages"][0]["Body"] == "kept"
+    assert "is reserved" in refusal(kms.create_alias, AliasName="orders", TargetKeyId=key["Arn"])
     assert "only what encrypts a queue" in refusal(kms.create_key, KeySpec="RSA_2048")
     assert "[endpoints]" in refusal(kms.encrypt, **named, Plaintext=b"a")
 

@@ -206,7 +206,10 @@ class Kms(Resources[EncryptionKey]):
 
     async def _alias_to(self, call: Call, request: shapes.CreateAlias) -> Alias:
         address = _address(call.caller, request.target_key_id)
-        return Alias((await self.find(call.caller, address, type(request).__name__)).address.name)
+        key = await self.find(call.caller, address, type(request).__name__)
+        if address.account != call.caller.account:
+            raise self.missing(call.caller, address)
+        return Alias(key.address.name)
 
     def _find_alias(self, call: Call, request: shapes.DeleteAlias) -> Entry[Alias]:
         self.check(call.caller, call.caller.address(request.alias_name), type(request).__name__)
