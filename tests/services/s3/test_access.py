@@ -11,6 +11,7 @@ from botocore.credentials import Credentials
 
 from keepq.testing import Server
 from tests.support.accounts import ADMIN_KEY, HOME, OTHER, Key, allow, arn, deny, policy, refused
+from tests.support.certificates import make_certificate
 from tests.support.http import request
 from tests.support.s3 import fails, follow, keys, read
 
@@ -200,3 +201,17 @@ def test_the_buckets_of_deploy_tools_are_for_admins_and_hold_functions_code(shar
     with fails("InvalidParameterValueException") as caught:
         functions.update_function_code(FunctionName="app", S3Bucket=assets, S3Key="missing")
     assert "NoSuchKey" in str(caught.value)
+
+
+def test_over_tls_boto3_sends_unsigned_chunks_with_a_trailer(start_server, tmp_path):
+    s3 = start_server(admin_key=ADMIN_KEY, **make_certificate(tmp_path, "server")).client("s3")
+    hashes, body = [], bytes(range(256)) * 5000
+    s3.meta.events.register(
+        "before-send.s3.PutObject",
+        lambda request, **_: hashes.append(request.headers["X-Amz-Content-SHA256"]),
+    )
+    s3.create_bucket(Bucket="photos")
+    s3.put_object(Bucket="photos", Key="a", Body=body, ContentEncoding="br")
+    got = s3.get_object(Bucket="photos", Key="a")
+    assert (got["Body"].read(), got["ContentEncoding"]) == (body, "br")
+    assert hashes == [b"STREAMING-UNSIGNED-PAYLOAD-TRAILER"]

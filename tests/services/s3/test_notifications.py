@@ -1,5 +1,7 @@
 import json
+import shutil
 import socket
+from types import SimpleNamespace
 
 import pytest
 
@@ -187,3 +189,37 @@ def test_what_is_abandoned_or_replaced_leaves_nothing_behind(start_server, confi
     eventually(lambda: stored_chunks() == 1, lambda: server.advance(3600))
     assert read(s3, "photos", "kept") == b"kept"
     assert take(server.client("sqs"), "uploads") == []
+
+
+def test_a_low_disk_refuses_uploads_but_not_sends_or_deletes(start_server, config, monkeypatch):
+    server = start_server(config.parent / "data", config=config)
+    s3, sqs = server.client("s3"), server.client("sqs")
+    s3.put_object(Bucket="photos", Key="old")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=200 * MIB))
+    sqs.send_message(QueueUrl="uploads", MessageBody="1")
+    for size in (1, MIB):
+        with fails("ServiceUnavailable", 503):
+            s3.put_object(Bucket="photos", Key="new.jpg", Body=bytes(size))
+    s3.delete_object(Bucket="photos", Key="old")
+    assert (keys(s3, "photos"), take(sqs, "uploads")) == ([], [1])
+
+
+def test_a_reset_returns_to_the_declared_buckets(start_server, config):
+    server = start_server(config=config)
+    s3 = server.client("s3")
+    s3.create_bucket(Bucket="other")
+    s3.put_object(Bucket="photos", Key="a")
+    server.reset()
+    assert [each["Name"] for each in s3.list_buckets()["Buckets"]] == ["photos"]
+    assert keys(s3, "photos") == []
+
+
+def test_a_bucket_invokes_a_function(start_server, config, endpoint):
+    config.write_text(
+        f'[functions.f]\nurl = "{endpoint.url}"\n'
+        '[buckets.photos]\nnotifications = [{ function = "f" }]'
+    )
+    server = start_server(config=config)
+    server.client("s3").put_object(Bucket="photos", Key="a")
+    [record] = endpoint.next().records
+    assert record["s3"]["object"]["key"] == "a"

@@ -228,3 +228,26 @@ def test_what_terraform_reads_of_a_bucket_and_what_is_refused(shared, s3, bucket
         s3.create_bucket(Bucket="Upper_Case")
     for xml in (b"<Tagging>", b"<Other/>", b'<!DOCTYPE a [<!ENTITY b "c">]><Tagging/>'):
         assert request(shared[0], "PUT", f"/{bucket}?tagging", xml).error == (400, "MalformedXML")
+
+
+def test_no_odd_parameter_or_header_of_any_action_is_a_server_error(shared, s3, bucket):
+    server = shared[0]
+    parameters = "prefix delimiter marker max-keys continuation-token start-after encoding-type"
+    parameters += " partNumber max-parts key-marker response-expires x-amz-meta-a x-amz-tagging"
+    headers = "range if-range if-match if-modified-since x-amz-copy-source x-amz-tagging"
+    headers += " x-amz-trailer x-amz-checksum-algorithm x-amz-checksum- content-type origin"
+    for method, path in [
+        ("PUT", "/a?"),
+        ("GET", "/a?"),
+        ("GET", "?list-type=2"),
+        ("GET", "?uploads"),
+        ("POST", "/a?uploads"),
+    ]:
+        for odd in ("", "%00%0d%0a", "%ff", "%F0%9F%98%80", "-1", "9" * 5000):
+            for name in parameters.split():
+                reply = request(server, method, f"/{bucket}{path}&{name}={odd}")
+                assert reply.status < 500, (method, path, name, odd)
+        for odd in ("", "\xff", "%ff=%00/%00", "bytes=0-" + "9" * 5000, "1 Jan 99999999999 0:0"):
+            for name in headers.split():
+                reply = request(server, method, f"/{bucket}{path}", None, {name: odd})
+                assert reply.status < 500, (method, path, name, odd)
