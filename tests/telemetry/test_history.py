@@ -7,6 +7,7 @@ import pytest
 
 from keepq.console import history
 from keepq.telemetry import queue_history
+from tests.support.accounts import arn
 from tests.support.functions import calls, create, invoke
 from tests.support.waiting import eventually
 
@@ -168,6 +169,17 @@ def test_an_invocation_counts_where_it_began_and_runs_in_each_of_its_minutes(nod
     assert node.points("Errors", "Average", **OF_F) == [0, 0, 0.5]
     assert node.points("AsyncEventAge", "SampleCount", **OF_F) == [1]
     assert node.points("Duration", "p100", **OF_F) == node.points("Duration", "Maximum", **OF_F)
+
+
+def test_an_event_that_its_dead_letter_queue_cannot_take_is_counted(node):
+    node.sqs.create_queue(QueueName="dead")
+    create(node.lambda_, DeadLetterConfig={"TargetArn": arn("dead")})
+    node.lambda_.put_function_event_invoke_config(FunctionName="f", MaximumRetryAttempts=0)
+    node.sqs.delete_queue(QueueUrl="dead")
+    node.lambda_.invoke(FunctionName="f", InvocationType="Event", Payload='{"fail": true}')
+    node.server.wait_until_idle()
+    names = "AsyncEventsReceived", "DeadLetterErrors", "DestinationDeliveryFailures"
+    assert [node.points(name, **OF_F) for name in names] == [[1], [1], [0]]
 
 
 def test_a_cluster_adds_its_counts_and_finds_its_true_peak(start_watched, database_url, tmp_path):

@@ -37,6 +37,8 @@ _SAVES_PER_ROW_MAX = 10
 _RUNNING_GOOD_FOR_MS = (_SAVES_PER_ROW_MAX + 2) * SAVE_EVERY_MS
 """A node that has not spoken of its invocations for this long has stopped."""
 _STOP_S_MAX = 3
+_LONG_GAP_MS = 5 * MINUTE_MS
+"""Between two saves, as when a laptop has slept or a test has moved the clock."""
 
 logger = logging.getLogger(__name__)
 
@@ -106,7 +108,12 @@ class History:
             if until_ms == before_ms:
                 return
             self._saved_until_ms = until_ms
-            await self._save(until_ms - 1, everything=until_ms - before_ms > MINUTE_MS)
+            at_ms = until_ms - 1
+            if until_ms - before_ms > _LONG_GAP_MS:
+                # Messages may have expired in it, which alarms see only in a minute that has ended.
+                self.queues.recount_all()
+                at_ms = floor_ms(until_ms) - 1
+            await self._save(at_ms, everything=until_ms - before_ms > MINUTE_MS)
             is_new_minute = floor_ms(until_ms) != floor_ms(before_ms)
             if is_new_minute and self.activities.forget_old() + self.queues.depths.forget_old():
                 logger.warning("Metrics were dropped, because the store has not taken them")

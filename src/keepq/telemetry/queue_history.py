@@ -189,6 +189,9 @@ class QueueHistory:
             if figures.keys() - {"empty_receives"}:
                 self._due[queue_id] = None
 
+    def recount_all(self) -> None:
+        self._due = dict.fromkeys(self._queues)
+
     async def sample_depths(self, at_ms: int, *, everything: bool) -> None:
         if not everything:
             self._survey()

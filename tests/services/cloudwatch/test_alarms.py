@@ -85,8 +85,7 @@ def test_dead_letters_reach_a_topic_the_bus_and_the_console_after_idle_days(
         node.step(3 * 86_400)
     write.assert_not_called()
     assert (state(node), changes(site)) == ("ALARM", [])
-    node.sqs.purge_queue(QueueUrl="dead")
-    node.step(60)
+    node.step(2 * 86_400)  # The message expires.
     assert changes(site) == ["OK"]
     history = node.cloudwatch.describe_alarm_history(AlarmName="dead letters")["AlarmHistoryItems"]
     assert [each["HistorySummary"].split()[-1] for each in history] == ["OK", "ALARM", "OK"]
