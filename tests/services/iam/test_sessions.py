@@ -170,3 +170,13 @@ def test_a_session_from_before_the_first_key_ends_with_that_key(start_server, tm
 
     assert keys_command(server, {}, tmp_path, "create", "--admin").returncode == 0
     assert refusal(sts.get_caller_identity).startswith("403 InvalidClientTokenId")
+
+
+@pytest.mark.parametrize("store_kind", ["postgres"])
+def test_a_session_holds_on_every_node_and_follows_its_role_there(start_server, tmp_path):
+    here, there = (start_server(admin_key=ADMIN_KEY, data=tmp_path) for _ in range(2))
+    arn = make_role(here.client("iam"), "r", ACCOUNT, allow())
+    sqs = there.client("sqs", **assume(Key(here).client("sts"), arn))
+    url = sqs.create_queue(QueueName="jobs")["QueueUrl"]
+    grant(here.client("iam"), "r", deny())
+    assert "explicit deny" in refusal(sqs.list_queue_tags, QueueUrl=url)
