@@ -83,10 +83,10 @@ def context_of(monkeypatch):
     """The caller's keys in the last decision on an action, once `act` has led to one."""
     decided, decide = {}, authorizer.decide
 
-    def noting(request, now_ms):
+    def noting(request, now_ms, rights=None):
         context = caller_context(request.caller, request.caller.arn, now_ms)
         decided[request.action, request.resource.arn] = context
-        return decide(request, now_ms)
+        return decide(request, now_ms, rights)
 
     def context_of(act, action="SendMessage", queue="other"):
         decided.clear()
