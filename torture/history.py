@@ -70,7 +70,7 @@ class History:
         self.left_behind: dict[str, int] = {}
         """What the drain could not get out of each queue."""
         self.objects: dict[int, int | None] = {}
-        """After the drain, the checksum of each upload's object, or None if it is not there."""
+        """Each upload's checksum, or None for no object, once it was notified or the run ended."""
         self.rewinds: list[tuple[float, float]] = []
         """From and until when the commits were made that a failover may have lost."""
         self._origin_s = time.monotonic()

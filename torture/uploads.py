@@ -1,23 +1,27 @@
 """Objects as messages: an upload is a send, and its notification is what a consumer receives."""
 
+import asyncio
 import hashlib
 import random
 
 import msgspec
 
 from torture.client import Client, Request
-from torture.history import Message
+from torture.history import History, Message
 from torture.messages import new_body
 
-_LARGE_SHARE = 0.05
 _LARGE_BYTES = 700_000
 """More than one chunk."""
-_READ_TRIES = 100
+_READ_TRIES = 200
+_PAUSE_S = 0.5
 
 
-def new_upload(bucket: str, number: int, chance: random.Random) -> tuple[Message, Request]:
+def new_upload(
+    bucket: str, number: int, count: int, chance: random.Random
+) -> tuple[Message, Request]:
+    """Large ones come often at first, for short runs, and then seldom, for the soak's disk."""
     body = new_body(number, chance).encode()
-    if chance.random() < _LARGE_SHARE:
+    if count % (10 if count < 200 else 200) == 0:
         body += chance.randbytes(_LARGE_BYTES)
     return Message(number, _checksum(body)), _request("PUT", bucket, number, body)
 
@@ -28,12 +32,17 @@ def notified(body: str, message_id: str) -> Message:
     return Message(int(named["key"]), int(named["eTag"], 16), None, message_id)
 
 
-async def stored_checksum(client: Client, bucket: str, number: int) -> int | None:
-    """None if there is no such object."""
+async def take_object(client: Client, history: History, bucket: str, number: int) -> None:
+    """Record what the bucket holds under this number, and delete it."""
     for _ in range(_READ_TRIES):
+        if number in history.objects:
+            return
         status, body = await client.exchange(_request("GET", bucket, number))
         if status in (200, 404):
-            return _checksum(body) if status == 200 else None
+            history.objects.setdefault(number, _checksum(body) if status == 200 else None)
+            await client.exchange(_request("DELETE", bucket, number))
+            return
+        await asyncio.sleep(_PAUSE_S)
     raise RuntimeError(f"The object {number} cannot be read: HTTP {status}")
 
 

@@ -102,9 +102,7 @@ class Workload:
     async def read_objects(self) -> None:
         client = self.client()
         for call in [call for call in self.history.calls if call.target == lanes.BUCKET]:
-            number = call.messages[0].number
-            checksum = await uploads.stored_checksum(client, lanes.BUCKET, number)
-            self.history.objects[number] = checksum
+            await uploads.take_object(client, self.history, lanes.BUCKET, call.messages[0].number)
 
     def client(self) -> Client:
         self.clients.append(Client(self.history, self._ports))
@@ -186,8 +184,9 @@ class Workload:
 
     async def _upload(self, per_second: float) -> None:
         client = self.client()
-        while True:
-            message, request = uploads.new_upload(lanes.BUCKET, next(self._numbers), self._chance)
+        for count in itertools.count():
+            number = next(self._numbers)
+            message, request = uploads.new_upload(lanes.BUCKET, number, count, self._chance)
             call, _ = await self._call(client, "send", lanes.BUCKET, request, messages=(message,))
             self.acknowledged += call.outcome == "succeeded"
             await asyncio.sleep(self._chance.uniform(0, 2) / per_second)
@@ -226,6 +225,8 @@ class Workload:
             else:
                 delete = sqs_entries("DeleteMessage", queue, entries)
                 await self._settle(client, "delete", receive, delete)
+                for message in receive.messages if queue == lanes.NOTIFIED else ():
+                    await uploads.take_object(client, self.history, lanes.BUCKET, message.number)
             if queue == lanes.PURGED:
                 await asyncio.sleep(2)  # Leaves something for the purges to take.
 

@@ -9,6 +9,7 @@ from keepq.base.errors import StartupError
 from keepq.services.s3.documents import BucketSpec
 from tests.support.accounts import HOME, arn
 from tests.support.console import Visitor
+from tests.support.http import request
 from tests.support.s3 import MIB, declare, fails, keys, read, take
 from tests.support.samples import commands_client, peek
 from tests.support.waiting import eventually
@@ -212,6 +213,13 @@ def test_a_reset_returns_to_the_declared_buckets(start_server, config):
     server.reset()
     assert [each["Name"] for each in s3.list_buckets()["Buckets"]] == ["photos"]
     assert keys(s3, "photos") == []
+
+
+def test_a_notification_carries_the_trace_header_of_its_upload(start_server, config):
+    server, trace = start_server(config=config), "Root=1-00000000-000000000000000000000001"
+    request(server, "PUT", "/photos/a.jpg", b"1", {"X-Amzn-Trace-Id": trace})
+    got = server.client("sqs").receive_message(QueueUrl="uploads", AttributeNames=["All"])
+    assert got["Messages"][0]["Attributes"]["AWSTraceHeader"] == trace
 
 
 def test_a_bucket_invokes_a_function(start_server, config, endpoint):

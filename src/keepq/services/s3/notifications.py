@@ -28,6 +28,7 @@ class Cause(NamedTuple):
     caller: Caller
     request_id: str
     source_ip: str
+    trace_header: str | None
 
 
 class ObjectEvent(NamedTuple):
@@ -65,14 +66,15 @@ def copies(bucket: BucketEntry, event: ObjectEvent, cause: Cause) -> Iterator[Co
     for notification in bucket.value.notifications:
         if applies(notification, f"s3:{event.name}", event.key):
             body = to_json({"Records": [_record(bucket, notification, event, cause)]})
-            yield Copy(route_of(bucket, notification), OutgoingMessage(body=body), subject=_SUBJECT)
+            message = OutgoingMessage(body=body, trace_header=cause.trace_header)
+            yield Copy(route_of(bucket, notification), message, subject=_SUBJECT)
     if bucket.value.event_bridge:
         route, (detail_type, reason) = route_to_bus(bucket), _ON_THE_BUS[event.name]
         fields = EventFields(
             source="aws.s3", detail_type=detail_type, resources=(route.source_arn,)
         )
         body = to_json(_detail(bucket, event, cause, reason))
-        yield Copy(route, OutgoingMessage(body=body), event=fields)
+        yield Copy(route, OutgoingMessage(body=body, trace_header=cause.trace_header), event=fields)
 
 
 def test_event(bucket: BucketEntry, route: Route, cause: Cause, time_ms: int) -> Copy:

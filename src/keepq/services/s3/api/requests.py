@@ -25,6 +25,7 @@ from keepq.services.s3.errors import (
 )
 from keepq.services.s3.notifications import Cause
 from keepq.services.s3.rules import KEY_BYTES_MAX, TAG_RULES, checked_key
+from keepq.services.sqs.message_rules import check_trace_header
 from keepq.wire import rest_xml, sigv4
 from keepq.wire.query_protocol import Tree
 from keepq.wire.s3_signatures import ChunkSignatures, InvalidRequest, Payload
@@ -87,7 +88,10 @@ class S3Request:
     @cached_property
     def cause(self) -> Cause:
         origin = origin_of(self.call.request, self.call.settings.trusted_proxies)
-        return Cause(self.caller, self.request_id, origin.ip or "")
+        trace_header = self.headers.get("x-amzn-trace-id") or None
+        if trace_header:
+            check_trace_header(trace_header)
+        return Cause(self.caller, self.request_id, origin.ip or "", trace_header)
 
     @property
     def context(self) -> ConditionContext:
