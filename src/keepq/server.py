@@ -143,6 +143,9 @@ class Running:
         # The HTTP server waits for requests under way, so waiting polls are answered first.
         self._work.callback(self.services.sqs.end_polls)
         self._work.push_async_callback(_store_last_output, self.services)
+        functions.runner.sandbox.secrets = config.secret_paths()
+        functions.runner.memory.nodes_on_machine = config.server.workers
+        functions.runner.use_endpoints(config.endpoint_variables)
         # An ephemeral server leaves no file, not even a __pycache__ beside a handler.
         functions.start(self._handlers_url, write_bytecode=not config.server.ephemeral)
         # These stop first, since a handler that is finishing may still call the server.

@@ -59,6 +59,9 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Here 0 means no growth."""
     scaling_ceiling: Positive = 1_250
     max_workers: Positive = 64
+    max_handler_memory_percent: Annotated[int, Meta(ge=0, le=100)] = 70
+    """Of the machine's, for all handler processes together."""
+    memory_size_enforced: bool = False
     worker_idle_seconds: Positive = 300
     shutdown_seconds: Count = 25
     """How long running invocations get after SIGTERM. Here 0 means no time at all."""
@@ -85,6 +88,7 @@ LIKE_AWS = Limits(
     failed_load_spends_receive=True,
     visibility_must_cover_timeout=True,
     roles_enforced_without_keys=True,
+    memory_size_enforced=True,
 )
 
 

@@ -1,10 +1,12 @@
 """The server's settings and limits: flags, variables and keepq.toml, checked and made one value."""
 
+import os
 import re
 import secrets
 from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 from msgspec import Struct
@@ -22,6 +24,8 @@ ID_VARIABLE = "KEEPQ_ADMIN_ACCESS_KEY_ID"
 SECRET_VARIABLE = "KEEPQ_ADMIN_SECRET_ACCESS_KEY"
 TOKEN_VARIABLE = "KEEPQ_METRICS_TOKEN"
 
+_SECRET_PARAMETER = re.compile(r"\b(?:passfile|sslkey)='?([^&\s']+)")
+_SECRET_VARIABLES = ("PGPASSFILE", "PGSSLKEY", "PGSERVICEFILE")
 _LIMIT_TYPES = {field.name: field.type for field in msgspec.structs.fields(Limits)}
 _RATES = ("duplicates", "reordering", "empty_polls")
 _SEEDS = range(2**63 - 1)
@@ -39,10 +43,27 @@ class Config(Struct, frozen=True, kw_only=True):
     """An access key's id and secret."""
     metrics_token: str | None
     file: Path | None
+    file_names_database: bool = False
+    """So it may hold a password."""
     tables: dict[str, Any]
     """Those of the file that declare resources, as they were written."""
     specs: Specs | None = None
     """What `keepq.declarations.toml` has made of them. None without a file."""
+    endpoint_variables: dict[str, str] = {}
+    """What it has made of `[endpoints]`."""
+
+    def secret_paths(self) -> list[Path]:
+        """The files and folders that hold the server's data or secrets."""
+        server = self.server
+        paths = [server.master_key_file, server.tls_key]
+        if server.database is not None:
+            paths += [Path(unquote(each)) for each in _SECRET_PARAMETER.findall(server.database)]
+            paths += [Path(os.environ[name]) for name in _SECRET_VARIABLES if os.environ.get(name)]
+        elif not server.ephemeral:
+            paths.append(server.data)
+        if self.file_names_database:
+            paths.append(self.file)
+        return [path.absolute() for path in paths if path is not None]
 
 
 def load_settings(
@@ -100,6 +121,7 @@ def load_settings(
         misbehaviour=_misbehaviour_of(misbehaviour_keys),
         misbehaviour_keys=misbehaviour_keys,
         file=path,
+        file_names_database="database" in tables.get("server", {}),
         tables={name: tables[name] for name in DECLARATION_TABLES if name in tables},
         admin_key=admin_key,
         metrics_token=_metrics_token_in(environment),

@@ -190,6 +190,7 @@ class Reloader:
     def _use(self, files: _Files) -> None:
         if files.config.specs is not None:
             self.config, self._is_waiting = files.config, False
+            self._functions.runner.use_endpoints(files.config.endpoint_variables)
         if files.certificate is not None:
             self._use_certificate(files.certificate)
 

@@ -15,12 +15,8 @@ from typing import NamedTuple
 
 from watchfiles import Change, awatch
 
-_SOURCE_ENDINGS = (
-    *(".py", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx"),
-    *(".sh", ".rb", ".php", ".pl"),
-)
-_SOURCE_NAMES = ("package.json", "tsconfig.json")
-_SKIPPED_FOLDERS = ("node_modules", "__pycache__", "site-packages")
+from keepq.services.lambda_.runtime.sources import is_source, may_hold_sources
+
 _FOLDERS_MAX = 2_000
 _QUIET_MS = 30
 """An editor saves in several steps."""
@@ -99,7 +95,7 @@ class Watcher:
 
     def _matters(self, change: Change, path: str) -> bool:
         return (
-            _is_source(Path(path).name)
+            is_source(Path(path).name)
             or path in self._last.stamps
             or path in self._last.folders
             or Path(path).name in {file.name for file in self._watched.files}
@@ -124,10 +120,6 @@ def _has_any(batch: set[tuple[Change, str]], folders: frozenset[str]) -> bool:
     return any(change != Change.modified and path in folders for change, path in batch)
 
 
-def _is_source(name: str) -> bool:
-    return not name.startswith(".") and (name.endswith(_SOURCE_ENDINGS) or name in _SOURCE_NAMES)
-
-
 def _survey(watched: Watched) -> _Survey:
     files = [str(file) for file in watched.files]
     skipped = {os.path.realpath(folder) for folder in watched.skipped}
@@ -139,9 +131,9 @@ def _survey(watched: Watched) -> _Survey:
         with suppress(OSError), os.scandir(folder) as entries:
             folders.add(folder)
             for entry in entries:
-                if _is_source(entry.name) and entry.is_file():
+                if is_source(entry.name) and entry.is_file():
                     files.append(entry.path)
-                elif _may_hold_sources(entry):
+                elif may_hold_sources(entry):
                     pending.extend({os.path.realpath(entry)} - skipped)
     stamps = {}
     for file in files:
@@ -154,10 +146,3 @@ def _survey(watched: Watched) -> _Survey:
             os.path.realpath(next(each for each in (parent, *parent.parents) if each.is_dir()))
         )
     return _Survey(stamps, frozenset(folders), is_cut_short=bool(pending))
-
-
-def _may_hold_sources(entry: os.DirEntry[str]) -> bool:
-    is_skipped = entry.name.startswith(".") or entry.name in _SKIPPED_FOLDERS
-    with suppress(OSError):
-        return not is_skipped and entry.is_dir() and not Path(entry, "pyvenv.cfg").exists()
-    return False

@@ -12,6 +12,8 @@ from keepq.base.errors import AwsError, InternalFailure
 from keepq.http.authenticator import Authenticator, check_service
 from keepq.http.guards import check_code_upload
 from keepq.http.messages import Request, Response
+from keepq.http.other_services import refusal_for
+from keepq.http.rpc import QueryProtocol
 from keepq.http.service import Action, BodyKind, Call, Registration, Service, WireProtocol
 from keepq.http.settings import HttpSettings
 from keepq.telemetry.counters import Requests
@@ -40,6 +42,7 @@ class _ServiceTable:
         self._by_prefix = {row.target_prefix: row for row in rows if row.target_prefix}
         self._by_version = {row.query_version: row for row in rows if row.query_version}
         self._by_path = [(re.compile(row.path_pattern), row) for row in rows if row.path_pattern]
+        self._names = {row.name for row in rows}
         self._loaded: dict[str, Service] = {}
         self._by_target: dict[bytes, _Match] = {}
         """The JSON actions that have been called. Searching for each call cost 6% of a send."""
@@ -54,6 +57,17 @@ class _ServiceTable:
             if match.action and match.registration is self._named_by_head(request):
                 self._by_target[target] = match
         return match
+
+    def lacked(self, request: Request, match: _Match) -> str | None:
+        """The service that a request is signed for, if it is neither here nor a wrong scope."""
+        if match.action is not None:
+            if not isinstance(match.protocol, QueryProtocol):
+                return None
+            version = request.form_value("Version")
+            if not version or version in self._by_version:  # Else only the action's name is alike.
+                return None
+        scope = _scope_of(request)
+        return scope if scope and scope not in self._names else None
 
     def streaming(self, head: Request) -> Registration | None:
         for streams, row in self._streaming:
@@ -126,6 +140,11 @@ class Dispatcher:
 
     async def answer(self, request: Request, scope: RequestScope) -> Response:
         match = self._services.match(request)
+        if lacked := self._services.lacked(request, match):
+            response = refusal_for(lacked, request, scope.request_id)
+            response.request_id = scope.request_id
+            self._requests.observe(scope.service, scope.action, response.status, 0)
+            return response
         name, protocol, action = match.registration.name, match.protocol, match.action
         # A service with paths of its own does not tell strangers which of them exist.
         is_for_service = action is not None or match.registration.path_pattern is not None

@@ -31,7 +31,13 @@ def load_config(*arguments: Any, **options: Any) -> Config:
 
 
 def with_specs(config: Config) -> Config:
-    return structs.replace(config, specs=read_specs(config))
+    variables = {}
+    if "endpoints" in config.tables:
+        from keepq.declarations.toml.endpoints import read_endpoints
+
+        with errors_in(config.file):
+            variables = read_endpoints(config.tables["endpoints"])
+    return structs.replace(config, specs=read_specs(config), endpoint_variables=variables)
 
 
 def read_specs(config: Config) -> Specs | None:

@@ -1,5 +1,6 @@
 """The `[functions.NAME]` and `[[mappings]]` tables."""
 
+import os
 import re
 import shlex
 import shutil
@@ -23,24 +24,22 @@ from keepq.services.lambda_.documents import (
     Handler,
     Pollers,
     Program,
+    VariableSource,
 )
 from keepq.services.lambda_.mappings import rules
 from keepq.services.lambda_.rules import MEMORY_MB, TIMEOUT_S
+from keepq.services.lambda_.variables import SET_BY_KEEPQ, VariableError, read_env_file, read_source
 from keepq.store.records import VISIBILITY_S_MAX
 
+_PROCESS_KEYS = ("memory", "environment", "env_file", "shared_tmp")
 _KEYS_OF_KIND = {
-    "handler": ("code", "runtime", "python", "memory", "environment"),
-    "command": ("code", "memory", "environment"),
+    "handler": ("code", "runtime", "python", *_PROCESS_KEYS),
+    "command": ("code", *_PROCESS_KEYS),
     "url": (),
 }
 _COMMON_KEYS = ("timeout", "policy", "reserved_concurrency")
 _FUNCTION_KEYS = (*_KEYS_OF_KIND, *_KEYS_OF_KIND["handler"], *_COMMON_KEYS)
 _RESERVED_CONCURRENCY = range(2**31)
-# Unlike the API, the file may set a region and credentials: nothing else can give a handler any.
-_SET_BY_KEEPQ = re.compile(
-    r"AWS_LAMBDA_(RUNTIME_API|INITIALIZATION_TYPE|FUNCTION_\w+|LOG_(GROUP|STREAM)_NAME)"
-    r"|LAMBDA_(TASK_ROOT|RUNTIME_DIR)"
-)
 _COMMAND_CHARACTERS_MAX = 100_000
 """Of a command that is given as text. The time to split it grows with the square of its length."""
 
@@ -67,10 +66,15 @@ def read_functions(tables: object, directory: Path) -> dict[str, FunctionDeclara
     specs = {}
     for name, value in check_table("functions", tables).items():
         table = Table(dotted("functions", name), value, _FUNCTION_KEYS)
+        code = _code(table, directory)
+        variables, sources = _environment(table, directory)
         program = Program(
-            code=_code(table, directory),
-            environment=_environment(table),
+            code=code,
+            environment=variables,
+            variable_sources=sources,
+            env_file=_env_file(table, directory),
             **given(
+                shared_tmp=table.switch("shared_tmp"),
                 timeout_s=table.whole_number("timeout", TIMEOUT_S),
                 memory_mb=table.whole_number("memory", MEMORY_MB),
             ),
@@ -155,13 +159,13 @@ def _arguments(table: Table) -> tuple[str, ...]:
 
 def _url(table: Table) -> str:
     url = table.values["url"]
-    if not _is_http_url(url):
+    if not is_http_url(url):
         # A URL may hold a token, so it is not quoted.
         raise table.error("url", 'it is not valid. Use a URL such as "http://127.0.0.1:8000/".')
     return str(url)
 
 
-def _is_http_url(url: object) -> bool:
+def is_http_url(url: object) -> bool:
     if not isinstance(url, str) or not url.isprintable() or " " in url:
         return False
     try:
@@ -171,22 +175,58 @@ def _is_http_url(url: object) -> bool:
         return False
 
 
-def _environment(table: Table) -> dict[str, str]:
+def _environment(table: Table, directory: Path) -> tuple[dict[str, str], dict[str, VariableSource]]:
     """Values may be secrets, so no mistake quotes them."""
     variables = table.values.get("environment", {})
     if not isinstance(variables, dict):
         raise table.error("environment", 'it is not a table. Write { NAME = "value" }.')
     where = f"{table.where}.environment"
+    sources = {}
     for name, value in variables.items():
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise ConfigError(
                 where, f"{shown(name)} is not valid. Use letters, digits and _ in names."
             )
-        if _SET_BY_KEEPQ.fullmatch(name):
+        if SET_BY_KEEPQ.fullmatch(name):
             raise ConfigError(dotted(where, name), "keepq sets this variable. Remove it.")
-        if not isinstance(value, str) or "\0" in value:
+        if isinstance(value, dict):
+            sources[name] = _variable_source(dotted(where, name), value, directory)
+        elif not isinstance(value, str) or "\0" in value:
             raise ConfigError(dotted(where, name), "its value is not valid. Use text in quotes.")
-    return variables
+    return {name: value for name, value in variables.items() if name not in sources}, sources
+
+
+def _variable_source(where: str, value: object, directory: Path) -> VariableSource:
+    match value:
+        case {"env": str(name), **others} if name and "\0" not in name and not others:
+            source = VariableSource(env=name)
+        case {"file": str(file), **others} if file and "\0" not in file and not others:
+            source = VariableSource(file=_file(file, directory))
+        case _:
+            expected = 'text in quotes, { env = "NAME" } or { file = "PATH" }'
+            raise ConfigError(where, f"its value is not valid. Use {expected}.")
+    try:
+        read_source(source)
+    except VariableError as error:
+        raise ConfigError(where, str(error)) from None
+    return source
+
+
+def _env_file(table: Table, directory: Path) -> str:
+    text = table.text("env_file", 'the path of a file, such as ".env"')
+    if text is None:
+        return ""
+    path = _file(text, directory)
+    try:
+        read_env_file(path)
+    except VariableError as error:
+        raise table.error("env_file", str(error)) from None
+    return path
+
+
+def _file(text: str, directory: Path) -> str:
+    # Unlike pathlib's, this leaves ~nobody as it is.
+    return str((directory / os.path.expanduser(text)).absolute())  # noqa: PTH111
 
 
 def read_mappings(

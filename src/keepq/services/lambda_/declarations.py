@@ -157,12 +157,15 @@ def _keys(cipher: ProgramCipher | None, address: Address, function: Function) ->
             keys = {"command": Secret(code.arguments), "code": code.directory}
         case Endpoint():
             keys = {"url": Secret(code.url)}
-    variables = program.environment if isinstance(program.environment, dict) else {}
+    written = program.environment if isinstance(program.environment, dict) else {}
+    variables = {**written, **program.variable_sources}
     return {
         **keys,
         "timeout": program.timeout_s,
         "memory": program.memory_mb,
         "environment": {name: Secret(value) for name, value in variables.items()},
+        "env_file": program.env_file or None,
+        "shared_tmp": program.shared_tmp or None,
         "reserved_concurrency": function.reserved_concurrency,
         "dead_letter": function.versions[LATEST].dead_letter_arn,
         "event_invoke_config": {

@@ -60,6 +60,13 @@ class Upload(Struct, frozen=True, tag="upload"):
 Code = Handler | Command | Endpoint | Upload
 
 
+class VariableSource(Struct, frozen=True):
+    """Where each node finds a value: in one of its own variables, or else in a file."""
+
+    env: str = ""
+    file: str = ""
+
+
 class Program(Struct, frozen=True, kw_only=True):
     """All that decides how a handler process is started and how long it may take."""
 
@@ -68,6 +75,15 @@ class Program(Struct, frozen=True, kw_only=True):
     memory_mb: int = 128
     environment: dict[str, str] | bytes = {}
     """The variables as they were given or, once stored, their ciphertext."""
+    variable_sources: dict[str, VariableSource] = {}
+    env_file: str = ""
+    """Like `variable_sources`, it is only ever set by the server's own files."""
+    shared_tmp: bool = False
+
+    @property
+    def variable_files(self) -> list[str]:
+        files = (self.env_file, *(each.file for each in self.variable_sources.values()))
+        return [file for file in files if file]
 
 
 class EventInvokeConfig(Struct, frozen=True, kw_only=True):

@@ -22,9 +22,6 @@ REFUSED = {
     "backslashes": zip_of({"..\\b": ""}),
     "absolute": zip_of({"/b": ""}),
     "file and folder": zip_of({"a": "", "a/b": ""}),
-    "absolute link": zip_of(links={"a": "/b"}),
-    "link to parent": zip_of(links={"a/b": "../.."}),
-    "chain of links": zip_of(links={"a": ".", "b": "a/.."}),
     "loop of links": zip_of(links={"a": "b", "b": "a"}),
     "file below a link": zip_of({"a/b": ""}, links={"a": "c"}),
     "larger than it claims": claiming(10),
@@ -35,6 +32,18 @@ REFUSED = {
 def test_a_broken_or_escaping_zip_is_refused(kind):
     with pytest.raises(ValueError, match="Could not unzip uploaded file"):
         check_zip(REFUSED[kind])
+
+
+def test_links_that_point_outside_are_left_out(tmp_path):
+    links = {
+        "absolute": "/etc",
+        "a/up": "../..",
+        "here": ".",
+        "chain": "here/..",
+        "via": "absolute",
+    }
+    unpack(zip_of({"kept": ""}, links), tmp_path / "code")
+    assert {path.name for path in tmp_path.rglob("*")} == {"code", "a", "here", "kept"}
 
 
 def test_a_zip_past_the_limit_is_refused():

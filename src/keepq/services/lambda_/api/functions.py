@@ -52,7 +52,7 @@ from keepq.services.lambda_.names import (
     unreachable,
 )
 from keepq.services.lambda_.rules import TAG_RULES, check_program
-from keepq.services.lambda_.runtime.zips import check_zip
+from keepq.services.lambda_.runtime.zips import check_zip, log_links_left_out
 from keepq.services.lambda_.service import Functions
 from keepq.store.catalog import retried
 from keepq.wire.constraints import ValidationException
@@ -141,7 +141,7 @@ class FunctionHandlers:
             function = _published(function)
         # Made before the zip is saved, so that a rival who is quicker causes a conflict.
         put = self._registry.collection.put(address, function, new_storage=True, blobs=(sha256,))
-        await _check_zip(archive)
+        await _check_zip(address, archive)
         await self._store.blob_write(sha256, archive)
         await self.catalog.write(put)
         created = self._describe_written(call, address, function, published=request.publish)
@@ -173,7 +173,7 @@ class FunctionHandlers:
         entry, function = await self._updated(call, request, change)
         if request.publish:
             function = _published(function)
-        await _check_zip(archive)
+        await _check_zip(entry.address, archive)
         if request.dry_run:
             return self._describe(call, FunctionVersion(entry))
         await self._store.blob_write(sha256, archive)
@@ -411,13 +411,13 @@ async def _read_object(functions: Functions, caller: Caller, bucket: str, key: s
         ) from None
 
 
-async def _check_zip(archive: bytes) -> None:
+async def _check_zip(function: Address, archive: bytes) -> None:
     if len(archive) > _ZIP_BYTES_MAX:
         raise RequestEntityTooLargeException(
             f"Zipped size must be smaller than {_ZIP_BYTES_MAX} bytes"
         )
     try:
-        await asyncio.to_thread(check_zip, archive)
+        log_links_left_out(function.name, await asyncio.to_thread(check_zip, archive))
     except ValueError as error:
         raise InvalidParameterValue(str(error)) from None
 

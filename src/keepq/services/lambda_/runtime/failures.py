@@ -39,6 +39,10 @@ def exited(request_id: str, status: int) -> Result:
     return aborted("Runtime.ExitError", request_id, f"Runtime exited {cause}")
 
 
+def out_of_memory(request_id: str) -> Result:
+    return aborted("Runtime.OutOfMemory", request_id, "Runtime exited with error: signal: killed")
+
+
 def reply_too_large() -> Result:
     return failed(
         "Function.ResponseSizeTooLarge",

@@ -1,9 +1,10 @@
 """One warm process of one function, which takes one invocation at a time."""
 
 import asyncio
+import os
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,9 +15,10 @@ from keepq.base.errors import AwsError
 from keepq.services.lambda_.documents import Result, Runnable
 from keepq.services.lambda_.runtime import failures
 from keepq.services.lambda_.runtime.debugger import DebuggerLink, Developer
-from keepq.services.lambda_.runtime.launch import launch_of
+from keepq.services.lambda_.runtime.launch import Launch, launch_of
 from keepq.services.lambda_.runtime.process import ProcessGroup, Reaper
 from keepq.services.lambda_.runtime.runtime_api import Invocation, RuntimeApi
+from keepq.services.lambda_.runtime.sources import Sources
 from keepq.telemetry.output import Capture, Output
 
 START_UP_S_MAX = 10
@@ -26,13 +28,20 @@ _KEEP_HIDDEN_EVERY_S = 1
 
 
 class HandlerProcess:
-    def __init__(self, function: Runnable, credentials: Credentials, output: Output) -> None:
+    def __init__(
+        self, function: Runnable, credentials: Credentials, output: Output, *, holds_to_size: bool
+    ) -> None:
         self.function = function
         self.credentials = credentials
         self.created_at_ms = time.time_ns() // 1_000_000
         self.reusable = True
         self.has_old_code = False
-        """A reload came after it was created, so it must not be given another event."""
+        """Newer code has run or been reloaded, so it must not be given another event."""
+        self.sources: Sources | None = None
+        """A declared function's files, from just before it started."""
+        self.needed_paths: list[str] = []
+        """In the scratch folder, where a cleaner may remove them."""
+        self.is_idle = False
         self.killed = False
         self.was_too_slow = False
         """It was still loading when its time to start ran out."""
@@ -43,10 +52,28 @@ class HandlerProcess:
         self._group: ProcessGroup | None = None
         self._debugger: DebuggerLink | None = None
         self._exit_status = 0
+        self._holds_to_size = holds_to_size
+        self._is_out_of_memory = False
+        self._group_memory_mb = 0
 
     @property
     def started(self) -> bool:
         return self._group is not None
+
+    @property
+    def group_id(self) -> int | None:
+        return self._group.id if self._group else None
+
+    def has_its_files(self) -> bool:
+        return all(os.access(path, os.F_OK) for path in self.needed_paths)
+
+    def note_memory(self, used_mb: int) -> None:
+        self._group_memory_mb = max(self._group_memory_mb, used_mb)
+
+    def kill_for_memory(self) -> None:
+        self._is_out_of_memory = True
+        self._peak_memory_mb(exact=True)  # The last chance to read it.
+        self.kill()
 
     def can_run(self, function: Runnable) -> bool:
         own = self.function
@@ -66,12 +93,11 @@ class HandlerProcess:
         python: str,
         write_bytecode: bool,
         server_started_at_ns: int,
+        confine: Callable[[Launch], Awaitable[Launch]],
         developer: Developer | None = None,
     ) -> None:
         address = await self._api.listen()
-        if self.killed:
-            self._api.close()
-            raise ChildProcessError("The server is stopping")
+        self._check_not_killed()
         launch = launch_of(
             self.function,
             directory,
@@ -84,6 +110,8 @@ class HandlerProcess:
             write_bytecode=write_bytecode,
             server_started_at_ns=server_started_at_ns,
         )
+        launch = await confine(launch)
+        self._check_not_killed()
         if developer is not None and launch.gives_receipts:
             self._debugger = DebuggerLink(self.function.address.name, developer, self._changed.set)
             launch = self._debugger.added_to(launch)
@@ -94,13 +122,15 @@ class HandlerProcess:
     async def load(self, invocation: Invocation, *, ready_by: float) -> Result | None:
         """Wait for it to ask for its first event, or say why it did not.
 
-        `ready_by` is a time of the event loop.
+        `ready_by` is a time of the event loop. Raises OSError if its command cannot be started.
         """
         self._capture.begin(invocation.record)
         api = self._api
         if not await self._wait(
             invocation, lambda: api.is_waiting() or bool(api.init_failure), ready_by
         ):
+            if self._group is not None and self._group.start_error is not None:
+                raise self._group.start_error
             self.was_too_slow = not self.gone.done()
             too_slow = failures.timed_out(invocation.request_id, START_UP_S_MAX, phase="Init")
             return self._lost(invocation, too_slow)
@@ -147,6 +177,9 @@ class HandlerProcess:
         result, self._api.result = self._api.result, None
         if result is None:
             return self._lost(invocation, failures.timed_out(invocation.request_id, timeout_s))
+        if self._holds_to_size and self._has_passed_its_size():  # Between two of the guard's looks.
+            self.kill_for_memory()
+            result = failures.out_of_memory(invocation.request_id)
         return self._with_output(result)
 
     def report(self, invocation: Invocation, result: Result) -> None:
@@ -154,8 +187,21 @@ class HandlerProcess:
             self._capture.begin(invocation.record)
         self._capture.end(
             result.payload if result.status == "failed" else None,
-            memory_used_mb=self._group.peak_memory_mb() if self._group else 0,
+            memory_used_mb=self._peak_memory_mb(exact=False),
         )
+
+    def _check_not_killed(self) -> None:
+        if self.killed:
+            self._api.close()
+            raise ChildProcessError("The server is stopping")
+
+    def _peak_memory_mb(self, *, exact: bool) -> int:
+        first_mb = self._group.peak_memory(exact=exact).resident_mb if self._group else 0
+        return max(first_mb, self._group_memory_mb)
+
+    def _has_passed_its_size(self) -> bool:
+        assert self._group is not None
+        return self._group.peak_memory(exact=True).own_mb > self.function.program.memory_mb
 
     async def _wait(
         self, invocation: Invocation, condition: Callable[[], bool], deadline: float
@@ -188,6 +234,8 @@ class HandlerProcess:
     def _lost(self, invocation: Invocation, too_slow: Result) -> Result:
         crashed = self.gone.done()
         self.kill()
+        if self._is_out_of_memory:
+            return self._with_output(failures.out_of_memory(invocation.request_id))
         crash = failures.exited(invocation.request_id, self._exit_status)
         return self._with_output(crash if crashed else too_slow)
 

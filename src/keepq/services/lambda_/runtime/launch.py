@@ -24,6 +24,8 @@ class Launch(NamedTuple):
     """Our loops take a pipe as their last argument, and write to it before each handler call."""
     inherited: tuple[int, ...] = ()
     """Other file descriptors that the process keeps."""
+    confinement: dict[str, object] | None = None
+    """The settings of programs/confine.py, if that runs first."""
 
 
 def launch_of(

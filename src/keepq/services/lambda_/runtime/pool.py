@@ -14,6 +14,8 @@ from keepq.base.clock import Clock, Timer
 from keepq.base.limits import Limits
 from keepq.services.lambda_.documents import Runnable, Upload
 from keepq.services.lambda_.runtime.handler_process import HandlerProcess
+from keepq.services.lambda_.runtime.memory import MemoryGuard
+from keepq.services.lambda_.runtime.sources import Sources
 from keepq.telemetry.output import Output
 
 _CREDENTIALS_MARGIN_S = 300
@@ -42,6 +44,7 @@ class Pool:
         self._changed = asyncio.Event()
         self._code_generation = 0
         self._stopping = False
+        self.memory = MemoryGuard(limits, self._processes)
 
     async def take(self, function: Runnable) -> HandlerProcess | None:
         """A warm process, or else one that has yet to be started. Give it back afterwards.
@@ -55,15 +58,21 @@ class Pool:
             # The most recent one, so that those that are not needed reach their idle time.
             warm = next((each for each in reversed(self._idle) if each.can_run(function)), None)
             if warm is not None:
-                if self._credentials_would_last(warm):
+                if self._credentials_would_last(warm) and warm.has_its_files():
                     self._idle.pop(warm).cancel()
+                    warm.is_idle = False
+                    self.memory.notice_work()
                     return warm
                 self._kill(warm)
                 continue
             may_start = self._may_start(function.address)
             if may_start and len(self._processes) < self._limits.max_workers:
                 credentials = self._issue(function)
-                return self._add(HandlerProcess(function, credentials, self._output))
+                holds = self._limits.memory_size_enforced
+                self.memory.notice_work()
+                return self._add(
+                    HandlerProcess(function, credentials, self._output, holds_to_size=holds)
+                )
             if may_start and self._idle and not any(process.killed for process in self._processes):
                 self._kill(next(iter(self._idle)))
             self._changed.clear()
@@ -80,6 +89,7 @@ class Pool:
 
     def give_back(self, process: HandlerProcess) -> None:
         if process.reusable:
+            process.is_idle = True
             idle_ms = self._limits.worker_idle_seconds * 1000
             self._idle[process] = self._clock.call_later(idle_ms, lambda: self._kill(process))
             self._changed.set()
@@ -94,27 +104,49 @@ class Pool:
                 if process in self._idle:
                     self._kill(process)
 
-    def reload_code(self) -> None:
+    def retire_users_of(self, folder: str) -> None:
+        for process in self._processes:
+            if folder in process.needed_paths:
+                process.reusable = False
+                if process in self._idle:
+                    self._kill(process)
+
+    def reload_code(self, *, of_uploads: bool) -> None:
         """Only the processes that are running an invocation live on, until that ends."""
         self._code_generation += 1
         self._failed_to_start.clear()
         for process in self._processes:
-            if not isinstance(process.function.program.code, Upload):
-                process.has_old_code, process.reusable = True, False
-                if process in self._idle or process in self._starting:
-                    self._kill(process)
+            if of_uploads or not isinstance(process.function.program.code, Upload):
+                self._outdate(process)
         self._changed.set()
 
-    def code_loaded_at_ms(self, function: Address) -> int | None:
+    def follow_code(self, loaded: HandlerProcess, now: Sources) -> None:
+        """Before a new process gets its first event, those on older files have had their last."""
+        for process in self._processes:
+            sources = process.sources
+            if sources and sources.folder == now.folder and sources.changed_in(now):
+                if process is loaded:  # The edit came while it loaded, so it may have either.
+                    process.reusable = False
+                else:
+                    self._outdate(process)
+
+    def oldest_process(self, function: Address) -> HandlerProcess | None:
         own = (each for each in self._processes if each.function.address == function)
-        return min((each.created_at_ms for each in own if each.reusable), default=None)
+        reusable = (each for each in own if each.reusable)
+        return min(reusable, key=lambda each: each.created_at_ms, default=None)
 
     async def stop(self) -> None:
         self._stopping = True
+        self.memory.stop()
         for process in self._processes:
             self._kill(process)
         if self._processes:
             await asyncio.wait([process.gone for process in self._processes])
+
+    def _outdate(self, process: HandlerProcess) -> None:
+        process.has_old_code, process.reusable = True, False
+        if process in self._idle or process in self._starting:
+            self._kill(process)
 
     def _may_start(self, function: Address) -> bool:
         has_room = len(self._starting) < self._starts_max

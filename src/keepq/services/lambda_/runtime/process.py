@@ -5,8 +5,8 @@ closed the output, and which differ between event loops.
 """
 
 import asyncio
+import marshal
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -14,16 +14,18 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from io import FileIO
 from pathlib import Path
 
 from keepq.services.lambda_.runtime.launch import PROGRAMS, Launch
+from keepq.services.lambda_.runtime.memory import Peak, peak_of
 
+CONFINE = [sys.executable, "-I", "-S", str(PROGRAMS / "confine.py")]
 _READ_BYTES = 256 * 1024  # More than a pipe holds, so one read empties it.
 _TRICKLE_BYTES_MAX = 4096
 _TRICKLE_PAUSE_S = 0.01
-_MEMORY_READING_AGE_S_MAX = 1
+_MEMORY_READING_AGE_S_MAX = 0.05
 
 
 class Reaper:
@@ -34,7 +36,7 @@ class Reaper:
 
     def __init__(self) -> None:
         self._groups: set[int] = set()
-        self._folder_name = f"keepq-code-{uuid.uuid4().hex}"
+        self._folder_name = f"keepq-code-{uuid.uuid4().hex[:20]}"
         self._process: subprocess.Popen[bytes] | None = None
 
     def ensure_running(self) -> None:
@@ -80,7 +82,10 @@ class Reaper:
             await asyncio.to_thread(self._process.wait)
 
     def _folder(self) -> Path:
-        return Path(tempfile.gettempdir(), self._folder_name)
+        """Outside /tmp if possible, or the code would be in the way in each handler's own /tmp."""
+        if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK):
+            return Path("/var/tmp", self._folder_name).resolve()
+        return Path(tempfile.gettempdir(), self._folder_name).resolve()
 
     def _tell(self, line: str) -> None:
         if self._process and self._process.stdin and not self._process.stdin.closed:
@@ -106,13 +111,17 @@ class ProcessGroup:
         self._on_output = on_output
         self._on_exit = on_exit
         self._killed = False
-        self._peak_memory_mb, self._memory_read_at = 0, float("-inf")
+        self._peak, self._memory_read_at = Peak(), float("-inf")
         reaper.ensure_running()
         self._receipts: FileIO | None = None
         self._has_receipt = False
+        self._start_errors: FileIO | None = None
+        self.start_error: OSError | None = None
+        """Once it has ended, what kept it from becoming its command."""
         self._process = (
-            self._spawn_with_receipts(launch) if launch.gives_receipts else _spawn(launch)
+            self._spawn_with_receipts(launch) if launch.gives_receipts else self._spawn(launch)
         )
+        self.id = self._process.pid
         reaper.watch(self._process.pid)
         assert self._process.stdout is not None
         self._pipe = self._process.stdout
@@ -131,18 +140,13 @@ class ProcessGroup:
             self._close_pipe()
         return len(printed or b"")
 
-    def peak_memory_mb(self) -> int:
-        """Of the group's first process, or 0 where the system does not say."""
-        if (
-            not self._killed
-            and self._loop.time() > self._memory_read_at + _MEMORY_READING_AGE_S_MAX
-        ):
+    def peak_memory(self, *, exact: bool) -> Peak:
+        """Of the group's first process. A reading costs a tenth of a short invocation."""
+        is_stale = self._loop.time() > self._memory_read_at + _MEMORY_READING_AGE_S_MAX
+        if (exact or is_stale) and not self._killed:
             self._memory_read_at = self._loop.time()
-            with suppress(OSError):
-                status = Path(f"/proc/{self._process.pid}/status").read_bytes()
-                if peak_kb := re.search(rb"VmHWM:\s*(\d+)", status):
-                    self._peak_memory_mb = int(peak_kb[1]) // 1024
-        return self._peak_memory_mb
+            self._peak = peak_of(self.id) or self._peak
+        return self._peak
 
     def _watch_output(self) -> None:
         if not self._pipe.closed:
@@ -173,7 +177,7 @@ class ProcessGroup:
     def _spawn_with_receipts(self, launch: Launch) -> subprocess.Popen[bytes]:
         ours, theirs = os.pipe()
         try:
-            process = _spawn(launch, theirs)
+            process = self._spawn(launch, theirs)
         except BaseException:
             os.close(ours)
             raise
@@ -182,6 +186,34 @@ class ProcessGroup:
         os.set_blocking(ours, False)
         self._receipts = FileIO(ours)
         return process
+
+    def _spawn(self, launch: Launch, *pipes: int) -> subprocess.Popen[bytes]:
+        arguments, kept = [*launch.arguments, *map(str, pipes)], (*pipes, *launch.inherited)
+        if launch.confinement is None:
+            return _popen(arguments, launch.directory, launch.environment, kept)
+        command = {
+            "arguments": arguments,
+            "directory": str(launch.directory),
+            "environment": launch.environment,
+        }
+        with ExitStack() as ours, FileIO(os.memfd_create("settings"), "r+") as settings:
+            settings.write(marshal.dumps(launch.confinement | command))
+            settings.seek(0)
+            reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+            self._start_errors = ours.enter_context(FileIO(reading))
+            with FileIO(writing, "w"):
+                passed = (settings.fileno(), writing)
+                arguments = [*CONFINE, *map(str, passed)]
+                process = _popen(arguments, Path(os.sep), confines_variables(), kept + passed)
+            ours.pop_all()
+        return process
+
+    def _read_start_error(self, errors: FileIO) -> None:
+        with errors:
+            if report := errors.read(_READ_BYTES):
+                number, text, path = marshal.loads(report)
+                unconfined = OSError(f"The handler's process could not be confined: {text}")
+                self.start_error = OSError(number, text, path) if path else unconfined
 
     def _read_receipts(self) -> None:
         if self._receipts and not self._receipts.closed and self._receipts.read(16):
@@ -199,6 +231,8 @@ class ProcessGroup:
         if self._receipts is not None:
             self._read_receipts()
             self._receipts.close()
+        if self._start_errors is not None:
+            self._read_start_error(self._start_errors)
         self._on_exit(status)
 
     def _close_pipe(self) -> None:
@@ -207,15 +241,22 @@ class ProcessGroup:
             self._pipe.close()
 
 
-def _spawn(launch: Launch, *pipes: int) -> subprocess.Popen[bytes]:
+def confines_variables() -> dict[str, str]:
+    """All that the server's interpreter may need to start."""
+    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+
+
+def _popen(
+    arguments: list[str], directory: Path, environment: dict[str, str], kept: tuple[int, ...]
+) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        [*launch.arguments, *map(str, pipes)],
-        cwd=launch.directory,
-        env=launch.environment,
+        arguments,
+        cwd=directory,
+        env=environment,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         bufsize=0,
-        pass_fds=(*pipes, *launch.inherited),
+        pass_fds=kept,
         start_new_session=True,
     )

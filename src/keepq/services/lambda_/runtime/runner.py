@@ -5,11 +5,13 @@ import errno
 import importlib
 import logging
 import re
+import shutil
 import time
 import uuid
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
@@ -17,15 +19,27 @@ from keepq.base.address import Address
 from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable
 from keepq.base.limits import Limits
-from keepq.services.lambda_.documents import Command, Endpoint, Program, Result, Runnable, Upload
+from keepq.services.lambda_.documents import (
+    Command,
+    Endpoint,
+    Handler,
+    Program,
+    Result,
+    Runnable,
+    Upload,
+)
 from keepq.services.lambda_.runtime import failures
 from keepq.services.lambda_.runtime.debugger import Developer
 from keepq.services.lambda_.runtime.handler_process import START_UP_S_MAX, HandlerProcess
 from keepq.services.lambda_.runtime.interpreters import Interpreters
+from keepq.services.lambda_.runtime.launch import Launch
 from keepq.services.lambda_.runtime.pool import IssueCredentials, Pool
 from keepq.services.lambda_.runtime.process import Reaper
 from keepq.services.lambda_.runtime.runtime_api import Invocation, KeepHidden
+from keepq.services.lambda_.runtime.sandbox import Sandbox
+from keepq.services.lambda_.runtime.sources import read_sources
 from keepq.services.lambda_.runtime.zips import Uploads
+from keepq.services.lambda_.variables import VariableError, read_variables
 from keepq.telemetry.counters import CounterTable, FunctionCounters
 from keepq.telemetry.invocation_records import InvocationRecord
 from keepq.telemetry.output import Capture, Output
@@ -41,6 +55,13 @@ _PROMPT_S = 1
 _THROTTLED = Result(status="throttled", payload=b"")
 
 logger = logging.getLogger(__name__)
+
+
+class LoadedCode(NamedTuple):
+    at_ms: int
+    """In the real time that files are stamped with."""
+    changed_files: list[str]
+    """The paths of those that have been edited or removed since."""
 
 
 class Runner:
@@ -69,9 +90,13 @@ class Runner:
         self.developer: Developer | None = None
         """Only `keepq dev` has one, and only then may a debugger pause a handler."""
         self._preloads: dict[Address, asyncio.Event] = {}
+        self.sandbox = Sandbox()
+        self._service_urls: dict[str, str] = {}
+        self._removals: set[asyncio.Future[None]] = set()
         self._reaper = Reaper()
         self._interpreters = Interpreters()
         self._pool = Pool(clock, limits, self.output, issue_credentials)
+        self.memory = self._pool.memory
         self._uploads = Uploads(clock, self._reaper, read_zip)
         self._endpoints: asyncio.Task[Endpoints] | None = None
         self._endpoint_url = ""
@@ -164,18 +189,37 @@ class Runner:
 
     def reload_code(self) -> None:
         """From now on, every invocation of a declared function starts on the code on disk."""
-        self._pool.reload_code()
+        self._pool.reload_code(of_uploads=False)
+
+    def use_endpoints(self, variables: dict[str, str]) -> None:
+        """Those that `[endpoints]` gives to every handler."""
+        if variables != self._service_urls:
+            self._service_urls = variables
+            self._pool.reload_code(of_uploads=True)
 
     def code_loaded_at_ms(self, function: Address) -> int | None:
         """When its oldest process started, in the real time that files are stamped with.
 
         None if it has no process, so that its next invocation loads what is on disk.
         """
-        return self._pool.code_loaded_at_ms(function)
+        process = self._pool.oldest_process(function)
+        return process.created_at_ms if process else None
+
+    async def loaded_code(self, function: Address) -> LoadedCode | None:
+        """Of its oldest process on this node. None if it has none."""
+        process = self._pool.oldest_process(function)
+        if process is None:
+            return None
+        changed = []
+        if process.sources is not None:
+            now = await asyncio.to_thread(read_sources, process.function.program)
+            changed = process.sources.changed_in(now)
+        return LoadedCode(process.created_at_ms, changed)
 
     async def stop(self) -> None:
         await self._pool.stop()
         await self._uploads.stop()
+        await asyncio.gather(*self._removals)
         await self._reaper.stop()
         if self._endpoints is not None:
             await (await self._endpoints).close()
@@ -216,6 +260,8 @@ class Runner:
                     break  # It did not have all of its time, so nothing shows that it is broken.
                 if result is not None:
                     process.report(current, result)
+                    if result.status == "failed" and isinstance(program.code, Upload):
+                        await self._check_unpacked(program.code)
                     return result
         except (TimeoutError, ChildProcessError, ServiceUnavailable):
             pass  # No room, or the code cannot be read now, by no fault of the function or event.
@@ -248,12 +294,17 @@ class Runner:
     ) -> Result | None:
         try:
             await self._start(process, ready_by)
+            failure = await process.load(invocation, ready_by=ready_by)
         except ServiceUnavailable:
             raise
         except Exception as error:
             process.kill()
             return _failure_of(error, invocation)
-        return await process.load(invocation, ready_by=ready_by)
+        if failure is None and process.sources is not None:
+            now = await asyncio.to_thread(read_sources, process.function.program)
+            if not process.has_old_code:
+                self._pool.follow_code(process, now)
+        return failure
 
     async def _start(self, process: HandlerProcess, ready_by: float) -> None:
         function = process.function
@@ -261,18 +312,55 @@ class Runner:
         assert not isinstance(code, Endpoint)
         if isinstance(code, Upload):
             directory = await self._unpacked(code, process, ready_by)
+            process.needed_paths.append(str(directory))
         else:
             directory = Path(code.directory)
+            process.sources = await asyncio.to_thread(read_sources, function.program)
         await process.start(
             directory,
-            self._read_variables(function.address, function.program),
+            self._service_urls | await self._variables(function),
             self._reaper,
             self._endpoint_url,
             python=await self._interpreters.python_for(function),
             write_bytecode=self._write_bytecode,
             server_started_at_ns=self._started_at_ns,
+            confine=partial(self._confine, process),
             developer=self.developer,
         )
+
+    async def _variables(self, function: Runnable) -> dict[str, str]:
+        program = function.program
+        given = self._read_variables(function.address, program)
+        if not program.variable_files and not program.variable_sources:
+            return given
+        for file in program.variable_files:
+            if self.sandbox.holds_secret(Path(file)):
+                raise VariableError(
+                    f"{file} is a secret of the server, and no handler may have it."
+                )
+        return await asyncio.to_thread(read_variables, program, given)
+
+    async def _confine(self, process: HandlerProcess, launch: Launch) -> Launch:
+        program = process.function.program
+        own_tmp = self._reaper.scratch_folder() / f"tmp-{uuid.uuid4().hex[:8]}"
+        own_tmp.mkdir(mode=0o700)
+        process.needed_paths.append(str(own_tmp))
+        process.gone.add_done_callback(lambda _: self._remove(own_tmp))
+        project = program.code.project_directory if isinstance(program.code, Handler) else ""
+        return await asyncio.to_thread(
+            self.sandbox.confined, launch, own_tmp, project=project, shared_tmp=program.shared_tmp
+        )
+
+    def _remove(self, folder: Path) -> None:
+        remove = partial(shutil.rmtree, folder, ignore_errors=True)
+        removal = asyncio.get_running_loop().run_in_executor(None, remove)
+        self._removals.add(removal)
+        removal.add_done_callback(self._removals.discard)
+
+    async def _check_unpacked(self, code: Upload) -> None:
+        """A cleaner may have taken only the files that had not been used."""
+        if damaged := await self._uploads.discard_if_damaged(code.sha256):
+            self._pool.retire_users_of(str(damaged))
 
     async def _unpacked(self, code: Upload, process: HandlerProcess, ready_by: float) -> Path:
         try:
@@ -288,6 +376,8 @@ def _failure_of(error: Exception, invocation: Invocation) -> Result:
     request_id = invocation.request_id
     if isinstance(error, TimeoutError):
         return failures.timed_out(request_id, START_UP_S_MAX, phase="Init")
+    if isinstance(error, VariableError):
+        return failures.aborted("Runtime.InvalidEnvironment", request_id, str(error))
     if isinstance(error, FileNotFoundError | PermissionError | NotADirectoryError):
         path = str(error.filename)
         code = invocation.function.program.code

@@ -5,6 +5,7 @@ Checking and unpacking take a while, so call those functions in a thread.
 
 import asyncio
 import io
+import logging
 import os
 import shutil
 import stat
@@ -18,6 +19,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from keepq.base.clock import Clock, Timer
 from keepq.services.lambda_.runtime.process import Reaper
+from keepq.telemetry.logs import printable
 
 UNZIPPED_BYTES_MAX = 262_144_000
 _UNUSED_KEPT_MS = 60_000  # So a function that keeps crashing is not unpacked every time.
@@ -25,6 +27,7 @@ _PATHS_MAX = 250_000
 _PATH_BYTES_MAX = 900  # With the folder that it is unpacked in, macOS allows 1,024.
 _NAME_BYTES_MAX = 255
 _LINK_HOPS_MAX = 8
+_LINKS_NAMED_MAX = 5
 _CHUNK_BYTES = 1024 * 1024
 _BROKEN = "Could not unzip uploaded file. Please check your file, then try to upload again."
 _TOO_LARGE = f"Unzipped size must be smaller than {UNZIPPED_BYTES_MAX} bytes"
@@ -32,17 +35,22 @@ _TOO_LARGE = f"Unzipped size must be smaller than {UNZIPPED_BYTES_MAX} bytes"
 _Folder = dict[str, "_Folder | str | None"]
 """Under each name is a folder, the target of a link, or None for a file."""
 
+logger = logging.getLogger(__name__)
+
 
 class _TooLarge(ValueError):
     pass
 
 
-def check_zip(data: bytes) -> None:
-    """Raise ValueError, with Lambda's text, unless the zip is safe to unpack."""
+def check_zip(data: bytes) -> set[tuple[str, ...]]:
+    """Raise ValueError, with Lambda's text, unless the zip is safe to unpack.
+
+    Returns the paths of the links that point outside it.
+    """
     try:
         with ZipFile(io.BytesIO(data)) as archive:
             _check_contents(archive, len(data))
-            _check_paths(archive)
+            return _check_paths(archive)
     except _TooLarge:
         raise ValueError(_TOO_LARGE) from None
     except (
@@ -57,19 +65,22 @@ def check_zip(data: bytes) -> None:
         raise ValueError(_BROKEN) from None
 
 
-def unpack(data: bytes, folder: Path) -> None:
-    """Make the folder, whose parent must exist, and fill it."""
-    check_zip(data)
+def unpack(data: bytes, folder: Path) -> list[str]:
+    """Make the folder, whose parent must exist, and fill it. Returns the paths of its files."""
+    outside = check_zip(data)
     folder.mkdir()
     folder = folder.resolve()
     with ZipFile(io.BytesIO(data)) as archive:
-        links = []
+        links, files = [], []
         for entry in archive.infolist():
-            path = folder.joinpath(*_parts(entry.filename))
+            parts = _parts(entry.filename)
+            path = folder.joinpath(*parts)
             (path if entry.is_dir() else path.parent).mkdir(parents=True, exist_ok=True)
             if _is_link(entry):
-                links.append((path, _link_target(archive, entry)))
+                if tuple(parts) not in outside:
+                    links.append((path, _link_target(archive, entry)))
             elif not entry.is_dir():
+                files.append(str(path))
                 with archive.open(entry) as source, path.open("wb") as target:
                     shutil.copyfileobj(source, target, _CHUNK_BYTES)
                 # A zip made on Windows has no modes, and its `bootstrap` must still run.
@@ -80,6 +91,19 @@ def unpack(data: bytes, folder: Path) -> None:
         path.symlink_to(link_target)
     if not all(Path(os.path.realpath(path)).is_relative_to(folder) for path, _ in links):
         raise ValueError(_BROKEN)
+    return files
+
+
+def log_links_left_out(function: str, links: set[tuple[str, ...]]) -> None:
+    if links:
+        named = [printable("/".join(parts)) for parts in sorted(links)[:_LINKS_NAMED_MAX]]
+        more = f" and {len(links) - len(named)} more" if len(links) > len(named) else ""
+        logger.warning(
+            "The zip of %s has links that point outside it, which are left out: %s%s",
+            function,
+            ", ".join(named),
+            more,
+        )
 
 
 def _check_contents(archive: ZipFile, zip_bytes: int) -> None:
@@ -99,7 +123,7 @@ def _check_contents(archive: ZipFile, zip_bytes: int) -> None:
                 pass
 
 
-def _check_paths(archive: ZipFile) -> None:
+def _check_paths(archive: ZipFile) -> set[tuple[str, ...]]:
     root: _Folder = {}
     links = []
     folder_count = 0
@@ -121,12 +145,11 @@ def _check_paths(archive: ZipFile) -> None:
             links.append(parts)
         elif not entry.is_dir() and folder.setdefault(parts[-1], None) is not None:
             raise BadZipFile
-    for parts in links:
-        _follow(root, parts)
+    return {tuple(parts) for parts in links if _leaves(root, parts)}
 
 
-def _follow(root: _Folder, parts: list[str]) -> None:
-    """Resolve a path as the system would, and refuse it if it ever leaves the root."""
+def _leaves(root: _Folder, parts: list[str]) -> bool:
+    """Resolve a path as the system would, and say whether it ever leaves the root."""
     trail = [root]
     ahead = parts[::-1]
     hops = 0
@@ -136,12 +159,17 @@ def _follow(root: _Folder, parts: list[str]) -> None:
         if name == "..":
             trail.pop()
         elif isinstance(found, str):
+            if found.startswith("/"):
+                return True
             hops += 1
             ahead += reversed(_parts(found))
         else:
             trail.append(found or {})
-        if not trail or hops > _LINK_HOPS_MAX:
+        if not trail:
+            return True
+        if hops > _LINK_HOPS_MAX:
             raise BadZipFile
+    return False
 
 
 def _parts(path: str) -> list[str]:
@@ -168,7 +196,8 @@ def _link_target(archive: ZipFile, entry: ZipInfo) -> str:
 @dataclass
 class _Unpacked:
     folder: Path
-    unpacking: asyncio.Task[None]
+    unpacking: asyncio.Task[list[str]]
+    checking: asyncio.Task[bool] | None = None
     users: int = 0
     expiry: Timer | None = None
 
@@ -186,6 +215,7 @@ class Uploads:
 
     async def folder(self, sha256: str, *, until: asyncio.Future[None]) -> Path:
         """The zip's folder, which stays at least until the future is done."""
+        await self.discard_if_damaged(sha256)
         code = self._unpacked.get(sha256)
         if code is None:
             folder = self._reaper.scratch_folder() / uuid.uuid4().hex[:12]
@@ -202,6 +232,21 @@ class Uploads:
             raise
         return code.folder
 
+    async def discard_if_damaged(self, sha256: str) -> Path | None:
+        """Returns its folder if files are missing there. The next process unpacks it again."""
+        code = self._unpacked.get(sha256)
+        if code is None or not code.unpacking.done() or code.unpacking.exception():
+            return None
+        if code.checking is None or code.checking.done():
+            files = code.unpacking.result()
+            code.checking = asyncio.create_task(asyncio.to_thread(_all_exist, files))
+        if await asyncio.shield(code.checking):
+            return None
+        if self._unpacked.get(sha256) is code:
+            logger.warning("Files have gone from %s, so the zip is unpacked again", code.folder)
+            self._discard(sha256, code)
+        return code.folder
+
     def awaits_store(self, sha256: str) -> bool:
         code = self._unpacked.get(sha256)
         return code is not None and code.folder in self._fetching
@@ -211,13 +256,13 @@ class Uploads:
             self._discard(sha256, code)
         await asyncio.gather(*self._removals)
 
-    async def _unpack(self, sha256: str, folder: Path) -> None:
+    async def _unpack(self, sha256: str, folder: Path) -> list[str]:
         self._fetching.add(folder)
         try:
             data = await self._read_zip(sha256)
         finally:
             self._fetching.remove(folder)
-        await asyncio.to_thread(unpack, data, folder)
+        return await asyncio.to_thread(unpack, data, folder)
 
     def _release(self, sha256: str, code: _Unpacked) -> None:
         code.users -= 1
@@ -235,6 +280,10 @@ class Uploads:
         removal = asyncio.create_task(_remove(code))
         self._removals.add(removal)
         removal.add_done_callback(self._removals.discard)
+
+
+def _all_exist(files: list[str]) -> bool:
+    return all(os.access(file, os.F_OK) for file in files)
 
 
 async def _remove(code: _Unpacked) -> None:
