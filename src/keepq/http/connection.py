@@ -18,6 +18,7 @@ from keepq.base.errors import AccessDenied, AwsError
 from keepq.http.dispatch import Dispatcher
 from keepq.http.fast_path import FastCycle, fits_fast_path
 from keepq.http.messages import Request
+from keepq.http.other_services import HTTP2_PREFACE, http2_refusal
 from keepq.http.settings import HttpSettings
 from keepq.wire.errors import (
     MalformedHttpRequest,
@@ -131,6 +132,9 @@ class Connection(HttpToolsProtocol):
         except HttpParserUpgrade as upgrade:
             self._ignore_upgrade(data[upgrade.args[0] :])
         except HttpParserError:
+            if data.startswith(HTTP2_PREFACE):
+                self._refused = True
+                self.transport.write(http2_refusal())
             self._refuse(MalformedHttpRequest("The request is not valid HTTP/1.1."))
         if self._unparsed_bytes or self._in_head:
             self._expect_head()

@@ -141,7 +141,7 @@ class Dispatcher:
     async def answer(self, request: Request, scope: RequestScope) -> Response:
         match = self._services.match(request)
         if lacked := self._services.lacked(request, match):
-            response = refusal_for(lacked, request, scope.request_id)
+            response = refusal_for(lacked, request)
             response.request_id = scope.request_id
             self._requests.observe(scope.service, scope.action, response.status, 0)
             return response

@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -33,7 +34,7 @@ class Peak(NamedTuple):
 
 
 def peak_of(pid: int) -> Peak | None:
-    with suppress(OSError), open(f"/proc/{pid}/status", "rb", buffering=0) as status:
+    with suppress(OSError), FileIO(f"/proc/{pid}/status") as status:
         if found := _STATUS.search(status.read(4096)):
             peak_kb, files_kb = map(int, found.groups())
             return Peak(peak_kb // 1024, (peak_kb - files_kb) // 1024)
@@ -114,7 +115,7 @@ def _bytes_by_group(groups: Collection[int | None]) -> Counter[int]:
     for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208 (paths cost twice as much)
         try:
             if (group := os.getpgid(int(pid))) in groups:
-                with open(f"/proc/{pid}/statm", "rb", buffering=0) as statm:
+                with FileIO(f"/proc/{pid}/statm") as statm:
                     _, resident, shared, *_ = statm.read(256).split()
                 used[group] += (int(resident) - int(shared)) * page_bytes
         except (OSError, ValueError):

@@ -335,9 +335,7 @@ class Runner:
             return given
         for file in program.variable_files:
             if self.sandbox.holds_secret(Path(file)):
-                raise VariableError(
-                    f"{file} is a secret of the server, and no handler may have it."
-                )
+                raise VariableError(f"{file} is a secret of the server, and not for handlers.")
         return await asyncio.to_thread(read_variables, program, given)
 
     async def _confine(self, process: HandlerProcess, launch: Launch) -> Launch:
