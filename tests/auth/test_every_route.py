@@ -233,7 +233,8 @@ def call(server, sqs):
 @pytest.mark.sqlite_only
 @pytest.mark.usefixtures("server")
 def test_the_table_has_every_action_and_route_of_the_server(served):
-    assert served == set(TABLE)
+    """S3's requests are signed in another way, and tests/services/s3 goes through them all."""
+    assert {name for name in served if not name.startswith("s3:")} == set(TABLE)
 
 
 def test_only_those_who_have_the_right_get_through(server, call, admin_key):

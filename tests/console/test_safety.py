@@ -23,6 +23,8 @@ ROUTES = {
     ("GET", FUNCTION): 403,
     ("GET", MAPPING): 403,
     ("POST", MAPPING): 403,
+    ("GET", "buckets"): 403,
+    ("GET", "buckets/{name}"): 403,
     ("GET", "map"): 200,
     ("GET", QUEUE): 403,
     ("GET", QUEUE + "/groups"): 403,
@@ -74,6 +76,9 @@ def routes(server, sqs):
     topic = sns.create_topic(Name="news")["TopicArn"]
     sns.subscribe(TopicArn=topic, Protocol="sqs", Endpoint=arn("gone"))
     sns.publish(TopicArn=topic, Message=HOSTILE)
+    s3, names["buckets"] = server.client("s3"), "photos"
+    s3.create_bucket(Bucket="photos")
+    s3.put_object(Bucket="photos", Key=HOSTILE)
     names["discarded"], where["kind"] = "news", "topic"
 
     def filled(path):

@@ -23,7 +23,8 @@ from tests.support.accounts import HOME, allow, arn, policy
 from tests.support.functions import create
 from tests.support.http import Reply
 
-NAMES = {row.signing_name: attribute for attribute, row in TABLE.items()}
+NAMES = {row.signing_name: attribute for attribute, row in TABLE.items() if attribute != "s3"}
+"""S3 reads headers and streams, and has no typed shapes."""
 MODEL_NAMES = {"monitoring": "cloudwatch"}
 """Where botocore does not go by the name in a signature."""
 OWN_ROUTES = {"GET /2015-03-31/code/{Key}"}
