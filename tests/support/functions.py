@@ -47,6 +47,11 @@ def create(client, name="f", **settings):
     return client.create_function(FunctionName=name, **defaults | settings)
 
 
+def create_reaching(client, folder, **settings):
+    """Its /tmp is private, but for the paths that its variables name."""
+    return create(client, Environment={"Variables": {"FOLDER": str(folder)}}, **settings)
+
+
 def invoke(client, event=None, **options):
     reply = client.invoke(**{"FunctionName": "f", "Payload": json.dumps(event or {})} | options)
     return reply | {"Payload": json.loads(reply["Payload"].read() or "null")}

@@ -1,4 +1,5 @@
 import json
+import socket
 
 import pytest
 from botocore.exceptions import ClientError
@@ -84,6 +85,14 @@ def test_a_wrong_env_file_names_the_cause_and_no_value(tmp_path, content, cause)
     with pytest.raises(VariableError, match=cause) as raised:
         read_env_file(str(tmp_path / ".env"))
     assert "hunter2" not in str(raised.value)
+
+
+def test_http2_is_told_of_endpoints(start_server):
+    with socket.create_connection(("127.0.0.1", start_server().port), timeout=20) as connection:
+        connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+        answer = connection.recv(4096)
+    assert answer.startswith(b"\0\0\0\4\0\0\0\0\0")  # An empty SETTINGS frame.
+    assert b"[endpoints]" in answer
 
 
 def test_a_service_that_keepq_lacks_is_refused_in_its_own_format(start_server):

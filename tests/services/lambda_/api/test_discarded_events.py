@@ -3,12 +3,12 @@
 import json
 
 from tests.support.commands import Commands
-from tests.support.functions import calls, create, invoke
+from tests.support.functions import calls, create_reaching, invoke
 from tests.support.waiting import eventually
 
 
 def test_a_failed_event_is_kept_with_its_error(server, client, tmp_path, caplog):
-    create(client)
+    create_reaching(client, tmp_path)
     event = {"log": str(tmp_path / "log"), "fail": True}
     invoke(client, event, InvocationType="Event")
     eventually(lambda: "failed 3 times" in caplog.text, lambda: server.advance(20))
@@ -19,7 +19,7 @@ def test_a_failed_event_is_kept_with_its_error(server, client, tmp_path, caplog)
 
 def test_events_outlast_their_age_limit_and_their_function(server, client, tmp_path, caplog):
     keepq, log = Commands(server.url, tmp_path), tmp_path / "log"
-    create(client)
+    create_reaching(client, tmp_path)
     client.put_function_concurrency(FunctionName="f", ReservedConcurrentExecutions=0)
     invoke(client, {"log": str(log)}, InvocationType="Event")
     server.advance(6 * 3600)
@@ -30,7 +30,7 @@ def test_events_outlast_their_age_limit_and_their_function(server, client, tmp_p
         "the event waited for 6 hours",
         "the function was deleted",
     ]
-    create(client)
+    create_reaching(client, tmp_path)
     keepq.run("redrive", "f", "--discarded")
     eventually(lambda: len(calls(log)) == 2)
 

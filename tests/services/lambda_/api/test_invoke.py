@@ -1,7 +1,7 @@
 import base64
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.functions import calls, create, invoke, refusal
+from tests.support.functions import calls, create, create_reaching, invoke, refusal
 from tests.support.waiting import eventually
 
 
@@ -22,7 +22,7 @@ def test_a_handler_that_raises_is_a_200_with_a_function_error(client):
 
 
 def test_a_dry_run_and_a_bad_call_run_nothing(client, tmp_path):
-    create(client)
+    create_reaching(client, tmp_path)
     event = {"log": str(tmp_path / "log")}
     assert invoke(client, event, InvocationType="DryRun")["StatusCode"] == 204
     assert "Client context must" in refusal(invoke, client, event, ClientContext="?")
@@ -34,7 +34,7 @@ def test_a_dry_run_and_a_bad_call_run_nothing(client, tmp_path):
 
 
 def test_reserved_concurrency_throttles_at_once(client, tmp_path):
-    create(client)
+    create_reaching(client, tmp_path)
     client.put_function_concurrency(FunctionName="f", ReservedConcurrentExecutions=1)
     log, gate = tmp_path / "log", tmp_path / "gate"
     with ThreadPoolExecutor() as pool:
@@ -55,7 +55,7 @@ def test_calls_beyond_the_cap_on_handler_processes_wait(start_server):
 
 
 def test_a_failing_event_is_retried_after_one_and_two_minutes(server, client, tmp_path, caplog):
-    create(client)
+    create_reaching(client, tmp_path)
     log = tmp_path / "log"
     reply = invoke(client, {"log": str(log), "fail": True}, InvocationType="Event")
     request_id = reply["ResponseMetadata"]["RequestId"]
@@ -68,7 +68,7 @@ def test_a_failing_event_is_retried_after_one_and_two_minutes(server, client, tm
 
 
 def test_a_throttled_event_waits_for_up_to_six_hours(server, client, tmp_path, caplog):
-    create(client)
+    create_reaching(client, tmp_path)
     client.put_function_concurrency(FunctionName="f", ReservedConcurrentExecutions=0)
     old, young = tmp_path / "old", tmp_path / "young"
     invoke(client, {"log": str(old)}, InvocationType="Event")
@@ -86,7 +86,7 @@ def test_an_acknowledged_event_and_its_code_survive_kill_9(serve, store_flags, t
     flags = store_flags(tmp_path / "data")
     process = serve("--allow-code-upload", *flags)
     client = process.client("lambda")
-    create(client)
+    create_reaching(client, tmp_path)
     client.put_function_concurrency(FunctionName="f", ReservedConcurrentExecutions=0)
     reply = invoke(client, {"log": str(tmp_path / "log")}, InvocationType="Event")
     process.kill()
@@ -99,7 +99,7 @@ def test_an_event_that_a_stop_cuts_short_runs_again_at_once(start_server, tmp_pa
     options = {"data": tmp_path / "data", "limits": {"shutdown_seconds": 0}}
     server = start_server(**options, allow_code_upload=True)
     client, log = server.client("lambda"), tmp_path / "log"
-    create(client)
+    create_reaching(client, tmp_path)
     invoke(client, {"log": str(log), "until": str(tmp_path / "never")}, InvocationType="Event")
     eventually(lambda: calls(log))
     server.stop()
@@ -111,7 +111,7 @@ def test_an_event_that_a_stop_cuts_short_runs_again_at_once(start_server, tmp_pa
 def test_an_event_that_was_running_at_kill_9_runs_again(serve, store_flags, start_server, tmp_path):
     process = serve("--allow-code-upload", *store_flags(tmp_path / "data"))
     client, log, gate = process.client("lambda"), tmp_path / "log", tmp_path / "gate"
-    create(client, Timeout=30)
+    create_reaching(client, tmp_path, Timeout=30)
     invoke(client, {"log": str(log), "until": str(gate)}, InvocationType="Event")
     eventually(lambda: calls(log))
     process.kill()

@@ -25,6 +25,8 @@ START_UP_S_MAX = 10
 _RETURN_S_MAX = 2
 """For a process that has replied to ask for its next event, before it is replaced."""
 _KEEP_HIDDEN_EVERY_S = 1
+_SHORT_S = 0.01
+"""An invocation this short cannot have taken much memory."""
 
 
 class HandlerProcess:
@@ -55,6 +57,7 @@ class HandlerProcess:
         self._holds_to_size = holds_to_size
         self._is_out_of_memory = False
         self._group_memory_mb = 0
+        self._sent_at_s = 0.0
 
     @property
     def started(self) -> bool:
@@ -172,6 +175,7 @@ class HandlerProcess:
         timeout_s = self.function.program.timeout_s
         self._capture.start()
         self._api.send(invocation)
+        self._sent_at_s = time.monotonic()
         deadline = asyncio.get_running_loop().time() + timeout_s
         await self._wait(invocation, lambda: self._api.result is not None, deadline)
         result, self._api.result = self._api.result, None
@@ -187,7 +191,9 @@ class HandlerProcess:
             self._capture.begin(invocation.record)
         self._capture.end(
             result.payload if result.status == "failed" else None,
-            memory_used_mb=self._peak_memory_mb(exact=False),
+            memory_used_mb=self._peak_memory_mb(
+                exact=time.monotonic() > self._sent_at_s + _SHORT_S
+            ),
         )
 
     def _check_not_killed(self) -> None:

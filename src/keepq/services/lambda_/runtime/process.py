@@ -141,7 +141,7 @@ class ProcessGroup:
         return len(printed or b"")
 
     def peak_memory(self, *, exact: bool) -> Peak:
-        """Of the group's first process. A reading costs a tenth of a short invocation."""
+        """Of the group's first process. Unless `exact`, a recent reading will do."""
         is_stale = self._loop.time() > self._memory_read_at + _MEMORY_READING_AGE_S_MAX
         if (exact or is_stale) and not self._killed:
             self._memory_read_at = self._loop.time()

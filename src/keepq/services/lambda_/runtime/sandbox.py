@@ -106,9 +106,12 @@ def means_here(empty_folder: Path) -> Means:
     if sys.platform != "linux":
         return Means()
     if not _means:
-        allowed = subprocess.check_output(
-            [*CONFINE, empty_folder], stdin=subprocess.DEVNULL, env=confines_variables()
-        )
+        allowed = subprocess.run(
+            [*CONFINE, empty_folder],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            env=confines_variables(),
+        ).stdout
         _means.append(Means(b"namespaces" in allowed, b"landlock" in allowed))
     return _means[0]
 
