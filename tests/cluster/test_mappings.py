@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.functions import calls, create, invoke, refusal
+from tests.support.functions import calls, create, create_reaching, invoke, refusal
 from tests.support.mappings import Rig, write_config
 from tests.support.postgres import sql
 from tests.support.sqs import Queue
@@ -99,7 +99,7 @@ def test_a_fifo_group_is_in_one_invocation_at_a_time(node, endpoint, tmp_path):
 
 def test_uploaded_code_runs_on_any_node_within_one_reserved_concurrency(node, tmp_path):
     first, second = (node(allow_code_upload=True).client("lambda") for _ in range(2))
-    create(first)
+    create_reaching(first, tmp_path)
     first.put_function_concurrency(FunctionName="f", ReservedConcurrentExecutions=1)
     eventually(lambda: "Concurrency" in second.get_function(FunctionName="f"))
     log, gate = tmp_path / "log", tmp_path / "gate"
@@ -148,7 +148,7 @@ def test_a_node_without_the_functions_folder_spends_no_receives(node, tmp_path, 
 
 def test_an_event_that_one_node_accepted_is_finished_by_another(node, tmp_path):
     leaving = node(allow_code_upload=True, limits={"shutdown_seconds": 0})
-    create(leaving.client("lambda"))
+    create_reaching(leaving.client("lambda"), tmp_path)
     log, gate = tmp_path / "log", tmp_path / "gate"
     invoke(leaving.client("lambda"), {"log": str(log), "until": str(gate)}, InvocationType="Event")
     eventually(lambda: calls(log))

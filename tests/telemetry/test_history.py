@@ -8,7 +8,7 @@ import pytest
 from keepq.console import history
 from keepq.telemetry import queue_history
 from tests.support.accounts import arn
-from tests.support.functions import calls, create, invoke
+from tests.support.functions import calls, create, create_reaching, invoke
 from tests.support.waiting import eventually
 
 DAY_S = 86_400
@@ -154,7 +154,7 @@ def test_a_costly_count_is_reused_for_a_while(node, monkeypatch):
 
 
 def test_an_invocation_counts_where_it_began_and_runs_in_each_of_its_minutes(node, tmp_path):
-    create(node.lambda_)
+    create_reaching(node.lambda_, tmp_path)
     with running(tmp_path / "two", node, node):
         node.step(60)
     node.step(60)
@@ -188,7 +188,7 @@ def test_a_cluster_adds_its_counts_and_finds_its_true_peak(start_watched, databa
     for node in nodes:
         node.step((latest_ms - node.clock.now_ms()) / 1000)
     one.sqs.create_queue(QueueName="q")
-    create(one.lambda_)
+    create_reaching(one.lambda_, tmp_path)
 
     # Each node has a peak of two. First they come apart, and then one of each together.
     for number, busy in enumerate([(one, one), (other, other)]):
