@@ -43,6 +43,8 @@ ZIP = {"ZipFile": b64encode(zipped()).decode()}
 NEW_FUNCTION = {"FunctionName": "g", "Role": ROLE, "Runtime": "python3.12", "Handler": "a.b"}
 FUNCTION = "/2015-03-31/functions/{FunctionName}"
 CONCURRENCY = "/functions/{FunctionName}/concurrency"
+RECURSION = "/2024-08-31/functions/{FunctionName}/recursion-config"
+LAYER = "/2018-10-31/layers/{LayerName}/versions"
 INVOKE_CONFIG = "/2019-09-25/functions/{FunctionName}/event-invoke-config"
 NO_RETRIES = {"MaximumRetryAttempts": 0}
 MAPPINGS = "/2015-03-31/event-source-mappings"
@@ -92,6 +94,19 @@ TABLE = {
     f"PUT {FUNCTION}/code": Row(ADMINS, ZIP),
     f"POST {FUNCTION}/versions": Row("lambda:PublishVersion", {}),
     f"GET {FUNCTION}/versions": Row("lambda:ListVersionsByFunction"),
+    f"POST {FUNCTION}/aliases": Row("lambda:CreateAlias", {"Name": "live", "FunctionVersion": "1"}),
+    f"GET {FUNCTION}/aliases": Row("lambda:ListAliases"),
+    f"GET {FUNCTION}/aliases/{{Name}}": Row("lambda:GetAlias"),
+    f"PUT {FUNCTION}/aliases/{{Name}}": Row("lambda:UpdateAlias", {}),
+    f"DELETE {FUNCTION}/aliases/{{Name}}": Row("lambda:DeleteAlias"),
+    f"PUT {RECURSION}": Row("lambda:PutFunctionRecursionConfig", {"RecursiveLoop": "Allow"}),
+    f"GET {RECURSION}": Row("lambda:GetFunctionRecursionConfig"),
+    f"POST {LAYER}": Row(ADMINS, {"Content": ZIP}),
+    f"GET {LAYER}": Row("lambda:ListLayerVersions"),
+    f"GET {LAYER}/{{VersionNumber}}": Row("lambda:GetLayerVersion"),
+    "GET /2018-10-31/layers": Row("lambda:ListLayers", None, 200),
+    "GET /2018-10-31/code/{Key}": Row("lambda:GetLayerVersion", None, 404),
+    f"DELETE {LAYER}/{{VersionNumber}}": Row("lambda:DeleteLayerVersion"),
     f"POST {FUNCTION}/invocations": Row("lambda:InvokeFunction", {}),
     f"POST {FUNCTION}/policy": Row(
         "lambda:AddPermission", {"StatementId": "a", "Action": "*", "Principal": "222222222222"}
@@ -189,6 +204,9 @@ def call(server, sqs):
     labels = {
         "FunctionName": ARN,
         "Resource": ARN,
+        "Name": "live",
+        "LayerName": ARN.replace(":function:", ":layer:"),
+        "VersionNumber": 1,
         "StatementId": "a",
         "Key": sha256(zipped()).hexdigest(),
         "UUID": mapping["UUID"],

@@ -27,7 +27,7 @@ NAMES = {row.signing_name: attribute for attribute, row in TABLE.items() if attr
 """S3 reads headers and streams, and has no typed shapes."""
 MODEL_NAMES = {"monitoring": "cloudwatch"}
 """Where botocore does not go by the name in a signature."""
-OWN_ROUTES = {"GET /2015-03-31/code/{Key}"}
+OWN_ROUTES = {"GET /2015-03-31/code/{Key}", "GET /2018-10-31/code/{Key}"}
 """On AWS, the link to a function's code leads to S3."""
 UNCHECKED = (None, NoneType, Any, object, dict[str, object], dict[str, Any], Response)
 """What is absent, passed on as it is, or read only to be refused."""

@@ -117,6 +117,7 @@ def _fill_functions(functions, sqs, own):
     code = io.BytesIO()
     with zipfile.ZipFile(code, "w") as archive:
         archive.writestr(zipfile.ZipInfo("app.py"), HANDLER)
+    functions.publish_layer_version(LayerName="shared", Content={"ZipFile": code.getvalue()})
     name = {"FunctionName": "uploaded"}
     functions.create_function(
         **name,

@@ -52,7 +52,9 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     failed_load_spends_receive: bool = False
     """Also an attempt of an asynchronous event."""
     visibility_must_cover_timeout: bool = False
-    """Refuse an enabled mapping whose function may run for longer than the queue hides."""
+    """Refuse a new, enabled mapping whose function may run for longer than the queue hides."""
+    recursive_loops_stopped: bool = False
+    """Otherwise a function that feeds itself runs on, and is logged once."""
     roles_enforced_without_keys: bool = False
     scaling_start: Positive = 5
     scaling_per_minute: Count = 300
@@ -87,6 +89,7 @@ LIKE_AWS = Limits(
     retries_in_smaller_batches=False,
     failed_load_spends_receive=True,
     visibility_must_cover_timeout=True,
+    recursive_loops_stopped=True,
     roles_enforced_without_keys=True,
     memory_size_enforced=True,
 )

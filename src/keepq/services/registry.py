@@ -92,8 +92,12 @@ class Services:
         Row(
             "lambda",
             "lambda_.api",
-            kinds=("function", "mapping", "mapping-declaration"),
-            plans=("lambda_.declarations", "lambda_.mappings.declarations"),
+            kinds=("function", "layer-version", "mapping", "mapping-declaration"),
+            plans=(
+                "lambda_.layer_declarations",
+                "lambda_.declarations",
+                "lambda_.mappings.declarations",
+            ),
             # The date of an API version, with which no queue's URL begins.
             path_pattern="/20[0-9]{2}-[0-9]{2}-[0-9]{2}/",
         )

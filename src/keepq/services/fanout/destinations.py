@@ -128,7 +128,8 @@ class FunctionDestinations:
             "requestPayload": _as_json(ending.content.body or "{}"),
         }
         if ending.response is not None:
-            context = {"statusCode": 200, "executedVersion": function.version_name}
+            executed = ending.executed_version or function.version_name
+            context = {"statusCode": 200, "executedVersion": executed}
             if ending.condition != "Success":
                 context["functionError"] = "Unhandled"
             record["responseContext"] = context

@@ -14,7 +14,7 @@ from keepq.base.log_throttle import LogThrottle
 from keepq.base.messages import Content, MessageAttribute
 from keepq.base.tasks import Background, yield_to_requests
 from keepq.resources.core import Core
-from keepq.services.lambda_.documents import LATEST, FunctionEntry, FunctionVersion
+from keepq.services.lambda_.documents import FunctionEntry, FunctionVersion
 from keepq.services.lambda_.event_settings import Destinations, Ending
 from keepq.services.lambda_.invocations import Invocations
 from keepq.services.lambda_.mappings.batches import failure_in
@@ -53,6 +53,7 @@ _QUALIFIER = "qualifier"
 FUNCTION_DELETED = Discard("failed", "the function was deleted")
 _VERSION_DELETED = Discard("failed", "the function's version was deleted")
 _NO_CONCURRENCY = Discard("failed", "the function's reserved concurrency is 0")
+_LOOP = Discard("failed", "the function was stopped in a recursive loop")
 _TOO_OLD = Discard("failed", "the event waited for 6 hours")
 
 logger = logging.getLogger(__name__)
@@ -87,7 +88,7 @@ def event_attributes(qualifier: str | None) -> dict[str, MessageAttribute]:
 
 def _version_for(function: FunctionEntry, event: Content) -> FunctionVersion | None:
     qualifier = event.attributes[_QUALIFIER].string_value
-    exists = (qualifier or LATEST) in function.value.versions
+    exists = function.value.version_named(qualifier) is not None
     return FunctionVersion(function, qualifier) if exists else None
 
 
@@ -154,10 +155,16 @@ class AsyncInvocations:
 
     @retried
     async def accept(
-        self, caller: Caller, name: str, qualifier: str | None, payload: str, request_id: str
+        self,
+        caller: Caller,
+        name: str,
+        qualifier: str | None,
+        payload: str,
+        request_id: str,
+        trace_header: str | None = None,
     ) -> None:
         function, qualifier = await self._registry.find_to_invoke(caller, name, qualifier)
-        content = Content(payload, event_attributes(qualifier), caller.principal_id)
+        content = Content(payload, event_attributes(qualifier), caller.principal_id, trace_header)
         encrypted = self._payloads.encrypt(self._payloads.vault.managed_key_id, request_id, content)
         message = NewMessage(message_id=request_id, payload=encrypted)
         await self._sqs.writer.enqueue([(storage_of(function), message)])
@@ -264,7 +271,7 @@ class AsyncInvocations:
             return _Ended(None, _VERSION_DELETED)
         if self._is_too_old(version, event):
             return _too_old(version, content, event.receive_count - 1)
-        runnable = version.runnable()
+        runnable = version.runnable().drawn()
         # After a debugger's pause and a failure, this is also the wait for the next attempt.
         hide_ms = runnable.program.timeout_s * 1000 + _START_MARGIN_MS
         keep_hidden = partial(self._hide, function, event, hide_ms)
@@ -272,13 +279,18 @@ class AsyncInvocations:
         self._registry.counters.of(function.id).event_ages_ms.append(age_ms)
         started_ms = self._clock.steady_ms()
         result = await self._invocations.runner.invoke(
-            runnable, content.body.encode(), request_id=request_id, keep_hidden=keep_hidden
+            runnable,
+            content.body.encode(),
+            request_id=request_id,
+            keep_hidden=keep_hidden,
+            trace_headers=[content.trace_header],
         )
         ran_ms = int(self._clock.steady_ms() - started_ms)
         if result.status == "throttled":
             return self._unspent(event, ran_ms)
         if result.status == "succeeded":
-            return _Ended(Ending("Success", content, event.receive_count, result.payload))
+            count = event.receive_count
+            return _Ended(Ending("Success", content, count, result.payload, runnable.version))
         failure = structs.replace(
             failure_in(result.payload),
             function_arn=runnable.arn,
@@ -293,9 +305,11 @@ class AsyncInvocations:
             return self._unspent(event, ran_ms, note)
         count, retries = event.receive_count, version.invoke_config.retries
         attempts_max = 1 + (len(_RETRY_WAITS_MS) if retries is None else retries)
+        ending = Ending("RetriesExhausted", content, count, result.payload, runnable.version)
+        if result.is_stopped_loop:
+            return _Ended(ending, _LOOP, note)
         if count >= attempts_max:
             times = "once" if attempts_max == 1 else f"{attempts_max} times"
-            ending = Ending("RetriesExhausted", content, count, result.payload)
             return _Ended(ending, Discard("failed", f"the function failed {times}"), note)
         wait_ms = _RETRY_WAITS_MS[count - 1]
         if self._is_too_old(version, event, in_ms=wait_ms):

@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from typing import Any
 
 from msgspec.structs import asdict, replace
 
@@ -33,8 +34,17 @@ from keepq.services.lambda_.documents import (
 )
 from keepq.services.lambda_.encryption import ProgramCipher
 from keepq.services.lambda_.event_settings import check_dead_letter_arn, check_invoke_config
-from keepq.services.lambda_.names import NAME_LENGTH_MAX, function_arn
+from keepq.services.lambda_.layer_declarations import LAYERS
+from keepq.services.lambda_.layers import check_total_size, resolve_layers
+from keepq.services.lambda_.names import NAME_LENGTH_MAX, Reference, function_arn
 from keepq.services.lambda_.rules import TAG_RULES, check_program
+from keepq.services.lambda_.versions import (
+    aliases_of,
+    with_alias,
+    with_new_version,
+    without,
+    zip_keys,
+)
 
 FUNCTIONS = Declarable("function", Function, FunctionDeclaration, has_storage=True, adoptable=False)
 
@@ -55,11 +65,16 @@ def plan(change_set: ChangeSet, specs: Specs) -> None:
         if present and earlier and replace(earlier, program=in_clear(earlier.program)) == spec:
             continue
         stored = replace(spec, program=cipher.encrypted(address, spec.program)) if cipher else spec
-        function = _planned(address, stored, present, earlier, change_set.now_ms)
+        with blaming(f"{where}.layers", "what CreateFunction takes"):
+            program = _with_layers(change_set, stored.program, present)
+        resolved = replace(stored, program=program)
+        function = _planned(address, resolved, present, earlier, change_set.now_ms)
         function = _with_event_settings(function, spec, earlier, change_set.now_ms)
+        function = _with_settings(function, spec, earlier)
+        function = _with_versions(where, address, function, spec, earlier)
+        function = _with_aliases(where, address, function, spec, earlier)
         function = replace(function, declaration=stored if owner.is_config_file else None)
-        codes = (version.program.code for version in function.versions.values())
-        blobs = tuple({code.sha256 for code in codes if isinstance(code, Upload)})
+        blobs = zip_keys(function)
         functions.declare(address, function, stored, partial(_keys, cipher, address), blobs=blobs)
     for address in functions.dropped():
         if entry := functions.documents.stored.get(address):
@@ -74,6 +89,8 @@ def _check(where: str, spec: FunctionDeclaration) -> None:
         TAG_RULES.check(spec.tags)
     with blaming(f"{where}.permissions", "what AddPermission takes"):
         parse_function_policy(compact_json({"Statement": spec.permissions}))
+        for qualified in (*spec.versions.values(), *spec.aliases.values()):
+            parse_function_policy(compact_json({"Statement": qualified.permissions}))
     if spec.role is not None and parse_iam_arn(spec.role, "role") is None:
         raise SpecError(f"{where}.role", "it is not valid. Use the ARN of a role.")
     if isinstance(spec.program.code, Upload):
@@ -104,6 +121,97 @@ def _with_event_settings(
     return replace(function, versions=function.versions | {LATEST: latest}, invoke_configs=configs)
 
 
+def _with_layers(change_set: ChangeSet, program: Program, present: Function | None) -> Program:
+    attached = present.versions[LATEST].program.layers if present else ()
+    layers = resolve_layers(
+        change_set.owner.account,
+        [each.arn for each in program.layers],
+        change_set.view(LAYERS).get,
+        {each.arn: each for each in attached},
+    )
+    check_total_size(program.code.unzipped_bytes if isinstance(program.code, Upload) else 0, layers)
+    return replace(program, layers=layers)
+
+
+def _with_settings(
+    function: Function, spec: FunctionDeclaration, earlier: FunctionDeclaration | None
+) -> Function:
+    latest = replace(
+        function.versions[LATEST], description=spec.description, inert_settings=spec.inert_settings
+    )
+    if earlier is None or earlier.allows_recursion != spec.allows_recursion:
+        function = replace(function, allows_recursion=spec.allows_recursion)
+    return replace(function, versions=function.versions | {LATEST: latest})
+
+
+def _with_versions(
+    where: str,
+    address: Address,
+    function: Function,
+    spec: FunctionDeclaration,
+    earlier: FunctionDeclaration | None,
+) -> Function:
+    for number in sorted(spec.versions, key=int):
+        declared, before = spec.versions[number], earlier and earlier.versions.get(number)
+        if int(number) > function.last_published:
+            with blaming(where, "fewer versions"):
+                function = replace(function, last_published=int(number) - 1)
+                function = with_new_version(function, declared.description)
+        elif before is None:
+            raise SpecError(where, f"version {number} has been published meanwhile. Deploy again.")
+        if version := function.versions.get(number):  # Else it was deleted over the API.
+            permissions = _merged_permissions(
+                Reference(address, number).arn,
+                version.permissions,
+                before.permissions if before else [],
+                declared.permissions,
+            )
+            version = replace(version, permissions=permissions)
+            function = replace(function, versions=function.versions | {number: version})
+    return function
+
+
+def _with_aliases(
+    where: str,
+    address: Address,
+    function: Function,
+    spec: FunctionDeclaration,
+    earlier: FunctionDeclaration | None,
+) -> Function:
+    """Dropped versions go last, once the aliases have left them. One that is still used stays."""
+    before = earlier.aliases if earlier else {}
+    for name in before.keys() - spec.aliases.keys():
+        function = without(function, name)
+    for name, alias in spec.aliases.items():
+        present = function.aliases.get(name)
+        if present and before.get(name) == alias:
+            continue
+        permissions = _merged_permissions(
+            Reference(address, name).arn,
+            present.permissions if present else [],
+            before[name].permissions if name in before else [],
+            alias.permissions,
+        )
+        with blaming(f"{where}.aliases.{name}", "what CreateAlias takes"):
+            function = with_alias(address, function, name, replace(alias, permissions=permissions))
+    for number, version in earlier.versions.items() if earlier else ():
+        if not (number in spec.versions or version.retain or aliases_of(function, number)):
+            function = without(function, number)
+    return function
+
+
+def _merged_permissions(
+    arn: str,
+    present: list[dict[str, Any]],
+    earlier: list[dict[str, Any]],
+    declared: list[dict[str, Any]],
+) -> list[dict[str, Any]]:
+    """Statements that were added over the API stay."""
+    declared_ids = {each["Sid"] for each in (*earlier, *declared)}
+    added = [each for each in present if each["Sid"] not in declared_ids]
+    return added + [each | {"Resource": arn} for each in declared]
+
+
 def _planned(
     address: Address,
     spec: FunctionDeclaration,
@@ -113,7 +221,12 @@ def _planned(
 ) -> Function:
     reserved = spec.reserved_concurrency
     role = spec.role or f"arn:{partition(address.region)}:iam::{address.account}:role/keepq"
-    permissions = [each | {"Resource": function_arn(address)} for each in spec.permissions]
+    permissions = _merged_permissions(
+        function_arn(address),
+        present.versions[LATEST].permissions if present else [],
+        earlier.permissions if earlier else [],
+        spec.permissions,
+    )
     if present is None or earlier is None:
         version = Version(
             program=spec.program, role=role, permissions=permissions, modified_at_ms=now_ms
@@ -122,12 +235,8 @@ def _planned(
     # Concurrency that was set over the API stays until the owner says something new about it.
     if reserved == earlier.reserved_concurrency:
         reserved = present.reserved_concurrency
-    # So do statements that were added over the API.
-    latest, own = present.versions[LATEST], [*earlier.permissions, *spec.permissions]
-    declared_ids = {each["Sid"] for each in own}
-    added = [each for each in latest.permissions if each["Sid"] not in declared_ids]
-    version = latest.revised(
-        program=spec.program, role=role, permissions=added + permissions, modified_at_ms=now_ms
+    version = present.versions[LATEST].revised(
+        program=spec.program, role=role, permissions=permissions, modified_at_ms=now_ms
     )
     return replace(
         present,
@@ -173,6 +282,14 @@ def _keys(cipher: ProgramCipher | None, address: Address, function: Function) ->
             for qualifier, config in function.invoke_configs.items()
         },
         "role": latest.role,
+        "description": latest.description,
+        "settings": latest.inert_settings,
+        "allows_recursion": function.allows_recursion,
+        "layers": [each.arn for each in program.layers],
+        "versions": list(function.versions),
+        "aliases": {
+            name: asdict(replace(alias, revision_id="")) for name, alias in function.aliases.items()
+        },
         "permissions": {each["Sid"]: compact_json(each) for each in latest.permissions},
         "tags": function.tags,
     }

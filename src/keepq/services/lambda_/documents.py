@@ -1,17 +1,20 @@
 """Functions, mappings and what comes of running a function. Field names are a storage format."""
 
-import time
-from typing import Any, Literal, NamedTuple
-from uuid import uuid4
-
-from msgspec import Struct, field, structs
-
 from keepq.base.address import Address
 from keepq.services.lambda_.errors import PreconditionFailedException
 from keepq.services.lambda_.names import Reference
 from keepq.store.catalog import Entry
 from keepq.telemetry.invocation_records import EventSource
 from keepq.telemetry.output import Stream
+from msgspec import Struct
+from msgspec import field
+from msgspec import structs
+from typing import Any
+from typing import Literal
+from typing import NamedTuple
+from uuid import uuid4
+import random
+import time
 
 PAYLOAD_BYTES_MAX = 6 * 1024 * 1024
 LATEST = "$LATEST"
@@ -55,6 +58,7 @@ class Upload(Struct, frozen=True, tag="upload"):
     sha256: str
     """In hexadecimal. It is also the zip's key in the store."""
     size_bytes: int
+    unzipped_bytes: int = 0
 
 
 Code = Handler | Command | Endpoint | Upload
@@ -67,6 +71,20 @@ class VariableSource(Struct, frozen=True):
     file: str = ""
 
 
+class Layer(Struct, frozen=True):
+    """A layer's version as a function has it. With no zip or folder, it is one that keepq lacks."""
+
+    arn: str
+    sha256: str = ""
+    size_bytes: int = 0
+    unzipped_bytes: int = 0
+    directory: str = ""
+
+    @property
+    def is_missing(self) -> bool:
+        return not (self.sha256 or self.directory)
+
+
 class Program(Struct, frozen=True, kw_only=True):
     """All that decides how a handler process is started and how long it may take."""
 
@@ -75,6 +93,8 @@ class Program(Struct, frozen=True, kw_only=True):
     memory_mb: int = 128
     environment: dict[str, str] | bytes = {}
     """The variables as they were given or, once stored, their ciphertext."""
+    layers: tuple[Layer, ...] = ()
+    """A declaration gives only their ARNs."""
     variable_sources: dict[str, VariableSource] = {}
     env_file: str = ""
     """Like `variable_sources`, it is only ever set by the server's own files."""
@@ -96,6 +116,39 @@ class EventInvokeConfig(Struct, frozen=True, kw_only=True):
     modified_at_ms: int = 0
 
 
+class VersionSpec(Struct, frozen=True, kw_only=True):
+    """It is published from the declaration in which it first appears."""
+
+    description: str = ""
+    retain: bool = False
+    """It stays when it is no longer declared."""
+    permissions: list[dict[str, Any]] = []
+
+
+class Alias(Struct, frozen=True, kw_only=True):
+    version: str
+    description: str = ""
+    weights: dict[str, float] = {}
+    """The share of the invocations that one other version gets."""
+    permissions: list[dict[str, Any]] = []
+    """The statements of its resource policy."""
+    revision_id: str = ""
+
+    def revised(self, **fields: object) -> "Alias":
+        return structs.replace(self, revision_id=str(uuid4()), **fields)
+
+    def check_revision(self, revision_id: str | None) -> None:
+        _check_revision(revision_id, self.revision_id)
+
+
+def _check_revision(given: str | None, present: str) -> None:
+    if given not in (None, present):
+        raise PreconditionFailedException(
+            "The Revision Id provided does not match the latest Revision Id. Call the"
+            " GetFunction/GetAlias API to retrieve the latest Revision Id"
+        )
+
+
 class FunctionDeclaration(Struct, frozen=True):
     """A function as keepq.toml gives it."""
 
@@ -109,6 +162,13 @@ class FunctionDeclaration(Struct, frozen=True):
     tags: dict[str, str] = {}
     permissions: list[dict[str, Any]] = []
     """Statements of its resource policy, each with a Sid and without a Resource."""
+    description: str = ""
+    inert_settings: dict[str, Any] = {}
+    """As a `Version` has them, with LoggingConfig."""
+    allows_recursion: bool = False
+    versions: dict[str, VersionSpec] = {}
+    """By number. A new one's must be above the function's `last_published`."""
+    aliases: dict[str, Alias] = {}
 
 
 class Runnable(Struct, frozen=True, kw_only=True):
@@ -125,6 +185,20 @@ class Runnable(Struct, frozen=True, kw_only=True):
     source: EventSource | None = None
     """If a mapping runs it."""
     logging_config: dict[str, str] = {}
+    allows_recursion: bool = False
+    weighted: "tuple[float, str, Version] | None" = None
+    """The other version to which its alias gives a share of the invocations."""
+
+    def drawn(self) -> "Runnable":
+        """The version for one invocation."""
+        if self.weighted is None:
+            return self
+        weight, name, version = self.weighted
+        if random.random() >= weight:
+            return self
+        return structs.replace(
+            self, version=name, program=version.program, logging_config=version.logging_config
+        )
 
     @property
     def log_group(self) -> str:
@@ -163,6 +237,7 @@ class Result(Struct, frozen=True, kw_only=True):
     """The queues whose messages that output may quote."""
     never_ran: bool = False
     """It failed before its runtime or endpoint took the event, so the event is not to blame."""
+    is_stopped_loop: bool = False
 
 
 class Version(Struct, frozen=True, kw_only=True):
@@ -187,11 +262,7 @@ class Version(Struct, frozen=True, kw_only=True):
         return structs.replace(self, revision_id=str(uuid4()), **fields)
 
     def check_revision(self, revision_id: str | None) -> None:
-        if revision_id not in (None, self.revision_id):
-            raise PreconditionFailedException(
-                "The Revision Id provided does not match the latest Revision Id. Call the"
-                " GetFunction/GetAlias API to retrieve the latest Revision Id"
-            )
+        _check_revision(revision_id, self.revision_id)
 
 
 class Function(Struct, frozen=True, kw_only=True):
@@ -206,6 +277,15 @@ class Function(Struct, frozen=True, kw_only=True):
     invoke_configs: dict[str, EventInvokeConfig] = {}
     """By qualifier, such as $LATEST."""
     declaration: FunctionDeclaration | None = None
+    aliases: dict[str, Alias] = {}
+    allows_recursion: bool = False
+
+    def version_named(self, qualifier: str | None) -> str | None:
+        """For an alias, its main version. None if there is no such version or alias."""
+        name = qualifier or LATEST
+        if alias := self.aliases.get(name):
+            return alias.version
+        return name if name in self.versions else None
 
     @property
     def has_event_settings(self) -> bool:
@@ -217,7 +297,7 @@ FunctionEntry = Entry[Function]
 
 
 class FunctionVersion(NamedTuple):
-    """A function, and the qualifier that it was asked for with. That version exists."""
+    """A function, and the qualifier that it was asked for with. That version or alias exists."""
 
     entry: FunctionEntry
     qualifier: str | None = None
@@ -228,7 +308,15 @@ class FunctionVersion(NamedTuple):
 
     @property
     def version_name(self) -> str:
-        return self.qualifier or LATEST
+        return self.entry.value.version_named(self.qualifier) or LATEST
+
+    @property
+    def alias(self) -> Alias | None:
+        return self.entry.value.aliases.get(self.qualifier or LATEST)
+
+    @property
+    def policy_holder(self) -> Alias | Version:
+        return self.alias or self.version
 
     @property
     def version(self) -> Version:
@@ -239,7 +327,13 @@ class FunctionVersion(NamedTuple):
         return self.entry.value.invoke_configs.get(self.qualifier or LATEST, EventInvokeConfig())
 
     def runnable(self) -> Runnable:
+        weighted = None
+        if self.alias and self.alias.weights:
+            [(name, weight)] = self.alias.weights.items()
+            weighted = (weight, name, self.entry.value.versions[name])
         return Runnable(
+            weighted=weighted,
+            allows_recursion=self.entry.value.allows_recursion,
             address=self.entry.address,
             function_id=self.entry.id,
             version=self.version_name,
@@ -270,7 +364,7 @@ class EventSourceMapping(Struct, frozen=True, kw_only=True):
 
     queue_arn: str
     function_arn: str
-    """With a qualifier, if it is for a published version."""
+    """With a qualifier, if it is for a published version or an alias."""
     enabled: bool = True
     batch_size: int = 10
     batch_window_s: int = 0

@@ -24,6 +24,10 @@ class UnsupportedOperationException(AwsError):
     pass
 
 
+class RecursiveInvocationException(AwsError):
+    pass
+
+
 class CodeStorageExceededException(AwsError):
     pass
 
@@ -66,9 +70,9 @@ def unparsable(detail: str) -> InvalidRequestContentException:
 
 def unsupported_route(method: str, path: str) -> UnsupportedOperationException:
     return UnsupportedOperationException(
-        f"keepq does not support {method} {path}. Of Lambda it has functions, versions, tags,"
-        " permissions, reserved concurrency, Invoke, event invoke configs and event source"
-        " mappings."
+        f"keepq does not support {method} {path}. Of Lambda it has functions, versions, aliases,"
+        " layers, tags, functions' permissions, reserved concurrency, Invoke, event invoke configs"
+        " and event source mappings."
     )
 
 

@@ -25,6 +25,7 @@ class Ending(NamedTuple):
     invoke_count: int
     response: bytes | None = None
     """The reply or error of the attempt with which it ended, if it did end with one."""
+    executed_version: str | None = None
 
 
 class Destinations(Protocol):

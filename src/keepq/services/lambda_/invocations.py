@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 from keepq.base.errors import ServiceUnavailable
 from keepq.resources.core import Core
 from keepq.services.lambda_.documents import Result, Runnable
-from keepq.services.lambda_.errors import TooManyRequestsException
+from keepq.services.lambda_.errors import RecursiveInvocationException, TooManyRequestsException
 from keepq.services.lambda_.registry import Registry
 from keepq.services.lambda_.runtime.runner import Runner
+from keepq.services.lambda_.runtime.traces import LOOP_STOPPED
 from keepq.services.lambda_.slots import Quota, SharedSlots, Slots, function_quotas
 
 T = TypeVar("T")
@@ -59,10 +60,13 @@ class Invocations:
         request_id: str,
         client_context: str | None = None,
         abandoned: asyncio.Future[None] | None = None,
+        trace_header: str | None = None,
     ) -> Result:
         """Run the function once. If `abandoned` is done before it has a slot, it is not run."""
         if not self._stopping:
-            call = self._call(function, payload, request_id, client_context, abandoned)
+            call = self._call(
+                function, payload, request_id, client_context, abandoned, trace_header
+            )
             task = self.spawn(call, f"Running {function.address.name} for a caller")
             await asyncio.wait([task])
             if not task.cancelled():
@@ -76,6 +80,7 @@ class Invocations:
         request_id: str,
         client_context: str | None,
         abandoned: asyncio.Future[None] | None,
+        trace_header: str | None,
     ) -> Result:
         reserved, *processes = function_quotas(function, self._limits)
         # Reserved concurrency throttles at once, as on AWS. The cap on handler processes is ours,
@@ -101,7 +106,10 @@ class Invocations:
                 request_id=request_id,
                 client_context=client_context,
                 has_caller=True,
+                trace_headers=[trace_header],
             )
+        if result.is_stopped_loop:
+            raise RecursiveInvocationException(LOOP_STOPPED)
         if result.status == "throttled":
             raise TooManyRequestsException(_CAPACITY_EXCEEDED)
         return result

@@ -15,6 +15,7 @@ from keepq.resources.kinds import Kind, Resources
 from keepq.resources.statements import PolicyEditor
 from keepq.services.lambda_.documents import (
     LATEST,
+    Alias,
     Function,
     FunctionEntry,
     FunctionVersion,
@@ -47,6 +48,8 @@ _REVEALING_ACTIONS = frozenset(
         "UpdateFunctionCode",
         "UpdateFunctionConfiguration",
         "AddPermission",
+        "CreateAlias",
+        "UpdateAlias",
         "PutFunctionEventInvokeConfig",
         "UpdateFunctionEventInvokeConfig",
     }
@@ -57,13 +60,13 @@ _ALLOWS_NONE_OF_THEM = compact_json(
 )
 
 
-def policy_of_version(version: Version) -> PolicyEditor:
+def policy_of_version(version: Alias | Version) -> PolicyEditor:
     statements = list(version.permissions)
     return PolicyEditor(None, Version="2012-10-17", Id="default", Statement=statements)
 
 
 class Registry(Resources[Function]):
-    """An address may be a `Reference.qualified`, since each version has its own policy."""
+    """An address may be a `Reference.qualified`, since each qualifier has its own policy."""
 
     def __init__(self, core: Core) -> None:
         super().__init__(core, FUNCTION)
@@ -75,15 +78,15 @@ class Registry(Resources[Function]):
 
     def get_version(self, reference: Reference) -> FunctionVersion | None:
         entry = super().get(reference.address)
-        if entry is None or (reference.qualifier or LATEST) not in entry.value.versions:
+        if entry is None or entry.value.version_named(reference.qualifier) is None:
             return None
         return FunctionVersion(entry, reference.qualifier)
 
     def policy_of(self, address: Address, entry: FunctionEntry | None) -> Policy | None:
         function = self.get_version(Reference.of(address))
-        if function is None or not function.version.permissions:
+        if function is None or not function.policy_holder.permissions:
             return None
-        return parse_function_policy(policy_of_version(function.version).text())
+        return parse_function_policy(policy_of_version(function.policy_holder).text())
 
     def arn_of(self, address: Address, entry: FunctionEntry | None) -> str:
         """Spelling out $LATEST must not get round a Deny of the function."""

@@ -9,11 +9,13 @@ from msgspec import structs
 from keepq.auth.credentials import Credentials
 from keepq.base.address import Caller
 from keepq.resources.core import Core
+from keepq.resources.kinds import Resources
 from keepq.services.lambda_.async_invocations import AsyncInvocations
 from keepq.services.lambda_.documents import LATEST, FunctionEntry, Program, Runnable, Upload
 from keepq.services.lambda_.encryption import ProgramCipher
 from keepq.services.lambda_.event_settings import Destinations
 from keepq.services.lambda_.invocations import Invocations
+from keepq.services.lambda_.layers import LAYER
 from keepq.services.lambda_.mappings.registry import Mappings
 from keepq.services.lambda_.mappings.supervisor import Supervisor
 from keepq.services.lambda_.output_rights import OutputRights
@@ -46,6 +48,7 @@ class Functions:
         self.endpoint_url = ""
         self.cipher = ProgramCipher(core.master_key)
         self.registry = registry = Registry(core)
+        self.layers = Resources(core, LAYER)
         self.mappings = mappings = Mappings(core, sqs, registry)
         self.output_rights = OutputRights(sqs, registry, mappings)
         self.runner = Runner(
@@ -129,7 +132,9 @@ class Functions:
             entry = self.registry.collection.get(function.address)
             if entry is None or entry.id != function.function_id:
                 return None
-            latest = entry.value.versions[LATEST].program
+            if function.version not in entry.value.versions:
+                return None
+            latest = entry.value.versions[function.version].program
             # Its messages were hidden for the timeout that it had then.
             program = structs.replace(latest, timeout_s=min(latest.timeout_s, program.timeout_s))
         return structs.replace(program, code=self.cipher.code(function.address, program))

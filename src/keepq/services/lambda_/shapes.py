@@ -78,9 +78,9 @@ class Settings(Shape):
     ephemeral_storage: EphemeralStorage | None = None
     snap_start: SnapStart | None = None
     logging_config: LoggingConfig | None = None
+    layers: list[str] | None = None
 
     # These are read only so that they can be refused.
-    layers: Any = None
     vpc_config: Any = None
     file_system_configs: Any = None
     image_config: Any = None
@@ -185,6 +185,11 @@ class InvokeConfigList(Shape):
     next_marker: str | None = None
 
 
+class AttachedLayer(Shape):
+    arn: str
+    code_size: int
+
+
 class Configuration(Shape, kw_only=True):
     function_name: str
     function_arn: str
@@ -205,6 +210,7 @@ class Configuration(Shape, kw_only=True):
     code_size: int
     code_sha256: str | None = None
     architectures: list[str]
+    layers: list[AttachedLayer] | None = None
     tracing_config: dict[str, Any]
     ephemeral_storage: dict[str, Any]
     snap_start: dict[str, Any]
@@ -377,3 +383,119 @@ class UntagResource(ListTags):
 
 class Tags(Shape):
     tags: dict[str, str]
+
+
+class RoutingConfig(Shape):
+    additional_version_weights: dict[str, float] = field(default_factory=dict)
+
+
+class OneAlias(Shape):
+    function_name: str
+    name: str
+
+
+class CreateAlias(OneAlias):
+    function_version: str
+    description: Description = None
+    routing_config: RoutingConfig | None = None
+
+
+class UpdateAlias(OneAlias):
+    function_version: str | None = None
+    description: Description = None
+    routing_config: RoutingConfig | None = None
+    revision_id: str | None = None
+
+
+class ListAliases(ListVersionsByFunction):
+    function_version: str | None = None
+
+
+class AliasConfiguration(Shape):
+    alias_arn: str
+    name: str
+    function_version: str
+    description: str
+    revision_id: str
+    routing_config: RoutingConfig | None = None
+
+
+class AliasList(Shape):
+    aliases: list[AliasConfiguration]
+    next_marker: str | None = None
+
+
+class RecursionConfig(Shape):
+    recursive_loop: Annotated[str, Rule(one_of=("Allow", "Terminate"))]
+
+
+class PutRecursionConfig(RecursionConfig):
+    function_name: str
+
+
+class PublishLayerVersion(Shape):
+    layer_name: str
+    content: Code
+    description: Description = None
+    license_info: Annotated[str | None, Rule(most=512)] = None
+    compatible_runtimes: Annotated[list[str] | None, Rule(most=15)] = None
+    compatible_architectures: Annotated[
+        list[str] | None, Rule(most=2, one_of=("x86_64", "arm64"))
+    ] = None
+
+
+class OneLayerVersion(Shape):
+    layer_name: str
+    version_number: int
+
+
+class LayerFilter(Shape, kw_only=True):
+    compatible_runtime: str | None = None
+    compatible_architecture: str | None = None
+    marker: str | None = None
+    max_items: Annotated[int | None, Rule(least=1, most=50)] = None
+
+
+class ListLayers(LayerFilter, kw_only=True):
+    arn: str | None = None
+
+
+class ListLayerVersions(LayerFilter, kw_only=True):
+    layer_name: str
+
+
+class ListedLayerVersion(Shape, kw_only=True):
+    layer_version_arn: str
+    version: int
+    description: str
+    created_date: str
+    license_info: str | None = None
+    compatible_runtimes: list[str] | None = None
+    compatible_architectures: list[str] | None = None
+
+
+class LayerContent(Shape):
+    code_size: int
+    code_sha256: str | None = None
+    location: str | None = None
+
+
+class LayerReply(ListedLayerVersion, kw_only=True):
+    layer_arn: str
+    content: LayerContent
+
+
+class LayerVersionList(Shape):
+    layer_versions: list[ListedLayerVersion]
+    next_marker: str | None = None
+
+
+class ListedLayer(Shape):
+    layer_name: str
+    layer_arn: str
+    latest_matching_version: ListedLayerVersion
+
+
+class LayerList(Shape):
+    layers: list[ListedLayer]
+    next_marker: str | None = None

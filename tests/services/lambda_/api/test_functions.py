@@ -118,7 +118,7 @@ def test_a_bad_function_is_refused_with_the_cause(server):
         ({"Code": {"ZipFile": zipped(files={"../out": ""})}}, "InvalidParameterValueException"),
         ({"Code": {"S3Bucket": "code", "S3Key": "k"}}, "NoSuchBucket"),
         ({"Code": {"ImageUri": "image"}}, "does not support container images"),
-        ({"Layers": ["layer"]}, "does not support layers"),
+        ({"Layers": ["layer"]}, "the ARN of a layer's version"),
         ({"Runtime": "java21"}, "does not support the runtime java21"),
         ({"Environment": {"Variables": {"AWS_REGION": "x"}}}, "this request: AWS_REGION"),
         ({"Environment": {"Variables": {"BIG": "x" * 4096}}}, "exceeded the 4KB limit"),
@@ -132,7 +132,7 @@ def test_a_bad_function_is_refused_with_the_cause(server):
     ]:
         assert cause in refusal(create, client, **settings)
     assert client.list_functions()["Functions"] == []
-    assert "does not support GET" in refusal(client.list_aliases, FunctionName="f")
+    assert "does not support GET" in refusal(client.list_function_url_configs, FunctionName="f")
 
 
 def test_only_a_server_that_allows_uploads_takes_code_of_any_size(start_server, client):

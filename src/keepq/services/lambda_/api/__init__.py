@@ -7,9 +7,11 @@ from keepq.http.rest import RestJsonProtocol, Route
 from keepq.http.service import Call, Service
 from keepq.resources.kinds import Resources
 from keepq.services.lambda_ import shapes
+from keepq.services.lambda_.api.aliases import AliasHandlers
 from keepq.services.lambda_.api.event_invoke_configs import EventInvokeConfigHandlers
 from keepq.services.lambda_.api.functions import FunctionHandlers
 from keepq.services.lambda_.api.invoke import InvokeHandler
+from keepq.services.lambda_.api.layers import LayerHandlers
 from keepq.services.lambda_.api.mappings import MappingHandlers
 from keepq.services.lambda_.api.permissions import PermissionHandlers
 from keepq.services.lambda_.errors import describe_error, no_such_resource, unsupported_route
@@ -24,6 +26,8 @@ def service(functions: Functions) -> Service:
     routes = [
         *InvokeHandler(functions).routes(),
         *FunctionHandlers(functions).routes(),
+        *AliasHandlers(functions.registry).routes(),
+        *LayerHandlers(functions).routes(),
         *PermissionHandlers(functions.registry).routes(),
         *EventInvokeConfigHandlers(functions).routes(),
         *TagHandlers(functions).routes(),

@@ -7,8 +7,14 @@ from datetime import UTC, datetime
 from msgspec import structs, to_builtins
 
 from keepq.base.errors import InvalidParameterValue
-from keepq.services.lambda_.documents import FunctionVersion, Handler, Upload, Version
-from keepq.services.lambda_.shapes import Configuration, DeadLetterConfig, Environment, Settings
+from keepq.services.lambda_.documents import FunctionVersion, Handler, Layer, Upload, Version
+from keepq.services.lambda_.shapes import (
+    AttachedLayer,
+    Configuration,
+    DeadLetterConfig,
+    Environment,
+    Settings,
+)
 
 _INERT = ("TracingConfig", "EphemeralStorage", "SnapStart", "LoggingConfig")
 _DECLARED_RUNTIMES = {"python": "python{}.{}".format(*sys.version_info), "node": "nodejs"}
@@ -58,20 +64,24 @@ def with_architectures(version: Version, architectures: list[str] | None) -> Ver
     return structs.replace(version, inert_settings=inert)
 
 
-def base64_digest(code: Upload) -> str:
+def base64_digest(code: Layer | Upload) -> str:
     return b64encode(bytes.fromhex(code.sha256)).decode()
+
+
+def timestamp(at_ms: int) -> str:
+    moment = datetime.fromtimestamp(at_ms / 1000, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "+0000")
 
 
 def describe(function: FunctionVersion, variables: dict[str, str]) -> Configuration:
     name, version = function.entry.address.name, function.version
     program, inert = version.program, version.inert_settings
-    modified = datetime.fromtimestamp(version.modified_at_ms / 1000, UTC)
     configuration = Configuration(
         function_name=name,
         function_arn=function.arn,
         version=function.version_name,
         revision_id=version.revision_id,
-        last_modified=modified.isoformat(timespec="milliseconds").replace("+00:00", "+0000"),
+        last_modified=timestamp(version.modified_at_ms),
         state="Active",
         last_update_status="Successful",
         package_type="Zip",
@@ -81,6 +91,7 @@ def describe(function: FunctionVersion, variables: dict[str, str]) -> Configurat
         memory_size=program.memory_mb,
         environment=Environment(variables) if variables else None,
         code_size=0,
+        layers=[AttachedLayer(each.arn, each.size_bytes) for each in program.layers] or None,
         architectures=inert.get("Architectures", ["x86_64"]),
         tracing_config={"Mode": "PassThrough", **inert.get("TracingConfig", {})},
         ephemeral_storage=inert.get("EphemeralStorage", {"Size": 512}),
@@ -108,7 +119,6 @@ def describe(function: FunctionVersion, variables: dict[str, str]) -> Configurat
 
 def _refuse_unsupported(request: Settings) -> None:
     features = {
-        "layers": request.layers,
         "VpcConfig": request.vpc_config,
         "FileSystemConfigs": request.file_system_configs,
         "container images": request.image_config,

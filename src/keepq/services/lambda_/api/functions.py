@@ -1,72 +1,68 @@
 """Functions, their versions and their reserved concurrency."""
 
-import asyncio
-import hashlib
 from collections.abc import Callable
-from functools import partial
-
-from msgspec import structs
-
 from keepq.auth.roles import LAMBDA
-from keepq.base.address import Address, Caller
-from keepq.base.errors import (
-    AccessDenied,
-    AwsError,
-    InvalidParameterValue,
-    ResourceNotFoundException,
-)
+from keepq.base.address import Address
+from keepq.base.address import Caller
+from keepq.base.errors import AccessDenied
+from keepq.base.errors import AwsError
+from keepq.base.errors import InvalidParameterValue
+from keepq.base.errors import ResourceNotFoundException
 from keepq.http.guards import check_code_upload
 from keepq.http.messages import Response
 from keepq.http.rest import Route
 from keepq.http.service import Call
 from keepq.services.lambda_ import shapes
-from keepq.services.lambda_.api.configurations import (
-    base64_digest,
-    configured,
-    describe,
-    unsupported,
-    with_architectures,
-)
-from keepq.services.lambda_.documents import (
-    LATEST,
-    Function,
-    FunctionEntry,
-    FunctionVersion,
-    Program,
-    Upload,
-    Version,
-)
-from keepq.services.lambda_.errors import (
-    CodeStorageExceededException,
-    FunctionNotFound,
-    RequestEntityTooLargeException,
-    ResourceConflictException,
-    invalid_marker,
-)
+from keepq.services.lambda_.api.configurations import base64_digest
+from keepq.services.lambda_.api.configurations import configured
+from keepq.services.lambda_.api.configurations import describe
+from keepq.services.lambda_.api.configurations import unsupported
+from keepq.services.lambda_.api.configurations import with_architectures
+from keepq.services.lambda_.documents import Function
+from keepq.services.lambda_.documents import FunctionEntry
+from keepq.services.lambda_.documents import FunctionVersion
+from keepq.services.lambda_.documents import LATEST
+from keepq.services.lambda_.documents import Program
+from keepq.services.lambda_.documents import Upload
+from keepq.services.lambda_.documents import Version
+from keepq.services.lambda_.errors import CodeStorageExceededException
+from keepq.services.lambda_.errors import FunctionNotFound
+from keepq.services.lambda_.errors import RequestEntityTooLargeException
+from keepq.services.lambda_.errors import ResourceConflictException
+from keepq.services.lambda_.errors import invalid_marker
 from keepq.services.lambda_.event_settings import check_dead_letter_arn
-from keepq.services.lambda_.names import (
-    NAME_LENGTH_MAX,
-    Reference,
-    function_arn,
-    parse_reference,
-    unreachable,
-)
-from keepq.services.lambda_.rules import TAG_RULES, check_program
-from keepq.services.lambda_.runtime.zips import check_zip, log_links_left_out
+from keepq.services.lambda_.layers import check_total_size
+from keepq.services.lambda_.layers import parse_version_arn
+from keepq.services.lambda_.layers import resolve_layers
+from keepq.services.lambda_.names import NAME_LENGTH_MAX
+from keepq.services.lambda_.names import Reference
+from keepq.services.lambda_.names import function_arn
+from keepq.services.lambda_.names import parse_reference
+from keepq.services.lambda_.names import unreachable
+from keepq.services.lambda_.rules import TAG_RULES
+from keepq.services.lambda_.rules import check_program
+from keepq.services.lambda_.runtime.zips import check_zip
+from keepq.services.lambda_.runtime.zips import log_links_left_out
 from keepq.services.lambda_.service import Functions
+from keepq.services.lambda_.versions import with_new_version
+from keepq.services.lambda_.versions import without
+from keepq.services.lambda_.versions import zip_keys
 from keepq.store.catalog import retried
 from keepq.wire.constraints import ValidationException
 from keepq.wire.paging import page
+from msgspec import structs
+from zipfile import ZipFile
+import asyncio
+import hashlib
+import io
 
 FUNCTIONS = "/2015-03-31/functions"
 FUNCTION = FUNCTIONS + "/{FunctionName}"
 
 _CODE = "/2015-03-31/code"
-_CODE_LINK_S = 600
+CODE_LINK_S = 600
 _PAGE_SIZE_MAX = 50
 _ZIP_BYTES_MAX = 50 * 1024 * 1024
-# They share one document, which every node keeps in memory.
-_PUBLISHED_VERSIONS_MAX = 1_000
 _WITHHELD = shapes.WithheldEnvironment(
     shapes.EnvironmentFailure(
         "AccessDeniedException",
@@ -92,6 +88,7 @@ class FunctionHandlers:
 
     def routes(self) -> list[Route]:
         concurrency = "/2017-10-31/functions/{FunctionName}/concurrency"
+        recursion = "/2024-08-31/functions/{FunctionName}/recursion-config"
         return [
             Route("POST", FUNCTIONS, self.create, 201, body="zip"),
             Route("GET", FUNCTIONS, self.list_functions),
@@ -103,6 +100,8 @@ class FunctionHandlers:
             Route("POST", FUNCTION + "/versions", self.publish, 201),
             Route("GET", FUNCTION + "/versions", self.list_versions),
             Route("GET", _CODE + "/{Key}", self.download),
+            Route("PUT", recursion, self.put_recursion),
+            Route("GET", recursion, self.get_recursion),
             Route("PUT", concurrency, self.put_concurrency),
             Route("DELETE", concurrency, self.delete_concurrency, 204),
             Route("GET", "/2019-09-30/functions/{FunctionName}/concurrency", self.get_concurrency),
@@ -118,7 +117,8 @@ class FunctionHandlers:
         if request.package_type == "Image":
             raise unsupported("container images")
         archive, sha256 = await zip_of(self._functions, caller, request.code)
-        code = Upload("", "", sha256, len(archive))
+        unzipped_bytes = await checked_size(request.function_name, archive)
+        code = Upload("", "", sha256, len(archive), unzipped_bytes)
         version = configured(request, Version(program=Program(code=code), role=request.role), code)
         address, qualifier = parse_reference(caller, request.function_name)
         self._registry.check_create(caller, address, "CreateFunction", request.tags)
@@ -136,12 +136,13 @@ class FunctionHandlers:
         if self._registry.get(address) is not None:
             raise ResourceConflictException(f"Function already exist: {address.name}")
         self._check_role(caller, address, version.role)
+        version = self._with_layers(caller, version, request.layers)
         function = Function(versions={LATEST: version}, tags=request.tags)
         if request.publish:
-            function = _published(function)
+            function = with_new_version(function)
         # Made before the zip is saved, so that a rival who is quicker causes a conflict.
-        put = self._registry.collection.put(address, function, new_storage=True, blobs=(sha256,))
-        await _check_zip(address, archive)
+        blobs = zip_keys(function)
+        put = self._registry.collection.put(address, function, new_storage=True, blobs=blobs)
         await self._store.blob_write(sha256, archive)
         await self.catalog.write(put)
         created = self._describe_written(call, address, function, published=request.publish)
@@ -153,7 +154,12 @@ class FunctionHandlers:
         self, call: Call, request: shapes.UpdateFunctionConfiguration
     ) -> shapes.Configuration:
         check_code_upload(call.settings, call.caller)
-        entry, function = await self._updated(call, request, partial(configured, request))
+
+        def change(version: Version, code: Upload) -> Version:
+            version = configured(request, version, code)
+            return self._with_layers(call.caller, version, request.layers)
+
+        entry, function = await self._updated(call, request, change)
         await self._check_dead_letters(call, entry.address, function.versions[LATEST].role, request)
         await self._save(entry, function)
         return self._describe_written(call, entry.address, function, published=False)
@@ -164,16 +170,17 @@ class FunctionHandlers:
     ) -> shapes.Configuration:
         check_code_upload(call.settings, call.caller)
         archive, sha256 = await zip_of(self._functions, call.caller, request)
+        unzipped_bytes = await checked_size(request.function_name, archive)
 
         def change(version: Version, code: Upload) -> Version:
-            code = structs.replace(code, sha256=sha256, size_bytes=len(archive))
+            check_total_size(unzipped_bytes, version.program.layers)
+            code = Upload(code.runtime, code.handler, sha256, len(archive), unzipped_bytes)
             version = structs.replace(version, program=structs.replace(version.program, code=code))
             return with_architectures(version, request.architectures)
 
         entry, function = await self._updated(call, request, change)
         if request.publish:
-            function = _published(function)
-        await _check_zip(entry.address, archive)
+            function = with_new_version(function)
         if request.dry_run:
             return self._describe(call, FunctionVersion(entry))
         await self._store.blob_write(sha256, archive)
@@ -197,7 +204,7 @@ class FunctionHandlers:
             function.changed_since_published
             or str(function.last_published) not in function.versions
         ):
-            function = _published(function, request.description)
+            function = with_new_version(function, request.description)
             await self._save(entry, function)
         return self._describe_written(call, entry.address, function, published=True)
 
@@ -213,19 +220,16 @@ class FunctionHandlers:
             )
         if qualifier is None:
             await self._async_invocations.delete_function(entry)
+        elif found.alias:
+            raise InvalidParameterValue("Deletion of aliases is not currently supported.")
         else:
-            kept = {name: each for name, each in entry.value.versions.items() if name != qualifier}
-            configs = entry.value.invoke_configs.copy()
-            configs.pop(qualifier, None)
-            await self._save(
-                entry, structs.replace(entry.value, versions=kept, invoke_configs=configs)
-            )
+            await self._save(entry, without(entry.value, qualifier))
 
     async def get(self, call: Call, request: shapes.Named) -> shapes.FunctionReply:
         found = await self._find(call, "GetFunction", request.function_name, request.qualifier)
         function, code = found.entry.value, found.version.program.code
         if isinstance(code, Upload):
-            url = call.link(f"{_CODE}/{code.sha256}", expires_s=_CODE_LINK_S)
+            url = call.link(f"{_CODE}/{code.sha256}", expires_s=CODE_LINK_S)
             location = shapes.CodeLocation("S3", url)
         else:
             location = shapes.CodeLocation("keepq.toml")
@@ -244,7 +248,7 @@ class FunctionHandlers:
         await self.catalog.refresh()
         may_get = any(
             entry.address.account == call.caller.account
-            and request.key in _zip_keys(entry.value)
+            and request.key in zip_keys(entry.value)
             and self._registry.permits(call.caller, entry.address, "GetFunction")
             for entry in self._registry
         )
@@ -293,6 +297,35 @@ class FunctionHandlers:
         entry = await self._find_whole(call, "GetFunctionConcurrency", request.function_name)
         return shapes.Concurrency(entry.value.reserved_concurrency)
 
+    @retried
+    async def put_recursion(
+        self, call: Call, request: shapes.PutRecursionConfig
+    ) -> shapes.RecursionConfig:
+        entry = await self._find_whole(call, "PutFunctionRecursionConfig", request.function_name)
+        await self._registry.save(entry, allows_recursion=request.recursive_loop == "Allow")
+        return shapes.RecursionConfig(request.recursive_loop)
+
+    async def get_recursion(self, call: Call, request: shapes.Named) -> shapes.RecursionConfig:
+        entry = await self._find_whole(call, "GetFunctionRecursionConfig", request.function_name)
+        return shapes.RecursionConfig("Allow" if entry.value.allows_recursion else "Terminate")
+
+    def _with_layers(self, caller: Caller, version: Version, arns: list[str] | None) -> Version:
+        if arns is None:
+            return version
+        program, stored = version.program, self._functions.layers
+        for address in map(parse_version_arn, arns):
+            if address.account == caller.account:
+                stored.check(caller, address, "GetLayerVersion")
+        layers = resolve_layers(
+            caller.account,
+            arns,
+            lambda address: entry.value if (entry := stored.get(address)) else None,
+            {each.arn: each for each in program.layers},
+        )
+        if isinstance(program.code, Upload):
+            check_total_size(program.code.unzipped_bytes, layers)
+        return structs.replace(version, program=structs.replace(program, layers=layers))
+
     async def _find(
         self, call: Call, action: str, name: str, qualifier: str | None = None
     ) -> FunctionVersion:
@@ -311,7 +344,7 @@ class FunctionHandlers:
     ) -> tuple[FunctionEntry, Function]:
         """The function as it is and as it is to be. `change` is given $LATEST and its code."""
         found = await self._find(call, type(request).__name__, request.function_name)
-        if found.version_name != LATEST:
+        if found.qualifier not in (None, LATEST):
             raise InvalidParameterValue("A published version cannot be changed.")
         code = _uploaded_code(found, "changed")
         found.version.check_revision(request.revision_id)
@@ -343,7 +376,7 @@ class FunctionHandlers:
         return version.revised(program=program, modified_at_ms=self._clock.now_ms())
 
     async def _save(self, entry: FunctionEntry, function: Function) -> None:
-        await self._registry.save(entry, blobs=_zip_keys(function), **structs.asdict(function))
+        await self._registry.save(entry, blobs=zip_keys(function), **structs.asdict(function))
 
     def _describe_written(
         self, call: Call, address: Address, function: Function, *, published: bool
@@ -411,15 +444,22 @@ async def _read_object(functions: Functions, caller: Caller, bucket: str, key: s
         ) from None
 
 
-async def _check_zip(function: Address, archive: bytes) -> None:
+async def checked_size(name: str, archive: bytes) -> int:
+    """The unzipped size of a zip that is safe to unpack."""
     if len(archive) > _ZIP_BYTES_MAX:
         raise RequestEntityTooLargeException(
             f"Zipped size must be smaller than {_ZIP_BYTES_MAX} bytes"
         )
     try:
-        log_links_left_out(function.name, await asyncio.to_thread(check_zip, archive))
+        log_links_left_out(name, await asyncio.to_thread(check_zip, archive))
     except ValueError as error:
         raise InvalidParameterValue(str(error)) from None
+    return await asyncio.to_thread(_unzipped_bytes, archive)
+
+
+def _unzipped_bytes(archive: bytes) -> int:
+    with ZipFile(io.BytesIO(archive)) as opened:
+        return sum(entry.file_size for entry in opened.infolist())
 
 
 def _uploaded_code(function: FunctionVersion, action: str) -> Upload:
@@ -430,24 +470,3 @@ def _uploaded_code(function: FunctionVersion, action: str) -> Upload:
             f" so it cannot be {action} over the API. Edit that file and run `keepq reload`."
         )
     return code
-
-
-def _published(function: Function, description: str | None = None) -> Function:
-    if len(function.versions) > _PUBLISHED_VERSIONS_MAX:
-        raise CodeStorageExceededException(
-            f"A function can have {_PUBLISHED_VERSIONS_MAX} versions. Delete some old ones."
-        )
-    latest = function.versions[LATEST]
-    number = function.last_published + 1
-    version = latest.revised(description=description or latest.description, permissions=[])
-    return structs.replace(
-        function,
-        versions={**function.versions, str(number): version},
-        last_published=number,
-        changed_since_published=False,
-    )
-
-
-def _zip_keys(function: Function) -> tuple[str, ...]:
-    codes = (version.program.code for version in function.versions.values())
-    return tuple(sorted({code.sha256 for code in codes if isinstance(code, Upload)}))

@@ -16,6 +16,7 @@ from keepq.services.lambda_.errors import (
     RequestEntityTooLargeException,
     unparsable,
 )
+from keepq.services.lambda_.runtime.traces import usable_header
 from keepq.services.lambda_.service import Functions
 from keepq.services.lambda_.shapes import Named
 from keepq.telemetry import logs
@@ -52,13 +53,18 @@ class InvokeHandler:
         payload = call.request.body or b"{}"
         text = _checked_json(payload, _EVENT_BYTES_MAX if is_event else PAYLOAD_BYTES_MAX)
         name, qualifier, request_id = request.function_name, request.qualifier, logs.request_id()
+        trace_header = usable_header(call.request.header(b"x-amzn-trace-id"))
         if is_event:
-            await functions.async_invocations.accept(call.caller, name, qualifier, text, request_id)
+            await functions.async_invocations.accept(
+                call.caller, name, qualifier, text, request_id, trace_header
+            )
             return Response(202, _JSON, b"")
 
         function = (
-            await functions.registry.find_to_invoke(call.caller, name, qualifier)
-        ).runnable()
+            (await functions.registry.find_to_invoke(call.caller, name, qualifier))
+            .runnable()
+            .drawn()
+        )
         if options.invocation_type == "DryRun":
             return Response(204, _JSON, b"")
         result = await functions.invocations.call(
@@ -66,6 +72,7 @@ class InvokeHandler:
             payload,
             request_id=request_id,
             client_context=_client_context(options.client_context),
+            trace_header=trace_header,
             abandoned=call.disconnected,
         )
         headers: Headers = [(b"x-amz-executed-version", function.version.encode())]

@@ -1,4 +1,4 @@
-"""The statements of a function's resource policy. Each version has its own."""
+"""The statements of a function's resource policy. Each version and alias has its own."""
 
 import re
 
@@ -44,10 +44,10 @@ class PermissionHandlers:
         function = await self._registry.find_version(
             call.caller, reference, "AddPermission", _principal_context(statement)
         )
-        function.version.check_revision(request.revision_id)
+        function.policy_holder.check_revision(request.revision_id)
         if function.qualifier == LATEST:
             raise InvalidParameterValue("We currently do not support adding policies for $LATEST.")
-        policy = policy_of_version(function.version)
+        policy = policy_of_version(function.policy_holder)
         if policy.get(request.statement_id):
             raise ResourceConflictException(
                 f"The statement id ({request.statement_id}) provided already exists. Please provide"
@@ -67,7 +67,8 @@ class PermissionHandlers:
 
     async def get_policy(self, call: Call, request: shapes.Named) -> shapes.Policy:
         reference = parse_reference(call.caller, request.function_name, request.qualifier)
-        version = (await self._registry.find_version(call.caller, reference, "GetPolicy")).version
+        function = await self._registry.find_version(call.caller, reference, "GetPolicy")
+        version = function.policy_holder
         if not version.permissions:
             raise no_such_resource()
         return shapes.Policy(policy_of_version(version).text(), version.revision_id)
@@ -77,13 +78,13 @@ class PermissionHandlers:
         await self.catalog.refresh()
         reference = parse_reference(call.caller, request.function_name, request.qualifier)
         named = self._registry.get_version(reference)
-        statement = named and policy_of_version(named.version).get(request.statement_id)
+        statement = named and policy_of_version(named.policy_holder).get(request.statement_id)
         context = _principal_context(statement) if statement else None
         function = self._registry.find_version_in_copy(
             call.caller, reference, "RemovePermission", context
         )
-        function.version.check_revision(request.revision_id)
-        policy = policy_of_version(function.version)
+        function.policy_holder.check_revision(request.revision_id)
+        policy = policy_of_version(function.policy_holder)
         if not policy.statements:
             raise ResourceNotFoundException("No policy is associated with the given resource.")
         if not policy.remove(request.statement_id):
@@ -93,6 +94,11 @@ class PermissionHandlers:
         await self._save(function, policy)
 
     async def _save(self, function: FunctionVersion, policy: PolicyEditor) -> None:
+        if function.alias and function.qualifier:
+            alias = function.alias.revised(permissions=policy.statements)
+            aliases = function.entry.value.aliases | {function.qualifier: alias}
+            await self._registry.save(function.entry, aliases=aliases)
+            return
         version = function.version.revised(permissions=policy.statements)
         versions = {**function.entry.value.versions, function.version_name: version}
         await self._registry.save(function.entry, versions=versions)

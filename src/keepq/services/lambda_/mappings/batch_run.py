@@ -82,6 +82,8 @@ class BatchRun:
         *,
         window_ms: int,
     ) -> None:
+        if snapshot.function.weighted:
+            snapshot = structs.replace(snapshot, function=snapshot.function.drawn())
         self._snapshot = snapshot
         self._consumers = consumers
         self._clock = clock
@@ -167,6 +169,7 @@ class BatchRun:
                 event,
                 request_id=self._request_id,
                 keep_hidden=self._keep_hidden,
+                trace_headers=[each.content.trace_header for each in self.messages],
             )
             status = result.status
             return result

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from keepq.base.address import Address, parse_arn
 from keepq.resources.plans import ChangeSet, Declarable, Keys, SpecError, Specs, View, merged_tags
 from keepq.services.lambda_.declarations import FUNCTIONS
-from keepq.services.lambda_.documents import LATEST, EventSourceMapping
+from keepq.services.lambda_.documents import EventSourceMapping
 from keepq.services.lambda_.mappings.registry import GUARD
 from keepq.services.lambda_.mappings.rules import (
     canonical_filters,
@@ -176,10 +176,11 @@ class _Planner:
             raise SpecError(f"{where}.queue", "there is no such queue. Declare it.")
         named = parse_function_arn(spec.function_arn)
         function = self._functions.get(named.address) if named else None
-        version = function.versions.get(named.qualifier or LATEST) if named and function else None
-        if version is None:
+        version = function.version_named(named.qualifier) if named and function else None
+        if function is None or version is None:
             raise SpecError(f"{where}.function", "there is no such function. Declare it.")
-        if violation := first_violation(spec, queue, version.program.timeout_s, limits):
+        timeout_s = function.versions[version].program.timeout_s
+        if violation := first_violation(spec, queue, timeout_s, limits, is_new=not stored):
             raise SpecError(f"{where}.{violation.key}", violation.advice)
         if spec.filtered_to_arn and (advice := self._filtered_to_fault(spec, fifo=queue.fifo)):
             raise SpecError(f"{where}.filtered_to", advice)

@@ -132,7 +132,7 @@ class Mappings(Resources[EventSourceMapping]):
             modified_at_ms=self._clock.now_ms(),
             **fields,
         )
-        self._check_usable(caller, mapping, function)
+        self._check_usable(caller, mapping, function, is_new=True)
         self._check_conflicts(address, mapping)
         await self.catalog.write(self._guard(), self.collection.put(address, mapping))
         return address, mapping
@@ -152,7 +152,7 @@ class Mappings(Resources[EventSourceMapping]):
         if function_name is not None or fields != {"enabled": False}:
             function = await self._find_function(caller, function_name or before.function_arn)
             mapping = structs.replace(mapping, function_arn=function.arn)
-            self._check_usable(caller, mapping, function)
+            self._check_usable(caller, mapping, function, is_new=False)
             has_new_filters = canonical_filters(mapping) != canonical_filters(before)
             if has_new_filters or mapping.function_arn != before.function_arn:
                 self._check_conflicts(entry.address, mapping)
@@ -205,7 +205,12 @@ class Mappings(Resources[EventSourceMapping]):
         return queue.value.settings
 
     def _check_usable(
-        self, caller: Caller, mapping: EventSourceMapping, function: FunctionVersion
+        self,
+        caller: Caller,
+        mapping: EventSourceMapping,
+        function: FunctionVersion,
+        *,
+        is_new: bool,
     ) -> None:
         # The caller's rights too, or a mapping would read and delete for someone who may not.
         self.check_queue_rights(caller, mapping)
@@ -220,7 +225,7 @@ class Mappings(Resources[EventSourceMapping]):
                 )
         queue = self._queue_settings(caller.region, mapping.queue_arn)
         if violation := first_violation(
-            mapping, queue, function.version.program.timeout_s, self._limits
+            mapping, queue, function.version.program.timeout_s, self._limits, is_new=is_new
         ):
             raise InvalidParameterValue(violation.refusal)
         if unknown := first_unknown_key(mapping.filters, self._limits):

@@ -33,10 +33,15 @@ class Violation(NamedTuple):
 
 
 def first_violation(
-    mapping: EventSourceMapping, queue: QueueSettings, function_timeout_s: int, limits: Limits
+    mapping: EventSourceMapping,
+    queue: QueueSettings,
+    function_timeout_s: int,
+    limits: Limits,
+    *,
+    is_new: bool = True,
 ) -> Violation | None:
     """For a mapping whose numbers are each in their range."""
-    checks_timeout = limits.visibility_must_cover_timeout and mapping.enabled
+    checks_timeout = limits.visibility_must_cover_timeout and mapping.enabled and is_new
     return (
         _batching_violation(mapping, fifo=queue.fifo)
         or _scaling_violation(mapping)

@@ -8,6 +8,7 @@ from msgspec import structs
 from keepq.services.lambda_.documents import PAYLOAD_BYTES_MAX, Result
 
 REPLY_BYTES_MAX = PAYLOAD_BYTES_MAX + 100
+_IMPORT_ERRORS = ("Runtime.ImportModuleError", "ModuleNotFoundError", "ImportError")
 
 
 def failed(error_type: str, message: str) -> Result:
@@ -17,6 +18,18 @@ def failed(error_type: str, message: str) -> Result:
 
 def never_ran(failure: Result) -> Result:
     return structs.replace(failure, never_ran=True)
+
+
+def with_advice(failure: Result, advice: str) -> Result:
+    """An error about a missing module gets the advice after its message."""
+    try:
+        error = msgspec.json.decode(failure.payload, type=dict)
+    except (msgspec.DecodeError, RecursionError):
+        return failure
+    if not advice or error.get("errorType") not in _IMPORT_ERRORS:
+        return failure
+    error["errorMessage"] = f"{error.get('errorMessage')}. {advice}"
+    return structs.replace(failure, payload=msgspec.json.encode(error))
 
 
 def aborted(error_type: str, request_id: str, cause: str) -> Result:

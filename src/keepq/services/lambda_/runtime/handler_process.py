@@ -98,6 +98,7 @@ class HandlerProcess:
         server_started_at_ns: int,
         confine: Callable[[Launch], Awaitable[Launch]],
         developer: Developer | None = None,
+        layers: Path | None = None,
     ) -> None:
         address = await self._api.listen()
         self._check_not_killed()
@@ -112,6 +113,7 @@ class HandlerProcess:
             python=python,
             write_bytecode=write_bytecode,
             server_started_at_ns=server_started_at_ns,
+            layers=layers,
         )
         launch = await confine(launch)
         self._check_not_killed()

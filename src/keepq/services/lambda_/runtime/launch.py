@@ -79,6 +79,8 @@ def launch_of(
         "LAMBDA_TASK_ROOT": str(directory),
         "LAMBDA_RUNTIME_DIR": str(PROGRAMS),
     }
+    if layers:
+        reserved["KEEPQ_LAYERS_DIR"] = str(layers)
     if function.logging_config.get("LogFormat") == "JSON":
         reserved["AWS_LAMBDA_LOG_FORMAT"] = "JSON"
         level = function.logging_config.get("ApplicationLogLevel", "INFO")

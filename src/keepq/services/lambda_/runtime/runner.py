@@ -8,7 +8,7 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,21 +23,25 @@ from keepq.services.lambda_.documents import (
     Command,
     Endpoint,
     Handler,
+    Layer,
     Program,
     Result,
     Runnable,
     Upload,
 )
+from keepq.services.lambda_.layers import missing_layers_advice
 from keepq.services.lambda_.runtime import failures
 from keepq.services.lambda_.runtime.debugger import Developer
 from keepq.services.lambda_.runtime.handler_process import START_UP_S_MAX, HandlerProcess
 from keepq.services.lambda_.runtime.interpreters import Interpreters
 from keepq.services.lambda_.runtime.launch import Launch
+from keepq.services.lambda_.runtime.layer_folders import merge_layers
 from keepq.services.lambda_.runtime.pool import IssueCredentials, Pool
 from keepq.services.lambda_.runtime.process import Reaper
 from keepq.services.lambda_.runtime.runtime_api import Invocation, KeepHidden
 from keepq.services.lambda_.runtime.sandbox import Sandbox
 from keepq.services.lambda_.runtime.sources import read_sources
+from keepq.services.lambda_.runtime.traces import HOPS_MAX, LOOP_STOPPED, next_trace
 from keepq.services.lambda_.runtime.zips import Uploads
 from keepq.services.lambda_.variables import VariableError, read_variables
 from keepq.telemetry.counters import CounterTable, FunctionCounters
@@ -84,6 +88,9 @@ class Runner:
     ) -> None:
         self._clock = clock
         self._counters = counters
+        self._stops_loops = limits.recursive_loops_stopped
+        self._logged_layers: set[tuple[int, str]] = set()
+        self._logged_loops: set[int] = set()
         self._read_program = read_program
         self._read_variables = read_variables
         self.output = output
@@ -118,6 +125,7 @@ class Runner:
         client_context: str | None = None,
         has_caller: bool = False,
         keep_hidden: KeepHidden | None = None,
+        trace_headers: Sequence[str | None] = (),
     ) -> Result:
         """Return within START_UP_S_MAX and the function's timeout. The caller holds a slot.
 
@@ -125,6 +133,12 @@ class Runner:
         comes on top. `client_context` is JSON text. Only cancellation raises, and it kills the
         process.
         """
+        trace = next_trace(function.address, trace_headers)
+        if trace.earlier_hops >= HOPS_MAX and not function.allows_recursion:
+            self._log_loop(function)
+            if self._stops_loops:
+                stopped = failures.failed("RecursiveInvocationException", LOOP_STOPPED)
+                return structs.replace(stopped, is_stopped_loop=True)
         record = InvocationRecord(
             function=function.address,
             version=function.version,
@@ -133,7 +147,9 @@ class Runner:
             event=payload,
             started_at_ms=self._clock.now_ms(),
         )
-        invocation = Invocation(function, payload, request_id, client_context, record, keep_hidden)
+        invocation = Invocation(
+            function, payload, request_id, client_context, record, keep_hidden, trace.header
+        )
         for observer in self.output.observers:
             observer.began(record)
         qualifier = function.arn.partition(f":function:{function.address.name}:")[2] or None
@@ -224,6 +240,17 @@ class Runner:
         if self._endpoints is not None:
             await (await self._endpoints).close()
 
+    def _log_loop(self, function: Runnable) -> None:
+        if function.function_id not in self._logged_loops:
+            self._logged_loops.add(function.function_id)
+            logger.warning(
+                "The function %s feeds itself in a recursive loop: it has run %d times in one chain"
+                " of requests. %s If that is meant, set its RecursiveLoop to Allow.",
+                function.address.name,
+                HOPS_MAX,
+                "It is stopped." if self._stops_loops else "It runs on, but AWS would stop it.",
+            )
+
     async def _invoke(self, invocation: Invocation, *, has_caller: bool) -> Result:
         loop = asyncio.get_running_loop()
         began_at = loop.time()
@@ -259,6 +286,8 @@ class Runner:
                 if is_late and process.was_too_slow:
                     break  # It did not have all of its time, so nothing shows that it is broken.
                 if result is not None:
+                    if result.status == "failed" and program.layers:
+                        result = failures.with_advice(result, missing_layers_advice(program.layers))
                     process.report(current, result)
                     if result.status == "failed" and isinstance(program.code, Upload):
                         await self._check_unpacked(program.code)
@@ -326,7 +355,30 @@ class Runner:
             server_started_at_ns=self._started_at_ns,
             confine=partial(self._confine, process),
             developer=self.developer,
+            layers=await self._merged_layers(process, ready_by),
         )
+
+    async def _merged_layers(self, process: HandlerProcess, ready_by: float) -> Path | None:
+        function, folders = process.function, []
+        advice = missing_layers_advice(function.program.layers)
+        if advice and (function.function_id, advice) not in self._logged_layers:
+            self._logged_layers.add((function.function_id, advice))
+            logger.warning("The function %s lacks a layer. %s", function.address.name, advice)
+        for layer in function.program.layers:
+            if layer.sha256:
+                await self._uploads.discard_if_damaged(layer.sha256)
+                folders.append((layer, await self._unpacked(layer, process, ready_by)))
+            elif layer.directory:
+                folders.append((layer, Path(layer.directory)))
+        if not folders:
+            return None
+        merged = self._reaper.scratch_folder() / f"opt-{uuid.uuid4().hex[:8]}"
+        process.needed_paths.append(str(merged))
+        try:
+            await asyncio.to_thread(merge_layers, folders, merged)
+        finally:
+            process.gone.add_done_callback(lambda _: self._remove(merged))
+        return merged
 
     async def _variables(self, function: Runnable) -> dict[str, str]:
         program = function.program
@@ -360,7 +412,9 @@ class Runner:
         if damaged := await self._uploads.discard_if_damaged(code.sha256):
             self._pool.retire_users_of(str(damaged))
 
-    async def _unpacked(self, code: Upload, process: HandlerProcess, ready_by: float) -> Path:
+    async def _unpacked(
+        self, code: Layer | Upload, process: HandlerProcess, ready_by: float
+    ) -> Path:
         try:
             async with asyncio.timeout_at(ready_by):
                 return await self._uploads.folder(code.sha256, until=process.gone)

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import secrets
 import socket
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -32,17 +31,17 @@ class Invocation(Struct, frozen=True):
     client_context: str | None
     record: InvocationRecord
     keep_hidden: KeepHidden | None = None
+    trace_header: str = ""
 
     def headers(self) -> dict[str, str]:
         """Make them as the event is handed over, which is when the timeout starts."""
         now_s = time.time()
-        trace = f"Root=1-{int(now_s):08x}-{secrets.token_hex(12)};Parent={secrets.token_hex(8)}"
         deadline_ms = int((now_s + self.function.program.timeout_s) * 1000)
         headers = {
             "Lambda-Runtime-Aws-Request-Id": self.request_id,
             "Lambda-Runtime-Deadline-Ms": str(deadline_ms),
             "Lambda-Runtime-Invoked-Function-Arn": self.function.arn,
-            "Lambda-Runtime-Trace-Id": f"{trace};Sampled=0",
+            "Lambda-Runtime-Trace-Id": self.trace_header,
         }
         if self.client_context:
             headers["Lambda-Runtime-Client-Context"] = _json_for_header(self.client_context)
