@@ -104,6 +104,9 @@ TABLE = {
     f"POST {LAYER}": Row(ADMINS, {"Content": ZIP}),
     f"GET {LAYER}": Row("lambda:ListLayerVersions"),
     f"GET {LAYER}/{{VersionNumber}}": Row("lambda:GetLayerVersion"),
+    "GET /2018-10-31/layers?find=LayerVersion": Row(
+        "lambda:GetLayerVersion", query=f"&Arn={ARN.replace(':function:', ':layer:')}:1"
+    ),
     "GET /2018-10-31/layers": Row("lambda:ListLayers", None, 200),
     "GET /2018-10-31/code/{Key}": Row("lambda:GetLayerVersion", None, 404),
     f"DELETE {LAYER}/{{VersionNumber}}": Row("lambda:DeleteLayerVersion"),

@@ -64,7 +64,10 @@ class RestJsonProtocol:
         method, path = request.scope["method"], request.raw_path
         for name, route in self.routes.items():
             if route.method == method and match_path(route.path, path) is not None:
-                return self.actions[name]
+                # As in AWS's models, a route may end in a parameter that sets it apart.
+                required = route.path.partition("?")[2].encode()
+                if not required or required in request.scope["query_string"].split(b"&"):
+                    return self.actions[name]
         return None
 
     def parameters(self, request: Request) -> Form:
@@ -94,7 +97,7 @@ def _action(name: str, route: Route) -> Action:
 
 def match_path(template: str, raw_path: str) -> dict[str, str] | None:
     """The values of the template's `{Labels}`. Older SDKs end some paths with a slash."""
-    wanted, given = template.split("/"), raw_path.removesuffix("/").split("/")
+    wanted, given = template.partition("?")[0].split("/"), raw_path.removesuffix("/").split("/")
     if len(wanted) != len(given):
         return None
     labels = {}
@@ -112,10 +115,12 @@ def _decode(request: Request, route: Route, shape: type[Shape]) -> Shape:
     if not isinstance(document, dict):
         raise SerializationException("The request is not a JSON object.")
     parameters = parse_qs(request.scope["query_string"].decode("latin-1"))
+    labels = match_path(route.path, request.raw_path) or {}
     for member in members(shape):
-        if texts := parameters.get(member.query.name):
+        if member.name in labels:
+            document[member.name] = _from_query(member, [labels[member.name]])
+        elif texts := parameters.get(member.query.name):
             document[member.name] = _from_query(member, texts)
-    document |= match_path(route.path, request.raw_path) or {}
     try:
         decoded = build(document, shape)
     except MissingParameter as error:

@@ -23,6 +23,8 @@ from keepq.resources.plans import (
 from keepq.services.lambda_.async_invocations import FUNCTION_DELETED, storage_of
 from keepq.services.lambda_.documents import (
     LATEST,
+    Alias,
+    VersionSpec,
     Command,
     Endpoint,
     Function,
@@ -89,8 +91,9 @@ def _check(where: str, spec: FunctionDeclaration) -> None:
         TAG_RULES.check(spec.tags)
     with blaming(f"{where}.permissions", "what AddPermission takes"):
         parse_function_policy(compact_json({"Statement": spec.permissions}))
-        for qualified in (*spec.versions.values(), *spec.aliases.values()):
-            parse_function_policy(compact_json({"Statement": qualified.permissions}))
+        qualified: list[Alias | VersionSpec] = [*spec.versions.values(), *spec.aliases.values()]
+        for each in qualified:
+            parse_function_policy(compact_json({"Statement": each.permissions}))
     if spec.role is not None and parse_iam_arn(spec.role, "role") is None:
         raise SpecError(f"{where}.role", "it is not valid. Use the ARN of a role.")
     if isinstance(spec.program.code, Upload):

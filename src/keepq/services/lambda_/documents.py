@@ -1,20 +1,18 @@
 """Functions, mappings and what comes of running a function. Field names are a storage format."""
 
+import random
+import time
+from typing import Any, Literal, NamedTuple
+from uuid import uuid4
+
+from msgspec import Struct, field, structs
+
 from keepq.base.address import Address
 from keepq.services.lambda_.errors import PreconditionFailedException
 from keepq.services.lambda_.names import Reference
 from keepq.store.catalog import Entry
 from keepq.telemetry.invocation_records import EventSource
 from keepq.telemetry.output import Stream
-from msgspec import Struct
-from msgspec import field
-from msgspec import structs
-from typing import Any
-from typing import Literal
-from typing import NamedTuple
-from uuid import uuid4
-import random
-import time
 
 PAYLOAD_BYTES_MAX = 6 * 1024 * 1024
 LATEST = "$LATEST"

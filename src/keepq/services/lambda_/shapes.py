@@ -456,8 +456,8 @@ class LayerFilter(Shape, kw_only=True):
     max_items: Annotated[int | None, Rule(least=1, most=50)] = None
 
 
-class ListLayers(LayerFilter, kw_only=True):
-    arn: str | None = None
+class LayerVersionArn(Shape):
+    arn: str
 
 
 class ListLayerVersions(LayerFilter, kw_only=True):

@@ -122,3 +122,29 @@ def test_a_loop_is_logged_once_and_stopped_only_like_aws(start_server, caplog, l
     client.put_function_recursion_config(FunctionName="f", RecursiveLoop="Allow")
     assert client.get_function_recursion_config(FunctionName="f")["RecursiveLoop"] == "Allow"
     assert "FunctionError" not in invoke(client)
+
+
+def test_like_aws_ends_looping_events_and_leaves_looping_messages(start_server):
+    server = start_server(allow_code_upload=True, like_aws=True)
+    client, sqs = server.client("lambda"), server.client("sqs")
+    queue_arn = "arn:aws:sqs:us-east-1:000000000000:"
+    for name in ("q", "dead"):
+        sqs.create_queue(QueueName=name)
+    dead_letters = {"TargetArn": queue_arn + "dead"}
+    create(client, Code={"ZipFile": zipped(CHAIN)}, Timeout=60, DeadLetterConfig=dead_letters)
+    # The queue hides for less than the timeout, which only a new, enabled mapping is refused for.
+    mapping = {"FunctionName": "f", "EventSourceArn": queue_arn + "q"}
+    assert "visibility timeout" in refusal(client.create_event_source_mapping, **mapping)
+    uuid = client.create_event_source_mapping(**mapping, Enabled=False)["UUID"]
+    client.update_event_source_mapping(UUID=uuid, Enabled=True)
+
+    header = [invoke(client)["Payload"][2].removesuffix(":0") + ":15"]
+    traced(client, header)
+    traced(sqs, header)
+    invoke(client, InvocationType="Event")
+    sqs.send_message(QueueUrl="q", MessageBody="{}")
+    server.wait_until_idle()
+    [letter] = sqs.receive_message(QueueUrl="dead", MessageAttributeNames=["All"])["Messages"]
+    assert "recursive loop" in letter["MessageAttributes"]["ErrorMessage"]["StringValue"]
+    counts = sqs.get_queue_attributes(QueueUrl="q", AttributeNames=["All"])["Attributes"]
+    assert counts["ApproximateNumberOfMessagesNotVisible"] == "1"

@@ -1,60 +1,64 @@
 """Functions, their versions and their reserved concurrency."""
 
+import asyncio
+import hashlib
+import io
 from collections.abc import Callable
+from zipfile import ZipFile
+
+from msgspec import structs
+
 from keepq.auth.roles import LAMBDA
-from keepq.base.address import Address
-from keepq.base.address import Caller
-from keepq.base.errors import AccessDenied
-from keepq.base.errors import AwsError
-from keepq.base.errors import InvalidParameterValue
-from keepq.base.errors import ResourceNotFoundException
+from keepq.base.address import Address, Caller
+from keepq.base.errors import (
+    AccessDenied,
+    AwsError,
+    InvalidParameterValue,
+    ResourceNotFoundException,
+)
 from keepq.http.guards import check_code_upload
 from keepq.http.messages import Response
 from keepq.http.rest import Route
 from keepq.http.service import Call
 from keepq.services.lambda_ import shapes
-from keepq.services.lambda_.api.configurations import base64_digest
-from keepq.services.lambda_.api.configurations import configured
-from keepq.services.lambda_.api.configurations import describe
-from keepq.services.lambda_.api.configurations import unsupported
-from keepq.services.lambda_.api.configurations import with_architectures
-from keepq.services.lambda_.documents import Function
-from keepq.services.lambda_.documents import FunctionEntry
-from keepq.services.lambda_.documents import FunctionVersion
-from keepq.services.lambda_.documents import LATEST
-from keepq.services.lambda_.documents import Program
-from keepq.services.lambda_.documents import Upload
-from keepq.services.lambda_.documents import Version
-from keepq.services.lambda_.errors import CodeStorageExceededException
-from keepq.services.lambda_.errors import FunctionNotFound
-from keepq.services.lambda_.errors import RequestEntityTooLargeException
-from keepq.services.lambda_.errors import ResourceConflictException
-from keepq.services.lambda_.errors import invalid_marker
+from keepq.services.lambda_.api.configurations import (
+    base64_digest,
+    configured,
+    describe,
+    unsupported,
+    with_architectures,
+)
+from keepq.services.lambda_.documents import (
+    LATEST,
+    Function,
+    FunctionEntry,
+    FunctionVersion,
+    Program,
+    Upload,
+    Version,
+)
+from keepq.services.lambda_.errors import (
+    FunctionNotFound,
+    RequestEntityTooLargeException,
+    ResourceConflictException,
+    invalid_marker,
+)
 from keepq.services.lambda_.event_settings import check_dead_letter_arn
-from keepq.services.lambda_.layers import check_total_size
-from keepq.services.lambda_.layers import parse_version_arn
-from keepq.services.lambda_.layers import resolve_layers
-from keepq.services.lambda_.names import NAME_LENGTH_MAX
-from keepq.services.lambda_.names import Reference
-from keepq.services.lambda_.names import function_arn
-from keepq.services.lambda_.names import parse_reference
-from keepq.services.lambda_.names import unreachable
-from keepq.services.lambda_.rules import TAG_RULES
-from keepq.services.lambda_.rules import check_program
-from keepq.services.lambda_.runtime.zips import check_zip
-from keepq.services.lambda_.runtime.zips import log_links_left_out
+from keepq.services.lambda_.layers import check_total_size, parse_version_arn, resolve_layers
+from keepq.services.lambda_.names import (
+    NAME_LENGTH_MAX,
+    Reference,
+    function_arn,
+    parse_reference,
+    unreachable,
+)
+from keepq.services.lambda_.rules import TAG_RULES, check_program
+from keepq.services.lambda_.runtime.zips import check_zip, log_links_left_out
 from keepq.services.lambda_.service import Functions
-from keepq.services.lambda_.versions import with_new_version
-from keepq.services.lambda_.versions import without
-from keepq.services.lambda_.versions import zip_keys
+from keepq.services.lambda_.versions import with_new_version, without, zip_keys
 from keepq.store.catalog import retried
 from keepq.wire.constraints import ValidationException
 from keepq.wire.paging import page
-from msgspec import structs
-from zipfile import ZipFile
-import asyncio
-import hashlib
-import io
 
 FUNCTIONS = "/2015-03-31/functions"
 FUNCTION = FUNCTIONS + "/{FunctionName}"

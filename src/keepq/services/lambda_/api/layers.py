@@ -46,7 +46,8 @@ class LayerHandlers:
             Route("GET", _VERSIONS, self.list_versions),
             Route("GET", _VERSIONS + "/{VersionNumber}", self.get),
             Route("DELETE", _VERSIONS + "/{VersionNumber}", self.delete, 204),
-            Route("GET", _LAYERS, self.list_or_find),
+            Route("GET", _LAYERS + "?find=LayerVersion", self.get_by_arn),
+            Route("GET", _LAYERS, self.list_layers),
             Route("GET", _CODE + "/{Key}", self.download),
         ]
 
@@ -99,12 +100,10 @@ class LayerHandlers:
         shown, marker = page(entries, _newest_first, request.marker, size, invalid_marker())
         return shapes.LayerVersionList([_listed(each) for each in shown], marker)
 
-    async def list_or_find(
-        self, call: Call, request: shapes.ListLayers
-    ) -> shapes.LayerList | shapes.LayerReply:
-        """GetLayerVersionByArn differs from ListLayers only in its query."""
-        if request.arn is not None:
-            return await self._get(call, parse_version_arn(request.arn))
+    async def get_by_arn(self, call: Call, request: shapes.LayerVersionArn) -> shapes.LayerReply:
+        return await self._get(call, parse_version_arn(request.arn))
+
+    async def list_layers(self, call: Call, request: shapes.LayerFilter) -> shapes.LayerList:
         newest: dict[Address, Entry[LayerVersion]] = {}
         entries = await self._layers.find_all(call.caller, "ListLayers")
         for entry in sorted(entries, key=_newest_first):
