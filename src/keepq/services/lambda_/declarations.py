@@ -24,7 +24,6 @@ from keepq.services.lambda_.async_invocations import FUNCTION_DELETED, storage_o
 from keepq.services.lambda_.documents import (
     LATEST,
     Alias,
-    VersionSpec,
     Command,
     Endpoint,
     Function,
@@ -33,6 +32,7 @@ from keepq.services.lambda_.documents import (
     Program,
     Upload,
     Version,
+    VersionSpec,
 )
 from keepq.services.lambda_.encryption import ProgramCipher
 from keepq.services.lambda_.event_settings import check_dead_letter_arn, check_invoke_config
