@@ -148,3 +148,47 @@ def test_like_aws_ends_looping_events_and_leaves_looping_messages(start_server):
     assert "recursive loop" in letter["MessageAttributes"]["ErrorMessage"]["StringValue"]
     counts = sqs.get_queue_attributes(QueueUrl="q", AttributeNames=["All"])["Attributes"]
     assert counts["ApproximateNumberOfMessagesNotVisible"] == "1"
+
+
+def test_topics_rules_and_buckets_reach_an_alias_with_the_trace(server, client, tmp_path):
+    log, live = tmp_path / "log", f"{ARN}:live"
+    source = CHAIN.replace('    if "Records"', '    event = {"log": os.environ["LOG"]}\n    if "Records"')
+    variables = {"Variables": {"LOG": str(log)}}
+    create(client, Code={"ZipFile": zipped(source)}, Environment=variables, Publish=True)
+    client.create_alias(**LIVE, FunctionVersion="1")
+    sns, events, s3 = map(server.client, ("sns", "events", "s3"))
+    topic = sns.create_topic(Name="t")["TopicArn"]
+    sns.subscribe(TopicArn=topic, Protocol="lambda", Endpoint=live)
+    events.put_rule(Name="r", EventPattern='{"source": ["app"]}')
+    events.put_targets(Rule="r", Targets=[{"Id": "1", "Arn": live}])
+    s3.create_bucket(Bucket="photos")
+    notification = {"LambdaFunctionArn": live, "Events": ["s3:ObjectCreated:*"]}
+    s3.put_bucket_notification_configuration(
+        Bucket="photos", NotificationConfiguration={"LambdaFunctionConfigurations": [notification]}
+    )
+    for each in (sns, events, s3):
+        traced(each, [ROOT])
+    sns.publish(TopicArn=topic, Message="m")
+    events.put_events(Entries=[{"Source": "app", "DetailType": "d", "Detail": "{}"}])
+    s3.put_object(Bucket="photos", Key="k", Body=b"")
+    server.wait_until_idle()
+    seen = [(version, arn, trace.split(";")[0]) for version, arn, trace in logged(log)]
+    assert seen == [("1", live, ROOT)] * 3
+
+
+def test_boto3_carries_the_count_round_a_real_loop(start_server):
+    server = start_server(allow_code_upload=True, like_aws=True)
+    source = """
+import boto3
+client = boto3.client("lambda")
+def handler(event, context):
+    if event["left"]:
+        payload = '{"left": %d}' % (event["left"] - 1)
+        client.invoke(FunctionName="f", InvocationType="Event", Payload=payload)
+"""
+    client = server.client("lambda")
+    create(client, Code={"ZipFile": zipped(source)})
+    client.put_function_concurrency(FunctionName="f", ReservedConcurrentExecutions=1)
+    invoke(client, {"left": 30}, InvocationType="Event")
+    server.wait_until_idle()
+    assert len(server.invocations("f")) == 16
