@@ -91,6 +91,7 @@ class FunctionCounters(RunCounters):
     events_dropped: int = 0
     dead_letter_errors: int = 0
     destination_failures: int = 0
+    loops_stopped: int = 0
     event_ages_ms: list[int] = []
     """Of the asynchronous events that were tried since the history last looked."""
 

@@ -65,6 +65,7 @@ _FUNCTION = {
     "AsyncEventsReceived": AwsMetric("events_received"),
     "AsyncEventsDropped": AwsMetric("events_dropped"),
     "AsyncEventAge": AwsMetric("event_age_ms", "values", "Milliseconds", has_percentiles=True),
+    "RecursiveInvocationsDropped": AwsMetric("loops_stopped"),
     "DeadLetterErrors": AwsMetric("dead_letter_errors"),
     "DestinationDeliveryFailures": AwsMetric("destination_failures"),
 }

@@ -1,4 +1,5 @@
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -152,7 +153,14 @@ def test_like_aws_ends_looping_events_and_leaves_looping_messages(start_server):
 
 def test_topics_rules_and_buckets_reach_an_alias_with_the_trace(server, client, tmp_path):
     log, live = tmp_path / "log", f"{ARN}:live"
-    source = CHAIN.replace('    if "Records"', '    event = {"log": os.environ["LOG"]}\n    if "Records"')
+    source = (
+        CHAIN
+        + """
+note = handler
+def handler(event, context):
+    note({"log": os.environ["LOG"]}, context)
+"""
+    )
     variables = {"Variables": {"LOG": str(log)}}
     create(client, Code={"ZipFile": zipped(source)}, Environment=variables, Publish=True)
     client.create_alias(**LIVE, FunctionVersion="1")
@@ -192,3 +200,14 @@ def handler(event, context):
     invoke(client, {"left": 30}, InvocationType="Event")
     server.wait_until_idle()
     assert len(server.invocations("f")) == 16
+    server.advance(120)
+    now = datetime.now(UTC)
+    [point] = server.client("cloudwatch").get_metric_statistics(
+        Namespace="AWS/Lambda",
+        MetricName="RecursiveInvocationsDropped",
+        StartTime=now - timedelta(minutes=30),
+        EndTime=now + timedelta(minutes=30),
+        Period=3600,
+        Statistics=["Sum"],
+    )["Datapoints"]
+    assert point["Sum"] == 1

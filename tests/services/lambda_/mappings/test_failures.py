@@ -1,5 +1,4 @@
 import pytest
-from botocore.exceptions import ClientError
 
 from tests.support.waiting import eventually
 
@@ -98,10 +97,11 @@ def test_without_a_visibility_timeout_a_batch_stays_hidden_and_a_retry_waits(rig
 
 
 @pytest.mark.sqlite_only
-def test_like_aws_only_a_disabled_mapping_may_outrun_the_visibility_timeout(rig):
+def test_like_aws_a_mapping_enabled_later_may_outrun_the_visibility_timeout(rig, endpoint):
     jobs = rig("enabled = false", queue="visibility_timeout = 29", like_aws=True)
-    with pytest.raises(ClientError, match="29 seconds is less than Function timeout: 30 seconds"):
-        jobs.update(Enabled=True)
+    jobs.update(Enabled=True)
+    jobs.queue.send("a")
+    assert endpoint.next().receive_counts == [1]
 
 
 @pytest.mark.sqlite_only

@@ -137,6 +137,7 @@ class Runner:
         if trace.earlier_hops >= HOPS_MAX and not function.allows_recursion:
             self._log_loop(function)
             if self._stops_loops:
+                self._counters.of(function.function_id).loops_stopped += 1
                 stopped = failures.failed("RecursiveInvocationException", LOOP_STOPPED)
                 return structs.replace(stopped, is_stopped_loop=True)
         record = InvocationRecord(
