@@ -1,0 +1,1 @@
+"""CloudFormation: a template becomes specs, which the reconciler commits in one transaction."""

@@ -1,0 +1,16 @@
+"""The types of resource that keepq makes. Any other becomes a placeholder."""
+
+from importlib import import_module
+
+from keepq.services.cloudformation.resource_types.base import ResourceType
+
+_MODULES = {
+    "AWS::SQS": "sqs",
+    "AWS::Lambda": "lambda_",
+}
+"""By the first two parts of a type's name. Each module has a table `TYPES`."""
+
+
+def find_type(name: str) -> ResourceType | None:
+    module = _MODULES.get("::".join(name.split("::")[:2]))
+    return import_module(f"{__name__}.{module}").TYPES.get(name) if module else None

@@ -1,0 +1,173 @@
+"""Functions and their mappings."""
+
+import os
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from msgspec import structs
+
+from keepq.base.address import parse_arn
+from keepq.base.errors import InvalidParameterValue
+from keepq.services.cloudformation.errors import shown
+from keepq.services.cloudformation.resource_types import artifacts
+from keepq.services.cloudformation.resource_types.base import (
+    Identity,
+    Naming,
+    Resource,
+    ResourceType,
+    Unsupported,
+)
+from keepq.services.lambda_ import shapes
+from keepq.services.lambda_.api.configurations import configured, with_architectures
+from keepq.services.lambda_.api.mappings import requested_fields
+from keepq.services.lambda_.documents import (
+    LATEST,
+    Code,
+    Command,
+    EventSourceMapping,
+    FunctionDeclaration,
+    Handler,
+    Program,
+    Upload,
+    Version,
+)
+from keepq.services.lambda_.mappings.declarations import declared_uuid
+from keepq.services.lambda_.mappings.registry import mapping_arn
+from keepq.services.lambda_.names import NAME_LENGTH_MAX, function_arn, parse_reference
+from keepq.services.lambda_.rules import check_program
+
+_WITHOUT_EFFECT = dict.fromkeys(
+    (
+        *("layers", "vpc_config", "file_system_configs", "image_config", "tenancy_config"),
+        *("capacity_provider_config", "durable_config", "code_signing_config_arn", "kms_key_arn"),
+    )
+)
+"""The API refuses these. Here they are left unread, and so are reported as ignored."""
+
+
+async def function(resource: Resource) -> Identity:
+    address = resource.stack.address._replace(name=resource.name)
+    if resource.get("PackageType") == "Image":
+        raise Unsupported("keepq does not run container images")
+    runtime, handler = resource.require("Runtime"), resource.require("Handler")
+    if not runtime.startswith(("python", "nodejs", "provided")):
+        raise Unsupported(f"keepq does not have the runtime {shown(runtime)}")
+    settings = resource.read(shapes.Settings, function_name=address.name, **_WITHOUT_EFFECT)
+    unstored = Upload(runtime, handler, "", 0)
+    version = Version(program=Program(code=unstored), role=resource.require("Role"))
+    version = configured(settings, version, unstored)
+    version = with_architectures(version, resource.get("Architectures", shapes.Architectures))
+    with resource.blaming("Runtime"):
+        check_program(Program(code=unstored))
+    with resource.blaming("Environment"):
+        check_program(version.program)
+    reserved = resource.get("ReservedConcurrentExecutions", int)
+    if reserved is not None and not 0 <= reserved < 2**31:
+        raise resource.error("ReservedConcurrentExecutions", "use a number of 0 or more.")
+    spec = FunctionDeclaration(
+        name=address.name,
+        program=structs.replace(version.program, code=await _code(resource, unstored)),
+        reserved_concurrency=reserved,
+        dead_letter_arn=version.dead_letter_arn,
+        role=version.role,
+        tags=resource.tags(),
+        description=version.description,
+        inert_settings=version.inert_settings,
+    )
+    resource.declare("function", spec)
+    return Identity(address.name, {"Arn": function_arn(address)})
+
+
+async def _code(resource: Resource, code: Upload) -> Code:
+    given, stack = resource.require("Code", Any), resource.stack
+    path = artifacts.local_path(resource, "Code")
+    if path and path.is_dir():
+        return _in_place(resource, code, path)
+    present = stack.services.lambda_.registry.get(stack.address._replace(name=resource.name))
+    running = present.value.versions[LATEST].program.code if present else None
+    if isinstance(given, dict) and "ZipFile" in given:
+        name = "index.py" if code.runtime.startswith("python") else "index.js"
+        stored = await artifacts.stored_source(resource, "Code", name, str(given["ZipFile"]))
+    elif (
+        not path and given == resource.earlier_properties.get("Code") and isinstance(running, Upload)
+    ):
+        # As on AWS, the object is read only when the property changes. It may be gone by now.
+        stored = artifacts.StoredZip(running.sha256, running.size_bytes)
+    else:
+        stored = await artifacts.stored_zip(resource, "Code")
+    return structs.replace(code, sha256=stored.sha256, size_bytes=stored.size_bytes)
+
+
+def _in_place(resource: Resource, code: Upload, folder: Path) -> Code:
+    if code.runtime.startswith("provided"):
+        if not os.access(folder / "bootstrap", os.X_OK):
+            raise Unsupported("it has no bootstrap yet. Run `sam build`, and use its template")
+        return Command(("./bootstrap",), str(folder))
+    project = resource.stack.project_folder
+    return Handler(
+        "python" if code.runtime.startswith("python") else "node",
+        _handler_before_bundling(resource, code.handler, folder),
+        str(folder),
+        project_directory="" if project in (None, folder) else str(project),
+    )
+
+
+def _handler_before_bundling(resource: Resource, handler: str, folder: Path) -> str:
+    """esbuild moves an entry point to the top of its output, where the handler then names it."""
+    build = resource.metadata.get("BuildProperties")
+    entry_points = build.get("EntryPoints") if isinstance(build, dict) else None
+    if resource.metadata.get("BuildMethod") != "esbuild" or not isinstance(entry_points, list):
+        return handler
+    module, _, export = handler.rpartition(".")
+    for entry_point in map(str, entry_points):
+        source = PurePosixPath(entry_point.rpartition(".")[0])
+        if f"/{source}".endswith(f"/{PurePosixPath(module)}") and (folder / entry_point).exists():
+            return f"{source}.{export}"
+    return handler
+
+
+async def mapping(resource: Resource) -> Identity:
+    stack, source_arn = resource.stack, resource.get("EventSourceArn", default="")
+    name = resource.require("FunctionName")
+    if source_arn.startswith(("http://", "https://")):
+        raise resource.error("EventSourceArn", "it is a queue's URL. Use its attribute Arn.")
+    if parse_arn(source_arn, "sqs") is None:
+        raise Unsupported("keepq's mappings read only queues")
+    if placeholder := stack.placeholders.get(name):
+        raise Unsupported(f"its function {placeholder} is a placeholder")
+    with resource.blaming("FunctionName"):
+        target_arn = parse_reference(stack.caller, name).arn
+    request = resource.read(
+        shapes.CreateEventSourceMapping,
+        tags=None,
+        kms_key_arn=resource.get("KmsKeyArn"),
+    )
+    try:
+        fields = requested_fields(request)
+    except InvalidParameterValue as error:
+        raise resource.error(None, error.message) from None
+    spec = EventSourceMapping(
+        queue_arn=source_arn, function_arn=target_arn, tags=resource.tags(), **fields
+    )
+    resource.declare(
+        "mapping",
+        spec,
+        queue="EventSourceArn",
+        function="FunctionName",
+        filters="FilterCriteria",
+        batch_window="MaximumBatchingWindowInSeconds",
+        provisioned_pollers="ProvisionedPollerConfig",
+    )
+    uuid = declared_uuid(source_arn, target_arn)
+    arn = mapping_arn(stack.address._replace(name=uuid))
+    return Identity(uuid, {"Id": uuid, "EventSourceMappingArn": arn})
+
+
+TYPES = {
+    "AWS::Lambda::Function": ResourceType(
+        function, Naming("FunctionName", NAME_LENGTH_MAX), replaced_by=("PackageType",)
+    ),
+    "AWS::Lambda::EventSourceMapping": ResourceType(
+        mapping, replaced_by=("EventSourceArn", "FunctionName")
+    ),
+}

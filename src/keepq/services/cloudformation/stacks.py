@@ -1,0 +1,271 @@
+"""Previews, deploys and deletes stacks. Each deploy is one transaction. Rights are the API's."""
+
+import asyncio
+import logging
+import re
+import uuid
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from keepq.base.address import Address
+from keepq.resources.kinds import Kind, Resources
+from keepq.resources.plans import Owner, Specs
+from keepq.services.cloudformation.deployment import Deployment, StackRequest
+from keepq.services.cloudformation.documents import (
+    Contents,
+    Notice,
+    Stack,
+    decrypt_contents,
+    encrypt_contents,
+    owner_of,
+    stack_arn,
+)
+from keepq.services.cloudformation.errors import Place, TemplateError, ValidationError, shown
+from keepq.services.cloudformation.neighbours import Neighbours, exported
+from keepq.services.cloudformation.resolution import Resolution, removals
+from keepq.services.cloudformation.templates.template import Template
+from keepq.services.reconciler import Plan, Reconciler, Refusal, Report
+from keepq.store.catalog import retried
+from keepq.store.items import Change
+
+if TYPE_CHECKING:
+    from keepq.services.registry import Services
+
+STACK = Kind(
+    name="stack",
+    document=Stack,
+    action_prefix="cloudformation",
+    arn=lambda address: stack_arn(address, "*"),
+    not_found=lambda address: ValidationError(f"Stack with id {address.name} does not exist"),
+)
+STACK_NAME = re.compile(r"[A-Za-z][A-Za-z0-9-]{0,127}")
+
+Extra = Callable[[Deployment], Iterable[Change]]
+"""What else to commit. It is called on each try, and may refuse by raising."""
+
+_GUARD = Address("", "", "stacks")
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Transaction:
+    """Stacks that change together, each of which sees those before it."""
+
+    guard: Change
+    """Every deploy writes it, so none rests on exports that another has changed meanwhile."""
+    is_preview: bool
+    declared: list[tuple[Owner, Specs]] = field(default_factory=list)
+    deployments: list[Deployment] = field(default_factory=list)
+    resolutions: dict[Owner, Resolution] = field(default_factory=dict)
+    regions: dict[tuple[str, str], Neighbours] = field(default_factory=dict)
+
+
+class Stacks(Resources[Stack]):
+    """Its methods raise `ValidationError`, and have then changed nothing."""
+
+    def __init__(self, services: "Services") -> None:
+        super().__init__(services.core, STACK)
+        self.services = services
+        self.core = services.core
+        self._reconciler = Reconciler(services.core, services.sqs.drops)
+        self._guards = self.catalog.collection("guard", bool)
+
+    def contents(self, stack: Stack) -> Contents:
+        return decrypt_contents(self.core.master_key, stack)
+
+    def exports(self, account: str, region: str) -> dict[str, tuple[Stack, str]]:
+        """Each one's stack and value, by its name."""
+        stacks = (each.value for each in self.seen_from(account, region) if each.value.exports)
+        return {k: (each, v) for each in stacks for k, v in exported(self.contents(each)).items()}
+
+    async def preview(self, request: StackRequest) -> Deployment:
+        """What `deploy` would do now. It reads no artifact."""
+        transaction = await self.begin(is_preview=True)
+        await self.add(transaction, request)
+        await self.plan(transaction)
+        return transaction.deployments[0]
+
+    @retried
+    async def deploy(self, request: StackRequest, extra: Extra = lambda _: ()) -> Deployment:
+        """Create the stack, or update it."""
+        transaction = await self.begin()
+        await self.add(transaction, request)
+        plan = await self.plan(transaction)
+        await self.commit(transaction, plan, extra(transaction.deployments[0]))
+        return transaction.deployments[0]
+
+    @retried
+    async def delete(
+        self, address: Address, extra: Extra = lambda _: (), retain: Collection[str] = ()
+    ) -> Deployment | None:
+        """With its queues and their messages. None if there is no such stack."""
+        transaction = await self.begin()
+        if self.get(address) is None:
+            return None
+        self.remove(transaction, address, retain, erases_messages=True)
+        plan = await self.plan(transaction)
+        await self.commit(transaction, plan, extra(transaction.deployments[0]))
+        return transaction.deployments[0]
+
+    # The steps, for whoever changes several stacks at once. Start again after a `Conflict`.
+
+    async def begin(self, *, is_preview: bool = False) -> Transaction:
+        await self.catalog.refresh()
+        return Transaction(self._guards.put(_GUARD, True), is_preview)
+
+    async def add(self, transaction: Transaction, request: StackRequest) -> None:
+        address, file = request.address, str(request.file or "")
+        if not STACK_NAME.fullmatch(address.name):
+            raise ValidationError(
+                f"The stack's name {shown(address.name)} is not valid. Use up to 128 letters,"
+                " digits and hyphens, and start with a letter."
+            )
+        neighbours = self._neighbours(transaction, address)
+        earlier = neighbours.stacks.get(address.name)
+        if earlier is not None:
+            _check_source(address, earlier, file)
+        template = await asyncio.to_thread(Template, request.template, file)
+        resolution = Resolution(
+            self.services,
+            request,
+            template,
+            earlier or self._new_stack(address, is_file=bool(file)),
+            neighbours,
+            is_preview=transaction.is_preview,
+        )
+        deployment = (await resolution.run())._replace(earlier=earlier)
+        specs = structs.replace(resolution.specs, adopts=bool(file))
+        transaction.resolutions[owner_of(address)] = resolution
+        self._record(transaction, deployment, specs)
+
+    def remove(
+        self,
+        transaction: Transaction,
+        address: Address,
+        retain: Collection[str] = (),
+        *,
+        erases_messages: bool,
+    ) -> None:
+        earlier = self._neighbours(transaction, address).stacks[address.name]
+        changes = [
+            each._replace(is_retained=each.is_retained or each.logical_id in retain)
+            for each in removals(earlier, kept={})
+        ]
+        retained = {each.logical_id for each in changes if each.is_retained}
+        specs = Specs(address.name, retained=retained, erases_messages=erases_messages)
+        emptied: dict[str, object] = {"resources": {}, "notices": (), "exports": (), "imports": ()}
+        stack = structs.replace(earlier, status="DELETE_COMPLETE", ciphertext=b"", **emptied)
+        self._record(transaction, Deployment(address, earlier, stack, Contents(), changes, True), specs)
+
+    async def plan(self, transaction: Transaction, *first: tuple[Owner, Specs]) -> Plan:
+        """Completes the deployments. `first` are other owners, whose mistakes are `SpecError`s."""
+        self._check_imports(transaction)
+        try:
+            plan = await self._reconciler.plan(*first, *transaction.declared)
+        except Refusal as refusal:
+            if refusal.owner in transaction.resolutions:
+                with transaction.resolutions[refusal.owner].explaining():
+                    raise TemplateError(_place_of(refusal.label), refusal.advice) from None
+            if refusal.owner.is_config_file:
+                raise
+            raise ValidationError(str(refusal)) from None
+        transaction.deployments = [
+            self._completed(each, plan.reports[owner_of(each.address)])
+            for each in transaction.deployments
+        ]
+        return plan
+
+    async def commit(self, transaction: Transaction, plan: Plan, extra: Iterable[Change]) -> None:
+        writes: list[Change] = []
+        for address, earlier, stack, *_ in transaction.deployments:
+            if stack.status == "DELETE_COMPLETE":
+                writes += [entry.removed() for entry in filter(None, [self.get(address)])]
+            elif stack != earlier:
+                writes.append(self.collection.put(address, stack))
+        if writes:
+            writes.append(transaction.guard)
+        await self._reconciler.commit(plan, [*writes, *extra])
+        for each in transaction.deployments:
+            # The reconciler has logged its own, and a reload need not repeat what is known.
+            known = each.earlier.notices if each.earlier and each.stack.file and self._told else ()
+            owner = owner_of(each.address)
+            known = {*known, *_notices_in(plan.reports[owner])}  # type: ignore[assignment]
+            for notice in each.stack.notices:
+                if notice not in known:
+                    logger.warning("%s: %s", owner.name, notice)
+        self._told = True
+
+    _told = False
+
+    def _new_stack(self, address: Address, *, is_file: bool) -> Stack:
+        unique = uuid.uuid5(uuid.NAMESPACE_URL, " ".join(address)) if is_file else uuid.uuid4()
+        now_ms = self.core.clock.now_ms()
+        return Stack(id=stack_arn(address, unique), status="CREATE_IN_PROGRESS", created_at_ms=now_ms)
+
+    def _neighbours(self, transaction: Transaction, address: Address) -> Neighbours:
+        if (key := address[:2]) not in transaction.regions:
+            stacks = {each.address.name: each.value for each in self.seen_from(*key)}
+            transaction.regions[key] = Neighbours(stacks, self.contents)
+        return transaction.regions[key]
+
+    def _record(self, transaction: Transaction, deployment: Deployment, specs: Specs) -> None:
+        address = deployment.address
+        transaction.declared.append((owner_of(address), specs))
+        transaction.deployments.append(deployment)
+        neighbours = self._neighbours(transaction, address)
+        neighbours.put(address.name, deployment.stack, deployment.contents)
+
+    def _check_imports(self, transaction: Transaction) -> None:
+        changing = {each.address for each in transaction.deployments}
+        for address, earlier, *_ in transaction.deployments:
+            if earlier and earlier.exports:
+                neighbours = self._neighbours(transaction, address)
+                others = [n for n in neighbours.stacks if address._replace(name=n) not in changing]
+                neighbours.check_imports(exported(self.contents(earlier)), address.name, others)
+
+    def _completed(self, deployment: Deployment, report: Report) -> Deployment:
+        stack = deployment.stack
+        stack = structs.replace(stack, notices=(*stack.notices, *_notices_in(report)))
+        is_unchanged = stack.file and stack.deploys and not deployment.has_changes
+        if stack.status == "DELETE_COMPLETE" or is_unchanged:
+            return deployment._replace(stack=stack)
+        stack = structs.replace(
+            stack,
+            status="UPDATE_COMPLETE" if stack.deploys else "CREATE_COMPLETE",
+            status_reason=None,
+            updated_at_ms=self.core.clock.now_ms() if stack.deploys else stack.updated_at_ms,
+            deploys=stack.deploys + 1,
+            ciphertext=encrypt_contents(self.core.master_key, stack.id, deployment.contents),
+        )
+        return deployment._replace(stack=stack)
+
+
+def _check_source(address: Address, earlier: Stack, file: str) -> None:
+    if earlier.file and not file:
+        raise ValidationError(
+            f"The stack {address.name} comes from the server's own --template, so it cannot be"
+            " updated over the API. Edit that file and run `keepq reload`, or use another name."
+        )
+    if file and not earlier.file:
+        raise ValidationError(
+            f"{file}: the stack {address.name} already exists, and was deployed over the API."
+            " Start without --template and delete it, or use another --data."
+        )
+
+
+def _notices_in(report: Report) -> Sequence[Notice]:
+    kept = (each for each in report.changes if each.action == "keep")
+    texts = [f"the {each.kind} {each.title} is left outside the stack: {each.detail}" for each in kept]
+    return [Notice(None, f"{text}.") for text in texts + report.notes]
+
+
+def _place_of(label: str) -> Place:
+    """A plan blames a label, and perhaps a key in snake case, or the property that it stands for."""
+    logical_id, _, key = label.partition(".")
+    words = re.split(r"[_-]", re.split(r"[.\[]", key)[0])
+    name = "".join(word[:1].upper() + word[1:] for word in words)
+    return ("Resources", logical_id, "Properties", name) if name else ("Resources", logical_id)
