@@ -6,7 +6,6 @@ from msgspec.structs import replace
 from keepq.base.address import Address
 from keepq.base.clock import Clock
 from keepq.base.limits import Limits
-from keepq.declarations.reconciler import Reconciler
 from keepq.resources.core import Core
 from keepq.resources.plans import Owner, SpecError, Specs
 from keepq.services.events.declarations import RuleSpec
@@ -18,6 +17,7 @@ from keepq.services.lambda_.documents import (
     Program,
     Upload,
 )
+from keepq.services.reconciler import Reconciler
 from keepq.services.registry import Services
 from keepq.services.sns.declarations import SubscriptionSpec
 from keepq.services.sns.documents import TopicDeclaration

@@ -198,7 +198,7 @@ def test_a_queue_that_says_it_is_not_fifo_starts_twice(site):
 def test_each_change_is_logged_once_in_a_line_without_secrets(site, caplog):
     def logged_by_a_start(text):
         caplog.clear()
-        with caplog.at_level(logging.INFO, "keepq.declarations.reconciler"):
+        with caplog.at_level(logging.INFO, "keepq.services.reconciler"):
             site.start(text)
         lines = [each.getMessage() for each in caplog.records if "reconciler" in each.name]
         return [line.removeprefix("keepq.toml: ") for line in lines]

@@ -1,7 +1,7 @@
 """Declaring resources without a file, for tests that build a core and SQS themselves."""
 
-from keepq.declarations.reconciler import Reconciler
 from keepq.resources.plans import Owner, Specs
+from keepq.services.reconciler import Reconciler
 
 
 async def declare(site, queue):

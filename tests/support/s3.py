@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 import pytest
 from botocore.exceptions import ClientError
 
-from keepq.declarations.reconciler import Reconciler
 from keepq.resources.plans import Owner, Specs
+from keepq.services.reconciler import Reconciler
 from tests.support.accounts import HOME
 from tests.support.http import request
 

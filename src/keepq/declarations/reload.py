@@ -17,10 +17,10 @@ from msgspec import Struct, structs
 from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.config import Config
 from keepq.declarations.cluster import Cluster
-from keepq.declarations.reconciler import Reconciler, Report
 from keepq.declarations.toml import with_specs
 from keepq.http.listener import load_certificate
 from keepq.resources.plans import Owner
+from keepq.services.reconciler import Reconciler, Report
 from keepq.services.registry import Services
 from keepq.store.catalog import retried
 from keepq.store.records import Put

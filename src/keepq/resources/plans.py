@@ -13,6 +13,7 @@ Being declared can mean three things, which are kept apart:
 Whether the API may change a function's code depends on none of these, but on where the code lies.
 """
 
+import copy
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -64,6 +65,12 @@ class Specs(Struct, frozen=True):
     """Then by the label that the user knows each by, such as `queues.orders`."""
     spellings: dict[str, str] = {}
     """For a label and key that a plan may blame, what the user wrote instead."""
+    retained: set[str] = set()
+    """Labels, up to their first dot, whose resources stay when they are dropped."""
+    erases_messages: bool = False
+    """A stack is being deleted, so its queues go even if they are not empty."""
+    adopts: bool = False
+    """Like the config file, it takes over resources that have no owner."""
 
     def of(self, kind: str) -> dict[str, Any]:
         return self.by_kind.get(kind, {})
@@ -76,6 +83,7 @@ class Ownership(Struct, frozen=True):
     """None for what was dropped from the config file, and is still found from every region."""
     declaration: Any = None
     """What the owner last said of the resource."""
+    label: str = ""
 
 
 class SpecError(StartupError):
@@ -148,8 +156,18 @@ class ChangeSet:
         """Committed with the documents."""
         self.other_accounts: set[str] = set()
         """Those in which the config file declared resources, under an earlier --account-id."""
+        self.empty_queues: set[Address] = set()
+        """Of those that a stack has dropped, read before the plans run."""
+        self.specs = Specs("")
         self._documents: dict[str, Documents[Any]] = {}
         self._views: dict[str, View[Any]] = {}
+
+    def for_owner(self, owner: Owner, specs: Specs) -> "ChangeSet":
+        """One that adds to the same transaction, and has a report of its own."""
+        other = copy.copy(self)
+        other.owner, other.specs, other._views = owner, specs, {}
+        other.changes, other.notes, other.other_accounts = [], [], set()
+        return other
 
     def documents(self, kind: str, document: type[T]) -> "Documents[T]":
         if kind not in self._documents:
@@ -177,7 +195,13 @@ class Documents(Generic[T]):
     def put(self, address: Address, value: T, **options: Any) -> None:
         """`options` are fields of `Put`."""
         self.values[address] = value
-        self.writes[address] = structs.replace(self.stored.put(address, value), **options)
+        put, planned = self.stored.put(address, value), self.writes.get(address)
+        if isinstance(planned, Remove):
+            options.pop("new_storage", None)  # It moves between owners, and keeps its messages.
+        elif planned is not None:
+            put = structs.replace(planned, body=put.body)
+            options = {name: each for name, each in options.items() if each not in (None, False)}
+        self.writes[address] = structs.replace(put, **options)
 
     def set(self, address: Address, value: T | None) -> None:
         """Write only if that changes something."""
@@ -191,10 +215,12 @@ class Documents(Generic[T]):
         if address in self.values and address not in self.writes:
             self.put(address, self.values[address])
 
-    def remove(self, address: Address, discard: Discard | None = None) -> None:
+    def remove(self, address: Address, discard: Discard | None = None, **options: Any) -> None:
+        """`options` are fields of `Remove`."""
         self.values.pop(address, None)
+        self.writes.pop(address, None)
         if entry := self.stored.get(address):
-            self.writes[address] = structs.replace(entry.removed(), discard=discard)
+            self.writes[address] = structs.replace(entry.removed(), discard=discard, **options)
 
 
 class View(Generic[T]):
@@ -245,7 +271,8 @@ class View(Generic[T]):
             raise SpecError(where, f"{self._claimed[address]} is the same {kind}. Remove one.")
         if owner not in (None, self._owner.name):
             raise SpecError(where, f"this {kind} belongs to {owner}. Remove it here, or there.")
-        may_adopt = self._owner.is_config_file and self._declarable.adoptable
+        adopts = self._owner.is_config_file or self._change_set.specs.adopts
+        may_adopt = adopts and self._declarable.adoptable
         present = self.get(address)
         is_taken = present is not None and not self._declarable.is_implicit(present)
         if owner is None and is_taken and not may_adopt:
@@ -256,11 +283,22 @@ class View(Generic[T]):
             )
         return self.earlier(address)
 
+    def owned(self) -> list[Address]:
+        """What an owner other than the config file has."""
+        prefix = f"{self._declarable.kind}/"
+        return [
+            address._replace(name=address.name.removeprefix(prefix))
+            for address, ownership in self._ownerships.values.items()
+            if ownership.owner == self._owner.name and address.name.startswith(prefix)
+        ]
+
     def earlier(self, address: Address) -> Any:
         if self._owner.is_config_file:
             return self._said_by_config_file(address)
         ownership = self._ownerships.values.get(self._ownership_address(address))
-        return ownership and msgspec.convert(ownership.declaration, self._declarable.declaration)
+        if ownership is None or ownership.owner is None:
+            return None
+        return msgspec.convert(ownership.declaration, self._declarable.declaration)
 
     def declare(
         self,
@@ -277,7 +315,8 @@ class View(Generic[T]):
             self._set_ownership(address, None)
         else:
             as_stored = msgspec.json.decode(msgspec.json.encode(declaration))
-            self._set_ownership(address, Ownership(self._owner.name, as_stored))
+            label = self._claimed.get(address, "").partition(".")[0]
+            self._set_ownership(address, Ownership(self._owner.name, as_stored, label))
         detail = ""
         if before is not None and value != before:
             detail = ", ".join(_differences(keys(before), keys(value)))
@@ -291,26 +330,30 @@ class View(Generic[T]):
         return value != before
 
     def dropped(self) -> list[Address]:
-        """What the owner has, and has not claimed. That of another account is left alone."""
-        prefix = f"{self._declarable.kind}/"
-        recorded = (
-            address._replace(name=address.name.removeprefix(prefix))
-            for address in self._ownerships.values
-            if address.name.startswith(prefix)
-        )
-        candidates = self._in_every_region.values() if self._owner.is_config_file else recorded
+        """What the owner has, and has not claimed. That of another account is left alone.
+
+        What the specs retain is released here, and so is not among them.
+        """
+        is_config_file = self._owner.is_config_file
+        candidates = self._in_every_region.values() if is_config_file else self.owned()
         owned = [each for each in candidates if self.owner_of(each) == self._owner.name]
         self._change_set.other_accounts |= {each.account for each in owned} - {self._owner.account}
-        return [
-            each
-            for each in owned
-            if each.account == self._owner.account and each not in self._claimed
-        ]
+        dropped = []
+        for address in owned:
+            if address.account != self._owner.account or address in self._claimed:
+                continue
+            ownership = self._ownerships.values.get(self._ownership_address(address))
+            if ownership and ownership.label in self._change_set.specs.retained:
+                self.release(address, "its policy retains it")
+            else:
+                dropped.append(address)
+        return dropped
 
-    def delete(self, address: Address, discard: Discard | None = None) -> None:
+    def delete(self, address: Address, discard: Discard | None = None, **options: Any) -> None:
+        """`options` are fields of `Remove`."""
         if (value := self.get(address)) is not None:
             self._report("delete", address, value)
-        self.documents.remove(address, discard)
+        self.documents.remove(address, discard, **options)
         self._set_ownership(address, None)
 
     def release(self, address: Address, detail: str) -> None:

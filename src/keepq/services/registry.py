@@ -13,6 +13,7 @@ from keepq.store.records import DiscardCount, DocumentKey
 
 if TYPE_CHECKING:
     from keepq.http.service import Service
+    from keepq.services.cloudformation.stacks import Stacks
     from keepq.services.cloudwatch.service import CloudWatch
     from keepq.services.events.service import EventBridge
     from keepq.services.fanout.destinations import FunctionDestinations
@@ -213,6 +214,12 @@ class Services:
         from keepq.services.kms.service import Kms
 
         return Kms(self.core)
+
+    @cached_property
+    def cloudformation(self) -> "Stacks":
+        from keepq.services.cloudformation.stacks import Stacks
+
+        return Stacks(self)
 
     @cached_property
     def fanout(self) -> "Fanout":

@@ -90,6 +90,8 @@ class Remove(Struct, frozen=True):
     expected_version: int
     discard: Discard | None = None
     """With this, `sweep` keeps its messages as discarded instead of erasing them."""
+    if_empty: bool = False
+    """With this, it conflicts unless `last_sequence` is 0."""
 
 
 class CatalogUpdate(Struct, frozen=True):

@@ -3,9 +3,9 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from keepq.declarations.reconciler import Reconciler
 from keepq.resources.plans import Owner, SpecError, Specs
 from keepq.services.cloudwatch import alarm_rules, shapes
+from keepq.services.reconciler import Reconciler
 from keepq.telemetry.summaries import Summary
 from keepq.wire.shapes import build
 from tests.support.accounts import ADMIN_KEY, HOME, Key, allow, deny

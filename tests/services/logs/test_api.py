@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from keepq.declarations.reconciler import Reconciler
 from keepq.resources.plans import Owner, SpecError, Specs
 from keepq.services.logs.declarations import LogGroupSpec
 from keepq.services.logs.groups import InvalidParameterException
 from keepq.services.logs.patterns import compile_pattern
+from keepq.services.reconciler import Reconciler
 from tests.support.functions import create, invoke, refusal
 
 GROUP = {"logGroupName": "app"}

@@ -15,8 +15,8 @@ from keepq.config import Config, load_settings
 from keepq.config.errors import check_table, wrong_value
 from keepq.config.file import errors_in
 from keepq.config.tables import Table, attribute_name, named_table
-from keepq.declarations.reconciler import check_specs
 from keepq.resources.plans import Owner, Specs
+from keepq.services.reconciler import check_specs
 from keepq.services.sqs.declarations import ATTRIBUTES
 from keepq.services.sqs.documents import QueueDeclaration
 from keepq.services.sqs.queue_attributes import MAX_RECEIVES_MAX

@@ -264,7 +264,7 @@ class Resolution:
     ) -> tuple[Identity, str | None]:
         """With the reason, if it becomes a placeholder."""
         if resource.type == "AWS::CDK::Metadata":  # It is only for Amazon's statistics.
-            resource.get("Analytics", Any), resource.get("Modules", Any)
+            resource.properties = {}
             return Identity(resource.uuid), None
         reason = placeholders.reason_for(resource.type)
         if kind is not None:

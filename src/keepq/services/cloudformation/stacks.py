@@ -73,6 +73,7 @@ class Stacks(Resources[Stack]):
         self.core = services.core
         self._reconciler = Reconciler(services.core, services.sqs.drops)
         self._guards = self.catalog.collection("guard", bool)
+        self._logged: dict[Owner, tuple[Notice, ...]] = {}
 
     def contents(self, stack: Stack) -> Contents:
         return decrypt_contents(self.core.master_key, stack)
@@ -190,16 +191,14 @@ class Stacks(Resources[Stack]):
             writes.append(transaction.guard)
         await self._reconciler.commit(plan, [*writes, *extra])
         for each in transaction.deployments:
-            # The reconciler has logged its own, and a reload need not repeat what is known.
-            known = each.earlier.notices if each.earlier and each.stack.file and self._told else ()
             owner = owner_of(each.address)
-            known = {*known, *_notices_in(plan.reports[owner])}  # type: ignore[assignment]
+            # The reconciler has logged its own, and a reload need not repeat any.
+            known = {*self._logged.pop(owner, ()), *_notices_in(plan.reports[owner])}
             for notice in each.stack.notices:
                 if notice not in known:
                     logger.warning("%s: %s", owner.name, notice)
-        self._told = True
-
-    _told = False
+            if each.stack.file:
+                self._logged[owner] = each.stack.notices
 
     def _new_stack(self, address: Address, *, is_file: bool) -> Stack:
         unique = uuid.uuid5(uuid.NAMESPACE_URL, " ".join(address)) if is_file else uuid.uuid4()

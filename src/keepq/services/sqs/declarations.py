@@ -1,4 +1,4 @@
-"""Plans declared queues. One that is dropped stays, with its messages."""
+"""Plans declared queues. One that is dropped stays with its messages, until its stack is deleted."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,7 +21,9 @@ from keepq.resources.plans import (
     merged_tags,
 )
 from keepq.resources.tags import check_tags
-from keepq.services.sqs.documents import Queue, QueueDeclaration, QueueSettings
+from keepq.store.protocol import Store
+from keepq.services.sqs.directory import storage_of
+from keepq.services.sqs.documents import MoveTask, Queue, QueueDeclaration, QueueSettings
 from keepq.services.sqs.queue_attributes import (
     changed_settings,
     check_dead_letter_target,
@@ -53,6 +55,11 @@ ATTRIBUTES = {
         "on a queue whose name ends in .fifo"
     ),
 }
+_IN_A_TEMPLATE = ATTRIBUTES | {
+    "policy": "a policy document",
+    "redrive_policy": "a map of deadLetterTargetArn and maxReceiveCount",
+    "redrive_allow_policy": "a map of redrivePermission and perhaps sourceQueueArns",
+}
 _NAME = "a name of up to 80 letters, digits, hyphens and underscores, with .fifo for FIFO"
 
 Attributes = dict[str, str]
@@ -77,8 +84,48 @@ def plan(change_set: ChangeSet, specs: Specs) -> None:
             redirected.append((address, queue.settings))
     for address, settings in redirected:
         _check_dead_letter_queue(queues, address, settings, labels)
-    for address in queues.dropped():
-        queues.release(address, "stays with its messages")
+    _plan_dropped(change_set, specs)
+
+
+async def note_empty_queues(change_set: ChangeSet, specs: Specs, store: Store) -> None:
+    if change_set.owner.is_config_file or specs.erases_messages:
+        return
+    queues, declared = change_set.view(QUEUES), {each.name for each in specs.of("queue").values()}
+    for address in queues.owned():
+        entry = None if address.name in declared else queues.documents.stored.get(address)
+        if entry and not await store.last_sequence(storage_of(entry)):
+            change_set.empty_queues.add(address)
+
+
+def _plan_dropped(change_set: ChangeSet, specs: Specs) -> None:
+    queues = change_set.view(QUEUES)
+    dropped = set(queues.dropped())
+    for address in sorted(dropped):
+        may_go = specs.erases_messages or address in change_set.empty_queues
+        if change_set.owner.is_config_file or (queues.get(address) and not may_go):
+            dropped.discard(address)
+            queues.release(address, "stays with its messages")
+            _keep_dead_letter_queues(queues, address, dropped, change_set.empty_queues)
+    deleted = {entry.id for entry in map(queues.documents.stored.get, dropped) if entry}
+    for address in sorted(dropped):
+        # A message that has arrived since the count makes this conflict, and the next plan keeps it.
+        queues.delete(address, if_empty=not specs.erases_messages)
+    if deleted:
+        tasks = change_set.documents("move-task", MoveTask)
+        for address in [key for key, task in tasks.values.items() if task.source_queue_id in deleted]:
+            tasks.remove(address)
+
+
+def _keep_dead_letter_queues(
+    queues: View[Queue], source: Address, dropped: set[Address], empty: set[Address]
+) -> None:
+    while (queue := queues.get(source)) and queue.settings.redrive:
+        target = parse_arn(queue.settings.redrive.target_arn, "sqs")
+        if target not in dropped or target not in empty or target is None:
+            return
+        dropped.discard(target)
+        queues.release(target, f"stays for the dead letters of {source.name}")
+        source = target
 
 
 def resolved_queue_arn(queues: View[Queue], arn: str) -> str:
@@ -101,10 +148,11 @@ def _planned(
     earlier: QueueDeclaration | None,
 ) -> Queue:
     limits, now_ms = change_set.limits, change_set.now_ms
-    settings = _parsed(where, spec.attributes, partial(_new, where, spec.name, limits))
+    advice = ATTRIBUTES if change_set.owner.is_config_file else _IN_A_TEMPLATE
+    settings = _parsed(where, spec.attributes, partial(_new, where, spec.name, limits), advice)
     if present is not None:
         changed = partial(_changed, present.settings, earlier, limits)
-        settings = _parsed(where, spec.attributes, changed)
+        settings = _parsed(where, spec.attributes, changed, advice)
     if settings.redrive and "RedrivePolicy" in spec.attributes:
         target_arn = resolved_queue_arn(change_set.view(QUEUES), settings.redrive.target_arn)
         settings = replace(settings, redrive=replace(settings.redrive, target_arn=target_arn))
@@ -146,7 +194,7 @@ def _changed(
 
 
 def _parsed(
-    where: str, attributes: Attributes, parse: Callable[[Attributes], QueueSettings]
+    where: str, attributes: Attributes, parse: Callable[[Attributes], QueueSettings], advice: dict[str, str]
 ) -> QueueSettings:
     def outcome(given: Attributes) -> QueueSettings | str:
         try:
@@ -161,7 +209,7 @@ def _parsed(
     for name in reversed(attributes):
         if outcome({other: text for other, text in attributes.items() if other != name}) != refusal:
             key = key_of_attribute(name)
-            expected = ATTRIBUTES.get(key, "one of CreateQueue's attributes")
+            expected = advice.get(key, "one of CreateQueue's attributes")
             raise SpecError(f"{where}.{key}", f"{refusal.rstrip('.')}. Use {expected}.")
     raise SpecError(where, refusal)
 

@@ -39,7 +39,7 @@ def queue_storage(storage: QueueStorage) -> Row:
 def catalog_change(change: Put | Remove) -> Row:
     named = (change.key.kind, *change.key.address, change.expected_version)
     if isinstance(change, Remove):
-        return (*named, None, False, (), None, discard(change.discard, is_kept=True))
+        return (*named, None, False, (), None, discard(change.discard, is_kept=True), change.if_empty)
     return (
         *named,
         change.body,
@@ -47,6 +47,7 @@ def catalog_change(change: Put | Remove) -> Row:
         change.blobs,
         change.retention_before_cut_ms,
         None,
+        False,
     )
 
 

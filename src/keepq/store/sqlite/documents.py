@@ -105,6 +105,10 @@ def _present(connection: apsw.Connection, change: Put | Remove) -> tuple[int | N
     document_id, version, storage_id = present or (None, None, None)
     if version != change.expected_version:
         raise Conflict
+    if isinstance(change, Remove) and change.if_empty:
+        query = "SELECT EXISTS (SELECT 1 FROM message WHERE backlog_id = ?)"
+        if connection.execute(query, (storage_id,)).get:
+            raise Conflict
     return document_id, storage_id
 
 

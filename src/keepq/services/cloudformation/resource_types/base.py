@@ -73,6 +73,7 @@ class StackContext:
     caller: Caller
     folder: Path | None
     """That of the template, if it is the server's own file. Only then may local files be read."""
+    project_folder: Path | None
     is_preview: bool
     """Nothing will be committed, and artifacts may not have been uploaded yet."""
     specs: Specs

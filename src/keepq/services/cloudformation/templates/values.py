@@ -23,7 +23,18 @@ def plain(value: Any) -> Any:
         return {key: plain(each) for key, each in value.items()}
     if isinstance(value, list):
         return [plain(each) for each in value]
-    return float(value) if isinstance(value, NumberText) else value
+    if isinstance(value, str):
+        return float(value) if isinstance(value, NumberText) else str(value)
+    return value
+
+
+def spelled(value: Any) -> Any:
+    """Like `plain`, but a number that would lose its spelling stays text."""
+    if isinstance(value, dict):
+        return {key: spelled(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [spelled(each) for each in value]
+    return str(value) if isinstance(value, str) else value
 
 
 def as_text(value: object, place: Place) -> str:

@@ -45,7 +45,7 @@ class MappingHandlers:
     ) -> shapes.MappingConfiguration:
         if not request.event_source_arn:
             raise InvalidParameterValue("Unrecognized event source.")
-        fields = _fields(request) | {"tags": request.tags or {}}
+        fields = requested_fields(request) | {"tags": request.tags or {}}
         address, mapping = await self._mappings.create(
             call.caller, request.event_source_arn, request.function_name, fields
         )
@@ -75,7 +75,7 @@ class MappingHandlers:
         self, call: Call, request: shapes.UpdateEventSourceMapping
     ) -> shapes.MappingConfiguration:
         before, mapping = await self._mappings.update(
-            call.caller, request.uuid, request.function_name, _fields(request)
+            call.caller, request.uuid, request.function_name, requested_fields(request)
         )
         state = "Updating"
         if mapping.enabled != before.value.enabled:
@@ -87,7 +87,7 @@ class MappingHandlers:
         return _describe(entry.address, entry.value, "Deleting")
 
 
-def _fields(
+def requested_fields(
     request: shapes.CreateEventSourceMapping | shapes.UpdateEventSourceMapping,
 ) -> dict[str, Any]:
     """The fields of the mapping that the request sets. An empty value clears its option."""

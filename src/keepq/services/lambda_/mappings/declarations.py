@@ -47,6 +47,11 @@ MAPPINGS: Declarable[EventSourceMapping] = Declarable(
 )
 
 
+def declared_uuid(queue_arn: str, function_arn: str) -> str:
+    """The same on a server that keeps no data between starts."""
+    return str(uuid.uuid5(_UUID_NAMESPACE, f"{queue_arn} {function_arn}"))
+
+
 def plan(change_set: ChangeSet, specs: Specs) -> None:
     _Planner(change_set).plan(specs.of("mapping"))
 
@@ -128,9 +133,7 @@ class _Planner:
         return deleted | others | standing
 
     def _new_address(self, pair: Pair) -> Address:
-        """The same on a server that keeps no data between starts."""
-        name = str(uuid.uuid5(_UUID_NAMESPACE, " ".join(pair)))
-        return Address(self._owner.account, self._owner.region, name)
+        return Address(self._owner.account, self._owner.region, declared_uuid(*pair))
 
     def _planned(
         self, where: str, address: Address, spec: EventSourceMapping
@@ -181,7 +184,8 @@ class _Planner:
             raise SpecError(f"{where}.function", "there is no such function. Declare it.")
         timeout_s = function.versions[version].program.timeout_s
         if violation := first_violation(spec, queue, timeout_s, limits, is_new=not stored):
-            raise SpecError(f"{where}.{violation.key}", violation.advice)
+            advice = violation.advice if self._owner.is_config_file else violation.refusal
+            raise SpecError(f"{where}.{violation.key}", advice)
         if spec.filtered_to_arn and (advice := self._filtered_to_fault(spec, fifo=queue.fifo)):
             raise SpecError(f"{where}.filtered_to", advice)
         # Filters that are already stored only pause the mapping, so this needs the catalog.

@@ -5,7 +5,7 @@ CREATE TYPE keepq.catalog_change AS (
     body bytea,  -- NULL to remove the document.
     new_storage boolean,
     blobs text[],  -- NULL if they have not changed.
-    retention_before_cut_ms bigint, discard keepq.discard
+    retention_before_cut_ms bigint, discard keepq.discard, if_empty boolean
 );
 
 CREATE FUNCTION keepq.catalog_since(
@@ -92,6 +92,11 @@ BEGIN
         WHERE (d.kind, d.account, d.region, d.name)
             = (change.kind, change.account, change.region, change.name);
         IF present.version IS DISTINCT FROM change.expected_version THEN
+            PERFORM keepq.conflict();
+        END IF;
+        IF change.if_empty AND EXISTS (
+            SELECT FROM keepq.message WHERE backlog_id = present.backlog_id
+        ) THEN
             PERFORM keepq.conflict();
         END IF;
         new_revision := keepq.next_number(new_revision);

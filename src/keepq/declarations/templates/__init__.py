@@ -1,0 +1,1 @@
+"""The stacks of `--template`, which are the server's own files."""
