@@ -3,7 +3,7 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY src src
 RUN python -m venv /opt/keepq \
-    && /opt/keepq/bin/pip install --no-cache-dir -c constraints.txt .
+    && /opt/keepq/bin/pip install --no-cache-dir -c constraints.txt '.[sam]'
 
 FROM python:3.11-slim
 # tini reaps the processes that handlers leave behind.

@@ -73,7 +73,7 @@ $(BIN)/pip:
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing keepq in .venv" >&2
-	@$(INSTALL) -e .
+	@$(INSTALL) -e '.[sam]'
 	@touch $@
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip

@@ -98,6 +98,7 @@ class Running:
         replaces_worker: bool,
     ) -> None:
         await stack.enter_async_context(self._state)
+        self._local_url = local_url_of(listener).replace("http:", "https:" if tls else "http:", 1)
         await self._open(config, listener.getsockname()[0], replaces_worker)
         self._http = http_server = HttpServer(**self._served(config))
         handlers_listener = stack.enter_context(listen_for_handlers()) if tls else listener
@@ -123,7 +124,7 @@ class Running:
             await _unlock(core, config.server)
             if ip is not None and not core.keys.required:
                 check_reach(ip, config.server)
-            reloader = Reloader(config, self._read_settings, services, self._name)
+            reloader = Reloader(config, self._read_settings, services, self._name, self._local_url)
             await reloader.apply_at_start(replaces_worker=replaces_worker)
             await sqs.start()
             await functions.prepare()

@@ -41,7 +41,9 @@ def serve(**options: object) -> None:
 
 
 def run_server(
-    options: Mapping[str, object], run: Callable[[Config, Callable[[], Config]], None]
+    options: Mapping[str, object],
+    run: Callable[[Config, Callable[[], Config]], None],
+    find_template: Callable[[], Path | None] | None = None,
 ) -> None:
     # Until the server takes these over, nothing is open that needs closing.
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -54,7 +56,7 @@ def run_server(
         if value not in (False, ())
     }
     try:
-        read_settings = partial(_read_settings, flags)
+        read_settings = partial(_read_settings, flags, find_template)
         run(with_specs(read_settings()), read_settings)
     except StartupError as error:
         fail(str(error))
@@ -71,7 +73,9 @@ def _run(config: Config, read_settings: Callable[[], Config]) -> None:
         run_until_signalled(config, read_settings)
 
 
-def _read_settings(flags: Mapping[str, object]) -> Config:
+def _read_settings(
+    flags: Mapping[str, object], find_template: Callable[[], Path | None] | None
+) -> Config:
     # A broken link counts as present: starting without the file would hide the mistake.
     default_file = _DEFAULT_FILE if os.path.lexists(_DEFAULT_FILE) else None
-    return load_settings(flags, os.environ, default_file)
+    return load_settings(flags, os.environ, default_file, find_template=find_template)

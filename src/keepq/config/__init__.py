@@ -3,7 +3,7 @@
 import os
 import re
 import secrets
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -33,6 +33,22 @@ _DRAWN_SEEDS = 1_000_000
 """Few enough digits to type."""
 
 
+TEMPLATE_NAMES = ("template.yaml", "template.yml", "template.json")
+
+
+class TemplateFile(Struct, frozen=True, kw_only=True):
+    stack_name: str
+    path: Path
+    text: str
+    project_folder: Path
+    region: str | None = None
+    """If its app names one."""
+    parameters: dict[str, str] = {}
+    tags: dict[str, str] = {}
+    other_files: tuple[Path, ...] = ()
+    """Those that the rest was read from."""
+
+
 class Config(Struct, frozen=True, kw_only=True):
     server: ServerSettings
     limits: Limits
@@ -49,6 +65,8 @@ class Config(Struct, frozen=True, kw_only=True):
     """Those of the file that declare resources, as they were written."""
     specs: Specs | None = None
     """What `keepq.declarations.toml` has made of them. None without a file."""
+    templates: tuple[TemplateFile, ...] = ()
+    """The stacks at `server.template`."""
     endpoint_variables: dict[str, str] = {}
     """What it has made of `[endpoints]`."""
 
@@ -73,6 +91,7 @@ def load_settings(
     limits: Mapping[str, int | bool] | None = None,
     misbehaviour: Mapping[str, float] | None = None,
     not_from_file: Container[str] = (),
+    find_template: Callable[[], Path | None] | None = None,
 ) -> Config:
     """Raises StartupError for the first mistake.
 
@@ -99,6 +118,10 @@ def load_settings(
         raise ConfigError(
             "--test-controls", "it lets callers erase everything, so it needs --ephemeral."
         )
+    if server.template is None and find_template and "functions" not in tables:
+        server = msgspec.structs.replace(server, template=find_template())
+    if server.parameter and server.template is None:
+        raise ConfigError("--parameter", "it is for a template. Add --template PATH.")
     if (server.tls_cert is None) != (server.tls_key is None):
         raise ConfigError("--tls-cert and --tls-key", "only one is set. Set both, or neither.")
     if server.database is not None and server.master_key_file is None:

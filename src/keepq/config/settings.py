@@ -42,6 +42,14 @@ class ServerSettings(Struct, frozen=True, kw_only=True):
         Path | None,
         Help("Configuration file; by default ./keepq.toml, if it exists.", "FILE", "a path"),
     ] = None
+    template: Annotated[
+        Path | None,
+        Help("CloudFormation or SAM template, or cdk.out folder, to run.", "PATH", "a path"),
+    ] = None
+    parameter: Annotated[
+        tuple[str, ...],
+        Help("A parameter of the template. May be repeated.", "NAME=VALUE", '["NAME=VALUE"]'),
+    ] = ()
     data: Annotated[
         Path,
         Help("Directory that holds queues and messages.", "DIR", "a path"),
@@ -161,6 +169,11 @@ class Setting(NamedTuple):
                 raise ValueError
             return base / Path(text).expanduser()
 
+        if self.key == "parameter":  # Its values may be secrets, and have commas and spaces.
+            pairs = re.split(r",\s*(?=[\w:-]+=)", value) if isinstance(value, str) else value
+            if not isinstance(pairs, list) or not all(isinstance(each, str) for each in pairs):
+                raise ConfigError(where, f"use a list such as {self.help.expected}")
+            return tuple(pairs)
         if self.key != "database" and _CONNECTION_STRING.search(str(value)):
             raise ConfigError(where, "this is a connection string. Give it to --database.")
         given = value

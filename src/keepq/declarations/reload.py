@@ -28,6 +28,8 @@ from keepq.store.records import Put
 _CHECK_S = 1
 """Between looks at the other nodes while a file waits for them. Like leases, in real time."""
 _SERVERS_NAMED_MAX = 3
+_DECLARING = ("template", "parameter")
+"""Settings that a reload takes up."""
 
 logger = logging.getLogger(__name__)
 
@@ -55,15 +57,25 @@ class _Overtaken(Exception):
 
 
 class Reloader:
-    """`read_settings` reads the files as the start did. `server` names this one to people."""
+    """`read_settings` reads the files as the start did. `server` names this one to people.
+
+    Templates' queue URLs start with `url`.
+    """
 
     def __init__(
-        self, config: Config, read_settings: Callable[[], Config], services: Services, server: str
+        self,
+        config: Config,
+        read_settings: Callable[[], Config],
+        services: Services,
+        server: str,
+        url: str,
     ) -> None:
         core = services.core
         self.config = config
         self.catalog = core.catalog
         self._read_settings = read_settings
+        self._services = services
+        self._url = url
         self._functions = services.lambda_
         self._queues = services.sqs.directory
         self._owner = Owner(core.account, core.region)
@@ -134,14 +146,21 @@ class Reloader:
     def files(self) -> list[Path]:
         """Those that declare something, or that a declaration reads. `keepq dev` watches them."""
         file = self.config.file
+        of_stacks = [
+            path for each in self.config.templates for path in (each.path, *each.other_files)
+        ]
         if file is None:
-            return []
+            return of_stacks
         names = []
         for function in self.config.tables.get("functions", {}).values():
             sources = function.get("environment", {}).values()
             names += [each.get("file") for each in sources if isinstance(each, dict)]
             names.append(function.get("env_file"))
-        return [file, *(file.parent / Path(name).expanduser() for name in names if name)]
+        return [
+            file,
+            *of_stacks,
+            *(file.parent / Path(name).expanduser() for name in names if name),
+        ]
 
     async def servers_with_another_file(self) -> list[str]:
         if self._cluster is None:
@@ -177,7 +196,9 @@ class Reloader:
     def _read(self) -> _Files:
         running, on_disk = self.config, self._read_settings()
         need_restart = _changed_settings(running, on_disk)
-        config = structs.replace(running, file=on_disk.file, tables=on_disk.tables)
+        config = structs.replace(running, file=on_disk.file, tables=on_disk.tables, templates=())
+        declaring = {key: getattr(on_disk.server, key) for key in _DECLARING}
+        config = structs.replace(config, server=structs.replace(config.server, **declaring))
         try:
             config = with_specs(config)
         except StartupError as error:
@@ -188,7 +209,7 @@ class Reloader:
         return _Files(config, load_certificate(chain, key) if chain and key else None, need_restart)
 
     def _use(self, files: _Files) -> None:
-        if files.config.specs is not None:
+        if files.config.specs is not None or files.config.templates:
             self.config, self._is_waiting = files.config, False
             self._functions.runner.use_endpoints(files.config.endpoint_variables)
         if files.certificate is not None:
@@ -214,11 +235,16 @@ class Reloader:
                 raise _Overtaken
             if others and not force and fingerprint in cluster.applied.superseded:
                 raise _Superseded(
-                    f"{config.file} has been superseded by a newer file, and another node runs"
-                    f" with a different one: {_listed(others)}."
+                    f"{config.file or config.server.template} has been superseded by a newer file,"
+                    f" and another node runs with a different one: {_listed(others)}."
                 )
             return cluster.record(fingerprint, is_reload=after_reloads is not None)
 
+        if config.templates:
+            from keepq.declarations.templates.stacks import apply_with_templates
+
+            stacks = self._services.cloudformation
+            return await apply_with_templates(stacks, config, self._url, record, dry_run=dry_run)
         if config.specs is not None:
             return await self._reconciler.reconcile(
                 self._owner, config.specs, dry_run=dry_run, extra=record
@@ -231,7 +257,10 @@ class Reloader:
         return Report([], [])
 
     def _fingerprint(self, config: Config) -> str | None:
-        return self._cluster.fingerprint(config.tables) if self._cluster and config.file else None
+        if self._cluster is None or not (config.file or config.templates):
+            return None
+        stacks = [[each.stack_name, each.text, each.parameters] for each in config.templates]
+        return self._cluster.fingerprint(config.tables | {"stacks": stacks})
 
     async def _await_others(self, cluster: Cluster) -> list[str]:
         try:
@@ -278,7 +307,7 @@ class Reloader:
             logger.warning("This node cannot read its own files again: %s", error)
             return
         if self._fingerprint(files.config) != cluster.applied.fingerprint:
-            files = files._replace(config=structs.replace(files.config, specs=None))
+            files = files._replace(config=structs.replace(files.config, specs=None, templates=()))
         self._use(files)
 
     async def _apply_if_all_agree(self, cluster: Cluster) -> None:
@@ -302,7 +331,7 @@ def _changed_settings(running: Config, on_disk: Config) -> list[str]:
         names += _changed_fields("limits", running.limits, on_disk.limits)
     if running.misbehaviour_keys != on_disk.misbehaviour_keys:
         names.append("misbehaviour")
-    return [name for name in names if name != "server.config"]
+    return [name for name in names if name.removeprefix("server.") not in ("config", *_DECLARING)]
 
 
 def _changed_fields(table: str, before: Struct, after: Struct) -> list[str]:
@@ -312,9 +341,9 @@ def _changed_fields(table: str, before: Struct, after: Struct) -> list[str]:
 
 def _notes(files: _Files, *, dry_run: bool) -> list[str]:
     specs, notes = files.config.specs, []
-    if specs is None:
+    if specs is None and not files.config.templates:
         notes.append("There is no keepq.toml, so the declarations are left as they are.")
-    elif specs.of("function") and not dry_run:
+    elif (files.config.templates or (specs and specs.of("function"))) and not dry_run:
         notes.append("Declared functions now run the code that is on disk.")
     if files.certificate is not None and not dry_run:
         notes.append("The TLS certificate was read again.")

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from keepq.base.errors import ServiceUnavailable, StartupError
+from keepq.config import TEMPLATE_NAMES
 from keepq.dev.feed import Feed
 from keepq.dev.terminal import Terminal
 from keepq.dev.watcher import Watched, Watcher
@@ -72,7 +73,7 @@ class _Session:
         elif self._declaration_files():
             show("Watching the declarations. They have no function with code on this machine.")
         else:
-            show("There is no keepq.toml here. Save one, and it is applied.")
+            show("There is no keepq.toml or template.yaml here. Save one, and it is applied.")
 
     async def _reload(self, files: list[Path]) -> bool:
         self._terminal.show(self._terminal.styled(f"{_listed(files)} changed", "cyan"))
@@ -116,6 +117,7 @@ class _Session:
         config = self._server.reloader.config
         main_file = (config.file or Path("keepq.toml")).absolute()
         files = {main_file, *(file.absolute() for file in self._declaration_files())}
+        files.update(main_file.with_name(name) for name in TEMPLATE_NAMES)
         folders = set()
         for function in self._local_functions():
             code = self._server.services.lambda_.cipher.code(function.address, function.program)
@@ -124,7 +126,9 @@ class _Session:
             if isinstance(code, Command) and "/" in code.arguments[0]:
                 files.add(Path(code.directory, code.arguments[0]))
         if self._is_broken:  # What the file lacks may be about to appear beside it.
-            folders.add(main_file.parent)
+            folders.add(
+                config.templates[0].project_folder if config.templates else main_file.parent
+            )
             files.add(main_file.with_name(".env"))
         has_data = not config.server.ephemeral and config.server.database is None
         skipped = [config.server.data] if has_data else []

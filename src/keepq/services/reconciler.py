@@ -10,10 +10,10 @@ from keepq.base.tasks import TimeSlice
 from keepq.resources.core import Core
 from keepq.resources.plans import Change, ChangeSet, Owner, SpecError, Specs
 from keepq.services.registry import TABLE, load_module
-from keepq.store.items import Change as StoreChange
 from keepq.services.sqs.declarations import note_empty_queues
 from keepq.services.sqs.drops import Drops
 from keepq.store.catalog import retried
+from keepq.store.items import Change as StoreChange
 from keepq.store.records import Put, Remove
 
 logger = logging.getLogger(__name__)
@@ -103,7 +103,9 @@ class Reconciler:
                 if time_slice.is_over():
                     await time_slice.pause()
                 is_left = change.action == "keep" and not owner.is_config_file
-                logger.log(logging.WARNING if is_left else logging.INFO, "%s: %s", owner.name, change)
+                logger.log(
+                    logging.WARNING if is_left else logging.INFO, "%s: %s", owner.name, change
+                )
             for note in report.notes:
                 logger.warning("%s: %s", owner.name, note)
         for each in discarded:

@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 import threading
+from collections import Counter
 from collections.abc import Coroutine, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -47,6 +48,8 @@ class Server:
         self,
         *,
         config: str | PathLike[str] | None = None,
+        template: str | PathLike[str] | None = None,
+        parameters: Mapping[str, object] | None = None,
         data: str | PathLike[str] | None = None,
         database: str | None = None,
         port: int = 0,
@@ -73,6 +76,11 @@ class Server:
             "host": "127.0.0.1",
             "port": port,
             "config": config and Path(config).expanduser().absolute(),  # A test may chdir.
+            "template": template and Path(template).expanduser().absolute(),
+            "parameter": (
+                parameters and [f"{k}={_parameter_text(v)}" for k, v in parameters.items()]
+            )
+            or None,
             "data": data,
             "database": database,
             "ephemeral": data is None and database is None,
@@ -116,6 +124,23 @@ class Server:
     @property
     def port(self) -> int:
         return urlsplit(self.url).port or 80
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        """Those of the template's stacks. A name that several of them have is `STACK.NAME`."""
+
+        async def read() -> list[tuple[str, str, str]]:
+            stacks = self._run.server.services.cloudformation
+            return [
+                (entry.address.name, name, output.value)
+                for entry in stacks
+                if entry.value.file
+                for name, output in stacks.contents(entry.value).outputs.items()
+            ]
+
+        found = asyncio.run_coroutine_threadsafe(read(), self._run.loop).result()
+        uses = Counter(name for _, name, _ in found)
+        return {name if uses[name] == 1 else f"{stack}.{name}": v for stack, name, v in found}
 
     @property
     def misbehaviour_note(self) -> str | None:
@@ -174,7 +199,7 @@ class Server:
         return self._log.invocations(function)
 
     def reset(self) -> None:
-        """Return to what `config` declares, with no messages, and with the clock as it started.
+        """Return to what the files declare, with no messages, and with the clock as it started.
 
         Running handlers are ended. The address and the clients stay good.
         """
@@ -231,6 +256,12 @@ class Server:
             controls = Controls(server, self._clock)
             started.set_result(_Run(server, loop, stopping, threading.current_thread(), controls))
             await stopping.wait()
+
+
+def _parameter_text(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return ",".join(map(_parameter_text, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 # A session is not safe to share between threads, though its clients are.

@@ -124,7 +124,9 @@ def _with_parameters(
         except ValidationError as error:
             raise StartupError(error.message) from None
         known |= {*names, *(f"{stack.stack_name}:{name}" for name in names)}
-        own = {key.removeprefix(f"{stack.stack_name}:"): v for key, v in given.items() if ":" in key}
+        own = {
+            key.removeprefix(f"{stack.stack_name}:"): v for key, v in given.items() if ":" in key
+        }
         values = {key: v for key, v in (stack.parameters | given | own).items() if key in names}
         completed.append(replace(stack, parameters=values))
     for name in given.keys() - known:

@@ -14,7 +14,12 @@ from keepq.store.items import Change
 
 
 async def apply_with_templates(
-    stacks: Stacks, config: Config, url: str, extra: Callable[[], Iterable[Change]], *, dry_run: bool
+    stacks: Stacks,
+    config: Config,
+    url: str,
+    extra: Callable[[], Iterable[Change]],
+    *,
+    dry_run: bool,
 ) -> Report:
     """Raises `StartupError`, or `Conflict` to be called again."""
     owner = Owner(config.server.account_id, config.server.region)

@@ -31,6 +31,11 @@ def load_config(*arguments: Any, **options: Any) -> Config:
 
 
 def with_specs(config: Config) -> Config:
+    if config.server.template is not None:
+        from keepq.declarations.templates.files import read_templates
+
+        templates = read_templates(config.server.template, config.server.parameter)
+        config = structs.replace(config, templates=templates)
     variables = {}
     if "endpoints" in config.tables:
         from keepq.declarations.toml.endpoints import read_endpoints

@@ -19,7 +19,7 @@ class ValidationError(AwsError):
 class TemplateError(ValidationError):
     def __init__(self, place: Place, problem: str, line: int | None = None, file: str = "") -> None:
         self.place, self.problem, self.line, self.file = place, problem, line, file
-        position = ", ".join(filter(None, [file, line and f"line {line}"]))
+        position = ", ".join(filter(None, [file, f"line {line}" if line else ""]))
         super().__init__(": ".join(filter(None, [position, dotted(place), problem])))
 
     @property

@@ -40,7 +40,7 @@ class Neighbours:
         }
 
     def stored_values(self, but: str) -> dict[tuple[str, str], str]:
-        found = {}
+        found: dict[tuple[str, str], str] = {}
         for name, stack in self._others(but):
             for logical_id, resource in stack.resources.items():
                 if resource.type in STORES:
@@ -49,7 +49,7 @@ class Neighbours:
         return found
 
     def check_imports(self, before: Mapping[str, str], name: str, others: Iterable[str]) -> None:
-        """Refuse if one of `others` imports what the stack exported `before`, and no longer does."""
+        """Refuse if one of `others` imports an export that is no longer as it was `before`."""
         after = exported(self.contents(name))
         for key, value in before.items():
             users = [each for each in others if key in self.stacks[each].imports]

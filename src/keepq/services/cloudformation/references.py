@@ -62,7 +62,9 @@ class References:
         value = look_up(self.stored_values, service, key)
         if value is None:
             store = "a secret" if service == "secretsmanager" else "an SSM parameter"
-            self._warn(place, f"no stack declares {store} {shown(key)}, so the text stays as it is.")
+            self._warn(
+                place, f"no stack declares {store} {shown(key)}, so the text stays as it is."
+            )
         elif service != "ssm":
             self.secrets.add(value)
         return value
@@ -98,7 +100,7 @@ def in_order(
 ) -> list[str]:
     """Mistakes in references are left for their evaluation to report."""
     recorder = _Recorder(references)
-    evaluator = Evaluator(sections, parameters, recorder)  # type: ignore[arg-type]
+    evaluator = Evaluator(sections, parameters, recorder)
     graph: TopologicalSorter[str] = TopologicalSorter(dict.fromkeys(resources, ()))
     for logical_id, resource in resources.items():
         place, recorder.found = ("Resources", logical_id), {}

@@ -128,7 +128,9 @@ class Resolution:
             except Unknown as error:
                 raise TemplateError((), f"the template cannot be evaluated: {error}.") from None
             except RecursionError:
-                raise TemplateError(("Conditions",), "they refer to each other too deeply.") from None
+                raise TemplateError(
+                    ("Conditions",), "they refer to each other too deeply."
+                ) from None
 
     def _take_parameters(self) -> dict[str, Parameter]:
         declared, taken = parameters.declarations(self._template), {}
@@ -154,7 +156,9 @@ class Resolution:
                 for each in as_list(rule.get("Assertions"), (*place, "Assertions")):
                     if not truth(as_map(each, place).get("Assert"), place):
                         description = shown(each.get("AssertDescription", ""))
-                        raise TemplateError(place, f"the parameters break it. {description}".strip())
+                        raise TemplateError(
+                            place, f"the parameters break it. {description}".strip()
+                        )
             except Unknown as error:
                 self._warn(place, f"it is not checked, since {error}.")
 
@@ -168,7 +172,9 @@ class Resolution:
             for name in ("Conditions", "Resources", "Outputs"):
                 sections[name] = await asyncio.to_thread(loops.expand, sections[name], (name,), {})
         elif loop := next((key for key in sections["Resources"] if "Fn::ForEach" in key), None):
-            raise TemplateError(("Resources", loop), f"it needs `Transform: {LANGUAGE_EXTENSIONS}`.")
+            raise TemplateError(
+                ("Resources", loop), f"it needs `Transform: {LANGUAGE_EXTENSIONS}`."
+            )
         if SAM in transforms:
             known = {key: each for key, each in self._values.items() if key != "AWS::NoValue"}
             region, is_local = self._request.address.region, self._request.file is not None
@@ -211,6 +217,8 @@ class Resolution:
         is_replaced = earlier is not None and (
             earlier.type != given["Type"] or any(each.requires_recreation for each in differences)
         )
+        # The server's own files give the same names on any day, even to an empty store.
+        deploys = 0 if self._request.file else self._earlier.deploys
         resource = Resource(
             stack=self._context,
             logical_id=logical_id,
@@ -218,13 +226,14 @@ class Resolution:
             properties=properties,
             metadata=as_map(given.get("Metadata"), (*place, "Metadata")),
             naming=kind.naming if kind else Naming(),
-            # The server's own files give the same names on any day, even to an empty store.
-            seed=f"{self._earlier.id} {logical_id} {not self._request.file and self._earlier.deploys}",
+            seed=f"{self._earlier.id} {logical_id} {deploys}",
             earlier=None if is_replaced else earlier,
             earlier_properties={} if is_replaced else before,
         )
         identity, reason = await self._translate(kind, resource)
-        is_modified = bool(earlier and (differences or is_replaced or earlier.placeholder != reason))
+        is_modified = bool(
+            earlier and (differences or is_replaced or earlier.placeholder != reason)
+        )
         record = self._resources[logical_id] = StackResource(
             type=resource.type,
             physical_id=identity.physical_id or identity.ref,
@@ -349,7 +358,9 @@ class Resolution:
 
 def removals(earlier: Stack, kept: dict[str, StackResource]) -> list[ResourceChange]:
     return [
-        ResourceChange("Remove", key, each.type, each.physical_id, is_retained=each.retain_on_delete)
+        ResourceChange(
+            "Remove", key, each.type, each.physical_id, is_retained=each.retain_on_delete
+        )
         for key, each in reversed(earlier.resources.items())
         if key not in kept
     ]

@@ -160,7 +160,9 @@ class Stacks(Resources[Stack]):
         specs = Specs(address.name, retained=retained, erases_messages=erases_messages)
         emptied: dict[str, object] = {"resources": {}, "notices": (), "exports": (), "imports": ()}
         stack = structs.replace(earlier, status="DELETE_COMPLETE", ciphertext=b"", **emptied)
-        self._record(transaction, Deployment(address, earlier, stack, Contents(), changes, True), specs)
+        self._record(
+            transaction, Deployment(address, earlier, stack, Contents(), changes, True), specs
+        )
 
     async def plan(self, transaction: Transaction, *first: tuple[Owner, Specs]) -> Plan:
         """Completes the deployments. `first` are other owners, whose mistakes are `SpecError`s."""
@@ -203,7 +205,9 @@ class Stacks(Resources[Stack]):
     def _new_stack(self, address: Address, *, is_file: bool) -> Stack:
         unique = uuid.uuid5(uuid.NAMESPACE_URL, " ".join(address)) if is_file else uuid.uuid4()
         now_ms = self.core.clock.now_ms()
-        return Stack(id=stack_arn(address, unique), status="CREATE_IN_PROGRESS", created_at_ms=now_ms)
+        return Stack(
+            id=stack_arn(address, unique), status="CREATE_IN_PROGRESS", created_at_ms=now_ms
+        )
 
     def _neighbours(self, transaction: Transaction, address: Address) -> Neighbours:
         if (key := address[:2]) not in transaction.regions:
@@ -258,12 +262,14 @@ def _check_source(address: Address, earlier: Stack, file: str) -> None:
 
 def _notices_in(report: Report) -> Sequence[Notice]:
     kept = (each for each in report.changes if each.action == "keep")
-    texts = [f"the {each.kind} {each.title} is left outside the stack: {each.detail}" for each in kept]
-    return [Notice(None, f"{text}.") for text in texts + report.notes]
+    texts = [
+        f"the {each.kind} {each.title} is left outside the stack: {each.detail}" for each in kept
+    ]
+    return [Notice(None, f"{text.rstrip('.')}.") for text in texts + report.notes]
 
 
 def _place_of(label: str) -> Place:
-    """A plan blames a label, and perhaps a key in snake case, or the property that it stands for."""
+    """A plan blames a label and perhaps a key, which is a property or that in snake case."""
     logical_id, _, key = label.partition(".")
     words = re.split(r"[_-]", re.split(r"[.\[]", key)[0])
     name = "".join(word[:1].upper() + word[1:] for word in words)

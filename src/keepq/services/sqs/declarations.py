@@ -1,4 +1,4 @@
-"""Plans declared queues. One that is dropped stays with its messages, until its stack is deleted."""
+"""Plans declared queues. One that is dropped with messages stays, unless its stack is deleted."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,7 +21,6 @@ from keepq.resources.plans import (
     merged_tags,
 )
 from keepq.resources.tags import check_tags
-from keepq.store.protocol import Store
 from keepq.services.sqs.directory import storage_of
 from keepq.services.sqs.documents import MoveTask, Queue, QueueDeclaration, QueueSettings
 from keepq.services.sqs.queue_attributes import (
@@ -31,6 +30,7 @@ from keepq.services.sqs.queue_attributes import (
     new_settings,
     settings_attributes,
 )
+from keepq.store.protocol import Store
 
 QUEUES = Declarable("queue", Queue, QueueDeclaration, has_storage=True)
 
@@ -108,11 +108,13 @@ def _plan_dropped(change_set: ChangeSet, specs: Specs) -> None:
             _keep_dead_letter_queues(queues, address, dropped, change_set.empty_queues)
     deleted = {entry.id for entry in map(queues.documents.stored.get, dropped) if entry}
     for address in sorted(dropped):
-        # A message that has arrived since the count makes this conflict, and the next plan keeps it.
+        # If a message has arrived meanwhile, this conflicts and the next plan keeps the queue.
         queues.delete(address, if_empty=not specs.erases_messages)
     if deleted:
         tasks = change_set.documents("move-task", MoveTask)
-        for address in [key for key, task in tasks.values.items() if task.source_queue_id in deleted]:
+        for address in [
+            key for key, task in tasks.values.items() if task.source_queue_id in deleted
+        ]:
             tasks.remove(address)
 
 
@@ -194,7 +196,10 @@ def _changed(
 
 
 def _parsed(
-    where: str, attributes: Attributes, parse: Callable[[Attributes], QueueSettings], advice: dict[str, str]
+    where: str,
+    attributes: Attributes,
+    parse: Callable[[Attributes], QueueSettings],
+    advice: dict[str, str],
 ) -> QueueSettings:
     def outcome(given: Attributes) -> QueueSettings | str:
         try:

@@ -39,7 +39,15 @@ def queue_storage(storage: QueueStorage) -> Row:
 def catalog_change(change: Put | Remove) -> Row:
     named = (change.key.kind, *change.key.address, change.expected_version)
     if isinstance(change, Remove):
-        return (*named, None, False, (), None, discard(change.discard, is_kept=True), change.if_empty)
+        return (
+            *named,
+            None,
+            False,
+            (),
+            None,
+            discard(change.discard, is_kept=True),
+            change.if_empty,
+        )
     return (
         *named,
         change.body,

@@ -11,12 +11,13 @@ from keepq.services.cloudformation.errors import shown
 from keepq.services.cloudformation.resource_types.base import Resource, Unsupported
 from keepq.services.cloudformation.templates.sam import LOCAL_BUCKET
 from keepq.services.lambda_ import shapes
-from keepq.services.lambda_.api.functions import check_uploaded_zip, zip_of
+from keepq.services.lambda_.api.functions import checked_size, zip_of
 
 
 class StoredZip(NamedTuple):
     sha256: str
     size_bytes: int
+    unzipped_bytes: int = 0
 
 
 def local_path(resource: Resource, key: str) -> Path | None:
@@ -47,7 +48,7 @@ def local_path(resource: Resource, key: str) -> Path | None:
 
 
 async def stored_zip(resource: Resource, key: str) -> StoredZip:
-    """Keep the zip that the property names as a blob, which goes if no document comes to need it."""
+    """Keep the zip that the property names as a blob. It goes unless a document needs it."""
     if path := local_path(resource, key):
         return await _store(resource, key, await asyncio.to_thread(path.read_bytes))
     if isinstance(resource.properties.get(key), str):
@@ -72,11 +73,11 @@ async def stored_source(resource: Resource, key: str, file_name: str, source: st
 
 async def _store(resource: Resource, key: str, archive: bytes) -> StoredZip:
     with resource.blaming(key):
-        await check_uploaded_zip(archive)
+        unzipped_bytes = await checked_size(resource.logical_id, archive)
     sha256 = (await asyncio.to_thread(hashlib.sha256, archive)).hexdigest()
     if not resource.stack.is_preview:
         await resource.stack.services.core.store.blob_write(sha256, archive)
-    return StoredZip(sha256, len(archive))
+    return StoredZip(sha256, len(archive), unzipped_bytes)
 
 
 def _exists(path: Path) -> bool:

@@ -6,6 +6,7 @@ nothing. A property that it does not read is reported as ignored.
 """
 
 import base64
+import builtins
 import hashlib
 import json
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -145,7 +146,7 @@ class Resource:
             raise properties.missing(self.place, key, self.properties)
         return value
 
-    def read(self, shape: type[S], **fixed: Any) -> S:
+    def read(self, shape: builtins.type[S], **fixed: Any) -> S:
         """The properties as a shape of the API, with its rules checked. `fixed` are not read."""
         fields = properties.fields_of(shape)
         self._used.update(key for key, each in fields.items() if each.name not in fixed)

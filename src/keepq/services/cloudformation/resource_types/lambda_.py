@@ -89,13 +89,15 @@ async def _code(resource: Resource, code: Upload) -> Code:
         name = "index.py" if code.runtime.startswith("python") else "index.js"
         stored = await artifacts.stored_source(resource, "Code", name, str(given["ZipFile"]))
     elif (
-        not path and given == resource.earlier_properties.get("Code") and isinstance(running, Upload)
+        not path
+        and given == resource.earlier_properties.get("Code")
+        and isinstance(running, Upload)
     ):
         # As on AWS, the object is read only when the property changes. It may be gone by now.
-        stored = artifacts.StoredZip(running.sha256, running.size_bytes)
+        stored = artifacts.StoredZip(running.sha256, running.size_bytes, running.unzipped_bytes)
     else:
         stored = await artifacts.stored_zip(resource, "Code")
-    return structs.replace(code, sha256=stored.sha256, size_bytes=stored.size_bytes)
+    return Upload(code.runtime, code.handler, *stored)
 
 
 def _in_place(resource: Resource, code: Upload, folder: Path) -> Code:

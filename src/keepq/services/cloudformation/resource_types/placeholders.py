@@ -43,6 +43,8 @@ def identity_of(resource: Resource) -> Identity:
     usual = "name", parts[1], f"{parts[-1]}/{{name}}"
     ref, service, ending = _FORMS.get(resource.type, usual)
     arn = resource.stack.arn(service, ending.format(name=name.lstrip("/"), id=short_id))
+    if service == "iam":
+        arn = arn.replace(f":{resource.stack.address.region}:", "::", 1)
     known = {"Arn": arn, "Name": name, "Id": short_id}
     if resource.type == "AWS::SSM::Parameter":
         known["Value"] = str(given.get("Value", ""))

@@ -184,8 +184,8 @@ class _Planner:
             raise SpecError(f"{where}.function", "there is no such function. Declare it.")
         timeout_s = function.versions[version].program.timeout_s
         if violation := first_violation(spec, queue, timeout_s, limits, is_new=not stored):
-            advice = violation.advice if self._owner.is_config_file else violation.refusal
-            raise SpecError(f"{where}.{violation.key}", advice)
+            text = violation.advice if self._owner.is_config_file else violation.refusal
+            raise SpecError(f"{where}.{violation.key}", text)
         if spec.filtered_to_arn and (advice := self._filtered_to_fault(spec, fifo=queue.fifo)):
             raise SpecError(f"{where}.filtered_to", advice)
         # Filters that are already stored only pause the mapping, so this needs the catalog.
