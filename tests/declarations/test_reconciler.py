@@ -82,7 +82,9 @@ async def test_each_owner_removes_only_its_own(apply):
         assert await apply(owner, app(name)) == []
     for name, owner in owners.items():
         assert await apply(owner, Specs("app")) == [
-            f"keep queue {name}: it is no longer declared, but stays with its messages",
+            f"keep queue {name}: it is no longer declared, but stays with its messages"
+            if owner.is_config_file
+            else f"delete queue {name}",
             f"delete function {name}",
             f"delete mapping from {name} to {name}",
             f"keep topic {name}: it is no longer declared, but stays",

@@ -113,7 +113,7 @@ def test_a_sam_app_runs_its_queue_half_and_names_the_rest(project, monkeypatch):
     broken = SAM_APP.replace("BatchSize: 5", "BatchSize: 50")
     with pytest.raises(StartupError, match=r"template.yaml, line 48: .*WorkerOrder.*BatchSize"):
         project.update(broken)
-    with pytest.raises(StartupError, match=r"line 44: Resources.Worker.Properties.Handlr: "):
+    with pytest.raises(StartupError, match=r"line 40: Resources.Worker.Properties.Handlr: "):
         project.update(SAM_APP.replace("Handler: app", "Handlr: app"))
 
 

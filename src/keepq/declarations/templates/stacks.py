@@ -1,5 +1,6 @@
 """Applies the server's templates, in one transaction with its config file."""
 
+import logging
 from collections.abc import Callable, Iterable
 
 from keepq.base.address import Address, Caller
@@ -11,6 +12,8 @@ from keepq.services.cloudformation.errors import ValidationError
 from keepq.services.cloudformation.stacks import Stacks
 from keepq.services.reconciler import Report
 from keepq.store.items import Change
+
+logger = logging.getLogger(__name__)
 
 
 async def apply_with_templates(
@@ -43,6 +46,10 @@ async def apply_with_templates(
     notes = plan.reports[owner].notes if config.specs else []
     for each in transaction.deployments:
         notes += [f"stack {each.address.name}: {notice}" for notice in each.stack.notices]
+        if each.address.region != owner.region:
+            region = each.address.region
+            notes.append(f"stack {each.address.name}: its app puts it in {region}. Use that region.")
+            logger.warning("%s", notes[-1])
     return Report(changes, notes)
 
 

@@ -181,6 +181,7 @@ class Resolution:
             sections |= await asyncio.to_thread(
                 sam.translate, sections, known, region, has_local_files=is_local
             )
+        sections["Transform"] = sections["Globals"] = None
         self._references.names = sections["Resources"]
 
     async def _read_snippet(self, location: str) -> str | None:
