@@ -13,6 +13,7 @@ LIST_AT_EXIT = "import atexit, sys; atexit.register(lambda: print(*sys.modules))
 ON_FIRST_USE = {
     *("aiohttp", "asyncpg", "boto3", "botocore", "jinja2", "prometheus_client"),
     "starlette",
+    *("yaml", "samtranslator", "keepq.services.cloudformation"),
     "keepq.services.logs",
     *("cbor2", "keepq.services.cloudwatch.service"),
     *("keepq.services.lambda_.api", "keepq.services.sns.service"),

@@ -113,6 +113,8 @@ def test_a_sam_app_runs_its_queue_half_and_names_the_rest(project, monkeypatch):
     broken = SAM_APP.replace("BatchSize: 5", "BatchSize: 50")
     with pytest.raises(StartupError, match=r"template.yaml, line 48: .*WorkerOrder.*BatchSize"):
         project.update(broken)
+    with pytest.raises(StartupError, match=r"line 8: Resources.Worker.Properties.Runtime: "):
+        project.update(SAM_APP.replace("python3.12", "python2.7"))
     with pytest.raises(StartupError, match=r"line 40: Resources.Worker.Properties.Handlr: "):
         project.update(SAM_APP.replace("Handler: app", "Handlr: app"))
 

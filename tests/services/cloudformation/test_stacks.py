@@ -96,7 +96,9 @@ def test_a_message_that_arrives_during_an_update_keeps_its_queue(stacks, monkeyp
 
 def test_deleting_a_stack_erases_its_queues_unless_a_policy_retains_them(stacks):
     replaced = "UpdateReplacePolicy: Retain, Properties: {QueueName: %s}"
-    retained = "  Kept: {Type: AWS::SQS::Queue, DeletionPolicy: Retain, Properties: {QueueName: kept}}"
+    retained = (
+        "  Kept: {Type: AWS::SQS::Queue, DeletionPolicy: Retain, Properties: {QueueName: kept}}"
+    )
     stacks.deploy(queue(replaced % "old") + retained)
     stacks.deploy(queue(replaced % "new") + retained)
     stacks.sqs.send_message(QueueUrl="new", MessageBody="erased")

@@ -48,7 +48,9 @@ async def apply_with_templates(
         notes += [f"stack {each.address.name}: {notice}" for notice in each.stack.notices]
         if each.address.region != owner.region:
             region = each.address.region
-            notes.append(f"stack {each.address.name}: its app puts it in {region}. Use that region.")
+            notes.append(
+                f"stack {each.address.name}: its app puts it in {region}. Use that region."
+            )
             logger.warning("%s", notes[-1])
     return Report(changes, notes)
 

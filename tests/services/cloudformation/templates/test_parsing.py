@@ -10,7 +10,18 @@ from keepq.services.cloudformation.templates.values import plain
 
 @pytest.mark.parametrize(
     "text",
-    ["2010-09-09", "012345670123", "000000000000", "on", "no", "12:30", "3.10", "1e3", "0x1F", "1_0"],
+    [
+        "2010-09-09",
+        "012345670123",
+        "000000000000",
+        "on",
+        "no",
+        "12:30",
+        "3.10",
+        "1e3",
+        "0x1F",
+        "1_0",
+    ],
 )
 def test_what_yaml_would_misread_stays_text(text):
     assert parse(f"{text}: {text}") == {text: text}
@@ -22,8 +33,13 @@ def test_numbers_and_booleans_in_documents_keep_their_types():
 
 
 def test_short_forms_and_merges_are_written_out():
-    text = "\ufeffa: &a {x: !Ref P, y: 1}\r\nb:\r\n  y: !If [C, !GetAtt Q.Arn, 7]\r\n  <<: *a\r\n---"
-    assert parse(text)["b"] == {"x": {"Ref": "P"}, "y": {"Fn::If": ["C", {"Fn::GetAtt": "Q.Arn"}, 7]}}
+    text = (
+        "\ufeffa: &a {x: !Ref P, y: 1}\r\nb:\r\n  y: !If [C, !GetAtt Q.Arn, 7]\r\n  <<: *a\r\n---"
+    )
+    assert parse(text)["b"] == {
+        "x": {"Ref": "P"},
+        "y": {"Fn::If": ["C", {"Fn::GetAtt": "Q.Arn"}, 7]},
+    }
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))

@@ -49,6 +49,8 @@ class Template:
         if not self.sections and len(place) > 2:
             return None  # It was refused as too deep, which YAML's composer does not survive.
         written = self.sections.get("Resources", {})
+        if place[0] == "Resources" and len(place) > 3 and self._is_global(place[1], place[3]):
+            return line_of(self.text, ("Globals", "Function", *place[3:]))
         if place[0] != "Resources" or not place[1:] or place[1] in written:
             return line_of(self.text, place)
         # A transform names what it adds after the resource, and the event, that it comes from.
@@ -56,6 +58,12 @@ class Template:
         source = max((each for each in written if name.startswith(each)), key=len, default="")
         event = name.removeprefix(source)
         return line_of(self.text, ("Resources", source, "Properties", "Events", event, *place[2:]))
+
+    def _is_global(self, logical_id: object, key: object) -> bool:
+        match self.sections["Resources"].get(logical_id), self.sections["Globals"].get("Function"):
+            case {"Type": "AWS::Serverless::Function", "Properties": dict(own)}, dict(shared):
+                return key in shared and key not in own
+        return False
 
 
 def check_resources(resources: dict[str, Any]) -> None:
