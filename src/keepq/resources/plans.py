@@ -37,6 +37,7 @@ from keepq.store.items import ItemChange, PartitionSize
 from keepq.store.records import Discard, DocumentKey, Put, QueueStorage, Remove
 
 CONFIG_FILE = "keepq.toml"
+RETAINED = "its policy retains it"
 _SHOWN_CHARACTERS_MAX = 120
 
 T = TypeVar("T")
@@ -71,6 +72,8 @@ class Specs(Struct, frozen=True):
     """A stack is being deleted, so its queues go even if they are not empty."""
     adopts: bool = False
     """Like the config file, it takes over resources that have no owner."""
+    left_behind: tuple[str, ...] = ()
+    """Queues that it takes over in any case, since it left them only for their messages."""
 
     def of(self, kind: str) -> dict[str, Any]:
         return self.by_kind.get(kind, {})
@@ -272,6 +275,7 @@ class View(Generic[T]):
         if owner not in (None, self._owner.name):
             raise SpecError(where, f"this {kind} belongs to {owner}. Remove it here, or there.")
         adopts = self._owner.is_config_file or self._change_set.specs.adopts
+        adopts |= kind == "queue" and address.name in self._change_set.specs.left_behind
         may_adopt = adopts and self._declarable.adoptable
         present = self.get(address)
         is_taken = present is not None and not self._declarable.is_implicit(present)
@@ -344,7 +348,7 @@ class View(Generic[T]):
                 continue
             ownership = self._ownerships.values.get(self._ownership_address(address))
             if ownership and ownership.label in self._change_set.specs.retained:
-                self.release(address, "its policy retains it")
+                self.release(address, RETAINED)
             else:
                 dropped.append(address)
         return dropped

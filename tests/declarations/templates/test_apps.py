@@ -20,7 +20,7 @@ SAM_APP = """
     Globals:
       Function:
         Runtime: python3.12
-        CodeUri: src/
+        CodeUri: !Join [/, [., src]]
         Environment:
           Variables:
             GREETING: !Ref Greeting

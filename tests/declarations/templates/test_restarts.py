@@ -28,7 +28,7 @@ def test_names_and_messages_outlast_restarts_and_an_edit_that_is_undone(project,
 
 
 def test_a_parameter_that_the_template_lacks_is_refused(project):
-    with pytest.raises(StartupError, match="no parameter stage. Did you mean Stage"):
+    with pytest.raises(StartupError, match=r"no parameter stage. Did you mean Stage"):
         project.start(APP + "    Parameters: {Stage: {Type: String}}", parameters={"stage": "a"})
     with pytest.raises(StartupError, match="Add --template"):
         Server(parameters={"Stage": "a"})

@@ -91,7 +91,10 @@ def test_a_message_that_arrives_during_an_update_keeps_its_queue(stacks, monkeyp
     monkeypatch.setattr(stacks.service, "commit", send_then_commit)
     stacks.deploy(OTHER)
     assert stacks.names() == {"jobs", "other"}
+    stacks.deploy(queue("Properties: {QueueName: jobs}"))
     assert stacks.bodies("jobs") == ["late"]
+    stacks.delete()
+    assert stacks.names() == set()
 
 
 def test_deleting_a_stack_erases_its_queues_unless_a_policy_retains_them(stacks):
@@ -105,7 +108,7 @@ def test_deleting_a_stack_erases_its_queues_unless_a_policy_retains_them(stacks)
     stacks.delete()
     assert stacks.names() == {"old", "kept"}
     assert stacks.delete() is None
-    with pytest.raises(ValidationError, match="Resources.Jobs: this queue already exists"):
+    with pytest.raises(ValidationError, match=r"Resources.Jobs: this queue already exists"):
         stacks.deploy(queue(replaced % "old") + "  More: {Type: AWS::SQS::Queue}")
     assert stacks.names() == {"old", "kept"}
 

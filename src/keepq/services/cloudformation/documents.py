@@ -53,6 +53,8 @@ class Stack(Struct, frozen=True, kw_only=True):
     """By logical id, each after those that it depends on."""
     notices: tuple[Notice, ...] = ()
     """Of the last deploy: each placeholder, ignored property and resource left behind."""
+    left_behind: tuple[str, ...] = ()
+    """The queues that updates have left for their messages, and that a later one may take back."""
     exports: tuple[str, ...] = ()
     imports: tuple[str, ...] = ()
     ciphertext: bytes = b""

@@ -177,10 +177,9 @@ class Resolution:
             )
         if SAM in transforms:
             known = {key: each for key, each in self._values.items() if key != "AWS::NoValue"}
-            region, is_local = self._request.address.region, self._request.file is not None
-            sections |= await asyncio.to_thread(
-                sam.translate, sections, known, region, has_local_files=is_local
-            )
+            region = self._request.address.region
+            evaluate = self._evaluator.evaluate if self._request.file else None
+            sections |= await asyncio.to_thread(sam.translate, sections, known, region, evaluate)
         sections["Transform"] = sections["Globals"] = None
         self._references.names = sections["Resources"]
 

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from keepq.base.address import Address
 from keepq.resources.kinds import Kind, Resources
-from keepq.resources.plans import Owner, Specs
+from keepq.resources.plans import RETAINED, Owner, Specs
 from keepq.services.cloudformation.deployment import Deployment, StackRequest
 from keepq.services.cloudformation.documents import (
     Contents,
@@ -139,7 +139,8 @@ class Stacks(Resources[Stack]):
             is_preview=transaction.is_preview,
         )
         deployment = (await resolution.run())._replace(earlier=earlier)
-        specs = structs.replace(resolution.specs, adopts=bool(file))
+        left_behind = deployment.stack.left_behind
+        specs = structs.replace(resolution.specs, adopts=bool(file), left_behind=left_behind)
         transaction.resolutions[owner_of(address)] = resolution
         self._record(transaction, deployment, specs)
 
@@ -230,9 +231,25 @@ class Stacks(Resources[Stack]):
                 others = [n for n in neighbours.stacks if address._replace(name=n) not in changing]
                 neighbours.check_imports(exported(self.contents(earlier)), address.name, others)
 
+    def _left_behind(self, deployment: Deployment, report: Report) -> tuple[str, ...]:
+        queues, address = self.services.sqs.directory, deployment.address
+        names = {n for n in deployment.stack.left_behind if queues.get(address._replace(name=n))}
+        for change in report.changes:
+            if change.kind == "queue" and change.action == "adopt":
+                names.discard(change.title)
+            elif (
+                change.kind == "queue" and change.action == "keep" and RETAINED not in change.detail
+            ):
+                names.add(change.title)
+        return tuple(sorted(names))
+
     def _completed(self, deployment: Deployment, report: Report) -> Deployment:
         stack = deployment.stack
-        stack = structs.replace(stack, notices=(*stack.notices, *_notices_in(report)))
+        stack = structs.replace(
+            stack,
+            notices=(*stack.notices, *_notices_in(report)),
+            left_behind=self._left_behind(deployment, report),
+        )
         is_unchanged = stack.file and stack.deploys and not deployment.has_changes
         if stack.status == "DELETE_COMPLETE" or is_unchanged:
             return deployment._replace(stack=stack)

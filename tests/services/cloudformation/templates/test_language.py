@@ -46,7 +46,7 @@ VALUES = {
     "!If [IsSmall, !FindInMap [Stages, !Ref Stage, Delay], !Ref Audit]": "3",
     "!FindInMap [Stages, prod, Delay, {DefaultValue: none}]": "none",
     "{Fn::Length: !Ref Teams}": "2",
-    "!ToJsonString {zones: !FindInMap [Stages, dev, Zones], n: 1.50}": '{"zones":["a","b"],"n":1.5}',
+    "!ToJsonString {z: !FindInMap [Stages, dev, Zones], n: 1.50}": '{"z":["a","b"],"n":1.5}',
     "!GetAtt Table.Arn": "arn:aws:dynamodb:us-east-1:000000000000:table/orders",
     "!Select [9, !Split [/, !GetAtt Table.StreamArn]]": "placeholder",
     "!Ref Host": "/shop/host",

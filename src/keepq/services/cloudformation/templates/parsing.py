@@ -32,6 +32,13 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,17})\.[0-9]{1,18}")
 _JSON_START = re.compile(r'\s*\{\s*["}]')
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_SLIPS = {
+    r"(?m)^ *\t": "a tab is used to indent",
+    "(?m)(:|^ *)\N{NO-BREAK SPACE}": "it has a no-break space. Type a plain one",
+    r"(?m)^```": "it has a code fence. Remove the lines of backticks",
+    r"(?m)^\s*/[/*]": "neither it nor JSON has such comments. Remove them",
+}
+"""What pasted text brings along, which YAML's own errors do not name."""
 _TOO_DEEP = f"the template is nested more than {DEPTH_MAX} levels deep."
 
 
@@ -134,8 +141,9 @@ class _Yaml:
                     raise _error(event, "a second document starts here. Keep only one.")
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line if error.problem_mark else 0
-            has_tab = re.match(r" *\t", "".join(self._text.split("\n")[line : line + 1]))
-            cause = "a tab is used to indent" if has_tab else error.problem
+            near = "\n".join(self._text.split("\n")[max(line - 1, 0) : line + 1])
+            slips = (cause for pattern, cause in _SLIPS.items() if re.search(pattern, near))
+            cause = next(slips, error.problem)
             raise TemplateError((), f"it is not valid YAML: {cause}.", line + 1) from None
         except (yaml.YAMLError, UnicodeError):
             raise TemplateError((), "it holds a character that YAML does not allow.") from None

@@ -3,6 +3,7 @@
 import copy
 import logging
 import threading
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,13 +21,15 @@ _ARTIFACTS = {
 }
 _ERRORS_SHOWN_MAX = 5
 
+Evaluate = Callable[[Any, Place], Any]
+
 _lock = threading.Lock()  # It keeps the region in a global.
 
 
 def translate(
-    sections: dict[str, Any], parameters: dict[str, Any], region: str, *, has_local_files: bool
+    sections: dict[str, Any], parameters: dict[str, Any], region: str, evaluate: Evaluate | None
 ) -> dict[str, Any]:
-    """It takes a while, so call it in a thread."""
+    """It takes a while, so call it in a thread. With `evaluate`, paths are local files."""
     try:
         from samtranslator.model.exceptions import InvalidDocumentException
         from samtranslator.parser.parser import Parser
@@ -38,9 +41,9 @@ def translate(
         ) from None
     logging.getLogger("samtranslator").setLevel(logging.CRITICAL)
     template = copy.deepcopy({name: each for name, each in sections.items() if each != {}})
-    for resource in template.get("Resources", {}).values():
+    for logical_id, resource in template.get("Resources", {}).items():
         if isinstance(resource, dict) and isinstance(resource.get("Properties"), dict):
-            _prepare(resource, template.get("Globals", {}), has_local_files)
+            _prepare(logical_id, resource, template.get("Globals", {}), evaluate)
     session: Any = SimpleNamespace(region_name=region)
     try:
         with _lock:
@@ -56,16 +59,20 @@ def translate(
     return {name: {} for name, each in sections.items() if each == {}} | dict(translated)
 
 
-def _prepare(resource: dict[str, Any], globals_: dict[str, Any], has_local_files: bool) -> None:
+def _prepare(
+    logical_id: str, resource: dict[str, Any], globals_: dict[str, Any], evaluate: Evaluate | None
+) -> None:
     kind, properties = str(resource.get("Type")), resource["Properties"]
     if kind == "AWS::Serverless::Application":
         # The translator would ask Amazon's repository for it. It ends as a placeholder anyway.
         resource["Type"] = "AWS::CloudFormation::Stack"
-    if not has_local_files or kind not in _ARTIFACTS:
+    if evaluate is None or kind not in _ARTIFACTS:
         return
     key, shared = _ARTIFACTS[kind], globals_.get(kind.rpartition(":")[2])
     shared = shared if isinstance(shared, dict) else {}
     location = properties.get(key, shared.get(key))
+    if isinstance(location, dict) and "Bucket" not in location:
+        location = evaluate(location, ("Resources", logical_id, "Properties", key))
     if key == "CodeUri" and (shared | properties).get("PackageType") == "Image":
         properties.setdefault("ImageUri", "not-built")
     elif key == "CodeUri" and location is None and "InlineCode" not in properties:

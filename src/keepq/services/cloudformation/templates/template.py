@@ -72,6 +72,8 @@ def check_resources(resources: dict[str, Any]) -> None:
         raise TemplateError(("Resources",), f"there are over {RESOURCES_MAX}. Split the stack.")
     for logical_id, resource in resources.items():
         place = "Resources", logical_id
+        if logical_id == "Fn::Transform":
+            raise TemplateError(place, "it is a macro, or includes a file that is not here.")
         if not _LOGICAL_ID.fullmatch(logical_id):
             raise TemplateError(place, "a logical id has up to 255 letters and digits. Rename it.")
         check_keys(as_map(resource, place), _RESOURCE_KEYS, place)
