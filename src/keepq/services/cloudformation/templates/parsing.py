@@ -141,7 +141,7 @@ class _Yaml:
                     raise _error(event, "a second document starts here. Keep only one.")
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line if error.problem_mark else 0
-            near = "\n".join(self._text.split("\n")[max(line - 1, 0) : line + 1])
+            near = "\n".join(self._text.split("\n")[max(line - 2, 0) : line + 1])
             slips = (cause for pattern, cause in _SLIPS.items() if re.search(pattern, near))
             cause = next(slips, error.problem)
             raise TemplateError((), f"it is not valid YAML: {cause}.", line + 1) from None
