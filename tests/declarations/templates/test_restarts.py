@@ -1,7 +1,11 @@
+from contextlib import closing
+
 import pytest
 
 from keepq.base.errors import StartupError
 from keepq.testing import Server
+from tests.support.processes import ServerProcess
+from tests.support.stacks import write
 
 APP = """
     Resources:
@@ -32,3 +36,20 @@ def test_a_parameter_that_the_template_lacks_is_refused(project):
         project.start(APP + "    Parameters: {Stage: {Type: String}}", parameters={"stage": "a"})
     with pytest.raises(StartupError, match="Add --template"):
         Server(parameters={"Stage": "a"})
+
+
+def test_nodes_of_a_cluster_share_the_stack(project, borrow_database):
+    database = borrow_database()
+    outputs = project.start(APP, database=database).outputs
+    with Server(template=project.folder, database=database) as other:
+        assert other.outputs == outputs
+    assert project.queue_names() == [outputs["Name"]]
+
+
+def test_dev_finds_the_template_by_itself(tmp_path):
+    write(tmp_path / "shop", {"template.yml": APP})
+    with closing(ServerProcess("--ephemeral", command="dev", cwd=tmp_path / "shop")) as dev:
+        dev.wait_until_ready()
+        with closing(dev.client()) as sqs:
+            [url] = sqs.list_queues()["QueueUrls"]
+    assert "/shop-Jobs-" in url
