@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from keepq.cli.send import BadLine, read_messages
+from keepq.cli.message_files import BadLine, read_messages
 from tests.support.commands import lines_of, only_on
 from tests.support.sqs import create, depth
 from tests.support.waiting import eventually
@@ -106,3 +106,23 @@ def test_an_import_that_is_cut_off_says_where_to_go_on(keepq, sqs, tmp_path):
     create(sqs, "jobs")
     keepq.run("import", "jobs", "--from-line", "3", stdin=lines_of("abc"))
     assert [each["Body"] for each in sqs.receive_message(QueueUrl="jobs")["Messages"]] == ["c"]
+
+
+@only_on("sqlite")
+def test_rows_of_peek_and_appended_outputs_of_receive_message_are_imported(keepq, sqs):
+    create(sqs, "jobs")
+    create(sqs, "copy")
+    message = {"Body": '}"{é', "MessageGroupId": "g", "TraceHeader": TRACE}
+    message["MessageAttributes"] = {"text": ATTRIBUTES["text"]}
+    keepq.run("import", "jobs", stdin=json.dumps(message).encode())
+    reply = sqs.receive_message(
+        QueueUrl="jobs", AttributeNames=["All"], MessageAttributeNames=["All"]
+    )
+    output = json.dumps({"Messages": reply["Messages"]}, indent=4, ensure_ascii=False)
+    saved = f'{output}\n\n{{}}\n{{\n"Messages": []\n}}\n{output}\n'.replace("\n", "\r\n")
+    peeked, _ = keepq.run("peek", "jobs", "--json")
+    for content in (peeked.encode(), saved.encode("utf-16"), b""):
+        keepq.run("import", "copy", stdin=content)
+    assert [{key: row[key] for key in message} for row in keepq.rows("peek", "copy")] == [
+        message
+    ] * 3

@@ -2,9 +2,9 @@
 HERE := tests/clients
 PIP := .venv/bin/pip --disable-pip-version-check
 
-all: $(addprefix .clients/,$(addsuffix /.installed,python query node java go))
+all: $(addprefix .clients/,$(addsuffix /.installed,python query moto node java go))
 
-# Two environments, because their versions of botocore clash.
+# Separate environments, because their versions of botocore clash.
 .clients/%/.installed: $(HERE)/%/requirements.txt
 	@echo "Installing $(@D)" >&2
 	.venv/bin/python -m venv --clear --without-pip $(@D)

@@ -191,16 +191,18 @@ def _connection_to(endpoint: str, profile: Profile, timeout_s: int) -> "HTTPConn
         fail(f"the endpoint must be a URL such as {_DEFAULT_ENDPOINT}.")
 
 
-def load_profile() -> Profile:
+def load_profile(chosen: str | None = None) -> Profile:
     """Not botocore's chain, which goes on to metadata services, and to Amazon for roles and SSO."""
     env = os.environ
-    has_key = bool(env.get("AWS_ACCESS_KEY_ID"))
-    stored = _stored_settings(env.get("AWS_PROFILE") or env.get("AWS_DEFAULT_PROFILE"))
+    has_key = not chosen and bool(env.get("AWS_ACCESS_KEY_ID"))
+    stored = _stored_settings(chosen or env.get("AWS_PROFILE") or env.get("AWS_DEFAULT_PROFILE"))
     access_key_id, secret, session_token = (
         str(env.get(name.upper(), "") if has_key else stored.get(name, "")).strip()
         for name in ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
     )
     region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION") or stored.get("region")
+    if chosen:
+        region = stored.get("region") or region
     region = str(region or "us-east-1").strip()
     if access_key_id and not secret:
         fail("the access key id has no secret. Set AWS_SECRET_ACCESS_KEY, or mend the profile.")
@@ -217,7 +219,7 @@ def _stored_settings(chosen: str | None) -> dict[str, Any]:
     places = [config.get(name), config.get(f"profile {name}"), credentials.get(name)]
     found = [section for section in places if section is not None]
     if chosen and not found:
-        fail(f"there is no AWS profile named {chosen}. Check AWS_PROFILE.")
+        fail(f"there is no AWS profile named {chosen}. Check AWS_PROFILE or the option.")
     return {key: value for section in found for key, value in section.items()}
 
 

@@ -1,7 +1,6 @@
-"""`keepq send`, and `keepq import`, which checks a whole file of JSON Lines before it sends."""
+"""`keepq send`, and `keepq import`, which checks a whole file before it sends."""
 
 import base64
-import io
 import json
 import pickle
 import sys
@@ -9,7 +8,6 @@ import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,13 +18,12 @@ from keepq.base.errors import AwsError
 from keepq.base.limits import Limits
 from keepq.base.messages import MessageAttribute, OutgoingMessage
 from keepq.cli.client import QUEUE_HELP, Client, endpoint_option, queue_argument
+from keepq.cli.message_files import BadLine, read_messages
 from keepq.cli.output import Progress, counted, fail, json_option, note, print_rows, telling_how_far
 from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.message_rules import check_outgoing, message_size_bytes
 
 _BOM_BYTES = 3
-# The largest message with every character as a \u escape, and room for its recorded failure.
-_LINE_LENGTH_MAX = 8 * 1024 * 1024
 # Together they keep a request within the server's limits on values and bytes.
 _BATCH_MESSAGES_MAX = 100
 _BATCH_BYTES_MAX = 1024 * 1024
@@ -161,86 +158,6 @@ def _attributes(options: Sequence[str]) -> dict[str, MessageAttribute]:
     return attributes
 
 
-class BadLine(Exception):
-    def __init__(self, number: int, cause: str) -> None:
-        super().__init__(f"line {number}: {cause.rstrip('.')}.")
-
-
-class _Attribute(msgspec.Struct, rename="pascal", forbid_unknown_fields=True):
-    data_type: str
-    string_value: str | None = None
-    binary_value: bytes | None = None
-
-
-class _Line(msgspec.Struct, rename="pascal", forbid_unknown_fields=True):
-    """An unknown member is refused, since it may be a misspelt one whose value would be lost."""
-
-    body: str
-    message_attributes: dict[str, _Attribute] | None = None
-    message_group_id: str | None = None
-    trace_header: str | None = None
-
-    # These describe the message that was exported, and do not pass to its copy.
-    message_id: Any = None
-    message_deduplication_id: Any = None
-    sent_timestamp: Any = None
-    state: Any = None
-    receive_count: Any = None
-    last_error: Any = None
-    dead_letter_queue_source_arn: Any = None
-    reason: Any = None
-    cause: Any = None
-    target_arn: Any = None
-    discarded_timestamp: Any = None
-    kept_for_seconds: Any = None
-
-
-_decode = msgspec.json.Decoder(_Line).decode
-
-
-def read_messages(
-    file: IO[bytes], *, fifo: bool, group: str | None
-) -> Iterator[tuple[int, OutgoingMessage]]:
-    """Each message with the number of its line. `group` is for those that have none."""
-    # Bad bytes are let through as surrogates, so that the line that holds them can be named.
-    text = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape")
-    for number, line in enumerate(iter(partial(text.readline, _LINE_LENGTH_MAX + 1), ""), 1):
-        if len(line) > _LINE_LENGTH_MAX:
-            raise BadLine(number, "it is over 8 MiB. Put one JSON message on each line")
-        # Files that were joined have a byte order mark at the start of each part.
-        if content := line.removeprefix("\ufeff").strip():
-            yield number, _message_of(number, _parse(number, content), fifo, group)
-
-
-def _parse(number: int, content: str) -> _Line:
-    try:
-        return _decode(content.encode())
-    except UnicodeError:
-        raise BadLine(number, "it is not UTF-8 text. Save the file as UTF-8") from None
-    except (msgspec.DecodeError, RecursionError) as error:
-        cause = str(error)[:200]
-        raise BadLine(number, f'{cause}. Each line is a message like {{"Body": "text"}}') from None
-
-
-def _message_of(number: int, line: _Line, fifo: bool, group: str | None) -> OutgoingMessage:
-    group = group if line.message_group_id is None else line.message_group_id
-    if not line.body:
-        raise BadLine(number, "its Body is empty")
-    if fifo and group is None:
-        raise BadLine(number, "a FIFO queue needs a MessageGroupId. Add one, or use --group ID")
-    return OutgoingMessage(
-        body=line.body,
-        attributes={
-            name: MessageAttribute(each.data_type, each.string_value, each.binary_value)
-            for name, each in (line.message_attributes or {}).items()
-        },
-        group_id=group,
-        # With its old id, or one made from its body, the queue might drop it as a duplicate.
-        deduplication_id=str(uuid.uuid4()) if fifo else None,
-        trace_header=line.trace_header,
-    )
-
-
 @dataclass
 class _Batch:
     first_line: int
@@ -265,7 +182,7 @@ class _Batch:
 def import_messages(
     queue: str, file: str, group: str | None, from_line: int, endpoint: str | None, as_json: bool
 ) -> None:
-    """Send the messages that `export` wrote, in order.
+    """Send the messages that `export`, `peek --json` or `aws sqs receive-message` wrote.
 
     It reads FILE, or else standard input, and checks every line before it sends the first.
     """
