@@ -20,6 +20,7 @@ _COMMANDS = {
     "redrive": ("messages", "redrive"),
     "export": ("messages", "export"),
     "import": ("send", "import_messages"),
+    "relay": ("relay", "relay"),
     "logs": ("logs", "logs"),
     "check": ("admin", "check"),
     "reload": ("admin", "reload"),
