@@ -147,6 +147,8 @@ TABLE = {
     f"POST {OWN_QUEUE}/messages": Row("sqs:SendMessage", {"Messages": [{"Body": "hello"}]}),
     f"POST {OWN_QUEUE}/search": Row("sqs:ReceiveMessage", {}),
     f"POST {OWN_QUEUE}/redrive": Row("sqs:DeleteMessage", {}),
+    f"POST {OWN_QUEUE}/delete-messages": Row("sqs:DeleteMessage", {"MessageIds": []}),
+    f"POST {OWN_QUEUE}/release": Row("sqs:ChangeMessageVisibility", {}),
     "POST /_keepq/api/functions/{FunctionName}/output": Row("lambda:GetFunction", {}),
     "POST /_keepq/api/output": Row(ANY_KEY, {}, 200),
     "POST /_keepq/api/backup": Row(ADMINS),

@@ -134,3 +134,27 @@ def test_queues_are_found_in_any_region_unless_the_name_is_ambiguous(keepq, serv
     assert [row["QueueArn"] for row in limited.rows("queues")] == [in_west]
     stranger = Commands(server.url, tmp_path, Key(server, account="111111111111").pair)
     assert "There is no queue jobs" in stranger.complaint("peek", "jobs")
+
+
+def test_a_group_is_unblocked_by_releasing_moving_or_deleting_its_head(keepq, server):
+    sqs = server.client("sqs")
+    for name in ("pay.fifo", "aside.fifo"):
+        fifo = {"FifoQueue": "true", "ContentBasedDeduplication": "true"}
+        sqs.create_queue(QueueName=name, Attributes=fifo)
+    for body in "abc":
+        sqs.send_message(QueueUrl="pay.fifo", MessageBody=body, MessageGroupId="g")
+
+    def hold(body, name="pay.fifo"):
+        [message] = sqs.receive_message(QueueUrl=name, VisibilityTimeout=3600)["Messages"]
+        assert message["Body"] == body
+        return "pay.fifo", "--id", message["MessageId"]
+
+    hold("a")
+    assert keepq.rows("release", "pay.fifo", "--group", "g")[0]["Released"] == 1
+    keepq.run("redrive", *hold("a"), "--to", "aside.fifo", "--even-in-flight")
+    hold("a", "aside.fifo")
+    chosen = hold("b")
+    assert "add --even-in-flight" in keepq.complaint("delete", *chosen)
+    assert "choose the messages" in keepq.complaint("delete", "pay.fifo")
+    assert keepq.rows("delete", *chosen, "--even-in-flight")[0]["Deleted"] == 1
+    hold("c")

@@ -3,6 +3,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
+from keepq.console.queue import search
 from tests.console.queues import (
     account,
     confirm,
@@ -11,13 +12,12 @@ from tests.console.queues import (
     orders,
     path,
     ready,
-    stall_after_one_step,
     stop_mapping,
     take_all,
     write_shop,
 )
-from tests.support.accounts import ADMIN_KEY
-from tests.support.waiting import PATIENCE_S, eventually
+from tests.support.accounts import ADMIN_KEY, arn
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -58,6 +58,7 @@ def test_someone_paged_at_night_finds_the_cause_and_replays_only_those(
     page.get_by_role("link", name="See why they failed").click()
     groups = page.locator(".failure-group")
     expect(groups.locator(".share b")).to_have_text(["9", "4"])
+    expect(groups.first.locator("h3")).to_have_text("TimeoutError with 9 different texts")
     expect(groups.last).to_contain_text("KeyError 'CHF'")
     expect(groups.last.locator(".trace")).to_contain_text("in charge")
     page.get_by_role("button", name="Redrive these 4").click()
@@ -117,19 +118,73 @@ def test_the_account_says_what_was_left_and_why(page, sqs, dead):
     assert "Left 1 message: held by a consumer." in told
 
 
-def test_a_stopped_redrive_says_how_far_it_got_and_loses_nothing(page, sqs, dead, monkeypatch):
-    dead(*["large" * 18_000] * 10)
+def test_a_stopped_redrive_says_exactly_how_far_it_got(page, sqs, dead, monkeypatch):
+    monkeypatch.setattr(search, "_REPAIR_REQUEST_S", 0)
+    dead(*["large" * 18_000] * 20)
     page.goto(path("jobs-dead", "/dead-letters"))
-    ended = stall_after_one_step(monkeypatch)
-    page.get_by_role("button", name="Redrive all 10").click()
-    confirm(page)
-    expect(page.locator("#repair-account")).to_contain_text("of 10 done")
-    page.get_by_role("button", name="Stop").click()
+    asked = []
 
-    assert ended.wait(PATIENCE_S)
-    moved = ready(sqs, "jobs")
-    assert f"Redrove at least {moved} messages." in account(page)
-    assert 0 < ready(sqs, "jobs-dead") == 10 - moved
+    def stop_during_the_second(route):
+        asked.append(route)
+        if len(asked) == 2:
+            page.get_by_role("button", name="Stop").click()
+        route.continue_()
+
+    page.route("**/redrive", stop_during_the_second)
+    page.get_by_role("button", name="Redrive all 20").click()
+    confirm(page)
+    told, moved = account(page), ready(sqs, "jobs")
+    assert f"Redrove {moved} messages from" in told
+    assert "The rest are where they were." in told
+    assert len(asked) == 2
+    assert 0 < ready(sqs, "jobs-dead") == 20 - moved
+
+
+def test_a_message_too_large_for_its_destination_stays(page, sqs, dead):
+    dead("x" * 1025, "x" * 1024)
+    small = sqs.create_queue(QueueName="small", Attributes={"MaximumMessageSize": "1024"})
+    page.goto(path("jobs-dead", "/dead-letters"))
+    page.get_by_label("Redrive to").fill(small["QueueUrl"])
+    page.get_by_role("button", name="Redrive all 2").click()
+    confirm(page)
+    assert "Left 1 message: larger than the MaximumMessageSize" in account(page)
+    assert (ready(sqs, "small"), ready(sqs, "jobs-dead")) == (1, 1)
+
+    source = arn("jobs-dead")
+    sqs.start_message_move_task(SourceArn=source, DestinationArn=arn("small"))
+
+    def failure():
+        return sqs.list_message_move_tasks(SourceArn=source)["Results"][0].get("FailureReason")
+
+    eventually(lambda: failure() == "MessageTooLargeForDestination")
+    assert (ready(sqs, "small"), ready(sqs, "jobs-dead")) == (1, 1)
+
+
+def test_a_redrive_takes_a_typed_edit_along_and_returns_to_the_search(page, sqs, dead):
+    dead("photo 1", "photo 2", "video")
+    sqs.create_queue(QueueName="other")
+    page.goto(path("jobs-dead", "/messages?text=photo"))
+    page.locator("tbody a").first.click()
+    page.get_by_text("Edit and resend").click()
+    page.get_by_label("New body").fill("mended")
+    page.get_by_label("Redrive to").fill(arn("other"))
+    page.get_by_role("button", name="Redrive it").click()
+    assert "Send the edited message" in confirm(page)
+    expect(page.locator("tbody .mono.clipped")).to_have_text(["photo 2"])
+    assert [each["Body"] for each in take_all(sqs, "other")] == ["mended"]
+
+
+def test_an_edit_outlives_its_message(page, sqs, dead):
+    dead("a")
+    page.goto(path("jobs-dead", "/messages"))
+    page.locator("tbody a").click()
+    page.get_by_text("Edit and resend").click()
+    page.get_by_label("New body").fill("an hour of work")
+    sqs.purge_queue(QueueUrl="jobs-dead")
+    page.get_by_role("button", name="Resend").click()
+    confirm(page)
+    expect(page.get_by_role("alert")).to_contain_text("has no message")
+    expect(page.get_by_role("textbox")).to_have_value("an hour of work")
 
 
 def test_a_redrive_to_a_missing_queue_says_so_and_moves_nothing(page, sqs, dead):
@@ -180,7 +235,14 @@ def test_a_key_is_offered_only_what_it_may_do(start_server, open_console):
         assert page.goto(path("jobs", rest)).ok
         expect(page.get_by_role("main").get_by_role("button")).to_have_count(0)
     token = page.locator("meta[name=csrf-token]").get_attribute("content")
-    for rest in ("/redrive", "/delete-messages", "/purge", "/delete", f"/messages/{message_id}"):
+    for rest in (
+        "/redrive",
+        "/delete-messages",
+        "/release",
+        "/purge",
+        "/delete",
+        f"/messages/{message_id}",
+    ):
         assert page.request.post(path("jobs", rest), form={"csrf": token}).status == 403
 
     allow_only("sqs:GetQueueAttributes")

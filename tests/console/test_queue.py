@@ -1,9 +1,11 @@
 import json
+import time
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.console.queues import attributes, confirm, fill, path, ready, take_all
+from tests.support.accounts import arn
 
 
 @pytest.fixture(autouse=True)
@@ -143,3 +145,92 @@ def test_a_standard_queue_shows_its_largest_groups(page, sqs):
     page.get_by_role("link", name="Groups").click()
     expect(page.locator("#largest tbody th")).to_have_text(["talkative", "quiet"])
     expect(page.locator("#blocked")).to_have_count(0)
+
+
+def test_a_repeat_is_not_called_sent(page, sqs):
+    sqs.create_queue(QueueName="pay.fifo", Attributes={"FifoQueue": "true"})
+    fill(sqs, "pay.fifo", ["first"], MessageGroupId="a", MessageDeduplicationId="once")
+    page.goto(path("pay.fifo", "/send"))
+    page.get_by_label("Body").first.fill("second")
+    page.get_by_label("Group").fill("a")
+    page.get_by_label("Deduplication id").fill("once")
+    page.get_by_role("button", name="Send message").click()
+    expect(page.get_by_role("alert")).to_contain_text("Not sent")
+    expect(page.get_by_label("Body").first).to_have_value("second")
+
+
+def test_a_form_waits_for_the_server_and_is_posted_once(page, sqs):
+    page.goto(path("jobs", "/send"))
+    page.get_by_label("Body").fill("once")
+    send = page.get_by_role("button", name="Send message")
+    page.context.set_offline(True)
+    send.click()
+    expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
+    page.context.set_offline(False)
+
+    def answer_late(route):
+        answer = route.fetch(max_redirects=0)
+        time.sleep(0.15)
+        route.fulfill(response=answer)
+
+    page.route("**/send", answer_late, times=1)
+    send.evaluate("button => [0, 1, 50, 100].forEach(ms => setTimeout(() => button.click(), ms))")
+    expect(page.locator(".notice.good")).to_contain_text("Sent message")
+    assert ready(sqs, "jobs") == 1
+
+
+def test_settings_are_exact_and_a_deleted_queue_is_said_to_be_gone(page, sqs):
+    exact = {"VisibilityTimeout": "39540", "MessageRetentionPeriod": "90061"}
+    sqs.set_queue_attributes(QueueUrl="jobs", Attributes=exact)
+    page.goto(path("jobs"))
+    expect(page.locator(".properties")).to_contain_text("10 h 59 min Retention1 d 1 h 1 min 1 s")
+    sqs.delete_queue(QueueUrl="jobs")
+    expect(page.get_by_role("alert")).to_contain_text("is gone")
+    expect(page.locator("#counts")).to_be_hidden()
+
+
+def test_a_wrong_dead_letter_queue_is_marked_and_a_url_is_taken(page, sqs):
+    url = sqs.create_queue(QueueName="jobs-dead")["QueueUrl"]
+    sqs.create_queue(QueueName="pay.fifo", Attributes={"FifoQueue": "true"})
+    page.goto(path("jobs", "/settings"))
+    field = page.get_by_label("Dead-letter queue")
+    for typed, answer in [
+        ("jobs-daed", "There is no queue jobs-daed in us-east-1. Did you mean jobs-dead?"),
+        (
+            "jobs",
+            "A queue cannot be its own dead-letter queue: failing messages would never leave.",
+        ),
+        ("pay.fifo", "Dead-letter queue must be same type of queue as the source."),
+    ]:
+        field.fill(typed)
+        save(page)
+        expect(page.get_by_role("alert")).to_have_text(answer)
+        expect(field).to_have_attribute("aria-invalid", "true")
+    field.fill(url)
+    save(page)
+    expect(page.locator(".notice")).to_have_text("Saved RedrivePolicy.")
+
+
+def test_deleting_a_queue_names_its_region_and_what_depends_on_it(page, server, sqs):
+    server.client("sqs", region_name="eu-west-1").create_queue(QueueName="jobs")
+    policy = json.dumps({"deadLetterTargetArn": arn("jobs"), "maxReceiveCount": 1})
+    sqs.create_queue(QueueName="work", Attributes={"RedrivePolicy": policy})
+    sns = server.client("sns")
+    topic = sns.create_topic(Name="news")["TopicArn"]
+    sns.subscribe(TopicArn=topic, Protocol="sqs", Endpoint=arn("jobs"))
+    server.client("cloudwatch").put_metric_alarm(
+        AlarmName="deep",
+        Namespace="AWS/SQS",
+        MetricName="ApproximateNumberOfMessagesVisible",
+        Dimensions=[{"Name": "QueueName", "Value": "jobs"}],
+        Statistic="Maximum",
+        Period=60,
+        EvaluationPeriods=1,
+        Threshold=5,
+        ComparisonOperator="GreaterThanThreshold",
+    )
+    page.goto(path("jobs", "/settings"))
+    page.get_by_role("button", name="Delete queue").click()
+    question = confirm(page)
+    for name in ("the queue jobs in us-east-1?", "queue work,", "topic news,", "alarm deep,"):
+        assert name in question

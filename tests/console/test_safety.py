@@ -16,6 +16,7 @@ DISCARDED = "discarded/{kind}/{account}/{region}/{name:path}"
 ROUTES = {
     ("GET", "login"): 303,
     ("POST", "login"): 403,
+    ("GET", "form-token"): 200,
     ("GET", ""): 200,
     ("GET", "queues/new"): 200,
     ("POST", "queues/new"): 403,
@@ -36,6 +37,7 @@ ROUTES = {
     ("GET", QUEUE + "/dead-letters"): 403,
     ("POST", QUEUE + "/redrive"): 403,
     ("POST", QUEUE + "/delete-messages"): 403,
+    ("POST", QUEUE + "/release"): 403,
     ("GET", QUEUE + "/send"): 403,
     ("POST", QUEUE + "/send"): 403,
     ("GET", QUEUE + "/settings"): 403,

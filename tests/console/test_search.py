@@ -125,3 +125,23 @@ def test_a_repair_leaves_the_messages_that_came_to_match_after_the_search(page, 
     assert confirm(page).startswith(f"{verb} 1 message from jobs")
     assert " 1 message from jobs" in account(page)
     assert sorted(each["Body"] for each in take_all(sqs, "jobs")) == list("abcde")
+
+
+def test_what_a_page_shows_or_a_sender_sent_is_found(page, sqs):
+    attributes = {
+        "price": {"DataType": "Number", "StringValue": "4000.50"},
+        "raw": {"DataType": "Binary", "BinaryValue": b"\x00\xff"},
+    }
+    fill(sqs, "jobs", ["other"])
+    sent = sqs.send_message(QueueUrl="jobs", MessageBody="wanted", MessageAttributes=attributes)
+    whole, short = sent["MessageId"], sent["MessageId"][:8]
+    searches = {
+        "id": [short],
+        "text": [short, whole.upper(), "4000.50"],
+        "value": ["4000.50", "AP8="],
+    }
+    for field, texts in searches.items():
+        for text in texts:
+            page.goto(path("jobs", f"/messages?{field}={text}"))
+            expect(page.locator("#found")).to_have_text("Found 1 in 2 messages")
+            expect(shown(page)).to_have_text(["wanted"])

@@ -1,6 +1,6 @@
-"""The routes that send, browse, search and redrive a queue's messages."""
+"""The routes that send, browse, search and repair a queue's messages."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import field
 
@@ -47,7 +47,11 @@ class Search(Selection):
     limit: Annotated[int | None, Rule(least=1, most=2**62)] = None
 
 
-class Redrive(Selection):
+class Removal(Selection):
+    even_in_flight: bool = False
+
+
+class Redrive(Removal):
     to: str | None = None
 
 
@@ -105,15 +109,26 @@ class Skipped(Shape):
     explanation: str
 
 
-class Redriven(Shape):
+class Repaired(Shape):
     scanned: int
     total: int
     matched: int
-    moved: int
     skipped: list[Skipped]
     unreadable: int
     unmatched_ids: list[str]
     withheld: int = 0
+
+
+class Redriven(Repaired):
+    moved: int | None = None
+
+
+class Deleted(Repaired):
+    deleted: int | None = None
+
+
+class Released(Repaired):
+    released: int | None = None
 
 
 class GetSendRules(Shape):
@@ -173,8 +188,30 @@ def routes(services: Services) -> list[Route]:
         place = await _place(sqs, caller, request)
         if request.to is not None:
             to = await queue_named(sqs, caller, request.to, "SendMessage")
-        steps = sqs.repairs.redrive(caller, place, _criteria(request), to=to)
-        return await json_lines(call, steps, _redriven)
+        steps = sqs.repairs.redrive(
+            caller, place, _criteria(request), to=to, even_in_flight=request.even_in_flight
+        )
+        return await json_lines(
+            call, steps, lambda step: Redriven(**_figures(step), moved=step.done)
+        )
+
+    async def delete(call: Call, request: Removal) -> Response:
+        place = await _place(sqs, call.caller, request)
+        steps = sqs.repairs.delete(
+            call.caller, place, _criteria(request), even_in_flight=request.even_in_flight
+        )
+        return await json_lines(
+            call, steps, lambda step: Deleted(**_figures(step), deleted=step.done)
+        )
+
+    async def release(call: Call, request: Selection) -> Response:
+        if request.discarded:
+            raise InvalidParameterValue("No discarded message is in flight. Redrive them instead.")
+        address = await queue_named(sqs, call.caller, request.queue, "ReceiveMessage")
+        steps = sqs.repairs.release(call.caller, address, _criteria(request))
+        return await json_lines(
+            call, steps, lambda step: Released(**_figures(step), released=step.done)
+        )
 
     async def find(call: Call, text: str) -> QueueEntry:
         address = await queue_named(sqs, call.caller, text, "SendMessage")
@@ -210,6 +247,8 @@ def routes(services: Services) -> list[Route]:
         Route("GET", "/_keepq/api/queues/{Queue}/messages", list_messages),
         Route("POST", "/_keepq/api/queues/{Queue}/search", search),
         Route("POST", "/_keepq/api/queues/{Queue}/redrive", redrive),
+        Route("POST", "/_keepq/api/queues/{Queue}/delete-messages", delete),
+        Route("POST", "/_keepq/api/queues/{Queue}/release", release),
         Route("GET", "/_keepq/api/queues/{Queue}/send-rules", send_rules),
         Route("POST", "/_keepq/api/queues/{Queue}/messages", send),
     ]
@@ -237,19 +276,18 @@ def _found(step: SearchStep) -> Found:
     return Found(messages, step.scanned, step.total, step.unreadable, more, step.withheld)
 
 
-def _redriven(step: Progress) -> Redriven:
+def _figures(step: Progress) -> dict[str, Any]:
+    """The members of `Repaired`."""
     skipped = [Skipped(skip, count, SKIP_REASONS[skip]) for skip, count in step.skipped.items()]
-    unmatched_ids = sorted(step.unmatched_ids) if step.finished else []
-    return Redriven(
-        step.scanned,
-        step.total,
-        step.matched,
-        step.done,
-        skipped,
-        step.unreadable,
-        unmatched_ids,
-        step.withheld,
-    )
+    return {
+        "scanned": step.scanned,
+        "total": step.total,
+        "matched": step.matched,
+        "skipped": skipped,
+        "unreadable": step.unreadable,
+        "unmatched_ids": sorted(step.unmatched_ids) if step.finished else [],
+        "withheld": step.withheld,
+    }
 
 
 def _message(inspected: Inspected) -> Message:

@@ -39,6 +39,8 @@ class Sent(Struct, frozen=True):
     """On FIFO queues and topics only."""
     body_md5: str = ""
     """From queues only."""
+    duplicate: bool = False
+    """A queue dropped it as a repeat, and the id is that of the first."""
 
 
 class Failure(Struct, frozen=True, kw_only=True):

@@ -18,6 +18,8 @@ _COMMANDS = {
     "send": ("send", "send"),
     "peek": ("messages", "peek"),
     "redrive": ("messages", "redrive"),
+    "delete": ("messages", "delete"),
+    "release": ("messages", "release"),
     "export": ("messages", "export"),
     "import": ("send", "import_messages"),
     "relay": ("relay", "relay"),

@@ -1,4 +1,4 @@
-"""`keepq peek`, `export` and `redrive`, which choose messages with the same options."""
+"""`keepq peek`, `export`, `redrive`, `delete` and `release`, which choose messages alike."""
 
 import json
 import shutil
@@ -258,36 +258,91 @@ def export(queue: str, endpoint: str | None, **choice: Any) -> None:
     note(summary)
 
 
+_in_flight_option = click.option(
+    "--even-in-flight",
+    is_flag=True,
+    help="Also those that a consumer holds. It is not told, and may still finish its work.",
+)
+
+
 @_choosing_command
 @click.option("--to", metavar="QUEUE", help="[default: the queue that each message came from]")
+@_in_flight_option
 @endpoint_option
 @json_option
-def redrive(queue: str, to: str | None, endpoint: str | None, as_json: bool, **choice: Any) -> None:
-    """Move messages out of a dead-letter queue: all of them, or those chosen.
+def redrive(
+    queue: str,
+    to: str | None,
+    even_in_flight: bool,
+    endpoint: str | None,
+    as_json: bool,
+    **choice: Any,
+) -> None:
+    """Move messages out of a queue, such as a dead-letter queue: all of them, or those chosen.
 
     With --discarded, it tries their queue or function again.
     `keepq peek` with the same options shows which would move.
     """
-    client, request = Client(endpoint), _criteria(**choice)
+    request = _criteria(**choice) | {"To": to, "EvenInFlight": even_in_flight}
+    events = Client(endpoint).events("POST", "queues", queue, "redrive", body=request)
+    _follow_repair(events, "Moved", "Redrove", as_json=as_json)
+
+
+@_choosing_command
+@_in_flight_option
+@endpoint_option
+@json_option
+def delete(
+    queue: str, even_in_flight: bool, endpoint: str | None, as_json: bool, **choice: Any
+) -> None:
+    """Delete chosen messages, for good.
+
+    `keepq peek` with the same options shows which would go.
+    """
+    request = _criteria(**choice) | {"EvenInFlight": even_in_flight}
+    if not (choice["ids"] or choice["contains"] or choice["group"]):
+        fail("choose the messages to delete, with --id, --group or --contains.")
+    events = Client(endpoint).events("POST", "queues", queue, "delete-messages", body=request)
+    _follow_repair(events, "Deleted", "Deleted", as_json=as_json)
+
+
+@_choosing_command
+@endpoint_option
+@json_option
+def release(queue: str, endpoint: str | None, as_json: bool, **choice: Any) -> None:
+    """Make chosen messages that are in flight visible now.
+
+    Their consumer is not told, so they may be processed twice.
+    """
+    request = _criteria(**choice) | {"State": None if choice["ids"] else "in-flight"}
+    if not (choice["ids"] or choice["contains"] or choice["group"]):
+        fail("choose the messages to release, with --id, --group or --contains.")
+    events = Client(endpoint).events("POST", "queues", queue, "release", body=request)
+    _follow_repair(events, "Released", "Released", as_json=as_json)
+
+
+def _follow_repair(events: Iterator[Row], member: str, verb: str, *, as_json: bool) -> None:
+    """`member` is the one that counts the messages that were dealt with."""
     report: dict[str, Any] = {}
 
     def how_far() -> str:
-        if not report:
-            return ""
-        return f"Redrove at least {report['Moved']:,}. Run it again to move the rest."
+        return f"{verb} at least {report[member]:,}. Run it again for the rest." if report else ""
 
     with telling_how_far(how_far), Progress() as progress:
-        for event in client.events("POST", "queues", queue, "redrive", body=request | {"To": to}):
+        for event in events:
             report |= event
             scanned, total = report["Scanned"], report["Total"]
-            text = f"Read {scanned:,} of {total:,}, moved {report['Moved']:,}"
+            text = f"Read {scanned:,} of {total:,}, {member.lower()} {report[member]:,}"
             progress.show(text, scanned, total)
     if as_json:
         print(json.dumps(report), flush=True)
 
     faults = [unmatched_warning(report["UnmatchedIds"]), unreadable_warning(report["Unreadable"])]
-    faults += [f"Left {each['Count']:,}: {each['Explanation']}." for each in report["Skipped"]]
-    summary = f"Redrove {counted(report['Moved'], 'message')}."
+    for each in report["Skipped"]:
+        faults.append(f"Left {each['Count']:,}: {each['Explanation']}.")
+        if each["Reason"] == "in-flight":
+            faults.append("To take those too, add --even-in-flight.")
+    summary = f"{verb} {counted(report[member], 'message')}."
     summary = with_withheld(summary, report.get("Withheld", 0))
     if any(faults):
         fail(" ".join(filter(None, [*faults, summary])))

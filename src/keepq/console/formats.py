@@ -36,6 +36,11 @@ def duration(ms: float | None) -> str:
     return text.duration(max(0, int(ms // 1000)), brief=True)
 
 
+def exact_duration(seconds: int) -> str:
+    """For a setting, which must not be rounded."""
+    return text.duration(seconds, exact=True)
+
+
 def moment(ms: int, style: str = "full") -> Markup:
     """In UTC, which the page's script turns into local time. `style` may be minute or second."""
     utc = time.gmtime(ms // 1000)

@@ -1,6 +1,6 @@
 """Logging in with an access key, and out."""
 
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 
 from keepq.auth.wrong_secrets import Client
 from keepq.console.page_requests import Page, PageRequest
@@ -36,6 +36,11 @@ async def log_out(request: PageRequest) -> Response:
     return response
 
 
+async def form_token(request: PageRequest) -> Response:
+    """A page asks before it posts, since the login that it was loaded under may have ended."""
+    return PlainTextResponse(request.csrf_token)
+
+
 def _destination(request: PageRequest) -> str:
     """Only a page of the console, so that a link to the login cannot lead elsewhere."""
     wanted = request.query("next")
@@ -46,5 +51,6 @@ def _destination(request: PageRequest) -> str:
 PAGES = [
     Page("GET", "login", show, needs_login=False),
     Page("POST", "login", log_in, needs_login=False),
+    Page("GET", "form-token", form_token),
     Page("POST", "logout", log_out),
 ]

@@ -159,6 +159,7 @@ templates = Environment(
 templates.filters.update(
     number=formats.number,
     duration=formats.duration,
+    exact_duration=formats.exact_duration,
     moment=formats.moment,
     without_colours=formats.without_colours,
 )

@@ -16,6 +16,7 @@ PAGES = [
     Page("GET", _QUEUE + "/dead-letters", search.show_failures),
     Page("POST", _QUEUE + "/redrive", search.redrive),
     Page("POST", _QUEUE + "/delete-messages", search.delete),
+    Page("POST", _QUEUE + "/release", search.release),
     Page("GET", _QUEUE + "/send", message.show_send_form),
     Page("POST", _QUEUE + "/send", message.send),
     Page("GET", _QUEUE + "/settings", settings.show),

@@ -9,6 +9,7 @@ from keepq.base.errors import InvalidParameterValue
 from keepq.services.sqs.repair.criteria import Criteria, Sequences
 from keepq.store.records import Discard
 
+_ID_LENGTH = 36
 _LINE_END = re.compile(r"(\r\n|\r|\n)")
 
 
@@ -17,12 +18,15 @@ def scope_of(fields: Mapping[str, Any]) -> Criteria:
     if state not in (None, "ready", "in-flight", "delayed"):
         raise InvalidParameterValue("The state must be ready, in-flight or delayed.")
     ids = fields.get("id", "").replace(",", " ").lower().split()
+    are_whole = all(len(each) >= _ID_LENGTH for each in ids)
     discard = None
     if reason := fields.get("reason"):
         discard = Discard(reason, fields.get("cause", ""), fields.get("target") or None)
     return Criteria(
         text=fields.get("text") or None,
-        message_ids=frozenset(ids) if ids else None,
+        text_in_attributes=bool(fields.get("text")),
+        message_ids=frozenset(ids) if ids and are_whole else None,
+        id_prefixes=("",) if are_whole else tuple(ids),
         group_id=fields.get("group", "").strip() or None,
         attribute_name=fields.get("attribute", "").strip() or None,
         attribute_value=fields.get("value") or None,

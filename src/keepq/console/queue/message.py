@@ -9,12 +9,13 @@ import msgspec
 from markupsafe import Markup, escape
 from starlette.responses import PlainTextResponse, Response
 
-from keepq.base.errors import AwsError, InvalidParameterValue
+from keepq.base.errors import AwsError, InvalidParameterValue, ResourceNotFoundException
 from keepq.base.messages import MessageAttribute, OutgoingMessage
 from keepq.base.text import excerpt
 from keepq.console.page_requests import PageRequest
 from keepq.console.queue.fields import edited_text, typed_text, whole_number
 from keepq.console.queue.view import DiscardedView, QueueView, open_messages, open_queue
+from keepq.services.sqs.errors import QueueDoesNotExist
 from keepq.services.sqs.repair.criteria import Inspected
 
 
@@ -32,8 +33,11 @@ async def download(request: PageRequest) -> Response:
 
 
 async def resend(request: PageRequest) -> Response:
-    queue = await open_queue(request, "ReceiveMessage")
-    message = await _find(queue)
+    try:
+        queue = await open_queue(request, "ReceiveMessage")
+        message = await _find(queue)
+    except (QueueDoesNotExist, ResourceNotFoundException) as error:
+        return _unsent(request, error)
     receipt = message.stored.receipt
     body = edited_text(request.field("body"), message.content.body if message.content else "")
     try:
@@ -48,7 +52,12 @@ async def resend(request: PageRequest) -> Response:
     except AwsError as error:
         return _page(queue, message, error)
     notice = f"Sent the edited message to {target.name} as {message_id}, and deleted the original."
-    return request.redirect(f"{queue.path}/messages", notice)
+    return request.redirect(queue.return_path, notice)
+
+
+def _unsent(request: PageRequest, problem: AwsError) -> Response:
+    """The form's own page has gone, so this one hands back what was typed."""
+    return request.render("queue/unsent.html", 404, problem=problem)
 
 
 async def _find(queue: QueueView | DiscardedView) -> Inspected:
@@ -133,15 +142,22 @@ async def show_send_form(request: PageRequest) -> Response:
 
 
 async def send(request: PageRequest) -> Response:
-    queue = await open_queue(request, "SendMessage")
+    try:
+        queue = await open_queue(request, "SendMessage")
+    except QueueDoesNotExist as error:
+        return _unsent(request, error)
     try:
         sent = await request.sqs.messages.send(request.caller, request.address, _outgoing(request))
     except AwsError as error:
         return _send_page(queue, error)
-    notice = f"Sent message {sent.message_id}."
-    if queue.settings.fifo:
-        notice += " If it repeats one of the last five minutes, this is that one's id."
-    return request.redirect(f"{queue.path}/send", notice)
+    if sent.duplicate:
+        repeated = "deduplication id" if request.field("deduplication").strip() else "body"
+        repeat = InvalidParameterValue(
+            f"Not sent. The message {sent.message_id} had the same {repeated} in the last five"
+            " minutes. To send this one too, give it another deduplication id."
+        )
+        return _send_page(queue, repeat)
+    return request.redirect(f"{queue.path}/send", f"Sent message {sent.message_id}.")
 
 
 def _send_page(queue: QueueView, problem: AwsError | None = None) -> Response:

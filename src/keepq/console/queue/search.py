@@ -1,6 +1,7 @@
-"""Browses, searches, redrives and deletes many messages, and shows why they failed.
+"""Browses, searches and repairs many messages, and shows why they failed.
 
-Such long work reaches the page's script as lines of JSON, and stops when the browser leaves.
+A search reaches the page's script as lines of JSON, and stops when the browser leaves. A repair is
+a series of short requests, so that the script knows exactly how far it came when it stops asking.
 """
 
 import time
@@ -9,19 +10,21 @@ from contextlib import aclosing
 
 import msgspec
 from msgspec import structs
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import JSONResponse, Response, StreamingResponse
 
-from keepq.base.errors import AwsError
+from keepq.base.errors import AwsError, InvalidParameterValue
 from keepq.console.page_requests import PageRequest
 from keepq.console.queue.fields import scope_of, whole_number
 from keepq.console.queue.view import DiscardedView, QueueView, open_messages, open_queue
 from keepq.services.sqs.repair.criteria import Criteria, Sequences
 from keepq.services.sqs.repair.destinations import SKIP_REASONS
-from keepq.services.sqs.repair.repairs import Progress
+from keepq.services.sqs.repair.repairs import Cursor, Progress
+from keepq.services.sqs.repair.reports import TEXTS_MAX
 
 PAGE_MESSAGES = 50
 _GROUPS_SHOWN = 50
 _PROGRESS_INTERVAL_S = 0.1
+_REPAIR_REQUEST_S = 0.2
 
 Update = dict[str, object]
 
@@ -51,6 +54,7 @@ async def _updates(
     names_all = is_search or queue.shows_discarded
     limit = None if names_all and not after else PAGE_MESSAGES + 1
     matched, found, pace = 0, Sequences(), _Pace()
+    back = "messages" + request.link(after=None, last=None).rstrip("?")
     steps = inspection.search(request.caller, queue.place, scope, after=after, limit=limit)
     async with aclosing(steps):
         async for step in steps:
@@ -62,7 +66,7 @@ async def _updates(
             finished = step.next_after is None or matched == limit
             if shown or finished or pace.is_due():
                 yield {
-                    "rows": request.html("queue/rows.html", queue=queue, messages=shown),
+                    "rows": request.html("queue/rows.html", queue=queue, messages=shown, back=back),
                     "matched": matched if names_all else step.total,
                     "scanned": step.scanned,
                     "total": step.total,
@@ -86,38 +90,70 @@ async def show_failures(request: PageRequest) -> Response:
         report=report,
         groups=report.groups[:_GROUPS_SHOWN],
         last=extent.last_sequence,
+        texts_max=TEXTS_MAX,
     )
 
 
 async def redrive(request: PageRequest) -> Response:
-    queue = await open_messages(request, "StartMessageMoveTask")
-    to = queue.named(request.field("to"))
-    work = request.sqs.repairs.redrive(request.caller, queue.place, scope_of(request.form), to=to)
-    return await _streamed(_progress_updates(work))
+    queue, cursor = await open_messages(request, "StartMessageMoveTask"), _cursor(request)
+    work = request.sqs.repairs.redrive(
+        request.caller,
+        queue.place,
+        scope_of(request.form),
+        to=queue.named(request.field("to")),
+        even_in_flight="held" in request.form,
+        cursor=cursor,
+    )
+    return await _worked_a_while(work, cursor)
 
 
 async def delete(request: PageRequest) -> Response:
-    queue = await open_messages(request, "DeleteMessage")
-    work = request.sqs.repairs.delete(request.caller, queue.place, scope_of(request.form))
-    return await _streamed(_progress_updates(work))
+    queue, cursor = await open_messages(request, "DeleteMessage"), _cursor(request)
+    work = request.sqs.repairs.delete(
+        request.caller,
+        queue.place,
+        scope_of(request.form),
+        even_in_flight="held" in request.form,
+        cursor=cursor,
+    )
+    return await _worked_a_while(work, cursor)
 
 
-async def _progress_updates(work: AsyncGenerator[Progress, None]) -> AsyncGenerator[Update, None]:
-    pace, done = _Pace(), 0
+async def release(request: PageRequest) -> Response:
+    scope, cursor = scope_of(request.form), _cursor(request)
+    work = request.sqs.repairs.release(request.caller, request.address, scope, cursor=cursor)
+    return await _worked_a_while(work, cursor)
+
+
+def _cursor(request: PageRequest) -> Cursor:
+    try:
+        return msgspec.json.decode(request.field("cursor", "{}"), type=Cursor)
+    except msgspec.DecodeError:
+        raise InvalidParameterValue("The position of this repair is damaged.") from None
+
+
+async def _worked_a_while(work: AsyncGenerator[Progress, None], cursor: Cursor) -> Response:
+    """The figures are this request's own, and the cursor is None once nothing is left."""
+    ends_at_s, error = time.monotonic() + _REPAIR_REQUEST_S, None
     async with aclosing(work):
-        async for progress in work:
-            # Every change is reported, so that the account of work that stops is close.
-            if progress.finished or progress.done > done or pace.is_due():
-                done = progress.done
-                yield {
-                    "scanned": progress.scanned,
-                    "total": progress.total,
-                    "matched": progress.matched,
-                    "done": done,
-                    "skipped": {SKIP_REASONS[why]: n for why, n in progress.skipped.items()},
-                    "unreadable": progress.unreadable,
-                    "finished": progress.finished,
-                }
+        progress = await anext(work)
+        try:
+            while not progress.finished and time.monotonic() < ends_at_s:
+                progress = await anext(work)
+        except AwsError as refusal:
+            error = refusal.message  # What was done before it must still be told.
+    return JSONResponse(
+        {
+            "scanned": progress.scanned,
+            "total": progress.total,
+            "matched": progress.matched,
+            "done": progress.done,
+            "skipped": {SKIP_REASONS[why]: count for why, count in progress.skipped.items()},
+            "unreadable": progress.unreadable,
+            "cursor": None if progress.finished else msgspec.json.encode(cursor).decode(),
+            "error": error,
+        }
+    )
 
 
 async def _streamed(updates: AsyncGenerator[Update, None]) -> StreamingResponse:

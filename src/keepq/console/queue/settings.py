@@ -1,19 +1,21 @@
 """Changes, purges and deletes a queue."""
 
+import difflib
 from typing import NamedTuple
 
 from starlette.responses import Response
 
 from keepq.base.address import parse_arn
 from keepq.base.errors import AwsError, InvalidParameterValue
-from keepq.base.text import compact_json
+from keepq.base.text import compact_json, excerpt
 from keepq.console.page_requests import PageRequest
+from keepq.console.queue.dependants import dependants_of
 from keepq.console.queue.fields import typed_text, whole_number
 from keepq.console.queue.view import QueueView, open_queue
 from keepq.http.app import CONSOLE
 from keepq.services.sqs.queue_attributes import settings_attributes
 
-_DEAD_LETTER = ("deadLetterTargetArn", "maxReceiveCount")
+_TARGET, _RECEIVES = _DEAD_LETTER = ("deadLetterTargetArn", "maxReceiveCount")
 
 
 class Problem(NamedTuple):
@@ -36,6 +38,10 @@ async def save(request: PageRequest) -> Response:
     }
     if not changed:
         return request.redirect(f"{queue.path}/settings", "Nothing was changed.")
+    target = queue.named(changed.get(_TARGET, ""))
+    if target and request.sqs.directory.get(target) == queue.entry:
+        text = "A queue cannot be its own dead-letter queue: failing messages would never leave."
+        return await _page(queue, 400, Problem(text, _TARGET))
     try:
         attributes = _attributes(queue, changed)
         retention = changed.get("MessageRetentionPeriod", "")
@@ -45,8 +51,7 @@ async def save(request: PageRequest) -> Response:
             return await _page(queue, shorter_retention_s=retention_s)
         await request.sqs.queues.set_attributes(request.caller, request.address, attributes)
     except AwsError as error:
-        field = next((name for name in changed if f" {name}" in f" {error.message}"), None)
-        return await _page(queue, error.status, Problem(error.message, field))
+        return await _page(queue, error.status, _problem(queue, changed, error))
     return request.redirect(f"{queue.path}/settings", f"Saved {', '.join(attributes)}.")
 
 
@@ -61,6 +66,22 @@ async def delete(request: PageRequest) -> Response:
     return request.redirect(CONSOLE, f"Deleted {request.address.name}.")
 
 
+def _problem(queue: QueueView, changed: dict[str, str], error: AwsError) -> Problem:
+    """The API quotes the whole redrive policy, which the visitor never typed."""
+    if "RedrivePolicy" not in error.message:
+        field = next((name for name in changed if f" {name}" in f" {error.message}"), None)
+        return Problem(error.message, field)
+    reason = error.message.rpartition("Reason: ")[2].rstrip(".") + "."
+    if _RECEIVES in reason:
+        return Problem(reason, _RECEIVES)
+    target = queue.named(_posted(queue.request, _TARGET))
+    if target and "does not exist" in reason:
+        reason = f"There is no queue {excerpt(target.name)} in {queue.address.region}."
+        for guess in difflib.get_close_matches(target.name, queue.suggested_destinations(), n=1):
+            reason += f" Did you mean {guess}?"
+    return Problem(reason, _TARGET)
+
+
 async def _page(
     queue: QueueView,
     status: int = 200,
@@ -73,6 +94,7 @@ async def _page(
         queue=queue,
         values=_values(queue),
         counts=await queue.counts(),
+        dependants=await dependants_of(queue) if queue.may("DeleteQueue") else [],
         problem=problem,
         shorter_retention_s=shorter_retention_s,
     )

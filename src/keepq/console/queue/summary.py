@@ -1,10 +1,13 @@
 """How a queue is doing: its counts, charts and groups."""
 
+import math
+
 from starlette.responses import Response
 
 from keepq.admin_api.checks import survey
 from keepq.console import history
-from keepq.console.page_requests import PageRequest
+from keepq.console.page_requests import Listing, PageRequest
+from keepq.console.queue.fields import whole_number
 from keepq.console.queue.view import open_queue
 
 _GROUPS_SHOWN = 20
@@ -33,8 +36,16 @@ async def show(request: PageRequest) -> Response:
 
 async def show_groups(request: PageRequest) -> Response:
     queue = await open_queue(request, "ReceiveMessage")
+    page = whole_number(request.query("page"), "The page") or 1
     groups = request.sqs.groups
-    report = await groups.report(request.caller, request.address, limit=_GROUPS_SHOWN)
+    report = await groups.report(request.caller, request.address, limit=_GROUPS_SHOWN, page=page)
+    last_page = max(1, math.ceil(report.blocked_count / _GROUPS_SHOWN))
     return request.render(
-        "queue/groups.html", queue=queue, report=report, counts=await queue.counts()
+        "queue/groups.html",
+        queue=queue,
+        report=report,
+        blocked=Listing(
+            report.blocked, report.blocked_count, min(page, last_page), last_page, "page"
+        ),
+        counts=await queue.counts(),
     )

@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from urllib.parse import parse_qsl, urlencode
 
+from keepq.admin_api.names import QUEUE_URL
 from keepq.base.address import Address, parse_arn
 from keepq.base.errors import ResourceNotFoundException
 from keepq.console.formats import discarded_path, queue_path
@@ -13,6 +15,7 @@ from keepq.services.sqs.directory import QueueEntry
 from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.drops import SOURCE_KINDS, source_arn
 from keepq.services.sqs.move_tasks import SOURCE_ACTIONS
+from keepq.services.sqs.repair.repairs import RELEASE_ACTIONS
 from keepq.store.records import Discard, DocumentKey, MessageCounts
 
 _SUGGESTIONS_MAX = 200
@@ -28,6 +31,10 @@ class _View(ABC):
     @abstractmethod
     def address(self) -> Address: ...
 
+    @property
+    @abstractmethod
+    def path(self) -> str: ...
+
     @abstractmethod
     def may(self, *actions: str) -> bool: ...
 
@@ -39,6 +46,13 @@ class _View(ABC):
     def may_redrive(self) -> bool:
         return self.may(*SOURCE_ACTIONS)
 
+    @property
+    def return_path(self) -> str:
+        """The list that led to a message's page, with its search."""
+        tab, _, query = self.request.query("from").partition("?")
+        tab = tab if tab in ("dead-letters", "groups") else "messages"
+        return f"{self.path}/{tab}?{urlencode(parse_qsl(query))}".rstrip("?")
+
     def neighbour(self, arn: str) -> "QueueView | None":
         """None unless that queue exists and the visitor may see it."""
         entry = self.request.sqs.directory.get_by_arn(arn)
@@ -46,8 +60,10 @@ class _View(ABC):
         return view if view and view.may("GetQueueAttributes") else None
 
     def named(self, name: str) -> Address | None:
-        """The queue that a visitor means by a name or an ARN typed on these pages."""
+        """The queue that a visitor means by a name, URL or ARN typed on these pages."""
         name = name.strip()
+        if url := QUEUE_URL.fullmatch(name):
+            return Address(url["account"], url["region"] or self.address.region, url["name"])
         return (parse_arn(name, "sqs") or self.address._replace(name=name)) if name else None
 
     def suggested_destinations(self) -> list[str]:
@@ -86,6 +102,17 @@ class QueueView(_View):
     @property
     def max_delay_s(self) -> int:
         return self.request.services.core.limits.max_delay_seconds
+
+    @property
+    def may_release(self) -> bool:
+        return self.may(*RELEASE_ACTIONS)
+
+    @property
+    def unique_name(self) -> str:
+        """With its region, if another region has a queue of that name."""
+        account, region, name = self.address
+        has_namesake = len(self.request.sqs.directory.namesakes(account, name)) > 1
+        return f"{name} in {region}" if has_namesake else name
 
     @property
     def is_dead_letter(self) -> bool:
@@ -130,6 +157,7 @@ class DiscardedView(_View):
     """The kinds that are kept, and that the visitor may read."""
     shows_discarded = True
     is_dead_letter = False
+    may_release = False
 
     @property
     def address(self) -> Address:

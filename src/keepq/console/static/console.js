@@ -4,7 +4,39 @@ const LIVE_INTERVAL_MS = 2000;
 const LIVE_TIMEOUT_MS = 15000;
 const TYPING_PAUSE_MS = 150;
 
-export const csrfToken = document.querySelector("meta[name=csrf-token]").content;
+const CONSOLE = new URL("..", import.meta.url);
+
+// Requests
+
+export const NO_ANSWER = "The server does not answer. It may be down, or out of reach.";
+export const LOGIN_ENDED = "Your login has ended. Log in again in another tab, then repeat this here.";
+
+/** Like `fetch`, but any failure is thrown, in words that are fit to show. */
+export async function reach(url, options = {}) {
+  const response = await fetch(url, options).catch(() => {
+    throw new Error(NO_ANSWER);
+  });
+  if (response.redirected) throw new Error(LOGIN_ENDED);
+  if (response.ok) return response;
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const said = page.querySelector("[role=alert]")?.textContent;
+  // Only a proxy's own error page lacks the alert.
+  throw Object.assign(new Error(said ?? NO_ANSWER), { status: said && response.status });
+}
+
+/** The page's own token is void once the visitor has logged in again. */
+export const formToken = async () => (await reach(new URL("form-token", CONSOLE))).text();
+
+function problemNotice(id, text) {
+  document.getElementById(id)?.remove();
+  const notice = Object.assign(document.createElement("p"), { id, className: "notice bad", textContent: text });
+  notice.setAttribute("role", "alert");
+  if (text.includes(LOGIN_ENDED)) {
+    const link = { href: new URL("login", CONSOLE), target: "_blank", textContent: "Log in" };
+    notice.append(" ", Object.assign(document.createElement("a"), link));
+  }
+  return notice;
+}
 
 // Times
 
@@ -65,14 +97,15 @@ function showLiveState(text, tone) {
 const loadAgain = () => location.replace(location.pathname + location.search);
 
 let newestRefresh = 0;
+let hasTyped = false; // Into a form that is yet to be posted.
+
+document.addEventListener("input", ({ target }) => (hasTyped ||= target.form?.method === "post"));
 
 export async function refresh() {
   const ticket = ++newestRefresh;
   try {
     const signal = AbortSignal.timeout(LIVE_TIMEOUT_MS);
-    const response = await fetch(location.href, { headers: { "x-live": "1" }, signal });
-    if (response.redirected) return loadAgain(); // The login has ended.
-    if (!response.ok) throw new Error(response.statusText);
+    const response = await reach(location.href, { headers: { "x-live": "1" }, signal });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (ticket !== newestRefresh || dialog.open) return;
     localizeTimes(page);
@@ -86,10 +119,20 @@ export async function refresh() {
     }
     // A row that moved has lost the focus.
     if (document.activeElement !== focused) focused?.focus({ preventScroll: true });
+    document.getElementById("gone")?.remove();
     showLiveState("Live", "good");
-  } catch {
+  } catch (error) {
+    if (error.message === LOGIN_ENDED && !hasTyped) return loadAgain();
+    if (error.status === 404) return showGone(error.message);
     showLiveState("Not updating", "bad");
   }
+}
+
+function showGone(reason) {
+  showLiveState("Gone", "bad");
+  for (const region of document.querySelectorAll("[data-live]")) region.hidden = true;
+  if (document.getElementById("gone")) return;
+  document.querySelector("main").prepend(problemNotice("gone", `What this page showed is gone. ${reason}`));
 }
 
 const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 4;
@@ -137,18 +180,46 @@ export function ask(question, label, dangerous) {
   });
 }
 
-let confirmed = false;
+// A form is posted once, and only when the server and the login are there to take it.
+
+const REPOST_AFTER_MS = 10000; // The visitor may have stopped the loading, which no event tells.
+let isPosting = false;
+let isCleared = false;
+
+addEventListener("pageshow", () => (isPosting = false));
+
+async function mayPost(form, submitter) {
+  const question = submitter?.dataset.confirm ?? form.dataset.confirm;
+  const label = submitter?.textContent.trim() || "Go on";
+  if (question && !(await ask(question, label, submitter?.matches(".danger")))) return false;
+  if (form.matches(".login")) return true;
+  try {
+    form.elements.csrf.value = await formToken();
+    return true;
+  } catch (error) {
+    if (error.message === LOGIN_ENDED && form.matches(".who")) return true;
+    const notice = problemNotice("not-posted", `Nothing was done. ${error.message}`);
+    if (form.closest("[data-live], header")) document.querySelector("main").prepend(notice);
+    else form.append(notice);
+    notice.scrollIntoView({ block: "nearest" });
+    return false;
+  }
+}
 
 document.addEventListener("submit", async (event) => {
   const { target: form, submitter } = event;
-  const question = submitter?.dataset.confirm ?? form.dataset.confirm;
-  if (!question || confirmed) return;
+  if (form.method !== "post" || isCleared) return;
   event.preventDefault();
-  const label = submitter?.textContent.trim() || "Go on";
-  if (!(await ask(question, label, submitter?.matches(".danger")))) return;
-  confirmed = true;
+  if (isPosting) return;
+  isPosting = true;
+  // A form cannot be submitted again until this event is over.
+  await new Promise((resolve) => setTimeout(resolve));
+  isPosting = await mayPost(form, submitter);
+  if (!isPosting) return;
+  setTimeout(() => (isPosting = false), REPOST_AFTER_MS);
+  isCleared = true;
   form.requestSubmit(submitter);
-  confirmed = false;
+  isCleared = false;
 });
 
 // A chart's legend shows the figures under the pointer.

@@ -1,6 +1,6 @@
-// The pages of one queue: searches and repairs, which stream their progress, and the send form.
+// The pages of one queue: searches, repairs, and the forms that send and edit.
 
-import { ask, csrfToken } from "./console.js";
+import { NO_ANSWER, ask, formToken, reach } from "./console.js";
 
 const byId = (id) => document.getElementById(id);
 const figure = (count) => count.toLocaleString("en-US");
@@ -8,15 +8,10 @@ const messages = (count) => `${figure(count)} message${count === 1 ? "" : "s"}`;
 
 /** Yields the server's updates. Throws unless the work ran to its end. */
 async function* updates(url, options) {
-  const response = await fetch(url, options);
-  if (response.redirected) throw new Error("The login has ended. Load the page again.");
-  if (!response.ok) {
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    throw new Error(page.querySelector("[role=alert]")?.textContent ?? response.statusText);
-  }
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  const reader = (await reach(url, options)).body.pipeThrough(new TextDecoderStream()).getReader();
+  const read = () => reader.read().catch(() => ({ done: true }));
   let rest = "";
-  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+  for (let chunk = await read(); !chunk.done; chunk = await read()) {
     const lines = (rest + chunk.value).split("\n");
     rest = lines.pop();
     for (const update of lines.map((line) => JSON.parse(line))) {
@@ -25,13 +20,15 @@ async function* updates(url, options) {
       if (update.finished) return;
     }
   }
-  throw new Error("The connection to the server was lost.");
+  throw new Error(NO_ANSWER);
 }
 
-// Redrive and delete
+// Repairs
 
 const VERBS = {
   redrive: { ask: "Redrive", doing: "Redriving", done: "Redrove", path: "redrive" },
+  move: { ask: "Move", doing: "Moving", done: "Moved", path: "redrive" },
+  release: { ask: "Release", doing: "Releasing", done: "Released", path: "release" },
   delete: { ask: "Delete", doing: "Deleting", done: "Deleted", path: "delete-messages" },
 };
 
@@ -52,56 +49,111 @@ function leftAlone({ skipped, unreadable, matched }, expected) {
   return lines;
 }
 
-async function repair(button) {
-  const { count, fields, source, then } = button.parentElement.dataset;
-  const verb = VERBS[button.dataset.repair];
-  const isDelete = verb === VERBS.delete;
-  const to = isDelete ? "" : byId("destination").value.trim();
-  const [from, home] = showsDiscarded ? ["discarded by", "where each was meant to go"] : ["from", "where each came from"];
-  const where = `${from} ${dialog.dataset.queue}` + (isDelete ? "" : ` to ${to || source || home}`);
-  const question = `${verb.ask} ${messages(Number(count))} ${where}?`;
-  if (!(await ask(isDelete ? `${question} This cannot be undone.` : question, verb.ask, isDelete))) return;
+/** What it means to a consumer that holds a message. */
+function consequence(verb, held, count) {
+  const which = count === 1 ? "it" : `${figure(held)} of them`;
+  const start = `A consumer may still be working on ${which}, and is not told.`;
+  if (verb === VERBS.release) {
+    const handle = "fifo" in dialog.dataset ? "Its DeleteMessage will fail, and the message" : "The message";
+    return `${start} ${handle} will be delivered again at once, so it may be processed twice.`;
+  }
+  const twice = verb === VERBS.delete ? "" : " The moved message stays, so it may be processed twice.";
+  const order = "fifo" in dialog.dataset ? " The group's next message can be delivered before it has finished." : "";
+  return `${start} Its DeleteMessage will succeed, and its ChangeMessageVisibility will fail.${twice}${order}`;
+}
 
-  const stopper = new AbortController();
+/** Asks for one piece of the work after another, and yields the sums so far. */
+async function* progressOf(path, fields) {
+  const sums = { scanned: 0, matched: 0, done: 0, unreadable: 0, skipped: {} };
+  const headers = { "x-csrf-token": await formToken() };
+  while (!sums.finished) {
+    const reply = await reach(`${dialog.dataset.path}/${path}`, { method: "POST", body: fields, headers });
+    const piece = await reply.json();
+    for (const name of ["scanned", "matched", "done", "unreadable"]) sums[name] += piece[name];
+    for (const [why, count] of Object.entries(piece.skipped)) sums.skipped[why] = (sums.skipped[why] ?? 0) + count;
+    sums.total ??= piece.total;
+    sums.finished = !piece.cursor;
+    fields.set("cursor", piece.cursor);
+    yield sums;
+    if (piece.error) throw new Error(piece.error);
+  }
+}
+
+async function run(verb, fields, count, where, then) {
   const [bar, stop, close] = [dialog.querySelector("progress"), byId("repair-stop"), byId("repair-close")];
-  stop.onclick = () => stopper.abort();
+  let sums;
+  stop.onclick = () => (stop.disabled = true);
   dialog.oncancel = (event) => {
     if (stop.hidden) return;
     event.preventDefault(); // Escape stops the work, and its account stays on show.
-    stopper.abort();
+    stop.disabled = true;
   };
-  dialog.onclose = () => (then ? location.assign(then) : location.reload());
-  [stop.hidden, close.hidden] = [false, true];
+  dialog.onclose = () => {
+    stop.disabled = true;
+    if (!sums) return; // Nothing was done, so what was typed stays.
+    if (then && sums.done) location.assign(then);
+    else location.replace(location.pathname + location.search);
+  };
+  [stop.hidden, stop.disabled, close.hidden, bar.value] = [false, false, true, 0];
   showAccount(`${verb.doing}…`, []);
   dialog.showModal();
-
-  const body = new URLSearchParams(fields);
-  body.set("to", to);
-  const request = { method: "POST", body, headers: { "x-csrf-token": csrfToken }, signal: stopper.signal };
-  let latest;
   try {
-    for await (latest of updates(`${dialog.dataset.path}/${verb.path}`, request)) {
-      bar.value = latest.finished ? 1 : latest.scanned / latest.total;
-      const looked = `Looked at ${figure(latest.scanned)} of ${figure(latest.total)}.`;
-      showAccount(`${verb.doing}…`, [`${figure(latest.done)} of ${figure(Number(count))} done. ${looked}`]);
+    for await (sums of progressOf(verb.path, fields)) {
+      bar.value = sums.finished ? 1 : sums.scanned / sums.total;
+      const looked = `Looked at ${figure(sums.scanned)} of ${figure(sums.total)}.`;
+      showAccount(`${verb.doing}…`, [`${figure(sums.done)} of ${figure(count)} done. ${looked}`]);
+      if (stop.disabled) break;
     }
-    const others = latest.total > latest.matched && "The other messages were not touched.";
-    const lines = [`${verb.done} ${messages(latest.done)} ${where}.`, ...leftAlone(latest, Number(count)), others];
-    showAccount(latest.done === Number(count) ? "Done" : "Finished, with some left", lines);
+    const done = `${verb.done} ${messages(sums.done)} ${where}.`;
+    const others = sums.total > sums.matched && "The other messages were not touched.";
+    if (!sums.finished) showAccount("Stopped", [done, "The rest are where they were."]);
+    else showAccount(sums.done === count ? "Done" : "Finished, with some left", [done, ...leftAlone(sums, count), others]);
   } catch (error) {
-    // The server may have finished one more slice than it reported.
-    const done = latest && `${verb.done} at least ${messages(latest.done)}. The rest are where they were.`;
-    const stopped = stopper.signal.aborted;
-    showAccount(stopped ? "Stopped" : "Not finished", [!stopped && error.message, done]);
+    // The server may have done a piece whose answer was lost.
+    showAccount("Not finished", [error.message, sums && `${verb.done} at least ${messages(sums.done)}.`]);
   }
   [stop.hidden, close.hidden] = [true, false];
   close.focus();
 }
 
+async function repair(button) {
+  const { source, then, ...data } = button.parentElement.dataset;
+  const [verb, count, held] = [VERBS[button.dataset.repair], Number(data.count), Number(data.held)];
+  const moves = verb.path === "redrive";
+  if (moves && isEdited()) return edit.requestSubmit(edit.querySelector("button"));
+  const destination = byId("destination");
+  const to = moves ? destination.value.trim() : "";
+  if (verb === VERBS.move && !to) {
+    destination.required = true;
+    destination.value = "";
+    return destination.reportValidity();
+  }
+  const [from, home] = showsDiscarded ? ["discarded by", "where each was meant to go"] : ["from", "where each came from"];
+  const where = `${verb === VERBS.release ? "in" : from} ${dialog.dataset.queue}` + (moves ? ` to ${to || source || home}` : "");
+  const isDelete = verb === VERBS.delete;
+  const question = `${verb.ask} ${messages(count)} ${where}?` + (isDelete ? " This cannot be undone." : "");
+  if (!(await ask(held ? `${question}\n\n${consequence(verb, held, count)}` : question, verb.ask, isDelete))) return;
+
+  const fields = new URLSearchParams(data.fields);
+  fields.set("to", to);
+  if (held) fields.set("held", "");
+  await run(verb, fields, count, where, then);
+}
+
 document.addEventListener("click", ({ target }) => {
   const button = target.closest("[data-repair]");
-  if (button) repair(button);
+  if (button && !document.querySelector("dialog[open]")) repair(button);
 });
+
+// Edit and resend. A redrive takes the edit along, and both have one destination.
+
+const edit = byId("edit");
+const isEdited = () => edit && ("unsent" in edit.dataset || edit.elements.body.value !== edit.elements.body.defaultValue.replace(/\r\n?/g, "\n"));
+
+if (edit && byId("destination")) {
+  const twins = [byId("destination"), edit.elements.to];
+  for (const [index, field] of twins.entries()) field.oninput = () => (twins[1 - index].value = field.value);
+}
 
 // Browse and search
 
@@ -121,11 +173,14 @@ function startSearch(results) {
     if (!buttons) return;
     const ids = [...rows.querySelectorAll(":checked")].map((box) => box.value);
     const count = ids.length || matched;
-    buttons.dataset.count = count;
+    const allHeld = criteria.get("state") === "in-flight" ? matched : 0;
+    const held = ids.length ? rows.querySelectorAll("[data-held]:checked").length : allHeld;
+    Object.assign(buttons.dataset, { count, held });
     buttons.dataset.fields = new URLSearchParams(ids.length ? { id: ids.join(" ") } : (pinned ?? criteria));
     const all = matched ? `all ${figure(matched)}${isSearch ? " found" : ""}` : "all";
     for (const button of buttons.children) {
       button.disabled = !count;
+      button.hidden = button.dataset.repair === "release" && !held;
       button.lastElementChild.textContent = ids.length ? `${figure(count)} selected` : all;
     }
     byId("select-shown").checked = ids.length > 0 && ids.length === rows.children.length;
@@ -158,7 +213,8 @@ function startSearch(results) {
         if (update.found) pinned = { ...Object.fromEntries(criteria), found: update.found };
       }
     } catch (error) {
-      found.textContent += `. ${stopper.signal.aborted ? "Cancelled." : error.message}`;
+      const soFar = found.textContent === "Looking…" ? "" : `${found.textContent}. `;
+      found.textContent = soFar + (stopper.signal.aborted ? "Cancelled." : error.message);
     }
     [more.hidden, bar.hidden, cancel.hidden] = [!after, true, true];
     byId("shown").textContent = after ? `${figure(rows.children.length)} shown` : "";

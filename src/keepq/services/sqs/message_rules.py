@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from keepq.base.errors import InvalidParameterValue, MissingParameter, invalid_value
 from keepq.base.limits import Limits
-from keepq.base.messages import MessageAttribute, OutgoingMessage
+from keepq.base.messages import Content, MessageAttribute, OutgoingMessage
 from keepq.base.text import ALLOWED_CHARACTERS, excerpt, forbidden_character, size_bytes, utf8
 from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.errors import InvalidMessageContents
@@ -92,6 +92,14 @@ def message_size_bytes(message: OutgoingMessage) -> int:
         size += size_bytes(name) + size_bytes(attribute.data_type)
         size += size_bytes(attribute.string_value or "") + len(attribute.binary_value or b"")
     return size
+
+
+def is_too_large_to_move(content: Content, target: QueueSettings, limits: Limits) -> bool:
+    """A queue at the highest limit takes any, since an envelope can take a copy past them all."""
+    if target.max_message_bytes >= limits.max_message_bytes:
+        return False
+    message = OutgoingMessage(body=content.body, attributes=content.attributes)
+    return message_size_bytes(message) > target.max_message_bytes
 
 
 def check_receive(

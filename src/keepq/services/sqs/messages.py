@@ -232,7 +232,7 @@ class Messages:
         sent = []
         for accepted, digest in zip(await self._writer.enqueue(new), digests, strict=True):
             number = fifo_sequence_number(accepted.sequence) if storage.fifo else None
-            sent.append(Sent(accepted.message_id, number, digest))
+            sent.append(Sent(accepted.message_id, number, digest, accepted.duplicate))
         return sent
 
 

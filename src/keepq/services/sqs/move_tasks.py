@@ -25,6 +25,7 @@ from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, storage_of
 from keepq.services.sqs.documents import MoveTask
 from keepq.services.sqs.errors import QueueDoesNotExist
+from keepq.services.sqs.message_rules import is_too_large_to_move
 from keepq.services.sqs.payloads import Payloads
 from keepq.services.sqs.writer import Writer
 from keepq.store.catalog import Entry, Index, retried
@@ -226,11 +227,16 @@ class MoveTasks:
                 target = arn = None  # It would only wipe the message's error and source.
             if target is not None and self._starter_may(task, target, "SendMessage"):
                 try:
-                    moves.append(await self._move(message, task.value.source_arn, target))
+                    move = await self._move(message, task.value.source_arn, target)
                 except KmsDisabled:
                     if not moves:
                         raise
                     break  # The next step meets it first, and waits.
+                if move is None:
+                    if not moves:
+                        return await self._fail(task, "MessageTooLargeForDestination")
+                    break  # The next step meets it first, and fails.
+                moves.append(move)
             elif moves:
                 break  # The next step meets it first, and fails.
             elif target is not None:
@@ -266,8 +272,13 @@ class MoveTasks:
     async def _fail(self, task: Entry[MoveTask], reason: str) -> None:
         await self.catalog.write(task.replaced(status="FAILED", failure_reason=reason))
 
-    async def _move(self, message: StoredMessage, source_arn: str, target: QueueEntry) -> Move:
+    async def _move(
+        self, message: StoredMessage, source_arn: str, target: QueueEntry
+    ) -> Move | None:
+        """None if the message is too large for the target."""
         content = await self._payloads.content(message, source_arn)
+        if content and is_too_large_to_move(content, target.value.settings, self._limits):
+            return None
         return await self._payloads.redriven(message, content, target)
 
 

@@ -112,6 +112,13 @@ class Writer:
         # Now, even if they stay hidden: the claim that this causes finds out when they are due.
         self.waiters.wake(storage.id, messages=len(releases))
 
+    async def reveal(self, storage: QueueStorage, receipts: Sequence[Receipt]) -> list[Outcome]:
+        """End others' claims now, whatever visibility timeout they have set."""
+        changes = [(receipt, 0) for receipt in receipts]
+        outcomes = await self._store.change_visibility(storage, changes, old_may_shorten=False)
+        self.waiters.wake(storage.id, messages=len(receipts))
+        return outcomes
+
     async def delete(self, storage: QueueStorage, receipts: Sequence[Receipt]) -> list[Outcome]:
         outcomes = await self._store.delete(storage, receipts)
         self._note_removed(storage, deleted=len(outcomes) - outcomes.count(Outcome.LAPSED))

@@ -7,6 +7,8 @@ import re
 import zlib
 from array import array
 from bisect import bisect_left
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from functools import lru_cache
 from itertools import accumulate, chain, pairwise
 from typing import Literal
@@ -15,9 +17,11 @@ import msgspec
 from msgspec import Struct
 
 from keepq.base.errors import InvalidParameterValue
-from keepq.base.messages import Content, Failure
+from keepq.base.messages import Content, Failure, MessageAttribute
 from keepq.store.records import Discard, StoredMessage
 
+SHORT_ID_LENGTH = 8
+"""As much of an id as lists show."""
 _JSON_LAYERS_MAX = 3
 """JSON inside a JSON string is escaped twice, as in a topic's envelope."""
 NO_FAILURE = "none"
@@ -43,6 +47,12 @@ class Inspected(Struct, frozen=True):
     """Why there is no content. A locked message is under a key that is disabled."""
     qualifier: str | None = None
     """The version that an asynchronous event was for."""
+
+    @property
+    def may_be_held(self) -> bool:
+        """One that a consumer keeps retrying is ready at one moment and in flight at the next."""
+        stored = self.stored
+        return not stored.discarded and stored.receive_count > stored.earlier_receives
 
     @property
     def failure_key(self) -> str:
@@ -85,7 +95,10 @@ class Criteria(Struct, frozen=True, kw_only=True):
     """A message matches if it meets all that are given."""
 
     text: str | None = None
-    """In the body or the failure, in any case."""
+    """In the body or the failure, in any case. Or the message's id, whole or short."""
+    text_in_attributes: bool = False
+    """The text may also be an attribute's whole value."""
+    id_prefixes: tuple[str, ...] = ("",)
     message_ids: frozenset[str] | None = None
     """An empty selection matches nothing."""
     group_id: str | None = None
@@ -109,6 +122,7 @@ class Criteria(Struct, frozen=True, kw_only=True):
         """The part that needs no decryption."""
         return (
             (self.message_ids is None or stored.receipt.message_id in self.message_ids)
+            and stored.receipt.message_id.startswith(self.id_prefixes)
             and self.group_id in (None, stored.group_id)
             and self.state in (None, stored.state)
             and self.discard in (None, stored.discarded and stored.discarded.discard)
@@ -129,7 +143,7 @@ class Criteria(Struct, frozen=True, kw_only=True):
             return True
         return content is not None and any(
             self.attribute_name in (None, name)
-            and self.attribute_value in (None, each.string_value)
+            and (self.attribute_value is None or _has_value(each, self.attribute_value))
             for name, each in content.attributes.items()
         )
 
@@ -137,13 +151,29 @@ class Criteria(Struct, frozen=True, kw_only=True):
         if not self.text:
             return True
         wanted = self.text.casefold()
-        if message.content and _body_contains(message.content.body, wanted):
+        bare, content = wanted.strip(), message.content
+        if len(bare) >= SHORT_ID_LENGTH and message.stored.receipt.message_id.startswith(bare):
+            return True
+        if content and _body_contains(content.body, wanted):
+            return True
+        attributes = content.attributes.values() if content and self.text_in_attributes else ()
+        if any(_has_value(each, self.text) for each in attributes):
             return True
         failure = message.failure
         if failure is None:
             return False
         lines = (f"{failure.error_type}: {failure.message}", *failure.stack_trace)
         return wanted in "\n".join(lines).casefold()
+
+
+def _has_value(attribute: MessageAttribute, typed: str) -> bool:
+    """A number is stored without its spare zeros, and bytes are shown as base64."""
+    if attribute.string_value is None:
+        return base64.b64encode(attribute.binary_value or b"").decode() == typed.strip()
+    if attribute.data_type.startswith("Number"):
+        with suppress(InvalidOperation):
+            return Decimal(typed) == Decimal(attribute.string_value)
+    return attribute.string_value == typed
 
 
 def _body_contains(body: str, wanted: str) -> bool:

@@ -11,7 +11,11 @@ from keepq.base.limits import Limits
 from keepq.base.messages import Content, OutgoingMessage
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
 from keepq.services.sqs.drops import FunctionStorage, parse_source_arn, source_arn
-from keepq.services.sqs.message_rules import check_outgoing, message_size_bytes
+from keepq.services.sqs.message_rules import (
+    check_outgoing,
+    is_too_large_to_move,
+    message_size_bytes,
+)
 from keepq.services.sqs.payloads import Payloads, unchanged
 from keepq.services.sqs.repair.criteria import Inspected
 from keepq.services.sqs.repair.inspection import Source, queue_arn_of
@@ -19,6 +23,7 @@ from keepq.store.records import DocumentKey, Move, StoredMessage
 
 Skip = Literal[
     "in-flight",
+    "not-in-flight",
     "behind",
     "locked",
     "damaged",
@@ -28,13 +33,15 @@ Skip = Literal[
     "no-target",
     "target-gone",
     "target-forbidden",
+    "too-large",
     "refused",
     "no-group",
 ]
 
 SKIP_REASONS: dict[Skip, str] = {
     "in-flight": "held by a consumer",
-    "behind": "behind a message of the same group that is held or locked",
+    "not-in-flight": "not held by any consumer",
+    "behind": "behind a message of the same group that is held, locked or too large",
     "locked": "in need of an encryption key that is disabled",
     "damaged": "damaged in storage",
     "no-source": "not dead-lettered from any queue, so a destination must be named",
@@ -44,6 +51,7 @@ SKIP_REASONS: dict[Skip, str] = {
     "target-gone": "meant for a queue or function that does not exist, so one must be made or a"
     " destination named",
     "target-forbidden": "meant for a queue that this key may not send to",
+    "too-large": "larger than the MaximumMessageSize of the destination",
     "refused": "too large for the queue, or not valid as its messages",
     "no-group": "without the group id that a FIFO queue needs",
 }
@@ -135,8 +143,6 @@ class Destinations:
         is_named: bool = False,
     ) -> Move | Skip:
         stored, content = message.stored, message.content
-        if stored.state == "in-flight":
-            return "in-flight"
         if message.unreadable == "locked":
             return "locked"
         if isinstance(target, str):
@@ -149,6 +155,8 @@ class Destinations:
             if isinstance(fitted, str):
                 return fitted
             stored = fitted
+        elif content and is_too_large_to_move(content, target.value.settings, self._limits):
+            return "too-large"
         try:
             return await self._payloads.redriven(stored, content, target)
         except KmsDisabled:

@@ -1,15 +1,17 @@
-"""Redrives, deletes and edits chosen messages.
+"""Redrives, deletes, releases and edits chosen messages.
 
 The work goes oldest first, in slices that are one transaction each, and only while its progress is
 being read. So wherever it stops, every message is either where it was or where it was sent. It
-leaves alone the messages that arrive after its start, and those that a consumer holds.
+leaves alone the messages that arrive after its start, and, unless told otherwise, those that
+a consumer holds.
 """
 
 from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from functools import partial
+from typing import Annotated
 
-from msgspec import Struct, structs
+from msgspec import Meta, Struct, field, structs
 
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied, AwsError, InvalidParameterValue
@@ -30,9 +32,22 @@ from keepq.services.sqs.repair.destinations import (
 from keepq.services.sqs.repair.inspection import Inspection, Place, Source, arn_of_source
 from keepq.services.sqs.writer import Writer
 from keepq.store.catalog import retried
-from keepq.store.records import Conflict, DocumentKey, Move, Receipt
+from keepq.store.records import Conflict, DocumentKey, Move, Outcome, Receipt
+
+RELEASE_ACTIONS = ("ChangeMessageVisibility", "ReceiveMessage")
 
 _SLICE_MESSAGES_MAX = 150
+_STOPPING_A_GROUP: tuple[Skip, ...] = ("in-flight", "locked", "too-large")
+
+_Sequence = Annotated[int, Meta(ge=0, le=2**62)]
+
+
+class Cursor(Struct, kw_only=True):
+    """How far a repair has come. It is kept up to date, and a later call can go on from it."""
+
+    after: _Sequence = 0
+    last_sequence: _Sequence | None = None
+    stopped_groups: set[str] = field(default_factory=set)
 
 
 class Progress(Struct, frozen=True, kw_only=True):
@@ -74,22 +89,43 @@ class Repairs:
         self._inspection = inspection
 
     def redrive(
-        self, caller: Caller, place: Place, criteria: Criteria, *, to: Address | None = None
+        self,
+        caller: Caller,
+        place: Place,
+        criteria: Criteria,
+        *,
+        to: Address | None = None,
+        even_in_flight: bool = False,
+        cursor: Cursor | None = None,
     ) -> AsyncGenerator[Progress, None]:
         """Without `to`, each message goes back to the queue that it was dead-lettered from.
 
         A discarded one goes to the queue or function that it was in or was meant for.
         """
-        stopped_groups: set[str | None] = set()
-        move = partial(self._redrive_slice, caller, to, stopped_groups)
-        return self._run(caller, place, criteria, SOURCE_ACTIONS, move)
+        cursor = cursor or Cursor()
+        move = partial(self._redrive_slice, caller, to, even_in_flight, cursor.stopped_groups)
+        return self._run(caller, place, criteria, SOURCE_ACTIONS, move, cursor)
 
     def delete(
-        self, caller: Caller, place: Place, criteria: Criteria
+        self,
+        caller: Caller,
+        place: Place,
+        criteria: Criteria,
+        *,
+        even_in_flight: bool = False,
+        cursor: Cursor | None = None,
     ) -> AsyncGenerator[Progress, None]:
         # The number of matches tells what the bodies hold.
-        reading = ("ReceiveMessage",) if criteria.reads_content else ()
-        return self._run(caller, place, criteria, ("DeleteMessage", *reading), self._delete_slice)
+        actions = ("DeleteMessage", *(("ReceiveMessage",) if criteria.reads_content else ()))
+        work = partial(self._delete_slice, even_in_flight)
+        return self._run(caller, place, criteria, actions, work, cursor or Cursor())
+
+    def release(
+        self, caller: Caller, address: Address, criteria: Criteria, *, cursor: Cursor | None = None
+    ) -> AsyncGenerator[Progress, None]:
+        """Make messages in flight visible now. They keep their places and their receives."""
+        work = self._release_slice
+        return self._run(caller, address, criteria, RELEASE_ACTIONS, work, cursor or Cursor())
 
     @retried
     async def resend(
@@ -150,8 +186,12 @@ class Repairs:
         criteria: Criteria,
         actions: Sequence[str],
         work: _Slice,
+        cursor: Cursor,
     ) -> AsyncGenerator[Progress, None]:
         extent = await self._inspection.extent(caller, place, *actions)
+        if cursor.last_sequence is None:
+            cursor.last_sequence = extent.last_sequence
+        extent = structs.replace(extent, last_sequence=cursor.last_sequence)
         progress = Progress(
             scanned=0,
             total=extent.total,
@@ -163,10 +203,9 @@ class Repairs:
             finished=False,
             unmatched_ids=criteria.message_ids or frozenset(),
         )
-        after = 0
         while not progress.finished:
             source, page = await self._inspection.step(
-                caller, place, actions, after, extent, _SLICE_MESSAGES_MAX
+                caller, place, actions, cursor.after, extent, _SLICE_MESSAGES_MAX
             )
             arn = arn_of_source(source)
             matches, unreadable = [], 0
@@ -195,20 +234,31 @@ class Repairs:
                     finished=page.next_after is None or has_all_ids,
                     unmatched_ids=ids,
                 )
-                after = page.next_after or after
+                cursor.after = page.next_after or cursor.after
             yield progress
             await yield_to_requests()
 
-    async def _delete_slice(self, source: Source, messages: Sequence[Inspected]) -> list[Skip]:
-        free = [each.stored.receipt for each in messages if each.stored.state != "in-flight"]
-        await self._commit(source, [], deleted=free)
-        return ["in-flight"] * (len(messages) - len(free))
+    async def _delete_slice(
+        self, even_in_flight: bool, source: Source, messages: Sequence[Inspected]
+    ) -> list[Skip]:
+        stored = (each.stored for each in messages)
+        receipts = [each.receipt for each in stored if even_in_flight or each.state != "in-flight"]
+        await self._commit(source, [], deleted=receipts, even_in_flight=even_in_flight)
+        return ["in-flight"] * (len(messages) - len(receipts))
+
+    async def _release_slice(self, source: Source, messages: Sequence[Inspected]) -> list[Skip]:
+        held = [each.stored.receipt for each in messages if each.stored.state == "in-flight"]
+        released = 0
+        if held and not isinstance(source, DocumentKey):
+            released = (await self._writer.reveal(storage_of(source), held)).count(Outcome.DONE)
+        return ["not-in-flight"] * (len(messages) - released)
 
     async def _redrive_slice(
         self,
         caller: Caller,
         to: Address | None,
-        stopped_groups: set[str | None],
+        even_in_flight: bool,
+        stopped_groups: set[str],
         source: Source,
         messages: Sequence[Inspected],
     ) -> list[Skip]:
@@ -217,27 +267,36 @@ class Repairs:
         keeps_order = isinstance(source, DocumentKey) or source.value.settings.fifo
         moves: list[Move] = []
         skips: list[Skip] = []
-        newly_stopped: set[str | None] = set()
-        for message, outcome in zip(messages, outcomes, strict=True):
+        newly_stopped: set[str] = set()
+        for message, routed in zip(messages, outcomes, strict=True):
             group_id = message.stored.group_id
+            is_held = message.stored.state == "in-flight" and not even_in_flight
+            outcome: Move | Skip = "in-flight" if is_held else routed
             if isinstance(outcome, str):
                 skips.append(outcome)
-                if keeps_order and group_id is not None and outcome in ("in-flight", "locked"):
+                if keeps_order and group_id is not None and outcome in _STOPPING_A_GROUP:
                     newly_stopped.add(group_id)
             elif group_id in stopped_groups or group_id in newly_stopped:
                 skips.append("behind")
             else:
                 moves.append(outcome)
-        await self._commit(source, moves)
+        await self._commit(source, moves, even_in_flight=even_in_flight)
         stopped_groups.update(newly_stopped)
         return skips
 
     async def _commit(
-        self, source: Source, moves: Sequence[Move], deleted: Sequence[Receipt] = ()
+        self,
+        source: Source,
+        moves: Sequence[Move],
+        deleted: Sequence[Receipt] = (),
+        *,
+        even_in_flight: bool = False,
     ) -> None:
         if moves or deleted:
             origin = source if isinstance(source, DocumentKey) else storage_of(source)
-            await self._writer.transfer(origin, moves, deleted=deleted, unless_in_flight=True)
+            await self._writer.transfer(
+                origin, moves, deleted=deleted, unless_in_flight=not even_in_flight
+            )
 
 
 def _left_alone(skip: Skip) -> AwsError:

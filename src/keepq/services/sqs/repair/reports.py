@@ -17,6 +17,8 @@ from keepq.store.catalog import retried
 from keepq.store.records import Group
 
 GROUPS_MAX = 500
+TEXTS_MAX = 20
+_TEXT_CHARACTERS_MAX = 200
 _SOURCES_MAX = 20
 _STEP_GROUPS = 2_000
 
@@ -36,6 +38,12 @@ class FailureGroup(Struct, kw_only=True):
     sequences: Sequences = field(default_factory=Sequences)
     source_arns: Counter[str] = field(default_factory=Counter)
     """How many were dead-lettered from each queue, for the first few queues."""
+    texts: Counter[str] = field(default_factory=Counter)
+    """How many failed with each message, for the first `TEXTS_MAX` that differ."""
+
+    @property
+    def texts_differ(self) -> bool:
+        return len(self.texts) > 1
 
 
 class FailureReport(Struct, kw_only=True):
@@ -97,6 +105,10 @@ def _add(groups: dict[str, FailureGroup], message: Inspected) -> None:
     source_arn, sources = stored.dead_letter_source_arn, group.source_arns
     if source_arn and (source_arn in sources or len(sources) < _SOURCES_MAX):
         sources[source_arn] += 1
+    if failure:
+        text = failure.message[:_TEXT_CHARACTERS_MAX]
+        if text in group.texts or len(group.texts) < TEXTS_MAX:
+            group.texts[text] += 1
 
 
 class GroupSummary(Struct, frozen=True):
@@ -124,8 +136,10 @@ class Groups:
         self._directory = directory
         self._inspection = inspection
 
-    async def report(self, caller: Caller, address: Address, *, limit: int = 10) -> GroupReport:
-        """`limit` is the length of each list."""
+    async def report(
+        self, caller: Caller, address: Address, *, limit: int = 10, page: int = 1
+    ) -> GroupReport:
+        """`limit` is the length of each list. `page` is of the blocked ones, up to their last."""
         largest: list[Group] = []
         blocked: list[Group] = []
         group_count = blocked_count = message_count = 0
@@ -136,9 +150,10 @@ class Groups:
             blocked_count += len(held_up)
             message_count += sum(group.message_count for group in groups)
             largest = heapq.nlargest(limit, largest + groups, key=_size)
-            blocked = heapq.nlargest(limit, blocked + held_up, key=_size)
+            blocked = heapq.nlargest(limit * page, blocked + held_up, key=_size)
             after = groups[-1].group_id
             await yield_to_requests()
+        blocked = blocked[max(0, len(blocked) - 1) // limit * limit :]
         summaries = {
             group: await self._summary(caller, address, group) for group in {*largest, *blocked}
         }

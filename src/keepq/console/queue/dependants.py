@@ -1,0 +1,68 @@
+"""What would miss a queue if it were deleted, as far as the visitor may see."""
+
+from collections.abc import Iterator
+
+from keepq.console.functions import triggers_seen
+from keepq.console.queue.view import QueueView
+
+
+async def dependants_of(queue: QueueView) -> list[str]:
+    """Each as a phrase, such as "the topic orders, which sends to it"."""
+    found = [
+        *await _mappings(queue),
+        *(f"the queue {each.name}, whose dead letters it takes" for each in queue.sources),
+        *_producers(queue),
+        *_alarms(queue),
+        *_stacks(queue),
+    ]
+    return list(dict.fromkeys(found))
+
+
+def _is_named(queue: QueueView, arn: str | None) -> bool:
+    """A declared queue has an ARN in every region."""
+    named = queue.request.sqs.directory.get_by_arn(arn)
+    return named is not None and named.id == queue.entry.id
+
+
+async def _mappings(queue: QueueView) -> list[str]:
+    found = []
+    for trigger in await triggers_seen(queue.request.services, queue.request.caller):
+        mapping, function = trigger.entry.value, trigger.function.name
+        if _is_named(queue, mapping.queue_arn):
+            found.append(f"the mapping that feeds the function {function} from it")
+        if _is_named(queue, mapping.filtered_to_arn):
+            found.append(f"the mapping of the function {function}, which filters messages into it")
+    return found
+
+
+def _producers(queue: QueueView) -> Iterator[str]:
+    for source in queue.request.services.sources(queue.request.caller):
+        name = f"the {source.kind} {source.entry.address.name}"
+        if any(_is_named(queue, route.target_arn) for route in source.routes):
+            yield f"{name}, which sends to it"
+        if any(_is_named(queue, route.dead_letter_arn) for route in source.routes):
+            yield f"{name}, whose dead letters it takes"
+
+
+def _alarms(queue: QueueView) -> Iterator[str]:
+    request = queue.request
+    if not request.core.catalog.holds_any("alarm"):
+        return
+    for alarm in request.services.cloudwatch.alarms.seen_by(request.caller):
+        dimensions = alarm.value.stat.metric.dimensions
+        watched = (
+            alarm.address._replace(name=d.value) for d in dimensions if d.name == "QueueName"
+        )
+        if any(_is_named(queue, each.arn("sqs")) for each in watched):
+            yield f"the alarm {alarm.address.name}, which watches it"
+
+
+def _stacks(queue: QueueView) -> Iterator[str]:
+    request = queue.request
+    if not request.core.catalog.holds_any("stack"):
+        return
+    stacks = request.services.cloudformation
+    for stack in stacks:
+        is_owner = any(_is_named(queue, each.arn) for each in stack.value.resources.values())
+        if is_owner and stacks.permits(request.caller, stack.address, "DescribeStacks"):
+            yield f"the stack {stack.address.name}, which declares it"
