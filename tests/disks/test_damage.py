@@ -164,6 +164,22 @@ def test_truncated_file_stops_the_start(start_server, data):
             server.start()
 
 
+def test_a_queue_whose_version_is_damaged_is_refused_and_stalls_no_other(start_server, data):
+    server = start_server(data)
+    sqs = server.client("sqs")
+    damaged, whole = create(sqs, "damaged"), create(sqs, "whole")
+    server.stop()
+    query(
+        data, "UPDATE backlog SET version = version + 64 WHERE id = (SELECT min(id) FROM backlog)"
+    )
+
+    sqs = server.start().client("sqs")
+    with pytest.raises(ClientError, match="ServiceUnavailable"):
+        receive(sqs, damaged)
+    send(sqs, whole, "a")
+    assert bodies(receive(sqs, whole)) == ["a"]
+
+
 def test_random_damage_never_gives_a_wrong_body_or_an_internal_error(tmp_path, cleanup):
     """To a committed file, so that a seed always means the same. Set ROUNDS for a longer run."""
     data = copy_directory(current_sample(), tmp_path)

@@ -57,6 +57,10 @@ class QueueStorages:
                 (storage.id, storage.version),
             ).fetchall()
             if not found:
+                # Were the caller's version still the catalog's, it would try again for ever.
+                query = "SELECT 1 FROM document WHERE version = ? AND backlog_id = ?"
+                if self._connection.execute(query, (storage.version, storage.id)).get:
+                    raise apsw.CorruptError("a queue's version is not its document's")
                 raise Conflict
             [(saved_count,)] = found
             if not isinstance(saved_count, int):
