@@ -44,7 +44,7 @@ def test_each_kind_of_function_is_read_with_paths_relative_to_the_file(config, t
         c = { url = "http://127.0.0.1:8000/", reserved_concurrency = 0 }
     """)
     a, b, c = load_config({}, {}, config).specs.of("function").values()
-    code = Handler("python", "app.run", str(tmp_path / "resize"))
+    code = Handler("python", "app.run", str(tmp_path / "resize"), project_directory=str(tmp_path))
     assert a.program == Program(code=code, timeout_s=9, environment={"KEY": "v"})
     command = Command(("./bootstrap", "--name", "two words"), str(tmp_path))
     assert b.program == Program(code=command, memory_mb=256)

@@ -38,13 +38,17 @@ def test_every_link_leads_to_a_file_and_a_heading():
     assert broken == []
 
 
-def test_every_toml_snippet_is_a_valid_file_that_declares_a_queue(tmp_path):
+def test_every_toml_snippet_is_a_valid_file_that_declares_something(tmp_path, monkeypatch):
+    monkeypatch.setenv("DB_URL", "postgresql://127.0.0.1/shop")
+    (tmp_path / "secrets").mkdir()
+    for name in (".env", "secrets/token"):
+        (tmp_path / name).write_text("NAME=value")
     file = tmp_path / "keepq.toml"
     texts = [text for page in PAGES for text in snippets(page, "toml")]
     assert texts
     for text in texts:
         file.write_text(text, encoding="utf-8")
-        assert load_config({"config": file}, {}).specs.of("queue"), text
+        assert load_config({"config": file}, {}).specs.by_kind, text
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/functions.md"])

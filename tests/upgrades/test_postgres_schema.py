@@ -18,6 +18,7 @@ from keepq.store.postgres.store import PostgresStore
 from tests.support.postgres import find_program
 from tests.support.samples import FOLDER, load_dump
 from tests.support.store import Queue, bodies
+from tests.support.waiting import until
 
 CLOCK = (None, 0)
 WAITING = """SELECT count(*) FROM pg_locks WHERE NOT granted
@@ -161,4 +162,4 @@ async def test_running_node_lives_with_new_functions_but_not_a_new_format(
         for call in (queue.send("too late"), queue.take(), store.blob_read("k")):
             with pytest.raises(ServiceUnavailable):
                 await call
-        assert "no longer has this keepq's format" in caplog.text
+        await until(lambda: "no longer has this keepq's format" in caplog.text)

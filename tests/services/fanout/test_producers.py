@@ -11,7 +11,8 @@ import pytest
 from tests.support.accounts import ADMIN_KEY, HOME, Key, allow, refused, request, set_policy
 
 PAGE = (Path(__file__).parents[3] / "docs" / "producers.md").read_text(encoding="utf-8")
-SENDER_POLICY, NOTIFICATION = re.findall(r"```json\n(.*?)```", PAGE, re.DOTALL)
+[SENDER_POLICY] = re.findall(r"```json\n(.*?)```", PAGE, re.DOTALL)
+NOTIFICATION = json.dumps({"Records": [{"s3": {"object": {"key": "2026/summer+caf%C3%A9.jpg"}}}]})
 [GATEWAY_POLICY] = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
 [TASK_CALL] = re.findall(r"```http\n(.*?)```", PAGE, re.DOTALL)
 
