@@ -68,6 +68,8 @@ class RemoteQueue:
             fail(f"the {role} must be a queue's URL, such as http://HOST:9324/000000000000/jobs.")
         self._host = parts.hostname
         self.fifo = url.endswith(".fifo")
+        self.is_moto = False
+        """Known after the first reply."""
         profile = load_profile(profile_name)
         try:
             self._client = botocore.session.Session(profile=profile_name).create_client(
@@ -96,7 +98,7 @@ class RemoteQueue:
 
     def call(self, action: str, **request: object) -> Any:
         try:
-            return getattr(self._client, action)(QueueUrl=self.url, **request)
+            reply = getattr(self._client, action)(QueueUrl=self.url, **request)
         except exceptions.ClientError as error:
             details, status = error.response["Error"], error.response["ResponseMetadata"]
             code, text = details.get("Code") or "", details.get("Message") or ""
@@ -104,6 +106,8 @@ class RemoteQueue:
         except exceptions.BotoCoreError as error:
             kind = QueueError if "CERTIFICATE_VERIFY_FAILED" in str(error) else Outage
             raise kind(str(error).rstrip(".")) from None
+        self.is_moto = "Werkzeug" in reply["ResponseMetadata"]["HTTPHeaders"].get("server", "")
+        return reply
 
     def addresses(self) -> set[object]:
         try:

@@ -82,6 +82,9 @@ class Transfer:
         self._renewer.join()
         self._set_visibility(0)
 
+    def _busy(self) -> bool:
+        return len(self._held) > self.left
+
     def _fail(self, cause: str) -> None:
         self.failure = self.failure or cause
         self.stopping.set()
@@ -90,23 +93,30 @@ class Transfer:
         try:
             while not self.stopping.is_set():
                 # One worker is enough to watch an empty queue, and AWS charges for each poll.
-                if number == 0 or self._backlog.wait(0.2):
-                    self._move(self._receive())
+                if number or self._busy():
+                    self._backlog.wait(0.2)
+                if number == 0 or self._backlog.is_set():
+                    while batch := self._receive():
+                        self._move(batch)
         except _Stopped:
             pass
         except Exception as error:
             self._fail(str(error) if isinstance(error, QueueError) else repr(error))
 
     def _receive(self) -> list[_Message]:
-        attempt = {"ReceiveRequestAttemptId": uuid.uuid4().hex} if self._source.fifo else {}
+        # When several messages of a FIFO group time out, moto gives the last of them first.
+        count = 1 if self._source.fifo and self._source.is_moto else _BATCH_MESSAGES_MAX
+        attempt: dict[str, Any] = (
+            {"ReceiveRequestAttemptId": uuid.uuid4().hex} if self._source.fifo else {}
+        )
         with self._receiving:
             if self.stopping.is_set():
                 raise _Stopped
             reply = self._call(
                 self._source,
                 "receive_message",
-                MaxNumberOfMessages=_BATCH_MESSAGES_MAX,
-                WaitTimeSeconds=0 if self._backlog.is_set() else _POLL_S,
+                MaxNumberOfMessages=count,
+                WaitTimeSeconds=0 if self._backlog.is_set() or self._busy() else _POLL_S,
                 VisibilityTimeout=self._hide_s,
                 AttributeNames=["All"],
                 MessageSystemAttributeNames=["All"],
@@ -122,7 +132,7 @@ class Transfer:
                 self._backlog.set()
             else:
                 self._backlog.clear()
-            idle = not received and len(self._held) == self.left
+            idle = not received and not self._busy()
             self.empty_polls = self.empty_polls + 1 if idle else 0
             for each in received:
                 self._held.setdefault(each.key, each).receipt_handle = each.receipt_handle
