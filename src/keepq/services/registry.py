@@ -215,11 +215,23 @@ class Services:
 
         return Kms(self.core)
 
-    @cached_property
+    @_service(
+        Row("cloudformation", "cloudformation.api", kinds=("stack",), query_version="2010-05-15")
+    )
     def cloudformation(self) -> "Stacks":
         from keepq.services.cloudformation.stacks import Stacks
 
         return Stacks(self)
+
+    @_service(Row("ssm", "cloudformation.ssm", target_prefix="AmazonSSM"))
+    def ssm(self) -> None:
+        """It keeps nothing."""
+
+    @_service(
+        Row("ecr", "cloudformation.ecr", target_prefix="AmazonEC2ContainerRegistry_V20150921")
+    )
+    def ecr(self) -> None:
+        """It keeps nothing."""
 
     @cached_property
     def fanout(self) -> "Fanout":

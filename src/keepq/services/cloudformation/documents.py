@@ -19,6 +19,7 @@ class StackResource(Struct, frozen=True, kw_only=True, omit_defaults=True):
     placeholder: str | None = None
     """Why keepq made nothing for it."""
     retain_on_delete: bool = False
+    created_at_ms: int = 0
     updated_at_ms: int = 0
     state: dict[str, Any] = {}
     """What its type wants to know at the next update."""
@@ -59,6 +60,27 @@ class Stack(Struct, frozen=True, kw_only=True):
     imports: tuple[str, ...] = ()
     ciphertext: bytes = b""
     """Its `Contents`."""
+    termination_protection: bool = False
+    disable_rollback: bool = False
+    capabilities: tuple[str, ...] = ()
+    notification_arns: tuple[str, ...] = ()
+    role_arn: str | None = None
+    change_set_id: str | None = None
+    request_token: str | None = None
+    """Of the last operation."""
+    last_event_at_ms: int = 0
+
+    @property
+    def address(self) -> Address:
+        return Address(self.id.split(":")[4], self.id.split(":")[3], self.name)
+
+    @property
+    def name(self) -> str:
+        return self.id.split("/")[1]
+
+    @property
+    def uuid(self) -> str:
+        return self.id.split("/")[2]
 
 
 class Parameter(Struct, frozen=True):

@@ -241,6 +241,7 @@ class Resolution:
             generated_name=resource.generated_name,
             placeholder=reason,
             retain_on_delete=self._retains(given, (*place, "DeletionPolicy")),
+            created_at_ms=earlier.created_at_ms if earlier else self._now_ms,
             updated_at_ms=earlier.updated_at_ms if earlier and not is_modified else self._now_ms,
             state=resource.state,
         )

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from keepq.base.address import Address
+from keepq.base.address import Address, Caller
 from keepq.resources.kinds import Kind, Resources
 from keepq.resources.plans import RETAINED, Owner, Specs
 from keepq.services.cloudformation.deployment import Deployment, StackRequest
 from keepq.services.cloudformation.documents import (
     Contents,
     Notice,
+    Output,
     Stack,
     decrypt_contents,
     encrypt_contents,
@@ -78,6 +79,22 @@ class Stacks(Resources[Stack]):
     def contents(self, stack: Stack) -> Contents:
         return decrypt_contents(self.core.master_key, stack)
 
+    def shows_secrets_to(self, caller: Caller) -> bool:
+        return caller.stems_from_admin or self.authorizer.administers(caller)
+
+    def outputs(self, caller: Caller, stack: Stack) -> dict[str, Output]:
+        """One that gives a NoEcho parameter away is masked for all but admins."""
+        contents = self.contents(stack)
+        if self.shows_secrets_to(caller):
+            return contents.outputs
+        hidden = [p.resolved_value or p.value for p in contents.parameters.values() if p.no_echo]
+        return {
+            name: structs.replace(each, value="****")
+            if any(secret and secret in each.value for secret in hidden)
+            else each
+            for name, each in contents.outputs.items()
+        }
+
     def exports(self, account: str, region: str) -> dict[str, tuple[Stack, str]]:
         """Each one's stack and value, by its name."""
         stacks = (each.value for each in self.seen_from(account, region) if each.value.exports)
@@ -117,6 +134,10 @@ class Stacks(Resources[Stack]):
     async def begin(self, *, is_preview: bool = False) -> Transaction:
         await self.catalog.refresh()
         return Transaction(self._guards.put(_GUARD, True), is_preview)
+
+    def assume(self, transaction: Transaction, address: Address, stack: Stack) -> None:
+        """Have `add` start from this record, which need not be stored."""
+        self._neighbours(transaction, address).stacks[address.name] = stack
 
     async def add(self, transaction: Transaction, request: StackRequest) -> None:
         address, file = request.address, str(request.file or "")
