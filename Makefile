@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: bench fuzz serve test test-clients test-terraform test-install torture torture-slice lint example-fifo-concurrency example-microservices example-thumbnails
+.PHONY: bench fuzz serve test test-clients test-deploy-tools test-terraform test-install torture torture-slice lint example-cdk example-fifo-concurrency example-microservices example-thumbnails
 
 serve: .venv/.installed .venv/.compiled
 	@exec $(BIN)/keepq serve $(ARGS)
@@ -25,6 +25,17 @@ $(TOFU_PREFIX)/bin/tofu: | $(BIN)/pip
 test-clients: .venv/.installed-dev .venv/.compiled
 	@$(MAKE) --silent --jobs 2 --file tests/clients/Makefile
 	$(BIN)/pytest -n 3 --dist worksteal tests/clients $(ARGS)
+
+# CDK, SAM, Serverless and the AWS CLI. Name another folder to share them between clones.
+DEPLOY_TOOLS ?= $(CURDIR)/.venv/deploy-tools
+INSTALL_TOOLS := --silent --jobs 3 --file tests/deploy_tools/Makefile TOOLS="$(DEPLOY_TOOLS)" PYTHON=$(PYTHON)
+TOOLS_PATH := $(DEPLOY_TOOLS)/cdkpy/bin:$(DEPLOY_TOOLS)/sam/bin:$(DEPLOY_TOOLS)/node/node_modules/.bin
+ONLY_LOOPBACK := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
+
+test-deploy-tools: .venv/.installed-dev .venv/.compiled
+	@$(ONLY_LOOPBACK) true || { echo "The deploy tools run only in a network namespace, which needs Linux, ip and user namespaces" >&2; exit 1; }
+	@$(MAKE) $(INSTALL_TOOLS) all
+	PATH="$(TOOLS_PATH):$$PATH" $(ONLY_LOOPBACK) $(BIN)/pytest -n 2 --dist worksteal tests/deploy_tools $(ARGS)
 
 test-install: .venv/.installed-dev
 	$(BIN)/pytest tests/install $(ARGS)
@@ -51,6 +62,10 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+example-cdk: .venv/.installed
+	@$(MAKE) $(INSTALL_TOOLS) cdk
+	@PATH="$(TOOLS_PATH):$$PATH" $(BIN)/python examples/cdk/run.py $(ARGS)
 
 example-fifo-concurrency: .venv/.installed
 	@$(BIN)/python examples/fifo_concurrency/run.py $(ARGS)
