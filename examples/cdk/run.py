@@ -83,8 +83,10 @@ def play(server: Server, scratch: Path, count: int, pauses: bool) -> None:
     print(f"   It sent {sent:,} messages in {GROUPS} groups.")
 
     print("3. Enable the mapping")
-    print(f"   Watch it at {server.url}/_keepq/console/functions/{outputs['ConsumerName']}")
-    print(f"   The queue drained in {drain(server, outputs['MappingId'], outputs['QueueUrl']):.1f} s.")
+    page = f"functions/000000000000/us-east-1/{outputs['ConsumerName']}"
+    print(f"   Watch it at {server.url}/_keepq/console/{page}")
+    took_s = drain(server, outputs["MappingId"], outputs["QueueUrl"])
+    print(f"   The queue drained in {took_s:.1f} s.")
 
     print("4. Ask CloudWatch")
     peak = peak_concurrency(server, outputs["ConsumerName"])

@@ -8,10 +8,10 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support.accounts import ADMIN
+from tests.support.accounts import ADMIN_KEY
 from tests.support.processes import KEEPQ
 
-KEYS = {"KEEPQ_ADMIN_ACCESS_KEY_ID": ADMIN[0], "KEEPQ_ADMIN_SECRET_ACCESS_KEY": ADMIN[1]}
+KEYS = {"KEEPQ_ADMIN_ACCESS_KEY_ID": ADMIN_KEY[0], "KEEPQ_ADMIN_SECRET_ACCESS_KEY": ADMIN_KEY[1]}
 QUIET = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "CDK_DISABLE_CLI_TELEMETRY": "true",
@@ -83,7 +83,7 @@ class Tools:
 
     def client(self, service):
         return self.server.client(
-            service, aws_access_key_id=ADMIN[0], aws_secret_access_key=ADMIN[1]
+            service, aws_access_key_id=ADMIN_KEY[0], aws_secret_access_key=ADMIN_KEY[1]
         )
 
     def outputs(self, name):

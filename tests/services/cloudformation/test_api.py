@@ -5,7 +5,7 @@ import json
 import pytest
 from botocore.exceptions import ClientError
 
-from tests.support.accounts import ADMIN, Key, allow
+from tests.support.accounts import ADMIN_KEY, Key, allow
 
 
 def template(**sections):
@@ -162,7 +162,7 @@ def test_a_url_names_an_object_of_this_server(server, api):
 
 @pytest.mark.sqlite_only
 def test_only_admins_deploy_and_read_secrets(start_server):
-    server = start_server(admin_key=ADMIN, allow_code_upload=True)
+    server = start_server(admin_key=ADMIN_KEY, allow_code_upload=True)
     admin, user = server.client("cloudformation"), Key(server).client("cloudformation")
     body = template(
         Parameters={"Password": {"Type": "String", "NoEcho": True}},
