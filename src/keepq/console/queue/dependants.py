@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from keepq.console.functions import triggers_seen
 from keepq.console.queue.view import QueueView
 
 
-async def dependants_of(queue: QueueView) -> list[str]:
+def dependants_of(queue: QueueView) -> list[str]:
     """Each as a phrase, such as "the topic orders, which sends to it"."""
     found = [
-        *await _mappings(queue),
+        *_mappings(queue),
         *(f"the queue {each.name}, whose dead letters it takes" for each in queue.sources),
         *_producers(queue),
         *_alarms(queue),
@@ -24,15 +23,16 @@ def _is_named(queue: QueueView, arn: str | None) -> bool:
     return named is not None and named.id == queue.entry.id
 
 
-async def _mappings(queue: QueueView) -> list[str]:
-    found = []
-    for trigger in await triggers_seen(queue.request.services, queue.request.caller):
-        mapping, function = trigger.entry.value, trigger.function.name
-        if _is_named(queue, mapping.queue_arn):
-            found.append(f"the mapping that feeds the function {function} from it")
-        if _is_named(queue, mapping.filtered_to_arn):
-            found.append(f"the mapping of the function {function}, which filters messages into it")
-    return found
+def _mappings(queue: QueueView) -> Iterator[str]:
+    mappings = queue.request.services.lambda_.mappings
+    for entry in mappings.naming_queue(queue.address):
+        if not mappings.permits(queue.request.caller, entry.address, "GetEventSourceMapping"):
+            continue
+        function = entry.value.function_arn.partition(":function:")[2]
+        if _is_named(queue, entry.value.queue_arn):
+            yield f"the mapping that feeds the function {function} from it"
+        if _is_named(queue, entry.value.filtered_to_arn):
+            yield f"the mapping of the function {function}, which filters messages into it"
 
 
 def _producers(queue: QueueView) -> Iterator[str]:
@@ -49,11 +49,9 @@ def _alarms(queue: QueueView) -> Iterator[str]:
     if not request.core.catalog.holds_any("alarm"):
         return
     for alarm in request.services.cloudwatch.alarms.seen_by(request.caller):
-        dimensions = alarm.value.stat.metric.dimensions
-        watched = (
-            alarm.address._replace(name=d.value) for d in dimensions if d.name == "QueueName"
-        )
-        if any(_is_named(queue, each.arn("sqs")) for each in watched):
+        dimensions = {each.name: each.value for each in alarm.value.stat.metric.dimensions}
+        watched = alarm.address._replace(name=dimensions.get("QueueName", ""))
+        if _is_named(queue, watched.arn("sqs")):
             yield f"the alarm {alarm.address.name}, which watches it"
 
 
