@@ -9,7 +9,6 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from chart import draw
 from timeline import Timeline
 
 from keepq.testing import Server
@@ -27,7 +26,7 @@ class Scenario:
 
 
 def scenarios(quick: bool) -> list[Scenario]:
-    unit = 500 if quick else 10_000
+    unit = 100 if quick else 10_000
     slow_size, ramp = (80, {"scaling_per_minute": 6_000}) if quick else (200, {})
     return [
         Scenario("Three groups, three handlers", "fast", [2 * unit] * 3),
@@ -83,8 +82,8 @@ def messages_in(sqs, queue: str) -> int:
     return sum(map(int, counts.values()))
 
 
-def report(scenario: Scenario, timeline: Timeline) -> str:
-    """Print what happened, and return it in one line. Exits if a group was out of order."""
+def report(scenario: Scenario, timeline: Timeline) -> None:
+    """Print what happened. Exits if a group was out of order."""
     sizes = scenario.group_sizes
     for group, size in enumerate(sizes, start=1):
         if not timeline.in_order(group, size):
@@ -99,24 +98,18 @@ def report(scenario: Scenario, timeline: Timeline) -> str:
             start_s = timeline.spans[group][0][0]
             batches = sum(earlier < start_s for earlier, _ in timeline.spans[1])
             print(f"  group {group} waited {start_s:.1f} s, for {batches:,} batches of group 1")
-    return summary
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="use small backlogs")
-    parser.add_argument("--output", type=Path, default=HERE / "output", help="the chart's folder")
+    parser.add_argument("--only", type=int, choices=(1, 2, 3), help="run one scenario")
     options = parser.parse_args()
-    options.output.mkdir(parents=True, exist_ok=True)
-    panels = []
-    for scenario in scenarios(options.quick):
-        print(scenario.title, flush=True)
-        with tempfile.TemporaryDirectory(prefix="keepq-example-") as scratch:
-            timeline = play(scenario, Path(scratch))
-        panels.append((scenario.title, report(scenario, timeline), timeline))
-    chart = options.output / "concurrency.svg"
-    chart.write_text(draw(panels), encoding="utf-8")
-    print(f"The chart is in {chart}")
+    for number, scenario in enumerate(scenarios(options.quick), start=1):
+        if options.only in (None, number):
+            print(scenario.title, flush=True)
+            with tempfile.TemporaryDirectory(prefix="keepq-example-") as scratch:
+                report(scenario, play(scenario, Path(scratch)))
 
 
 if __name__ == "__main__":

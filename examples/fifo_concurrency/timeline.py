@@ -34,12 +34,3 @@ class Timeline:
         """Each message came once and in its turn, and no two handlers held the group at once."""
         apart = all(end <= start for (_, end), (start, _) in pairwise(self.spans[group]))
         return apart and self.numbers[group] == list(range(size))
-
-    def peaks(self, slices: int) -> list[int]:
-        """The most handlers that ran at once in each of so many equal slices of the run."""
-        peaks = [0] * slices
-        for (start, level), (end, _) in pairwise(self.levels):
-            first, last = (int(each / self.duration_s * slices) for each in (start, end))
-            for index in range(first, min(last + 1, slices)):
-                peaks[index] = max(peaks[index], level)
-        return peaks

@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 import pytest
 
 from keepq.http import server as http_server
+from tests.auth.cloudformation_rows import CLOUDFORMATION_ROWS, cloudformation_caller
 from tests.auth.cloudwatch_rows import CLOUDWATCH_ROWS, cloudwatch_caller
 from tests.auth.events_rows import EVENTS_ROWS, events_caller
 from tests.auth.iam_rows import IAM_ROWS, iam_caller
@@ -85,6 +86,7 @@ TABLE = {
     **{name: Row(*row) for name, row in (SNS_ROWS | EVENTS_ROWS).items()},
     **{name: Row(*row) for name, row in LOGS_ROWS.items()},
     **{name: Row(*row) for name, row in CLOUDWATCH_ROWS.items()},
+    **{name: Row(*row) for name, row in CLOUDFORMATION_ROWS.items()},
     "POST /2015-03-31/functions": Row(ADMINS, NEW_FUNCTION | {"Code": ZIP}),
     "GET /2015-03-31/functions": Row("lambda:ListFunctions", None, 200),
     "GET /2015-03-31/code/{Key}": Row("lambda:GetFunction", None, 404),
@@ -141,6 +143,7 @@ TABLE = {
     f"PUT {MAPPINGS}/{{UUID}}": Row("lambda:UpdateEventSourceMapping", {"Enabled": False}, 404),
     "GET /_keepq/api/identity": Row(ANY_KEY, None, 200),
     "GET /_keepq/api/queues": Row(ANY_KEY, None, 200),
+    "GET /_keepq/api/stacks": Row(ANY_KEY, None, 200),
     "GET /_keepq/api/findings": Row(ANY_KEY, None, 200),
     f"GET {OWN_QUEUE}/messages": Row("sqs:ReceiveMessage"),
     f"GET {OWN_QUEUE}/send-rules": Row("sqs:SendMessage"),
@@ -220,11 +223,14 @@ def call(server, sqs):
     }
 
     call_sns, call_events = sns_caller(server), events_caller(server)
+    call_cloudformation = cloudformation_caller(server)
     call_iam = iam_caller(server)
     call_logs, call_cloudwatch = logs_caller(server), cloudwatch_caller(server)
 
     def call(name, key):
         row = TABLE[name]
+        if name in CLOUDFORMATION_ROWS:
+            return call_cloudformation(name, row.members, key)
         if name in IAM_ROWS:
             return call_iam(name, row.members, key)
         if name in LOGS_ROWS:

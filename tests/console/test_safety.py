@@ -26,6 +26,8 @@ ROUTES = {
     ("POST", MAPPING): 403,
     ("GET", "buckets"): 403,
     ("GET", "buckets/{name}"): 403,
+    ("GET", "stacks"): 200,
+    ("GET", "stacks/{account}/{region}/{name}"): 403,
     ("GET", "map"): 200,
     ("GET", QUEUE): 403,
     ("GET", QUEUE + "/groups"): 403,
@@ -81,6 +83,7 @@ def routes(server, sqs):
     s3, names["buckets"] = server.client("s3"), "photos"
     s3.create_bucket(Bucket="photos")
     s3.put_object(Bucket="photos", Key=HOSTILE)
+    names["stacks"] = "shop"
     names["discarded"], where["kind"] = "news", "topic"
 
     def filled(path):

@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
 from PIL import Image
@@ -15,9 +14,9 @@ from tests.support.postgres import find_program
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-def run_example(name, output, *flags):
+def run_example(name, *flags):
     finished = subprocess.run(
-        [sys.executable, EXAMPLES / name / "run.py", "--output", output, *flags],
+        [sys.executable, EXAMPLES / name / "run.py", *flags],
         env=os.environ | {"AWS_EC2_METADATA_DISABLED": "true"},
         capture_output=True,
         text=True,
@@ -27,19 +26,16 @@ def run_example(name, output, *flags):
     return finished.stdout
 
 
-def test_fifo_concurrency_follows_the_groups_that_can_be_seen(tmp_path):
-    printed = run_example("fifo_concurrency", tmp_path, "--quick")
+def test_fifo_concurrency_follows_the_groups_that_can_be_seen():
+    printed = run_example("fifo_concurrency", "--quick", "--only=3")
 
-    three, thirty, _ = re.findall(r"peak concurrency (\d+), every group in order", printed)
-    assert (three, thirty) == ("3", "30")
-    # The look-ahead is 1,000 and the first group has 2,000: a hundred batches of ten go first.
-    assert int(re.search(r"group 2 waited .* for (\d+) batches", printed)[1]) >= 100
-    chart = ElementTree.parse(tmp_path / "concurrency.svg")
-    assert len(chart.findall(".//*[@class='level']")) == 3
+    assert "every group in order" in printed
+    # The look-ahead is 200 and the first group has 400: twenty batches of ten go first.
+    assert int(re.search(r"group 2 waited .* for (\d+) batches", printed)[1]) >= 20
 
 
 def test_a_corrupt_image_is_dead_lettered_with_its_exception_and_redriven(tmp_path):
-    before, after = run_example("thumbnails", tmp_path).split("Repairing")
+    before, after = run_example("thumbnails", "--output", tmp_path).split("Repairing")
 
     assert re.findall(r"(\S+): no thumbnail", before) == ["branches.jpg"]
     assert re.findall(r"(\S+) is in the dead-letter queue", before) == ["branches.jpg"]

@@ -1,6 +1,6 @@
 """The JSON API under /_keepq/api/, which the commands use, and Prometheus's endpoint."""
 
-from keepq.admin_api import backup, keys, messages, metrics, output, reports
+from keepq.admin_api import backup, keys, messages, metrics, output, reports, stacks
 from keepq.base.errors import AwsError, ResourceNotFoundException
 from keepq.declarations.reload import Reloader
 from keepq.http.rest import RestJsonProtocol, Route
@@ -13,6 +13,7 @@ def service(
 ) -> Service:
     routes = [
         *reports.routes(services, reloader),
+        *stacks.routes(services),
         *output.routes(services),
         *messages.routes(services),
         *backup.routes(services.sqs),

@@ -15,6 +15,7 @@ _COMMANDS = {
     "dev": ("dev", "dev"),
     "exec": ("exec", "exec_"),
     "queues": ("admin", "queues"),
+    "stacks": ("stacks", "stacks"),
     "send": ("send", "send"),
     "peek": ("messages", "peek"),
     "redrive": ("messages", "redrive"),

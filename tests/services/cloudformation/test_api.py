@@ -6,6 +6,8 @@ import pytest
 from botocore.exceptions import ClientError
 
 from tests.support.accounts import ADMIN_KEY, Key, allow
+from tests.support.console import Visitor
+from tests.support.processes import run_keepq
 
 
 def template(**sections):
@@ -199,3 +201,20 @@ def test_a_deploy_has_the_gate_of_create_function(start_server):
     assert "--allow-code-upload" in refusal(
         api.create_stack, StackName="shop", TemplateBody=template()
     )
+
+
+@pytest.mark.sqlite_only
+def test_the_command_and_the_console_name_what_was_left_out(server, api, tmp_path):
+    body = template(
+        queue={"Colour": "red"},
+        more={"Table": {"Type": "AWS::DynamoDB::Table"}},
+        Outputs={"Greeting": {"Value": "<b>hello</b>"}},
+    )
+    api.create_stack(StackName="shop", TemplateBody=body)
+    printed = run_keepq("stacks", "--endpoint", server.url, cwd=tmp_path).stdout
+    page = Visitor(server).get("stacks/000000000000/us-east-1/shop").text
+    for word in ("CREATE_COMPLETE", "Jobs", "Table", "placeholder", "Colour", "hello"):
+        assert word in printed
+        assert word in page
+    assert "<b>" not in page
+    assert "stacks/000000000000/us-east-1/shop" in Visitor(server).get("stacks").text

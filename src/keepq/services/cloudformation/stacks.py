@@ -68,6 +68,9 @@ class Transaction:
 class Stacks(Resources[Stack]):
     """Its methods raise `ValidationError`, and have then changed nothing."""
 
+    VIEW_ACTIONS = ("DescribeStacks", "ListStackResources")
+    """What `keepq stacks` and the console need, for each stack that they show."""
+
     def __init__(self, services: "Services") -> None:
         super().__init__(services.core, STACK)
         self.services = services
@@ -78,6 +81,12 @@ class Stacks(Resources[Stack]):
 
     def contents(self, stack: Stack) -> Contents:
         return decrypt_contents(self.core.master_key, stack)
+
+    async def seen_by(self, caller: Caller) -> list[Stack]:
+        """In all regions, by name."""
+        await self.catalog.refresh()
+        found = (each for each in self if self.permits(caller, each.address, *self.VIEW_ACTIONS))
+        return sorted((each.value for each in found), key=lambda stack: stack.address[::-1])
 
     def shows_secrets_to(self, caller: Caller) -> bool:
         return caller.stems_from_admin or self.authorizer.administers(caller)

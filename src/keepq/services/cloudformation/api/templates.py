@@ -108,7 +108,7 @@ def _references(value: object, place: Place) -> Iterator[tuple[str, Place]]:
     match value:
         case {"Fn::If": _}:
             pass
-        case {"Ref": str(name)} if len(value) == 1:
+        case {"Ref": str(name), **others} if not others:
             yield name, place
         case {"Fn::GetAtt": str(name) | [str(name), *_]}:
             yield name.partition(".")[0], place
