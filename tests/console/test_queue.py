@@ -229,8 +229,22 @@ def test_deleting_a_queue_names_its_region_and_what_depends_on_it(page, server, 
         Threshold=5,
         ComparisonOperator="GreaterThanThreshold",
     )
+    s3 = server.client("s3")
+    s3.create_bucket(Bucket="uploads")
+    notification = {"QueueArn": arn("jobs"), "Events": ["s3:ObjectCreated:*"]}
+    s3.put_bucket_notification_configuration(
+        Bucket="uploads", NotificationConfiguration={"QueueConfigurations": [notification]}
+    )
     page.goto(path("jobs", "/settings"))
     page.get_by_role("button", name="Delete queue").click()
     question = confirm(page)
-    for name in ("the queue jobs in us-east-1?", "queue work,", "topic news,", "alarm deep,"):
+    assert "the queue jobs in us-east-1?" in question
+    for name in ("queue work,", "topic news,", "alarm deep,", "bucket uploads,"):
         assert name in question
+
+    queue = {"Type": "AWS::SQS::Queue", "Properties": {"QueueName": "owned"}}
+    template = json.dumps({"Resources": {"Owned": queue}})
+    server.client("cloudformation").create_stack(StackName="shop", TemplateBody=template)
+    page.goto(path("owned", "/settings"))
+    page.get_by_role("button", name="Delete queue").click()
+    assert "the stack shop, which declares it" in confirm(page)

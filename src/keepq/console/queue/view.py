@@ -62,9 +62,11 @@ class _View(ABC):
     def named(self, name: str) -> Address | None:
         """The queue that a visitor means by a name, URL or ARN typed on these pages."""
         name = name.strip()
+        region = self.address.region or self.request.settings.region  # A bucket has none.
         if url := QUEUE_URL.fullmatch(name):
-            return Address(url["account"], url["region"] or self.address.region, url["name"])
-        return (parse_arn(name, "sqs") or self.address._replace(name=name)) if name else None
+            return Address(url["account"], url["region"] or region, url["name"])
+        account = self.address.account or self.request.caller.account
+        return (parse_arn(name, "sqs") or Address(account, region, name)) if name else None
 
     def suggested_destinations(self) -> list[str]:
         account, region, _ = self.address

@@ -44,6 +44,7 @@ function showAccount(title, lines) {
 function leftAlone({ skipped, unreadable, matched }, expected) {
   const reasons = Object.entries(skipped);
   const lines = reasons.map(([why, count]) => `Left ${messages(count)}: ${why}.`);
+  if (skipped["held by a consumer"]) lines.push("To take one from its consumer, open it or tick it under Messages.");
   if (unreadable) lines.push(`Left ${messages(unreadable)} that could not be read.`);
   if (matched < expected) lines.push(`${messages(expected - matched)} had gone or changed meanwhile.`);
   return lines;
