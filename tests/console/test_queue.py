@@ -211,7 +211,10 @@ def test_a_wrong_dead_letter_queue_is_marked_and_a_url_is_taken(page, sqs):
     expect(page.locator(".notice")).to_have_text("Saved RedrivePolicy.")
 
 
-def test_deleting_a_queue_names_its_region_and_what_depends_on_it(page, server, sqs):
+def test_deleting_a_queue_names_its_region_and_what_depends_on_it(start_server, open_console):
+    server = start_server(allow_code_upload=True)
+    page, sqs = open_console(server), server.client("sqs")
+    sqs.create_queue(QueueName="jobs")
     server.client("sqs", region_name="eu-west-1").create_queue(QueueName="jobs")
     policy = json.dumps({"deadLetterTargetArn": arn("jobs"), "maxReceiveCount": 1})
     sqs.create_queue(QueueName="work", Attributes={"RedrivePolicy": policy})
