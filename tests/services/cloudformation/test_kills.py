@@ -7,13 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 QUEUES = 150
 
 
-def test_a_killed_deploy_leaves_all_of_the_stack_or_none(serve, store_flags):
+def test_a_killed_deploy_leaves_all_of_the_stack_or_none(serve, store_flags, tmp_path):
     def template(delay_s):
         queue = {"Type": "AWS::SQS::Queue", "Properties": {"DelaySeconds": delay_s}}
         return json.dumps({"Resources": {f"D{delay_s}Q{n}": queue for n in range(QUEUES)}})
 
+    flags = store_flags(tmp_path / "data")
+
     def start():
-        server = serve("--allow-code-upload", *store_flags)
+        server = serve("--allow-code-upload", *flags)
         return server, server.client("cloudformation")
 
     server, api = start()
