@@ -68,7 +68,8 @@ def test_the_aws_cli_packages_and_deploys(tools):
     deploy = "aws cloudformation deploy --template-file packaged.yaml --stack-name shop"
     tools.run(f"{deploy} --capabilities CAPABILITY_IAM --parameter-overrides Verb=poured")
     tools.assert_handled(tools.outputs("shop"), "poured coffee")
-    assert "No changes to deploy" in tools.run(f"{deploy} --s3-bucket builds")
+    again = f"{deploy} --s3-bucket builds --no-fail-on-empty-changeset"
+    assert "No changes to deploy" in tools.run(again)
 
     tools.run("aws cloudformation delete-stack --stack-name shop")
     tools.assert_nothing_is_left()

@@ -218,3 +218,20 @@ def test_the_command_and_the_console_name_what_was_left_out(server, api, tmp_pat
         assert word in page
     assert "<b>" not in page
     assert "stacks/000000000000/us-east-1/shop" in Visitor(server).get("stacks").text
+
+
+@pytest.mark.sqlite_only
+def test_only_a_deploy_tools_bucket_takes_plain_http_against_its_policy(start_server):
+    server = start_server(admin_key=ADMIN_KEY, allow_code_upload=True)
+    deny = {"Effect": "Deny", "Principal": "*", "Action": "s3:*", "Resource": "*"}
+    deny["Condition"] = {"Bool": {"aws:SecureTransport": False}}
+    resources = {}
+    for key, name in (("Tool", "aws-sam-cli-managed-default-a"), ("Own", "photos")):
+        policy = {"Bucket": {"Ref": key}, "PolicyDocument": {"Statement": [deny]}}
+        resources[key] = {"Type": "AWS::S3::Bucket", "Properties": {"BucketName": name}}
+        resources[f"{key}Policy"] = {"Type": "AWS::S3::BucketPolicy", "Properties": policy}
+    api, s3 = server.client("cloudformation"), server.client("s3")
+    api.create_stack(StackName="shop", TemplateBody=template(more=resources))
+
+    s3.put_object(Bucket="aws-sam-cli-managed-default-a", Key="code")
+    assert refusal(s3.put_object, Bucket="photos", Key="a").startswith("AccessDenied")

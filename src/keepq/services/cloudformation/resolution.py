@@ -228,6 +228,7 @@ class Resolution:
             naming=kind.naming if kind else Naming(),
             seed=f"{self._earlier.id} {logical_id} {deploys}",
             earlier=None if is_replaced else earlier,
+            is_retained=self._retains(given, (*place, "DeletionPolicy")),
             earlier_properties={} if is_replaced else before,
         )
         identity, reason = await self._translate(kind, resource)

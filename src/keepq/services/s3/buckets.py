@@ -2,6 +2,8 @@
 
 from collections.abc import Container
 
+from msgspec import structs
+
 from keepq.auth.conditions import ConditionContext
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied
@@ -74,6 +76,9 @@ class Buckets(Resources[Bucket]):
             and not caller.stems_from_admin
         ):
             return f"Deploy tools keep code in the bucket {name}, so it needs an admin key."
+        if holds_code and caller.stems_from_admin:
+            # The tools' own bucket policies deny plain HTTP, and users cannot edit them.
+            caller = structs.replace(caller, origin=structs.replace(caller.origin, secure=True))
         return super().refusal(caller, address, action, context)
 
     async def open(

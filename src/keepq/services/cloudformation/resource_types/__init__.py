@@ -7,6 +7,8 @@ from keepq.services.cloudformation.resource_types.base import ResourceType
 _MODULES = {
     "AWS::SQS": "sqs",
     "AWS::Lambda": "lambda_",
+    "AWS::Logs": "logs",
+    "AWS::S3": "s3",
 }
 """By the first two parts of a type's name. Each module has a table `TYPES`."""
 

@@ -113,6 +113,8 @@ class Resource:
     state: dict[str, Any] = field(default_factory=dict)
     """Comes back as `earlier.state`. It is stored in the clear, as JSON."""
     generated_name: str | None = None
+    is_retained: bool = False
+    """By its DeletionPolicy."""
     _used: set[str] = field(default_factory=set)
 
     @property

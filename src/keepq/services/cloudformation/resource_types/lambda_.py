@@ -22,6 +22,7 @@ from keepq.services.lambda_.api.configurations import configured, with_architect
 from keepq.services.lambda_.api.mappings import requested_fields
 from keepq.services.lambda_.documents import (
     LATEST,
+    Alias,
     Code,
     Command,
     EventSourceMapping,
@@ -30,6 +31,7 @@ from keepq.services.lambda_.documents import (
     Program,
     Upload,
     Version,
+    VersionSpec,
 )
 from keepq.services.lambda_.mappings.declarations import declared_uuid
 from keepq.services.lambda_.mappings.registry import mapping_arn
@@ -128,6 +130,45 @@ def _handler_before_bundling(resource: Resource, handler: str, folder: Path) -> 
     return handler
 
 
+def _own_function(resource: Resource) -> FunctionDeclaration:
+    stack = resource.stack
+    with resource.blaming("FunctionName"):
+        name = parse_reference(stack.caller, resource.require("FunctionName")).address.name
+    spec: FunctionDeclaration | None = stack.spec("function", name)
+    if spec is None:
+        raise Unsupported("its function is a placeholder, or is not in this stack")
+    return spec
+
+
+async def version(resource: Resource) -> Identity:
+    stack, spec = resource.stack, _own_function(resource)
+    address = stack.address._replace(name=spec.name)
+    present = stack.services.lambda_.registry.get(address)
+    last = max([present.value.last_published if present else 0, *map(int, spec.versions)])
+    number = str((resource.earlier and resource.earlier.state.get("number")) or last + 1)
+    resource.state["number"] = number
+    resource.get("CodeSha256")  # It guards against a race, which one transaction cannot have.
+    declared = VersionSpec(
+        description=resource.get("Description", default=""), retain=resource.is_retained
+    )
+    versions = spec.versions | {number: declared}
+    stack.replace_spec("function", spec.name, structs.replace(spec, versions=versions))
+    arn = f"{function_arn(address)}:{number}"
+    return Identity(arn, {"Version": number, "FunctionArn": arn})
+
+
+async def alias(resource: Resource) -> Identity:
+    stack, spec, name = resource.stack, _own_function(resource), resource.require("Name")
+    declared = Alias(
+        version=resource.require("FunctionVersion"),
+        description=resource.get("Description", default=""),
+    )
+    aliases = spec.aliases | {name: declared}
+    stack.replace_spec("function", spec.name, structs.replace(spec, aliases=aliases))
+    arn = f"{function_arn(stack.address._replace(name=spec.name))}:{name}"
+    return Identity(arn, {"AliasArn": arn})
+
+
 async def mapping(resource: Resource) -> Identity:
     stack, source_arn = resource.stack, resource.get("EventSourceArn", default="")
     name = resource.require("FunctionName")
@@ -169,6 +210,8 @@ TYPES = {
     "AWS::Lambda::Function": ResourceType(
         function, Naming("FunctionName", NAME_LENGTH_MAX), replaced_by=("PackageType",)
     ),
+    "AWS::Lambda::Version": ResourceType(version, replaced_by=("*",)),
+    "AWS::Lambda::Alias": ResourceType(alias, replaced_by=("FunctionName", "Name")),
     "AWS::Lambda::EventSourceMapping": ResourceType(
         mapping, replaced_by=("EventSourceArn", "FunctionName")
     ),
