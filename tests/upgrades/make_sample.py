@@ -71,6 +71,7 @@ def fill(server):
     _fill_routes(server.client("sns"), server.client("events"), sqs)
     _fill_roles_and_keys(server.client("iam"), server.client("kms"))
     _fill_buckets(server)
+    _fill_stacks(server.client("cloudformation", region_name="eu-north-1"))
     _fill_alarms(server.client("cloudwatch"))
     key_id, secret = STORED_KEY
     chosen = iter([b32decode(key_id.removeprefix("AKIA")), b64decode(secret)])
@@ -179,6 +180,19 @@ def _fill_buckets(server):
     s3.put_object(Bucket="kept", Key="a ✓", Body=b"whole", Metadata={"m": "1"})
     upload = s3.create_multipart_upload(Bucket="kept", Key="parts")["UploadId"]
     s3.upload_part(Bucket="kept", Key="parts", UploadId=upload, PartNumber=1, Body=b"part")
+
+
+def _fill_stacks(cloudformation):
+    def template(value):
+        resources = {"Jobs": {"Type": "AWS::SQS::Queue"}, "Table": {"Type": "AWS::DynamoDB::Table"}}
+        return json.dumps({"Resources": resources, "Outputs": {"Stage": {"Value": value}}})
+
+    for name in ("shop", "deleted"):
+        cloudformation.create_stack(StackName=name, TemplateBody=template("first"))
+    cloudformation.delete_stack(StackName="deleted")
+    cloudformation.create_change_set(
+        StackName="shop", ChangeSetName="next", TemplateBody=template("second")
+    )
 
 
 def _fill_alarms(cloudwatch):

@@ -64,6 +64,7 @@ def test_everything_in_a_sample_is_there_and_works(
         if sample.name != "format-1":
             check_roles_and_keys(server)
             check_buckets(server.client("s3"))
+            check_stacks(server.client("cloudformation", region_name="eu-north-1"))
             [alarm] = server.client("cloudwatch").describe_alarms()["MetricAlarms"]
             assert (alarm["AlarmName"], alarm["Threshold"]) == ("backlog", 1000)
             assert server.client("sqs", region_name="eu-west-3").get_queue_url(QueueName="dropped")
@@ -123,6 +124,15 @@ def check_routes(server, sqs):
     event = {"EventBusName": "shop", "Source": "shop", "DetailType": "t", "Detail": '{"n":1}'}
     server.client("events").put_events(Entries=[event])
     assert drain(sqs, "routed") == ["published before", "published after", '{"n":1}']
+
+
+def check_stacks(cloudformation):
+    listed = cloudformation.list_stacks()["StackSummaries"]
+    assert [each["StackStatus"] for each in listed] == ["DELETE_COMPLETE", "CREATE_COMPLETE"]
+    assert len(cloudformation.describe_stack_events(StackName="shop")["StackEvents"]) == 6
+    cloudformation.execute_change_set(StackName="shop", ChangeSetName="next")
+    [stack] = cloudformation.describe_stacks(StackName="shop")["Stacks"]
+    assert stack["Outputs"][0]["OutputValue"] == "second"
 
 
 def check_buckets(s3):
