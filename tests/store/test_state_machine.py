@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
     precondition,
     rule,
@@ -16,6 +17,7 @@ from hypothesis.stateful import (
 )
 
 from keepq.store.records import DEDUPLICATION_MS, Discard, Release
+from keepq.store.sqlite import SqliteStore
 from tests.store.model import QueueModel, identity
 from tests.support.store import TWELVE_HOURS_MS, Queue, bodies, discarded, receipts, sweep
 
@@ -32,9 +34,10 @@ recent = st.integers(0, 6)
 
 
 class QueueMachine(RuleBasedStateMachine):
-    def __init__(self, run, store, clock, fifo):
+    def __init__(self, run, stores, open_store, clock, fifo):
         super().__init__()
-        self.run, self.store, self.clock, self.fifo = run, store, clock, fifo
+        self.run, self.clock, self.fifo = run, clock, fifo
+        self.stores, self.open_store, [self.store] = stores, open_store, stores
         self.queue, self.model = self.new_queue()
         self.dead_queue, self.dead_model = self.new_queue()
         self.receipts = []
@@ -59,12 +62,17 @@ class QueueMachine(RuleBasedStateMachine):
         assert sequence > self.last_sequence
         self.last_sequence = sequence
 
+    @initialize(has_tenants=st.booleans())
+    def choose_groups(self, has_tenants):
+        """A standard queue with groups stays out of SQLite's journal."""
+        self.has_tenants = has_tenants
+
     @rule(batch=st.lists(drafts, min_size=1, max_size=5))
     def send(self, batch):
         messages = [
             self.queue.message(
                 f"{self.last_sequence}+{index}",
-                group_id=group_id if self.fifo or group_id != "c" else None,
+                group_id=group_id if self.fifo or (self.has_tenants and group_id != "c") else None,
                 deduplication_key=key if self.fifo else None,
                 delay_ms=0 if self.fifo or key is None else delay_ms,
             )
@@ -183,6 +191,13 @@ class QueueMachine(RuleBasedStateMachine):
             self.advance(step_ms=step_ms)
             self.claim(limit=10, hide_ms=2000, attempt_id=attempt_id, max_receives=None)
 
+    @precondition(lambda self: self.receipts and isinstance(self.store, SqliteStore))
+    @rule()
+    def restart(self):
+        self.run(self.stores.pop().close())
+        self.stores.append(self.run(self.open_store()))
+        self.store = self.queue.store = self.dead_queue.store = self.stores[0]
+
     @rule(step_ms=steps_ms)
     def advance(self, step_ms):
         self.clock.advance(step_ms)
@@ -238,10 +253,10 @@ async def compare(queue, model):
 @pytest.mark.parametrize("is_fifo", [False, True], ids=["standard", "fifo"])
 def test_store_follows_the_model(open_store, clock, is_fifo):
     with asyncio.Runner() as runner:
-        store = runner.run(open_store())
+        stores = [runner.run(open_store())]
         try:
             run_state_machine_as_test(
-                seed(SEED)(lambda: QueueMachine(runner.run, store, clock, is_fifo)),
+                seed(SEED)(lambda: QueueMachine(runner.run, stores, open_store, clock, is_fifo)),
                 settings=settings(
                     max_examples=35,
                     stateful_step_count=50,
@@ -253,4 +268,4 @@ def test_store_follows_the_model(open_store, clock, is_fifo):
                 ),
             )
         finally:
-            runner.run(store.close())
+            runner.run(stores.pop().close())

@@ -12,7 +12,9 @@ import apsw
 import asyncpg
 import msgspec
 
+from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable, StartupError
+from keepq.base.limits import Limits
 from keepq.store.postgres.connections import Connection, Unusable, cause_of
 from keepq.store.postgres.database import Database
 from keepq.store.postgres.transfer_tables import LAST_SEQUENCE, TABLES, Table
@@ -20,8 +22,11 @@ from keepq.store.protocol import LEASE_S
 from keepq.store.records import DamagedDocument, Document
 from keepq.store.sqlite import documents
 from keepq.store.sqlite.database import open_database
+from keepq.store.sqlite.disk import Failures
 from keepq.store.sqlite.files import FILE_NAME, lock, require_own_log
 from keepq.store.sqlite.migration import check_format
+from keepq.store.sqlite.store_clock import StoreClock
+from keepq.store.sqlite.tables import Tables
 
 Progress = Callable[[str, int, int], None]
 """Takes the name of a step, the rows that are done, and the rows in all."""
@@ -30,6 +35,7 @@ Revise = Callable[[Sequence[Document]], Awaitable[Mapping[int, bytes]]]
 
 _ROWS_AT_ONCE = 500
 _LARGE_ROWS_AT_ONCE = 32
+_UNCOMMITTED_KIB = 64 * 1024
 _LEFTOVER_KINDS = ["applied-file", "deleted-queue", "guard", "move-task", "ownership", "root-key"]
 """Documents that stay behind in a database whose resources were all deleted."""
 _DATABASE_ERRORS = (
@@ -207,6 +213,8 @@ def opened_source(directory: Path) -> Iterator[apsw.Connection]:
             check_format(connection, str(path))
             if connection.pragma("user_version") == 1:
                 _show_as_format_2(connection)
+            else:
+                _show_logs_in_tables(connection)
             connection.pragma("query_only", True)
             documents.read(connection, 0)  # Their checksums stay behind, so check them now.
             yield connection
@@ -222,6 +230,18 @@ def opened_source(directory: Path) -> Iterator[apsw.Connection]:
         ) from None
     except PermissionError:
         raise StartupError(f"cannot read {path}. Run as the user who owns it.") from None
+
+
+def _show_logs_in_tables(connection: apsw.Connection) -> None:
+    """In a transaction that is never committed, so that the file stays as it is."""
+    store_clock = StoreClock(connection, Clock(), downtime_counts=True)
+    tables = Tables(connection, store_clock, Limits(), Failures(), lambda: False)
+    tables.journal.restore()
+    connection.pragma("cache_size", -_UNCOMMITTED_KIB)
+    connection.execute("BEGIN")
+    tables.journal.spill_all()
+    tables.storages.save()
+    tables.deduplication.copy_log_to_table()
 
 
 def _show_as_format_2(connection: apsw.Connection) -> None:

@@ -17,6 +17,7 @@ from keepq.store.records import BackupRefused, CatalogUpdate, Payload
 from keepq.store.sqlite import documents, files
 from keepq.store.sqlite.database import create_directory
 from keepq.store.sqlite.files import FILE_NAME, LOG_NAME, mark_as_backup, sync_directory
+from keepq.store.sqlite.journal.records import QueueLog, replay
 from keepq.store.sqlite.migration import check_format
 
 _FILE_NAME = "backup.partial"
@@ -107,7 +108,8 @@ class Contents:
 
     def message_count(self) -> int:
         query = "SELECT total(message_count) FROM backlog WHERE version IS NOT NULL"
-        return int(self._connection.execute(query).get)
+        young = sum(len(log.rows) for log in self._journal())
+        return int(self._connection.execute(query).get) + young
 
     def payloads(self) -> Iterator[tuple[str, Payload]]:
         """Each with its message's id. One that is missing is empty."""
@@ -118,6 +120,14 @@ class Contents:
                WHERE version IS NOT NULL"""
         ):
             yield message_id, Payload(key_id or 0, data or b"")
+        for log in self._journal():
+            for sequence, row in log.rows.items():
+                yield row.message_id, log.payloads[sequence]
+
+    def _journal(self) -> list[QueueLog]:
+        if self._connection.pragma("user_version") == 1:
+            return []
+        return [*replay(self._connection).logs.values()]
 
 
 @contextmanager

@@ -21,6 +21,10 @@ _SHRINK_SLICE_S = 0.003
 
 
 def expire(tables: Tables, storage: QueueStorage, now_ms: int, limit: int) -> int:
+    if tables.mirror(storage):
+        if not has_expired(tables, storage, now_ms):
+            return 0
+        tables.journal.spill(storage.id)
     rows = tables.select(
         """INDEXED BY message_by_age
            WHERE backlog_id = ? AND enqueued_at <= ? ORDER BY enqueued_at LIMIT ?""",
@@ -54,6 +58,9 @@ def _keep_expired(
 
 
 def has_expired(tables: Tables, storage: QueueStorage, now_ms: int) -> bool:
+    if mirror := tables.mirror(storage):
+        oldest_ms = mirror.first_arrival_ms()
+        return oldest_ms is not None and oldest_ms <= tables.cutoff_ms(storage, now_ms)
     found = tables.execute(
         """SELECT 1 FROM message INDEXED BY message_by_age
            WHERE backlog_id = ? AND enqueued_at <= ? LIMIT 1""",
@@ -64,6 +71,7 @@ def has_expired(tables: Tables, storage: QueueStorage, now_ms: int) -> bool:
 
 def sweep(tables: Tables, now_ms: int) -> bool:
     more_keys = [
+        tables.deduplication.sweep(now_ms),
         _forget_keys(tables, "deduplication", "backlog_id, key, group_id", now_ms),
         _forget_keys(tables, "attempt", "backlog_id, key", now_ms),
     ]

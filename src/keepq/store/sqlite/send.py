@@ -12,6 +12,7 @@ from keepq.store.records import (
     DocumentKey,
     NewDiscard,
     NewMessage,
+    Payload,
     PublishedMessage,
     PublishOutcome,
     Put,
@@ -21,13 +22,8 @@ from keepq.store.records import (
     TopicSequence,
 )
 from keepq.store.sqlite import documents
-from keepq.store.sqlite.rows import Row, insert_rows
+from keepq.store.sqlite.rows import Row
 from keepq.store.sqlite.tables import Tables
-
-_FIRST_IN_QUEUE = """SELECT ?1, message_id, sequence FROM deduplication
-                     WHERE backlog_id = ?2 AND key = ?3 AND expires_at > ?4 LIMIT 1"""
-_FIRST_IN_GROUP = """SELECT ?1, message_id, sequence FROM deduplication
-                     WHERE backlog_id = ?2 AND key = ?3 AND expires_at > ?4 AND group_id = ?5"""
 
 
 def send(
@@ -35,43 +31,46 @@ def send(
     messages: Sequence[tuple[QueueStorage, NewMessage]],
     now_ms: int,
     *,
-    deduplicate: bool = True,
+    is_move: bool = False,
 ) -> list[Accepted]:
-    rows: dict[QueueStorage, list[Row]] = {storage: [] for storage, _ in messages}
-    for storage in rows:
-        tables.check(storage)
+    """A move drops no duplicate, and goes straight to the tables."""
+    added: dict[QueueStorage, tuple[list[Row], list[Payload]]] = {}
+    latest = None
+    for storage, _ in messages:
+        if storage is not latest:  # Hashing it costs more than all else that a message needs here.
+            tables.check(latest := storage)
+            added[storage] = [], []
     accepted = [
         Accepted(message.message_id, sequence, False)
         for (_, message), sequence in zip(
             messages, tables.draw_sequences(len(messages)), strict=True
         )
     ]
-    if deduplicate:
-        _deduplicate(tables, messages, accepted, now_ms)
-    wall_ms = tables.wall_ms()
-    payloads = []
+    if not is_move:
+        tables.deduplication.mark_duplicates(messages, accepted, now_ms)
+    wall_ms, latest = tables.wall_ms(), None
     for (storage, message), result in zip(messages, accepted, strict=True):
         if result.duplicate:
             continue
-        sequence, payload = result.sequence, message.payload
-        payloads.append((sequence, payload.key_id, payload.data))
-        rows[storage].append(
-            Row(
-                backlog_id=storage.id,
-                sequence=sequence,
-                message_id=message.message_id,
-                payload_id=sequence,
-                payload_bytes=len(payload.data),
-                sent_at=wall_ms,
-                enqueued_at=now_ms + (message.delay_ms if message.delay_ms > LONG_DELAY_MS else 0),
-                visible_at=None if storage.fifo else now_ms + message.delay_ms,
-                group_id=message.group_id,
-                deduplication_id=message.deduplication_id,
-                has_tenant=0 if storage.fifo or message.group_id is None else 1,
-            )
+        if storage is not latest:
+            rows, payloads = added[latest := storage]
+        row = Row(
+            storage.id,
+            result.sequence,
+            message.message_id,
+            result.sequence,
+            len(message.payload.data),
+            wall_ms,
+            now_ms + message.delay_ms if message.delay_ms > LONG_DELAY_MS else now_ms,
+            None if storage.fifo else now_ms + message.delay_ms,
+            message.group_id,
+            message.deduplication_id,
         )
-    tables.payloads.insert(payloads)
-    tables.insert(rows)
+        if message.group_id is not None and not storage.fifo:
+            row.has_tenant = 1
+        rows.append(row)
+        payloads.append(message.payload)
+    tables.add(added, may_journal=not is_move)
     return accepted
 
 
@@ -134,7 +133,7 @@ def replace(
         if not even_in_flight and row.state(source, now_ms) == "in-flight":
             raise Conflict
         rows[row.sequence] = row
-    send(tables, replacements, now_ms, deduplicate=False)
+    send(tables, replacements, now_ms, is_move=True)
     tables.remove(source, list(rows.values()))
     if changes:
         documents.write(tables, changes, now_ms)
@@ -154,7 +153,7 @@ def replace_discarded(
             raise Conflict
         rows[row.sequence] = row
     by_id = {row.message_id: row for row in rows.values()}
-    accepted = send(tables, replacements, now_ms, deduplicate=False)
+    accepted = send(tables, replacements, now_ms, is_move=True)
     for (storage, message), new in zip(replacements, accepted, strict=True):
         if old := by_id.get(message.message_id):
             failures = tables.payloads.read([old.failure_id]) if old.failure_id else []
@@ -196,42 +195,11 @@ def dead_letter(
     tables.insert({route.target: moved})
 
 
-def _deduplicate(
-    tables: Tables,
-    messages: Sequence[tuple[QueueStorage, NewMessage]],
-    accepted: list[Accepted],
-    now_ms: int,
-) -> None:
-    """In `accepted`, put the first message with its key in the place of each duplicate."""
-    keyed = [
-        (place, storage.id, message.deduplication_key, message)
-        for place, (storage, message) in enumerate(messages)
-        if message.deduplication_key is not None
-    ]
-    if not keyed:
-        return
-    stored = _stored_firsts(tables, keyed, now_ms)
-    expires_at_ms = now_ms + DEDUPLICATION_MS
-    firsts: dict[tuple[object, ...], Accepted] = {}
-    rows = []
-    for place, backlog_id, key, message in keyed:
-        group_id = message.group_id or ""
-        in_queue, in_group = (backlog_id, key), (backlog_id, key, group_id)
-        scope = in_group if message.deduplicate_in_group else in_queue
-        if first := stored.get(place) or firsts.get(scope):
-            accepted[place] = Accepted(first.message_id, first.sequence, duplicate=True)
-        else:
-            first = firsts[in_group] = accepted[place]
-            firsts.setdefault(in_queue, first)
-            rows.append((*in_group, expires_at_ms, first.message_id, first.sequence))
-    insert_rows(tables.cursor, "deduplication", rows, on_conflict="REPLACE")
-
-
 def _accept_in_topic(
     tables: Tables, source: QueueStorage, place: TopicSequence, now_ms: int
 ) -> Accepted:
     accepted = [Accepted(place.message_id, place.sequence, duplicate=False)]
-    _deduplicate(tables, [(source, place.as_message())], accepted, now_ms)
+    tables.deduplication.mark_duplicates([(source, place.as_message())], accepted, now_ms)
     [first] = accepted
     if first.duplicate:
         return first
@@ -245,20 +213,3 @@ def _accept_in_topic(
     if tables.connection.changes() == 0:
         raise Conflict
     return first
-
-
-def _stored_firsts(
-    tables: Tables, keyed: list[tuple[int, int, str, NewMessage]], now_ms: int
-) -> dict[int, Accepted]:
-    """By the place of the message that repeats it."""
-    in_queue, in_group = [], []
-    for place, backlog_id, key, message in keyed:
-        if message.deduplicate_in_group:
-            in_group.append((place, backlog_id, key, now_ms, message.group_id or ""))
-        else:
-            in_queue.append((place, backlog_id, key, now_ms))
-    return {
-        place: Accepted(message_id, sequence, duplicate=True)
-        for query, bindings in ((_FIRST_IN_QUEUE, in_queue), (_FIRST_IN_GROUP, in_group))
-        for place, message_id, sequence in tables.cursor.executemany(query, bindings)
-    }

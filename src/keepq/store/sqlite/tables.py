@@ -10,8 +10,10 @@ from msgspec import structs
 
 from keepq.base.limits import Limits
 from keepq.store.records import Conflict, Payload, QueueStorage, Receipt, StoredMessage
+from keepq.store.sqlite.deduplication import Deduplication
 from keepq.store.sqlite.discarded import DiscardedTable
 from keepq.store.sqlite.disk import Failures
+from keepq.store.sqlite.journal.queues import Journal
 from keepq.store.sqlite.rows import PayloadTable, Row, change_each, checked, insert_rows, with_keys
 from keepq.store.sqlite.store_clock import StoreClock
 from keepq.store.sqlite.tenants import TenantTable
@@ -50,7 +52,7 @@ class QueueStorages:
         self._unsaved: dict[int, int] = defaultdict(int)
 
     def check(self, storage: QueueStorage) -> int:
-        """Raise `Conflict` unless the queue is current. Returns its number of rows."""
+        """Raise `Conflict` unless the queue is current. Returns its rows in the tables."""
         if self._versions.get(storage.id) != storage.version:
             found = self._connection.execute(
                 "SELECT message_count FROM backlog WHERE id = ? AND version = ?",
@@ -107,7 +109,10 @@ class Tables:
         """Read all of a statement's rows before running the next."""
         self.payloads = PayloadTable(self.cursor, failures)
         self.storages = QueueStorages(connection)
-        self.check = self.storages.check
+        self.journal = Journal(self)
+        self.mirror = self.journal.mirror
+        """A query on a queue's rows asks this first, since the tables may lack some."""
+        self.deduplication = Deduplication(self.cursor, failures, store_clock.now_ms())
         self.discarded = DiscardedTable(
             self.cursor, self.payloads, store_clock, limits, disk_is_low
         )
@@ -118,6 +123,13 @@ class Tables:
         self.failures = failures
         self._last_sequence: int = self.execute("SELECT last_sequence FROM store").get
         self._saved_sequence: int | None = self._last_sequence
+
+    def check(self, storage: QueueStorage) -> int:
+        """Raise `Conflict` unless the queue is current. Returns its number of rows."""
+        return self.storages.check(storage) + len(self.journal.young_rows(storage.id))
+
+    def total_changes(self) -> int:
+        return self.connection.total_changes() + self.journal.changes
 
     def draw_sequences(self, count: int) -> range:
         """Payload ids come from here too."""
@@ -135,6 +147,7 @@ class Tables:
 
     def save_counters(self) -> None:
         """Call before each commit, so that counts hold and a restart reuses no sequence."""
+        self.journal.save()
         self.storages.save()
         if self._saved_sequence != self._last_sequence:
             self.execute("UPDATE store SET last_sequence = ?", (self._last_sequence,))
@@ -143,6 +156,7 @@ class Tables:
     def forget_counters(self) -> None:
         """Call after a rollback."""
         self.storages.forget()
+        self.journal.forget()
         self._saved_sequence = None
 
     def cutoff_ms(self, storage: QueueStorage, now_ms: int) -> int:
@@ -160,15 +174,20 @@ class Tables:
     def find_all(
         self, storage: QueueStorage, receipts: Sequence[Receipt], now_ms: int
     ) -> list[Row | None]:
-        sequences = [receipt.sequence for receipt in receipts]
-        where, bindings = self._where(storage, sequences)
+        if mirror := self.mirror(storage):
+            rows = mirror.rows
+        else:
+            where, bindings = self._where(storage, [receipt.sequence for receipt in receipts])
+            rows = {row.sequence: row for row in self.select(where, *bindings)}
         cutoff_ms = self.cutoff_ms(storage, now_ms)
-        rows = {
-            (row.sequence, row.message_id): row
-            for row in self.select(where, *bindings)
-            if row.enqueued_at > cutoff_ms
-        }
-        return [rows.get((receipt.sequence, receipt.message_id)) for receipt in receipts]
+        return [
+            row
+            if (row := rows.get(receipt.sequence))
+            and row.message_id == receipt.message_id
+            and row.enqueued_at > cutoff_ms
+            else None
+            for receipt in receipts
+        ]
 
     def stored(
         self,
@@ -178,12 +197,15 @@ class Tables:
         *,
         with_failures: bool = False,
     ) -> list[StoredMessage]:
-        payloads = self.payloads.read([row.payload_id for row in rows])
+        young = self.journal.young_payloads(storage)
+        ids = [row.payload_id for row in rows]
+        if older := [each for each in ids if each not in young]:
+            young = young | dict(zip(older, self.payloads.read(older), strict=True))
         return [
             StoredMessage(
-                row.receipt(),
+                Receipt(row.sequence, row.message_id, row.claim_number),
                 row.state(storage, now_ms),
-                payload,
+                young[row.payload_id],
                 row.sent_at,
                 row.first_received_at,
                 row.earlier_receives + row.receives,
@@ -195,10 +217,32 @@ class Tables:
                 else None,
                 row.earlier_receives,
             )
-            for row, payload in zip(rows, payloads, strict=True)
+            for row in rows
         ]
 
+    def add(
+        self, added: Mapping[QueueStorage, tuple[list[Row], list[Payload]]], *, may_journal: bool
+    ) -> None:
+        """New rows, with their payloads."""
+        for_tables = {
+            storage: rows
+            for storage, (rows, payloads) in added.items()
+            if rows and not (may_journal and self.journal.add(storage, rows, payloads))
+        }
+        if for_tables:
+            self.payloads.insert(
+                [
+                    (row.payload_id, payload.key_id, payload.data)
+                    for storage in for_tables
+                    for row, payload in zip(*added[storage], strict=True)
+                ]
+            )
+            self.insert(for_tables)
+
     def insert(self, added: Mapping[QueueStorage, Sequence[Row]]) -> None:
+        """Rows whose payloads are in the table."""
+        for storage in added:
+            self.journal.spill(storage.id)
         insert_rows(self.cursor, "message", [*map(structs.astuple, chain(*added.values()))])
         for storage, rows in added.items():
             self.storages.add(storage, len(rows))
@@ -217,6 +261,8 @@ class Tables:
             row.claim_number += 1
             row.receives += 1
             row.first_received_at = row.first_received_at or wall_ms
+        if not (rows := self.journal.change(storage, rows)):
+            return
         sequences = [row.sequence for row in rows]
         where, bindings = self._where(storage, sequences, visible_at_ms, now_ms, wall_ms)
         change_each(self.cursor, _MARK_CLAIMED + where, bindings, len(rows))
@@ -227,6 +273,8 @@ class Tables:
 
     def update(self, storage: QueueStorage, rows: Sequence[Row]) -> None:
         """Save the columns that hiding and releasing change."""
+        if not (rows := self.journal.change(storage, rows)):
+            return
         self.cursor.executemany(_UPDATE, map(_changing_and_key_of, rows))
         if storage.fifo:
             _update_groups_of_changed(self.cursor, rows)
@@ -236,6 +284,8 @@ class Tables:
     def remove(
         self, storage: QueueStorage, rows: Sequence[Row], *, keep_payloads: bool = False
     ) -> None:
+        if not (rows := self.journal.remove(storage, rows, keep_payloads=keep_payloads)):
+            return
         where, bindings = self._where(storage, [row.sequence for row in rows])
         change_each(self.cursor, "DELETE FROM message " + where, bindings, len(rows))
         if not keep_payloads:
