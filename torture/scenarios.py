@@ -13,6 +13,7 @@ _KILLS = [
     faults.kill_during_first_start,
 ]
 _OTHERS = [faults.kill_during_master_key_rotation, faults.pause, faults.vanish]
+_JOURNAL_AT_ONCE = "torture.planted:journal_at_once"
 _DATABASE = [faults.cut_connections, faults.restart_database, faults.crash_database]
 _DISK = [
     disks.power_loss,
@@ -61,6 +62,13 @@ SLICE = [
         messages=1_000,
         patches=["torture.planted:notify_after_commit"],
         must_break="torn",
+    ),
+    Scenario(
+        "replay-stops-early",
+        [faults.kill] * 3,
+        messages=1_000,
+        patches=[_JOURNAL_AT_ONCE, "torture.planted:replay_stops_early"],
+        must_break="lost",
     ),
     Scenario("no-group-lock", patches=["torture.planted:no_group_lock"], must_break="disordered"),
     Scenario(

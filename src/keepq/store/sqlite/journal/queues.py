@@ -13,9 +13,9 @@ from keepq.store.sqlite.rows import Row
 if TYPE_CHECKING:
     from keepq.store.sqlite.tables import Tables
 
-BUSY_SENDS = 16
-"""A queue enters after this many commits of sends, and more if it has rows to read."""
-_ROWS_READ_PER_SEND = 16
+BUSY_SENDS = 50
+"""A queue enters once it was sent this many messages, and more if it has rows to be read."""
+_ROWS_READ_PER_SEND = 4
 _ENTERING_ROWS_MAX = 1_500
 QUEUE_ROWS_MAX = 3_000
 QUEUE_BYTES_MAX = 4 * 1024 * 1024
@@ -135,7 +135,7 @@ class Journal:
         """False if they belong in the tables."""
         if not storage.fifo and any(map(_has_tenant, rows)):
             return False
-        if storage.id not in self._queues and not self._enter(storage):
+        if storage.id not in self._queues and not self._enter(storage, len(rows)):
             return False
         mirror = self.mirror(storage)
         if mirror is None or len(mirror.rows) + len(rows) > QUEUE_ROWS_MAX:
@@ -233,9 +233,9 @@ class Journal:
             size_bytes += each.log.size_bytes
         return rows > _ROWS_MAX or size_bytes > _BYTES_MAX
 
-    def _enter(self, storage: QueueStorage) -> bool:
+    def _enter(self, storage: QueueStorage, sent: int) -> bool:
         tables = self._tables
-        sends = self._sends[storage.id] = self._sends.get(storage.id, 0) + 1
+        sends = self._sends[storage.id] = self._sends.get(storage.id, 0) + sent
         count = tables.check(storage)
         if sends < BUSY_SENDS + count // _ROWS_READ_PER_SEND or count > _ENTERING_ROWS_MAX:
             return False
