@@ -84,7 +84,8 @@ def test_the_transfer_reads_every_column_of_every_sqlite_table():
         ("store", "saved_boot_id"),
         ("store", "saved_uptime_ms"),
     }
-    assert unread == only_for_sqlite
+    read_through_other_tables = {"journal", "deduplication_log"}  # See test_sqlite_journal.py.
+    assert {each for each in unread if each[0] not in read_through_other_tables} == only_for_sqlite
 
 
 def test_clients_go_on_where_they_were(start_server, data, database_url, pgbouncer, migrate):

@@ -99,10 +99,9 @@ def replay(connection: apsw.Connection) -> Replay:
     """It only reads. Call it outside a transaction, which meeting damage would spoil."""
     found = Replay()
     for record_id, checksum, encoded, payloads in _readable(connection, found):
-        if encoded is None or checksum != _checksum(record_id, encoded):
+        if (changes := _intact(record_id, checksum, encoded)) is None:
             found.damaged_records += 1
             continue
-        changes = _decode(encoded)
         log = found.logs.setdefault(changes.backlog_id, QueueLog())
         log.apply(changes, payloads or b"")
         log.note_record(record_id, changes, len(encoded) + len(payloads or b""))
@@ -110,6 +109,13 @@ def replay(connection: apsw.Connection) -> Replay:
         for log in found.logs.values():
             _drop_moved(connection, log)
     return found
+
+
+def _intact(record_id: int, checksum: int | None, encoded: bytes | None) -> Changes | None:
+    if encoded is not None and checksum == _checksum(record_id, encoded):
+        with suppress(msgspec.DecodeError):
+            return _decode(encoded)
+    return None
 
 
 def _drop_moved(connection: apsw.Connection, log: QueueLog) -> None:
