@@ -4,6 +4,8 @@ import random
 import pytest
 
 from keepq.base.address import Address
+from keepq.base.errors import ServiceUnavailable
+from keepq.store.catalog import Catalog, retried
 from keepq.store.records import BLOB_KEPT_MS, Conflict, DocumentKey, Put, Release, Remove
 from tests.support.store import Queue, bodies, documents, key, sweep
 
@@ -179,3 +181,27 @@ async def test_a_blob_goes_an_hour_after_its_last_need(store, clock):
     clock.advance(1)
     await sweep(store)
     assert await store.blob_read("needed") is None
+
+
+class StaleWriter:
+    def __init__(self, store):
+        self.catalog, self.tries = Catalog(store), 0
+
+    @retried
+    async def write(self, *, outrun_times=0):
+        self.tries += 1
+        if self.tries <= outrun_times:
+            await self.catalog.write(Put(key(f"other-{self.tries}"), None, b""))
+        await self.catalog.write(Put(key("missing"), 7, b""))
+
+
+async def test_a_conflict_that_no_refresh_cures_ends_and_lets_others_run(store, monkeypatch):
+    monkeypatch.setattr("keepq.store.catalog._FRUITLESS_TRIES_MAX", 3)
+    writer = StaleWriter(store)
+    await writer.catalog.refresh()
+    writing = asyncio.create_task(writer.write(outrun_times=5))
+    await asyncio.sleep(0)
+    assert not writing.done()
+    with pytest.raises(ServiceUnavailable):
+        await writing
+    assert writer.tries == 5 + 4

@@ -2,6 +2,8 @@
 
 import asyncio
 import functools
+import logging
+import random
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
@@ -9,6 +11,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 import msgspec
 
 from keepq.base.address import Address
+from keepq.base.errors import ServiceUnavailable
 from keepq.store.items import Change
 from keepq.store.protocol import Store
 from keepq.store.records import Conflict, DamagedDocument, Document, DocumentKey, Put, Remove
@@ -16,6 +19,12 @@ from keepq.store.records import Conflict, DamagedDocument, Document, DocumentKey
 T = TypeVar("T")
 K = TypeVar("K")
 V = TypeVar("V")
+
+_FRUITLESS_TRIES_MAX = 50
+_PAUSE_FIRST_S = 0.001
+_PAUSE_LONGEST_S = 0.25
+
+logger = logging.getLogger(__name__)
 
 
 class Entry(msgspec.Struct, Generic[T], frozen=True):
@@ -132,7 +141,7 @@ class Catalog:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._revision = 0
+        self.revision = 0
         self._documents: dict[str, dict[Address, Document]] = defaultdict(dict)
         self._collections: dict[str, Collection[Any]] = {}
         self._refreshing = asyncio.Lock()
@@ -181,7 +190,7 @@ class Catalog:
             if self._last_read_applied > begun_before:
                 return  # A read that began after this call serves all who waited for it.
             self._reads_begun += 1
-            update = await self._store.catalog_read(self._revision)
+            update = await self._store.catalog_read(self.revision)
             removed = self._keys_except(update.changed) if update.complete else update.removed
             has_new_kind = not all(self.holds_any(each.key.kind) for each in update.changed)
             for key in removed:
@@ -190,10 +199,27 @@ class Catalog:
                 self._apply(document.key, document)
             for watcher in self._rewind_watchers if update.rewound else ():
                 watcher()
-            self._revision = update.revision
+            self.revision = update.revision
             self._last_read_applied = self._reads_begun
             for kind_watcher in self._kind_watchers if has_new_kind else ():
                 kind_watcher()
+
+    async def recover(self, tried_at_revision: int, fruitless_tries: int) -> int:
+        """Get ready for another try after a `Conflict`. Returns the new count of fruitless tries.
+
+        A conflict that no change of the catalog explains is a race for a message or an item, which
+        a pause settles, or damage, which nothing does. That ends in `ServiceUnavailable`.
+        """
+        await self.refresh()
+        if self.revision != tried_at_revision:
+            await asyncio.sleep(0)  # SQLite may answer without ever letting another task run.
+            return fruitless_tries
+        if fruitless_tries >= _FRUITLESS_TRIES_MAX:
+            logger.error("A call kept conflicting. If that lasts, the store may be damaged")
+            raise ServiceUnavailable("The call kept conflicting with what the store holds.")
+        longest_s = min(_PAUSE_FIRST_S * 2**fruitless_tries, _PAUSE_LONGEST_S)
+        await asyncio.sleep(random.uniform(0, longest_s))
+        return fruitless_tries + 1
 
     def _keys_except(self, documents: Sequence[Document]) -> list[DocumentKey]:
         kept = {document.key for document in documents}
@@ -223,17 +249,16 @@ Arguments = ParamSpec("Arguments")
 def retried(
     method: Callable[Concatenate[Instance, Arguments], Awaitable[T]],
 ) -> Callable[Concatenate[Instance, Arguments], Coroutine[Any, Any, T]]:
-    """Run a method again from the top, on a fresh catalog, whenever it meets a `Conflict`.
-
-    There is no bound on the tries, because each conflict means that another write succeeded.
-    """
+    """Run a method again from the top, on a fresh catalog, whenever it meets a `Conflict`."""
 
     @functools.wraps(method)
     async def run(instance: Instance, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> T:
+        fruitless_tries = 0
         while True:
+            revision = instance.catalog.revision
             try:
                 return await method(instance, *args, **kwargs)
             except Conflict:
-                await instance.catalog.refresh()
+                fruitless_tries = await instance.catalog.recover(revision, fruitless_tries)
 
     return run

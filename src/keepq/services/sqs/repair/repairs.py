@@ -203,7 +203,9 @@ class Repairs:
             finished=False,
             unmatched_ids=criteria.message_ids or frozenset(),
         )
+        fruitless_tries = 0
         while not progress.finished:
+            revision = self.catalog.revision
             source, page = await self._inspection.step(
                 caller, place, actions, cursor.after, extent, _SLICE_MESSAGES_MAX
             )
@@ -217,9 +219,10 @@ class Repairs:
                     unreadable += 1
             try:
                 skips = await work(source, matches)
-            except Conflict:
-                await self.catalog.refresh()  # Nothing changed, so the slice is read again.
+            except Conflict:  # Nothing changed, so the slice is read again.
+                fruitless_tries = await self.catalog.recover(revision, fruitless_tries)
             else:
+                fruitless_tries = 0
                 scanned = progress.scanned + len(page.messages)
                 ids = progress.unmatched_ids - {each.stored.receipt.message_id for each in matches}
                 has_all_ids = criteria.message_ids is not None and not ids
