@@ -121,7 +121,7 @@ class Running:
         sqs, functions = services.sqs, services.lambda_
         self._state.push_async_callback(sqs.stop)
         try:
-            await _unlock(core, config.server)
+            await _unlock(core, config.server, self._state)
             if ip is not None and not core.keys.required:
                 check_reach(ip, config.server)
             reloader = Reloader(config, self._read_settings, services, self._name, self._local_url)
@@ -220,11 +220,13 @@ async def _open_core(config: Config, clock: Clock, stack: AsyncExitStack) -> Cor
     return core
 
 
-async def _unlock(core: Core, settings: ServerSettings) -> None:
+async def _unlock(core: Core, settings: ServerSettings, stack: AsyncExitStack) -> None:
     in_directory = not settings.ephemeral and settings.database is None
     await core.master_key.unlock(
         file=settings.master_key_file, data=settings.data if in_directory else None
     )
+    if in_directory and settings.master_key_file is None:
+        stack.enter_context(core.master_key.guarding(settings.data))
     await core.keys.start()
 
 

@@ -14,6 +14,7 @@ from keepq.store.sqlite import SqliteStore
 from keepq.testing import Server
 from tests.support.processes import run_keepq
 from tests.support.sqs import Queue
+from tests.support.waiting import eventually
 
 OLD, NEW = (base64.b64encode(bytes([number]) * 32).decode() for number in (1, 2))
 
@@ -188,3 +189,14 @@ def test_migrating_names_the_key_file_that_opens_the_messages(tmp_path, database
     assert str(data / "master.key") in result.stdout.splitlines()[-1], result.stderr
     with Server(database=database_url, master_key_file=data / "master.key") as server:
         assert bodies(server) + bodies(server, "kms") == ["managed", "named"]
+
+
+def test_a_key_file_that_goes_under_a_running_server_is_put_back(tmp_path, monkeypatch):
+    monkeypatch.setattr("keepq.encryption.master_key._FILE_CHECK_S", 0.01)
+    file = tmp_path / "master.key"
+    with Server(data=tmp_path):
+        key = file.read_text()
+        file.unlink()
+        eventually(file.exists)
+        file.unlink()
+    assert (file.read_text(), stat.S_IMODE(file.stat().st_mode)) == (key, 0o600)

@@ -8,12 +8,14 @@ not understand. It takes two starts:
    is written from then on, so that the old key and an old backup do not open it.
 """
 
+import asyncio
 import base64
 import hmac
 import logging
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
@@ -23,6 +25,7 @@ from msgspec import Struct
 from keepq.base.address import Address
 from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.store.catalog import Catalog, Entry, retried
+from keepq.store.sqlite.files import FILE_NAME as DATABASE_NAME
 from keepq.store.sqlite.files import sync_directory
 
 FILE_NAME = "master.key"
@@ -30,6 +33,7 @@ FILE_NAME = "master.key"
 KEY_BYTES = 32
 
 _FILE_BYTES_MAX = 4096
+_FILE_CHECK_S = 2
 _FORMAT = "A key is 32 random bytes as base64, as `openssl rand -base64 32` writes it."
 
 SALT_BYTES = 16
@@ -102,6 +106,24 @@ class MasterKey:
             )
         self._documents.watch(self._load)
 
+    @contextmanager
+    def guarding(self, data: Path) -> Iterator[None]:
+        """Put the key's file back if it goes, since memory may then hold the only copy."""
+        loop, file = asyncio.get_running_loop(), data / FILE_NAME
+        timer: asyncio.TimerHandle
+
+        def check() -> None:
+            nonlocal timer
+            timer = loop.call_later(_FILE_CHECK_S, check)
+            self._put_back(file)
+
+        timer = loop.call_later(_FILE_CHECK_S, check)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            self._put_back(file)
+
     @property
     def newest_version(self) -> int:
         return len(self._roots) - 1
@@ -140,7 +162,22 @@ class MasterKey:
                 f"the data is encrypted, and its master key file {file} is missing."
                 " Put the file back, or name it with --master-key-file."
             )
-        _create_file(file)
+        _create_file(file, [os.urandom(KEY_BYTES)])
+
+    def _put_back(self, file: Path) -> None:
+        # The store itself reports a directory that has gone.
+        if os.path.lexists(file) or not file.with_name(DATABASE_NAME).exists():
+            return
+        try:
+            _create_file(file, self._masters)
+        except StartupError as error:
+            logger.error("The master key's file has gone, and the server %s", error)
+        else:
+            logger.warning(
+                "%s had gone, and the data cannot be read without it, so it was written again."
+                " To keep it elsewhere, stop the server, move it and give --master-key-file",
+                file,
+            )
 
     @retried
     async def _bring_up_to_date(self, file: Path | None) -> None:
@@ -248,13 +285,13 @@ def read_keys(path: Path) -> list[bytes]:
     return list(dict.fromkeys(keys))
 
 
-def _create_file(path: Path) -> None:
+def _create_file(path: Path, keys: Sequence[bytes]) -> None:
     """The file appears whole or not at all. The caller holds the data directory's lock."""
     unfinished = path.with_name(path.name + ".new")
     try:
         unfinished.unlink(missing_ok=True)
         with open(unfinished, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(base64.b64encode(os.urandom(KEY_BYTES)) + b"\n")
+            file.writelines(base64.b64encode(key) + b"\n" for key in keys)
             file.flush()
             os.fsync(file.fileno())
         unfinished.rename(path)
