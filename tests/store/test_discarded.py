@@ -199,6 +199,17 @@ async def test_time_is_bounded_by_the_setting_and_the_retention(store, standard,
         assert [*(await discard_counts(store)).values()] == [(1, 0)] * len(left)
 
 
+async def test_the_retention_once_more_counts_from_expiry_not_from_removal(store, standard, clock):
+    await standard.configure(retention_ms=60_000)
+    await standard.send("too late")
+    clock.advance(30_000)
+    await standard.send("late")
+    clock.advance(100_000)
+    await standard.expire()
+    kept = await discarded(store, standard.key)
+    assert (bodies(kept), kept[0].discarded.kept_for_ms) == (["late"], 20_000)
+
+
 async def test_after_a_cut_older_messages_are_kept_for_the_longest_retention(
     store, standard, clock
 ):

@@ -50,11 +50,14 @@ def _keep_expired(
     before_cut_ms, cut_sequence = tables.execute(
         "SELECT retention_before_cut_ms, cut_sequence FROM backlog WHERE id = ?", (storage.id,)
     ).get
-    older = [row for row in rows if row.sequence <= cut_sequence]
-    newer = [row for row in rows if row.sequence > cut_sequence]
-    longest_ms = max(before_cut_ms, storage.retention_ms)
-    tables.discarded.keep(source, discard, older, now_ms, longest_ms=longest_ms)
-    tables.discarded.keep(source, discard, newer, now_ms, longest_ms=storage.retention_ms)
+    running_ms = tables.store_clock.running_ms
+
+    def erase_at(row: Row) -> int:
+        if row.sequence <= cut_sequence:  # It may have expired only now, by the cut.
+            return running_ms(now_ms) + max(int(before_cut_ms), storage.retention_ms)
+        return running_ms(row.enqueued_at) + 2 * storage.retention_ms
+
+    tables.discarded.keep(source, discard, rows, now_ms, erase_at=erase_at)
 
 
 def has_expired(tables: Tables, storage: QueueStorage, now_ms: int) -> bool:

@@ -92,9 +92,9 @@ class DiscardedTable:
         rows: Sequence[Row],
         now_ms: int,
         *,
-        longest_ms: int | None = None,
+        erase_at: Callable[[Row], int] | None = None,
     ) -> None:
-        """Take over the payloads of rows that are in no queue."""
+        """Take over the payloads of rows that are in no queue. `erase_at` is in running time."""
         if not rows:
             return
         running_ms, wall_ms = self._store_clock.running_ms(now_ms), self._store_clock.wall_ms()
@@ -103,14 +103,13 @@ class DiscardedTable:
             self._delete_payloads(rows)
             self._count_lost(count_id, len(rows), running_ms)
             return
-        erase_at = None if longest_ms is None else running_ms + longest_ms
         kept = [
             DiscardedRow(
                 source_id=source_id,
                 sequence=row.sequence,
                 count_id=count_id,
                 discarded_at=running_ms,
-                erase_at=erase_at,
+                erase_at=erase_at(row) if erase_at else None,
                 discarded_wall_ms=wall_ms,
                 message_id=row.message_id,
                 payload_id=row.payload_id,

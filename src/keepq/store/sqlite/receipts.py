@@ -104,9 +104,7 @@ def discard(
     if failure is not None:
         for row in rows:
             _note_failure(tables, row, failure)
-    longest_ms = storage.retention_ms if why.reason == "expired" else None
-    source = documents.owner(tables, storage)
-    tables.discarded.keep(source, why, rows, now_ms, longest_ms=longest_ms)
+    tables.discarded.keep(documents.owner(tables, storage), why, rows, now_ms)
     return len(rows)
 
 

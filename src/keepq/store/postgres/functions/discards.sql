@@ -91,10 +91,12 @@ BEGIN
         SELECT (
             of_source, sequence, own.id, discard.reason, discard.cause, discard.target_arn,
             wall_ms, running_ms,
-            CASE WHEN discard.reason = 'expired' THEN running_ms + greatest(
-                discard.retention_ms,
-                CASE WHEN sequence <= own.cut_sequence THEN own.retention_before_cut_ms END
-            ) END,
+            CASE
+                WHEN discard.reason <> 'expired' THEN NULL
+                WHEN sequence <= own.cut_sequence  -- It may have expired only now, by the cut.
+                THEN running_ms + greatest(discard.retention_ms, own.retention_before_cut_ms)
+                ELSE running_ms - keepq.age_ms(enqueued_at, clock) + 2 * discard.retention_ms
+            END,
             keepq.discarded_row_bytes() + payload_bytes,
             message_id, claim_number, sent_at, first_received_at, receives, earlier_receives,
             group_id, deduplication_id, dead_letter_source_arn, failure_key_id, failure_data
