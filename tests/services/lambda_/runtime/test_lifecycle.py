@@ -106,7 +106,7 @@ async def test_only_a_failure_before_the_event_is_one_that_never_ran(runner, wri
 async def test_starts_are_limited_but_hold_up_no_other_function(
     clock, written, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(pool_module, "_usable_cores", lambda: 1)
+    monkeypatch.setattr(pool_module, "usable_cores", lambda: 1)
     wait = "import os, time\nprint('loading')\nwhile not os.path.exists('go'): time.sleep(0.01)"
     slow = written(wait + OBEY, file="slow.py", handler="slow.handler", name="slow")
     runner = runner_of(clock, Limits())

@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from io import FileIO
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from keepq.base.limits import Limits
+from keepq.services.lambda_.runtime.machine import machine_bytes
 
 if TYPE_CHECKING:
     from keepq.services.lambda_.runtime.handler_process import HandlerProcess
@@ -21,8 +21,6 @@ MB = 1024 * 1024
 _BUSY_CHECK_S = 0.1
 _IDLE_CHECK_S = 2
 _STATUS = re.compile(rb"VmHWM:\s*(\d+).*?RssFile:\s*(\d+)", re.DOTALL)
-_CGROUP_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
-"""By controller, for versions 2 and 1."""
 
 logger = logging.getLogger(__name__)
 
@@ -92,20 +90,6 @@ class MemoryGuard:
         self._machine_bytes = self._machine_bytes or machine_bytes()
         percent = self._limits.max_handler_memory_percent
         return self._machine_bytes * percent // 100 // self.nodes_on_machine
-
-
-def machine_bytes() -> int:
-    """Or less, if a container or a service manager allows less."""
-    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controller, group = line.split(":", 2)
-            if name := _CGROUP_LIMIT_FILES.get(controller):
-                for each in (Path(group), *Path(group).parents):
-                    with suppress(OSError, ValueError):  # No limit is spelled "max".
-                        file = Path(f"/sys/fs/cgroup/{controller}{each}", name)
-                        sizes.append(int(file.read_text()))
-    return min(sizes)
 
 
 def _bytes_by_group(groups: Collection[int | None]) -> Counter[int]:

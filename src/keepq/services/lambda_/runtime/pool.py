@@ -4,8 +4,6 @@ It also bounds how many start at once, since starts that share a core all miss t
 """
 
 import asyncio
-import os
-import sys
 from collections.abc import Callable
 
 from keepq.auth.credentials import Credentials
@@ -14,6 +12,7 @@ from keepq.base.clock import Clock, Timer
 from keepq.base.limits import Limits
 from keepq.services.lambda_.documents import Runnable, Upload
 from keepq.services.lambda_.runtime.handler_process import HandlerProcess
+from keepq.services.lambda_.runtime.machine import usable_cores
 from keepq.services.lambda_.runtime.memory import MemoryGuard
 from keepq.services.lambda_.runtime.sources import Sources
 from keepq.telemetry.output import Output
@@ -38,7 +37,7 @@ class Pool:
         self._idle: dict[HandlerProcess, Timer] = {}
         """Longest idle first."""
         self._starting: set[HandlerProcess] = set()
-        self._starts_max = _STARTS_PER_CORE * _usable_cores()
+        self._starts_max = _STARTS_PER_CORE * usable_cores()
         self._failed_to_start: set[Address] = set()
         """The functions whose latest start failed."""
         self._changed = asyncio.Event()
@@ -175,9 +174,3 @@ class Pool:
         self._processes.discard(process)
         self._starting.discard(process)
         self._changed.set()
-
-
-def _usable_cores() -> int:
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
