@@ -20,6 +20,7 @@ from keepq.services.lambda_.declarations import FUNCTIONS
 from keepq.services.lambda_.documents import EventSourceMapping
 from keepq.services.lambda_.mappings.registry import GUARD
 from keepq.services.lambda_.mappings.rules import (
+    QueueReaders,
     canonical_filters,
     first_unknown_key,
     first_violation,
@@ -213,26 +214,23 @@ class _Planner:
             for address in mappings
             if address.account == self._owner.account and address not in is_written
         ]
-        readers: dict[Pair, str] = {}
-        filters: dict[str, dict[frozenset[str], str]] = defaultdict(dict)
+        readers: dict[str, QueueReaders] = defaultdict(
+            lambda: QueueReaders(self._change_set.limits)
+        )
         for address in [*others, *written]:
             label = labels.get(address, f"the mapping with UUID {address.name}")
-            pair = self._pair(mappings[address], View.find)
-            own = canonical_filters(mappings[address])
-            on_queue = filters[pair[0]]
-            if address in is_written and pair in readers:
-                advice = f"{readers[pair]} has the same queue and function. Remove one."
-                raise SpecError(label, advice)
-            other = next((name for theirs, name in on_queue.items() if theirs != own), None)
-            may_differ = self._change_set.limits.differing_filters_on_a_queue
-            if address in is_written and other and not may_differ:
+            mapping = mappings[address]
+            queue_arn, function_arn = self._pair(mapping, View.find)
+            rival = address in is_written and readers[queue_arn].rival_of(function_arn, mapping)
+            if rival and rival.is_duplicate:
+                raise SpecError(label, f"{rival.name} has the same queue and function. Remove one.")
+            if rival:
                 raise SpecError(
                     f"{label}.filters",
-                    f"{other} reads the same queue with other filters, so one would delete the"
+                    f"{rival.name} reads the same queue with other filters, so one would delete the"
                     " other's messages. Give it its own queue, and fill that with filtered_to.",
                 )
-            readers[pair] = label
-            on_queue.setdefault(own, label)
+            readers[queue_arn].add(label, function_arn, mapping)
 
     def _check_cycles(self, labels: dict[Address, str]) -> None:
         graph: TopologicalSorter[str] = TopologicalSorter()

@@ -19,6 +19,7 @@ from keepq.services.lambda_.errors import (
     no_such_resource,
 )
 from keepq.services.lambda_.mappings.rules import (
+    QueueReaders,
     canonical_filters,
     first_unknown_key,
     first_violation,
@@ -237,28 +238,25 @@ class Mappings(Resources[EventSourceMapping]):
     def _check_conflicts(self, address: Address, mapping: EventSourceMapping) -> None:
         queue = self.queue_address(mapping.queue_arn)
         function = self.function_reference(function_of(mapping))
-        others = [
-            other
-            for other in self._by_queue.get(_in_any_region(queue)).values()
+        readers = QueueReaders(self._limits)
+        for other in self._by_queue.get(_in_any_region(queue)).values():
             # Another account's mapping is not to be seen, and must not be able to block this one.
-            if other.address != address
-            and other.address.account == address.account
-            and self._reads(other, queue)
-        ]
-        for other in others:
-            if self._invokes(other, function):
-                raise ResourceConflictException(
-                    f'An event source mapping with SQS arn (" {mapping.queue_arn} ") and function'
-                    f' (" {function.address.name} ") already exists.'
-                    f" Please update or delete the existing mapping with UUID {other.address.name}"
-                )
-        filters = canonical_filters(mapping)
-        for other in () if self._limits.differing_filters_on_a_queue else others:
-            if canonical_filters(other.value) != filters:
-                raise InvalidParameterValue(
-                    f"The mapping with UUID {other.address.name} reads the same queue with other"
-                    " filters, so one would delete the other's messages. Give each its own queue."
-                )
+            is_neighbour = other.address != address and other.address.account == address.account
+            if is_neighbour and self._reads(other, queue):
+                theirs = self.function_reference(function_of(other.value))
+                readers.add(other.address.name, theirs.arn, other.value)
+        rival = readers.rival_of(function.arn, mapping)
+        if rival and rival.is_duplicate:
+            raise ResourceConflictException(
+                f'An event source mapping with SQS arn (" {mapping.queue_arn} ") and function'
+                f' (" {function.address.name} ") already exists.'
+                f" Please update or delete the existing mapping with UUID {rival.name}"
+            )
+        if rival:
+            raise InvalidParameterValue(
+                f"The mapping with UUID {rival.name} reads the same queue with other"
+                " filters, so one would delete the other's messages. Give each its own queue."
+            )
 
     def _guard(self) -> Put:
         """Add this to a write that rests on `_check_conflicts`, with no await between the two.

@@ -32,6 +32,34 @@ class Violation(NamedTuple):
     """The cause and the fix, in the file's terms."""
 
 
+class Rival(NamedTuple):
+    name: str
+    is_duplicate: bool
+    """It has the same function. Otherwise it has other filters."""
+
+
+class QueueReaders:
+    """One account's mappings on one queue, which must not get in each other's way."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._filters_may_differ = limits.differing_filters_on_a_queue
+        self._by_function: dict[str, str] = {}
+        self._by_filters: dict[frozenset[str], str] = {}
+
+    def add(self, name: str, function_arn: str, mapping: EventSourceMapping) -> None:
+        self._by_function.setdefault(function_arn, name)
+        self._by_filters.setdefault(canonical_filters(mapping), name)
+
+    def rival_of(self, function_arn: str, mapping: EventSourceMapping) -> Rival | None:
+        if function_arn in self._by_function:
+            return Rival(self._by_function[function_arn], is_duplicate=True)
+        own = canonical_filters(mapping)
+        for filters, name in self._by_filters.items():
+            if filters != own and not self._filters_may_differ:
+                return Rival(name, is_duplicate=False)
+        return None
+
+
 def first_violation(
     mapping: EventSourceMapping,
     queue: QueueSettings,
