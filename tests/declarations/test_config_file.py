@@ -120,6 +120,7 @@ MISTAKES = {
     "queues.a.policy = " + "{a.a = " * 40 + "1" + "}" * 40: "queues: keys, tables and lists nest",
     "server.port = 0x" + "f" * 5000: "line 1: a key or number is over 1,000 characters",
     "b = [" + "1," * 400_000 + "]": "more than 400,000 keys and values",
+    ("[" + "a." * 60 + "a]\n") * 2_500: "line 2460: the file has more than 150,000 tables",
     'c = "' + '\\"' * 100_000: "not valid TOML",
     "[server]\rport = 1": "Save the file with LF or CRLF.",
     "[server]\nport =\u00a01": "line 2, column 7. Replace the no-break space there.",

@@ -59,6 +59,8 @@ def test_the_command_prints_what_changes_and_names_what_needs_a_restart(start_se
         ("[queues.jobs]\nvisibility_timeout = 5\n" + MAPPING.format("jobs"), "work"),
         ("[server]\nport = -1", "server.port"),
         (None, "No such file"),
+        ("", "is empty"),
+        ("\r\n", "is empty"),
     ],
 )
 def test_a_wrong_file_changes_nothing(start_server, config, text, cause):

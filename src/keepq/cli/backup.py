@@ -169,7 +169,7 @@ def _server_settings(flags: dict[str, str | None]) -> "ServerSettings":
     path, in_file = named or Path("keepq.toml"), {}
     if named or os.path.lexists(path):
         with errors_in(path):
-            in_file = from_table(read_tables(path).get("server", {}), path.parent)
+            in_file = from_table((read_tables(path) or {}).get("server", {}), path.parent)
     settings = merge(in_file, *above_file)
     if settings.database is not None:
         fail("the settings name a PostgreSQL database. Use pg_restore, or name a --data directory.")

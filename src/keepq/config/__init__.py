@@ -59,6 +59,7 @@ class Config(Struct, frozen=True, kw_only=True):
     """An access key's id and secret."""
     metrics_token: str | None
     file: Path | None
+    file_is_empty: bool = False
     file_names_database: bool = False
     """So it may hold a password."""
     tables: dict[str, Any]
@@ -101,7 +102,8 @@ def load_settings(
     path = merge(*above_file).config or default_file
     directory = path.parent if path else Path()
     with errors_in(path):
-        tables = read_tables(path) if path else {}
+        content = read_tables(path) if path else {}
+        tables = content or {}
         in_file = from_table(tables.get("server", {}), directory)
         in_file = {key: value for key, value in in_file.items() if key not in not_from_file}
         server = merge(in_file, *above_file)
@@ -144,6 +146,7 @@ def load_settings(
         misbehaviour=_misbehaviour_of(misbehaviour_keys),
         misbehaviour_keys=misbehaviour_keys,
         file=path,
+        file_is_empty=content is None,
         file_names_database="database" in tables.get("server", {}),
         tables={name: tables[name] for name in DECLARATION_TABLES if name in tables},
         admin_key=admin_key,

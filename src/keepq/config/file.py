@@ -19,7 +19,9 @@ _FILE_BYTES_MAX = 16 * 1024 * 1024
 _DEPTH_MAX = 64
 """Also of one dotted key, for which tomllib needs memory by the square of its length."""
 _ITEMS_MAX = 400_000
-"""Keys, parts of keys and values. tomllib needs up to a kilobyte for each."""
+"""Keys, parts of keys and values."""
+_TABLES_MAX = 150_000
+"""Tables and lists. Each dot in a key makes one, for which tomllib needs over a kilobyte."""
 _WORD_CHARACTERS_MAX = 1_000
 """Of a bare key or a number."""
 
@@ -44,7 +46,8 @@ def errors_in(path: Path | None) -> Iterator[None]:
         raise ConfigError(str(path), str(error)) from None
 
 
-def read_tables(path: Path) -> Mapping[str, Any]:
+def read_tables(path: Path) -> Mapping[str, Any] | None:
+    """None if the file is empty, without even a comment."""
     try:
         with path.open("rb") as file:
             content = file.read(_FILE_BYTES_MAX + 1)
@@ -66,7 +69,7 @@ def read_tables(path: Path) -> Mapping[str, Any]:
     _check_depth(tables)
     for key in tables.keys() & SETTINGS.keys():
         raise ConfigError(key, "unknown key. Move it under [server].")
-    return check_table("", tables, _TABLES)
+    return check_table("", tables, _TABLES) if text.strip() else None
 
 
 def _fix(text: str, reason: str) -> str:
@@ -83,11 +86,12 @@ def _fix(text: str, reason: str) -> str:
 
 def _check_size(text: str) -> None:
     """Refuse what would cost too much to parse. Strings and comments may hold anything."""
-    items = dots = 0
+    items = tables = dots = 0
     for token in _TOKEN.finditer(text):
         kind = token.lastgroup
         items += kind in ("dot", "mark")
         dots = 0 if kind == "mark" else dots + (kind == "dot")
+        tables += kind == "dot" or token[0] in ("[", "{")
         if dots >= _DEPTH_MAX:
             problem = f"{_TOO_DEEP}, which is the limit. Shorten this dotted key."
         elif kind == "word":
@@ -95,6 +99,11 @@ def _check_size(text: str) -> None:
         elif items > _ITEMS_MAX:
             problem = (
                 f"the file has more than {_ITEMS_MAX:,} keys and values, which is the limit."
+                " Create some of its resources over the API."
+            )
+        elif tables > _TABLES_MAX:
+            problem = (
+                f"the file has more than {_TABLES_MAX:,} tables and lists, which is the limit."
                 " Create some of its resources over the API."
             )
         else:

@@ -195,6 +195,11 @@ class Reloader:
 
     def _read(self) -> _Files:
         running, on_disk = self.config, self._read_settings()
+        if on_disk.file_is_empty and running.tables:
+            raise StartupError(
+                f"{on_disk.file} is empty, as it may be while an editor saves it."
+                " To drop every declaration, leave a comment in it."
+            )
         need_restart = _changed_settings(running, on_disk)
         config = structs.replace(running, file=on_disk.file, tables=on_disk.tables, templates=())
         declaring = {key: getattr(on_disk.server, key) for key in _DECLARING}
