@@ -134,7 +134,8 @@ def _finding(directory: Directory, count: DiscardCount) -> Finding:
     messages = "1 message" if total == 1 else f"{total:,} messages"
     cause = f"The {kind} {address.name} discarded {messages} ({count.discard.reason}): {why}."
     arn = None if kind == "queue" else source_arn(count.source)
-    return Finding("discarded-messages", address, cause, fix, arn)
+    rule = "filtered-messages" if count.discard.reason == "filtered" else "discarded-messages"
+    return Finding(rule, address, cause, fix, arn)
 
 
 def _advice(count: DiscardCount) -> Iterator[str]:

@@ -10,6 +10,8 @@ from keepq.cli.output import Row, counted, fail, json_option, note, print_rows
 from keepq.telemetry.logs import printable
 
 _RELOAD_TIMEOUT_S = 600
+_ASKED_FOR = "filtered-messages"
+"""A finding that is no risk, since dropping these is a filter's job."""
 
 
 @click.command
@@ -50,11 +52,8 @@ def _for_people(row: Row) -> Row:
 def check(endpoint: str | None, as_json: bool) -> None:
     """Find risky set-ups. The exit status is 1 if there are any."""
     findings = Client(endpoint).call("GET", "findings")["Findings"]
-    if not findings:
-        note("Found no risks.")
-        return
     names = {each["QueueArn"] or each["Queue"]: each["Queue"] for each in findings}
-    if as_json:
+    if as_json and findings:
         print_rows(findings, {}, as_json=True)
     else:
         namesakes = Counter(names.values())
@@ -62,8 +61,12 @@ def check(endpoint: str | None, as_json: bool) -> None:
             queue = each["Queue"] if namesakes[each["Queue"]] == 1 else each["QueueArn"]
             lines = (f"{queue}: {each['Rule']}", f"  {each['Cause']}", f"  Fix: {each['Fix']}")
             print(*map(printable, lines), sep="\n", end="\n\n", flush=True)
-    noun = "queue" if all(":sqs:" in arn for arn in names) else "resource"
-    fail(f"found {counted(len(findings), 'risk')} in {counted(len(names), noun)}.")
+    risks = [each["QueueArn"] or each["Queue"] for each in findings if each["Rule"] != _ASKED_FOR]
+    if not risks:
+        note("Found no risks.")
+        return
+    noun = "queue" if all(":sqs:" in arn for arn in risks) else "resource"
+    fail(f"found {counted(len(risks), 'risk')} in {counted(len(set(risks)), noun)}.")
 
 
 @click.command
