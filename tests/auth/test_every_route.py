@@ -14,6 +14,7 @@ from tests.auth.cloudwatch_rows import CLOUDWATCH_ROWS, cloudwatch_caller
 from tests.auth.events_rows import EVENTS_ROWS, events_caller
 from tests.auth.iam_rows import IAM_ROWS, iam_caller
 from tests.auth.logs_rows import LOGS_ROWS, logs_caller
+from tests.auth.scheduler_rows import SCHEDULER_ROWS, scheduler_caller
 from tests.auth.sns_rows import SNS_ROWS, sns_caller
 from tests.support.accounts import HOME, OTHER, Key, allow, arn, deny, request
 from tests.support.functions import ARN, ROLE, create, zipped
@@ -84,7 +85,7 @@ TABLE = {
     "ListMessageMoveTasks": Row("sqs:ListMessageMoveTasks", DEAD),
     "CancelMessageMoveTask": Row("sqs:CancelMessageMoveTask", {"TaskHandle": TASK}),
     **{name: Row(*row) for name, row in (SNS_ROWS | EVENTS_ROWS).items()},
-    **{name: Row(*row) for name, row in LOGS_ROWS.items()},
+    **{name: Row(*row) for name, row in (LOGS_ROWS | SCHEDULER_ROWS).items()},
     **{name: Row(*row) for name, row in CLOUDWATCH_ROWS.items()},
     **{name: Row(*row) for name, row in CLOUDFORMATION_ROWS.items()},
     "POST /2015-03-31/functions": Row(ADMINS, NEW_FUNCTION | {"Code": ZIP}),
@@ -224,7 +225,7 @@ def call(server, sqs):
 
     call_sns, call_events = sns_caller(server), events_caller(server)
     call_cloudformation = cloudformation_caller(server)
-    call_iam = iam_caller(server)
+    call_iam, call_scheduler = iam_caller(server), scheduler_caller(server)
     call_logs, call_cloudwatch = logs_caller(server), cloudwatch_caller(server)
 
     def call(name, key):
@@ -233,6 +234,8 @@ def call(server, sqs):
             return call_cloudformation(name, row.members, key)
         if name in IAM_ROWS:
             return call_iam(name, row.members, key)
+        if name in SCHEDULER_ROWS:
+            return call_scheduler(name, row, key)
         if name in LOGS_ROWS:
             return call_logs(name, row.members, key)
         if name in CLOUDWATCH_ROWS:

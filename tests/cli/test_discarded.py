@@ -32,7 +32,9 @@ def test_a_name_is_that_of_whatever_dropped_them(keepq, server, sqs, tmp_path):
     topic = server.client("sns").create_topic(Name="orders")["TopicArn"]
     assert topic in keepq.complaint("peek", "orders", "--discarded")
     assert keepq.rows("peek", topic, "--discarded") == []
-    assert "no queue, topic, bus or function" in keepq.complaint("peek", "typo", "--discarded")
+    assert "no queue, topic, bus, function or schedule" in keepq.complaint(
+        "peek", "typo", "--discarded"
+    )
 
     entry = {"EventBusName": "shop/eu", "Source": "s", "DetailType": "t", "Detail": '{"n": 1}'}
     server.client("events").put_events(Entries=[entry])

@@ -15,6 +15,7 @@ ON_FIRST_USE = {
     "starlette",
     *("yaml", "samtranslator", "keepq.services.cloudformation"),
     "keepq.services.logs",
+    *("aws_croniter", "keepq.services.scheduler", "keepq.services.timetable"),
     *("cbor2", "keepq.services.cloudwatch.service"),
     *("keepq.services.lambda_.api", "keepq.services.sns.service"),
     *("keepq.declarations.toml.functions",),

@@ -54,6 +54,8 @@ PLAUSIBLE = {
     "EventBusName": "default",
     "EventPattern": '{"a": [1]}',
     "Detail": "{}",
+    "ScheduleExpression": "rate(1 day)",
+    "GroupName": "default",
     **dict.fromkeys(("FunctionName", "RoleName"), "jobs"),
     "RoleArn": f"arn:aws:iam::{HOME}:role/jobs",
     "PolicyArn": f"arn:aws:iam::{HOME}:policy/jobs",
@@ -191,6 +193,9 @@ def send(connection, operation, parameters):
     body = json.dumps(parameters) if protocol == "json" else call["body"]
     if isinstance(body, dict):
         body = urlencode(body, errors="surrogatepass")
+    if path.startswith("/tags/"):  # Many services have this path, so the signature's scope decides.
+        scope = f"key/20260101/us-east-1/{operation.service_model.signing_name}/aws4_request"
+        call["headers"]["Authorization"] = f"AWS4-HMAC-SHA256 Credential={scope}"
     connection.request(call["method"], path, body, call["headers"])
     return Reply(connection.getresponse())
 

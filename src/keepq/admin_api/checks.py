@@ -38,9 +38,10 @@ async def survey(
     summaries = await sqs.overview.seen_by(caller, around=only)
     seen = {each.queue.id for each in summaries}
     consumers = _consumers_by_queue_id(services, caller)
+    sources = await services.sources_with_schedules(caller)
     route_dead_letter_ids = {
         queue.id
-        for source in services.sources(caller)
+        for source in sources
         for route in source.routes
         if (queue := sqs.directory.get_by_arn(route.dead_letter_arn))
     }
@@ -70,7 +71,7 @@ async def survey(
     others = [
         *_mapping_findings(services, caller),
         *await _discard_findings(services, caller),
-        *await _route_findings(services, caller),
+        *await _route_findings(services, sources),
     ]
     if only is not None:
         others = [each for each in others if each.queue == only and each.arn is None]
@@ -155,9 +156,9 @@ def _advice(count: DiscardCount) -> Iterator[str]:
         )
 
 
-async def _route_findings(services: Services, caller: Caller) -> list[Finding]:
+async def _route_findings(services: Services, sources: list[Source]) -> list[Finding]:
     found: list[Finding] = []
-    for source in services.sources(caller):
+    for source in sources:
         for route in source.routes:
             if route.enabled:
                 found += _broken(services.fanout.targets, source, route)

@@ -6,11 +6,19 @@ from collections.abc import Sequence
 from keepq.base.address import Address, Caller, parse_arn
 from keepq.base.errors import AccessDenied, InvalidParameterValue, ResourceNotFoundException
 from keepq.base.text import excerpt
+from keepq.resources.core import Core
 from keepq.services.events.documents import DEFAULT_BUS, Bus
 from keepq.services.lambda_.documents import Function
 from keepq.services.lambda_.names import parse_reference
 from keepq.services.lambda_.registry import Registry
 from keepq.services.s3.documents import Bucket
+from keepq.services.scheduler.documents import (
+    DeclaredSchedule,
+    Group,
+    item_place,
+    name_of,
+    schedule_address,
+)
 from keepq.services.sns.documents import Topic
 from keepq.services.sqs.documents import Queue
 from keepq.services.sqs.drops import parse_source_arn, source_arn
@@ -94,6 +102,25 @@ _DOCUMENTS: dict[str, type[Queue | Topic | Bus | Bucket | Function]] = {
 }
 
 
+def _names_of(source: DocumentKey) -> tuple[str, ...]:
+    """A schedule may be named without its group."""
+    name = source.address.name
+    return (name, name_of(source.address)) if source.kind == "schedule" else (name,)
+
+
+async def _schedules_named(core: Core, account: str, name: str) -> dict[DocumentKey, bool]:
+    """Each with whether the config file declares it."""
+    found = {
+        each.key: each.value.declaration is not None
+        for each in core.catalog.collection("schedule", DeclaredSchedule)
+    }
+    for group in list(core.catalog.collection("schedule-group", Group)):
+        address = schedule_address(group.address, name.rpartition("/")[2])
+        if address.account == account and await core.items.get(*item_place(address)):
+            found[DocumentKey("schedule", address)] = False
+    return found
+
+
 async def source_named(sqs: Sqs, caller: Caller, text: str) -> DocumentKey:
     """`text` is a name, an ARN or a queue's URL. What does not exist is known by its messages."""
     named = parse_source_arn(text)
@@ -115,7 +142,9 @@ async def source_named(sqs: Sqs, caller: Caller, text: str) -> DocumentKey:
                 else sees_all or entry.key in sources
             ):
                 sources[entry.key] = entry.value.declaration is not None
-    found = [key for key in sources if (key.address.account, key.address.name) == (account, name)]
+    if sees_all:
+        sources |= await _schedules_named(sqs.core, account, name)
+    found = [key for key in sources if key.address.account == account and name in _names_of(key)]
     if named in found and named is not None:
         return named
     if named is not None:
@@ -136,6 +165,6 @@ async def source_named(sqs: Sqs, caller: Caller, text: str) -> DocumentKey:
         refused = refusal(text, ["ReceiveMessage"])
         raise AccessDenied(f"{refused.message} Or the name is wrong.")
     raise ResourceNotFoundException(
-        f"There is no queue, topic, bus or function {excerpt(text)},"
+        f"There is no queue, topic, bus, function or schedule {excerpt(text)},"
         " and no discarded message is kept under that name."
     )

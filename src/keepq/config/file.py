@@ -12,7 +12,16 @@ from keepq.base.errors import StartupError
 from keepq.config.errors import ConfigError, check_table, dotted
 from keepq.config.settings import SETTINGS
 
-DECLARATION_TABLES = ("endpoints", "queues", "functions", "mappings", "topics", "buses", "buckets")
+DECLARATION_TABLES = (
+    "endpoints",
+    "queues",
+    "functions",
+    "mappings",
+    "topics",
+    "buses",
+    "buckets",
+    "schedules",
+)
 _TABLES = ("server", "limits", *DECLARATION_TABLES, "misbehaviour")
 
 _FILE_BYTES_MAX = 16 * 1024 * 1024

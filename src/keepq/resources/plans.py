@@ -155,6 +155,8 @@ class ChangeSet:
         """The messages that go with a removed resource."""
         self.partition_sizes: dict[str, PartitionSize] = {}
         """Those that the services' rows ask for, read before the plans run."""
+        self.item_versions: dict[tuple[str, bytes], int] = {}
+        """By partition and key, of the items that a plan's `read_store` found."""
         self.item_changes: list[ItemChange] = []
         """Committed with the documents."""
         self.other_accounts: set[str] = set()

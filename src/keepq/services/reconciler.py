@@ -77,6 +77,10 @@ class Reconciler:
         for owner, specs in declared:
             change_set = change_set.for_owner(owner, specs)
             await note_empty_queues(change_set, specs, self._core.store)
+            for row in TABLE.values():
+                if row.plans_read_store and any(map(specs.of, row.kinds)):
+                    for module in row.plans:
+                        await load_module(module).read_store(change_set, specs, self._core.store)
             # Many thousands of specs take seconds, in which requests and leases must go on.
             await asyncio.to_thread(_plan, change_set, specs)
             reports[owner] = Report(change_set.changes, change_set.notes)

@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     from keepq.services.lambda_.service import Functions
     from keepq.services.logs.service import Logs
     from keepq.services.s3.service import S3
+    from keepq.services.scheduler.service import Scheduler
     from keepq.services.sns.service import Sns
     from keepq.services.sqs.service import Sqs
+    from keepq.services.timetable.service import Owners, Timetable
 
 T = TypeVar("T")
 
@@ -46,6 +48,8 @@ class Row(NamedTuple):
     path_pattern: str | None = None
     counted_partitions: str | None = None
     """The prefix of the partitions whose sizes its plans need."""
+    plans_read_store: bool = False
+    """Their modules have a `read_store`, which does the I/O before any plan runs."""
 
 
 TABLE: dict[str, Row] = {}
@@ -134,7 +138,22 @@ class Services:
     def events(self) -> "EventBridge":
         from keepq.services.events.service import EventBridge
 
-        return EventBridge(self.core, self.fanout)
+        return EventBridge(self.core, self.fanout, lambda: self.timetable)
+
+    @_service(
+        Row(
+            "scheduler",
+            "scheduler.api",
+            kinds=("schedule-group", "schedule"),
+            plans=("scheduler.declarations",),
+            path_pattern="/schedules(/|$)|/schedule-groups(/|$)|/tags/arn[^/]*scheduler",
+            plans_read_store=True,
+        )
+    )
+    def scheduler(self) -> "Scheduler":
+        from keepq.services.scheduler.service import Scheduler
+
+        return Scheduler(self.core, self.fanout, self.timetable)
 
     @_service(
         Row(
@@ -248,6 +267,15 @@ class Services:
 
         return FunctionDestinations(self.core, self.fanout)
 
+    @cached_property
+    def timetable(self) -> "Timetable":
+        from keepq.services.timetable.service import Timetable
+
+        def owners(kind: str) -> "Owners":
+            return self.events.scheduled_rules if kind == "rule" else self.scheduler
+
+        return Timetable(self.core, self.fanout, owners)
+
     def load_api(self, name: str) -> "Service":
         load: Callable[[object], Service] = load_module(TABLE[name].api).service
         return load(getattr(self, name))
@@ -272,10 +300,16 @@ class Services:
         ]
         return sorted(found, key=lambda source: (source.entry.address, source.kind))
 
+    async def sources_with_schedules(self, caller: Caller) -> "list[Source]":
+        """`sources`, and for each target some of the schedules that only the store knows."""
+        has_schedules = self.core.catalog.holds_any("schedule-group")
+        sampled = await self.scheduler.sampled_sources(caller) if has_schedules else []
+        return self.sources(caller) + sorted(sampled, key=lambda source: source.entry.address)
+
     async def sources_with_drops(self, caller: Caller) -> "list[tuple[Source, list[DiscardCount]]]":
-        """`sources`, as of now, each with the counts of what it has discarded."""
+        """Those, as of now, each with the counts of what it has discarded."""
         await self.core.catalog.refresh()
-        sources = self.sources(caller)
+        sources = await self.sources_with_schedules(caller)
         counts: defaultdict[DocumentKey, list[DiscardCount]] = defaultdict(list)
         for count in await self.core.store.discard_counts() if sources else ():
             counts[count.source].append(count)

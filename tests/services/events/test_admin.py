@@ -104,8 +104,6 @@ def test_what_is_wrong_or_unsupported_is_refused_with_its_cause(server):
             events.put_rule(Name="r", EventPattern=pattern)
     with fails("UnknownOperationException", "endpoint. Of EventBridge, keepq has buses"):
         events.list_archives()
-    with fails("ValidationException", "does not support schedules"):
-        events.put_rule(Name="r", ScheduleExpression="rate(5 minutes)")
     with fails("ValidationException", "at 'name' failed to satisfy constraint"):
         events.put_rule(Name="a b", EventPattern=PATTERN)
     with fails("ValidationException", "Value null at 'name'"):

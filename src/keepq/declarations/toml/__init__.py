@@ -76,6 +76,10 @@ def read_specs(config: Config) -> Specs | None:
             from keepq.declarations.toml.buckets import read_buckets
 
             specs.by_kind["bucket"] = read_buckets(tables["buckets"], owner, names)
+        if "schedules" in tables:
+            from keepq.declarations.toml.schedules import read_schedules
+
+            read_schedules(specs, tables["schedules"], owner, names)
     check_specs(owner, specs, config.limits)
     return specs
 

@@ -87,6 +87,15 @@ def read_target(table: Table, owner: Owner, names: Names) -> str:
     return _arn(table, kind, kind, owner, names)
 
 
+def read_dead_letter(table: Table, target_arn: str, owner: Owner, names: Names) -> str | None:
+    if "dead_letter" not in table.values:
+        return None
+    arn = _arn(table, "dead_letter", "queue", owner, names)
+    if arn == target_arn:
+        raise table.error("dead_letter", "it is the route's own queue. Name another.")
+    return arn
+
+
 def _arn(table: Table, key: str, kind: TargetKind, owner: Owner, names: Names) -> str:
     known = [*names[kind], DEFAULT_BUS] if kind == "bus" else names[kind]
     name = table.reference(key, kind, known)
@@ -107,12 +116,8 @@ def _routes(
     for number, route in enumerate(routes, 1):
         value = {"queue": route} if isinstance(route, str) else route
         table = Table(f"{dotted(source.where, key)}[{number}]", value, keys)
-        target_arn, dead_letter_arn = read_target(table, owner, names), None
-        if "dead_letter" in table.values:
-            dead_letter_arn = _arn(table, "dead_letter", "queue", owner, names)
-        if dead_letter_arn == target_arn:
-            raise table.error("dead_letter", "it is the route's own queue. Name another.")
-        yield _Route(table, target_arn, dead_letter_arn)
+        target_arn = read_target(table, owner, names)
+        yield _Route(table, target_arn, read_dead_letter(table, target_arn, owner, names))
 
 
 def _rule(name: str, table: Table, owner: Owner, names: Names) -> RuleDeclaration:

@@ -7,7 +7,13 @@ from keepq.base.address import Address, parse_arn
 from keepq.base.text import excerpt
 from keepq.patterns import InvalidPattern, Pattern, compile_pattern, parse_event
 from keepq.resources.tags import TAGS_MAX, TagRules
-from keepq.services.events.documents import BUS_NAME_LENGTH_MAX, NAME, NAME_LENGTH_MAX, Target
+from keepq.services.events.documents import (
+    BUS_NAME_LENGTH_MAX,
+    DEFAULT_BUS,
+    NAME,
+    NAME_LENGTH_MAX,
+    Target,
+)
 from keepq.services.events.errors import (
     InvalidEventPatternException,
     ValidationException,
@@ -15,6 +21,7 @@ from keepq.services.events.errors import (
 )
 from keepq.services.events.inputs import compile_input
 from keepq.services.fanout.routes import TargetAddress, parse_target
+from keepq.services.timetable.series import is_rule_expression
 
 PATTERN_LENGTH_MAX = 4_096
 INPUT_LENGTH_MAX = 8_192
@@ -48,6 +55,13 @@ def compile_rule_pattern(text: str) -> Pattern:
         return compile_pattern(text)
     except InvalidPattern as fault:
         raise InvalidEventPatternException(str(fault)) from None
+
+
+def check_schedule(expression: str, bus: Address) -> None:
+    if bus.name != DEFAULT_BUS:
+        raise ValidationException("ScheduleExpression is supported only on the default event bus.")
+    if not is_rule_expression(expression):
+        raise ValidationException("Parameter ScheduleExpression is not valid.")
 
 
 def check_target(target: Target) -> None:

@@ -22,6 +22,7 @@ from keepq.services.events.checks import (
     check_bus_name,
     check_not_own_bus,
     check_rule_name,
+    check_schedule,
     check_target,
     compile_rule_pattern,
 )
@@ -37,6 +38,7 @@ from keepq.services.events.documents import (
     Target,
     rule_address,
     split_rule_address,
+    timed,
 )
 from keepq.services.fanout.declarations import resolved_target_arn, target_name
 from keepq.services.fanout.routes import parse_target
@@ -47,6 +49,7 @@ BUSES = Declarable("bus", Bus, BusDeclaration, has_storage=True)
 RULES = Declarable("rule", Rule, RuleDeclaration)
 
 PATTERN = 'a pattern such as { source = ["shop"] }'
+_SCHEDULE = 'one such as "rate(5 minutes)" or "cron(0 3 * * ? *)", on the default bus'
 GROUP_ID = 'text such as "orders"'
 INPUTS = {
     "input": "a table, or JSON text",
@@ -115,6 +118,8 @@ def _plan_rules(change_set: ChangeSet, specs: dict[str, RuleSpec]) -> None:
         address = rule_address(bus, declaration.name)
         earlier = rules.claim(where, address)
         rule = _planned_rule(change_set, where, declaration, rules.get(address), earlier)
+        rule, entries = timed(address, rule, now_ms)
+        change_set.item_changes += entries
         if rules.declare(address, rule, declaration, _rule_keys):
             buses.documents.touch(bus)
     for address in rules.dropped():
@@ -134,8 +139,14 @@ def _checked_rule(
     queues = change_set.view(QUEUES)
     with blaming(where, "another name"):
         check_rule_name(spec.name)
-    with blaming(f"{where}.pattern", PATTERN):
-        compile_rule_pattern(spec.pattern)
+    if spec.pattern is not None:
+        with blaming(f"{where}.pattern", PATTERN):
+            compile_rule_pattern(spec.pattern)
+    if spec.schedule is not None:
+        with blaming(f"{where}.schedule", _SCHEDULE):
+            check_schedule(spec.schedule, bus)
+    elif spec.pattern is None:
+        raise SpecError(where, "it has neither a pattern nor a schedule. Give it one.")
     if len(spec.targets) > TARGETS_MAX:
         advice = f"there are over {TARGETS_MAX}. Move some to a rule with the same pattern."
         raise SpecError(f"{where}.targets", advice)
@@ -184,13 +195,14 @@ def _planned_rule(
     present: Rule | None,
     earlier: RuleDeclaration | None,
 ) -> Rule:
-    rule = present or Rule(pattern=spec.pattern)
+    rule = present or Rule()
     ids = {target.id for target in spec.targets}
     kept = [target for target in _targets_from_api(rule, earlier) if target.id not in ids]
     return replace(
         rule,
         **_shared_fields(change_set, where, spec, rule, earlier),
         pattern=spec.pattern,
+        schedule=spec.schedule,
         state="ENABLED" if spec.enabled else "DISABLED",
         targets=(*spec.targets, *kept),
     )
@@ -232,7 +244,13 @@ def _bus_keys(bus: Bus | Rule) -> Keys:
 
 def _rule_keys(rule: Rule) -> Keys:
     targets = {target.id: _target_keys(target) for target in rule.targets}
-    return {"pattern": rule.pattern, "enabled": rule.enabled, "targets": targets, **_bus_keys(rule)}
+    return {
+        "pattern": rule.pattern,
+        "schedule": rule.schedule,
+        "enabled": rule.enabled,
+        "targets": targets,
+        **_bus_keys(rule),
+    }
 
 
 def _target_keys(target: Target) -> Keys:

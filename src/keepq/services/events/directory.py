@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from keepq.auth.conditions import ConditionContext
 from keepq.auth.policies import Policy, parse_function_policy
@@ -27,11 +27,13 @@ from keepq.services.events.documents import (
     rule_address,
     rule_arn,
     split_rule_address,
+    timed,
 )
 from keepq.services.events.errors import BusNotFound, RuleNotFound, invalid_parameter
 from keepq.services.events.matching import BusRules, CompiledRule, RuleSet, compile_rule
 from keepq.services.fanout.routes import Source
 from keepq.store.catalog import Entry, Index
+from keepq.store.items import PutItem
 from keepq.store.records import DocumentKey, Put, Remove
 
 BusEntry = Entry[Bus]
@@ -119,6 +121,7 @@ class Rules(Resources[Rule]):
     def __init__(self, core: Core, buses: Buses) -> None:
         super().__init__(core, RULE)
         self._buses = buses
+        self._clock = core.clock
         self._by_bus = Index(self.collection, lambda rule: _bus_of(rule.address), compile_rule)
         self._rule_sets: dict[tuple[Address, bool], RuleSet] = {}
         self.collection.watch(self._forget_rule_sets)
@@ -153,12 +156,17 @@ class Rules(Resources[Rule]):
         raise self.missing(caller, address)
 
     async def save(self, entry: RuleEntry, **fields: Any) -> None:
-        await self.write(entry.replaced(**fields))
+        rule, entries = timed(entry.address, replace(entry.value, **fields), self._clock.now_ms())
+        await self.write(entry.replaced(**asdict(rule)), *entries)
 
-    async def write(self, change: Put | Remove) -> None:
+    async def put(self, address: Address, rule: Rule) -> None:
+        rule, entries = timed(address, rule, self._clock.now_ms())
+        await self.write(self.collection.put(address, rule), *entries)
+
+    async def write(self, change: Put | Remove, *entries: PutItem) -> None:
         address = _bus_of(change.key.address)
         bus = self._buses.stored(address) or self._buses.new(address)
-        await self.catalog.write(change, self._buses.put(bus))
+        await self.catalog.write(change, self._buses.put(bus), *entries)
 
     def own(self, bus: Address) -> Mapping[Address, CompiledRule]:
         """Without those that it shares with another region."""

@@ -1,8 +1,13 @@
 """What event buses, rules and targets are. Field names here are a storage format."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from keepq.base.address import Address
+from keepq.services.timetable.entries import Occurrence
+from keepq.services.timetable.series import Series, Timing
+from keepq.store.items import PutItem
+from keepq.store.records import DocumentKey
 
 DEFAULT_BUS = "default"
 BUS_NAME = r"[/\.\-_A-Za-z0-9]+"
@@ -43,8 +48,9 @@ class Target(Struct, frozen=True, kw_only=True):
 
 class RuleDeclaration(Struct, frozen=True, kw_only=True):
     name: str
-    pattern: str
+    pattern: str | None = None
     """JSON text."""
+    schedule: str | None = None
     enabled: bool = True
     description: str | None = None
     tags: dict[str, str] = {}
@@ -62,7 +68,10 @@ class BusDeclaration(Struct, frozen=True, kw_only=True):
 class Rule(Struct, frozen=True, kw_only=True):
     """The catalog's document for a rule, which is named `<bus>/<rule>`."""
 
-    pattern: str
+    pattern: str | None = None
+    schedule: str | None = None
+    series: Series | None = None
+    """Of its schedule, while it is enabled."""
     state: str = "ENABLED"
     description: str | None = None
     role_arn: str | None = None
@@ -97,6 +106,21 @@ class Bus(Struct, frozen=True, kw_only=True):
     log_config: dict[str, str] | None = None
     declaration: BusDeclaration | None = None
     """What keepq.toml last said of it. It is then found from every region."""
+
+
+def timed(address: Address, rule: Rule, now_ms: int) -> tuple[Rule, list[PutItem]]:
+    """With the series that its schedule and state now call for, and a new one's first occurrence.
+
+    A rate first fires after one period, by when the rule has its targets.
+    """
+    if rule.schedule is None or not rule.enabled:
+        return replace(rule, series=None), []
+    if rule.series is not None and rule.series.timing.expression == rule.schedule:
+        return rule, []
+    series = Series.new(Timing(rule.schedule), now_ms)
+    due_ms, key = series.next_ms(now_ms), DocumentKey("rule", address)
+    entries = [] if due_ms is None else [Occurrence(due_ms, key, series.id).added()]
+    return replace(rule, series=series), entries
 
 
 def bus_arn(bus: Address) -> str:

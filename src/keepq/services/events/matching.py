@@ -27,14 +27,15 @@ class CompiledRule(NamedTuple):
     address: Address
     name: str
     document: Rule
-    pattern: Pattern
+    pattern: Pattern | None
+    """None if it has only a schedule."""
     targets: list[CompiledTarget]
 
 
 class RuleSet:
     def __init__(self, rules: list[CompiledRule]) -> None:
-        self.rules = rules
-        self._index = PatternIndex([rule.pattern for rule in rules])
+        self.rules = [rule for rule in rules if rule.pattern is not None]
+        self._index = PatternIndex([rule.pattern for rule in rules if rule.pattern is not None])
 
     def matching(self, event: Event, budget: Budget) -> list[CompiledRule]:
         return [self.rules[each] for each in self._index.matching(event.document, budget)]
@@ -66,7 +67,8 @@ def compile_rule(entry: Entry[Rule]) -> CompiledRule:
         return CompiledTarget(route, compile_input(target), target.group_id)
 
     targets = [compile_target(target) for target in rule.targets]
-    return CompiledRule(entry.address, name, rule, compile_pattern(rule.pattern), targets)
+    pattern = None if rule.pattern is None else compile_pattern(rule.pattern)
+    return CompiledRule(entry.address, name, rule, pattern, targets)
 
 
 def match(event: Event, buses: Sequence[BusRules]) -> list[Publication]:
@@ -88,6 +90,11 @@ def match(event: Event, buses: Sequence[BusRules]) -> list[Publication]:
         )
         publications.append(publication)
     return publications
+
+
+def copies_for(event: Event, rule: CompiledRule) -> list[Copy]:
+    """Whatever its pattern says."""
+    return list(_copies(event, [rule], Budget(), None))
 
 
 def _copies(

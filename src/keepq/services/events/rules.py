@@ -13,6 +13,7 @@ from keepq.services.events.checks import (
     ONLY_TARGETS,
     TAG_RULES,
     check_not_own_bus,
+    check_schedule,
     check_targets,
     compile_rule_pattern,
 )
@@ -43,17 +44,13 @@ class RuleActions:
     @retried
     async def put(self, call: Call, request: shapes.PutRule) -> shapes.RuleArn:
         """A rule that exists keeps its tags and targets."""
-        if request.schedule_expression:
-            raise ValidationException(
-                "keepq does not support schedules. Give the rule an EventPattern"
-                " and no ScheduleExpression."
-            )
-        if not request.event_pattern:
+        if not (request.event_pattern or request.schedule_expression):
             raise ValidationException(
                 "Parameter(s) EventPattern or ScheduleExpression must be specified."
             )
         rule = Rule(
-            pattern=request.event_pattern,
+            pattern=request.event_pattern or None,
+            schedule=request.schedule_expression or None,
             state=request.state,
             description=request.description,
             role_arn=request.role_arn,
@@ -64,14 +61,23 @@ class RuleActions:
         if rule.tags:
             self._rules.check(call.caller, named, "TagResource", context)
         TAG_RULES.check(rule.tags)
-        compile_rule_pattern(rule.pattern)
+        if rule.pattern:
+            compile_rule_pattern(rule.pattern)
+        if rule.schedule:
+            check_schedule(rule.schedule, bus.address)
         address = rule_address(bus.address, request.name)
         if present := self._rules.get(address):
             address, old = present.address, present.value
-            rule = replace(rule, tags=old.tags, targets=old.targets, declaration=old.declaration)
+            rule = replace(
+                rule,
+                tags=old.tags,
+                targets=old.targets,
+                series=old.series,
+                declaration=old.declaration,
+            )
         elif len(self._rules.own(bus.address)) >= RULES_MAX:
             raise LimitExceededException
-        await self._rules.write(self._rules.collection.put(address, rule))
+        await self._rules.put(address, rule)
         return shapes.RuleArn(rule_arn(address))
 
     async def describe(self, call: Call, request: shapes.DescribeRule) -> shapes.RuleDescription:
@@ -175,6 +181,7 @@ def _described(rule: RuleEntry, created_by: str | None = None) -> shapes.RuleDes
         name=name,
         arn=rule_arn(rule.address),
         event_pattern=rule.value.pattern,
+        schedule_expression=rule.value.schedule,
         state=rule.value.state,
         event_bus_name=bus.name,
         description=rule.value.description,

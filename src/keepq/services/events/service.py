@@ -1,5 +1,6 @@
 """Amazon EventBridge, with queues, functions, topics and buses as its targets."""
 
+from collections.abc import Callable
 from functools import wraps
 
 from keepq.base.errors import AwsError, InvalidParameterValue, MissingParameter
@@ -12,18 +13,21 @@ from keepq.services.events.directory import Buses, Rules
 from keepq.services.events.errors import ValidationException
 from keepq.services.events.publisher import Publisher
 from keepq.services.events.rules import RuleActions
+from keepq.services.events.scheduled import ScheduledRules
 from keepq.services.fanout.service import Fanout
+from keepq.services.timetable.service import Timetable
 from keepq.wire import constraints
 from keepq.wire.shapes import Shape
 
 
 class EventBridge:
-    def __init__(self, core: Core, fanout: Fanout) -> None:
+    def __init__(self, core: Core, fanout: Fanout, timetable: Callable[[], Timetable]) -> None:
         self.buses = Buses(core)
         self.rules = Rules(core, self.buses)
         self.targets = fanout.targets
         self.sources = self.rules.sources
         self.publisher = Publisher(core, self.buses, self.rules, fanout)
+        self.scheduled_rules = ScheduledRules(self.rules, timetable)
         fanout.follow(self.buses.collection)
 
 

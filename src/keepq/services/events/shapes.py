@@ -187,9 +187,10 @@ class DeleteRule(DescribeRule):
 class RuleDescription(Shape):
     name: str
     arn: str
-    event_pattern: str
     state: str
     event_bus_name: str
+    event_pattern: str | None = None
+    schedule_expression: str | None = None
     description: str | None = None
     role_arn: str | None = None
     created_by: str | None = None

@@ -22,6 +22,7 @@ SOURCE_KINDS = {
     "function": ("lambda", "function:"),
     "bucket": ("s3", ""),
     "alarm": ("cloudwatch", "alarm:"),
+    "schedule": ("scheduler", "schedule/"),
 }
 """What can drop a message: its ARN's service, and what stands there before its name."""
 
@@ -39,6 +40,8 @@ def source_arn(source: DocumentKey) -> str:
     service, prefix = SOURCE_KINDS[source.kind]
     if source.kind == "bucket":
         return source.address._replace(account="").arn(service)
+    if source.kind == "schedule" and "/" not in source.address.name:
+        prefix += "default/"
     return source.address._replace(name=prefix + source.address.name).arn(service)
 
 
@@ -49,6 +52,8 @@ def parse_source_arn(arn: str) -> DocumentKey | None:
             name = address.name.removeprefix(prefix)
             if kind == "function":
                 name = name.partition(":")[0]  # Less any qualifier.
+            elif kind == "schedule":
+                name = name.removeprefix("default/")
             return DocumentKey(kind, Address(address.account, address.region, name))
     return None
 
