@@ -2,6 +2,7 @@ import json
 
 from tests.support.accounts import Key, allow, arn, deny
 from tests.support.commands import Commands, only_on
+from tests.support.schedules import Scheduled
 from tests.support.sqs import create, depth
 
 
@@ -45,3 +46,19 @@ def test_a_name_is_that_of_whatever_dropped_them(keepq, server, sqs, tmp_path):
     assert "destination must be named" in keepq.complaint("redrive", "shop/eu", "--discarded")
     keepq.run("redrive", "shop/eu", "--discarded", "--to", "orders")
     assert depth(sqs, "orders") == 1
+
+
+@only_on("sqlite")
+def test_what_a_schedule_could_not_deliver_is_found_by_its_name(keepq, server, sqs):
+    site = Scheduled(server)
+    site.scheduler.create_schedule_group(Name="mail")
+    site.create("waiting", "at(2199-01-01T00:00:00)")
+    site.create("gone", "at(2001-01-01T00:00:00)", GroupName="mail", ActionAfterCompletion="DELETE")
+    daily = site.create("daily", "rate(1 day)")
+    server.wait_until_idle()
+    assert keepq.rows("peek", "waiting", "--discarded") == []
+    [row] = keepq.rows("peek", daily, "--discarded")
+    assert (row["Body"], row["Reason"]) == ("daily", "undeliverable")
+    create(sqs, "jobs")
+    keepq.run("redrive", "gone", "--discarded")
+    assert site.bodies("jobs") == ["gone"]

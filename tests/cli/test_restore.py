@@ -1,10 +1,12 @@
 import os
 import shutil
+import time
 from base64 import b64encode
 
 from tests.support.commands import Commands, only_on
 from tests.support.disks import create, drain, query, send
 from tests.support.samples import FOLDER, MASTER_KEY, STORED_KEY
+from tests.support.schedules import at, request
 
 
 def files_in(directory):
@@ -19,6 +21,7 @@ def test_a_restore_after_a_crash_says_what_comes_back_and_keeps_what_it_replaces
     keepq, sqs = commands_for(server), server.client("sqs")
     send(sqs, create(sqs, "jobs"), "deleted since")
     [key] = keepq.rows("access-key", "create")
+    server.client("scheduler").create_schedule(**request("reminder", at(time.time() + 3600)))
     keepq.run("backup", "saved.db")
     keepq.run("access-key", "revoke", key["AccessKeyId"])
     drain(sqs, "jobs")
@@ -40,6 +43,8 @@ def test_a_restore_after_a_crash_says_what_comes_back_and_keeps_what_it_replaces
     for directory, body in ((data, "deleted since"), (replaced, "sent since")):
         server = start_server(directory, master_key_file=data / "master.key", **server_options)
         assert drain(server.client("sqs"), "jobs") == [body]
+        server.advance(3600)
+        assert drain(server.client("sqs"), "jobs") == ["reminder"]
 
 
 def test_a_backup_of_format_1_and_its_key_are_verified_before_anything_is_written(tmp_path):

@@ -1,6 +1,7 @@
 """`keepq migrate`, from the directory of a real server to a real database."""
 
 import json
+import time
 from contextlib import closing
 from urllib.request import urlopen
 
@@ -9,11 +10,13 @@ import pytest
 
 from keepq.store.postgres.transfer_tables import LAST_SEQUENCE, TABLES
 from keepq.store.sqlite.database import open_database
+from tests.support.accounts import arn
 from tests.support.endpoint import Endpoint
 from tests.support.functions import create, invoke
 from tests.support.mappings import Rig, write_config
 from tests.support.postgres import sql
 from tests.support.processes import run_keepq
+from tests.support.schedules import at, request
 from tests.support.sqs import Queue, bodies, fail_all, with_dead_letters
 from tests.support.waiting import eventually
 
@@ -106,6 +109,10 @@ def test_clients_go_on_where_they_were(start_server, data, database_url, pgbounc
     source.fill(*"0123456789")
     fail_all(source)
     sqs.start_message_move_task(SourceArn=dead.arn, MaxNumberOfMessagesPerSecond=1)
+    Queue.create(sqs, "due")
+    old.client("scheduler").create_schedule(
+        **request("reminder", at(time.time() + 3600), {"Arn": arn("due")})
+    )
     old.stop()
 
     done = migrate(data, pgbouncer.in_front_of(database_url))
@@ -131,6 +138,8 @@ def test_clients_go_on_where_they_were(start_server, data, database_url, pgbounc
 
     assert invoke(new.client("lambda"), {"n": 1})["Payload"]["event"] == {"n": 1}
     eventually(lambda: new.advance(1) or source.counts() == (10, 0, 0))
+    new.advance(3600)
+    assert bodies(Queue(sqs, "due").receive()) == ["reminder"]
 
 
 def test_a_failure_note_arrives_with_its_message(

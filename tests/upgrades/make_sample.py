@@ -26,12 +26,14 @@ import apsw
 
 from keepq.services.s3.documents import BucketSpec
 from tests.services.iam.support import ACCOUNT, make_role
+from tests.support import schedules
 from tests.support.accounts import allow, policy
 from tests.support.disks import create, receive, send
 from tests.support.postgres import NOT_DURABLE, Postgres, find_program
 from tests.support.s3 import declare
 from tests.support.samples import (
     ADMIN_KEY,
+    MADE_AT_MS,
     STORED_KEY,
     arn,
     commands_client,
@@ -51,6 +53,13 @@ url = "http://127.0.0.1:1/never-called"
 queue = "declared"
 function = "declared"
 enabled = false
+
+[queues.scheduled]
+
+[schedules.declared]
+expression = "cron(0/10 * * * ? *)"
+queue = "scheduled"
+body = "from the file"
 """
 HANDLER = """\
 seen = []
@@ -73,6 +82,7 @@ def fill(server):
     _fill_buckets(server)
     _fill_stacks(server.client("cloudformation", region_name="eu-north-1"))
     _fill_alarms(server.client("cloudwatch"))
+    _fill_schedules(server, sqs)
     key_id, secret = STORED_KEY
     chosen = iter([b32decode(key_id.removeprefix("AKIA")), b64decode(secret)])
     with patch("keepq.auth.keys.os", SimpleNamespace(urandom=lambda _: next(chosen))):
@@ -207,6 +217,17 @@ def _fill_alarms(cloudwatch):
         Threshold=1000,
         ComparisonOperator="GreaterThanThreshold",
     )
+
+
+def _fill_schedules(server, sqs):
+    scheduler, events = server.client("scheduler"), server.client("events")
+    anyone = {"Effect": "Allow", "Principal": "*", "Action": "sqs:SendMessage", "Resource": "*"}
+    sqs.set_queue_attributes(QueueUrl="scheduled", Attributes={"Policy": policy(anyone)})
+    scheduler.create_schedule_group(Name="mail")
+    target, due = {"Arn": arn("scheduled")}, schedules.at(MADE_AT_MS // 1000 + 600)
+    scheduler.create_schedule(**schedules.request("reminder", due, target, GroupName="mail"))
+    events.put_rule(Name="tick", ScheduleExpression="rate(10 minutes)")
+    events.put_targets(Rule="tick", Targets=[target | {"Id": "1", "Input": '"tick"'}])
 
 
 def _log_in_and_out(url):

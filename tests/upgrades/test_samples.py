@@ -80,6 +80,8 @@ def test_everything_in_a_sample_is_there_and_works(
         with urlopen(page) as reply:
             assert "/login" in reply.url
         check_what_was_waiting(server, sqs)
+        if sample.name != "format-1":
+            assert set(drain(sqs, "scheduled")) == {"from the file", "reminder", '"tick"'}
 
 
 def check_settings(sqs):

@@ -24,7 +24,17 @@ from keepq.base.errors import (
     InvalidParameterValue,
     ResourceNotFoundException,
 )
-from keepq.console import buckets, discarded, flow_map, functions, login, overview, queue, stacks
+from keepq.console import (
+    buckets,
+    discarded,
+    flow_map,
+    functions,
+    login,
+    overview,
+    queue,
+    schedules,
+    stacks,
+)
 from keepq.console.page_requests import Page, PageRequest
 from keepq.console.sessions import COOKIE, Sessions, anonymous_cookie
 from keepq.http import messages
@@ -41,6 +51,7 @@ PAGES: list[Page] = [
     *functions.PAGES,
     *flow_map.PAGES,
     *buckets.PAGES,
+    *schedules.PAGES,
     *stacks.PAGES,
     *discarded.PAGES,
 ]

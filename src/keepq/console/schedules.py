@@ -17,7 +17,7 @@ _EXAMINED_PER_PAGE_MAX = 5_000
 class Row(NamedTuple):
     name: str
     place: str
-    """Its group, or its bus."""
+    """Its group, or `rule`."""
     region: str
     expression: str
     time_zone: str | None
@@ -89,7 +89,7 @@ def _rules(request: PageRequest, prefix: str) -> list[Row]:
     return sorted(
         Row(
             split_rule_address(each.address)[1],
-            "rule of the default bus",
+            "rule",
             each.address.region,
             each.value.schedule,
             "UTC",

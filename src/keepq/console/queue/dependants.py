@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 
 from keepq.console.queue.view import QueueView
+from keepq.services.fanout.routes import Source
 
 
-def dependants_of(queue: QueueView) -> list[str]:
+async def dependants_of(queue: QueueView) -> list[str]:
     """Each as a phrase, such as "the topic orders, which sends to it"."""
+    sources = await queue.request.services.sources_with_schedules(queue.request.caller)
     found = [
         *_mappings(queue),
         *(f"the queue {each.name}, whose dead letters it takes" for each in queue.sources),
-        *_producers(queue),
+        *_producers(queue, sources),
         *_alarms(queue),
         *_stacks(queue),
     ]
@@ -35,8 +37,8 @@ def _mappings(queue: QueueView) -> Iterator[str]:
             yield f"the mapping of the function {function}, which filters messages into it"
 
 
-def _producers(queue: QueueView) -> Iterator[str]:
-    for source in queue.request.services.sources(queue.request.caller):
+def _producers(queue: QueueView, sources: list[Source]) -> Iterator[str]:
+    for source in sources:
         name = f"the {source.kind} {source.entry.address.name}"
         if any(_is_named(queue, route.target_arn) for route in source.routes):
             yield f"{name}, which sends to it"

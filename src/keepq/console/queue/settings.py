@@ -94,7 +94,7 @@ async def _page(
         queue=queue,
         values=_values(queue),
         counts=await queue.counts(),
-        dependants=dependants_of(queue) if queue.may("DeleteQueue") else [],
+        dependants=await dependants_of(queue) if queue.may("DeleteQueue") else [],
         problem=problem,
         shorter_retention_s=shorter_retention_s,
     )
