@@ -54,7 +54,7 @@ class Lane(Struct, frozen=True):
     """Where messages enter. Each of its paths must get one copy."""
 
     name: str
-    kind: Literal["queue", "topic", "bus", "bucket"]
+    kind: Literal["queue", "topic", "bus", "bucket", "schedule"]
     paths: tuple[Path, ...]
 
     @property

@@ -1,4 +1,4 @@
-"""The queues, topics, bus, bucket and mappings of every run."""
+"""The queues, topics, bus, bucket, schedules and mappings of every run."""
 
 from torture.history import Lane, Path
 
@@ -7,6 +7,8 @@ HIDDEN_S = 3
 KEY = "alias/torture"
 BUCKET = "uploads"
 NOTIFIED = "notified"
+SCHEDULES = "schedules"
+DUE = "due"
 PURGED = "purged"
 MAPPED = ("mapped", "mapped.fifo", "filtered")
 EXPIRING = {"expiring": "expired", "expiring.fifo": "expired.fifo"}
@@ -39,6 +41,7 @@ WEIGHTS = {
     _fan_out("news.fifo", "topic", "news-a.fifo", "news-b.fifo"): 1,
     _fan_out("events", "bus", "events-a", "events-b"): 1,
     _fan_out(BUCKET, "bucket", NOTIFIED): 1,
+    _fan_out(SCHEDULES, "schedule", DUE): 1,
 }
 """Each lane's share of the messages."""
 LANES = tuple(WEIGHTS)

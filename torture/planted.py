@@ -4,6 +4,7 @@ import asyncio
 
 from keepq.services.fanout.service import Fanout
 from keepq.services.sqs.waiters import Waiters
+from keepq.services.timetable.service import Timetable
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.records import Accepted
 from keepq.store.sqlite import ready
@@ -39,6 +40,17 @@ def notify_after_commit() -> None:
         return await deliver(fanout, deliveries)
 
     Fanout.deliver = deliver_later
+
+
+def record_after_firing() -> None:
+    """An occurrence leaves the timetable after its delivery, in a transaction of its own."""
+
+    async def commit_in_two(timetable, firings):
+        await timetable._fanout.deliver([each.delivery for each in firings])
+        await asyncio.sleep(_COMMIT_LAG_S)
+        await timetable._fanout.deliver([], [write for each in firings for write in each.writes])
+
+    Timetable._commit = commit_in_two
 
 
 def no_group_lock() -> None:

@@ -1,6 +1,7 @@
 """One run: start, load, faults, drain and verdict."""
 
 import asyncio
+import math
 import shutil
 import tempfile
 import traceback
@@ -11,7 +12,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from torture import lanes
+from torture import disks, lanes
 from torture.checker import Violation, check
 from torture.handler import handler
 from torture.history import History
@@ -57,6 +58,7 @@ async def run(scenario: Scenario, seed: int) -> Result:
     history = History(lanes.LANES)
     rig = Rig(directory, seed, scenario.patches)
     rig.workload = Workload(history, rig.ports, seed, scenario.per_second)
+    rig.workload.clock_is_right = disks.ON_STEPPED_CLOCK not in scenario.patches
     try:
         await _exercise(scenario, rig, seed)
     except Exception:
@@ -144,11 +146,12 @@ def _summary(
     scenario: Scenario, result: Result, history: History, violations: list[Violation]
 ) -> str:
     verdict = "FAILED" if not result.passed else "caught" if scenario.must_break else "ok"
-    # A mapping's deletes are always unknown, so they say nothing about the faults.
+    # A mapping's deletes and a schedule's repeats are always unknown, whatever the faults.
     outcomes = Counter(
         call.outcome
         for call in history.calls
-        if call.action != "delete" or call.target not in lanes.MAPPED
+        if (call.action != "delete" or call.target not in lanes.MAPPED)
+        and (call.target != lanes.SCHEDULES or call.ended_s < math.inf)
     )
     rules = Counter(violation.rule for violation in violations)
     return (

@@ -64,6 +64,13 @@ SLICE = [
         must_break="torn",
     ),
     Scenario(
+        "record-after-firing",
+        [faults.kill] * 4,
+        messages=1_000,
+        patches=["torture.planted:record_after_firing"],
+        must_break="doubled",
+    ),
+    Scenario(
         "replay-stops-early",
         [faults.kill] * 3,
         messages=1_000,

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 import msgspec
 
-from torture import lanes, uploads
+from torture import lanes, schedules, uploads
 from torture.client import Client, Request, own_api, sqs, sqs_entries
 from torture.history import Action, Call, History, Lane, Message
 from torture.messages import described, has_failed_entries, new_body, send_request
@@ -31,6 +31,8 @@ _STALLED_S = 90
 def _received(queue: str, message: dict) -> Message:
     if queue == lanes.NOTIFIED:
         return uploads.notified(message["Body"], message["MessageId"])
+    if queue == lanes.DUE:
+        return schedules.occurred(message["Body"], message["MessageId"])
     group = message.get("Attributes", {}).get("MessageGroupId")
     return described(message["Body"], group, message["MessageId"])
 
@@ -42,6 +44,8 @@ class Workload:
         self.history = history
         self.clients: list[Client] = []
         self.acknowledged = 0
+        self.clock_is_right = True
+        """Whether the servers' wall clock is."""
         self.mapped_sent_at_s: dict[int, float] = {}
         self._ports = ports
         self._chance = random.Random(seed)
@@ -64,6 +68,8 @@ class Workload:
                         per_second = self._per_second * share
                         if lane.kind == "bucket":
                             producing = self._upload(per_second)
+                        elif lane.kind == "schedule":
+                            producing = self._schedule(per_second)
                         else:
                             producing = self._produce(lane, producer, per_second)
                         self._producers.append(group.create_task(producing))
@@ -86,7 +92,8 @@ class Workload:
         client = self.client()
         lowest, lowest_at_s, previous = float("inf"), self.history.now_s(), None
         while True:
-            counts = {queue: await self._count(client, queue) for queue in lanes.QUEUES}
+            counts = {"the schedules": await schedules.count_waiting(client)}
+            counts |= {queue: await self._count(client, queue) for queue in lanes.QUEUES}
             counts["the discarded messages"] = await self.replay(client)
             total = sum(counts.values())
             if total == previous == 0:
@@ -188,6 +195,19 @@ class Workload:
             number = next(self._numbers)
             message, request = uploads.new_upload(lanes.BUCKET, number, count, self._chance)
             call, _ = await self._call(client, "send", lanes.BUCKET, request, messages=(message,))
+            self.acknowledged += call.outcome == "succeeded"
+            await asyncio.sleep(self._chance.uniform(0, 2) / per_second)
+
+    async def _schedule(self, per_second: float) -> None:
+        client = self.client()
+        while True:
+            await client.connect()
+            number, _ = next(self._numbers), next(self._numbers)
+            (first, *later), request = schedules.new_schedule(
+                number, self._chance, may_wait=self.clock_is_right
+            )
+            self.history.begin("send", lanes.SCHEDULES, messages=tuple(later))  # It stays unknown.
+            call, _ = await self._call(client, "send", lanes.SCHEDULES, request, messages=(first,))
             self.acknowledged += call.outcome == "succeeded"
             await asyncio.sleep(self._chance.uniform(0, 2) / per_second)
 
