@@ -33,6 +33,7 @@ DATA_KEY_USES_MAX = 2**20
 
 _HEADER_BYTES = VERSION_BYTES + SALT_BYTES
 _NONCE_BYTES = 12
+_NONCES_AT_ONCE = 64
 _CIPHERTEXT_AT = _HEADER_BYTES + _NONCE_BYTES
 _TAG_BYTES = 16
 _CIPHERS_KEPT = 1_024
@@ -45,6 +46,8 @@ class _DataKey(Struct):
     cipher: AESGCM
     made_at_ms: float
     uses: int = 0
+    random_bytes: bytes = b""
+    """Nonces, which are drawn many at a time since each draw is a system call."""
 
 
 class Vault:
@@ -83,8 +86,11 @@ class Vault:
             or data_key.version != self._newest_version(key_id)
         ):
             data_key = self._data_keys[key_id] = self._new_data_key(key_id)
+        at = data_key.uses % _NONCES_AT_ONCE * _NONCE_BYTES
+        if at == 0:
+            data_key.random_bytes = os.urandom(_NONCES_AT_ONCE * _NONCE_BYTES)
         data_key.uses += 1
-        nonce = os.urandom(_NONCE_BYTES)
+        nonce = data_key.random_bytes[at : at + _NONCE_BYTES]
         ciphertext = data_key.cipher.encrypt(nonce, data, message_id.encode())
         return Payload(key_id, data_key.header + nonce + ciphertext)
 

@@ -121,7 +121,7 @@ class QueueStorage(Struct, frozen=True, kw_only=True):
     """How messages past the retention are kept. With None they are erased."""
 
 
-class Payload(Struct, frozen=True):
+class Payload(Struct, frozen=True, gc=False):
     """Bytes that mean nothing to the store."""
 
     key_id: int
@@ -146,7 +146,7 @@ class NewMessage(Struct, frozen=True):
     """As SQS counts it, for metrics. The store ignores it."""
 
 
-class Accepted(Struct, frozen=True):
+class Accepted(Struct, frozen=True, gc=False):
     """For a duplicate, the id and sequence are those of the first message."""
 
     message_id: str
@@ -205,7 +205,7 @@ class PublishOutcome(NamedTuple):
     """Empty if the message is a duplicate."""
 
 
-class Receipt(Struct, frozen=True, array_like=True):
+class Receipt(Struct, frozen=True, array_like=True, gc=False):
     """Names one claim of one message. With claim number 0, a message not yet claimed.
 
     The field order is a storage format.

@@ -34,6 +34,12 @@ _SEQUENCE_NUMBER_BASE = 10**19
 """Gives AWS's 20 digits, so that sequence numbers also sort as text."""
 
 
+class _WithContent(Payload, frozen=True, gc=False):
+    """While SQLite's journal holds this very object, a receive need not decrypt it."""
+
+    content: Content
+
+
 class Payloads:
     """What needs a disabled key raises `KmsDisabled`."""
 
@@ -75,10 +81,11 @@ class Payloads:
         content = Content(
             message.body, message.attributes, sender_id, message.trace_header, body_md5
         )
+        encrypted = self.encrypt(key_id, message_id, content)
         delay_s = settings.delay_s if message.delay_s is None else message.delay_s
         return NewMessage(
             message_id=message_id,
-            payload=self.encrypt(key_id, message_id, content),
+            payload=_WithContent(key_id, encrypted.data, content),
             delay_ms=0 if settings.fifo else delay_s * 1000,
             group_id=message.group_id,
             deduplication_id=message.deduplication_id,
@@ -102,8 +109,11 @@ class Payloads:
 
     async def content(self, message: StoredMessage, owner_arn: str) -> Content | None:
         """None if it is damaged, which is logged with the ARN of its queue or function."""
+        payload = message.payload
+        if isinstance(payload, _WithContent) and not self.vault.is_disabled(payload.key_id):
+            return payload.content
         message_id = message.receipt.message_id
-        content = await self._read(_content_decoder, message_id, message.payload)
+        content = await self._read(_content_decoder, message_id, payload)
         if content is None:
             logger.error(
                 "Message %s of %s is damaged in storage. It is kept, and not delivered",

@@ -74,28 +74,31 @@ class Deduplication:
             return
         stored = self._firsts_in_table(keyed, now_ms)
         has_room = self._fingerprints < FINGERPRINTS_MAX
+        may_repeat = len({key for _, _, key, _ in keyed}) < len(keyed)
         in_call: dict[tuple[object, ...], Accepted] = {}
         logged: list[Entry] = []
         locations, indexed = [], []
         for place, backlog_id, key, message in keyed:
-            group_id = message.group_id or ""
-            in_queue, in_group = (backlog_id, key), (backlog_id, key, group_id)
-            scope = in_group if message.deduplicate_in_group else in_queue
+            group_id, new = message.group_id or "", accepted[place]
             location = number, fingerprint = _locate(backlog_id, key)
             is_taken = self._buckets[number].find(fingerprint) >= 0
-            first = stored.get(place) or in_call.get(scope)
-            if first is None and is_taken:
-                first = self._first_in_log(location, scope, now_ms)
-            if first is not None:
-                accepted[place] = Accepted(first.message_id, first.sequence, duplicate=True)
-                continue
-            first = in_call[in_group] = accepted[place]
-            if in_call.setdefault(in_queue, first) is first and has_room and not is_taken:
-                logged.append((backlog_id, key, group_id, first.message_id, first.sequence))
+            if is_taken or may_repeat or place in stored:
+                in_queue, in_group = (backlog_id, key), (backlog_id, key, group_id)
+                scope = in_group if message.deduplicate_in_group else in_queue
+                first = stored.get(place) or in_call.get(scope)
+                if first := first or self._first_in_log(location, scope, now_ms):
+                    accepted[place] = Accepted(first.message_id, first.sequence, duplicate=True)
+                    continue
+                in_call[in_group] = new
+                is_taken |= in_call.setdefault(in_queue, new) is not new
+            if has_room and not is_taken:
+                logged.append((backlog_id, key, group_id, new.message_id, new.sequence))
                 locations.append(location)
             else:
                 expires_at_ms = now_ms + DEDUPLICATION_MS
-                indexed.append((*in_group, expires_at_ms, first.message_id, first.sequence))
+                indexed.append(
+                    (backlog_id, key, group_id, expires_at_ms, new.message_id, new.sequence)
+                )
         insert_rows(self._cursor, "deduplication", indexed, on_conflict="REPLACE")
         for start in range(0, len(logged), _ENTRIES_PER_ROW):
             some = slice(start, start + _ENTRIES_PER_ROW)

@@ -20,7 +20,7 @@ def delete(
     tables: Tables, storage: QueueStorage, receipts: Sequence[Receipt], now_ms: int
 ) -> list[Outcome]:
     tables.check(storage)
-    outcomes = []
+    outcomes, done = [], Outcome.DONE  # Looking up a member of an enum is slow.
     deleted: dict[int, Row] = {}
     for receipt, row in zip(receipts, tables.find_all(storage, receipts, now_ms), strict=True):
         if row is None or row.sequence in deleted:
@@ -28,7 +28,7 @@ def delete(
         elif storage.fifo and _has_lapsed(storage, row, receipt, now_ms):
             outcomes.append(Outcome.LAPSED)
         else:
-            outcomes.append(Outcome.DONE)
+            outcomes.append(done)
             deleted[row.sequence] = row
     tables.remove(storage, list(deleted.values()))
     return outcomes

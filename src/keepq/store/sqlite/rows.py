@@ -49,7 +49,7 @@ AnyRow = TypeVar("AnyRow", bound=HasPayload)
 SizedRow = TypeVar("SizedRow", bound=HasSize)
 
 
-class Row(Struct, array_like=True):
+class Row(Struct, array_like=True, gc=False):
     """The fields are the table's columns, in order."""
 
     backlog_id: int
@@ -82,7 +82,7 @@ class Row(Struct, array_like=True):
         return self.visible_at
 
     def state(self, storage: QueueStorage, now_ms: int) -> Literal["ready", "in-flight", "delayed"]:
-        if self.hidden_until(storage) <= now_ms:
+        if (self.visible_at or self.hidden_until(storage)) <= now_ms:
             return "ready"
         return "delayed" if self.claimed_at is None else "in-flight"
 

@@ -41,9 +41,9 @@ class JournaledQueue:
         self.unsaved_payloads: list[bytes] = []
 
     def add(self, rows: Sequence[Row], payloads: Sequence[Payload]) -> None:
-        sequences = [row.sequence for row in rows]
-        self.log.rows.update(zip(sequences, rows, strict=True))
-        self.log.payloads.update(zip(sequences, payloads, strict=True))
+        young_rows, young_payloads = self.log.rows, self.log.payloads
+        for row, payload in zip(rows, payloads, strict=True):
+            young_rows[row.sequence], young_payloads[row.sequence] = row, payload
         self.unsaved.added += rows
         self.unsaved.key_ids += [payload.key_id for payload in payloads]
         self.unsaved_payloads += [payload.data for payload in payloads]
@@ -58,13 +58,13 @@ class JournaledQueue:
 
     def remove(self, rows: Sequence[Row]) -> list[Row]:
         young, payloads, in_tables = self.log.rows, self.log.payloads, []
+        removed = self.unsaved.removed
         for row in rows:
-            sequence = row.sequence
-            if sequence in young:
-                del young[sequence], payloads[sequence]
-                self.unsaved.removed.append(sequence)
-            else:
+            if young.pop(row.sequence, None) is None:
                 in_tables.append(row)
+            else:
+                del payloads[row.sequence]
+                removed.append(row.sequence)
         return in_tables
 
 
