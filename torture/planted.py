@@ -74,9 +74,10 @@ def replay_stops_early() -> None:
     records._readable = lambda *arguments: [*readable(*arguments)][:-_RECORDS_DROPPED]
 
 
-def journal_at_once() -> None:
-    """No bug: a short run's queues would seldom be busy enough between two kills."""
+def restless_journal() -> None:
+    """No bug: a short run's queues would seldom be busy enough to enter it, or to spill."""
     queues.BUSY_SENDS = 0
+    queues.QUEUE_BYTES_MAX = 16 * 1024
 
 
 def _answering_early(send):
