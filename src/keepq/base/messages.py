@@ -11,7 +11,7 @@ class MessageAttribute(Struct, frozen=True, array_like=True):
     binary_value: bytes | None = None
 
 
-class Content(Struct, frozen=True, array_like=True):
+class Content(Struct, frozen=True, array_like=True, gc=False):
     """The part of a message that never changes. The field order is a storage format."""
 
     body: str
@@ -22,7 +22,7 @@ class Content(Struct, frozen=True, array_like=True):
     """As its sender was told it, which spares each receive the work."""
 
 
-class OutgoingMessage(Struct, frozen=True):
+class OutgoingMessage(Struct, frozen=True, gc=False):
     """A message as its sender gave it."""
 
     body: str
@@ -33,7 +33,7 @@ class OutgoingMessage(Struct, frozen=True):
     trace_header: str | None = None
 
 
-class Sent(Struct, frozen=True):
+class Sent(Struct, frozen=True, gc=False):
     message_id: str
     sequence_number: str | None
     """On FIFO queues and topics only."""

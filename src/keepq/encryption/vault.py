@@ -11,6 +11,7 @@ data key by drawing a salt: nothing is written, and no count is shared or has to
 
 import asyncio
 import os
+from collections.abc import Sequence
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -33,7 +34,6 @@ DATA_KEY_USES_MAX = 2**20
 
 _HEADER_BYTES = VERSION_BYTES + SALT_BYTES
 _NONCE_BYTES = 12
-_NONCES_AT_ONCE = 64
 _CIPHERTEXT_AT = _HEADER_BYTES + _NONCE_BYTES
 _TAG_BYTES = 16
 _CIPHERS_KEPT = 1_024
@@ -46,8 +46,6 @@ class _DataKey(Struct):
     cipher: AESGCM
     made_at_ms: float
     uses: int = 0
-    random_bytes: bytes = b""
-    """Nonces, which are drawn many at a time since each draw is a system call."""
 
 
 class Vault:
@@ -79,31 +77,37 @@ class Vault:
 
     def encrypt(self, key_id: int, message_id: str, data: bytes) -> Payload:
         """A disabled key works too, for the note on a message that was received before."""
+        return Payload(key_id, self.encrypt_each(key_id, [(message_id, data)])[0])
+
+    def encrypt_each(self, key_id: int, plain: Sequence[tuple[str, bytes]]) -> list[bytes]:
+        """The bytes of a payload for each message id and its data."""
         data_key = self._data_keys.get(key_id)
         if (
             data_key is None
-            or data_key.uses >= DATA_KEY_USES_MAX
+            or data_key.uses + len(plain) > DATA_KEY_USES_MAX
             or data_key.version != self._newest_version(key_id)
         ):
             data_key = self._data_keys[key_id] = self._new_data_key(key_id)
-        at = data_key.uses % _NONCES_AT_ONCE * _NONCE_BYTES
-        if at == 0:
-            data_key.random_bytes = os.urandom(_NONCES_AT_ONCE * _NONCE_BYTES)
-        data_key.uses += 1
-        nonce = data_key.random_bytes[at : at + _NONCE_BYTES]
-        ciphertext = data_key.cipher.encrypt(nonce, data, message_id.encode())
-        return Payload(key_id, data_key.header + nonce + ciphertext)
+        data_key.uses += len(plain)
+        # None is kept for a later call: a fork, or a machine's snapshot, would use it twice.
+        nonces = os.urandom(len(plain) * _NONCE_BYTES)
+        header, encrypt, encrypted = data_key.header, data_key.cipher.encrypt, []
+        for message_id, data in plain:
+            nonce, nonces = nonces[:_NONCE_BYTES], nonces[_NONCE_BYTES:]
+            encrypted.append(header + nonce + encrypt(nonce, data, message_id.encode()))
+        return encrypted
 
     async def decrypt(self, message_id: str, payload: Payload) -> bytes:
         """Raises `KmsDisabled` or `Unreadable`."""
-        if len(payload.data) < _CIPHERTEXT_AT + _TAG_BYTES:
+        key_id, data = payload.key_id, payload.data
+        if len(data) < _CIPHERTEXT_AT + _TAG_BYTES:
             raise Unreadable
-        key_id, header = payload.key_id, payload.data[:_HEADER_BYTES]
+        header, nonce = data[:_HEADER_BYTES], data[_HEADER_BYTES:_CIPHERTEXT_AT]
         cipher = self._ciphers.get((key_id, header)) or await self._learn(key_id, header)
-        await self.check_enabled(key_id)
-        nonce = payload.data[_HEADER_BYTES:_CIPHERTEXT_AT]
+        if self._keyring.accounts_with_disabled_keys:
+            await self.check_enabled(key_id)
         try:
-            return cipher.decrypt(nonce, payload.data[_CIPHERTEXT_AT:], message_id.encode())
+            return cipher.decrypt(nonce, data[_CIPHERTEXT_AT:], message_id.encode())
         except InvalidTag:
             raise Unreadable from None
 

@@ -1,4 +1,7 @@
-"""What goes into a Store and what comes back."""
+"""What goes into a Store and what comes back.
+
+What is made for each message is in no cycle, so `gc=False` spares it the collector's bookkeeping.
+"""
 
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -128,7 +131,7 @@ class Payload(Struct, frozen=True, gc=False):
     data: bytes
 
 
-class NewMessage(Struct, frozen=True):
+class NewMessage(Struct, frozen=True, gc=False):
     message_id: str
     """A UUID in its usual text form."""
     payload: Payload
@@ -216,7 +219,7 @@ class Receipt(Struct, frozen=True, array_like=True, gc=False):
     claim_number: int
 
 
-class StoredMessage(Struct, frozen=True):
+class StoredMessage(Struct, frozen=True, gc=False):
     receipt: Receipt
     state: Literal["ready", "in-flight", "delayed"]
     payload: Payload

@@ -205,7 +205,7 @@ class CopyBuilder:
             message = check(copy, settings)
         except AwsError as error:
             return Refusal("INVALID_PARAMETER", error.message)
-        new = self._payloads.new_message(message, settings, sender_id, key_id)
+        [new] = self._payloads.new_messages([message], [None], settings, sender_id, key_id)
         if is_dead_letter:  # Or the letters of two routes would pass for duplicates of each other.
             new = replace(new, deduplication_key=None)
         return PreparedCopy(storage, new, is_dead_letter)

@@ -169,6 +169,8 @@ class Messages:
         if len(valid) < len(handles):
             await self._directory.confirm(queue)
         outcomes = await (self._faults.of(queue) or self._writer).delete(storage_of(queue), valid)
+        if len(valid) == len(handles) and _LAPSED not in outcomes:
+            return [None] * len(handles)
         remaining = iter(outcomes)
         errors: list[AwsError | None] = []
         for handle, receipt in zip(handles, receipts, strict=True):
@@ -221,18 +223,13 @@ class Messages:
         except KmsDisabled:
             await self._directory.confirm(queue)
             raise
-        digests, new = [], []
-        for message in messages:
-            digest = body_md5(message.body)
-            stored = self._payloads.new_message(
-                message, settings, caller.principal_id, key_id, digest
-            )
-            digests.append(digest)
-            new.append((storage, stored))
+        digests = [body_md5(message.body) for message in messages]
+        new = self._payloads.new_messages(messages, digests, settings, caller.principal_id, key_id)
+        results = await self._writer.enqueue([(storage, message) for message in new])
         sent = []
-        for accepted, digest in zip(await self._writer.enqueue(new), digests, strict=True):
+        for place, accepted in enumerate(results):
             number = fifo_sequence_number(accepted.sequence) if storage.fifo else None
-            sent.append(Sent(accepted.message_id, number, digest, accepted.duplicate))
+            sent.append(Sent(accepted.message_id, number, digests[place], accepted.duplicate))
         return sent
 
 

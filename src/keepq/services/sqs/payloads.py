@@ -2,6 +2,7 @@
 
 import logging
 import zlib
+from collections.abc import Sequence
 from typing import TypeVar
 
 import msgspec
@@ -23,7 +24,7 @@ DAMAGED_HIDE_MS = 300_000
 _UNENCRYPTED = 0
 _CHECKSUM_BYTES = 4
 
-_encoder = msgspec.msgpack.Encoder()
+_encode = msgspec.msgpack.Encoder().encode
 _content_decoder = msgspec.msgpack.Decoder(Content)
 _failure_decoder = msgspec.msgpack.Decoder(Failure)
 
@@ -63,36 +64,42 @@ class Payloads:
         return message.key_id
 
     def encrypt(self, key_id: int, message_id: str, value: Content | Failure) -> Payload:
-        data = _encoder.encode(value)
-        if key_id == _UNENCRYPTED:
-            return Payload(key_id, _checksum(message_id, data) + data)
-        return self.vault.encrypt(key_id, message_id, data)
+        return Payload(key_id, self._encrypt_each(key_id, [(message_id, _encode(value))])[0])
 
-    def new_message(
+    def new_messages(
         self,
-        message: OutgoingMessage,
+        messages: Sequence[OutgoingMessage],
+        body_md5s: Sequence[str | None],
         settings: QueueSettings,
         sender_id: str,
         key_id: int,
-        body_md5: str | None = None,
-    ) -> NewMessage:
-        """What a queue stores for a message that has passed `check_outgoing`."""
-        message_id = new_id()
-        content = Content(
-            message.body, message.attributes, sender_id, message.trace_header, body_md5
-        )
-        encrypted = self.encrypt(key_id, message_id, content)
-        delay_s = settings.delay_s if message.delay_s is None else message.delay_s
-        return NewMessage(
-            message_id=message_id,
-            payload=_WithContent(key_id, encrypted.data, content),
-            delay_ms=0 if settings.fifo else delay_s * 1000,
-            group_id=message.group_id,
-            deduplication_id=message.deduplication_id,
-            deduplication_key=message.deduplication_id,
-            deduplicate_in_group=settings.deduplication_scope == "messageGroup",
-            size_bytes=message_size_bytes(message),
-        )
+    ) -> list[NewMessage]:
+        """What a queue stores for messages that have passed `check_outgoing`."""
+        contents, plain = [], []
+        for place, each in enumerate(messages):
+            content = Content(
+                each.body, each.attributes, sender_id, each.trace_header, body_md5s[place]
+            )
+            contents.append(content)
+            plain.append((new_id(), _encode(content)))
+        encrypted = self._encrypt_each(key_id, plain)
+        in_group = settings.deduplication_scope == "messageGroup"
+        new = []
+        for place, each in enumerate(messages):
+            delay_s = settings.delay_s if each.delay_s is None else each.delay_s
+            new.append(
+                NewMessage(
+                    plain[place][0],
+                    _WithContent(key_id, encrypted[place], contents[place]),
+                    0 if settings.fifo else delay_s * 1000,
+                    each.group_id,
+                    each.deduplication_id,
+                    each.deduplication_id,
+                    in_group,
+                    message_size_bytes(each),
+                )
+            )
+        return new
 
     async def redriven(
         self, message: StoredMessage, content: Content | None, target: QueueEntry
@@ -109,18 +116,22 @@ class Payloads:
 
     async def content(self, message: StoredMessage, owner_arn: str) -> Content | None:
         """None if it is damaged, which is logged with the ARN of its queue or function."""
-        payload = message.payload
-        if isinstance(payload, _WithContent) and not self.vault.is_disabled(payload.key_id):
-            return payload.content
-        message_id = message.receipt.message_id
-        content = await self._read(_content_decoder, message_id, payload)
+        [content] = await self.contents([message])
         if content is None:
-            logger.error(
-                "Message %s of %s is damaged in storage. It is kept, and not delivered",
-                message_id,
-                owner_arn,
-            )
+            log_damaged(message, owner_arn)
         return content
+
+    async def contents(self, messages: Sequence[StoredMessage]) -> list[Content | None]:
+        """None for each that is damaged."""
+        found: list[Content | None] = []
+        for message in messages:
+            payload = message.payload
+            if type(payload) is _WithContent and not self.vault.is_disabled(payload.key_id):
+                found.append(payload.content)
+            else:
+                message_id = message.receipt.message_id
+                found.append(await self._read(_content_decoder, message_id, payload))
+        return found
 
     async def is_intact(self, message_id: str, payload: Payload) -> bool:
         return await self._read(_content_decoder, message_id, payload) is not None
@@ -134,6 +145,11 @@ class Payloads:
             logger.error("The last error of message %s of %s is damaged", message_id, owner_arn)
         return failure
 
+    def _encrypt_each(self, key_id: int, plain: list[tuple[str, bytes]]) -> list[bytes]:
+        if key_id == _UNENCRYPTED:
+            return [_checksum(message_id, data) + data for message_id, data in plain]
+        return self.vault.encrypt_each(key_id, plain)
+
     async def _read(
         self, decoder: msgspec.msgpack.Decoder[T], message_id: str, payload: Payload
     ) -> T | None:
@@ -143,6 +159,14 @@ class Payloads:
             return decoder.decode(await self.vault.decrypt(message_id, payload))
         except (Unreadable, msgspec.DecodeError):
             return None
+
+
+def log_damaged(message: StoredMessage, owner_arn: str) -> None:
+    logger.error(
+        "Message %s of %s is damaged in storage. It is kept, and not delivered",
+        message.receipt.message_id,
+        owner_arn,
+    )
 
 
 def _checked(message_id: str, payload: Payload) -> bytes:

@@ -17,7 +17,13 @@ from keepq.http.budgets import ReceiveLimiter
 from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, arn_of, storage_of
 from keepq.services.sqs.misbehaviour import Faults
-from keepq.services.sqs.payloads import DAMAGED_HIDE_MS, Payloads, fifo_sequence_number, unchanged
+from keepq.services.sqs.payloads import (
+    DAMAGED_HIDE_MS,
+    Payloads,
+    fifo_sequence_number,
+    log_damaged,
+    unchanged,
+)
 from keepq.services.sqs.received import Handles, ReceivedMessage
 from keepq.services.sqs.writer import Writer
 from keepq.store.catalog import retried
@@ -234,9 +240,9 @@ class Polls:
         self, queue: QueueEntry, claim: Claim, claimed_at_ms: float
     ) -> list[ReceivedMessage]:
         """Leaves out the messages that are damaged. Raises `KmsDisabled`."""
-        arn, handles = arn_of(queue), Handles(self._store.secret, queue.id)
+        handles = Handles(self._store.secret, queue.id)
         try:
-            contents = [await self._payloads.content(stored, arn) for stored in claim.messages]
+            contents = await self._payloads.contents(claim.messages)
         except AwsError:
             if not claim.replayed:
                 await self._unclaim(queue.address, [stored.receipt for stored in claim.messages])
@@ -244,6 +250,7 @@ class Polls:
         fifo, received = queue.value.settings.fifo, []
         for stored, content in zip(claim.messages, contents, strict=True):
             if content is None:
+                log_damaged(stored, arn_of(queue))
                 with suppress(Conflict):  # Its next claim tries again.
                     await self._set_aside(storage_of(queue), stored)
                 continue

@@ -4,6 +4,7 @@ A handle is all hexadecimal digits. Amazon's are base64, and clients use other c
 own separators: the extended client for Python keeps only what follows the last hyphen.
 """
 
+from binascii import unhexlify
 from hashlib import blake2b
 from hmac import compare_digest
 
@@ -19,7 +20,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Receipt).decode
 
 
-class ReceivedMessage(msgspec.Struct, frozen=True):
+class ReceivedMessage(msgspec.Struct, frozen=True, gc=False):
     """One receive of one message, by a client or by a consumer inside the server."""
 
     message_id: str
@@ -72,7 +73,7 @@ class Handles:
         if len(handle) > _HANDLE_LENGTH_MAX:
             return None
         try:
-            claim = bytes.fromhex(handle)[:-_SIGNATURE_BYTES]
+            claim = unhexlify(handle)[:-_SIGNATURE_BYTES]
         except ValueError:
             return None
         return _decode(claim) if compare_digest(handle, self._signed(claim)) else None

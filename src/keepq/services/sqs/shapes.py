@@ -116,7 +116,7 @@ class AttributeValue(Shape):
 MessageAttributes = Annotated[dict[str, AttributeValue], QueryName("MessageAttribute"), RawText]
 
 
-class MessageFields(Shape, kw_only=True):
+class MessageFields(Shape, kw_only=True, gc=False):
     message_body: Annotated[str, RawText] = ""
     delay_seconds: Int32 | None = None
     message_attributes: MessageAttributes = {}
@@ -153,7 +153,7 @@ class ReceiveMessage(OnQueue):
     receive_request_attempt_id: str | None = None
 
 
-class Message(Shape):
+class Message(Shape, gc=False):
     message_id: str
     receipt_handle: str
     body_md5: str = field(name="MD5OfBody")

@@ -31,6 +31,8 @@ from keepq.store.records import (
 
 T = TypeVar("T")
 
+_LAPSED = Outcome.LAPSED  # Looking up a member of an enum is slow.
+
 NewMessages = Sequence[tuple[QueueStorage, NewMessage]]
 Write = Callable[[], Awaitable[Sequence[Accepted | None]]]
 
@@ -121,7 +123,7 @@ class Writer:
 
     async def delete(self, storage: QueueStorage, receipts: Sequence[Receipt]) -> list[Outcome]:
         outcomes = await self._store.delete(storage, receipts)
-        self._note_removed(storage, deleted=len(outcomes) - outcomes.count(Outcome.LAPSED))
+        self._note_removed(storage, deleted=len(outcomes) - outcomes.count(_LAPSED))
         return outcomes
 
     async def discard(self, queue: QueueEntry, receipts: Sequence[Receipt], why: Discard) -> None:
@@ -142,19 +144,24 @@ class Writer:
         self, messages: NewMessages, write: Write | None
     ) -> Sequence[Accepted | None]:
         results = await (self._store.send(messages) if write is None else write())
-        awaited = []
+        awaited, latest = [], None
         for (storage, message), accepted in zip(messages, results, strict=True):
             if accepted is None:
                 continue
-            counters = self.counters.of(storage.owner_id)
+            if storage is not latest:
+                latest, counters = storage, self.counters.of(storage.owner_id)
+                is_awaited = self.waiters.are_waiting(storage.id)
             if accepted.duplicate:
                 counters.deduplicated += 1
                 continue
+            size_bytes = message.size_bytes
             counters.sent += 1
-            counters.sent_bytes += message.size_bytes
-            counters.smallest_sent_bytes = min(counters.smallest_sent_bytes, message.size_bytes)
-            counters.largest_sent_bytes = max(counters.largest_sent_bytes, message.size_bytes)
-            if self.waiters.are_waiting(storage.id):
+            counters.sent_bytes += size_bytes
+            if size_bytes < counters.smallest_sent_bytes:
+                counters.smallest_sent_bytes = size_bytes
+            if size_bytes > counters.largest_sent_bytes:
+                counters.largest_sent_bytes = size_bytes
+            if is_awaited:
                 awaited.append((storage, message))
         if awaited:
             self._wake_for(awaited)

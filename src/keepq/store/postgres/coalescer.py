@@ -3,7 +3,9 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 from keepq.base.errors import ServiceUnavailable
 from keepq.store.records import Conflict
@@ -19,7 +21,7 @@ _GATHERING_ITERATIONS = 4
 read the calls that have reached it. That makes statements a third larger, and so fewer."""
 
 
-class _Call(NamedTuple, Generic[Item, Result]):
+class _Call(Struct, Generic[Item, Result]):
     items: Sequence[Item]
     size_bytes: int
     answer: asyncio.Future[list[Result]]
@@ -41,18 +43,20 @@ class Coalescer(Generic[Key, Item, Result]):
         self._items_max = items_max
         self._waiting: dict[Key, deque[_Call[Item, Result]]] = {}
         self._runners: set[asyncio.Task[None]] = set()
+        self._loop: asyncio.AbstractEventLoop
 
     def submit(
         self, key: Key, items: Sequence[Item], size_bytes: int = 0
     ) -> asyncio.Future[list[Result]]:
         """One call's items always stay together, even if they alone exceed the bounds."""
-        if key not in self._waiting:
-            self._waiting[key] = deque()
-            runner = asyncio.create_task(self._run_until_idle(key))
+        if (waiting := self._waiting.get(key)) is None:
+            waiting = self._waiting[key] = deque()
+            self._loop = asyncio.get_running_loop()  # Asking for it is a system call.
+            runner = self._loop.create_task(self._run_until_idle(key))
             self._runners.add(runner)
             runner.add_done_callback(self._runners.discard)
-        answer = asyncio.get_running_loop().create_future()
-        self._waiting[key].append(_Call(items, size_bytes, answer))
+        answer = self._loop.create_future()
+        waiting.append(_Call(items, size_bytes, answer))
         return answer
 
     async def finish(self) -> None:

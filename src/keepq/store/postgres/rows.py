@@ -124,19 +124,22 @@ def release_request(release: Release) -> Row:
 
 
 def stored_message(row: Any) -> StoredMessage:
-    failure_data = row["failure_data"]
+    # By position, which is quicker than looking each column up.
+    sequence, message_id, claim_number, state, key_id, data, sent_at, first_received_at = row[:8]
+    receive_count, group_id, deduplication_id, source_arn = row[8:12]
+    failure_key_id, failure_data, earlier_receives = row[12:]
     return StoredMessage(
-        receipt=Receipt(row["sequence"], row["message_id"], row["claim_number"]),
-        state=row["state"],
-        payload=Payload(row["key_id"], row["data"]),
-        sent_at_ms=row["sent_at"],
-        first_received_at_ms=row["first_received_at"],
-        receive_count=row["receive_count"],
-        group_id=row["group_id"],
-        deduplication_id=row["deduplication_id"],
-        dead_letter_source_arn=row["dead_letter_source_arn"],
-        failure=None if failure_data is None else Payload(row["failure_key_id"], failure_data),
-        earlier_receives=row["earlier_receives"],
+        Receipt(sequence, message_id, claim_number),
+        state,
+        Payload(key_id, data),
+        sent_at,
+        first_received_at,
+        receive_count,
+        group_id,
+        deduplication_id,
+        source_arn,
+        None if failure_data is None else Payload(failure_key_id, failure_data),
+        earlier_receives,
     )
 
 

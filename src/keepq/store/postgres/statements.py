@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import astuple
@@ -32,6 +33,9 @@ from keepq.store.records import (
 Ends = tuple[tuple[QueueStorage, ...], tuple[QueueStorage, ...]]
 """The sources and the targets of a publish."""
 
+_OUTCOMES = dict(Outcome.__members__)
+_id_of = attrgetter("id")
+
 
 class DiscardLimits:
     """SQL cannot ask how much space is free, so the disk is low when it has just been full."""
@@ -54,7 +58,7 @@ class DiscardLimits:
 
 
 def in_lock_order(storages: Iterable[QueueStorage]) -> tuple[QueueStorage, ...]:
-    return tuple(sorted(set(storages), key=lambda storage: storage.id))
+    return tuple(sorted(set(storages), key=_id_of))
 
 
 def ends_of(published: Sequence[PublishedMessage]) -> Ends:
@@ -169,7 +173,7 @@ class SharedStatements:
         )
         if storage.fifo:
             self._notifications.storage_changed(storage.id)
-        return [Outcome[name] for name in outcomes]
+        return [_OUTCOMES[name] for name in outcomes]
 
     async def change_visibility(
         self, storage: QueueStorage, changes: list[tuple[Receipt, int, bool]]
@@ -181,7 +185,7 @@ class SharedStatements:
             VISIBILITY_S_MAX * 1000,
         )
         self._notifications.storage_changed(storage.id)
-        return [Outcome[name] for name in outcomes]
+        return [_OUTCOMES[name] for name in outcomes]
 
     async def release(self, storage: QueueStorage, releases: list[Release]) -> list[None]:
         await self._fetch(

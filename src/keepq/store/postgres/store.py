@@ -221,8 +221,8 @@ class PostgresStore:
         return data if len(data) == size_bytes else None
 
     async def send(self, messages: Sequence[tuple[QueueStorage, NewMessage]]) -> list[Accepted]:
-        storages = in_lock_order(storage for storage, _ in messages)
-        size_bytes = sum(len(message.payload.data) for _, message in messages)
+        storages = in_lock_order([storage for storage, _ in messages])
+        size_bytes = sum([len(message.payload.data) for _, message in messages])
         return await self._sends.submit(storages, messages, size_bytes)
 
     async def draw_sequences(self, count: int) -> list[int]:

@@ -1,7 +1,7 @@
 """The claim: hides ready messages, after clearing dead and expired ones out of the way."""
 
 import sys
-from itertools import chain, islice
+from itertools import chain
 
 import msgspec
 from msgspec.structs import replace
@@ -56,13 +56,13 @@ def claim(
     if storage.fifo and request.groups_counted_max:
         counted_max = request.groups_counted_max
         first.ready_groups = ready.count_groups(tables, storage, now_ms, counted_max, horizon)
-    messages = iter(tables.stored(storage, rows, now_ms))
-    first.messages = [*islice(messages, len(batches[0]))]
-    others = [
-        replace(first, messages=[*islice(messages, len(batch))], expired=0, dead_lettered=0)
-        for batch in batches[1:]
-    ]
-    return [first, *others]
+    messages = tables.stored(storage, rows, now_ms)
+    end = len(batches[0])
+    first.messages, served = messages[:end], [first]
+    for batch in batches[1:]:
+        start, end = end, end + len(batch)
+        served.append(replace(first, messages=messages[start:end], expired=0, dead_lettered=0))
+    return served
 
 
 def _deliverable(

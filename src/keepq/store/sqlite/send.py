@@ -38,8 +38,10 @@ def send(
     latest = None
     for storage, _ in messages:
         if storage is not latest:  # Hashing it costs more than all else that a message needs here.
-            tables.check(latest := storage)
-            added[storage] = [], []
+            latest = storage
+            if storage not in added:
+                tables.check(storage)
+                added[storage] = [], []
     accepted = [
         Accepted(message.message_id, sequence, False)
         for (_, message), sequence in zip(

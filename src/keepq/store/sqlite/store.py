@@ -194,8 +194,10 @@ class SqliteStore:
         return data if len(data) == size_bytes else None
 
     async def send(self, messages: Sequence[tuple[QueueStorage, NewMessage]]) -> list[Accepted]:
-        size_bytes = sum([len(message.payload.data) for _, message in messages])
-        if self._disk is not None:
+        size_bytes = 0
+        for _, message in messages:
+            size_bytes += len(message.payload.data)
+        if self._disk is not None and not self._disk.take_room(size_bytes):
             await self._require_room(self._disk, size_bytes)
         return await self._commits.join("send", self._send, messages, len(messages), size_bytes)
 
@@ -210,7 +212,7 @@ class SqliteStore:
         return await self._commits.join("publish", self._publish, published, rows, size_bytes)
 
     async def claim(self, storage: QueueStorage, request: ClaimRequest) -> Claim:
-        if self._read(partial(self._tables.check, storage)) == 0:
+        if self._read(self._tables.check, storage) == 0:
             return Claim(messages=[])  # Most polls are of empty queues, and need no commit.
         shares = request.max_bytes is not None and claims.may_share(request)
         [claim] = await self._commits.join(
@@ -432,12 +434,12 @@ class SqliteStore:
     def _read_now(self, query: Callable[[Tables, *Arguments, int], T], *arguments: *Arguments) -> T:
         return self._read(lambda: query(self._tables, *arguments, self._now_ms()))
 
-    def _read(self, query: Callable[[], T]) -> T:
+    def _read(self, query: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         try:
             self._tables.journal.restore()
-            return query()
+            return query(*arguments)
         except (apsw.Error, UnicodeDecodeError) as error:
             if not self._salvage.may_help(error):
                 raise self._failures.unavailable(error) from error
             self._salvage.run(error)
-        return self._read(query)
+        return self._read(query, *arguments)

@@ -77,6 +77,8 @@ class QueueStorages:
 
     def save(self) -> None:
         """Call before a commit."""
+        if not self._unsaved:
+            return
         self._connection.executemany(
             "UPDATE backlog SET message_count = message_count + ? WHERE id = ?",
             [(added, backlog_id) for backlog_id, added in self._unsaved.items() if added],
@@ -198,14 +200,13 @@ class Tables:
         with_failures: bool = False,
     ) -> list[StoredMessage]:
         young = self.journal.young_payloads(storage)
-        ids = [row.payload_id for row in rows]
-        if older := [each for each in ids if each not in young]:
-            young = young | dict(zip(older, self.payloads.read(older), strict=True))
+        ids = [row.payload_id for row in rows if row.payload_id not in young]
+        older = dict(zip(ids, self.payloads.read(ids), strict=True)) if ids else {}
         return [
             StoredMessage(
                 Receipt(row.sequence, row.message_id, row.claim_number),
                 row.state(storage, now_ms),
-                young[row.payload_id],
+                young.get(row.payload_id) or older[row.payload_id],
                 row.sent_at,
                 row.first_received_at,
                 row.earlier_receives + row.receives,

@@ -42,11 +42,12 @@ class JournaledQueue:
 
     def add(self, rows: Sequence[Row], payloads: Sequence[Payload]) -> None:
         young_rows, young_payloads = self.log.rows, self.log.payloads
+        key_ids, unsaved_payloads = self.unsaved.key_ids, self.unsaved_payloads
         for row, payload in zip(rows, payloads, strict=True):
             young_rows[row.sequence], young_payloads[row.sequence] = row, payload
+            key_ids.append(payload.key_id)
+            unsaved_payloads.append(payload.data)
         self.unsaved.added += rows
-        self.unsaved.key_ids += [payload.key_id for payload in payloads]
-        self.unsaved_payloads += [payload.data for payload in payloads]
 
     def change(self, rows: Sequence[Row]) -> list[Row]:
         young = self.log.rows
@@ -225,13 +226,15 @@ class Journal:
                 queue.log.note_record(record_id, changes, size_bytes)
 
     def _is_over_bounds(self, queue: JournaledQueue, added_bytes: int) -> bool:
-        if queue.log.size_bytes + added_bytes > QUEUE_BYTES_MAX:
+        # A spill needs room, which a disk may lack while consumers work their way out of it.
+        slack = 1 if added_bytes else 2
+        if queue.log.size_bytes + added_bytes > slack * QUEUE_BYTES_MAX:
             return True
         rows, size_bytes = 0, added_bytes
         for each in self._queues.values():
             rows += len((each.mirror or each.log).rows)
             size_bytes += each.log.size_bytes
-        return rows > _ROWS_MAX or size_bytes > _BYTES_MAX
+        return rows > slack * _ROWS_MAX or size_bytes > slack * _BYTES_MAX
 
     def _enter(self, storage: QueueStorage, sent: int) -> bool:
         tables = self._tables
@@ -240,6 +243,8 @@ class Journal:
         if sends < BUSY_SENDS + count // _ROWS_READ_PER_SEND or count > _ENTERING_ROWS_MAX:
             return False
         del self._sends[storage.id]
+        if tables.failures.found_damage:  # A mirror needs every row, and so would every call.
+            return False
         has_tenants = "SELECT EXISTS (SELECT 1 FROM tenant WHERE backlog_id = ?)"
         if len(self._queues) >= _QUEUES_MAX or tables.execute(has_tenants, (storage.id,)).get:
             return False
