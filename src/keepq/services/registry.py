@@ -235,7 +235,13 @@ class Services:
         return Kms(self.core)
 
     @_service(
-        Row("cloudformation", "cloudformation.api", kinds=("stack",), query_version="2010-05-15")
+        Row(
+            "cloudformation",
+            "cloudformation.api",
+            kinds=("stack",),
+            plans=("cloudformation.amendments",),  # After the plans of all that they amend.
+            query_version="2010-05-15",
+        )
     )
     def cloudformation(self) -> "Stacks":
         from keepq.services.cloudformation.stacks import Stacks

@@ -48,6 +48,7 @@ Extra = Callable[[Deployment], Iterable[Change]]
 """What else to commit. It is called on each try, and may refuse by raising."""
 
 _GUARD = Address("", "", "stacks")
+_EXAMPLE_IN_TOML = re.compile(r" Use [\w ,]+ such as .* = .*")
 
 logger = logging.getLogger(__name__)
 
@@ -203,7 +204,8 @@ class Stacks(Resources[Stack]):
         except Refusal as refusal:
             if refusal.owner in transaction.resolutions:
                 with transaction.resolutions[refusal.owner].explaining():
-                    raise TemplateError(_place_of(refusal.label), refusal.advice) from None
+                    advice = _EXAMPLE_IN_TOML.sub("", refusal.advice)
+                    raise TemplateError(_place_of(refusal.label), advice) from None
             if refusal.owner.is_config_file:
                 raise
             raise ValidationError(str(refusal)) from None

@@ -46,7 +46,7 @@ class BusActions:
         TAG_RULES.check(tags)
         if self._buses.get(address):
             raise ResourceAlreadyExistsException(f"Event bus {request.name} already exists.")
-        await self._buses.save(self._buses.new(address), tags=tags, **_settings(request))
+        await self._buses.save(self._buses.new(address), tags=tags, **bus_settings(request))
         return shapes.CreatedBus(bus_arn(address), **_echo(request))
 
     async def describe(self, call: Call, request: shapes.DescribeEventBus) -> shapes.EventBus:
@@ -57,7 +57,7 @@ class BusActions:
     async def update(self, call: Call, request: shapes.UpdateEventBus) -> shapes.EventBus:
         address = bus_address(call.caller, request.name)
         bus = await self._buses.find(call.caller, address, "UpdateEventBus")
-        await self._buses.save(bus, **_settings(request))
+        await self._buses.save(bus, **bus_settings(request))
         return shapes.EventBus(address.name, bus_arn(bus.address), **_echo(request))
 
     @retried
@@ -85,11 +85,11 @@ class BusActions:
             text = request.policy
         elif request.policy is None and all(parts):
             policy = PolicyEditor(bus.value.policy, Version="2012-10-17")
-            policy.put(_statement(request, bus.address))
+            policy.put(permission_statement(request, bus.address))
             text = policy.text()
         else:
             raise ValidationException("Give either Policy, or StatementId, Action and Principal.")
-        await self._buses.save(bus, policy=_checked_policy(text))
+        await self._buses.save(bus, policy=checked_policy(text))
 
     @retried
     async def remove_permission(self, call: Call, request: shapes.RemovePermission) -> None:
@@ -141,7 +141,7 @@ def tags_of(tags: list[shapes.Tag]) -> dict[str, str]:
     return {tag.key: tag.value for tag in tags}
 
 
-def _settings(request: shapes.BusSettings) -> dict[str, Any]:
+def bus_settings(request: shapes.BusSettings) -> dict[str, Any]:
     dead_letter_arn = request.dead_letter_config.arn if request.dead_letter_config else None
     if dead_letter_arn is not None:
         check_dead_letter_arn(dead_letter_arn)
@@ -173,7 +173,7 @@ def _described(entry: BusEntry) -> shapes.EventBus:
     )
 
 
-def _statement(request: shapes.PutPermission, bus: Address) -> StatementJson:
+def permission_statement(request: shapes.PutPermission, bus: Address) -> StatementJson:
     if request.action != "events:PutEvents":
         raise ValidationException("Provided value in parameter 'action' is not supported.")
     sid, principal = str(request.statement_id), str(request.principal)
@@ -185,7 +185,7 @@ def _statement(request: shapes.PutPermission, bus: Address) -> StatementJson:
     return statement
 
 
-def _checked_policy(text: str) -> str:
+def checked_policy(text: str) -> str:
     parse_function_policy(text)
     compact = compact_json(parse_object(text))
     if len(compact) > _POLICY_BYTES_MAX:

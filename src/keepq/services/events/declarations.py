@@ -1,4 +1,4 @@
-"""Plans declared buses and rules. What the owner drops is undone, but a bus stays."""
+"""Plans declared buses and rules. What is dropped is undone, but the config file's bus stays."""
 
 from collections import Counter
 
@@ -13,7 +13,6 @@ from keepq.resources.plans import (
     Secret,
     SpecError,
     Specs,
-    View,
     blaming,
     merged_tags,
 )
@@ -43,7 +42,6 @@ from keepq.services.events.documents import (
 from keepq.services.fanout.declarations import resolved_target_arn, target_name
 from keepq.services.fanout.routes import parse_target
 from keepq.services.sqs.declarations import QUEUES, resolved_queue_arn, settings_of
-from keepq.services.sqs.documents import Queue
 
 BUSES = Declarable("bus", Bus, BusDeclaration, has_storage=True)
 RULES = Declarable("rule", Rule, RuleDeclaration)
@@ -56,6 +54,8 @@ INPUTS = {
     "input_path": 'a path such as "$.detail"',
     "input_template": """text such as '{"id": <id>}', with input_paths = { id = "$.id" }""",
 }
+_OPTIONAL_OF_BUS = ("description", "dead_letter_arn", "kms_key_id", "log_config")
+_OPTIONAL_OF_RULE = ("description", "role_arn")
 # A target's fields are added and checked in this order, so that a refusal names the right key.
 _TARGET_FIELDS = (
     ("group_id", "message_group_id", GROUP_ID),
@@ -75,6 +75,7 @@ class RuleSpec(Struct, frozen=True):
 def plan(change_set: ChangeSet, specs: Specs) -> None:
     _plan_buses(change_set, specs.of("bus"))
     _plan_rules(change_set, specs.of("rule"))
+    _plan_dropped_buses(change_set)
 
 
 def _plan_buses(change_set: ChangeSet, specs: dict[str, BusDeclaration]) -> None:
@@ -89,8 +90,18 @@ def _plan_buses(change_set: ChangeSet, specs: dict[str, BusDeclaration]) -> None
         bus = buses.get(address) or Bus(created_at_ms=now_ms, modified_at_ms=now_ms)
         bus = replace(bus, **_shared_fields(change_set, where, spec, bus, earlier))
         buses.declare(address, bus, spec, _bus_keys)
+
+
+def _plan_dropped_buses(change_set: ChangeSet) -> None:
+    buses = change_set.view(BUSES)
+    with_rules = {split_rule_address(each)[0] for each in change_set.view(RULES).documents.values}
     for address in buses.dropped():
-        buses.release(address, "stays")
+        if change_set.owner.is_config_file:
+            buses.release(address, "stays")
+        elif address in with_rules:
+            buses.release(address, "stays, since it still has rules")
+        else:
+            buses.delete(address)
 
 
 def _bus_address(change_set: ChangeSet, name: str) -> Address:
@@ -153,7 +164,7 @@ def _checked_rule(
     targets: dict[str, Target] = {}
     for number, target in enumerate(spec.targets, 1):
         label = f"{where}.targets[{number}]"
-        _check_target(queues, label, target)
+        _check_target(change_set, label, target)
         with blaming(f"{label}.bus", "another bus"):
             check_not_own_bus(parse_target(target.arn), bus)
         if target.id in targets:
@@ -167,7 +178,7 @@ def _checked_rule(
     return replace(spec, targets=tuple(targets.values()))
 
 
-def _check_target(queues: View[Queue], where: str, target: Target) -> None:
+def _check_target(change_set: ChangeSet, where: str, target: Target) -> None:
     kind = _kind_of(target)
     so_far = Target(id="id", arn=target.arn, group_id="group" if kind == "queue" else None)
     with blaming(f"{where}.{kind}", "a queue, function, standard topic or bus"):
@@ -179,8 +190,14 @@ def _check_target(queues: View[Queue], where: str, target: Target) -> None:
             so_far = replace(so_far, **{field: getattr(target, field)})
             with blaming(f"{where}.{key}", expected):
                 check_target(so_far)
-    queue = settings_of(queues, target.arn)
+    queue = settings_of(change_set.view(QUEUES), target.arn)
     if queue and queue.fifo and not queue.content_based_deduplication:
+        if not change_set.owner.is_config_file:  # AWS deploys it.
+            change_set.notes.append(
+                f"{where.partition('.')[0]} sends no deduplication id, so the queue"
+                f" {target_name(target.arn)} will refuse its events. Set ContentBasedDeduplication"
+            )
+            return
         raise SpecError(
             f"{where}.queue",
             "a rule sends no deduplication id, so this queue would refuse every event. "
@@ -220,10 +237,12 @@ def _shared_fields(
     if len(spec.description or "") > DESCRIPTION_LENGTH_MAX:
         advice = f"it is too long. Use text of up to {DESCRIPTION_LENGTH_MAX} characters."
         raise SpecError(f"{where}.description", advice)
-    from_api = None if earlier and earlier.description else present.description
+    optional = _OPTIONAL_OF_BUS if isinstance(spec, BusDeclaration) else _OPTIONAL_OF_RULE
+    # One that the owner has never set came over the API, and stays.
+    said = (name for name in optional if getattr(spec, name) or getattr(earlier, name, None))
     return {
+        **{name: getattr(spec, name) or None for name in said},
         "tags": merged_tags(present.tags, earlier, spec.tags),
-        "description": spec.description or from_api,
         "declaration": spec if change_set.owner.is_config_file else None,
     }
 

@@ -55,6 +55,7 @@ class RuleDeclaration(Struct, frozen=True, kw_only=True):
     description: str | None = None
     tags: dict[str, str] = {}
     targets: tuple[Target, ...] = ()
+    role_arn: str | None = None
 
 
 class BusDeclaration(Struct, frozen=True, kw_only=True):
@@ -63,6 +64,9 @@ class BusDeclaration(Struct, frozen=True, kw_only=True):
     name: str
     description: str | None = None
     tags: dict[str, str] = {}
+    dead_letter_arn: str | None = None
+    kms_key_id: str | None = None
+    log_config: dict[str, str] | None = None
 
 
 class Rule(Struct, frozen=True, kw_only=True):

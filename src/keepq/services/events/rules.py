@@ -125,7 +125,7 @@ class RuleActions:
     async def put_targets(self, call: Call, request: shapes.PutTargets) -> shapes.TargetsChanged:
         """As on AWS, the targets need not exist until there is an event for them."""
         address = _address(call, request, request.rule)
-        targets = [_read(each) for each in request.targets]
+        targets = [target_of(each) for each in request.targets]
         # A dead-letter queue gets the events too, so a condition on targets must hold for it.
         arns = [arn for each in targets for arn in (each.arn, each.dead_letter_arn) if arn]
         rule = await self._rules.find(
@@ -190,7 +190,7 @@ def _described(rule: RuleEntry, created_by: str | None = None) -> shapes.RuleDes
     )
 
 
-def _read(given: shapes.Target) -> Target:
+def target_of(given: shapes.Target) -> Target:
     # Of a target's members, only the parameters of other kinds of target are left as plain maps.
     if any(isinstance(member, dict) for member in asdict(given).values()):
         raise ValidationException(

@@ -42,6 +42,8 @@ class RoleSpec(Struct, frozen=True, kw_only=True):
 
     name: str
     trust_policy: str
+    id: str | None = None
+    """For a new role, if its owner must know that beforehand."""
     path: str = "/"
     description: str = ""
     max_session_s: int = 3600
@@ -148,7 +150,7 @@ def _plan_role(change_set: ChangeSet, where: str, spec: RoleSpec) -> None:
     with blaming(where, _AS_IAM):
         role = Role(
             arn=rules.new_arn(Address(owner.account, owner.region, spec.name), "role", spec.path),
-            id=present.id if present else rules.new_id("AROA"),
+            id=present.id if present else spec.id or rules.new_id("AROA"),
             created_at_ms=present.created_at_ms if present else change_set.now_ms,
             description=spec.description,
             tags=merged_tags(present.tags if present else {}, earlier, spec.tags),

@@ -77,6 +77,8 @@ class Layer(Struct, frozen=True):
     size_bytes: int = 0
     unzipped_bytes: int = 0
     directory: str = ""
+    subfolder: str = ""
+    """Where in /opt the folder's files go."""
 
     @property
     def is_missing(self) -> bool:

@@ -24,6 +24,7 @@ class LayerSpec(Struct, frozen=True, kw_only=True):
     size_bytes: int = 0
     unzipped_bytes: int = 0
     directory: str = ""
+    subfolder: str = ""
     description: str = ""
     license_info: str | None = None
     runtimes: tuple[str, ...] = ()
@@ -43,7 +44,12 @@ def plan(change_set: ChangeSet, specs: Specs) -> None:
         address = version_address(Address(owner.account, owner.region, name), spec.number)
         layers.claim(where, address)
         content = Layer(
-            layer_arn(address), spec.sha256, spec.size_bytes, spec.unzipped_bytes, spec.directory
+            layer_arn(address),
+            spec.sha256,
+            spec.size_bytes,
+            spec.unzipped_bytes,
+            spec.directory,
+            spec.subfolder,
         )
         if content.is_missing:
             raise SpecError(where, "the layer has no content. Give it a zip or a folder.")

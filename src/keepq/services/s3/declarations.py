@@ -59,8 +59,10 @@ def _planned(
         "event_bridge": spec.event_bridge,
         "admins_only": spec.admins_only,
     }
+    from_api = {k: v for k, v in present.inert_settings.items() if k not in earlier.inert_settings}
     return structs.replace(
         present,
+        inert_settings=from_api | spec.inert_settings,
         tags=merged_tags(present.tags, earlier, spec.tags),
         declaration=spec if change_set.owner.is_config_file else None,
         **{name: value for name, value in settings.items() if value or getattr(earlier, name)},

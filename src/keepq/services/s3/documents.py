@@ -41,6 +41,7 @@ class BucketSpec(Struct, frozen=True, kw_only=True):
     admins_only: bool = False
     """For one that holds a deploy tool's code under a name that does not show it."""
     empty_on_delete: bool = False
+    inert_settings: dict[str, str] = {}
 
 
 class Bucket(Struct, frozen=True, kw_only=True):

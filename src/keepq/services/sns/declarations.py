@@ -1,4 +1,6 @@
-"""Plans declared topics and subscriptions. A dropped topic stays, and a subscription goes."""
+"""Plans declared topics and subscriptions. Of what is dropped, only keepq.toml's topics stay."""
+
+import uuid
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,7 +20,7 @@ from keepq.resources.plans import (
 from keepq.resources.tags import check_tags
 from keepq.services.fanout.declarations import resolved_target_arn, target_name
 from keepq.services.fanout.routes import parse_target
-from keepq.services.sns.directory import new_subscription_address, topic_address
+from keepq.services.sns.directory import topic_address
 from keepq.services.sns.documents import Subscription, Topic, TopicDeclaration, TopicSettings
 from keepq.services.sns.settings import (
     changed_topic_settings,
@@ -74,6 +76,13 @@ SUBSCRIPTIONS: Declarable[Subscription] = Declarable(
 def plan(change_set: ChangeSet, specs: Specs) -> None:
     _plan_topics(change_set, specs.of("topic"))
     _plan_subscriptions(change_set, specs.of("subscription"))
+    _plan_dropped_topics(change_set)
+
+
+def declared_subscription_address(topic: Address, target_arn: str) -> Address:
+    """A stack must know a subscription's ARN before there is one."""
+    unique = uuid.uuid5(uuid.NAMESPACE_URL, f"{topic.arn('sns')} {target_arn}")
+    return topic._replace(name=f"{topic.name}:{unique}")
 
 
 def _plan_topics(change_set: ChangeSet, specs: dict[str, TopicDeclaration]) -> None:
@@ -89,8 +98,21 @@ def _plan_topics(change_set: ChangeSet, specs: dict[str, TopicDeclaration]) -> N
             declaration=spec if owner.is_config_file else None,
         )
         topics.declare(address, topic, spec, _topic_keys)
-    for address in topics.dropped():
-        topics.release(address, "stays")
+
+
+def _plan_dropped_topics(change_set: ChangeSet) -> None:
+    """As with DeleteTopic, their subscriptions go too, whoever made them."""
+    topics, subscriptions = change_set.view(TOPICS), change_set.view(SUBSCRIPTIONS)
+    dropped = topics.dropped()
+    if change_set.owner.is_config_file:
+        for address in dropped:
+            topics.release(address, "stays")
+        return
+    for address in dropped:
+        topics.delete(address)
+    deleted = set(dropped)
+    for address in [a for a in subscriptions.documents.values if topic_address(a) in deleted]:
+        subscriptions.delete(address)
 
 
 def _topic_settings(
@@ -134,7 +156,7 @@ def _plan_subscriptions(change_set: ChangeSet, specs: dict[str, SubscriptionSpec
             advice = f"{queue_name} is already subscribed. Keep one, and join filters with $or."
             raise SpecError(where, advice)
         planned.add(route)
-        address = known.get(route) or new_subscription_address(home)
+        address = known.get(route) or declared_subscription_address(*route)
         subscriptions.claim(where, address)
         if subscriptions.declare(address, subscription, spec, _subscription_keys):
             topics.documents.touch(home)

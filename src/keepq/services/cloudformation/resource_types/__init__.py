@@ -5,10 +5,19 @@ from importlib import import_module
 from keepq.services.cloudformation.resource_types.base import ResourceType
 
 _MODULES = {
-    "AWS::SQS": "sqs",
+    "AWS::CloudWatch": "cloudwatch",
+    "AWS::Events": "events",
+    "AWS::IAM": "iam",
+    "AWS::KMS": "kms",
     "AWS::Lambda": "lambda_",
     "AWS::Logs": "logs",
     "AWS::S3": "s3",
+    "AWS::Scheduler": "scheduler",
+    "AWS::SNS": "sns",
+    "AWS::SQS": "sqs",
+    "Custom::LogRetention": "logs",
+    "Custom::S3AutoDeleteObjects": "s3",
+    "Custom::S3BucketNotifications": "s3",
 }
 """By the first two parts of a type's name. Each module has a table `TYPES`."""
 

@@ -9,6 +9,7 @@ import base64
 import builtins
 import hashlib
 import json
+import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -162,6 +163,20 @@ class Resource:
             return value
         return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
+    def document(self, key: str) -> str:
+        """Like `json_text`, for one that is required."""
+        self.require(key, Any)
+        return str(self.json_text(key))
+
+    def attributes(self, wanted: Mapping[str, Any]) -> dict[str, str]:
+        """Those that are given, as the text that SQS and SNS take. `Any` stands for a document."""
+        found = {}
+        for key, kind in wanted.items():
+            value = self.json_text(key) if kind is Any else self.get(key, kind)
+            if value not in (None, "{}"):
+                found[key] = str(value).lower() if kind is bool else str(value)
+        return found
+
     def tags(self, key: str = "Tags") -> dict[str, str]:
         """With the stack's. A template may give them as a map or as a list."""
         if isinstance(self.properties.get(key), dict):
@@ -183,7 +198,9 @@ class Resource:
         self.stack.deferred.append((self, step))
 
     def error(self, key: str | None, problem: str) -> TemplateError:
-        return TemplateError((*self.place, *key.split(".")) if key else self.place[:2], problem)
+        """`key` may lead into a property, as in `Targets[0].Arn`."""
+        steps = [int(n) if n else name for n, name in re.findall(r"\[(\d+)]|([^.[]+)", key or "")]
+        return TemplateError((*self.place, *steps) if steps else self.place[:2], problem)
 
     @contextmanager
     def blaming(self, key: str | None) -> Iterator[None]:

@@ -1,15 +1,16 @@
-"""Functions and their mappings."""
+"""Functions, layers and mappings."""
 
 import os
+import re
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import structs
 
 from keepq.base.address import parse_arn
 from keepq.base.errors import InvalidParameterValue
 from keepq.services.cloudformation.errors import shown
-from keepq.services.cloudformation.resource_types import artifacts
+from keepq.services.cloudformation.resource_types import artifacts, function_parts, targets
 from keepq.services.cloudformation.resource_types.base import (
     Identity,
     Naming,
@@ -17,26 +18,37 @@ from keepq.services.cloudformation.resource_types.base import (
     ResourceType,
     Unsupported,
 )
+from keepq.services.cloudformation.templates.intrinsics import StandIn
 from keepq.services.lambda_ import shapes
 from keepq.services.lambda_.api.configurations import configured, with_architectures
 from keepq.services.lambda_.api.mappings import requested_fields
 from keepq.services.lambda_.documents import (
     LATEST,
-    Alias,
     Code,
     Command,
     EventSourceMapping,
     FunctionDeclaration,
     Handler,
+    Layer,
     Program,
     Upload,
     Version,
-    VersionSpec,
+)
+from keepq.services.lambda_.layer_declarations import LayerSpec
+from keepq.services.lambda_.layers import (
+    LayerVersion,
+    layer_arn,
+    missing_layers_advice,
+    next_number,
+    parse_layer,
+    parse_version_arn,
+    version_address,
 )
 from keepq.services.lambda_.mappings.declarations import declared_uuid
 from keepq.services.lambda_.mappings.registry import mapping_arn
 from keepq.services.lambda_.names import NAME_LENGTH_MAX, function_arn, parse_reference
 from keepq.services.lambda_.rules import check_program
+from keepq.store.catalog import Entry
 
 _WITHOUT_EFFECT = dict.fromkeys(
     (
@@ -66,11 +78,19 @@ async def function(resource: Resource) -> Identity:
     reserved = resource.get("ReservedConcurrentExecutions", int)
     if reserved is not None and not 0 <= reserved < 2**31:
         raise resource.error("ReservedConcurrentExecutions", "use a number of 0 or more.")
+    code = await _code(resource, unstored)
+    targets.check_pass_role(resource, "Role", version.role, "lambda.amazonaws.com")
+    dead_letter_arn = version.dead_letter_arn
+    if dead_letter_arn and not await targets.is_usable(
+        resource, "DeadLetterConfig", dead_letter_arn
+    ):
+        dead_letter_arn = None
     spec = FunctionDeclaration(
         name=address.name,
-        program=structs.replace(version.program, code=await _code(resource, unstored)),
+        program=structs.replace(version.program, code=code, layers=_layers(resource)),
+        allows_recursion=resource.get("RecursiveLoop", Literal["Allow", "Terminate"]) == "Allow",
         reserved_concurrency=reserved,
-        dead_letter_arn=version.dead_letter_arn,
+        dead_letter_arn=dead_letter_arn,
         role=version.role,
         tags=resource.tags(),
         description=version.description,
@@ -130,43 +150,67 @@ def _handler_before_bundling(resource: Resource, handler: str, folder: Path) -> 
     return handler
 
 
-def _own_function(resource: Resource) -> FunctionDeclaration:
+def _layers(resource: Resource) -> tuple[Layer, ...]:
+    stack, layers = resource.stack, []
+    for number, arn in enumerate(resource.get("Layers", list[str], [])):
+        key = f"Layers[{number}]"
+        if placeholder := stack.placeholders.get(arn):
+            resource.ignore(key, f"{placeholder} is a placeholder")
+        elif arn.startswith(("{{resolve:", "/")) or isinstance(
+            resource.properties["Layers"][number], StandIn
+        ):
+            resource.ignore(key, "its ARN comes from a service that keepq does not have")
+        else:
+            with resource.blaming(key):
+                account = parse_version_arn(arn).account
+            layers.append(Layer(arn))
+            if account != stack.address.account:
+                resource.warn(missing_layers_advice(layers[-1:]))
+    return tuple(layers)
+
+
+async def layer_version(resource: Resource) -> Identity:
     stack = resource.stack
-    with resource.blaming("FunctionName"):
-        name = parse_reference(stack.caller, resource.require("FunctionName")).address.name
-    spec: FunctionDeclaration | None = stack.spec("function", name)
-    if spec is None:
-        raise Unsupported("its function is a placeholder, or is not in this stack")
-    return spec
-
-
-async def version(resource: Resource) -> Identity:
-    stack, spec = resource.stack, _own_function(resource)
-    address = stack.address._replace(name=spec.name)
-    present = stack.services.lambda_.registry.get(address)
-    last = max([present.value.last_published if present else 0, *map(int, spec.versions)])
-    number = str((resource.earlier and resource.earlier.state.get("number")) or last + 1)
-    resource.state["number"] = number
-    resource.get("CodeSha256")  # It guards against a race, which one transaction cannot have.
-    declared = VersionSpec(
-        description=resource.get("Description", default=""), retain=resource.is_retained
+    request = resource.read(
+        shapes.PublishLayerVersion,
+        layer_name=resource.get("LayerName", default=resource.logical_id),
+        content=None,
     )
-    versions = spec.versions | {number: declared}
-    stack.replace_spec("function", spec.name, structs.replace(spec, versions=versions))
-    arn = f"{function_arn(address)}:{number}"
-    return Identity(arn, {"Version": number, "FunctionArn": arn})
-
-
-async def alias(resource: Resource) -> Identity:
-    stack, spec, name = resource.stack, _own_function(resource), resource.require("Name")
-    declared = Alias(
-        version=resource.require("FunctionVersion"),
-        description=resource.get("Description", default=""),
+    with resource.blaming("LayerName"):
+        layer = parse_layer(*stack.address[:2], request.layer_name)
+    layer, earlier = stack.address._replace(name=layer.name), resource.earlier
+    stored = stack.services.lambda_.layers
+    declared = stack.specs.of("layer-version").values()
+    taken = [version_address(layer._replace(name=each.name), each.number) for each in declared]
+    number = (earlier and earlier.state.get("number")) or next_number(
+        layer, [*(each.address for each in stored), *taken]
     )
-    aliases = spec.aliases | {name: declared}
-    stack.replace_spec("function", spec.name, structs.replace(spec, aliases=aliases))
-    arn = f"{function_arn(stack.address._replace(name=spec.name))}:{name}"
-    return Identity(arn, {"AliasArn": arn})
+    resource.state["number"], address = number, version_address(layer, number)
+    spec = LayerSpec(
+        name=layer.name,
+        number=number,
+        description=request.description or "",
+        license_info=request.license_info,
+        runtimes=tuple(request.compatible_runtimes or ()),
+        architectures=tuple(request.compatible_architectures or ()),
+        retain=resource.is_retained,
+        **await _layer_content(resource, stored.get(address)),
+    )
+    resource.declare("layer-version", spec)
+    return Identity(layer_arn(address), {"LayerVersionArn": layer_arn(address)})
+
+
+async def _layer_content(resource: Resource, present: Entry[LayerVersion] | None) -> dict[str, Any]:
+    resource.require("Content", Any)
+    path = artifacts.local_path(resource, "Content")
+    if path and path.is_dir():
+        # `sam build` would move the files to the folder in which the runtime looks.
+        language = re.match("python|nodejs", str(resource.metadata.get("BuildMethod")))
+        subfolder = language[0] if language and not (path / language[0]).is_dir() else ""
+        return {"directory": str(path), "subfolder": subfolder}
+    if not path and present and (kept := present.value.content) and kept.sha256:
+        return artifacts.StoredZip(kept.sha256, kept.size_bytes, kept.unzipped_bytes)._asdict()
+    return (await artifacts.stored_zip(resource, "Content"))._asdict()
 
 
 async def mapping(resource: Resource) -> Identity:
@@ -174,7 +218,7 @@ async def mapping(resource: Resource) -> Identity:
     name = resource.require("FunctionName")
     if source_arn.startswith(("http://", "https://")):
         raise resource.error("EventSourceArn", "it is a queue's URL. Use its attribute Arn.")
-    if parse_arn(source_arn, "sqs") is None:
+    if (queue := parse_arn(source_arn, "sqs")) is None:
         raise Unsupported("keepq's mappings read only queues")
     if placeholder := stack.placeholders.get(name):
         raise Unsupported(f"its function {placeholder} is a placeholder")
@@ -192,6 +236,9 @@ async def mapping(resource: Resource) -> Identity:
     spec = EventSourceMapping(
         queue_arn=source_arn, function_arn=target_arn, tags=resource.tags(), **fields
     )
+    if not targets.is_own(stack, "queue", queue):
+        with resource.blaming("EventSourceArn"):
+            stack.services.lambda_.mappings.check_queue_rights(targets.deployer(stack), spec)
     resource.declare(
         "mapping",
         spec,
@@ -210,8 +257,8 @@ TYPES = {
     "AWS::Lambda::Function": ResourceType(
         function, Naming("FunctionName", NAME_LENGTH_MAX), replaced_by=("PackageType",)
     ),
-    "AWS::Lambda::Version": ResourceType(version, replaced_by=("*",)),
-    "AWS::Lambda::Alias": ResourceType(alias, replaced_by=("FunctionName", "Name")),
+    "AWS::Lambda::LayerVersion": ResourceType(layer_version, replaced_by=("*",)),
+    **function_parts.TYPES,
     "AWS::Lambda::EventSourceMapping": ResourceType(
         mapping, replaced_by=("EventSourceArn", "FunctionName")
     ),

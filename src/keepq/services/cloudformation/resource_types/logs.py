@@ -1,5 +1,8 @@
-"""Log groups."""
+"""Log groups, and CDK's custom resource for their retention."""
 
+from typing import Annotated, Any
+
+from keepq.services.cloudformation import amendments
 from keepq.services.cloudformation.resource_types.base import (
     Identity,
     Naming,
@@ -7,7 +10,8 @@ from keepq.services.cloudformation.resource_types.base import (
     ResourceType,
 )
 from keepq.services.logs.declarations import LogGroupSpec
-from keepq.services.logs.groups import NAME_LENGTH_MAX
+from keepq.services.logs.groups import NAME, NAME_LENGTH_MAX, check_retention
+from keepq.wire.constraints import Rule
 
 
 async def log_group(resource: Resource) -> Identity:
@@ -17,8 +21,27 @@ async def log_group(resource: Resource) -> Identity:
         tags=resource.tags(),
         group_class=resource.get("LogGroupClass", default="STANDARD"),
     )
-    resource.declare("log-group", spec, retention_days="RetentionInDays")
+    resource.declare("log-group", spec, name="LogGroupName", retention_days="RetentionInDays")
     return Identity(spec.name, {"Arn": resource.stack.arn("logs", f"log-group:{spec.name}:*")})
 
 
-TYPES = {"AWS::Logs::LogGroup": ResourceType(log_group, Naming("LogGroupName", NAME_LENGTH_MAX))}
+async def log_retention(resource: Resource) -> Identity:
+    home = resource.stack.address
+    name = resource.require(
+        "LogGroupName", Annotated[str, Rule(most=NAME_LENGTH_MAX, pattern=NAME)]
+    )
+    for key in ("ServiceToken", "SdkRetry"):
+        resource.get(key, Any)  # They are for CDK's own handler.
+    if (days := resource.get("RetentionInDays", int)) is not None:
+        with resource.blaming("RetentionInDays"):
+            check_retention(days)
+    address = home._replace(region=resource.get("LogGroupRegion", default=home.region), name=name)
+    deletes_group = resource.get("RemovalPolicy") == "destroy"
+    resource.declare("amendment", amendments.LogRetention(address, "", days, deletes_group))
+    return Identity(name, {"LogGroupName": name})
+
+
+TYPES = {
+    "AWS::Logs::LogGroup": ResourceType(log_group, Naming("LogGroupName", NAME_LENGTH_MAX)),
+    "Custom::LogRetention": ResourceType(log_retention),
+}

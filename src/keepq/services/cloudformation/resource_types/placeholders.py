@@ -10,8 +10,10 @@ _FORMS = {
     "AWS::ApiGateway::RestApi": ("id", "apigateway", "/restapis/{id}"),
     "AWS::ApiGatewayV2::Api": ("id", "apigateway", "/apis/{id}"),
     "AWS::CloudFormation::Stack": ("arn", "cloudformation", "stack/{name}/{id}"),
+    "AWS::CloudWatch::Alarm": ("name", "cloudwatch", "alarm:{name}"),
     "AWS::DynamoDB::GlobalTable": ("name", "dynamodb", "table/{name}"),
     "AWS::Events::ApiDestination": ("name", "events", "api-destination/{name}/{id}"),
+    "AWS::Events::EventBus": ("name", "events", "event-bus/{name}"),
     "AWS::KinesisFirehose::DeliveryStream": ("name", "firehose", "deliverystream/{name}"),
     "AWS::Lambda::Alias": ("arn", "lambda", "function:{id}:{name}"),
     "AWS::Lambda::EventSourceMapping": ("id", "lambda", "event-source-mapping:{id}"),
@@ -19,6 +21,7 @@ _FORMS = {
     "AWS::Lambda::LayerVersion": ("arn", "lambda", "layer:{name}:1"),
     "AWS::Lambda::Version": ("arn", "lambda", "function:{name}:1"),
     "AWS::MSK::Cluster": ("arn", "kafka", "cluster/{name}/{id}"),
+    "AWS::Scheduler::Schedule": ("name", "scheduler", "schedule/default/{name}"),
     "AWS::SecretsManager::Secret": ("arn", "secretsmanager", "secret:{name}-{id:.6}"),
     "AWS::SNS::Subscription": ("arn", "sns", "{name}:{id}"),
     "AWS::StepFunctions::StateMachine": ("arn", "states", "stateMachine:{name}"),
@@ -29,6 +32,8 @@ _FORMS = {
 def reason_for(type_name: str) -> str:
     if type_name == "AWS::CloudFormation::Stack":
         return "keepq has no nested stacks. Deploy its template as a stack of its own"
+    if type_name == "AWS::SSM::Parameter":
+        return "keepq has no Parameter Store, so only templates can read its value"
     if type_name.startswith("Custom::") or type_name.endswith("::CustomResource"):
         return "keepq does not run custom resources"
     return f"keepq does not have {type_name}"
@@ -47,7 +52,7 @@ def identity_of(resource: Resource) -> Identity:
         arn = arn.replace(f":{resource.stack.address.region}:", "::", 1)
     known = {"Arn": arn, "Name": name, "Id": short_id}
     if resource.type == "AWS::SSM::Parameter":
-        known["Value"] = str(given.get("Value", ""))
+        known |= {key: str(given.get(key, "")) for key in ("Type", "Value")}
     return Identity(known[ref.title()], known)
 
 

@@ -1,5 +1,10 @@
-"""Queues."""
+"""Queues and their policies."""
 
+from typing import Any
+
+from keepq.base.address import Address, parse_arn
+from keepq.services.cloudformation import amendments
+from keepq.services.cloudformation.resource_types import targets
 from keepq.services.cloudformation.resource_types.base import (
     Identity,
     Naming,
@@ -20,6 +25,8 @@ _ATTRIBUTES = {
     "ReceiveMessageWaitTimeSeconds": int,
     "SqsManagedSseEnabled": bool,
     "VisibilityTimeout": int,
+    "RedrivePolicy": Any,
+    "RedriveAllowPolicy": Any,
 }
 
 
@@ -29,19 +36,40 @@ async def queue(resource: Resource) -> Identity:
     if is_fifo != name.endswith(".fifo"):
         advice = "a queue's name ends in .fifo if, and only if, FifoQueue is true. Change one."
         raise resource.error("QueueName", advice)
-    attributes = {"FifoQueue": "true"} if is_fifo else {}
-    for key, wanted in _ATTRIBUTES.items():
-        if (value := resource.get(key, wanted)) is not None:
-            attributes[key] = str(value).lower() if wanted is bool else str(value)
+    attributes = ({"FifoQueue": "true"} if is_fifo else {}) | resource.attributes(_ATTRIBUTES)
     if not is_fifo and attributes.get("ContentBasedDeduplication") == "false":
         del attributes["ContentBasedDeduplication"]
-    for key in ("RedrivePolicy", "RedriveAllowPolicy"):
-        if (text := resource.json_text(key)) not in (None, "{}"):
-            attributes[key] = str(text)
     spec = QueueDeclaration(name=name, attributes=attributes, tags=resource.tags())
     resource.declare("queue", spec)
     url = f"{stack.base_url}/{stack.address.account}/{name}"
     return Identity(url, {"Arn": stack.arn("sqs", name), "QueueName": name, "QueueUrl": url})
+
+
+async def queue_policy(resource: Resource) -> Identity:
+    _set_policy(resource, resource.require("Queues", list[str]))
+    return Identity(resource.name, {"Id": resource.name})
+
+
+async def inline_policy(resource: Resource) -> Identity:
+    _set_policy(resource, [resource.require("Queue")])
+    return Identity(resource.require("Queue"))
+
+
+def _set_policy(resource: Resource, urls: list[str]) -> None:
+    addresses = dict.fromkeys(_queue_named(resource.stack.address, url) for url in urls)
+    for address in addresses:
+        targets.check_amendable(resource, "queue", address, address.arn("sqs"))
+    policy = targets.policy_of(resource)
+    for number, address in enumerate(addresses):
+        amendment = amendments.QueuePolicy(address, "", policy)
+        resource.declare("amendment", amendment, part=f"PolicyDocument[{number}]")
+
+
+def _queue_named(home: Address, url: str) -> Address:
+    """As on AWS, a name will do. A URL's host is not looked at."""
+    *path, name = url.rstrip("/").split("/")
+    account = path[-1] if path else home.account
+    return parse_arn(url, "sqs") or Address(account, home.region, name)
 
 
 def _fifo_suffix(resource: Resource) -> str:
@@ -52,4 +80,6 @@ TYPES = {
     "AWS::SQS::Queue": ResourceType(
         queue, Naming("QueueName", 80, suffix=_fifo_suffix), replaced_by=("FifoQueue",)
     ),
+    "AWS::SQS::QueuePolicy": ResourceType(queue_policy),
+    "AWS::SQS::QueueInlinePolicy": ResourceType(inline_policy, replaced_by=("Queue",)),
 }

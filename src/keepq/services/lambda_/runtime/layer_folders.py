@@ -12,7 +12,8 @@ def merge_layers(layers: Sequence[tuple[Layer, Path]], target: Path) -> None:
     """Each comes with the folder that holds it, and later ones win. Call it in a thread."""
     target.mkdir()
     for layer, folder in layers:
-        _overlay(folder, target, is_unpacked=bool(layer.sha256))
+        _make_folder(target / layer.subfolder)
+        _overlay(folder, target / layer.subfolder, is_unpacked=bool(layer.sha256))
 
 
 def _overlay(source: Path, target: Path, *, is_unpacked: bool) -> None:
@@ -20,9 +21,7 @@ def _overlay(source: Path, target: Path, *, is_unpacked: bool) -> None:
     for path in source.iterdir():
         copy = target / path.name
         if _is_folder(path):
-            if not _is_folder(copy):
-                copy.unlink(missing_ok=True)
-                copy.mkdir()
+            _make_folder(copy)
             _overlay(path, copy, is_unpacked=is_unpacked)
             continue
         if _is_folder(copy):
@@ -32,6 +31,12 @@ def _overlay(source: Path, target: Path, *, is_unpacked: bool) -> None:
             os.link(path, copy)  # Both are in the scratch folder, so no bytes need be copied.
         else:
             shutil.copy2(path, copy, follow_symlinks=False)
+
+
+def _make_folder(path: Path) -> None:
+    if not _is_folder(path):
+        path.unlink(missing_ok=True)
+        path.mkdir()
 
 
 def _is_folder(path: Path) -> bool:

@@ -53,7 +53,8 @@ def read_sources(program: Program) -> Sources:
     code = program.code
     assert isinstance(code, Handler | Command)
     files: list[str] = []
-    pending, entry_count = deque([code.directory]), 0
+    layers = [each.directory for each in program.layers if each.directory]
+    pending, entry_count = deque([code.directory, *layers]), 0
     seen = set()
     while pending and entry_count < _ENTRIES_MAX:
         if (real := os.path.realpath(folder := pending.popleft())) in seen:

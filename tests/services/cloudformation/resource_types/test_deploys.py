@@ -1,0 +1,265 @@
+"""Each type of resource, deployed over the API to a server with keys."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from tests.support.accounts import ADMIN_KEY, OTHER, Key, allow, set_policy
+
+SHOP = (Path(__file__).parent / "shop.yaml").read_text()
+HOME_ARN = "arn:aws:{}:us-east-1:000000000000:{}".format
+POLICY = {"Statement": [allow("sqs:SendMessage", Principal={"AWS": OTHER})]}
+FUNCTION = {
+    "Runtime": "python3.12",
+    "Handler": "index.handler",
+    "Role": "arn:aws:iam::000000000000:role/none",
+    "Code": {"ZipFile": "handler = print"},
+}
+
+
+def resource(kind, **properties):
+    return {"Type": kind if "Custom" in kind else f"AWS::{kind}", "Properties": properties}
+
+
+class Account:
+    def __init__(self, server):
+        self.server, self.client = server, cache(server.client)
+        self.api, self.sqs = self.client("cloudformation"), self.client("sqs")
+
+    def deploy(self, template, name="shop", **parameters):
+        """Gives the reasons in its events, as one text."""
+        body = template if isinstance(template, str) else json.dumps({"Resources": template})
+        is_there = name in [each["StackName"] for each in self.api.describe_stacks()["Stacks"]]
+        given = [{"ParameterKey": k, "ParameterValue": v} for k, v in parameters.items()]
+        action = self.api.update_stack if is_there else self.api.create_stack
+        action(StackName=name, TemplateBody=body, Parameters=given)
+        [self.stack] = self.api.describe_stacks(StackName=name)["Stacks"]
+        events = self.api.describe_stack_events(StackName=name)["StackEvents"]
+        return "\n".join(each.get("ResourceStatusReason", "") for each in events)
+
+    def ids(self, name="shop"):
+        assert "ROLLBACK" not in self.stack["StackStatus"], self.stack["StackStatusReason"]
+        listed = self.api.list_stack_resources(StackName=name)["StackResourceSummaries"]
+        return {each["LogicalResourceId"]: each["PhysicalResourceId"] for each in listed}
+
+    def take(self, url):
+        self.server.wait_until_idle()
+        reply = self.sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10)
+        return [json.loads(each["Body"]) for each in reply.get("Messages", [])]
+
+    def policy(self, url):
+        reply = self.sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["Policy"])
+        return json.loads(reply.get("Attributes", {}).get("Policy", "null"))
+
+
+@pytest.fixture
+def account(start_server):
+    return Account(start_server(allow_code_upload=True, admin_key=ADMIN_KEY))
+
+
+def test_an_app_with_every_type_runs_changes_and_goes(account):
+    reasons, ids, client = account.deploy(SHOP), account.ids(), account.client
+    outputs = {each["OutputKey"]: each["OutputValue"] for each in account.stack["Outputs"]}
+    sns, events, s3, functions = map(client, ("sns", "events", "s3", "lambda"))
+    for named in ("Subscription[0]", "AlarmActions[1]", "Targets[1]", "LifecycleConfiguration"):
+        assert f"{named} is ignored" in reasons
+    assert "s3:ObjectRestore:Post is ignored" in reasons
+    assert reasons.count("is ignored") == 5
+
+    for price in (1, 2):
+        sns.publish(TopicArn=ids["Topic"], Message=json.dumps({"price": price}))
+    assert account.take(ids["Done"]) == [{"price": 2}]
+    entry = {"Source": "till", "DetailType": "sale", "Detail": '{"n": 1}', "EventBusName": "shop"}
+    events.put_events(Entries=[entry])
+    assert [each["responsePayload"] for each in account.take(ids["Done"])] == [{"n": 1}]
+    for key in ("a.jpg", "b.txt"):
+        s3.put_object(Bucket=ids["Bucket"], Key=key, Body=b"x")
+    assert [each["Records"][0]["s3"]["object"]["key"] for each in account.take(ids["Seen"])] == [
+        "a.jpg"
+    ]
+    client("cloudwatch").set_alarm_state(AlarmName=ids["Alarm"], StateValue="ALARM", StateReason="")
+    [alert] = account.take(ids["Seen"])
+    assert json.loads(alert["Message"])["AlarmArn"] == outputs["AlarmArn"]
+
+    role = client("iam").get_role(RoleName=ids["Role"])["Role"]
+    assert (role["Arn"], role["RoleId"]) == (outputs["RoleArn"], outputs["RoleId"])
+    assert client("iam").get_policy(PolicyArn=ids["Report"])["Policy"]["AttachmentCount"] == 1
+    subscribed = sns.get_subscription_attributes(SubscriptionArn=ids["Subscription"])
+    assert "deadLetterTargetArn" in subscribed["Attributes"]["RedrivePolicy"]
+    bus, rule = ids["Rule"].split("|")
+    assert events.describe_rule(Name=rule, EventBusName=bus)["Arn"] == outputs["RuleArn"]
+    assert {"Policy", "DeadLetterConfig"} <= events.describe_event_bus(Name=bus).keys()
+    schedule = client("scheduler").get_schedule(Name=ids["Schedule"], GroupName=ids["Group"])
+    assert (schedule["Arn"], schedule["StartDate"].year) == (outputs["ScheduleArn"], 2099)
+    key = client("kms").describe_key(KeyId=ids["KeyAlias"])["KeyMetadata"]
+    assert (key["KeyId"], key["Arn"]) == (ids["Key"], outputs["KeyArn"])
+    assert client("logs").describe_log_groups()["logGroups"][0]["retentionInDays"] == 7
+    bucket = {"Bucket": ids["Bucket"]}
+    assert s3.get_bucket_cors(**bucket)["CORSRules"][0]["ExposeHeaders"] == ["ETag"]
+    assert s3.get_public_access_block(**bucket)["PublicAccessBlockConfiguration"]["BlockPublicAcls"]
+    assert "aws:kms" in str(s3.get_bucket_encryption(**bucket))
+    assert "EventBridgeConfiguration" in s3.get_bucket_notification_configuration(**bucket)
+
+    account.deploy(SHOP, Extras="no")
+    assert account.ids().items() <= ids.items()
+    assert account.policy(ids["Orders"]) is None
+    assert "Policy" not in events.describe_event_bus(Name=bus)
+    assert s3.get_bucket_notification_configuration(**bucket).keys() == {"ResponseMetadata"}
+    for read in (functions.get_policy, functions.get_function_event_invoke_config):
+        with pytest.raises(functions.exceptions.ResourceNotFoundException):
+            read(FunctionName=ids["Worker"])
+
+    sns.subscribe(TopicArn=ids["Topic"], Protocol="sqs", Endpoint=HOME_ARN("sqs", "by-hand"))
+    account.api.delete_stack(StackName="shop")
+    assert [each["Name"] for each in events.list_event_buses()["EventBuses"]] == ["default"]
+    for listing in (
+        sns.list_topics()["Topics"],
+        sns.list_subscriptions()["Subscriptions"],
+        s3.list_buckets()["Buckets"],
+        client("iam").list_roles()["Roles"],
+        client("iam").list_policies(Scope="Local")["Policies"],
+        client("logs").describe_log_groups()["logGroups"],
+        client("cloudwatch").describe_alarms()["MetricAlarms"],
+        client("scheduler").list_schedules()["Schedules"],
+    ):
+        assert listing == []
+
+
+def test_a_stack_amends_what_is_not_its_own_and_undoes_only_that(account):
+    url, functions = (
+        account.sqs.create_queue(QueueName="jobs")["QueueUrl"],
+        account.client("lambda"),
+    )
+    account.deploy({"F": resource("Lambda::Function", FunctionName="f", **FUNCTION)}, "other")
+    grant = {"FunctionName": "f", "Action": "lambda:InvokeFunction", "Principal": OTHER}
+    functions.add_permission(StatementId="by-hand", **grant)
+    statement = allow("events:PutEvents", Principal={"AWS": OTHER})
+    template = {
+        "First": resource("SQS::QueuePolicy", Queues=["jobs"], PolicyDocument={"Statement": []}),
+        "Second": resource("SQS::QueueInlinePolicy", Queue=url, PolicyDocument=POLICY),
+        "Grant": resource("Lambda::Permission", **grant),
+        "Default": resource("Events::EventBusPolicy", StatementId="a", Statement=statement),
+    }
+
+    def statement_ids():
+        policy = json.loads(functions.get_policy(FunctionName="f")["Policy"])
+        return [each["Sid"] for each in policy["Statement"]]
+
+    assert "First has no effect on the queue jobs, since Second" in account.deploy(template)
+    assert account.policy(url) == POLICY
+    assert OTHER in account.client("events").describe_event_bus()["Policy"]
+    changed = resource("Lambda::Function", FunctionName="f", Timeout=9, **FUNCTION)
+    account.deploy({"F": changed}, "other")
+    assert statement_ids() == ["by-hand", account.ids()["Grant"]]
+
+    template["Second"]["DeletionPolicy"] = "Retain"
+    account.deploy(template)
+    account.api.delete_stack(StackName="shop")
+    assert statement_ids() == ["by-hand"]
+    assert "Policy" not in account.client("events").describe_event_bus()
+    assert account.policy(url) == POLICY
+
+
+def test_a_stack_gets_no_right_that_its_author_lacks(account):
+    owner = Key(account.server, account=OTHER)
+    url = owner.client().create_queue(QueueName="theirs")["QueueUrl"]
+    queue = f"arn:aws:sqs:us-east-1:{OTHER}:theirs"
+    topic = owner.client("sns").create_topic(Name="theirs")["TopicArn"]
+    notified = {"QueueConfigurations": [{"Queue": queue, "Event": "s3:ObjectCreated:*"}]}
+    uses = [
+        resource("CloudWatch::Alarm", AlarmActions=[topic]),
+        resource("Events::Rule", EventPattern={"a": [1]}, Targets=[{"Id": "a", "Arn": topic}]),
+        resource("Lambda::Function", DeadLetterConfig={"TargetArn": queue}, **FUNCTION),
+        resource("Lambda::EventSourceMapping", EventSourceArn=queue, FunctionName="f"),
+        resource(
+            "Lambda::EventInvokeConfig",
+            FunctionName="f",
+            Qualifier="$LATEST",
+            DestinationConfig={"OnFailure": {"Destination": queue}},
+        ),
+        resource(
+            "Scheduler::Schedule",
+            ScheduleExpression="rate(1 day)",
+            FlexibleTimeWindow={"Mode": "OFF"},
+            Target={"Arn": queue, "RoleArn": FUNCTION["Role"]},
+        ),
+        resource("S3::Bucket", NotificationConfiguration=notified),
+    ]
+    for number, each in enumerate(uses):
+        assert "is not authorized" in account.deploy({"It": each}, f"s{number}"), each["Type"]
+        assert account.stack["StackStatus"] == "ROLLBACK_COMPLETE"
+
+    mine = HOME_ARN("sqs", "mine")
+    reasons = account.deploy(
+        {
+            "Policy": resource("SQS::QueuePolicy", Queues=[url], PolicyDocument=POLICY),
+            "Tap": resource("SNS::Subscription", TopicArn=topic, Protocol="sqs", Endpoint=mine),
+        }
+    )
+    assert reasons.count("it is a placeholder") == 2
+    assert owner.client("sns").list_subscriptions_by_topic(TopicArn=topic)["Subscriptions"] == []
+    assert "Policy" not in str(
+        owner.client().get_queue_attributes(QueueUrl=url, AttributeNames=["All"])["Attributes"]
+    )
+
+    set_policy(owner.client(), url, allow("sqs:SendMessage", Principal={"AWS": "000000000000"}))
+    account.deploy({"It": uses[-1]}, "allowed")
+    assert account.stack["StackStatus"] == "CREATE_COMPLETE"
+
+
+def test_a_mistake_names_its_property(account):
+    queue, url = HOME_ARN("sqs", "jobs"), {"Ref": "Jobs"}
+    mistakes = [
+        (
+            resource("SNS::Subscription", TopicArn={"Ref": "Topic"}, Protocol="sqs", Endpoint=url),
+            "Properties.Endpoint: ",
+            "a queue's Ref is its URL",
+        ),
+        (
+            resource(
+                "SNS::Subscription", TopicArn=HOME_ARN("sns", "no"), Protocol="sqs", Endpoint=queue
+            ),
+            "Properties.TopicArn: ",
+            "no such topic",
+        ),
+        (resource("SNS::Topic", TopicName="a.fifo"), "Properties.TopicName: ", "FifoTopic"),
+        (
+            resource("SQS::QueuePolicy", Queues=[url], PolicyDocument={"Statement": [{}]}),
+            "Properties.PolicyDocument: ",
+            "Policy",
+        ),
+        (
+            resource("Events::Rule", EventPattern={"source": "shop"}),
+            "Properties.EventPattern: ",
+            "source",
+        ),
+        (
+            resource("Events::Rule", ScheduleExpression="daily"),
+            "Properties.ScheduleExpression: ",
+            "rate(",
+        ),
+        (
+            resource("IAM::Role", AssumeRolePolicyDocument={"Statement": [{}]}),
+            "Properties.AssumeRolePolicyDocument: ",
+            "Effect",
+        ),
+        (
+            resource("Lambda::Permission", FunctionName="no", Action="*", Principal="*"),
+            "Properties.FunctionName: ",
+            "no function no",
+        ),
+        (
+            resource("Custom::LogRetention", LogGroupName="a", RetentionInDays=2),
+            "Properties.RetentionInDays: ",
+            "Valid values",
+        ),
+    ]
+    others = {"Jobs": resource("SQS::Queue"), "Topic": resource("SNS::Topic")}
+    for number, (mistaken, place, advice) in enumerate(mistakes):
+        account.deploy(others | {"It": mistaken}, f"s{number}")
+        reason = account.stack["StackStatusReason"]
+        assert f"Resources.It.{place}" in reason
+        assert advice in reason
+        assert " = " not in reason  # As keepq.toml would have it.
