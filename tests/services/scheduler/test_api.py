@@ -69,6 +69,7 @@ def test_what_is_refused(site):
         "MessageGroupId": {"target": {"Arn": arn("jobs.fifo")}},
         "standard queue": {"target": {"DeadLetterConfig": {"Arn": arn("dead.fifo")}}},
         "RequestJson": {"target": {"Arn": "arn:aws:scheduler:::aws-sdk:sqs:sendMessage"}},
+        "no message may hold": {"target": {"Input": "\x01"}},
         "over 262144 bytes": {"target": {"Input": "é" * 140_000}},
     }.items():
         with fails("ValidationException", text):

@@ -3,7 +3,7 @@
 from msgspec.structs import asdict, replace
 
 from keepq.base.errors import AwsError
-from keepq.base.text import excerpt, size_bytes
+from keepq.base.text import excerpt, forbidden_character, size_bytes
 from keepq.patterns import parse_event
 from keepq.resources.tags import TAGS_MAX, TagRules
 from keepq.services.fanout.routes import TargetAddress, parse_target
@@ -101,6 +101,8 @@ def _checked_target(target: shapes.Target, region: str) -> str:
         raise InvalidSetting("Target", f"{_ONLY_TARGETS} This one has another's parameters.")
     if size_bytes(target.input or "") > INPUT_BYTES_MAX:
         raise InvalidSetting("Target.Input", f"The Input is over {INPUT_BYTES_MAX} bytes.")
+    if forbidden_character(target.input or ""):
+        raise InvalidSetting("Target.Input", "The Input has a character that no message may hold.")
     if target.dead_letter_config and (arn := target.dead_letter_config.arn):
         queue = parse_target(arn)
         if queue is None or queue.kind != "queue" or arn.endswith(".fifo"):
