@@ -8,11 +8,9 @@ from keepq.services.timetable.service import Timetable
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.records import Accepted
 from keepq.store.sqlite import ready
-from keepq.store.sqlite.journal import queues, records
 from keepq.store.sqlite.store import SqliteStore
 
 _COMMIT_LAG_S = 0.3
-_RECORDS_DROPPED = 20
 
 
 def reply_before_commit() -> None:
@@ -57,27 +55,11 @@ def no_group_lock() -> None:
     """SQLite hands out any visible FIFO message, even while an earlier one is held."""
 
     def visible_batches(tables, storage, now_ms, count, limit, *_):
-        if mirror := tables.mirror(storage):
-            oldest = [*mirror.rows.values()]
-        else:
-            clauses = "WHERE backlog_id = ? ORDER BY sequence LIMIT 200"
-            oldest = tables.select(clauses, (storage.id,))
+        oldest = tables.select("WHERE backlog_id = ? ORDER BY sequence LIMIT 200", (storage.id,))
         visible = [row for row in oldest if row.hidden_until(storage) <= now_ms]
         return [visible[number * limit :][:limit] for number in range(count)]
 
     ready._fifo_batches = visible_batches
-
-
-def replay_stops_early() -> None:
-    """A replay misses the journal's newest records."""
-    readable = records._readable
-    records._readable = lambda *arguments: [*readable(*arguments)][:-_RECORDS_DROPPED]
-
-
-def restless_journal() -> None:
-    """No bug: a short run's queues would seldom be busy enough to enter it, or to spill."""
-    queues.BUSY_SENDS = 0
-    queues.QUEUE_BYTES_MAX = 16 * 1024
 
 
 def _answering_early(send):

@@ -13,7 +13,6 @@ _KILLS = [
     faults.kill_during_first_start,
 ]
 _OTHERS = [faults.kill_during_master_key_rotation, faults.pause, faults.vanish]
-_JOURNAL = "torture.planted:restless_journal"
 _DATABASE = [faults.cut_connections, faults.restart_database, faults.crash_database]
 _DISK = [
     disks.power_loss,
@@ -39,7 +38,7 @@ SLICE = [
         per_second=200,
         awaits_expiry=True,
     ),
-    Scenario("sqlite", [*_KILLS, *_OTHERS], patches=[_JOURNAL], awaits_expiry=True),
+    Scenario("sqlite", [*_KILLS, *_OTHERS], awaits_expiry=True),
     Scenario(
         "lagging-standby",
         [faults.fail_over_with_loss],
@@ -47,7 +46,7 @@ SLICE = [
         messages=1_500,
         per_second=200,
     ),
-    Scenario("migration", [faults.kill_during_migration], patches=[_JOURNAL]),
+    Scenario("migration", [faults.kill_during_migration]),
     Scenario("calm"),
     Scenario(
         "reply-before-commit",
@@ -70,18 +69,11 @@ SLICE = [
         patches=["torture.planted:record_after_firing"],
         must_break="doubled",
     ),
-    Scenario(
-        "replay-stops-early",
-        [faults.kill] * 3,
-        messages=1_000,
-        patches=[_JOURNAL, "torture.planted:replay_stops_early"],
-        must_break="lost",
-    ),
     Scenario("no-group-lock", patches=["torture.planted:no_group_lock"], must_break="disordered"),
     Scenario(
         "disk-and-clock",
         [*_DISK, *_CLOCK],
-        patches=[_JOURNAL, disks.ON_FAULTY_DISK, disks.ON_STEPPED_CLOCK],
+        patches=[disks.ON_FAULTY_DISK, disks.ON_STEPPED_CLOCK],
     ),
     Scenario(
         "sync-off",
@@ -123,7 +115,6 @@ KILLS = [
         must_break="lost",
     ),
     Scenario("disk-long", _DISK * 8, messages=40_000, patches=[disks.ON_FAULTY_DISK]),
-    Scenario("disk-journal", _DISK * 4, messages=20_000, patches=[_JOURNAL, disks.ON_FAULTY_DISK]),
     Scenario("clock-long", _CLOCK * 5, messages=10_000, patches=[disks.ON_STEPPED_CLOCK]),
     Scenario("cluster-clock", _CLOCK * 3, store="postgres", patches=[disks.ON_STEPPED_CLOCK]),
 ]

@@ -87,7 +87,7 @@ def test_the_transfer_reads_every_column_of_every_sqlite_table():
         ("store", "saved_boot_id"),
         ("store", "saved_uptime_ms"),
     }
-    read_through_other_tables = {"journal", "deduplication_log"}  # See test_sqlite_journal.py.
+    read_through_other_tables = {"deduplication_log"}  # See test_sqlite_deduplication.py.
     assert {each for each in unread if each[0] not in read_through_other_tables} == only_for_sqlite
 
 

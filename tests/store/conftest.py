@@ -11,11 +11,9 @@ from keepq.base.clock import Clock
 from keepq.base.limits import Limits
 from keepq.store.postgres.store import PostgresStore
 from keepq.store.sqlite import SqliteStore
-from tests.support.journal import unsettle_journal
 from tests.support.store import Queue
 
-BACKENDS = ["sqlite", "journal", "postgres"]
-"""With "journal", SQLite's queues use it from their first send, and spill and replay at random."""
+BACKENDS = ["sqlite", "postgres"]
 
 
 def pytest_generate_tests(metafunc):
@@ -29,15 +27,12 @@ def clock():
 
 
 @pytest.fixture
-def open_store(request, backend, tmp_path, clock, monkeypatch):
+def open_store(request, backend, tmp_path, clock):
     """Opens this test's database, which is empty the first time."""
     if backend == "postgres":
         # The modules about PostgreSQL alone change its functions and statistics.
         source = "new_database" if hasattr(request.module, "BACKENDS") else "borrow_database"
         return partial(PostgresStore.open, request.getfixturevalue(source)(), clock)
-
-    if backend == "journal":
-        unsettle_journal(monkeypatch, seed=request.node.name)
 
     async def open_sqlite(**options):
         return SqliteStore(tmp_path / "data", clock, **options)

@@ -13,7 +13,6 @@ from keepq.store.items import DiskLow, KeyRange, PutItem
 from keepq.store.records import Conflict, Discard, Outcome, Payload, Put
 from keepq.store.sqlite import SqliteStore
 from keepq.store.sqlite.files import FILE_NAME
-from keepq.store.sqlite.journal import queues
 from tests.support.store import (
     RETENTION_MS,
     Queue,
@@ -117,11 +116,7 @@ async def test_second_cycle_compiles_no_statement_again(queue, connections):
     assert compiled == []
 
 
-async def test_delete_of_many_costs_no_more_behind_a_long_backlog(
-    standard, connections, monkeypatch
-):
-    monkeypatch.setattr(queues, "QUEUE_ROWS_MAX", 0)  # Or the first would be in the journal.
-
+async def test_delete_of_many_costs_no_more_behind_a_long_backlog(standard, connections):
     async def steps_to_delete():
         messages, steps = await standard.take(600), []
         connections[0].set_progress_handler(lambda: steps.append(1) or False, 100)

@@ -64,7 +64,7 @@ class QueueMachine(RuleBasedStateMachine):
 
     @initialize(has_tenants=st.booleans())
     def choose_groups(self, has_tenants):
-        """A standard queue with groups stays out of SQLite's journal."""
+        """A standard queue without groups has no turns to take."""
         self.has_tenants = has_tenants
 
     @rule(batch=st.lists(drafts, min_size=1, max_size=5))

@@ -36,7 +36,7 @@ _SEQUENCE_NUMBER_BASE = 10**19
 
 
 class _WithContent(Payload, frozen=True, gc=False):
-    """While SQLite's journal holds this very object, a receive need not decrypt it."""
+    """While a store holds this very object, a receive need not decrypt it."""
 
     content: Content
 

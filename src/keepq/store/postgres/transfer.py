@@ -12,21 +12,17 @@ import apsw
 import asyncpg
 import msgspec
 
-from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable, StartupError
-from keepq.base.limits import Limits
 from keepq.store.postgres.connections import Connection, Unusable, cause_of
 from keepq.store.postgres.database import Database
 from keepq.store.postgres.transfer_tables import LAST_SEQUENCE, TABLES, Table
 from keepq.store.protocol import LEASE_S
 from keepq.store.records import DamagedDocument, Document
-from keepq.store.sqlite import documents
+from keepq.store.sqlite import deduplication, documents
 from keepq.store.sqlite.database import open_database
 from keepq.store.sqlite.disk import Failures
 from keepq.store.sqlite.files import FILE_NAME, lock, require_own_log
 from keepq.store.sqlite.migration import check_format
-from keepq.store.sqlite.store_clock import StoreClock
-from keepq.store.sqlite.tables import Tables
 
 Progress = Callable[[str, int, int], None]
 """Takes the name of a step, the rows that are done, and the rows in all."""
@@ -214,7 +210,7 @@ def opened_source(directory: Path) -> Iterator[apsw.Connection]:
             if connection.pragma("user_version") == 1:
                 _show_as_format_2(connection)
             else:
-                _show_logs_in_tables(connection)
+                _show_key_log_in_table(connection)
             connection.pragma("query_only", True)
             documents.read(connection, 0)  # Their checksums stay behind, so check them now.
             yield connection
@@ -232,16 +228,11 @@ def opened_source(directory: Path) -> Iterator[apsw.Connection]:
         raise StartupError(f"cannot read {path}. Run as the user who owns it.") from None
 
 
-def _show_logs_in_tables(connection: apsw.Connection) -> None:
+def _show_key_log_in_table(connection: apsw.Connection) -> None:
     """In a transaction that is never committed, so that the file stays as it is."""
-    store_clock = StoreClock(connection, Clock(), downtime_counts=True)
-    tables = Tables(connection, store_clock, Limits(), Failures(), lambda: False)
-    tables.journal.restore()
     connection.pragma("cache_size", -_UNCOMMITTED_KIB)
     connection.execute("BEGIN")
-    tables.journal.spill_all()
-    tables.storages.save()
-    tables.deduplication.copy_log_to_table()
+    deduplication.copy_log_to_table(connection, Failures())
 
 
 def _show_as_format_2(connection: apsw.Connection) -> None:

@@ -17,7 +17,6 @@ from keepq.store.records import BackupRefused, CatalogUpdate, Payload
 from keepq.store.sqlite import documents, files
 from keepq.store.sqlite.database import create_directory
 from keepq.store.sqlite.files import FILE_NAME, LOG_NAME, mark_as_backup, sync_directory
-from keepq.store.sqlite.journal.records import QueueLog, replay
 from keepq.store.sqlite.migration import check_format
 
 _FILE_NAME = "backup.partial"
@@ -108,8 +107,7 @@ class Contents:
 
     def message_count(self) -> int:
         query = "SELECT total(message_count) FROM backlog WHERE version IS NOT NULL"
-        young = sum(len(log.rows) for log in self._journal())
-        return int(self._connection.execute(query).get) + young
+        return int(self._connection.execute(query).get)
 
     def payloads(self) -> Iterator[tuple[str, Payload]]:
         """Each with its message's id. One that is missing is empty."""
@@ -120,14 +118,6 @@ class Contents:
                WHERE version IS NOT NULL"""
         ):
             yield message_id, Payload(key_id or 0, data or b"")
-        for log in self._journal():
-            for sequence, row in log.rows.items():
-                yield row.message_id, log.payloads[sequence]
-
-    def _journal(self) -> list[QueueLog]:
-        if self._connection.pragma("user_version") == 1:
-            return []
-        return [*replay(self._connection).logs.values()]
 
 
 @contextmanager

@@ -105,8 +105,6 @@ def _horizon(
     """The last sequence that the claim may see."""
     if not storage.fifo or request.lookahead is None or message_count <= request.lookahead:
         return ready.ANY_SEQUENCE
-    if mirror := tables.mirror(storage):
-        return [*mirror.rows][request.lookahead - 1]
     sequence: int | None = tables.execute(
         "SELECT sequence FROM message WHERE backlog_id = ? ORDER BY sequence LIMIT 1 OFFSET ?",
         (storage.id, request.lookahead - 1),

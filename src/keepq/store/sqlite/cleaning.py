@@ -21,10 +21,6 @@ _SHRINK_SLICE_S = 0.003
 
 
 def expire(tables: Tables, storage: QueueStorage, now_ms: int, limit: int) -> int:
-    if tables.mirror(storage):
-        if not has_expired(tables, storage, now_ms):
-            return 0
-        tables.journal.spill(storage.id)
     rows = tables.select(
         """INDEXED BY message_by_age
            WHERE backlog_id = ? AND enqueued_at <= ? ORDER BY enqueued_at LIMIT ?""",
@@ -61,9 +57,6 @@ def _keep_expired(
 
 
 def has_expired(tables: Tables, storage: QueueStorage, now_ms: int) -> bool:
-    if mirror := tables.mirror(storage):
-        oldest_ms = mirror.first_arrival_ms()
-        return oldest_ms is not None and oldest_ms <= tables.cutoff_ms(storage, now_ms)
     found = tables.execute(
         """SELECT 1 FROM message INDEXED BY message_by_age
            WHERE backlog_id = ? AND enqueued_at <= ? LIMIT 1""",

@@ -36,7 +36,7 @@ _JOINED_BYTES_MAX = 8 * 1024 * 1024
 class Write:
     """Calls of one kind, which share their statements. `work` gives a result for each item.
 
-    It may be rolled back and run again, so it touches only the database and the journal.
+    It may be rolled back and run again, so it touches only the database.
     """
 
     __slots__ = ("_calls", "_items", "_results", "_rows", "_size_bytes", "_work", "error", "leads")
@@ -171,9 +171,7 @@ class SharedCommit:
         try:
             if self._disk is not None:
                 self._disk.require_own_bytes()
-            self._tables.journal.restore()
             self._connection.execute("BEGIN")
-            self._tables.journal.begin()
             until_s = begun_s + _TRANSACTION_S_MAX
             self._run(taken[-1])
             while self._waiting and not self._waiting[0].leads and time.monotonic() < until_s:
@@ -224,12 +222,12 @@ class SharedCommit:
         Savepoints would spare the others a second run, but would slow every write. A refusal
         normally comes before any change.
         """
-        changes_before = self._tables.total_changes()
+        changes_before = self._connection.total_changes()
         write.error = None
         try:
             write.run()
         except Exception as error:
-            changed = self._tables.total_changes() != changes_before
+            changed = self._connection.total_changes() != changes_before
             if (
                 changed
                 or isinstance(error, apsw.Error | UnicodeDecodeError | RunAgain)

@@ -53,7 +53,7 @@ class Deduplication:
         self._last_id = self._pruned_before_id = 0
         try:
             self._last_id = cursor.execute("SELECT max(id) FROM deduplication_log").get or 0
-            for row_id, _, entries in self._unexpired(now_ms):
+            for row_id, _, entries in _unexpired(cursor.connection, failures, now_ms):
                 self._index(row_id, [_locate(each[0], each[1]) for each in entries])
         except apsw.CorruptError:
             failures.note_damage()
@@ -128,31 +128,6 @@ class Deduplication:
         self._prune(self._pruned_before_id)
         return bool(self._unpruned)
 
-    def copy_log_to_table(self) -> None:
-        """For a reader that knows only the table. Of a key's two entries, the later one counts."""
-        for _, expires_at_ms, entries in self._unexpired(0):
-            self._cursor.executemany(
-                """INSERT INTO deduplication VALUES (?1, ?2, ?3, ?6, ?4, ?5) ON CONFLICT
-                   DO UPDATE SET expires_at = ?6, message_id = ?4, sequence = ?5
-                   WHERE expires_at < ?6""",
-                [(*entry, expires_at_ms) for entry in entries],
-            )
-
-    def _unexpired(self, now_ms: int) -> Iterator[tuple[int, int, list[Entry]]]:
-        for row_id, expires_at_ms, encoded in self._cursor.connection.execute(
-            "SELECT id, expires_at, CAST(entries AS BLOB) FROM deduplication_log"
-            " WHERE expires_at > ? AND id > 0",
-            (now_ms,),
-        ):
-            yield row_id, expires_at_ms, self._entries(encoded)
-
-    def _entries(self, encoded: Any) -> list[Entry]:
-        try:
-            return _decode(encoded or b"")
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            self._failures.report("Some deduplication ids are damaged, so repeats of them get in")
-            return []
-
     def _index(self, row_id: int, locations: list[tuple[int, bytes]]) -> None:
         buckets, id_bytes = self._buckets, (row_id % 256**_ID_BYTES).to_bytes(_ID_BYTES)
         for number, fingerprint in locations:
@@ -182,7 +157,7 @@ class Deduplication:
                    WHERE id = ? AND expires_at > ?""",
                 (_row_id(bucket, at), now_ms),
             ).get
-            for entry in self._entries(encoded) if encoded else ():
+            for entry in _entries(encoded, self._failures) if encoded else ():
                 if entry[: len(scope)] == scope:
                     return Accepted(entry[3], entry[4], duplicate=True)
         return None
@@ -206,6 +181,36 @@ class Deduplication:
             for query, bindings in ((_FIRST_IN_QUEUE, in_queue), (_FIRST_IN_GROUP, in_group))
             for place, message_id, sequence in self._cursor.executemany(query, bindings)
         }
+
+
+def copy_log_to_table(connection: apsw.Connection, failures: Failures) -> None:
+    """For a reader that knows only the table. Of a key's two entries, the later one counts."""
+    for _, expires_at_ms, entries in _unexpired(connection, failures, 0):
+        connection.executemany(
+            """INSERT INTO deduplication VALUES (?1, ?2, ?3, ?6, ?4, ?5) ON CONFLICT
+               DO UPDATE SET expires_at = ?6, message_id = ?4, sequence = ?5
+               WHERE expires_at < ?6""",
+            [(*entry, expires_at_ms) for entry in entries],
+        )
+
+
+def _unexpired(
+    connection: apsw.Connection, failures: Failures, now_ms: int
+) -> Iterator[tuple[int, int, list[Entry]]]:
+    for row_id, expires_at_ms, encoded in connection.execute(
+        "SELECT id, expires_at, CAST(entries AS BLOB) FROM deduplication_log"
+        " WHERE expires_at > ? AND id > 0",
+        (now_ms,),
+    ):
+        yield row_id, expires_at_ms, _entries(encoded, failures)
+
+
+def _entries(encoded: Any, failures: Failures) -> list[Entry]:
+    try:
+        return _decode(encoded or b"")
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        failures.report("Some deduplication ids are damaged, so repeats of them get in")
+        return []
 
 
 def _locate(backlog_id: int, key: str) -> tuple[int, bytes]:

@@ -72,12 +72,10 @@ def write(tables: Tables, changes: Sequence[Put | Remove], now_ms: int) -> None:
     connection = tables.connection
     # A refusal before any change spares the other writes in the transaction a second run.
     for first_change in {change.key: change for change in reversed(changes)}.values():
-        _present(tables, first_change)
+        _present(connection, first_change)
     tables.storages.forget_versions()
     for change in changes:
-        document_id, storage_id = _present(tables, change)
-        if storage_id is not None:
-            tables.journal.spill(storage_id)
+        document_id, storage_id = _present(connection, change)
         revision = connection.execute(
             "UPDATE store SET revision = revision + 1 RETURNING revision"
         ).get
@@ -97,9 +95,9 @@ def write(tables: Tables, changes: Sequence[Put | Remove], now_ms: int) -> None:
             _remove(connection, change.key, document_id, revision)
 
 
-def _present(tables: Tables, change: Put | Remove) -> tuple[int | None, int | None]:
+def _present(connection: apsw.Connection, change: Put | Remove) -> tuple[int | None, int | None]:
     """The ids of the document and its storage. Raises `Conflict` unless it is at its version."""
-    present = tables.execute(
+    present = connection.execute(
         """SELECT id, version, backlog_id FROM document
            WHERE kind = ? AND account = ? AND region = ? AND name = ?""",
         (change.key.kind, *change.key.address),
@@ -109,7 +107,7 @@ def _present(tables: Tables, change: Put | Remove) -> tuple[int | None, int | No
         raise Conflict
     if isinstance(change, Remove) and change.if_empty:
         query = "SELECT EXISTS (SELECT 1 FROM message WHERE backlog_id = ?)"
-        if tables.journal.young_rows(storage_id) or tables.execute(query, (storage_id,)).get:
+        if connection.execute(query, (storage_id,)).get:
             raise Conflict
     return document_id, storage_id
 

@@ -1,6 +1,5 @@
 """Looks at queues without changing them."""
 
-from itertools import islice
 from typing import Any
 
 from keepq.store.records import (
@@ -13,7 +12,6 @@ from keepq.store.records import (
     StoredMessage,
 )
 from keepq.store.sqlite import ready
-from keepq.store.sqlite.journal.mirror import Mirror
 from keepq.store.sqlite.rows import within_bytes
 from keepq.store.sqlite.tables import Tables
 
@@ -23,8 +21,6 @@ _QUIET_SAMPLED = 100
 
 def count(tables: Tables, storage: QueueStorage, now_ms: int) -> MessageCounts:
     message_count = tables.check(storage)
-    if mirror := tables.mirror(storage):
-        return _count_mirrored(tables, storage, mirror, now_ms)
     cutoff_ms = tables.cutoff_ms(storage, now_ms)
     oldest_ms = tables.execute(
         """SELECT min(enqueued_at) FROM message INDEXED BY message_by_age
@@ -51,24 +47,6 @@ def count(tables: Tables, storage: QueueStorage, now_ms: int) -> MessageCounts:
         noisy=_count_noisy(tables, storage, in_flight, now_ms)
         if not storage.fifo and in_flight >= NOISY_IN_FLIGHT_MIN
         else None,
-    )
-
-
-def _count_mirrored(
-    tables: Tables, storage: QueueStorage, mirror: Mirror, now_ms: int
-) -> MessageCounts:
-    live = mirror.live(tables.cutoff_ms(storage, now_ms))
-    states = [row.state(storage, now_ms) for row in live]
-    oldest_ms = min([row.enqueued_at for row in live if row.enqueued_at <= now_ms], default=None)
-    in_flight = states.count("in-flight")
-    return MessageCounts(
-        ready=states.count("ready"),
-        in_flight=in_flight,
-        delayed=states.count("delayed"),
-        oldest_age_ms=None
-        if oldest_ms is None
-        else max(0, tables.store_clock.age_ms(oldest_ms, now_ms)),
-        groups_in_flight=mirror.count_groups_in_flight(now_ms) if storage.fifo and in_flight else 0,
     )
 
 
@@ -133,10 +111,6 @@ def _count_live(tables: Tables, storage: QueueStorage, message_count: int, cutof
 
 def count_hidden(tables: Tables, storage: QueueStorage, now_ms: int) -> tuple[int, int]:
     """Messages in flight, and messages with a delay of their own."""
-    if mirror := tables.mirror(storage):
-        live = mirror.live(tables.cutoff_ms(storage, now_ms))
-        claimed = [row.claimed_at is not None for row in live if (row.visible_at or 0) > now_ms]
-        return claimed.count(True), claimed.count(False)
     in_flight, hidden = tables.execute(
         """SELECT count(claimed_at), count(*) FROM message INDEXED BY message_by_visibility
            WHERE backlog_id = ? AND has_tenant IN (0, 1) AND visible_at > ? AND enqueued_at > ?""",
@@ -168,13 +142,10 @@ def browse(
     tables: Tables, storage: QueueStorage, after: int, limit: int, max_bytes: int, now_ms: int
 ) -> Page:
     tables.check(storage)
-    if mirror := tables.mirror(storage):
-        rows = [*islice(mirror.after(after), limit + 1)]
-    else:
-        rows = tables.select(
-            "WHERE backlog_id = ? AND sequence > ? ORDER BY sequence LIMIT ?",
-            (storage.id, after, limit + 1),
-        )
+    rows = tables.select(
+        "WHERE backlog_id = ? AND sequence > ? ORDER BY sequence LIMIT ?",
+        (storage.id, after, limit + 1),
+    )
     page = within_bytes(rows[:limit], max_bytes)
     cutoff_ms = tables.cutoff_ms(storage, now_ms)
     live = [row for row in page if row.enqueued_at > cutoff_ms]
@@ -186,8 +157,6 @@ def groups(
     tables: Tables, storage: QueueStorage, after: str, limit: int, now_ms: int
 ) -> list[Group]:
     tables.check(storage)
-    if mirror := tables.mirror(storage):
-        return mirror.groups(after, limit, now_ms)
     if not storage.fifo:
         tenants = tables.execute(
             """SELECT group_id, message_count,
@@ -207,8 +176,6 @@ def groups(
 
 def last_sequence(tables: Tables, storage: QueueStorage) -> int:
     tables.check(storage)
-    if young := tables.journal.young_rows(storage.id):
-        return next(reversed(young))
     query = "SELECT max(sequence) FROM message WHERE backlog_id = ?"
     return tables.execute(query, (storage.id,)).get or 0
 
@@ -219,17 +186,13 @@ def oldest_ages_ms(tables: Tables, now_ms: int) -> dict[int, int]:
                        WHERE backlog_id = backlog.id)
            FROM backlog WHERE version IS NOT NULL AND message_count > 0"""
     )
-    arrivals_ms = tables.journal.first_arrivals_ms()
-    for backlog_id, oldest_ms in found:
-        if oldest_ms is not None:
-            arrivals_ms[backlog_id] = min(oldest_ms, arrivals_ms.get(backlog_id, oldest_ms))
-    return {each: tables.store_clock.age_ms(at_ms, now_ms) for each, at_ms in arrivals_ms.items()}
+    return {
+        backlog_id: tables.store_clock.age_ms(oldest_ms, now_ms)
+        for backlog_id, oldest_ms in found
+        if oldest_ms is not None
+    }
 
 
 def holds_messages(tables: Tables) -> bool:
     queued = tables.execute("SELECT 1 FROM message LIMIT 1").get
-    return (
-        queued is not None
-        or bool(tables.journal.first_arrivals_ms())
-        or tables.discarded.holds_any()
-    )
+    return queued is not None or tables.discarded.holds_any()

@@ -62,10 +62,7 @@ def longest_visible(
     tables: Tables, storage: QueueStorage, now_ms: int, limit: int, last_sequence: int
 ) -> list[Row]:
     """Of a standard queue, whatever their groups."""
-    cutoff_ms = tables.cutoff_ms(storage, now_ms)
-    if mirror := tables.mirror(storage):
-        return mirror.longest_visible(cutoff_ms, now_ms, limit, last_sequence)
-    bounds = (storage.id, cutoff_ms, now_ms, last_sequence, limit)
+    bounds = (storage.id, tables.cutoff_ms(storage, now_ms), now_ms, last_sequence, limit)
     rows = tables.select(_LONGEST_VISIBLE, (*bounds, 0), (*bounds, 1))
     return sorted(rows, key=attrgetter("visible_at", "sequence"))[:limit]
 
@@ -84,8 +81,6 @@ def next_in_ms(
 
 def confirm_none(tables: Tables, storage: QueueStorage, now_ms: int, last_sequence: int) -> None:
     """Call when `batches` found nothing, which is how some damage shows."""
-    if tables.mirror(storage):
-        return
     # SQLite passes over an index entry whose row it cannot find.
     if next_in_ms(tables, storage, now_ms, last_sequence) == 0:
         raise apsw.CorruptError("a ready message is in the index, but not in the table")
@@ -108,13 +103,10 @@ def confirm_none(tables: Tables, storage: QueueStorage, now_ms: int, last_sequen
 
 def expiry_in_ms(tables: Tables, storage: QueueStorage, now_ms: int) -> int | None:
     """How long until the oldest message expires."""
-    if mirror := tables.mirror(storage):
-        oldest_ms = mirror.first_arrival_ms()
-    else:
-        oldest_ms = tables.execute(
-            "SELECT min(enqueued_at) FROM message INDEXED BY message_by_age WHERE backlog_id = ?",
-            (storage.id,),
-        ).get
+    oldest_ms: int | None = tables.execute(
+        "SELECT min(enqueued_at) FROM message INDEXED BY message_by_age WHERE backlog_id = ?",
+        (storage.id,),
+    ).get
     if oldest_ms is None:
         return None
     return max(0, storage.retention_ms - tables.store_clock.age_ms(oldest_ms, now_ms))
@@ -129,8 +121,6 @@ def count_groups(
 def first_visible_after(
     tables: Tables, storage: QueueStorage, after_ms: int, now_ms: int
 ) -> int | None:
-    if mirror := tables.mirror(storage):
-        return mirror.first_visible_after(after_ms, tables.cutoff_ms(storage, now_ms))
     visible_at: int | None = tables.execute(
         f"{_VISIBLE_AFTER} 0 UNION ALL {_VISIBLE_AFTER} 1 ORDER BY 1 LIMIT 1",
         (storage.id, after_ms, tables.cutoff_ms(storage, now_ms)),
@@ -141,8 +131,6 @@ def first_visible_after(
 def _in_turns(tables: Tables, storage: QueueStorage, now_ms: int, limit: int) -> list[Row]:
     """Messages without a group get every other place. What is left over goes to the oldest."""
     cutoff_ms = tables.cutoff_ms(storage, now_ms)
-    if mirror := tables.mirror(storage):
-        return mirror.longest_visible(cutoff_ms, now_ms, limit, ANY_SEQUENCE)
     bounds = (storage.id, cutoff_ms, now_ms, ANY_SEQUENCE, limit)
     rows = tables.select(_LONGEST_VISIBLE, (*bounds, 0))
     if due := tables.tenants.due(storage.id, cutoff_ms, now_ms, limit):
@@ -180,7 +168,12 @@ def _fifo_batches(
         batch: list[Row] = []
         for _, head_sequence, group_id in groups[taken : taken + groups_max]:
             taken += 1
-            oldest = _oldest_of_group(tables, storage, group_id, limit - len(batch), last_sequence)
+            oldest = tables.select(
+                """INDEXED BY message_by_group
+                   WHERE backlog_id = ? AND group_id = ? AND sequence <= ?
+                   ORDER BY sequence LIMIT ?""",
+                (storage.id, group_id, last_sequence, limit - len(batch)),
+            )
             if not oldest or oldest[0].sequence != head_sequence:
                 raise apsw.CorruptError("a group's oldest message cannot be found")
             for row in oldest:
@@ -196,24 +189,10 @@ def _fifo_batches(
     return found
 
 
-def _oldest_of_group(
-    tables: Tables, storage: QueueStorage, group_id: str, limit: int, last_sequence: int
-) -> list[Row]:
-    if mirror := tables.mirror(storage):
-        return mirror.oldest_of_group(group_id, limit, last_sequence)
-    return tables.select(
-        """INDEXED BY message_by_group
-           WHERE backlog_id = ? AND group_id = ? AND sequence <= ? ORDER BY sequence LIMIT ?""",
-        (storage.id, group_id, last_sequence, limit),
-    )
-
-
 def _groups_due(
     tables: Tables, storage: QueueStorage, now_ms: int, by_ms: int, limit: int, last_sequence: int
 ) -> list[tuple[int, int, str]]:
     """The due time, head sequence and id of the groups that are first due by a time."""
-    if mirror := tables.mirror(storage):
-        return mirror.groups_due(tables.cutoff_ms(storage, now_ms), by_ms, limit, last_sequence)
     groups: list[Any] = []
     for follows_delay, delay_ms in ((False, 0), (True, storage.fifo_delay_ms)):
         groups += tables.execute(

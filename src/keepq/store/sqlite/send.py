@@ -12,7 +12,6 @@ from keepq.store.records import (
     DocumentKey,
     NewDiscard,
     NewMessage,
-    Payload,
     PublishedMessage,
     PublishOutcome,
     Put,
@@ -31,31 +30,30 @@ def send(
     messages: Sequence[tuple[QueueStorage, NewMessage]],
     now_ms: int,
     *,
-    is_move: bool = False,
+    deduplicate: bool = True,
 ) -> list[Accepted]:
-    """A move drops no duplicate, and goes straight to the tables."""
-    added: dict[QueueStorage, tuple[list[Row], list[Payload]]] = {}
+    added: dict[QueueStorage, list[Row]] = {}
     latest = None
     for storage, _ in messages:
         if storage is not latest:  # Hashing it costs more than all else that a message needs here.
             latest = storage
             if storage not in added:
                 tables.check(storage)
-                added[storage] = [], []
+                added[storage] = []
     accepted = [
         Accepted(message.message_id, sequence, False)
         for (_, message), sequence in zip(
             messages, tables.draw_sequences(len(messages)), strict=True
         )
     ]
-    if not is_move:
+    if deduplicate:
         tables.deduplication.mark_duplicates(messages, accepted, now_ms)
-    wall_ms, latest = tables.wall_ms(), None
+    wall_ms, latest, payloads = tables.wall_ms(), None, []
     for (storage, message), result in zip(messages, accepted, strict=True):
         if result.duplicate:
             continue
         if storage is not latest:
-            rows, payloads = added[latest := storage]
+            rows = added[latest := storage]
         row = Row(
             storage.id,
             result.sequence,
@@ -71,8 +69,9 @@ def send(
         if message.group_id is not None and not storage.fifo:
             row.has_tenant = 1
         rows.append(row)
-        payloads.append(message.payload)
-    tables.add(added, may_journal=not is_move)
+        payloads.append((result.sequence, message.payload.key_id, message.payload.data))
+    tables.payloads.insert(payloads)
+    tables.insert(added)
     return accepted
 
 
@@ -135,7 +134,7 @@ def replace(
         if not even_in_flight and row.state(source, now_ms) == "in-flight":
             raise Conflict
         rows[row.sequence] = row
-    send(tables, replacements, now_ms, is_move=True)
+    send(tables, replacements, now_ms, deduplicate=False)
     tables.remove(source, list(rows.values()))
     if changes:
         documents.write(tables, changes, now_ms)
@@ -155,7 +154,7 @@ def replace_discarded(
             raise Conflict
         rows[row.sequence] = row
     by_id = {row.message_id: row for row in rows.values()}
-    accepted = send(tables, replacements, now_ms, is_move=True)
+    accepted = send(tables, replacements, now_ms, deduplicate=False)
     for (storage, message), new in zip(replacements, accepted, strict=True):
         if old := by_id.get(message.message_id):
             failures = tables.payloads.read([old.failure_id]) if old.failure_id else []

@@ -336,11 +336,6 @@ class SqliteStore:
                 self._disk.require_files()
             self._disk.keep_reserve()
         await self._save_time(even_running=self._store_clock.heartbeat_is_due())
-        journal = self._tables.journal
-        with suppress(ServiceUnavailable):  # The rest of the sweep may make the room for it.
-            if self._read(lambda: journal.is_due(self._now_ms())):
-                await self._write(lambda: journal.sweep(self._now_ms()))
-                return True
         pages_before = self._connection.pragma("page_count")
         more = await self._write_now(cleaning.sweep)
         if self._connection.pragma("page_count") < pages_before:
@@ -385,10 +380,6 @@ class SqliteStore:
     async def close(self) -> None:
         with suppress(ServiceUnavailable):
             await self._save_time(even_running=True)
-        self._commits.flush()
-        with suppress(ServiceUnavailable):  # Then the next start replays it.
-            if self._read(self._tables.journal.is_in_use):
-                await self._write(self._tables.journal.spill_all)
         self._commits.flush()
         self._connection.close()
 
@@ -436,7 +427,6 @@ class SqliteStore:
 
     def _read(self, query: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         try:
-            self._tables.journal.restore()
             return query(*arguments)
         except (apsw.Error, UnicodeDecodeError) as error:
             if not self._salvage.may_help(error):

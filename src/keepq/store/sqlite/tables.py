@@ -13,7 +13,6 @@ from keepq.store.records import Conflict, Payload, QueueStorage, Receipt, Stored
 from keepq.store.sqlite.deduplication import Deduplication
 from keepq.store.sqlite.discarded import DiscardedTable
 from keepq.store.sqlite.disk import Failures
-from keepq.store.sqlite.journal.queues import Journal
 from keepq.store.sqlite.rows import PayloadTable, Row, change_each, checked, insert_rows, with_keys
 from keepq.store.sqlite.store_clock import StoreClock
 from keepq.store.sqlite.tenants import TenantTable
@@ -52,7 +51,7 @@ class QueueStorages:
         self._unsaved: dict[int, int] = defaultdict(int)
 
     def check(self, storage: QueueStorage) -> int:
-        """Raise `Conflict` unless the queue is current. Returns its rows in the tables."""
+        """Raise `Conflict` unless the queue is current. Returns its number of rows."""
         if self._versions.get(storage.id) != storage.version:
             found = self._connection.execute(
                 "SELECT message_count FROM backlog WHERE id = ? AND version = ?",
@@ -111,9 +110,7 @@ class Tables:
         """Read all of a statement's rows before running the next."""
         self.payloads = PayloadTable(self.cursor, failures)
         self.storages = QueueStorages(connection)
-        self.journal = Journal(self)
-        self.mirror = self.journal.mirror
-        """A query on a queue's rows asks this first, since the tables may lack some."""
+        self.check = self.storages.check
         self.deduplication = Deduplication(self.cursor, failures, store_clock.now_ms())
         self.discarded = DiscardedTable(
             self.cursor, self.payloads, store_clock, limits, disk_is_low
@@ -125,13 +122,6 @@ class Tables:
         self.failures = failures
         self._last_sequence: int = self.execute("SELECT last_sequence FROM store").get
         self._saved_sequence: int | None = self._last_sequence
-
-    def check(self, storage: QueueStorage) -> int:
-        """Raise `Conflict` unless the queue is current. Returns its number of rows."""
-        return self.storages.check(storage) + len(self.journal.young_rows(storage.id))
-
-    def total_changes(self) -> int:
-        return self.connection.total_changes() + self.journal.changes
 
     def draw_sequences(self, count: int) -> range:
         """Payload ids come from here too."""
@@ -149,7 +139,6 @@ class Tables:
 
     def save_counters(self) -> None:
         """Call before each commit, so that counts hold and a restart reuses no sequence."""
-        self.journal.save()
         self.storages.save()
         if self._saved_sequence != self._last_sequence:
             self.execute("UPDATE store SET last_sequence = ?", (self._last_sequence,))
@@ -158,7 +147,6 @@ class Tables:
     def forget_counters(self) -> None:
         """Call after a rollback."""
         self.storages.forget()
-        self.journal.forget()
         self._saved_sequence = None
 
     def cutoff_ms(self, storage: QueueStorage, now_ms: int) -> int:
@@ -176,11 +164,8 @@ class Tables:
     def find_all(
         self, storage: QueueStorage, receipts: Sequence[Receipt], now_ms: int
     ) -> list[Row | None]:
-        if mirror := self.mirror(storage):
-            rows = mirror.rows
-        else:
-            where, bindings = self._where(storage, [receipt.sequence for receipt in receipts])
-            rows = {row.sequence: row for row in self.select(where, *bindings)}
+        where, bindings = self._where(storage, [receipt.sequence for receipt in receipts])
+        rows = {row.sequence: row for row in self.select(where, *bindings)}
         cutoff_ms = self.cutoff_ms(storage, now_ms)
         return [
             row
@@ -199,14 +184,12 @@ class Tables:
         *,
         with_failures: bool = False,
     ) -> list[StoredMessage]:
-        young = self.journal.young_payloads(storage)
-        ids = [row.payload_id for row in rows if row.payload_id not in young]
-        older = dict(zip(ids, self.payloads.read(ids), strict=True)) if ids else {}
+        payloads = self.payloads.read([row.payload_id for row in rows])
         return [
             StoredMessage(
                 Receipt(row.sequence, row.message_id, row.claim_number),
                 row.state(storage, now_ms),
-                young.get(row.payload_id) or older[row.payload_id],
+                payload,
                 row.sent_at,
                 row.first_received_at,
                 row.earlier_receives + row.receives,
@@ -218,32 +201,11 @@ class Tables:
                 else None,
                 row.earlier_receives,
             )
-            for row in rows
+            for row, payload in zip(rows, payloads, strict=True)
         ]
-
-    def add(
-        self, added: Mapping[QueueStorage, tuple[list[Row], list[Payload]]], *, may_journal: bool
-    ) -> None:
-        """New rows, with their payloads."""
-        for_tables = {
-            storage: rows
-            for storage, (rows, payloads) in added.items()
-            if rows and not (may_journal and self.journal.add(storage, rows, payloads))
-        }
-        if for_tables:
-            self.payloads.insert(
-                [
-                    (row.payload_id, payload.key_id, payload.data)
-                    for storage in for_tables
-                    for row, payload in zip(*added[storage], strict=True)
-                ]
-            )
-            self.insert(for_tables)
 
     def insert(self, added: Mapping[QueueStorage, Sequence[Row]]) -> None:
         """Rows whose payloads are in the table."""
-        for storage in added:
-            self.journal.spill(storage.id)
         insert_rows(self.cursor, "message", [*map(structs.astuple, chain(*added.values()))])
         for storage, rows in added.items():
             self.storages.add(storage, len(rows))
@@ -262,7 +224,7 @@ class Tables:
             row.claim_number += 1
             row.receives += 1
             row.first_received_at = row.first_received_at or wall_ms
-        if not (rows := self.journal.change(storage, rows)):
+        if not rows:
             return
         sequences = [row.sequence for row in rows]
         where, bindings = self._where(storage, sequences, visible_at_ms, now_ms, wall_ms)
@@ -274,8 +236,6 @@ class Tables:
 
     def update(self, storage: QueueStorage, rows: Sequence[Row]) -> None:
         """Save the columns that hiding and releasing change."""
-        if not (rows := self.journal.change(storage, rows)):
-            return
         self.cursor.executemany(_UPDATE, map(_changing_and_key_of, rows))
         if storage.fifo:
             _update_groups_of_changed(self.cursor, rows)
@@ -285,7 +245,7 @@ class Tables:
     def remove(
         self, storage: QueueStorage, rows: Sequence[Row], *, keep_payloads: bool = False
     ) -> None:
-        if not (rows := self.journal.remove(storage, rows, keep_payloads=keep_payloads)):
+        if not rows:
             return
         where, bindings = self._where(storage, [row.sequence for row in rows])
         change_each(self.cursor, "DELETE FROM message " + where, bindings, len(rows))
