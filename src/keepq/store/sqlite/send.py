@@ -21,6 +21,7 @@ from keepq.store.records import (
     TopicSequence,
 )
 from keepq.store.sqlite import documents
+from keepq.store.sqlite.recent import SHORT_QUEUE_ROWS
 from keepq.store.sqlite.rows import Row
 from keepq.store.sqlite.tables import Tables
 
@@ -48,12 +49,14 @@ def send(
     ]
     if deduplicate:
         tables.deduplication.mark_duplicates(messages, accepted, now_ms)
-    wall_ms, latest, payloads = tables.wall_ms(), None, []
+    wall_ms, latest = tables.wall_ms(), None
+    payloads, soon_received = [], {}
     for (storage, message), result in zip(messages, accepted, strict=True):
         if result.duplicate:
             continue
         if storage is not latest:
             rows = added[latest := storage]
+            is_short = tables.check(storage) < SHORT_QUEUE_ROWS
         row = Row(
             storage.id,
             result.sequence,
@@ -70,8 +73,11 @@ def send(
             row.has_tenant = 1
         rows.append(row)
         payloads.append((result.sequence, message.payload.key_id, message.payload.data))
+        if is_short:
+            soon_received[result.sequence] = message.payload
     tables.payloads.insert(payloads)
     tables.insert(added)
+    tables.recent.note_sent(soon_received)
     return accepted
 
 

@@ -336,6 +336,7 @@ class SqliteStore:
                 self._disk.require_files()
             self._disk.keep_reserve()
         await self._save_time(even_running=self._store_clock.heartbeat_is_due())
+        self._tables.recent.forget()
         pages_before = self._connection.pragma("page_count")
         more = await self._write_now(cleaning.sweep)
         if self._connection.pragma("page_count") < pages_before:

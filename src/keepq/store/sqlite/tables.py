@@ -13,6 +13,7 @@ from keepq.store.records import Conflict, Payload, QueueStorage, Receipt, Stored
 from keepq.store.sqlite.deduplication import Deduplication
 from keepq.store.sqlite.discarded import DiscardedTable
 from keepq.store.sqlite.disk import Failures
+from keepq.store.sqlite.recent import Recent
 from keepq.store.sqlite.rows import PayloadTable, Row, change_each, checked, insert_rows, with_keys
 from keepq.store.sqlite.store_clock import StoreClock
 from keepq.store.sqlite.tenants import TenantTable
@@ -111,6 +112,7 @@ class Tables:
         self.payloads = PayloadTable(self.cursor, failures)
         self.storages = QueueStorages(connection)
         self.check = self.storages.check
+        self.recent = Recent()
         self.deduplication = Deduplication(self.cursor, failures, store_clock.now_ms())
         self.discarded = DiscardedTable(
             self.cursor, self.payloads, store_clock, limits, disk_is_low
@@ -147,6 +149,7 @@ class Tables:
     def forget_counters(self) -> None:
         """Call after a rollback."""
         self.storages.forget()
+        self.recent.forget()
         self._saved_sequence = None
 
     def cutoff_ms(self, storage: QueueStorage, now_ms: int) -> int:
@@ -164,12 +167,15 @@ class Tables:
     def find_all(
         self, storage: QueueStorage, receipts: Sequence[Receipt], now_ms: int
     ) -> list[Row | None]:
-        where, bindings = self._where(storage, [receipt.sequence for receipt in receipts])
-        rows = {row.sequence: row for row in self.select(where, *bindings)}
+        claimed, read = self.recent.claimed, {}
+        if unknown := [each.sequence for each in receipts if each.sequence not in claimed]:
+            where, bindings = self._where(storage, unknown)
+            read = {row.sequence: row for row in self.select(where, *bindings)}
         cutoff_ms = self.cutoff_ms(storage, now_ms)
         return [
             row
-            if (row := rows.get(receipt.sequence))
+            if (row := claimed.get(receipt.sequence) or read.get(receipt.sequence))
+            and row.backlog_id == storage.id
             and row.message_id == receipt.message_id
             and row.enqueued_at > cutoff_ms
             else None
@@ -184,12 +190,16 @@ class Tables:
         *,
         with_failures: bool = False,
     ) -> list[StoredMessage]:
-        payloads = self.payloads.read([row.payload_id for row in rows])
+        ids = [row.payload_id for row in rows]
+        payloads = self.recent.take_payloads(ids)
+        if len(payloads) < len(ids):
+            older = [each for each in ids if each not in payloads]
+            payloads.update(zip(older, self.payloads.read(older), strict=True))
         return [
             StoredMessage(
                 Receipt(row.sequence, row.message_id, row.claim_number),
                 row.state(storage, now_ms),
-                payload,
+                payloads[row.payload_id],
                 row.sent_at,
                 row.first_received_at,
                 row.earlier_receives + row.receives,
@@ -201,7 +211,7 @@ class Tables:
                 else None,
                 row.earlier_receives,
             )
-            for row, payload in zip(rows, payloads, strict=True)
+            for row in rows
         ]
 
     def insert(self, added: Mapping[QueueStorage, Sequence[Row]]) -> None:
@@ -229,6 +239,7 @@ class Tables:
         sequences = [row.sequence for row in rows]
         where, bindings = self._where(storage, sequences, visible_at_ms, now_ms, wall_ms)
         change_each(self.cursor, _MARK_CLAIMED + where, bindings, len(rows))
+        self.recent.note_claimed(rows)
         if storage.fifo:
             _update_groups_of_changed(self.cursor, rows)
         else:
@@ -249,6 +260,7 @@ class Tables:
             return
         where, bindings = self._where(storage, [row.sequence for row in rows])
         change_each(self.cursor, "DELETE FROM message " + where, bindings, len(rows))
+        self.recent.note_removed(rows)
         if not keep_payloads:
             failure_ids = [row.failure_id for row in rows if row.failure_id]
             self.payloads.delete([row.payload_id for row in rows] + failure_ids)
