@@ -4,6 +4,7 @@ import json
 import subprocess
 from base64 import b64encode
 from contextlib import closing
+from copy import copy
 
 import apsw
 import pytest
@@ -143,6 +144,24 @@ def test_a_change_of_encryption_applies_to_later_messages(start_server, stored_c
     for copy in stored_copies():
         assert [holds(copy, text) for text in texts] == [False, True, False]
     assert bodies(queue.receive()) == texts
+
+
+@pytest.mark.parametrize("store_kind", ["sqlite"])
+async def test_no_nonce_repeats_in_a_batch_or_in_a_copy_of_the_process(store_kind):
+    store = SqliteStore(None, Clock())
+    core = Core(store, Clock(), Limits(), account=ACCOUNT, region="us-east-1")
+    await core.master_key.unlock()
+    vault, batch = core.vault, [("id", b"text")] * 3
+    encrypted = vault.encrypt_each(vault.managed_key_id, batch)
+
+    forked = copy(vault)
+    forked._data_keys = {key_id: copy(each) for key_id, each in vault._data_keys.items()}
+    for each in (vault, forked):
+        encrypted += each.encrypt_each(vault.managed_key_id, batch)
+
+    assert len({data[:20] for data in encrypted}) == 1
+    assert len({data[20:32] for data in encrypted}) == 9
+    await store.close()
 
 
 @pytest.mark.parametrize("store_kind", ["sqlite"])

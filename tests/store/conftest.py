@@ -10,7 +10,7 @@ import pytest
 from keepq.base.clock import Clock
 from keepq.base.limits import Limits
 from keepq.store.postgres.store import PostgresStore
-from keepq.store.sqlite import SqliteStore
+from keepq.store.sqlite import SqliteStore, recent
 from tests.support.store import Queue
 
 BACKENDS = ["sqlite", "postgres"]
@@ -27,12 +27,16 @@ def clock():
 
 
 @pytest.fixture
-def open_store(request, backend, tmp_path, clock):
+def open_store(request, backend, tmp_path, clock, monkeypatch):
     """Opens this test's database, which is empty the first time."""
     if backend == "postgres":
         # The modules about PostgreSQL alone change its functions and statistics.
         source = "new_database" if hasattr(request.module, "BACKENDS") else "borrow_database"
         return partial(PostgresStore.open, request.getfixturevalue(source)(), clock)
+
+    # So small that some calls find their copies, and others have to read the tables.
+    monkeypatch.setattr(recent, "ROWS_MAX", 4)
+    monkeypatch.setattr(recent, "PAYLOAD_BYTES_MAX", 2048)
 
     async def open_sqlite(**options):
         return SqliteStore(tmp_path / "data", clock, **options)
