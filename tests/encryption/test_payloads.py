@@ -4,7 +4,7 @@ import json
 import subprocess
 from base64 import b64encode
 from contextlib import closing
-from copy import copy
+from copy import copy as copy_of
 
 import apsw
 import pytest
@@ -154,8 +154,8 @@ async def test_no_nonce_repeats_in_a_batch_or_in_a_copy_of_the_process(store_kin
     vault, batch = core.vault, [("id", b"text")] * 3
     encrypted = vault.encrypt_each(vault.managed_key_id, batch)
 
-    forked = copy(vault)
-    forked._data_keys = {key_id: copy(each) for key_id, each in vault._data_keys.items()}
+    forked = copy_of(vault)
+    forked._data_keys = {key_id: copy_of(each) for key_id, each in vault._data_keys.items()}
     for each in (vault, forked):
         encrypted += each.encrypt_each(vault.managed_key_id, batch)
 
