@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.services.events.support import fails
@@ -57,6 +59,8 @@ def test_what_is_refused(site):
         f"arn:aws:lambda:us-east-1:{HOME}:function:f",
         f"arn:aws:events:us-east-1:{HOME}:event-bus/default",
     )
+    sdk = {"Arn": "arn:aws:scheduler:::aws-sdk:sqs:sendMessage"}
+    call = {"QueueUrl": f"http://localhost/{HOME}/jobs", "MessageBody": "\ud800"}
     for text, members in {
         "Invalid Schedule Expression rate(1 week).": {"ScheduleExpression": "rate(1 week)"},
         "Invalid timezone Berlin.": {"ScheduleExpressionTimezone": "Berlin"},
@@ -68,7 +72,8 @@ def test_what_is_refused(site):
         "EventBridgeParameters": {"target": {"Arn": bus}},
         "MessageGroupId": {"target": {"Arn": arn("jobs.fifo")}},
         "standard queue": {"target": {"DeadLetterConfig": {"Arn": arn("dead.fifo")}}},
-        "RequestJson": {"target": {"Arn": "arn:aws:scheduler:::aws-sdk:sqs:sendMessage"}},
+        "RequestJson": {"target": sdk},
+        "Invalid binary character": {"target": sdk | {"Input": json.dumps(call)}},
         "no message may hold": {"target": {"Input": "\x01"}},
         "over 262144 bytes": {"target": {"Input": "é" * 140_000}},
     }.items():

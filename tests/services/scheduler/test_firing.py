@@ -1,5 +1,6 @@
 import json
 from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -69,6 +70,16 @@ def test_after_an_outage_each_fires_once(start_site, tmp_path):
         site = Scheduled(site.server.start())
         site.server.wait_until_idle()
         assert sorted(site.bodies("jobs")) == expected
+
+
+def test_one_that_cannot_be_fired_holds_up_no_other_and_is_not_lost(site, monkeypatch, caplog):
+    site.create("zoned", "cron(* * * * ? *)", ScheduleExpressionTimezone="Europe/Berlin")
+    site.create("other", at(site.now_s + 60))
+    with monkeypatch.context() as patch:
+        patch.setattr("keepq.services.timetable.series.ZoneInfo", lambda _: ZoneInfo("No/Such"))
+        assert site.after(60) == ["other"]
+    assert "The schedule zoned failed" in caplog.text
+    assert site.after(60) == ["zoned"]
 
 
 def test_reset_forgets_schedules(site):

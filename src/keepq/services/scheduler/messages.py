@@ -5,10 +5,12 @@ from functools import partial
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from keepq.base.address import Address
 from keepq.base.errors import AwsError, InvalidParameterValue
 from keepq.base.ids import new_id
+from keepq.base.limits import Limits
 from keepq.base.messages import MessageAttribute, OutgoingMessage
 from keepq.base.text import excerpt
 from keepq.services.fanout.routes import (
@@ -22,6 +24,8 @@ from keepq.services.fanout.routes import (
     to_json,
 )
 from keepq.services.scheduler.shapes import Target
+from keepq.services.sqs.documents import QueueSettings
+from keepq.services.sqs.message_rules import check_outgoing
 from keepq.services.sqs.shapes import SendMessage
 from keepq.wire import json_protocol
 from keepq.wire.shapes import build
@@ -89,6 +93,9 @@ def sdk_request(text: str, region: str) -> SdkRequest:
         group_id=request.message_group_id,
         deduplication_id=request.message_deduplication_id,
     )
+    # What depends on the queue's settings or the server's limits is checked at each delivery.
+    any_queue = QueueSettings(fifo=arn.endswith(".fifo"), content_based_deduplication=True)
+    check_outgoing(replace(message, delay_s=None), any_queue, Limits())
     return SdkRequest(arn, message)
 
 

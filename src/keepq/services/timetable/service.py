@@ -23,6 +23,7 @@ from keepq.store.items import Change, KeyRange
 from keepq.store.records import Conflict
 
 _LOOK_EVERY_MS = 1_000
+_POSTPONED_MS = 60_000
 _OCCURRENCES_PER_STEP = 100
 _LOST_RACES_COUNTED = 7
 """So a node that keeps losing pauses for up to 128 ms."""
@@ -98,15 +99,32 @@ class Timetable:
                 contested, fruitless_tries = earliest, min(fruitless_tries, _LOST_RACES_COUNTED)
             revision = self._catalog.revision
             try:
-                await self._fire(now_ms)
+                due = await self._read(due_by(now_ms), _OCCURRENCES_PER_STEP)
+                await self._fire_or_postpone(due, now_ms)
             except Conflict:
                 fruitless_tries = await self._catalog.recover(revision, fruitless_tries)
             else:
                 return now_ms
         return None
 
-    async def _fire(self, now_ms: int) -> None:
-        versions = await self._read(due_by(now_ms), _OCCURRENCES_PER_STEP)
+    async def _fire_or_postpone(self, versions: dict[Occurrence, int], now_ms: int) -> None:
+        """One that cannot be fired, say for a time zone that this node lacks, holds up no other."""
+        try:
+            await self._fire(dict(versions), now_ms)
+        except (Conflict, ServiceUnavailable):
+            raise
+        except Exception:
+            if len(versions) != 1:
+                for occurrence, version in versions.items():
+                    await self._fire_or_postpone({occurrence: version}, now_ms)
+                return
+            [(occurrence, version)] = versions.items()
+            kind, address = occurrence.owner
+            logger.exception("The %s %s failed, and is tried again in a minute", kind, address.name)
+            later = occurrence._replace(due_ms=now_ms + _POSTPONED_MS)
+            await self._core.store.write([occurrence.removed(version), later.added()])
+
+    async def _fire(self, versions: dict[Occurrence, int], now_ms: int) -> None:
         # After the read, so that no new series passes for one that is gone.
         await self._catalog.refresh()
         by_kind: defaultdict[str, list[Occurrence]] = defaultdict(list)
