@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from keepq.services.lambda_.runtime.sandbox import means_here
 from tests.support.functions import ARN, create, invoke, refusal, zipped
 
 # It notes its version and trace in the file `log`.
@@ -103,6 +104,40 @@ def test_later_layers_win_and_outlive_their_deletion(client):
 
     client.update_function_configuration(FunctionName="f", Layers=[POWERTOOLS])
     assert "pip install 'aws-lambda-powertools" in invoke(client)["Payload"]["errorMessage"]
+
+
+def test_node_finds_a_layers_packages_and_its_files_in_opt(client, tmp_path):
+    files = {"nodejs/node_modules/n/index.js": "exports.n = 1", "settings/note": "text"}
+    layer = client.publish_layer_version(LayerName="l", Content={"ZipFile": zipped("", files)})
+    source = """
+exports.handler = async ({ folder }) => [
+  require("n").n,
+  (await import("n")).n,
+  require("fs").readFileSync(`${folder ?? process.env.KEEPQ_LAYERS_DIR}/settings/note`, "utf8"),
+];
+"""
+    node = {"Runtime": "nodejs22.x", "Handler": "index.handler"}
+    code = {"ZipFile": zipped("", {"index.js": source})}
+    create(client, Code=code, Layers=[layer["LayerVersionArn"]], **node)
+    folder = "/opt" if means_here(tmp_path).namespaces else None
+    assert invoke(client, {"folder": folder})["Payload"] == [1, 1, "text"]
+
+
+def test_weights_split_calls_and_a_destination_may_be_an_alias(server, client):
+    create(client, Code={"ZipFile": zipped(CHAIN)}, Publish=True)
+    client.update_function_configuration(FunctionName="f", Description="second")
+    client.publish_version(FunctionName="f")
+    client.create_alias(**LIVE, FunctionVersion="1")
+    create(client, "g", Code={"ZipFile": zipped(CHAIN)})
+    destinations = {"OnSuccess": {"Destination": f"{ARN}:live"}}
+    client.put_function_event_invoke_config(FunctionName="g", DestinationConfig=destinations)
+    client.invoke(FunctionName="g", InvocationType="Event", Payload='{"n": 1}')
+    server.wait_until_idle()
+    [told] = server.invocations("f")
+    assert (told.event["requestPayload"], told.result[:2]) == ({"n": 1}, ["1", f"{ARN}:live"])
+
+    client.update_alias(**LIVE, RoutingConfig={"AdditionalVersionWeights": {"2": 0.5}})
+    assert {invoke(client, Qualifier="live")["ExecutedVersion"] for _ in range(30)} == {"1", "2"}
 
 
 @pytest.mark.parametrize("like_aws", [False, True])

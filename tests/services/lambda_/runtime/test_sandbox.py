@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from keepq.services.lambda_.documents import Handler
 from keepq.services.lambda_.runtime import sandbox
 from keepq.services.lambda_.runtime.sandbox import Means, means_here
-from tests.services.lambda_.runtime.support import error, reply, write_files
+from tests.services.lambda_.runtime.support import error, function_of, reply, write_files
 
 EVALUATE = """
 import os, socket, time
@@ -57,6 +58,24 @@ async def test_tmp_is_private_but_for_sockets_and_what_variables_name(
     assert not await asyncio.to_thread(os.path.exists, own)
     shared = written(EVALUATE, name="shared", shared_tmp=True)
     assert await reply(runner, shared, reads) == ["named", "in a URL", "other"]
+
+
+async def test_emptying_tmp_spares_the_code_and_what_variables_name(runner, means, in_tmp):
+    if not means.namespaces:
+        pytest.skip("This system refuses namespaces.")
+    source = """
+import os, shutil
+def handler(event, context):
+    open("/tmp/own", "w").close()
+    assert set(os.listdir("/tmp")) == {"own", event}, "This may be the machine's /tmp"
+    shutil.rmtree("/tmp", ignore_errors=True)
+    import late
+    return [os.listdir("/tmp"), open(os.environ["DATA"]).read(), os.getcwd()]
+"""
+    write_files(in_tmp, {"code/app.py": source, "code/late.py": "", "named/data": "kept"})
+    code = Handler("python", "app.handler", f"{in_tmp}/code")
+    function = function_of(code, environment={"DATA": f"{in_tmp}/named/data"})
+    assert await reply(runner, function, in_tmp.name) == [[in_tmp.name], "kept", code.directory]
 
 
 @pytest.mark.parametrize("way", ["namespaces", "landlock"])

@@ -14,6 +14,7 @@ from keepq.services.lambda_.runtime.interpreters import boto3_folders, global_no
 
 PROGRAMS = Path(__file__).parent / "programs"
 FOLDER_CHECK_MS = 1_000
+LAYERS_VARIABLE = "KEEPQ_LAYERS_DIR"
 
 
 class Launch(NamedTuple):
@@ -80,7 +81,7 @@ def launch_of(
         "LAMBDA_RUNTIME_DIR": str(PROGRAMS),
     }
     if layers:
-        reserved["KEEPQ_LAYERS_DIR"] = str(layers)
+        reserved[LAYERS_VARIABLE] = str(layers)
     if function.logging_config.get("LogFormat") == "JSON":
         reserved["AWS_LAMBDA_LOG_FORMAT"] = "JSON"
         level = function.logging_config.get("ApplicationLogLevel", "INFO")

@@ -15,10 +15,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from keepq.services.lambda_.runtime.launch import PROGRAMS, Launch
+from keepq.services.lambda_.runtime.launch import LAYERS_VARIABLE, PROGRAMS, Launch
 from keepq.services.lambda_.runtime.process import CONFINE, confines_variables
 
-_TMP = Path("/tmp")
+_TMP, _OPT = Path("/tmp"), Path("/opt")
+_USUALLY_EMPTY = ("/mnt", "/media", "/srv")
 _PATH_IN_TEXT = re.compile(r"""(?<![\w.-])/tmp/[^\s:,;"'?&]+""")
 _PATH_CHARACTERS_MAX = 4096
 _STORE_FILES = ("keepq.db*", "master.key")
@@ -64,8 +65,9 @@ class Sandbox:
                 **means._asdict(),
                 "hidden": [str(path) for path in self._hidden(needed)],
                 "tmp": str(own_tmp) if is_private else None,
-                # Unpacked code is read-only, so that it outlasts a handler that empties /tmp.
-                "kept": {str(path): not path.is_relative_to(own_tmp.parent) for path in kept},
+                "kept": [str(path) for path in kept],
+                "spare": _spare_folder() if kept else "",
+                "opt": _opt_entries(launch, needed) if means.namespaces else {},
                 "sockets": [str(path) for path in sockets if not _is_in_any(path, kept)],
             }
         )
@@ -168,6 +170,28 @@ def _outermost(paths: Iterator[Path]) -> list[Path]:
 
 def _is_in_any(path: Path, folders: list[Path]) -> bool:
     return any(map(path.is_relative_to, folders))
+
+
+def _spare_folder() -> str:
+    """One outside /tmp that a mount may cover. Lambda has no /dev/shm, so handlers can spare it."""
+    for folder in _USUALLY_EMPTY:
+        with suppress(OSError):
+            if not any(Path(folder).iterdir()):
+                return folder
+    return "/dev/shm"
+
+
+def _opt_entries(launch: Launch, needed: list[Path]) -> dict[str, str]:
+    """The layers over the machine's /opt, unless that would hide the code or its interpreter."""
+    layers = launch.environment.get(LAYERS_VARIABLE)
+    if not layers or not os.access(_OPT, os.R_OK):
+        return {}
+    entries = {each.name: each for each in (*_OPT.iterdir(), *Path(layers).iterdir())}
+    for path in (*needed, *map(_real, needed)):
+        if _OPT in path.parents:
+            name = path.relative_to(_OPT).parts[0]
+            entries[name] = _OPT / name
+    return {name: str(source) for name, source in entries.items()}
 
 
 def _sockets() -> set[Path]:

@@ -13,7 +13,7 @@ import os
 import stat
 import sys
 
-_TMP = "/tmp"
+_TMP, _OPT = "/tmp", "/opt"
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_NOEXEC, _MS_REMOUNT = 1, 2, 4, 8, 32
 _MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
@@ -69,20 +69,43 @@ def _cover(path: str) -> None:
         _mount("", path, _MS_BIND | _MS_REMOUNT | _INERT)
 
 
-def _replace_tmp(own: str, kept: dict[str, bool], sockets: list[str]) -> None:
-    """`kept` says for each path whether it is writable. The covers below it come along."""
-    sources = {path: os.open(path, os.O_PATH) for path in kept if os.path.exists(path)}
+def _bind(source: int, target: str) -> None:
+    """The covers below the source come along."""
+    is_folder = stat.S_ISDIR(os.fstat(source).st_mode)
+    os.makedirs(target if is_folder else os.path.dirname(target), exist_ok=True)
+    if not is_folder:
+        open(target, "x").close()
+    _mount(f"/proc/self/fd/{source}", target, _MS_BIND | _MS_REC)
+
+
+def _opened(paths: dict[str, str]) -> dict[str, int]:
+    return {key: os.open(path, os.O_PATH) for key, path in paths.items() if os.path.exists(path)}
+
+
+def _replace_opt(entries: dict[str, str]) -> None:
+    """`entries` says where each name in the new /opt comes from."""
+    sources = _opened(entries)
+    _mount("layers", _OPT, 0, b"tmpfs", b"mode=755")
+    for name, source in sources.items():
+        _bind(source, f"{_OPT}/{name}")
+
+
+def _replace_tmp(own: str, kept: list[str], sockets: list[str], spare: str) -> None:
+    """What is kept is mounted in the folder `spare`, and /tmp has only links to it.
+
+    Whatever empties /tmp would descend into a mount, but does not follow a link.
+    """
+    sources = _opened({path: path for path in kept})
     machines_tmp = os.open(_TMP, os.O_PATH)
     _mount(own, _TMP, _MS_BIND)
-    for path, source in sources.items():
-        is_folder = stat.S_ISDIR(os.fstat(source).st_mode)
-        os.makedirs(path if is_folder else os.path.dirname(path), exist_ok=True)
-        if not is_folder:
-            open(path, "x").close()
-        _mount(f"/proc/self/fd/{source}", path, _MS_BIND | _MS_REC)
-        if not kept[path]:
-            locked = os.statvfs(path).f_flag & _INERT  # A user may not clear these flags.
-            _mount("", path, _MS_BIND | _MS_REMOUNT | _MS_RDONLY | locked)
+    if sources:
+        _mount("kept", spare, 0, b"tmpfs", b"mode=755")
+        for path, source in sources.items():
+            _bind(source, spare + path)
+        for name in os.listdir(spare + _TMP):
+            os.symlink(f"{spare}{_TMP}/{name}", f"{_TMP}/{name}")
+            link = f"/proc/self/fd/{os.open(f'{_TMP}/{name}', os.O_PATH | os.O_NOFOLLOW)}"
+            _mount(link, link, _MS_BIND)  # A mount point cannot be removed.
     # Links, since a mount would go stale when the socket's server restarts.
     os.set_inheritable(machines_tmp, bool(sockets))
     for path in sockets:
@@ -141,7 +164,7 @@ def _probe(folder: str) -> None:
 
     def namespaces() -> None:
         _enter_namespaces()
-        _replace_tmp(folder, {}, [])
+        _replace_tmp(folder, [], [], "")
         _cover(_TMP)
         _cover("/proc/version")
         _drop_privileges()
@@ -171,15 +194,19 @@ def _run(settings_file: int, errors: int) -> None:
             _enter_namespaces()
             for path in hidden:
                 _cover(path)
-            if settings["tmp"]:
-                _replace_tmp(settings["tmp"], settings["kept"], settings["sockets"])
+        # Before /tmp is replaced, so that the working directory keeps its name.
+        culprit = settings["directory"]
+        os.chdir(culprit)
+        culprit = None
+        if settings["opt"]:
+            _replace_opt(settings["opt"])
+        if settings["tmp"]:
+            _replace_tmp(settings["tmp"], settings["kept"], settings["sockets"], settings["spare"])
         _drop_privileges()
         if settings["landlock"]:
             _enter_landlock([] if settings["namespaces"] else hidden)
         for number in (_SIGPIPE, _SIGXFSZ):  # Python ignores them, and that would be inherited.
             _libc.signal(number, None)
-        culprit = settings["directory"]
-        os.chdir(culprit)
         culprit = arguments[0]
         os.execvpe(culprit, arguments, settings["environment"])
     except OSError as error:
