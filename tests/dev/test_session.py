@@ -6,7 +6,10 @@ from lib import words
 def handler(event, context):
     pathlib.Path("result.json").write_text("{}")
     pathlib.Path("out").mkdir(exist_ok=True)
+    pathlib.Path("generated.py").write_text(f"# {context.aws_request_id}")
     body = event["Records"][0]["body"]
+    if body == "5":
+        from lib import late
     print(words.VERSION, body)
     return 1 / int(body)
 """
@@ -34,6 +37,15 @@ def test_a_day_of_edits(start_dev, tmp_path):
     dev.shows("waits, because")
     words.write_text("VERSION = 'v2'")
     assert "cannot start:" not in dev.shows("  | v2 4\n")
+
+    late = words.with_name("late.py")
+    late.write_text("def broken(:")
+    dev.shows("lib/late.py, line 1 is a syntax error")
+    dev.send("5")
+    dev.shows("Its messages wait until then")
+    late.write_text("")
+    dev.shows("  | v2 5\n")  # At once, so it was not hidden as a failed message is.
+    assert "generated.py changed" not in dev.log()
 
     config = (tmp_path / "keepq.toml").read_text()
     (tmp_path / "keepq.toml").write_text(config + "[queues.more")

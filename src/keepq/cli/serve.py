@@ -55,6 +55,10 @@ def run_server(
         for key, value in options.items()
         if value not in (False, ())
     }
+    if isinstance(database := flags.get("database"), str):
+        from keepq.cli.process_list import hide_argument
+
+        hide_argument(database)
     try:
         read_settings = partial(_read_settings, flags, find_template)
         run(with_specs(read_settings()), read_settings)

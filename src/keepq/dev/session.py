@@ -1,19 +1,23 @@
 """Joins the terminal and the watcher to a running server."""
 
+import ast
 import asyncio
 import logging
 import os
+import sys
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from keepq.base.errors import ServiceUnavailable, StartupError
 from keepq.config import TEMPLATE_NAMES
 from keepq.dev.feed import Feed
+from keepq.dev.handler_writes import HandlerWrites
 from keepq.dev.terminal import Terminal
 from keepq.dev.watcher import Watched, Watcher
 from keepq.server import Running
 from keepq.services.lambda_.documents import Command, FunctionVersion, Handler, Runnable
+from keepq.services.lambda_.runtime.sources import is_source
 from keepq.telemetry.invocation_records import InvocationRecord
 from keepq.telemetry.logs import printable
 
@@ -41,6 +45,7 @@ class _Session:
         self.feed = Feed(terminal)
         self._terminal = terminal
         self._server = server
+        self._handler_writes = HandlerWrites()
         self._is_broken = False
         """The last reload failed."""
         server.watch(self._attach)
@@ -50,17 +55,18 @@ class _Session:
         self._greet()
         try:
             async with asyncio.TaskGroup() as tasks:
-                preloading = tasks.create_task(self._preload())
-                async for files in self._watcher.saves():
-                    if await self._reload(files):
+                preloading = tasks.create_task(self._preload([]))
+                async for changed in self._watcher.saves():
+                    files = await self._without_handlers_writes(changed)
+                    if files and await self._reload(files):
                         preloading.cancel()
-                        preloading = tasks.create_task(self._preload())
+                        preloading = tasks.create_task(self._preload(files))
         except Exception:
             logger.exception("Saves are no longer noticed. Use `keepq reload`, or start again")
 
     def _attach(self) -> None:
         functions = self._server.services.lambda_
-        self._server.core.output.observers.append(self.feed)
+        self._server.core.output.observers.extend([self.feed, self._handler_writes])
         functions.runner.developer = self._terminal
         functions.grace_s = min(functions.grace_s, _STOP_GRACE_S)
 
@@ -75,6 +81,22 @@ class _Session:
         else:
             show("There is no keepq.toml or template.yaml here. Save one, and it is applied.")
 
+    async def _without_handlers_writes(self, changed: list[Path]) -> list[Path]:
+        writes, known = self._handler_writes, set(self._handler_writes.files)
+        declared = " ".join(
+            code.handler if isinstance(code, Handler) else " ".join(code.arguments)
+            for code in self._local_code()
+        )
+        sources = [file for file in self._watcher.files() if is_source(file.name)]
+        theirs = await asyncio.to_thread(
+            writes.among, changed, writes.busy_periods_s(), sources, declared
+        )
+        if new := sorted(theirs - known):
+            self._terminal.show(
+                f"No reload for {_listed(new)}: written while a handler ran, and not imported."
+            )
+        return [file for file in changed if file not in theirs]
+
     async def _reload(self, files: list[Path]) -> bool:
         self._terminal.show(self._terminal.styled(f"{_listed(files)} changed", "cyan"))
         self.feed.forget_errors()
@@ -87,8 +109,9 @@ class _Session:
             logger.error("The reload failed, so save again: %s", error.message)
         return not self._is_broken
 
-    async def _preload(self) -> None:
+    async def _preload(self, saved: list[Path]) -> None:
         """Loading shows a mistake before any message meets it, and makes the next one quick."""
+        all_loaded = True
         for function in list(self._local_functions()):
             if function.reserved_concurrency == 0:
                 continue
@@ -100,15 +123,30 @@ class _Session:
                 event=b"",
                 started_at_ms=self._server.core.clock.now_ms(),
             )
-            await self._server.services.lambda_.runner.preload(function, record)
+            self._handler_writes.began(record)
+            try:
+                await self._server.services.lambda_.runner.preload(function, record)
+            finally:
+                self._handler_writes.ended(record)
             if record.status != "running":
                 self.feed.ended(record)
+            all_loaded &= record.status != "failed"
+        if all_loaded:  # A module that a handler imports only later has not been read yet.
+            for file in saved:
+                if error := await asyncio.to_thread(_python_syntax_error, file):
+                    self._terminal.show(self._terminal.styled(error, "red"))
 
     def _local_functions(self) -> Iterator[Runnable]:
         for entry in self._server.services.lambda_.registry:
             function = FunctionVersion(entry).runnable()
             if isinstance(function.program.code, Handler | Command):
                 yield function
+
+    def _local_code(self) -> Iterator[Handler | Command]:
+        for function in self._local_functions():
+            code = self._server.services.lambda_.cipher.code(function.address, function.program)
+            assert isinstance(code, Handler | Command)
+            yield code
 
     def _declaration_files(self) -> list[Path]:
         return self._server.reloader.files()
@@ -119,9 +157,7 @@ class _Session:
         files = {main_file, *(file.absolute() for file in self._declaration_files())}
         files.update(main_file.with_name(name) for name in TEMPLATE_NAMES)
         folders = set()
-        for function in self._local_functions():
-            code = self._server.services.lambda_.cipher.code(function.address, function.program)
-            assert isinstance(code, Handler | Command)
+        for code in self._local_code():
             folders.add(Path(code.directory))
             if isinstance(code, Command) and "/" in code.arguments[0]:
                 files.add(Path(code.directory, code.arguments[0]))
@@ -133,6 +169,18 @@ class _Session:
         has_data = not config.server.ephemeral and config.server.database is None
         skipped = [config.server.data] if has_data else []
         return Watched(frozenset(files), frozenset(folders), frozenset(skipped))
+
+
+def _python_syntax_error(file: Path) -> str | None:
+    if file.suffix == ".py":
+        with suppress(OSError, ValueError, RecursionError, MemoryError):
+            try:
+                ast.parse(file.read_bytes())
+            except SyntaxError as error:
+                version = f"Python {sys.version_info.major}.{sys.version_info.minor}"
+                place = f"{_listed([file])}, line {error.lineno}"
+                return f"{place} is a syntax error in {version}: {printable(error.msg)}"
+    return None
 
 
 def _listed(files: list[Path]) -> str:

@@ -50,6 +50,9 @@ class Watcher:
         self._last = _survey(self._watched)
         self._must_poll = False
 
+    def files(self) -> list[Path]:
+        return list(map(Path, self._last.stamps))
+
     async def saves(self) -> AsyncIterator[list[Path]]:
         """The files that have changed, appeared or gone."""
         if self._last.is_cut_short:

@@ -1,5 +1,6 @@
 """Lambda's error documents for the failures that a runtime cannot report itself."""
 
+import re
 import signal
 
 import msgspec
@@ -9,6 +10,12 @@ from keepq.services.lambda_.documents import PAYLOAD_BYTES_MAX, Result
 
 REPLY_BYTES_MAX = PAYLOAD_BYTES_MAX + 100
 _IMPORT_ERRORS = ("Runtime.ImportModuleError", "ModuleNotFoundError", "ImportError")
+_SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
+_IN_A_MODULE = re.compile(
+    r"\.py, line \d+\)"
+    r"|at (wrapSafe|internalCompileFunction|compileSourceTextModule|ModuleLoader.moduleStrategy) "
+)
+"""Python's message names the file, and Node's stack has its loader."""
 
 
 def failed(error_type: str, message: str) -> Result:
@@ -18,6 +25,19 @@ def failed(error_type: str, message: str) -> Result:
 
 def never_ran(failure: Result) -> Result:
     return structs.replace(failure, never_ran=True)
+
+
+def is_syntax_error_in_code(failure: Result) -> bool:
+    """As against one in data, which `JSON.parse` and `eval` report under the same name."""
+    if failure.status != "failed":
+        return False
+    try:
+        error = msgspec.json.decode(failure.payload, type=dict)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    if error.get("errorType") not in _SYNTAX_ERRORS:
+        return False
+    return bool(_IN_A_MODULE.search(str(error)))
 
 
 def with_advice(failure: Result, advice: str) -> Result:

@@ -289,6 +289,8 @@ class Runner:
                 if result is not None:
                     if result.status == "failed" and program.layers:
                         result = failures.with_advice(result, missing_layers_advice(program.layers))
+                    if self.developer and failures.is_syntax_error_in_code(result):
+                        result = failures.never_ran(result)  # Its messages wait for the fix.
                     process.report(current, result)
                     if result.status == "failed" and isinstance(program.code, Upload):
                         await self._check_unpacked(program.code)
