@@ -56,7 +56,7 @@ def claim(
     if storage.fifo and request.groups_counted_max:
         counted_max = request.groups_counted_max
         first.ready_groups = ready.count_groups(tables, storage, now_ms, counted_max, horizon)
-    messages = tables.stored(storage, rows, now_ms)
+    messages = tables.stored(storage, rows, now_ms, for_claim=True)
     end = len(batches[0])
     first.messages, served = messages[:end], [first]
     for batch in batches[1:]:

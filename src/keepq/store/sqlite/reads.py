@@ -135,7 +135,7 @@ def peek_ready(
     else:
         rows = ready.longest_visible(tables, storage, now_ms, limit, last_sequence)
         rows = within_bytes(rows, max_bytes)
-    return tables.stored(storage, rows, now_ms, with_failures=True)
+    return tables.stored(storage, rows, now_ms)
 
 
 def browse(
@@ -149,7 +149,7 @@ def browse(
     page = within_bytes(rows[:limit], max_bytes)
     cutoff_ms = tables.cutoff_ms(storage, now_ms)
     live = [row for row in page if row.enqueued_at > cutoff_ms]
-    messages = tables.stored(storage, live, now_ms, with_failures=True)
+    messages = tables.stored(storage, live, now_ms)
     return Page(messages, page[-1].sequence if len(page) < len(rows) else None)
 
 

@@ -188,10 +188,11 @@ class Tables:
         rows: Sequence[Row],
         now_ms: int,
         *,
-        with_failures: bool = False,
+        for_claim: bool = False,
     ) -> list[StoredMessage]:
+        """A claim needs no failures. Any other reader is shown what the tables hold."""
         ids = [row.payload_id for row in rows]
-        payloads = self.recent.take_payloads(ids)
+        payloads = self.recent.take_payloads(ids) if for_claim else {}
         if len(payloads) < len(ids):
             older = [each for each in ids if each not in payloads]
             payloads.update(zip(older, self.payloads.read(older), strict=True))
@@ -207,7 +208,7 @@ class Tables:
                 row.deduplication_id,
                 row.dead_letter_source_arn,
                 self.payloads.read([row.failure_id])[0]
-                if with_failures and row.failure_id
+                if row.failure_id and not for_claim
                 else None,
                 row.earlier_receives,
             )
