@@ -96,6 +96,9 @@ class Tools:
 
     def assert_handled(self, outputs, line):
         self.client("sqs").send_message(QueueUrl=outputs["QueueUrl"], MessageBody="coffee")
+        self.wait_for_log(outputs, line)
+
+    def wait_for_log(self, outputs, line):
         logs, group = self.client("logs"), f"/aws/lambda/{outputs['FunctionName']}"
 
         def is_logged():
@@ -110,6 +113,9 @@ class Tools:
         assert "QueueUrls" not in self.client("sqs").list_queues()
         assert self.client("lambda").list_functions()["Functions"] == []
         assert self.client("lambda").list_event_source_mappings()["EventSourceMappings"] == []
+        assert self.client("sns").list_topics()["Topics"] == []
+        assert self.client("events").list_rules()["Rules"] == []
+        assert self.client("scheduler").list_schedules()["Schedules"] == []
         roles = [each["RoleName"] for each in self.client("iam").list_roles()["Roles"]]
         assert [name for name in roles if not name.startswith("cdk-")] == []
         assert "Traceback" not in self.server.log()

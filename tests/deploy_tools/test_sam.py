@@ -21,10 +21,24 @@ PROJECT = {
               CodeUri: src
               Handler: app.handler
               Runtime: python3.13
+              Timeout: 30
               AutoPublishAlias: live
-              Environment: {Variables: {VERB: !Ref Verb}}
+              Environment: {Variables: {VERB: !Ref Verb, NEWS: !Ref News}}
               Events:
                 Order: {Type: SQS, Properties: {Queue: !GetAtt Orders.Arn}}
+                Upload: {Type: S3, Properties: {Bucket: !Ref Uploads, Events: "s3:ObjectCreated:*"}}
+                News: {Type: SNS, Properties: {Topic: !Ref News}}
+                Sale: {Type: EventBridgeRule, Properties: {Pattern: {source: [till]}}}
+                Nightly: {Type: Schedule, Properties: {Schedule: "cron(0 3 * * ? *)"}}
+              Layers: [!Ref Shared]
+              Policies:
+                - SNSPublishMessagePolicy: {TopicName: !GetAtt News.TopicName}
+                - DynamoDBCrudPolicy: {TableName: !Ref Table}
+          Shared:
+            Type: AWS::Serverless::LayerVersion
+            Properties: {ContentUri: shared}
+          News: {Type: AWS::SNS::Topic}
+          Uploads: {Type: AWS::S3::Bucket}
           Table:
             Type: AWS::Serverless::SimpleTable
         Outputs:
@@ -33,9 +47,20 @@ PROJECT = {
     """,
     "src/app.py": """
         import os
+        from news import publish
 
         def handler(event, context):
-            print(os.environ["VERB"], event["Records"][0]["body"])
+            [record] = event["Records"]
+            if "body" in record:
+                publish(record["body"])
+            else:
+                print(os.environ["VERB"], record["Sns"]["Message"])
+    """,
+    "shared/python/news.py": """
+        import os, boto3
+
+        def publish(text):
+            boto3.client("sns").publish(TopicArn=os.environ["NEWS"], Message=text)
     """,
 }
 

@@ -11,6 +11,11 @@ PROJECT = {
             handler: app.handler
             events:
               - sqs: {arn: !GetAtt Orders.Arn}
+              - sns: news
+              - s3: {bucket: shop-uploads, event: "s3:ObjectCreated:*"}
+              - schedule: rate(1 day)
+              - eventBridge: {eventBus: sales, pattern: {source: [till]}}
+              - httpApi: GET /
         resources:
           Resources:
             Orders: {Type: AWS::SQS::Queue}
