@@ -147,7 +147,7 @@ def test_each_caller_has_just_the_keys_that_aws_gives_it(
         "link": (context_of(linked), REQUEST | ANONYMOUS | {"Referer": "https://shop.example/"}),
         "key": (sent_by(key.client()), REQUEST | user(key.pair[0])),
         "admin": (sent_by(sqs), REQUEST | user(admin_key[0])),
-        "worker": (sent_by(worker), REQUEST | function(ARN)),
+        "worker": (sent_by(worker), REQUEST | INTERNAL | function(ARN)),
         "console": (
             context_of(lambda: visitor.get(page), "GetQueueAttributes"),
             REQUEST | user(key.pair[0]) | TEMPORARY,

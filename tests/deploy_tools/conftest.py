@@ -1,4 +1,4 @@
-"""Real deploy tools against a server with keys. `make test-deploy-tools` installs and confines them."""
+"""Real deploy tools and a server with keys. `make test-deploy-tools` installs and confines them."""
 
 import os
 import signal

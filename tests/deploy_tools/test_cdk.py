@@ -149,7 +149,6 @@ def test_an_app_of_two_stacks_runs_with_only_its_grants(tools):
     groups = tools.client("logs").describe_log_groups()["logGroups"]
     assert [each["retentionInDays"] for each in groups] == [7]
     assert "is ignored" not in tools.server.log()
-    open("/var/tmp/scratch/types/cdk.log", "w").write(tools.server.log()); shutil.copytree(tools.folder / "cdk.out", "/var/tmp/scratch/types/cdk.out", dirs_exist_ok=True)
 
     tools.edit("layer/python/verbs.py", "brewed", "poured")
     tools.run("cdk bootstrap")

@@ -23,6 +23,8 @@ _ACTIONS = {
     "/AWSLambdaExecute": "logs:* s3:GetObject s3:PutObject",
     "/AWSXRayDaemonWriteAccess": _WRITE_TRACES,
     "/AWSXrayWriteOnlyAccess": _WRITE_TRACES,
+    "/CloudWatchEventsFullAccess": "events:* schemas:* scheduler:* pipes:*",
+    "/CloudWatchFullAccessV2": "cloudwatch:* logs:* sns:CreateTopic sns:List* sns:Subscribe",
     "/CloudWatchFullAccess": "cloudwatch:* logs:* sns:*",
     "/CloudWatchLogsFullAccess": "logs:*",
     "/service-role/AWSLambdaBasicExecutionRole": _WRITE_LOGS,

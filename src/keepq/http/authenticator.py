@@ -100,9 +100,10 @@ class Authenticator:
     ) -> Call:
         scheme = "https" if origin.secure else "http"
         for_handlers = request.scope["state"]["for_handlers"]
-        if for_handlers:
-            origin = structs.replace(origin, secure=True)  # It never left this machine.
         caller = identity.caller(signer.credential.region, origin)
+        if for_handlers or (caller.kind == "function" and _is_local(request, origin)):
+            # It never left this machine.
+            caller = structs.replace(caller, origin=structs.replace(caller.origin, secure=True))
         if for_handlers and caller.access_key_id is not None:
             raise AccessDenied(_HANDLERS_ONLY)
         return Call(caller, request, self._settings, scheme, signer, identity.revoked)
@@ -284,6 +285,11 @@ def origin_of(request: Request, trusted_proxies: tuple[str, ...]) -> Origin:
                 break
     agent, referer = request.header(b"user-agent"), request.header(b"referer")
     return Origin(scheme == "https", ip, agent or None, referer=referer or None)
+
+
+def _is_local(request: Request, origin: Origin) -> bool:
+    server = request.scope["server"]
+    return server is not None and server[0] == origin.ip
 
 
 def scheme_of(request: Request, trusted_proxies: tuple[str, ...]) -> str:

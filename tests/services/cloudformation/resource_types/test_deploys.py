@@ -263,3 +263,45 @@ def test_a_mistake_names_its_property(account):
         assert f"Resources.It.{place}" in reason
         assert advice in reason
         assert " = " not in reason  # As keepq.toml would have it.
+
+
+def test_what_concerns_only_other_services_does_not_stop_a_deploy(account):
+    trust = {"Statement": {"Effect": "Allow", "Principal": {"AWS": 111111111111}, "Action": "*"}}
+    own_folder = allow("s3:GetObject", Resource="arn:aws:s3:::home/${aws:username}/*")
+    cloudfront = {"AWS": "arn:aws:iam::cloudfront:user/CloudFront Origin Access Identity E1"}
+    inline = [{"PolicyName": "home", "PolicyDocument": {"Statement": own_folder}}]
+    arn_of = {name: {"Fn::GetAtt": [name, "Arn"]} for name in ("Java", "Jobs")}
+    template = {
+        "Role": resource("IAM::Role", AssumeRolePolicyDocument=trust, Policies=inline),
+        "Site": resource("S3::Bucket"),
+        "Readers": resource(
+            "S3::BucketPolicy",
+            Bucket={"Ref": "Site"},
+            PolicyDocument={"Statement": [allow(Principal=cloudfront)]},
+        ),
+        "Table": resource("DynamoDB::Table", TableName="orders"),
+        "Jobs": resource("SQS::Queue"),
+        "Worker": resource("Lambda::Function", FunctionName="orders", **FUNCTION),
+        "Mapping": resource(
+            "Lambda::EventSourceMapping",
+            EventSourceArn=arn_of["Jobs"],
+            FunctionName={"Ref": "Worker"},
+        ),
+        "Java": resource("Lambda::Function", **FUNCTION | {"Runtime": "java21"}),
+        "Grant": resource("Lambda::Permission", FunctionName=arn_of["Java"], Principal="*"),
+        "Math": resource("CloudWatch::Alarm", Metrics=[{"Id": "a", "Expression": "1 + 1"}]),
+        "Timer": resource(
+            "Scheduler::Schedule",
+            ScheduleExpression="rate(1 day)",
+            FlexibleTimeWindow={"Mode": "OFF"},
+            Target={"Arn": arn_of["Java"], "RoleArn": FUNCTION["Role"]},
+        ),
+    }
+    reasons = account.deploy(template)
+    assert account.client("lambda").get_event_source_mapping(UUID=account.ids()["Mapping"])
+    assert reasons.count("it is a placeholder") == len(["Table", "Java", "Grant", "Math", "Timer"])
+    assert reasons.count("PolicyDocument.Statement[0] is ignored") == 2
+
+    own_folder["Effect"] = "Deny"
+    assert "Policy variables are not supported" in account.deploy(template)
+    assert account.stack["StackStatus"] == "UPDATE_ROLLBACK_COMPLETE"

@@ -163,11 +163,6 @@ class Resource:
             return value
         return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
-    def document(self, key: str) -> str:
-        """Like `json_text`, for one that is required."""
-        self.require(key, Any)
-        return str(self.json_text(key))
-
     def attributes(self, wanted: Mapping[str, Any]) -> dict[str, str]:
         """Those that are given, as the text that SQS and SNS take. `Any` stands for a document."""
         found = {}

@@ -6,7 +6,7 @@ from keepq.base.address import Address
 from keepq.base.targets import parse_target
 from keepq.base.text import parse_object
 from keepq.services.cloudformation import amendments
-from keepq.services.cloudformation.resource_types import targets
+from keepq.services.cloudformation.resource_types import policies, targets
 from keepq.services.cloudformation.resource_types.base import (
     Identity,
     Naming,
@@ -115,10 +115,7 @@ def _bus_named(resource: Resource) -> Address:
 
 
 def _object(resource: Resource, key: str) -> dict[str, Any]:
-    try:
-        return parse_object(resource.document(key))
-    except ValueError:
-        raise resource.error(key, "use a map, or a JSON object as text.") from None
+    return parse_object(policies.document(resource, key) or "{}")
 
 
 TYPES = {

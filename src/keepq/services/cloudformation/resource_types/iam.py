@@ -3,7 +3,7 @@
 from typing import Any
 
 from keepq.auth.policies import parse_trust_policy
-from keepq.base.text import compact_json
+from keepq.services.cloudformation.resource_types import policies
 from keepq.services.cloudformation.resource_types.base import (
     Identity,
     Naming,
@@ -15,6 +15,10 @@ from keepq.services.iam import rules
 from keepq.services.iam.declarations import InlinePolicySpec, ManagedPolicySpec, RoleSpec
 from keepq.wire.shapes import Shape
 
+# IAM takes no policy without a statement, so these stand in for one of which nothing is left.
+_GRANTS_NOTHING = '{"Statement":{"Effect":"Allow","NotAction":"*","Resource":"*"}}'
+_TRUSTS_NOBODY = '{"Statement":{"Effect":"Deny","Principal":"*","Action":"*"}}'
+
 
 class _Policy(Shape):
     policy_name: str
@@ -22,27 +26,26 @@ class _Policy(Shape):
 
 
 async def role(resource: Resource) -> Identity:
-    arn, policies = _arn(resource, "role"), {}
+    arn, inline = _arn(resource, "role"), {}
     for number, each in enumerate(resource.get("Policies", list[_Policy], [])):
-        given = each.policy_document
-        policies[each.policy_name] = given if isinstance(given, str) else compact_json(given)
-        with resource.blaming(f"Policies[{number}].PolicyDocument"):
-            rules.check_document(policies[each.policy_name])
+        key = f"Policies[{number}].PolicyDocument"
+        inline[each.policy_name] = _document(resource, key, each.policy_document)
+    trust_policy = policies.document(resource, "AssumeRolePolicyDocument") or _TRUSTS_NOBODY
+    with resource.blaming("AssumeRolePolicyDocument"):
+        rules.check_document(trust_policy, parse_trust_policy)
     present = resource.stack.services.core.roles.named(arn)
     spec = RoleSpec(
         name=resource.name,
         id=present.id if present else rules.new_id("AROA"),
-        trust_policy=resource.document("AssumeRolePolicyDocument"),
+        trust_policy=trust_policy,
         path=resource.get("Path", default="/"),
         description=resource.get("Description", default=""),
         max_session_s=resource.get("MaxSessionDuration", int, 3600),
         boundary_arn=resource.get("PermissionsBoundary") or None,
-        inline_policies=policies,
+        inline_policies=inline,
         managed_policy_arns=resource.get("ManagedPolicyArns", tuple[str, ...], ()),
         tags=resource.tags(),
     )
-    with resource.blaming("AssumeRolePolicyDocument"):
-        rules.check_document(spec.trust_policy, parse_trust_policy)
     resource.declare("role", spec)
     return Identity(spec.name, {"Arn": arn, "RoleId": spec.id})
 
@@ -64,7 +67,7 @@ async def role_policy(resource: Resource) -> Identity:
 def _declare_inline(resource: Resource, role_names: list[str]) -> None:
     spec = InlinePolicySpec(
         name=resource.require("PolicyName"),
-        document=_checked_document(resource),
+        document=_document(resource),
         role_names=tuple(role_names),
     )
     resource.declare("role-policy", spec)
@@ -73,7 +76,7 @@ def _declare_inline(resource: Resource, role_names: list[str]) -> None:
 async def managed_policy(resource: Resource) -> Identity:
     spec = ManagedPolicySpec(
         name=resource.name,
-        document=_checked_document(resource),
+        document=_document(resource),
         path=resource.get("Path", default="/"),
         description=resource.get("Description", default=""),
         role_names=resource.get("Roles", tuple[str, ...], ()),
@@ -83,9 +86,9 @@ async def managed_policy(resource: Resource) -> Identity:
     return Identity(arn, {"PolicyArn": arn, "IsAttachable": "true"})
 
 
-def _checked_document(resource: Resource) -> str:
-    document = resource.document("PolicyDocument")
-    with resource.blaming("PolicyDocument"):
+def _document(resource: Resource, key: str = "PolicyDocument", given: Any = None) -> str:
+    document = policies.document(resource, key, given) or _GRANTS_NOTHING
+    with resource.blaming(key):
         rules.check_document(document)
     return document
 

@@ -97,7 +97,11 @@ async def function(resource: Resource) -> Identity:
         inert_settings=version.inert_settings,
     )
     resource.declare("function", spec)
-    return Identity(address.name, {"Arn": function_arn(address)})
+    snap_start = {
+        "SnapStartResponse.ApplyOn": "None",
+        "SnapStartResponse.OptimizationStatus": "Off",
+    }
+    return Identity(address.name, {"Arn": function_arn(address), **snap_start})
 
 
 async def _code(resource: Resource, code: Upload) -> Code:
@@ -220,10 +224,10 @@ async def mapping(resource: Resource) -> Identity:
         raise resource.error("EventSourceArn", "it is a queue's URL. Use its attribute Arn.")
     if (queue := parse_arn(source_arn, "sqs")) is None:
         raise Unsupported("keepq's mappings read only queues")
-    if placeholder := stack.placeholders.get(name):
-        raise Unsupported(f"its function {placeholder} is a placeholder")
     with resource.blaming("FunctionName"):
         target_arn = parse_reference(stack.caller, name).arn
+    if reason := targets.why_out_of_reach(resource, "FunctionName", target_arn):
+        raise Unsupported(f"its function {reason}")
     request = resource.read(
         shapes.CreateEventSourceMapping,
         tags=None,

@@ -7,7 +7,7 @@ from msgspec import field, structs, to_builtins
 from keepq.base.address import Address
 from keepq.services.cloudformation import amendments
 from keepq.services.cloudformation.errors import shown
-from keepq.services.cloudformation.resource_types import targets
+from keepq.services.cloudformation.resource_types import policies, targets
 from keepq.services.cloudformation.resource_types.base import (
     Identity,
     Naming,
@@ -204,7 +204,7 @@ async def bucket_policy(resource: Resource) -> Identity:
         raise Unsupported("CDK's bucket is there without a bootstrap, and is only for admins")
     own = resource.stack.spec("bucket", address.name)
     is_for_tools = own and own.admins_only  # An admin's requests to those count as secure.
-    policy = resource.document("PolicyDocument") if is_for_tools else targets.policy_of(resource)
+    policy = policies.resource_policy(resource, binds_plain_http=not is_for_tools)
     amendment = amendments.BucketPolicy(address, "", policy)
     resource.declare("amendment", amendment, part="PolicyDocument")
     return Identity(address.name)

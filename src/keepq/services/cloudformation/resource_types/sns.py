@@ -6,7 +6,7 @@ from keepq.base.address import Address, parse_arn
 from keepq.base.targets import TargetKind, parse_target
 from keepq.services.cloudformation import amendments
 from keepq.services.cloudformation.errors import shown
-from keepq.services.cloudformation.resource_types import targets
+from keepq.services.cloudformation.resource_types import policies, targets
 from keepq.services.cloudformation.resource_types.base import (
     Identity,
     Naming,
@@ -145,7 +145,7 @@ def _set_policy(resource: Resource, key: str, arns: list[str]) -> None:
     addresses = dict.fromkeys(_topic_named(resource, key, arn) for arn in arns)
     for address in addresses:
         targets.check_amendable(resource, "topic", address, address.arn("sns"))
-    policy = targets.policy_of(resource)
+    policy = policies.resource_policy(resource)
     for number, address in enumerate(addresses):
         amendment = amendments.TopicPolicy(address, "", policy)
         resource.declare("amendment", amendment, part=f"PolicyDocument[{number}]")

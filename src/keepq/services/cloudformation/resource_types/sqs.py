@@ -4,7 +4,7 @@ from typing import Any
 
 from keepq.base.address import Address, parse_arn
 from keepq.services.cloudformation import amendments
-from keepq.services.cloudformation.resource_types import targets
+from keepq.services.cloudformation.resource_types import policies, targets
 from keepq.services.cloudformation.resource_types.base import (
     Identity,
     Naming,
@@ -59,7 +59,7 @@ def _set_policy(resource: Resource, urls: list[str]) -> None:
     addresses = dict.fromkeys(_queue_named(resource.stack.address, url) for url in urls)
     for address in addresses:
         targets.check_amendable(resource, "queue", address, address.arn("sqs"))
-    policy = targets.policy_of(resource)
+    policy = policies.resource_policy(resource)
     for number, address in enumerate(addresses):
         amendment = amendments.QueuePolicy(address, "", policy)
         resource.declare("amendment", amendment, part=f"PolicyDocument[{number}]")

@@ -87,18 +87,6 @@ def check_amendable(resource: Resource, noun: str, address: Address, arn: str) -
         raise Unsupported(f"its {noun} is in another account")
 
 
-def policy_of(resource: Resource) -> str:
-    """CDK's enforceSSL, and its like, would surprise whoever uses keys without TLS."""
-    stack, policy = resource.stack, resource.document("PolicyDocument")
-    is_plain = stack.base_url.startswith("http://") and stack.services.core.authorizer.has_keys()
-    if is_plain and "aws:securetransport" in policy.lower():
-        resource.warn(
-            "its aws:SecureTransport is false for clients of this plain HTTP endpoint, though not"
-            " for handlers. Use --tls-cert if it should admit them."
-        )
-    return policy
-
-
 def check_real(resource: Resource, key: str) -> None:
     if isinstance(resource.properties.get(key), StandIn):
         raise Unsupported(f"its {key} comes from a placeholder")
