@@ -13,7 +13,8 @@ from keepq.services.lambda_.errors import RecursiveInvocationException, TooManyR
 from keepq.services.lambda_.registry import Registry
 from keepq.services.lambda_.runtime.runner import Runner
 from keepq.services.lambda_.runtime.traces import LOOP_STOPPED
-from keepq.services.lambda_.slots import Quota, SharedSlots, Slots, function_quotas
+from keepq.services.lambda_.shared_slots import SharedSlots
+from keepq.services.lambda_.slots import Quota, Slots, function_quotas
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from keepq.services.cloudformation.errors import shown
 from keepq.services.cloudformation.resource_types.base import Resource, Unsupported
 from keepq.services.cloudformation.templates.sam import LOCAL_BUCKET
 from keepq.services.lambda_ import shapes
-from keepq.services.lambda_.api.functions import checked_size, zip_of
+from keepq.services.lambda_.api.uploads import checked_size, zip_of
 
 
 class StoredZip(NamedTuple):

@@ -19,7 +19,7 @@ from keepq.services.cloudformation.resource_types.base import (
     Unsupported,
 )
 from keepq.services.cloudformation.templates.intrinsics import StandIn
-from keepq.services.lambda_ import shapes
+from keepq.services.lambda_ import layer_shapes, mapping_shapes, shapes
 from keepq.services.lambda_.api.configurations import configured, with_architectures
 from keepq.services.lambda_.api.mappings import requested_fields
 from keepq.services.lambda_.documents import (
@@ -176,7 +176,7 @@ def _layers(resource: Resource) -> tuple[Layer, ...]:
 async def layer_version(resource: Resource) -> Identity:
     stack = resource.stack
     request = resource.read(
-        shapes.PublishLayerVersion,
+        layer_shapes.PublishLayerVersion,
         layer_name=resource.get("LayerName", default=resource.logical_id),
         content=None,
     )
@@ -229,7 +229,7 @@ async def mapping(resource: Resource) -> Identity:
     if reason := targets.why_out_of_reach(resource, "FunctionName", target_arn):
         raise Unsupported(f"its function {reason}")
     request = resource.read(
-        shapes.CreateEventSourceMapping,
+        mapping_shapes.CreateEventSourceMapping,
         tags=None,
         kms_key_arn=resource.get("KmsKeyArn"),
     )

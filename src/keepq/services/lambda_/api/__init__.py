@@ -8,6 +8,7 @@ from keepq.http.service import Call, Service
 from keepq.resources.kinds import Resources
 from keepq.services.lambda_ import shapes
 from keepq.services.lambda_.api.aliases import AliasHandlers
+from keepq.services.lambda_.api.concurrency import ConcurrencyHandlers
 from keepq.services.lambda_.api.event_invoke_configs import EventInvokeConfigHandlers
 from keepq.services.lambda_.api.functions import FunctionHandlers
 from keepq.services.lambda_.api.invoke import InvokeHandler
@@ -26,6 +27,7 @@ def service(functions: Functions) -> Service:
     routes = [
         *InvokeHandler(functions).routes(),
         *FunctionHandlers(functions).routes(),
+        *ConcurrencyHandlers(functions.registry).routes(),
         *AliasHandlers(functions.registry).routes(),
         *LayerHandlers(functions).routes(),
         *PermissionHandlers(functions.registry).routes(),

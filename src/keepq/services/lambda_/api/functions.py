@@ -1,18 +1,12 @@
 """Functions, their versions and their reserved concurrency."""
 
-import asyncio
-import hashlib
-import io
 from collections.abc import Callable
-from zipfile import ZipFile
 
 from msgspec import structs
 
 from keepq.auth.roles import LAMBDA
 from keepq.base.address import Address, Caller
 from keepq.base.errors import (
-    AccessDenied,
-    AwsError,
     InvalidParameterValue,
     ResourceNotFoundException,
 )
@@ -28,6 +22,7 @@ from keepq.services.lambda_.api.configurations import (
     unsupported,
     with_architectures,
 )
+from keepq.services.lambda_.api.uploads import checked_size, zip_of
 from keepq.services.lambda_.documents import (
     LATEST,
     Function,
@@ -39,7 +34,6 @@ from keepq.services.lambda_.documents import (
 )
 from keepq.services.lambda_.errors import (
     FunctionNotFound,
-    RequestEntityTooLargeException,
     ResourceConflictException,
     invalid_marker,
 )
@@ -53,7 +47,6 @@ from keepq.services.lambda_.names import (
     unreachable,
 )
 from keepq.services.lambda_.rules import TAG_RULES, check_program
-from keepq.services.lambda_.runtime.zips import check_zip, log_links_left_out
 from keepq.services.lambda_.service import Functions
 from keepq.services.lambda_.versions import with_new_version, without, zip_keys
 from keepq.store.catalog import retried
@@ -66,7 +59,6 @@ FUNCTION = FUNCTIONS + "/{FunctionName}"
 _CODE = "/2015-03-31/code"
 CODE_LINK_S = 600
 _PAGE_SIZE_MAX = 50
-_ZIP_BYTES_MAX = 50 * 1024 * 1024
 _WITHHELD = shapes.WithheldEnvironment(
     shapes.EnvironmentFailure(
         "AccessDeniedException",
@@ -91,8 +83,6 @@ class FunctionHandlers:
         self._async_invocations = functions.async_invocations
 
     def routes(self) -> list[Route]:
-        concurrency = "/2017-10-31/functions/{FunctionName}/concurrency"
-        recursion = "/2024-08-31/functions/{FunctionName}/recursion-config"
         return [
             Route("POST", FUNCTIONS, self.create, 201, body="zip"),
             Route("GET", FUNCTIONS, self.list_functions),
@@ -104,11 +94,6 @@ class FunctionHandlers:
             Route("POST", FUNCTION + "/versions", self.publish, 201),
             Route("GET", FUNCTION + "/versions", self.list_versions),
             Route("GET", _CODE + "/{Key}", self.download),
-            Route("PUT", recursion, self.put_recursion),
-            Route("GET", recursion, self.get_recursion),
-            Route("PUT", concurrency, self.put_concurrency),
-            Route("DELETE", concurrency, self.delete_concurrency, 204),
-            Route("GET", "/2019-09-30/functions/{FunctionName}/concurrency", self.get_concurrency),
             Route("GET", "/2020-06-30/functions/{FunctionName}/code-signing-config", self.signing),
         ]
 
@@ -283,36 +268,6 @@ class FunctionHandlers:
         versions = [FunctionVersion(entry, name) for name in entry.value.versions]
         return shapes.VersionList(*self._described_page(call, versions, request))
 
-    @retried
-    async def put_concurrency(
-        self, call: Call, request: shapes.PutFunctionConcurrency
-    ) -> shapes.Concurrency:
-        entry = await self._find_whole(call, "PutFunctionConcurrency", request.function_name)
-        reserved = request.reserved_concurrent_executions
-        await self._registry.save(entry, reserved_concurrency=reserved)
-        return shapes.Concurrency(reserved)
-
-    @retried
-    async def delete_concurrency(self, call: Call, request: shapes.Named) -> None:
-        entry = await self._find_whole(call, "DeleteFunctionConcurrency", request.function_name)
-        await self._registry.save(entry, reserved_concurrency=None)
-
-    async def get_concurrency(self, call: Call, request: shapes.Named) -> shapes.Concurrency:
-        entry = await self._find_whole(call, "GetFunctionConcurrency", request.function_name)
-        return shapes.Concurrency(entry.value.reserved_concurrency)
-
-    @retried
-    async def put_recursion(
-        self, call: Call, request: shapes.PutRecursionConfig
-    ) -> shapes.RecursionConfig:
-        entry = await self._find_whole(call, "PutFunctionRecursionConfig", request.function_name)
-        await self._registry.save(entry, allows_recursion=request.recursive_loop == "Allow")
-        return shapes.RecursionConfig(request.recursive_loop)
-
-    async def get_recursion(self, call: Call, request: shapes.Named) -> shapes.RecursionConfig:
-        entry = await self._find_whole(call, "GetFunctionRecursionConfig", request.function_name)
-        return shapes.RecursionConfig("Allow" if entry.value.allows_recursion else "Terminate")
-
     def _with_layers(self, caller: Caller, version: Version, arns: list[str] | None) -> Version:
         if arns is None:
             return version
@@ -335,10 +290,6 @@ class FunctionHandlers:
     ) -> FunctionVersion:
         reference = parse_reference(call.caller, name, qualifier)
         return await self._registry.find_version(call.caller, reference, action)
-
-    async def _find_whole(self, call: Call, action: str, name: str) -> FunctionEntry:
-        address = parse_reference(call.caller, name).qualified
-        return await self._registry.find(call.caller, address, action)
 
     async def _updated(
         self,
@@ -417,53 +368,6 @@ def _order(function: FunctionVersion) -> str:
     """$LATEST comes first, and the rest by number."""
     number = int(function.version_name) if function.version_name.isdigit() else 0
     return f"{function.entry.address.name} {number:012}"
-
-
-async def zip_of(functions: Functions, caller: Caller, code: shapes.Code) -> tuple[bytes, str]:
-    """With its SHA-256, which is its key in the store."""
-    if code.image_uri:
-        raise unsupported("container images")
-    archive = code.zip_file
-    if code.s3_bucket or code.s3_key:
-        if archive is not None or not (code.s3_bucket and code.s3_key):
-            raise InvalidParameterValue("Give either ZipFile, or both S3Bucket and S3Key.")
-        if code.s3_object_version not in (None, "", "null"):
-            raise InvalidParameterValue("keepq's buckets have no versions. Omit S3ObjectVersion.")
-        archive = await _read_object(functions, caller, code.s3_bucket, code.s3_key)
-    if archive is None:
-        raise InvalidParameterValue("Please provide a source for function code.")
-    digest = await asyncio.to_thread(hashlib.sha256, archive)
-    return archive, digest.hexdigest()
-
-
-async def _read_object(functions: Functions, caller: Caller, bucket: str, key: str) -> bytes:
-    try:
-        return await functions.object_reader()(caller, bucket, key, _ZIP_BYTES_MAX)
-    except AwsError as error:
-        if error.status >= 500 or isinstance(error, AccessDenied):
-            raise
-        raise InvalidParameterValue(
-            f"Error occurred while GetObject. S3 Error Code: {error.query_code}."
-            f" S3 Error Message: {error.message}"
-        ) from None
-
-
-async def checked_size(name: str, archive: bytes) -> int:
-    """The unzipped size of a zip that is safe to unpack."""
-    if len(archive) > _ZIP_BYTES_MAX:
-        raise RequestEntityTooLargeException(
-            f"Zipped size must be smaller than {_ZIP_BYTES_MAX} bytes"
-        )
-    try:
-        log_links_left_out(name, await asyncio.to_thread(check_zip, archive))
-    except ValueError as error:
-        raise InvalidParameterValue(str(error)) from None
-    return await asyncio.to_thread(_unzipped_bytes, archive)
-
-
-def _unzipped_bytes(archive: bytes) -> int:
-    with ZipFile(io.BytesIO(archive)) as opened:
-        return sum(entry.file_size for entry in opened.infolist())
 
 
 def _uploaded_code(function: FunctionVersion, action: str) -> Upload:

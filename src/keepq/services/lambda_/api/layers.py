@@ -8,9 +8,10 @@ from keepq.http.guards import check_code_upload
 from keepq.http.messages import Response
 from keepq.http.rest import Route
 from keepq.http.service import Call
-from keepq.services.lambda_ import shapes
+from keepq.services.lambda_ import layer_shapes, shapes
 from keepq.services.lambda_.api.configurations import base64_digest, timestamp
-from keepq.services.lambda_.api.functions import CODE_LINK_S, checked_size, zip_of
+from keepq.services.lambda_.api.functions import CODE_LINK_S
+from keepq.services.lambda_.api.uploads import checked_size, zip_of
 from keepq.services.lambda_.documents import Layer
 from keepq.services.lambda_.errors import invalid_marker, no_such_resource
 from keepq.services.lambda_.layers import (
@@ -52,7 +53,9 @@ class LayerHandlers:
         ]
 
     @retried
-    async def publish(self, call: Call, request: shapes.PublishLayerVersion) -> shapes.LayerReply:
+    async def publish(
+        self, call: Call, request: layer_shapes.PublishLayerVersion
+    ) -> layer_shapes.LayerReply:
         caller = call.caller
         check_code_upload(call.settings, caller)
         layer = await self._checked(call, request.layer_name, "PublishLayerVersion")
@@ -74,11 +77,13 @@ class LayerHandlers:
         await self.catalog.write(self._layers.collection.put(address, version, blobs=(sha256,)))
         return _with_content(call, address, version)
 
-    async def get(self, call: Call, request: shapes.OneLayerVersion) -> shapes.LayerReply:
+    async def get(
+        self, call: Call, request: layer_shapes.OneLayerVersion
+    ) -> layer_shapes.LayerReply:
         return await self._get(call, _address(call, request))
 
     @retried
-    async def delete(self, call: Call, request: shapes.OneLayerVersion) -> None:
+    async def delete(self, call: Call, request: layer_shapes.OneLayerVersion) -> None:
         address = _address(call, request)
         await self.catalog.refresh()
         self._layers.check(call.caller, address, "DeleteLayerVersion")
@@ -88,8 +93,8 @@ class LayerHandlers:
             await self.catalog.write(self._layers.collection.put(address, DELETED, blobs=()))
 
     async def list_versions(
-        self, call: Call, request: shapes.ListLayerVersions
-    ) -> shapes.LayerVersionList:
+        self, call: Call, request: layer_shapes.ListLayerVersions
+    ) -> layer_shapes.LayerVersionList:
         layer = await self._checked(call, request.layer_name, "ListLayerVersions")
         entries = [
             each
@@ -98,12 +103,16 @@ class LayerHandlers:
         ]
         size = request.max_items or _PAGE_SIZE
         shown, marker = page(entries, _newest_first, request.marker, size, invalid_marker())
-        return shapes.LayerVersionList([_listed(each) for each in shown], marker)
+        return layer_shapes.LayerVersionList([_listed(each) for each in shown], marker)
 
-    async def get_by_arn(self, call: Call, request: shapes.LayerVersionArn) -> shapes.LayerReply:
+    async def get_by_arn(
+        self, call: Call, request: layer_shapes.LayerVersionArn
+    ) -> layer_shapes.LayerReply:
         return await self._get(call, parse_version_arn(request.arn))
 
-    async def list_layers(self, call: Call, request: shapes.LayerFilter) -> shapes.LayerList:
+    async def list_layers(
+        self, call: Call, request: layer_shapes.LayerFilter
+    ) -> layer_shapes.LayerList:
         newest: dict[Address, Entry[LayerVersion]] = {}
         entries = await self._layers.find_all(call.caller, "ListLayers")
         for entry in sorted(entries, key=_newest_first):
@@ -111,8 +120,10 @@ class LayerHandlers:
                 newest.setdefault(split_version(entry.address)[0], entry)
         size = request.max_items or _PAGE_SIZE
         shown, marker = page(newest, layer_arn, request.marker, size, invalid_marker())
-        listed = [shapes.ListedLayer(it.name, layer_arn(it), _listed(newest[it])) for it in shown]
-        return shapes.LayerList(listed, marker)
+        listed = [
+            layer_shapes.ListedLayer(it.name, layer_arn(it), _listed(newest[it])) for it in shown
+        ]
+        return layer_shapes.LayerList(listed, marker)
 
     async def download(self, call: Call, request: shapes.DownloadCode) -> Response:
         await self.catalog.refresh()
@@ -128,7 +139,7 @@ class LayerHandlers:
             raise no_such_resource()
         return Response(200, b"application/zip", archive)
 
-    async def _get(self, call: Call, address: Address) -> shapes.LayerReply:
+    async def _get(self, call: Call, address: Address) -> layer_shapes.LayerReply:
         entry = await self._layers.find(call.caller, address, "GetLayerVersion")
         return _with_content(call, address, entry.value)
 
@@ -139,7 +150,7 @@ class LayerHandlers:
         return layer
 
 
-def _address(call: Call, request: shapes.OneLayerVersion) -> Address:
+def _address(call: Call, request: layer_shapes.OneLayerVersion) -> Address:
     layer = parse_layer(call.caller.account, call.caller.region, request.layer_name)
     return version_address(layer, request.version_number)
 
@@ -148,7 +159,7 @@ def _newest_first(entry: Entry[LayerVersion]) -> str:
     return f"{10**18 - split_version(entry.address)[1]:019}"
 
 
-def _matches(version: LayerVersion, request: shapes.LayerFilter) -> bool:
+def _matches(version: LayerVersion, request: layer_shapes.LayerFilter) -> bool:
     return (
         version.content is not None
         and request.compatible_runtime in (None, *version.runtimes)
@@ -156,19 +167,19 @@ def _matches(version: LayerVersion, request: shapes.LayerFilter) -> bool:
     )
 
 
-def _listed(entry: Entry[LayerVersion]) -> shapes.ListedLayerVersion:
-    return shapes.ListedLayerVersion(**_members(entry.address, entry.value))
+def _listed(entry: Entry[LayerVersion]) -> layer_shapes.ListedLayerVersion:
+    return layer_shapes.ListedLayerVersion(**_members(entry.address, entry.value))
 
 
-def _with_content(call: Call, address: Address, version: LayerVersion) -> shapes.LayerReply:
+def _with_content(call: Call, address: Address, version: LayerVersion) -> layer_shapes.LayerReply:
     if version.content is None:
         raise no_such_resource()
-    content = shapes.LayerContent(version.content.size_bytes)
+    content = layer_shapes.LayerContent(version.content.size_bytes)
     if sha256 := version.content.sha256:
         content.code_sha256 = base64_digest(version.content)
         content.location = call.link(f"{_CODE}/{sha256}", expires_s=CODE_LINK_S)
     arn = layer_arn(split_version(address)[0])
-    return shapes.LayerReply(layer_arn=arn, content=content, **_members(address, version))
+    return layer_shapes.LayerReply(layer_arn=arn, content=content, **_members(address, version))
 
 
 def _members(address: Address, version: LayerVersion) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from keepq.base.address import Address
 from keepq.base.errors import InvalidParameterValue
 from keepq.http.rest import Route
 from keepq.http.service import Call
-from keepq.services.lambda_ import shapes
+from keepq.services.lambda_ import mapping_shapes
 from keepq.services.lambda_.documents import EventSourceMapping, Pollers
 from keepq.services.lambda_.errors import invalid_marker
 from keepq.services.lambda_.mappings.registry import GET_MAPPING, Mappings, mapping_arn
@@ -22,8 +22,8 @@ _BASE = "/2015-03-31/event-source-mappings"
 _PAGE_SIZE_MAX = 100
 _FOR_OTHER_SOURCES = [
     member
-    for member in structs.fields(shapes.ForOtherSources)
-    if member.name not in shapes.Options.__struct_fields__
+    for member in structs.fields(mapping_shapes.ForOtherSources)
+    if member.name not in mapping_shapes.Options.__struct_fields__
 ]
 
 
@@ -41,8 +41,8 @@ class MappingHandlers:
         ]
 
     async def create(
-        self, call: Call, request: shapes.CreateEventSourceMapping
-    ) -> shapes.MappingConfiguration:
+        self, call: Call, request: mapping_shapes.CreateEventSourceMapping
+    ) -> mapping_shapes.MappingConfiguration:
         if not request.event_source_arn:
             raise InvalidParameterValue("Unrecognized event source.")
         fields = requested_fields(request) | {"tags": request.tags or {}}
@@ -51,15 +51,17 @@ class MappingHandlers:
         )
         return _describe(address, mapping, "Creating" if mapping.enabled else None)
 
-    async def get(self, call: Call, request: shapes.OneMapping) -> shapes.MappingConfiguration:
+    async def get(
+        self, call: Call, request: mapping_shapes.OneMapping
+    ) -> mapping_shapes.MappingConfiguration:
         entry = await self._mappings.find(
             call.caller, call.caller.address(request.uuid), GET_MAPPING
         )
         return _describe(entry.address, entry.value)
 
     async def list_mappings(
-        self, call: Call, request: shapes.ListEventSourceMappings
-    ) -> shapes.MappingList:
+        self, call: Call, request: mapping_shapes.ListEventSourceMappings
+    ) -> mapping_shapes.MappingList:
         entries = await self._mappings.find_matching(
             call.caller, queue_arn=request.event_source_arn, function_name=request.function_name
         )
@@ -67,13 +69,13 @@ class MappingHandlers:
         shown, next_marker = page(
             entries, lambda each: each.address.name, request.marker, size, invalid_marker()
         )
-        return shapes.MappingList(
+        return mapping_shapes.MappingList(
             [_describe(each.address, each.value) for each in shown], next_marker
         )
 
     async def update(
-        self, call: Call, request: shapes.UpdateEventSourceMapping
-    ) -> shapes.MappingConfiguration:
+        self, call: Call, request: mapping_shapes.UpdateEventSourceMapping
+    ) -> mapping_shapes.MappingConfiguration:
         before, mapping = await self._mappings.update(
             call.caller, request.uuid, request.function_name, requested_fields(request)
         )
@@ -82,13 +84,15 @@ class MappingHandlers:
             state = "Enabling" if mapping.enabled else "Disabling"
         return _describe(before.address, mapping, state)
 
-    async def delete(self, call: Call, request: shapes.OneMapping) -> shapes.MappingConfiguration:
+    async def delete(
+        self, call: Call, request: mapping_shapes.OneMapping
+    ) -> mapping_shapes.MappingConfiguration:
         entry = await self._mappings.delete(call.caller, request.uuid)
         return _describe(entry.address, entry.value, "Deleting")
 
 
 def requested_fields(
-    request: shapes.CreateEventSourceMapping | shapes.UpdateEventSourceMapping,
+    request: mapping_shapes.CreateEventSourceMapping | mapping_shapes.UpdateEventSourceMapping,
 ) -> dict[str, Any]:
     """The fields of the mapping that the request sets. An empty value clears its option."""
     for member in _FOR_OTHER_SOURCES:
@@ -118,7 +122,7 @@ def requested_fields(
     return fields
 
 
-def _pollers(config: shapes.ProvisionedPollerConfig) -> Pollers | None:
+def _pollers(config: mapping_shapes.ProvisionedPollerConfig) -> Pollers | None:
     if config.minimum_pollers is None and config.maximum_pollers is None:
         return None
     default = Pollers()
@@ -129,9 +133,9 @@ def _pollers(config: shapes.ProvisionedPollerConfig) -> Pollers | None:
 
 def _describe(
     address: Address, mapping: EventSourceMapping, transient_state: str | None = None
-) -> shapes.MappingConfiguration:
+) -> mapping_shapes.MappingConfiguration:
     """Options that are not set are left out, or Terraform's plans would never settle."""
-    described = shapes.MappingConfiguration(
+    described = mapping_shapes.MappingConfiguration(
         uuid=address.name,
         event_source_mapping_arn=mapping_arn(address),
         event_source_arn=mapping.queue_arn,
@@ -147,13 +151,15 @@ def _describe(
         state_transition_reason="USER_INITIATED",
     )
     if mapping.filters:
-        described.filter_criteria = shapes.FilterCriteria([*map(shapes.Filter, mapping.filters)])
+        described.filter_criteria = mapping_shapes.FilterCriteria(
+            [*map(mapping_shapes.Filter, mapping.filters)]
+        )
     if mapping.max_concurrency is not None:
-        described.scaling_config = shapes.ScalingConfig(mapping.max_concurrency)
+        described.scaling_config = mapping_shapes.ScalingConfig(mapping.max_concurrency)
     if mapping.pollers is not None:
-        described.provisioned_poller_config = shapes.ProvisionedPollerConfig(
+        described.provisioned_poller_config = mapping_shapes.ProvisionedPollerConfig(
             mapping.pollers.minimum, mapping.pollers.maximum
         )
     if mapping.metrics is not None:
-        described.metrics_config = shapes.MetricsConfig([*mapping.metrics])
+        described.metrics_config = mapping_shapes.MetricsConfig([*mapping.metrics])
     return described

@@ -5,12 +5,8 @@ import errno
 import importlib
 import logging
 import re
-import shutil
-import time
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
@@ -22,8 +18,6 @@ from keepq.base.limits import Limits
 from keepq.services.lambda_.documents import (
     Command,
     Endpoint,
-    Handler,
-    Layer,
     Program,
     Result,
     Runnable,
@@ -33,17 +27,12 @@ from keepq.services.lambda_.layers import missing_layers_advice
 from keepq.services.lambda_.runtime import failures
 from keepq.services.lambda_.runtime.debugger import Developer
 from keepq.services.lambda_.runtime.handler_process import START_UP_S_MAX, HandlerProcess
-from keepq.services.lambda_.runtime.interpreters import Interpreters
-from keepq.services.lambda_.runtime.launch import Launch
-from keepq.services.lambda_.runtime.layer_folders import merge_layers
 from keepq.services.lambda_.runtime.pool import IssueCredentials, Pool
-from keepq.services.lambda_.runtime.process import Reaper
 from keepq.services.lambda_.runtime.runtime_api import Invocation, KeepHidden
-from keepq.services.lambda_.runtime.sandbox import Sandbox
 from keepq.services.lambda_.runtime.sources import read_sources
+from keepq.services.lambda_.runtime.starter import Starter
 from keepq.services.lambda_.runtime.traces import HOPS_MAX, LOOP_STOPPED, next_trace
-from keepq.services.lambda_.runtime.zips import Uploads
-from keepq.services.lambda_.variables import VariableError, read_variables
+from keepq.services.lambda_.variables import VariableError
 from keepq.telemetry.counters import CounterTable, FunctionCounters
 from keepq.telemetry.invocation_records import InvocationRecord
 from keepq.telemetry.output import Capture, Output
@@ -89,32 +78,23 @@ class Runner:
         self._clock = clock
         self._counters = counters
         self._stops_loops = limits.recursive_loops_stopped
-        self._logged_layers: set[tuple[int, str]] = set()
         self._logged_loops: set[int] = set()
         self._read_program = read_program
-        self._read_variables = read_variables
         self.output = output
         self.developer: Developer | None = None
         """Only `keepq dev` has one, and only then may a debugger pause a handler."""
         self._preloads: dict[Address, asyncio.Event] = {}
-        self.sandbox = Sandbox()
-        self._service_urls: dict[str, str] = {}
-        self._removals: set[asyncio.Future[None]] = set()
-        self._reaper = Reaper()
-        self._interpreters = Interpreters()
+        self._starter = Starter(clock, read_zip, read_variables)
+        self.sandbox = self._starter.sandbox
         self._pool = Pool(clock, limits, self.output, issue_credentials)
         self.memory = self._pool.memory
-        self._uploads = Uploads(clock, self._reaper, read_zip)
         self._endpoints: asyncio.Task[Endpoints] | None = None
-        self._endpoint_url = ""
         self._instance_id = uuid.uuid4().hex
-        self._write_bytecode = True
-        self._started_at_ns = time.time_ns()
 
     def start(self, endpoint_url: str, *, write_bytecode: bool = True) -> None:
         """The URL is this server's, for the SDKs in its functions."""
-        self._endpoint_url = endpoint_url
-        self._write_bytecode = write_bytecode
+        self._starter.endpoint_url = endpoint_url
+        self._starter.write_bytecode = write_bytecode
 
     async def invoke(
         self,
@@ -210,8 +190,8 @@ class Runner:
 
     def use_endpoints(self, variables: dict[str, str]) -> None:
         """Those that `[endpoints]` gives to every handler."""
-        if variables != self._service_urls:
-            self._service_urls = variables
+        if variables != self._starter.service_urls:
+            self._starter.service_urls = variables
             self._pool.reload_code(of_uploads=True)
 
     def code_loaded_at_ms(self, function: Address) -> int | None:
@@ -235,9 +215,7 @@ class Runner:
 
     async def stop(self) -> None:
         await self._pool.stop()
-        await self._uploads.stop()
-        await asyncio.gather(*self._removals)
-        await self._reaper.stop()
+        await self._starter.stop()
         if self._endpoints is not None:
             await (await self._endpoints).close()
 
@@ -325,7 +303,7 @@ class Runner:
         self, process: HandlerProcess, invocation: Invocation, ready_by: float
     ) -> Result | None:
         try:
-            await self._start(process, ready_by)
+            await self._starter.start(process, ready_by, self.developer)
             failure = await process.load(invocation, ready_by=ready_by)
         except ServiceUnavailable:
             raise
@@ -338,93 +316,9 @@ class Runner:
                 self._pool.follow_code(process, now)
         return failure
 
-    async def _start(self, process: HandlerProcess, ready_by: float) -> None:
-        function = process.function
-        code = function.program.code
-        assert not isinstance(code, Endpoint)
-        if isinstance(code, Upload):
-            directory = await self._unpacked(code, process, ready_by)
-            process.needed_paths.append(str(directory))
-        else:
-            directory = Path(code.directory)
-            process.sources = await asyncio.to_thread(read_sources, function.program)
-        await process.start(
-            directory,
-            self._service_urls | await self._variables(function),
-            self._reaper,
-            self._endpoint_url,
-            python=await self._interpreters.python_for(function),
-            write_bytecode=self._write_bytecode,
-            server_started_at_ns=self._started_at_ns,
-            confine=partial(self._confine, process),
-            developer=self.developer,
-            layers=await self._merged_layers(process, ready_by),
-        )
-
-    async def _merged_layers(self, process: HandlerProcess, ready_by: float) -> Path | None:
-        function, folders = process.function, []
-        advice = missing_layers_advice(function.program.layers)
-        if advice and (function.function_id, advice) not in self._logged_layers:
-            self._logged_layers.add((function.function_id, advice))
-            logger.warning("The function %s lacks a layer. %s", function.address.name, advice)
-        for layer in function.program.layers:
-            if layer.sha256:
-                await self._uploads.discard_if_damaged(layer.sha256)
-                folders.append((layer, await self._unpacked(layer, process, ready_by)))
-            elif layer.directory:
-                folders.append((layer, Path(layer.directory)))
-        if not folders:
-            return None
-        merged = self._reaper.scratch_folder() / f"opt-{uuid.uuid4().hex[:8]}"
-        process.needed_paths.append(str(merged))
-        try:
-            await asyncio.to_thread(merge_layers, folders, merged)
-        finally:
-            process.gone.add_done_callback(lambda _: self._remove(merged))
-        return merged
-
-    async def _variables(self, function: Runnable) -> dict[str, str]:
-        program = function.program
-        given = self._read_variables(function.address, program)
-        if not program.variable_files and not program.variable_sources:
-            return given
-        for file in program.variable_files:
-            if self.sandbox.holds_secret(Path(file)):
-                raise VariableError(f"{file} is a secret of the server, and not for handlers.")
-        return await asyncio.to_thread(read_variables, program, given)
-
-    async def _confine(self, process: HandlerProcess, launch: Launch) -> Launch:
-        program = process.function.program
-        own_tmp = self._reaper.scratch_folder() / f"tmp-{uuid.uuid4().hex[:8]}"
-        own_tmp.mkdir(mode=0o700)
-        process.needed_paths.append(str(own_tmp))
-        process.gone.add_done_callback(lambda _: self._remove(own_tmp))
-        project = program.code.project_directory if isinstance(program.code, Handler) else ""
-        return await asyncio.to_thread(
-            self.sandbox.confined, launch, own_tmp, project=project, shared_tmp=program.shared_tmp
-        )
-
-    def _remove(self, folder: Path) -> None:
-        remove = partial(shutil.rmtree, folder, ignore_errors=True)
-        removal = asyncio.get_running_loop().run_in_executor(None, remove)
-        self._removals.add(removal)
-        removal.add_done_callback(self._removals.discard)
-
     async def _check_unpacked(self, code: Upload) -> None:
-        """A cleaner may have taken only the files that had not been used."""
-        if damaged := await self._uploads.discard_if_damaged(code.sha256):
+        if damaged := await self._starter.discard_if_damaged(code):
             self._pool.retire_users_of(str(damaged))
-
-    async def _unpacked(
-        self, code: Layer | Upload, process: HandlerProcess, ready_by: float
-    ) -> Path:
-        try:
-            async with asyncio.timeout_at(ready_by):
-                return await self._uploads.folder(code.sha256, until=process.gone)
-        except TimeoutError:
-            if self._uploads.awaits_store(code.sha256):
-                raise ServiceUnavailable("The store has not given the function's zip.") from None
-            raise
 
 
 def _failure_of(error: Exception, invocation: Invocation) -> Result:
