@@ -44,18 +44,8 @@ def cluster(scratch: Path) -> Iterator[tuple[Postgres, Server]]:
 
 async def cycle_load(server: Server, kind: str, batch: int, seconds: float) -> tuple[int, float]:
     """Messages sent, received and deleted, and the seconds that it took."""
-    options = argparse.Namespace(
-        url=server.url,
-        kind=kind,
-        batch=batch,
-        seconds=seconds,
-        connections=CONNECTIONS,
-        size=BODY_BYTES,
-        groups=4,
-    )
-    result = await load.measure(options)
-    if result.faults:
-        raise RuntimeError(f"The load failed its checks: {dict(result.faults)}")
+    workload = load.Workload(server.url, CONNECTIONS, kind, body_bytes=BODY_BYTES)
+    result = await load.measure(workload, seconds, batch)
     return result.deleted, result.elapsed_s
 
 

@@ -21,11 +21,8 @@ IDLE_S = 6
 BODY = "x" * load.BODY_BYTES
 
 
-async def cycle(server: Server, seconds: float, clients: int, batch: int = 1) -> load.Run:
-    done = await load.measure(load.workload(server.url, seconds, clients, batch))
-    if done.failure:
-        raise RuntimeError(f"The run failed its check: {done.failure}")
-    return done
+async def cycle(server: Server, seconds: float, clients: int, batch: int = 1) -> load.Turn:
+    return await load.measure(load.Workload(server.url, clients), seconds, batch)
 
 
 async def slow_disk(scratch: Path, report: Report) -> None:
@@ -48,11 +45,11 @@ async def busy_neighbour(scratch: Path, report: Report) -> None:
     share = calls_per_s(quiet) / (calls_per_s(busy) / CLIENTS)
     note = f"the flood moved {busy.messages_per_s:,.0f} msg/s"
     report.at_least("Its calls / a flooding client's", share, 0.8, "x", note)
-    report.at_most("Its slowest call", max(map(max, quiet.latencies.values())) * 1000, 250, "ms")
+    report.at_most("Its slowest call", max(map(max, quiet.times_ms.values())), 250, "ms")
 
 
-def calls_per_s(done: load.Run) -> float:
-    return sum(map(len, done.latencies.values())) / done.elapsed_s
+def calls_per_s(done: load.Turn) -> float:
+    return sum(map(len, done.times_ms.values())) / done.elapsed_s
 
 
 async def many_queues(queues: int, scratch: Path, report: Report) -> None:

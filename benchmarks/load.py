@@ -1,251 +1,225 @@
-"""Closed-loop load generator for an SQS endpoint (JSON protocol, plain HTTP).
+"""Load on a running SQS server (JSON protocol, plain HTTP), from the program in generator/.
 
-    python -m benchmarks.load URL BATCH CONNECTIONS SECONDS {standard,fifo} [options]
+Creates a queue. Each connection then repeats send -> receive -> delete until the time is up,
+after which the queue is drained, checked and removed. A message counts once it has been through
+all three steps, and the drain is part of the measured time.
 
-Creates a fresh queue. Each connection then repeats send -> receive -> delete
-until the time is up, after which the queue is drained, checked and removed.
-A message counts once it has been through all three steps, and the drain is
-part of the measured time.
-
-The run fails (exit status 1) on any error reply, or if a message was lost,
-altered, delivered twice, left in the queue or, on a FIFO queue, delivered
-ahead of an earlier message of its group.
+The run fails (exit status 1) on any error reply, or if a message was lost, altered, delivered
+twice, left in the queue or, on a FIFO queue, delivered ahead of an earlier message of its group.
 
 Requests are signed with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, if set.
 
 The last line printed is the number of messages per second and nothing else.
 """
 
-from __future__ import annotations
-
 import argparse
 import asyncio
+import functools
 import os
+import subprocess
 import sys
-import time
 import uuid
-from collections import Counter, defaultdict, deque
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
 
-from benchmarks.connection import ANY_KEY, Connection, Json, Key, RequestFailed
-from benchmarks.support import new_event_loop, positive, together
+import msgspec
+import psutil
 
-VISIBILITY_TIMEOUT = 600  # Longer than any run, so a redelivery is always a fault.
-GRACE = 120  # Seconds allowed beyond the requested duration before giving up.
-DRAIN_PATIENCE = 5  # Seconds without progress before missing messages count as lost.
-KEY_LENGTH = 16
+from benchmarks.connection import ANY_KEY, Key, RequestFailed
+from benchmarks.support import INSTALLED, install, positive
+
+VISIBILITY_TIMEOUT_S = 600
+"""Longer than any call, so that a redelivery is always a fault."""
+GRACE_S = 120
 BODY_BYTES = 1024
 GROUPS_PER_CONNECTION = 4
+SLOWEST_FILL_PER_S = 200
+_REPORT_BYTES_MAX = 2**30
 
 
-class Run:
-    """One measurement: the workload, and the ledger that checks it."""
+@dataclass(frozen=True)
+class Workload:
+    url: str
+    connections: int
+    kind: str = "standard"
+    key: Key = ANY_KEY
+    body_bytes: int = BODY_BYTES
+    groups_per_connection: int = GROUPS_PER_CONNECTION
+    waiting: int = 0
+    """Messages that stay in the queue throughout, so that each one received is an old one."""
+    attributes: dict[str, str] = field(default_factory=dict)
+    server_cpu_s: Callable[[], float] = lambda: 0
+    grace_s: float = GRACE_S
+    """How long a turn may overrun."""
 
-    def __init__(self, options: argparse.Namespace, queue_url: str) -> None:
-        self.options = options
-        self.queue_url = queue_url
-        self.fifo = options.kind == "fifo"
-        self.padding = "x" * max(0, options.size - KEY_LENGTH)
-        self.sent = 0
-        self.deleted = 0
-        self.empty_receives = 0
-        self.elapsed_s = 0.0
-        self.cpu_s = 0.0
-        self.last_progress = time.perf_counter()
-        self.awaited: dict[str, str] = {}  # Sent but not yet received: key -> group.
-        self.order: dict[str, deque[str]] = defaultdict(deque)  # FIFO: awaited keys by group.
-        self.faults: Counter[str] = Counter()
-        self.latencies: dict[str, list[float]] = defaultdict(list)
+
+class Turn(msgspec.Struct):
+    deleted: int
+    elapsed_s: float
+    times_ms: dict[str, list[float]] = {}
+    """By action. At a fixed rate also "send" and "cycle", timed from when the cycle fell due."""
+    faults: dict[str, int] = {}
+    error: str = ""
+    generator_cpu_s: float = 0
+    server_cpu_s: float = 0
 
     @property
     def messages_per_s(self) -> float:
         return self.deleted / self.elapsed_s
 
     @property
-    def failure(self) -> str:
-        """What the ledger holds against the server. Empty if the run was sound."""
-        return ", ".join(f"{count} {fault}" for fault, count in self.faults.items())
+    def server_us_per_message(self) -> float:
+        return self.server_cpu_s / self.deleted * 1e6
 
-    async def work(self, connection: Connection, number: int, deadline: float) -> None:
-        """Cycle until the deadline, then help to drain the queue.
+    @property
+    def generator_share(self) -> float:
+        return self.generator_cpu_s / self.elapsed_s
 
-        Only this connection sends to its groups, so their order is well defined.
-        """
-        cycle = 0
-        while time.perf_counter() < deadline:
-            await self.send(connection, f"{number}-{cycle % self.options.groups}")
-            await self.consume(connection)
-            cycle += 1
-        await self.drain(connection)
 
-    async def drain(self, connection: Connection) -> None:
-        while self.awaited and time.perf_counter() - self.last_progress < DRAIN_PATIENCE:
-            if not await self.consume(connection):
-                await asyncio.sleep(0.01)
+class Generator:
+    """Its methods raise RequestFailed on an error reply, a failed check or an overrun."""
 
-    async def send(self, connection: Connection, group: str) -> None:
-        entries = []
-        for _ in range(self.options.batch):
-            key = f"{self.sent:0{KEY_LENGTH}d}"
-            self.sent += 1
-            self.awaited[key] = group
-            entry = {"MessageBody": key + self.padding}
-            if self.fifo:
-                entry.update(MessageGroupId=group, MessageDeduplicationId=key)
-                self.order[group].append(key)
-            entries.append(entry)
-        await self.write(connection, "SendMessage", entries)
-        self.last_progress = time.perf_counter()
+    def __init__(self, workload: Workload, process: asyncio.subprocess.Process) -> None:
+        self._workload = workload
+        self._process = process
 
-    async def consume(self, connection: Connection) -> bool:
-        """Receive one batch, check it and delete it. Return whether there was one."""
-        params = {"MaxNumberOfMessages": self.options.batch, "WaitTimeSeconds": 0}
-        messages = (await self.timed(connection, "ReceiveMessage", params)).get("Messages")
-        if not messages:
-            self.empty_receives += 1
-            return False
-        for message in messages:
-            self.check(message["Body"])
-        handles = [{"ReceiptHandle": message["ReceiptHandle"]} for message in messages]
-        await self.write(connection, "DeleteMessage", handles)
-        self.deleted += len(messages)
-        self.last_progress = time.perf_counter()
-        return True
-
-    def check(self, body: str) -> None:
-        """Enter a delivery in the ledger."""
-        key = body[:KEY_LENGTH]
-        group = self.awaited.pop(key, None)
-        if group is None:
-            self.faults["delivered twice or never sent"] += 1
-            return
-        if body[KEY_LENGTH:] != self.padding:
-            self.faults["body altered"] += 1
-        if self.fifo:
-            if self.order[group][0] != key:
-                self.faults["out of order"] += 1
-            self.order[group].remove(key)
-
-    async def write(self, connection: Connection, action: str, entries: list[Json]) -> None:
-        """Use the single-message action at batch size 1, its batch form otherwise."""
-        if self.options.batch == 1:
-            await self.timed(connection, action, entries[0])
-            return
-        numbered = [{"Id": str(index), **entry} for index, entry in enumerate(entries)]
-        result = await self.timed(connection, action + "Batch", {"Entries": numbered})
-        if len(result.get("Successful", ())) != len(entries):
-            raise RequestFailed(f"{action}Batch: not every entry was acknowledged")
-
-    async def timed(self, connection: Connection, action: str, params: Json) -> Json:
-        started = time.perf_counter()
-        result = await connection.call(action, {"QueueUrl": self.queue_url, **params})
-        self.latencies[action].append(time.perf_counter() - started)
-        return result
-
-    async def audit(self, connection: Connection) -> None:
-        """Compare the ledger, and the server's own counts, with an empty queue."""
-        params = {"QueueUrl": self.queue_url, "AttributeNames": ["All"]}
-        attributes = (await connection.call("GetQueueAttributes", params))["Attributes"]
-        self.faults["never received"] += len(self.awaited)
-        self.faults["still in the queue"] += sum(
-            int(attributes.get(f"ApproximateNumberOfMessages{suffix}", 0))
-            for suffix in ("", "NotVisible", "Delayed")
+    async def take_turn(self, seconds: float, batch: int = 1, per_s: int = 0) -> Turn:
+        """Cycle as fast as the server answers, or at a rate whether or not it keeps up."""
+        workload, own = self._workload, psutil.Process(self._process.pid)
+        own_before_s, server_before_s = _cpu_s(own), workload.server_cpu_s()
+        turn = await self._ask(
+            seconds, Seconds=seconds, Batch=batch, PerS=per_s, Waiting=workload.waiting
         )
-        self.faults = +self.faults  # Drops the zero counts.
+        turn.generator_cpu_s = _cpu_s(own) - own_before_s
+        turn.server_cpu_s = workload.server_cpu_s() - server_before_s
+        return turn
 
-    def report(self) -> None:
-        for action, samples in self.latencies.items():
-            samples.sort()
-            p50, p99 = (samples[int(len(samples) * share)] * 1000 for share in (0.5, 0.99))
-            print(f"{action:<20}{len(samples):>8} calls  p50 {p50:8.2f} ms  p99 {p99:8.2f} ms")
-        print(f"sent {self.sent}, deleted {self.deleted}, empty receives {self.empty_receives}")
-        busy = self.cpu_s / self.elapsed_s
-        print(f"{self.elapsed_s:.2f} s; the generator used {busy:.0%} of a core")
-        for fault, count in self.faults.items():
-            print(f"FAILED: {count} {fault}")
-        print(0 if self.faults else round(self.messages_per_s, 1))
+    async def create_queue(self) -> None:
+        workload, url = self._workload, urlsplit(self._workload.url)
+        if url.scheme != "http" or not url.hostname:
+            raise RequestFailed(f"expected an http:// URL, got {workload.url!r}")
+        name = f"load-{uuid.uuid4().hex[:12]}"
+        attributes = {"VisibilityTimeout": str(VISIBILITY_TIMEOUT_S), **workload.attributes}
+        if workload.kind == "fifo":
+            name += ".fifo"
+            attributes["FifoQueue"] = "true"
+        await self._ask(
+            0,
+            Address=url.netloc if url.port else f"{url.netloc}:80",
+            Host=url.netloc,
+            Path=url.path or "/",
+            AccessKeyID=workload.key.access_key_id,
+            Secret=workload.key.secret,
+            QueueName=name,
+            Attributes=attributes,
+            Connections=workload.connections,
+            GroupsPerConnection=workload.groups_per_connection,
+            BodyBytes=workload.body_bytes,
+        )
+        await self._bring_to(workload.waiting)
+
+    async def remove_queue(self) -> None:
+        await self._bring_to(0)
+        await self._ask(0, Remove=True)
+
+    async def _bring_to(self, waiting: int) -> None:
+        await self._ask(self._workload.waiting / SLOWEST_FILL_PER_S, Batch=10, Waiting=waiting)
+
+    async def _ask(self, expected_s: float, **fields: object) -> Turn:
+        self._process.stdin.write(msgspec.json.encode(fields) + b"\n")
+        grace_s = self._workload.grace_s
+        try:
+            line = await asyncio.wait_for(self._process.stdout.readline(), expected_s + grace_s)
+        except TimeoutError:
+            raise RequestFailed(f"still busy {grace_s:g} s after the end of its turn") from None
+        turn = msgspec.json.decode(line, type=Turn)
+        faults = ", ".join(f"{count} {fault}" for fault, count in turn.faults.items())
+        if turn.error or faults:
+            raise RequestFailed(turn.error or faults)
+        return turn
 
 
 @asynccontextmanager
-async def audited_run(
-    options: argparse.Namespace, key: Key, grace_s: float, **attributes: str
-) -> AsyncIterator[tuple[Run, list[Connection]]]:
-    """A fresh queue for the block to work on. The block is timed, and the queue then audited."""
-    name = f"load-{uuid.uuid4().hex[:12]}"
-    attributes["VisibilityTimeout"] = str(VISIBILITY_TIMEOUT)
-    if options.kind == "fifo":
-        name += ".fifo"
-        attributes["FifoQueue"] = "true"
-    connections = [Connection(options.url, key) for _ in range(options.connections)]
-    admin = connections[0]
-    try:
-        async with asyncio.timeout(options.seconds + grace_s):
-            queue = await admin.call("CreateQueue", {"QueueName": name, "Attributes": attributes})
-            run = Run(options, queue["QueueUrl"])
-            started, cpu_started = time.perf_counter(), time.process_time()
-            yield run, connections
-            run.elapsed_s = time.perf_counter() - started
-            run.cpu_s = time.process_time() - cpu_started
-            await run.audit(admin)
-            await admin.call("DeleteQueue", {"QueueUrl": run.queue_url})
-    finally:
-        for connection in connections:
-            connection.close()
-
-
-async def measure(
-    options: argparse.Namespace, key: Key = ANY_KEY, grace_s: float = GRACE, **attributes: str
-) -> Run:
-    async with audited_run(options, key, grace_s, **attributes) as (run, connections):
-        deadline = time.perf_counter() + options.seconds
-        await together(run.work(c, n, deadline) for n, c in enumerate(connections))
-    return run
-
-
-def workload(
-    url: str, seconds: float, connections: int, batch: int = 1, kind: str = "standard"
-) -> argparse.Namespace:
-    """The options for `measure`, with the default body size and groups."""
-    return argparse.Namespace(
-        url=url,
-        seconds=seconds,
-        connections=connections,
-        batch=batch,
-        kind=kind,
-        size=BODY_BYTES,
-        groups=GROUPS_PER_CONNECTION,
+async def generator(workload: Workload) -> AsyncIterator[Generator]:
+    """A generator with a queue of its own, which is drained and audited after the block."""
+    process = await asyncio.create_subprocess_exec(
+        _program(), stdin=subprocess.PIPE, stdout=subprocess.PIPE, limit=_REPORT_BYTES_MAX
     )
+    try:
+        started = Generator(workload, process)
+        await started.create_queue()
+        yield started
+        await started.remove_queue()
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+
+
+async def measure(workload: Workload, seconds: float, batch: int = 1, per_s: int = 0) -> Turn:
+    async with generator(workload) as started:
+        return await started.take_turn(seconds, batch, per_s)
+
+
+@functools.cache
+def _program() -> str:
+    install("generator/load")
+    return str(INSTALLED / "generator/load")
+
+
+def _cpu_s(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    return times.user + times.system
+
+
+def _print(turn: Turn) -> None:
+    for action, samples in turn.times_ms.items():
+        samples.sort()
+        p50, p99 = (samples[int(len(samples) * share)] for share in (0.5, 0.99))
+        print(f"{action:<20}{len(samples):>8} calls  p50 {p50:8.2f} ms  p99 {p99:8.2f} ms")
+    print(f"{turn.deleted} messages in {turn.elapsed_s:.2f} s")
+    print(f"The generator used {turn.generator_share:.0%} of a core.")
+    if turn.server_cpu_s:
+        print(f"The server used {turn.server_us_per_message:.1f} µs of CPU time a message.")
+    print(round(turn.messages_per_s, 1))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("url", help="endpoint, for example http://127.0.0.1:9324")
-    parser.add_argument("batch", type=int, choices=range(1, 11), metavar="batch", help="1 to 10")
-    parser.add_argument("connections", type=positive)
-    parser.add_argument("seconds", type=positive)
-    parser.add_argument("kind", choices=("standard", "fifo"))
-    parser.add_argument(
-        "--size", type=positive, default=BODY_BYTES, help="body bytes (default %(default)s)"
-    )
-    parser.add_argument(
-        "--groups",
-        type=positive,
-        default=GROUPS_PER_CONNECTION,
-        help="FIFO groups per connection (default %(default)s)",
-    )
+    add = parser.add_argument
+    add("url", help="endpoint, for example http://127.0.0.1:9324")
+    add("batch", type=int, choices=range(1, 11), metavar="batch", help="1 to 10")
+    add("connections", type=positive)
+    add("seconds", type=positive)
+    add("kind", choices=("standard", "fifo"))
+    add("--pid", type=positive, help="the server's process, to report its CPU time for a message")
+    add("--size", type=positive, default=BODY_BYTES, help="body bytes (default %(default)s)")
+    add("--groups", type=positive, default=GROUPS_PER_CONNECTION, help="for each FIFO connection")
+    add("--waiting", type=positive, default=0, help="messages to keep in the queue throughout")
+    add("--rate", type=positive, default=0, help="cycles a second (default: as many as it can)")
     options = parser.parse_args()
-    key = Key(os.getenv("AWS_ACCESS_KEY_ID", "test"), os.getenv("AWS_SECRET_ACCESS_KEY", "test"))
+    if options.pid and not psutil.pid_exists(options.pid):
+        parser.error(f"no process has the id {options.pid}")
+    workload = Workload(
+        options.url,
+        options.connections,
+        options.kind,
+        Key(os.getenv("AWS_ACCESS_KEY_ID", "test"), os.getenv("AWS_SECRET_ACCESS_KEY", "test")),
+        options.size,
+        options.groups,
+        options.waiting,
+        server_cpu_s=lambda: _cpu_s(psutil.Process(options.pid)) if options.pid else 0,
+    )
     try:
-        with asyncio.Runner(loop_factory=new_event_loop) as runner:
-            run = runner.run(measure(options, key))
-    except (RequestFailed, OSError) as error:
-        print(f"FAILED: {str(error) or 'timed out'}", file=sys.stderr)
+        _print(asyncio.run(measure(workload, options.seconds, options.batch, options.rate)))
+    except RequestFailed as error:
+        print(f"FAILED: {error}", file=sys.stderr)
         return 1
-    run.report()
-    return 1 if run.faults else 0
+    return 0
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ import secrets
 import statistics
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 from benchmarks import load
 from benchmarks.connection import Key, RequestFailed
@@ -22,24 +21,6 @@ TURN_S = 0.4
 WORKLOADS = ((1, "standard"), (10, "standard"), (10, "fifo"))
 
 
-class Turn(NamedTuple):
-    messages_per_s: float
-    server_us_per_message: float
-    generator_share: float
-
-
-async def take_turn(
-    server: Server, workload: argparse.Namespace, key: Key, *, encrypted: bool
-) -> Turn:
-    options = argparse.Namespace(url=server.url, **vars(workload))
-    cpu_before_s = server.cpu_s()
-    done = await load.measure(options, key, SqsManagedSseEnabled=str(encrypted).lower())
-    if done.faults:
-        raise RequestFailed(str(dict(done.faults)))
-    server_us = (server.cpu_s() - cpu_before_s) * 1e6 / done.deleted
-    return Turn(done.deleted / done.elapsed_s, server_us, done.cpu_s / done.elapsed_s)
-
-
 async def refuses_wrong_secret(server: Server, key: Key) -> bool:
     try:
         await server.connect(key._replace(secret="wrong")).call("ListQueues", {})
@@ -48,8 +29,10 @@ async def refuses_wrong_secret(server: Server, key: Key) -> bool:
     return False
 
 
-def describe(turns: list[Turn]) -> str:
-    rate, server_us, share = (statistics.median(column) for column in zip(*turns, strict=True))
+def describe(turns: list[load.Turn]) -> str:
+    rate = statistics.median(turn.messages_per_s for turn in turns)
+    server_us = statistics.median(turn.server_us_per_message for turn in turns)
+    share = statistics.median(turn.generator_share for turn in turns)
     return f"{rate:,.0f} messages/s, {server_us:.0f} us of server each, generator {share:.0%} busy"
 
 
@@ -58,19 +41,19 @@ async def measure(options: argparse.Namespace, scratch: Path, report: Report) ->
     with Server(scratch / "plain") as plain, Server(scratch / "secure", admin=key) as secure:
         report.exactly("A wrong secret is refused", await refuses_wrong_secret(secure, key), True)
         for batch, kind in WORKLOADS:
-            workload = argparse.Namespace(
-                batch=batch,
-                kind=kind,
-                connections=CONNECTIONS,
-                seconds=TURN_S,
-                size=options.size,
-                groups=4,
-            )
-            turns: dict[Server, list[Turn]] = {plain: [], secure: []}
+            turns: dict[Server, list[load.Turn]] = {plain: [], secure: []}
             for number in range(options.rounds):
                 for server in (secure, plain) if number % 2 else (plain, secure):
-                    turn = await take_turn(server, workload, key, encrypted=server is secure)
-                    turns[server].append(turn)
+                    workload = load.Workload(
+                        server.url,
+                        CONNECTIONS,
+                        kind,
+                        key,
+                        options.size,
+                        attributes={"SqsManagedSseEnabled": str(server is secure).lower()},
+                        server_cpu_s=server.cpu_s,
+                    )
+                    turns[server].append(await load.measure(workload, TURN_S, batch))
             costs = sorted(
                 100 * (1 - safe.messages_per_s / bare.messages_per_s)
                 for bare, safe in zip(turns[plain], turns[secure], strict=True)

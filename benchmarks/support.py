@@ -24,6 +24,7 @@ ACCOUNT = "000000000000"
 REGION = "us-east-1"
 TIME_LIMIT_S = 1800
 ROOT = Path(__file__).resolve().parent.parent
+INSTALLED = ROOT / ".peers"
 
 
 class Server:
@@ -164,6 +165,14 @@ class Report:
         self.misses += not met
         verdict = "ok" if met else "MISSED"
         print(f"  {label:<40}{value:>17}  {target:<19} {verdict:<7}{note}".rstrip(), flush=True)
+
+
+def install(target: str, *variables: str) -> None:
+    """Make a file in INSTALLED, unless it is up to date."""
+    recipes = "benchmarks/peers/install/Makefile"
+    command = ["make", "--silent", "--file", recipes, f"{INSTALLED.name}/{target}", *variables]
+    if subprocess.run(command, cwd=ROOT).returncode:
+        sys.exit(f"{INSTALLED / target} could not be made.")
 
 
 @contextmanager

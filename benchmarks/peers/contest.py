@@ -8,7 +8,6 @@ from pathlib import Path
 from benchmarks import load
 from benchmarks.connection import RequestFailed
 from benchmarks.peers.contenders import Contender
-from benchmarks.peers.latency import at_fixed_rate
 from benchmarks.peers.process import Process
 from benchmarks.peers.results import CASES, CONNECTIONS, Case, Result
 
@@ -41,29 +40,32 @@ class Entrant:
         if rounds.failure:
             return
         cpu_before_s = self.process.cpu_s()
-        options = load.workload(self.process.url, seconds, CONNECTIONS, case.batch, case.kind)
-        run, rounds.failure = await self._checked(load.measure(options, grace_s=DRAIN_LIMIT_S))
+        work = load.measure(self._workload(case.kind), seconds, case.batch)
+        run, rounds.failure = await self._checked(work)
         if run is None:
             await self.warm_up()  # It was restarted.
         elif counts and not rounds.failure:
             rounds.messages_per_s.append(run.messages_per_s)
             cpu_s = self.process.cpu_s() - cpu_before_s
             rounds.cpu_us_per_message.append(cpu_s / run.deleted * 1e6)
-            self.result.generator_share = max(
-                self.result.generator_share, run.cpu_s / run.elapsed_s
-            )
+            self.result.generator_share = max(self.result.generator_share, run.generator_share)
 
     async def latency(self, per_s: int) -> None:
         result, plain = self.result, self.result.cases[Case("standard", 1)]
         if plain.rate < per_s:
             result.latency_failure = "failed" if plain.failure else "slower than this rate"
         if not result.latency_failure:
-            options = load.workload(self.process.url, LATENCY_S, CONNECTIONS)
-            work = at_fixed_rate(options, per_s, DRAIN_LIMIT_S, result.latencies)
-            _, failure = await self._checked(work)
+            work = load.measure(self._workload("standard"), LATENCY_S, per_s=per_s)
+            run, failure = await self._checked(work)
+            if run is not None:
+                result.latencies.send_ms += run.times_ms["send"]
+                result.latencies.cycle_ms += run.times_ms["cycle"]
             result.latency_failure = failure and f"failed: {failure}"
 
-    async def _checked(self, work: Awaitable[load.Run]) -> tuple[load.Run | None, str]:
+    def _workload(self, kind: str) -> load.Workload:
+        return load.Workload(self.process.url, CONNECTIONS, kind, grace_s=DRAIN_LIMIT_S)
+
+    async def _checked(self, work: Awaitable[load.Turn]) -> tuple[load.Turn | None, str]:
         """The run, and why it failed if it did."""
         try:
             run = await work
@@ -74,7 +76,7 @@ class Entrant:
         else:
             self.result.loaded_mib = max(self.result.loaded_mib, self.process.rss_mib())
             await self.process.settle()
-            return run, run.failure
+            return run, ""
         await self.process.restart()  # Abandoned calls would take CPU from the others' rounds.
         return None, failure
 

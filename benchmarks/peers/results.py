@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from benchmarks.peers.contenders import Contender
-from benchmarks.peers.latency import Latencies
 
 CONNECTIONS = 32
 
@@ -39,6 +38,12 @@ class Rounds:
     @property
     def rate(self) -> float:
         return 0 if self.failure else statistics.median(self.messages_per_s)
+
+
+@dataclass
+class Latencies:
+    send_ms: list[float] = field(default_factory=list)
+    cycle_ms: list[float] = field(default_factory=list)
 
 
 @dataclass

@@ -29,3 +29,15 @@ PIP := .venv/bin/pip --disable-pip-version-check
 	cd $(@D) && mvn --batch-mode --quiet -Dmaven.repo.local=repository -DoutputDirectory=lib \
 		org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies
 	@touch $@
+
+# Its own lock file is not used, since a version in it that a registry lacks would stop the build.
+.peers/rustack/.installed: $(HERE)/rustack.version
+	@command -v cargo >/dev/null || { echo "Install Rust, which builds rustack" >&2; exit 1; }
+	@echo "Building $(@D), which takes minutes" >&2
+	cargo install --quiet --root $(@D) --no-default-features --features sqs rustack-cli@$$(cat $<)
+	@touch $@
+
+.peers/generator/load: $(wildcard benchmarks/generator/*)
+	@command -v go >/dev/null || { echo "Install Go, which builds the load generator" >&2; exit 1; }
+	cd benchmarks/generator && CGO_ENABLED=0 go build -buildvcs=false -o $(abspath $@)
+	@touch $@
