@@ -120,6 +120,16 @@ async def test_publish_keeps_copies_that_no_queue_took_once_for_each_topic_messa
     assert await discard_counts(store, BUS) == {(BUS, UNDELIVERABLE): (1, 0)}
 
 
+async def test_a_move_keeps_its_discards_only_if_it_happens(store, standard):
+    await standard.send("event")
+    [event] = await standard.contents()
+    discards = [NewDiscard(BUS, standard.message("copy"), UNDELIVERABLE)]
+    await store.replace(standard.storage, [event.receipt], [], discards=discards)
+    with pytest.raises(Conflict):
+        await store.replace(standard.storage, [event.receipt], [], discards=discards)
+    assert bodies(await discarded(store, BUS)) == ["copy"]
+
+
 async def test_pages_are_in_order_across_reasons(store, standard):
     for number, discard in enumerate([FILTERED, FAILED, FILTERED]):
         await drop(standard, discard, f"{number}a", f"{number}b")

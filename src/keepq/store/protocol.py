@@ -20,6 +20,7 @@ from keepq.store.records import (
     DocumentKey,
     Group,
     MessageCounts,
+    NewDiscard,
     NewMessage,
     Outcome,
     Page,
@@ -172,12 +173,13 @@ class Store(Protocol):
         changes: Sequence[Put | Remove] = (),
         *,
         even_in_flight: bool = False,
+        discards: Sequence[NewDiscard] = (),
     ) -> None:
         """Remove messages, append any number of others, and write to the catalog with that.
 
         Raises `Conflict` if any message has gone, was claimed after its receipt was made, or is in
         flight without `even_in_flight`. A replacement's deduplication key is ignored, since a move
-        must not drop a message.
+        must not drop a message. `discards` are kept in the same transaction.
         """
 
     async def browse(

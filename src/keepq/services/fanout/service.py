@@ -189,13 +189,11 @@ class Fanout:
             if only_if_taken and not first.prepared and not first.forwarded_count:
                 return False
             copies = [copy for each in messages for copy in each.published().copies]
-            if discards := [discard for each in messages for discard in each.discards]:
-                # These go first, so that a crash in between can repeat them but not lose them.
-                await self._core.store.publish([PublishedMessage(None, [], None, discards)])
+            discards = [discard for each in messages for discard in each.discards]
 
             async def write() -> list[Accepted]:
                 replacing = self._core.store.replace(
-                    storage, [receipt], copies, even_in_flight=True
+                    storage, [receipt], copies, even_in_flight=True, discards=discards
                 )
                 await asyncio.create_task(replacing)  # Its timeouts must run in another task.
                 for each in messages:

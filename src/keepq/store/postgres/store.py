@@ -50,6 +50,7 @@ from keepq.store.records import (
     DocumentKey,
     Group,
     MessageCounts,
+    NewDiscard,
     NewMessage,
     Outcome,
     Page,
@@ -276,6 +277,7 @@ class PostgresStore:
         changes: Sequence[Put | Remove] = (),
         *,
         even_in_flight: bool = False,
+        discards: Sequence[NewDiscard] = (),
     ) -> None:
         targets = in_lock_order(target for target, _ in replacements)
         await self._call(
@@ -286,6 +288,10 @@ class PostgresStore:
             [rows.new_message(*each, deduplicate=False) for each in replacements],
             [rows.catalog_change(change) for change in changes],
             even_in_flight,
+            [
+                rows.new_discard(each, None, is_kept=self._discard_limits.keeps_any)
+                for each in discards
+            ],
         )
         for storage in (source, *targets):
             self._notifications.storage_changed(storage.id)

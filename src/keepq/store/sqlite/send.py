@@ -129,6 +129,7 @@ def replace(
     replacements: Sequence[tuple[QueueStorage, NewMessage]],
     changes: Sequence[Put | Remove],
     even_in_flight: bool,
+    discards: Sequence[NewDiscard],
     now_ms: int,
 ) -> None:
     tables.check(source)
@@ -142,6 +143,7 @@ def replace(
         rows[row.sequence] = row
     send(tables, replacements, now_ms, deduplicate=False)
     tables.remove(source, list(rows.values()))
+    _discard_new(tables, discards, now_ms)
     if changes:
         documents.write(tables, changes, now_ms)
 

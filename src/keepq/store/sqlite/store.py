@@ -40,6 +40,7 @@ from keepq.store.records import (
     DocumentKey,
     Group,
     MessageCounts,
+    NewDiscard,
     NewMessage,
     Outcome,
     Page,
@@ -256,8 +257,11 @@ class SqliteStore:
         changes: Sequence[Put | Remove] = (),
         *,
         even_in_flight: bool = False,
+        discards: Sequence[NewDiscard] = (),
     ) -> None:
-        await self._write_now(send.replace, source, receipts, replacements, changes, even_in_flight)
+        await self._write_now(
+            send.replace, source, receipts, replacements, changes, even_in_flight, discards
+        )
 
     async def browse(
         self, storage: QueueStorage, *, after: int, limit: int, max_bytes: int

@@ -216,7 +216,7 @@ END $$;
 CREATE FUNCTION keepq.move(
     source keepq.queue_storage, receipts keepq.receipt[], targets keepq.queue_storage[],
     replacements keepq.new_message[], changes keepq.catalog_change[], even_in_flight boolean,
-    clock keepq.clock
+    discards keepq.new_discard[], clock keepq.clock
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     now_ms bigint;
@@ -241,6 +241,9 @@ BEGIN
         PERFORM keepq.conflict();
     END IF;
     PERFORM keepq.remove(source, row_ids, now_ms);
+    IF cardinality(discards) > 0 THEN
+        PERFORM keepq.discard_new(discards, clock);
+    END IF;
     IF cardinality(changes) > 0 THEN
         PERFORM keepq.catalog_write(changes, clock);
     END IF;
