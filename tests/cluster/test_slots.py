@@ -9,7 +9,7 @@ import pytest
 
 from keepq.base.clock import Clock
 from keepq.base.errors import ServiceUnavailable
-from keepq.services.lambda_ import slots as shared_slots
+from keepq.services.lambda_ import shared_slots
 from keepq.services.lambda_.shared_slots import SharedSlots
 from keepq.services.lambda_.slots import Quota
 from keepq.store.postgres.database import Database
