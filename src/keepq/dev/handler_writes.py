@@ -62,7 +62,7 @@ class HandlerWrites(Observer):
                 found.add(file)
         found = {file for file in found if _is_module(file) and not _mentions(declared, file.stem)}
         for source in sources:
-            if found and source not in self.files:
+            if found:
                 found -= _imported_by(source, found)
         self.files = (self.files - set(changed)) | found
         return found
