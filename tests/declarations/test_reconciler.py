@@ -11,7 +11,6 @@ from keepq.resources.plans import Owner, SpecError, Specs
 from keepq.services.events.declarations import RuleSpec
 from keepq.services.events.documents import RuleDeclaration, Target
 from keepq.services.lambda_.documents import (
-    EventInvokeConfig,
     EventSourceMapping,
     FunctionDeclaration,
     Program,
@@ -87,8 +86,10 @@ async def test_each_owner_removes_only_its_own(apply):
             else f"delete queue {name}",
             f"delete function {name}",
             f"delete mapping from {name} to {name}",
-            f"keep topic {name}: it is no longer declared, but stays",
             f"delete subscription of {name} to {name}",
+            f"keep topic {name}: it is no longer declared, but stays"
+            if owner.is_config_file
+            else f"delete topic {name}",
             f"delete rule default/{name}",
         ]
         assert await apply(owner, Specs("app")) == []
@@ -137,12 +138,10 @@ async def test_a_stack_declares_what_becomes_of_events_and_can_drop_it(apply):
         spec = FunctionDeclaration("f", Program(code=ZIP), **settings)
         return Specs("app", {"function": {"F": spec}})
 
-    config = EventInvokeConfig(retries=0, on_failure_arn=at("failed").arn("sns"))
-    specs = function(dead_letter_arn=at("dead").arn("sqs"), invoke_configs={"$LATEST": config})
+    specs = function(dead_letter_arn=at("dead").arn("sqs"))
     assert await apply(ONE, specs) == ["create function f"]
     assert await apply(ONE, specs) == []
     [change] = await apply(ONE, function())
     assert "dead_letter" in change
-    assert "event_invoke_config.$LATEST.retries 0 -> none" in change
     with pytest.raises(SpecError, match="not a standard queue or topic"):
         await apply(ONE, function(dead_letter_arn=at("dead.fifo").arn("sqs")))

@@ -17,7 +17,9 @@ SYNTHESIZED = "--app=cdk.out"
 """For an app that has not changed, which saves loading CDK's library again."""
 
 TWO_STACKS = {
-    "cdk.json": '{"app": "python app.py"}',
+    "cdk.json": """
+        {"app": "python app.py", "context": {"@aws-cdk/aws-lambda:recognizeLayerVersion": true}}
+    """,
     "app.py": """
         import aws_cdk as cdk
         from aws_cdk import (

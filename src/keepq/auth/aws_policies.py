@@ -8,6 +8,11 @@ _ARN = re.compile(r"arn:aws[a-z-]*:iam::aws:policy(/[!-~]+)")
 _WRITE_LOGS = "logs:CreateLogGroup logs:CreateLogStream logs:PutLogEvents"
 _WRITE_TRACES = "xray:PutTraceSegments xray:PutTelemetryRecords"
 
+
+def _reading(services: str) -> str:
+    return " ".join(f"{each}:Describe* {each}:Get* {each}:List*" for each in services.split())
+
+
 _ACTIONS = {
     "/AdministratorAccess": "*",
     "/AmazonEventBridgeFullAccess": "events:* schemas:* scheduler:* pipes:*",
@@ -19,6 +24,7 @@ _ACTIONS = {
     "/AmazonSQSFullAccess": "sqs:*",
     "/AmazonSQSReadOnlyAccess": "sqs:GetQueueAttributes sqs:GetQueueUrl sqs:ListQueues"
     " sqs:ListDeadLetterSourceQueues sqs:ListMessageMoveTasks sqs:ListQueueTags",
+    "/AWSCloudFormationReadOnlyAccess": _reading("cloudformation"),
     "/AWSLambda_FullAccess": "lambda:*",
     "/AWSLambdaExecute": "logs:* s3:GetObject s3:PutObject",
     "/AWSXRayDaemonWriteAccess": _WRITE_TRACES,
@@ -27,6 +33,8 @@ _ACTIONS = {
     "/CloudWatchFullAccessV2": "cloudwatch:* logs:* sns:CreateTopic sns:List* sns:Subscribe",
     "/CloudWatchFullAccess": "cloudwatch:* logs:* sns:*",
     "/CloudWatchLogsFullAccess": "logs:*",
+    "/ReadOnlyAccess": "logs:FilterLogEvents sqs:ReceiveMessage "
+    + _reading("cloudformation cloudwatch events iam kms lambda logs s3 scheduler sns sqs ssm"),
     "/service-role/AWSLambdaBasicExecutionRole": _WRITE_LOGS,
     "/service-role/AWSLambdaRole": "lambda:InvokeFunction",
     "/service-role/AWSLambdaSQSQueueExecutionRole": "sqs:ReceiveMessage sqs:DeleteMessage"

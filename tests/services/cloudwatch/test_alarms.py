@@ -187,7 +187,7 @@ def test_missing_data(points, needed, by_treatment):
     assert tuple(found) == by_treatment
 
 
-def test_a_stack_owns_alarms_and_reports_one_with_math(start_watched):
+def test_a_stack_owns_alarms(start_watched):
     node = start_watched()
     reconciler = Reconciler(node.core, node.server._run.server.services.sqs.drops)
 
@@ -198,9 +198,7 @@ def test_a_stack_owns_alarms_and_reports_one_with_math(start_watched):
         return [*map(str, report.changes)], report.notes
 
     node.sqs.create_queue(QueueName="dead")
-    made, [note] = apply(Dead=NOT_EMPTY, Math=MATH)
-    assert made == ["create alarm dead letters"]
-    assert note.startswith("Math: this alarm is left out. keepq does not evaluate metric math")
+    assert apply(Dead=NOT_EMPTY) == (["create alarm dead letters"], [])
     node.step(60)
     assert apply(Dead=NOT_EMPTY) == ([], [])
     assert apply(Dead=NOT_EMPTY | {"Threshold": 5})[0] == [

@@ -10,7 +10,7 @@ from keepq.services.lambda_.documents import LATEST, Function, FunctionDeclarati
 from tests.declarations.test_reconciler import ONE, TWO, ZIP, apply, at, core  # noqa: F401
 from tests.services.iam.support import AWS_POLICY, trusting
 from tests.support.accounts import HOME, allow, arn, policy
-from tests.support.functions import ARN, ROLE
+from tests.support.functions import ROLE
 
 # ruff: noqa: F811
 
@@ -67,18 +67,17 @@ async def test_two_stacks_share_a_role_and_each_takes_back_only_its_own(core, ap
     assert rights(core) == ["SendMessage", "ListQueueTags"]
 
 
-async def test_a_declared_function_has_a_role_tags_and_permissions(core, apply):
-    statement = {"Sid": "a", "Effect": "Allow", "Principal": "*", "Action": "lambda:*"}
+async def test_a_declared_function_has_a_role_and_tags(core, apply):
     bare = FunctionDeclaration("f", Program(code=ZIP))
     functions = core.catalog.collection("function", Function)
 
     def declared():
         function = functions.get(at("f")).value
         latest = function.versions[LATEST]
-        return latest.role.rpartition("/")[2], function.tags, latest.permissions
+        return latest.role.rpartition("/")[2], function.tags
 
-    whole = replace(bare, role=ROLE, tags={"a": "b"}, permissions=[statement])
+    whole = replace(bare, role=ROLE, tags={"a": "b"})
     await apply(ONE, specs(function=whole))
-    assert declared() == ("worker", {"a": "b"}, [statement | {"Resource": ARN}])
+    assert declared() == ("worker", {"a": "b"})
     await apply(ONE, specs(function=bare))
-    assert declared() == ("keepq", {}, [])
+    assert declared() == ("keepq", {})

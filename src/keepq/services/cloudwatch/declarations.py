@@ -9,7 +9,6 @@ from keepq.resources.plans import ChangeSet, Declarable, Keys, SpecError, Specs,
 from keepq.resources.tags import Tags
 from keepq.services.cloudwatch.alarm_rules import configured
 from keepq.services.cloudwatch.documents import ALARMS_MAX, Alarm
-from keepq.services.cloudwatch.errors import Unsupported
 from keepq.services.cloudwatch.shapes import PutMetricAlarm
 
 
@@ -28,10 +27,6 @@ def plan(change_set: ChangeSet, specs: Specs) -> None:
         present = alarms.get(address)
         try:
             alarm = configured(spec, present, owner.account, change_set.now_ms)
-        except Unsupported as error:
-            # The application runs without it, so it is no reason to refuse the rest.
-            change_set.notes.append(f"{where}: this alarm is left out. {error.message}")
-            continue
         except AwsError as error:
             raise SpecError(where, error.message) from None
         earlier, tags = alarms.claim(where, address), {each.key: each.value for each in spec.tags}

@@ -2,14 +2,11 @@
 
 import re
 from functools import partial
-from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from keepq.auth.policies import parse_function_policy
 from keepq.auth.roles import parse_iam_arn
 from keepq.base.address import Address, partition
-from keepq.base.text import compact_json
 from keepq.resources.plans import (
     ChangeSet,
     Declarable,
@@ -23,7 +20,6 @@ from keepq.resources.plans import (
 from keepq.services.lambda_.async_invocations import FUNCTION_DELETED, storage_of
 from keepq.services.lambda_.documents import (
     LATEST,
-    Alias,
     Command,
     Endpoint,
     Function,
@@ -32,13 +28,12 @@ from keepq.services.lambda_.documents import (
     Program,
     Upload,
     Version,
-    VersionSpec,
 )
 from keepq.services.lambda_.encryption import ProgramCipher
-from keepq.services.lambda_.event_settings import check_dead_letter_arn, check_invoke_config
+from keepq.services.lambda_.event_settings import check_dead_letter_arn
 from keepq.services.lambda_.layer_declarations import LAYERS
 from keepq.services.lambda_.layers import check_total_size, resolve_layers
-from keepq.services.lambda_.names import NAME_LENGTH_MAX, Reference, function_arn
+from keepq.services.lambda_.names import NAME_LENGTH_MAX
 from keepq.services.lambda_.rules import TAG_RULES, check_program
 from keepq.services.lambda_.versions import (
     aliases_of,
@@ -61,7 +56,6 @@ def plan(change_set: ChangeSet, specs: Specs) -> None:
         _check(where, spec)
         address = functions.resolve(Address(owner.account, owner.region, spec.name))
         earlier, present = functions.claim(where, address), functions.get(address)
-        _check_event_settings(where, address, spec)
         in_clear = partial(_in_clear, cipher, address)
         # Equal programs have different ciphertexts, so they are compared in clear.
         if present and earlier and replace(earlier, program=in_clear(earlier.program)) == spec:
@@ -71,9 +65,8 @@ def plan(change_set: ChangeSet, specs: Specs) -> None:
             program = _with_layers(change_set, stored.program, present)
         resolved = replace(stored, program=program)
         function = _planned(address, resolved, present, earlier, change_set.now_ms)
-        function = _with_event_settings(function, spec, earlier, change_set.now_ms)
         function = _with_settings(function, spec, earlier)
-        function = _with_versions(where, address, function, spec, earlier)
+        function = _with_versions(where, function, spec, earlier)
         function = _with_aliases(where, address, function, spec, earlier)
         function = replace(function, declaration=stored if owner.is_config_file else None)
         blobs = zip_keys(function)
@@ -89,39 +82,14 @@ def _check(where: str, spec: FunctionDeclaration) -> None:
         raise SpecError(where, f"the name is not valid. Use {_NAME}.")
     with blaming(f"{where}.tags", "what TagResource takes"):
         TAG_RULES.check(spec.tags)
-    with blaming(f"{where}.permissions", "what AddPermission takes"):
-        parse_function_policy(compact_json({"Statement": spec.permissions}))
-        qualified: list[Alias | VersionSpec] = [*spec.versions.values(), *spec.aliases.values()]
-        for each in qualified:
-            parse_function_policy(compact_json({"Statement": each.permissions}))
     if spec.role is not None and parse_iam_arn(spec.role, "role") is None:
         raise SpecError(f"{where}.role", "it is not valid. Use the ARN of a role.")
-    if isinstance(spec.program.code, Upload):
-        with blaming(where, "what CreateFunction takes"):
-            check_program(spec.program)
-
-
-def _check_event_settings(where: str, address: Address, spec: FunctionDeclaration) -> None:
     if spec.dead_letter_arn is not None:
         with blaming(where, "a standard queue or topic for dead letters"):
             check_dead_letter_arn(spec.dead_letter_arn)
-    for config in spec.invoke_configs.values():
-        with blaming(where, "what PutFunctionEventInvokeConfig takes"):
-            check_invoke_config(address, config)
-
-
-def _with_event_settings(
-    function: Function, spec: FunctionDeclaration, earlier: FunctionDeclaration | None, now_ms: int
-) -> Function:
-    """What the owner has dropped goes. What it never set came over the API, and stays."""
-    dropped = earlier.invoke_configs if earlier else {}
-    configs = {key: each for key, each in function.invoke_configs.items() if key not in dropped}
-    for qualifier, config in spec.invoke_configs.items():
-        configs[qualifier] = replace(config, modified_at_ms=now_ms)
-    latest = function.versions[LATEST]
-    if spec.dead_letter_arn or (earlier and earlier.dead_letter_arn):
-        latest = replace(latest, dead_letter_arn=spec.dead_letter_arn)
-    return replace(function, versions=function.versions | {LATEST: latest}, invoke_configs=configs)
+    if isinstance(spec.program.code, Upload):
+        with blaming(where, "what CreateFunction takes"):
+            check_program(spec.program)
 
 
 def _with_layers(change_set: ChangeSet, program: Program, present: Function | None) -> Program:
@@ -142,6 +110,8 @@ def _with_settings(
     latest = replace(
         function.versions[LATEST], description=spec.description, inert_settings=spec.inert_settings
     )
+    if spec.dead_letter_arn or (earlier and earlier.dead_letter_arn):  # Else it is the API's.
+        latest = replace(latest, dead_letter_arn=spec.dead_letter_arn)
     if earlier is None or earlier.allows_recursion != spec.allows_recursion:
         function = replace(function, allows_recursion=spec.allows_recursion)
     return replace(function, versions=function.versions | {LATEST: latest})
@@ -149,7 +119,6 @@ def _with_settings(
 
 def _with_versions(
     where: str,
-    address: Address,
     function: Function,
     spec: FunctionDeclaration,
     earlier: FunctionDeclaration | None,
@@ -162,15 +131,6 @@ def _with_versions(
                 function = with_new_version(function, declared.description)
         elif before is None:
             raise SpecError(where, f"version {number} has been published meanwhile. Deploy again.")
-        if version := function.versions.get(number):  # Else it was deleted over the API.
-            permissions = _merged_permissions(
-                Reference(address, number).arn,
-                version.permissions,
-                before.permissions if before else [],
-                declared.permissions,
-            )
-            version = replace(version, permissions=permissions)
-            function = replace(function, versions=function.versions | {number: version})
     return function
 
 
@@ -189,30 +149,13 @@ def _with_aliases(
         present = function.aliases.get(name)
         if present and before.get(name) == alias:
             continue
-        permissions = _merged_permissions(
-            Reference(address, name).arn,
-            present.permissions if present else [],
-            before[name].permissions if name in before else [],
-            alias.permissions,
-        )
+        permissions = present.permissions if present else []
         with blaming(f"{where}.aliases.{name}", "what CreateAlias takes"):
             function = with_alias(address, function, name, replace(alias, permissions=permissions))
     for number, version in earlier.versions.items() if earlier else ():
         if not (number in spec.versions or version.retain or aliases_of(function, number)):
             function = without(function, number)
     return function
-
-
-def _merged_permissions(
-    arn: str,
-    present: list[dict[str, Any]],
-    earlier: list[dict[str, Any]],
-    declared: list[dict[str, Any]],
-) -> list[dict[str, Any]]:
-    """Statements that were added over the API stay."""
-    declared_ids = {each["Sid"] for each in (*earlier, *declared)}
-    added = [each for each in present if each["Sid"] not in declared_ids]
-    return added + [each | {"Resource": arn} for each in declared]
 
 
 def _planned(
@@ -224,22 +167,14 @@ def _planned(
 ) -> Function:
     reserved = spec.reserved_concurrency
     role = spec.role or f"arn:{partition(address.region)}:iam::{address.account}:role/keepq"
-    permissions = _merged_permissions(
-        function_arn(address),
-        present.versions[LATEST].permissions if present else [],
-        earlier.permissions if earlier else [],
-        spec.permissions,
-    )
     if present is None or earlier is None:
-        version = Version(
-            program=spec.program, role=role, permissions=permissions, modified_at_ms=now_ms
-        )
+        version = Version(program=spec.program, role=role, modified_at_ms=now_ms)
         return Function(versions={LATEST: version}, reserved_concurrency=reserved, tags=spec.tags)
     # Concurrency that was set over the API stays until the owner says something new about it.
     if reserved == earlier.reserved_concurrency:
         reserved = present.reserved_concurrency
     version = present.versions[LATEST].revised(
-        program=spec.program, role=role, permissions=permissions, modified_at_ms=now_ms
+        program=spec.program, role=role, modified_at_ms=now_ms
     )
     return replace(
         present,
@@ -280,10 +215,6 @@ def _keys(cipher: ProgramCipher | None, address: Address, function: Function) ->
         "shared_tmp": program.shared_tmp or None,
         "reserved_concurrency": function.reserved_concurrency,
         "dead_letter": function.versions[LATEST].dead_letter_arn,
-        "event_invoke_config": {
-            qualifier: asdict(replace(config, modified_at_ms=0))
-            for qualifier, config in function.invoke_configs.items()
-        },
         "role": latest.role,
         "description": latest.description,
         "settings": latest.inert_settings,
@@ -293,6 +224,5 @@ def _keys(cipher: ProgramCipher | None, address: Address, function: Function) ->
         "aliases": {
             name: asdict(replace(alias, revision_id="")) for name, alias in function.aliases.items()
         },
-        "permissions": {each["Sid"]: compact_json(each) for each in latest.permissions},
         "tags": function.tags,
     }

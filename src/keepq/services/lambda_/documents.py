@@ -122,7 +122,6 @@ class VersionSpec(Struct, frozen=True, kw_only=True):
     description: str = ""
     retain: bool = False
     """It stays when it is no longer declared."""
-    permissions: list[dict[str, Any]] = []
 
 
 class Alias(Struct, frozen=True, kw_only=True):
@@ -156,12 +155,8 @@ class FunctionDeclaration(Struct, frozen=True):
     program: Program
     reserved_concurrency: int | None = None
     dead_letter_arn: str | None = None
-    invoke_configs: dict[str, EventInvokeConfig] = {}
-    """By qualifier, such as $LATEST."""
     role: str | None = None
     tags: dict[str, str] = {}
-    permissions: list[dict[str, Any]] = []
-    """Statements of its resource policy, each with a Sid and without a Resource."""
     description: str = ""
     inert_settings: dict[str, Any] = {}
     """As a `Version` has them, with LoggingConfig."""

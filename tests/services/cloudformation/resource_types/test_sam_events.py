@@ -56,6 +56,7 @@ Outputs:
   Topic: {Value: !Ref Topic}
   Buffered: {Value: !Ref Buffered}
   Bucket: {Value: !Ref Bucket}
+  Alias: {Value: !Ref Worker.Alias}
 """
 FILES = {
     "src/app.py": "from sources import source_of\n\nhandler = lambda event, _: source_of(event)\n",
@@ -93,3 +94,10 @@ def test_each_kind_of_event_reaches_an_alias_that_has_a_layer(project):
     }
     assert len(server.invocations()) == len(sources) + 1
     assert "update" not in project.update(TEMPLATE)
+
+    project.update(TEMPLATE.replace("Timeout: 20", "Timeout: 21"))
+    functions, alias = server.client("lambda"), {"FunctionName": outputs["Alias"]}
+    assert functions.get_function_configuration(**alias)["Timeout"] == 21
+    policy = functions.get_policy(**alias)["Policy"]
+    server.reset()
+    assert functions.get_policy(**alias)["Policy"] == policy

@@ -11,6 +11,7 @@ from keepq.services.cloudformation.resource_types.base import (
     ResourceType,
     Unsupported,
 )
+from keepq.services.cloudformation.templates.values import spelled
 from keepq.services.lambda_ import shapes
 from keepq.services.lambda_.api.permissions import permission_statement
 from keepq.services.lambda_.documents import (
@@ -41,11 +42,16 @@ async def version(resource: Resource) -> Identity:
     address = stack.address._replace(name=spec.name)
     present = stack.services.lambda_.registry.get(address)
     last = max([present.value.last_published if present else 0, *map(int, spec.versions)])
-    number = str((resource.earlier and resource.earlier.state.get("number")) or last + 1)
+    function = stack.resources[stack.labels["function", spec.name]]
+    # SAM publishes when the code's address changes, which in the server's own files it never does.
+    is_outdated = stack.folder and spelled(function.properties) != function.earlier_properties
+    kept = resource.earlier and not is_outdated and resource.earlier.state.get("number")
+    number = str(kept or last + 1)
     resource.state["number"] = number
     resource.get("CodeSha256")  # It guards against a race, which one transaction cannot have.
     declared = VersionSpec(
-        description=resource.get("Description", default=""), retain=resource.is_retained
+        description=resource.get("Description", default=""),
+        retain=resource.is_retained and not stack.folder,
     )
     versions = spec.versions | {number: declared}
     stack.replace_spec("function", spec.name, structs.replace(spec, versions=versions))
