@@ -1,14 +1,15 @@
 """The servers that are compared, and how each is kept to loopback. install/ pins their versions."""
 
+import secrets
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from pathlib import Path
 
-from benchmarks.support import ROOT
+from benchmarks.connection import ANY_KEY, Key
+from benchmarks.support import INSTALLED, install
 
 HOST = "127.0.0.1"
-INSTALLED = ROOT / ".peers"
-RECIPES = Path(__file__).parent / "install"
 
 
 @dataclass(frozen=True)
@@ -23,14 +24,39 @@ class Contender:
     syncs: bool = False
     warm_up_s: float = 2
     rounds_max: int | None = None
+    key: Key = ANY_KEY
 
 
-KEEPQ = Contender(
-    "keepq",
-    "keepq",
-    [sys.executable, "-m", "keepq", "serve", "--port={port}", "--data={home}/data"],
-    syncs=True,
-)
+def build_keepq(python: Path) -> Contender:
+    """This checkout. Another Python than the running one gets an environment of its own."""
+    is_running = python == Path(sys.executable).resolve()
+    return _keepq("keepq", sys.executable if is_running else _environment(python, "checkout"))
+
+
+def build_commit(python: Path, commit: str) -> Contender:
+    return _keepq(commit, _environment(python, commit, f"COMMIT={commit}"))
+
+
+def with_keys(keepq: Contender) -> Contender:
+    key = Key("BENCHMARKADMINKEY001", secrets.token_hex(20))
+    environment = {
+        "KEEPQ_ADMIN_ACCESS_KEY_ID": key.access_key_id,
+        "KEEPQ_ADMIN_SECRET_ACCESS_KEY": key.secret,
+    }
+    return replace(keepq, label="keepq, with keys", environment=environment, key=key)
+
+
+def _keepq(name: str, python: str | Path) -> Contender:
+    """The last word of its command names its store."""
+    command = [python, "-m", "keepq", "serve", "--port={port}", "--data={home}/data"]
+    return Contender(name, name, command, syncs=True)
+
+
+def _environment(python: Path, name: str, *variables: str) -> Path:
+    folder = f"{python.name}-{sha256(bytes(python)).hexdigest()[:8]}/{name}"
+    install(f"{folder}/.installed", f"PYTHON={python}", *variables)
+    return INSTALLED / folder / "bin/python"
+
 
 _FAUXQS = [INSTALLED / "node/bin/node", INSTALLED / "fauxqs/fauxqs.mjs", HOST, "{port}"]
 
@@ -43,6 +69,14 @@ _PEERS = [
         package="fauxqs",
         syncs=True,
         warm_up_s=3,
+    ),
+    Contender(
+        "rustack",
+        "rustack",
+        [INSTALLED / "rustack/bin/rustack"],
+        {"GATEWAY_LISTEN": HOST + ":{port}", "SERVICES": "sqs", "LOG_LEVEL": "warn"},
+        package="rustack",
+        warm_up_s=1,
     ),
     # By default it binds every interface, and serves statistics on a second port.
     Contender(

@@ -50,12 +50,12 @@ class Entrant:
             rounds.cpu_us_per_message.append(cpu_s / run.deleted * 1e6)
             self.result.generator_share = max(self.result.generator_share, run.generator_share)
 
-    async def latency(self, per_s: int) -> None:
+    async def latency(self, per_s: int, seconds: float) -> None:
         result, plain = self.result, self.result.cases[Case("standard", 1)]
         if plain.rate < per_s:
             result.latency_failure = "failed" if plain.failure else "slower than this rate"
         if not result.latency_failure:
-            work = load.measure(self._workload("standard"), LATENCY_S, per_s=per_s)
+            work = load.measure(self._workload("standard"), seconds, per_s=per_s)
             run, failure = await self._checked(work)
             if run is not None:
                 result.latencies.send_ms += run.times_ms["send"]
@@ -63,15 +63,15 @@ class Entrant:
             result.latency_failure = failure and f"failed: {failure}"
 
     def _workload(self, kind: str) -> load.Workload:
-        return load.Workload(self.process.url, CONNECTIONS, kind, grace_s=DRAIN_LIMIT_S)
+        return load.Workload(
+            self.process.url, CONNECTIONS, kind, self.contender.key, grace_s=DRAIN_LIMIT_S
+        )
 
     async def _checked(self, work: Awaitable[load.Turn]) -> tuple[load.Turn | None, str]:
         """The run, and why it failed if it did."""
         try:
             run = await work
-        except TimeoutError:
-            failure = f"the queue was not drained {DRAIN_LIMIT_S} s after the round"
-        except (RequestFailed, OSError) as error:
+        except RequestFailed as error:
             failure = str(error)
         else:
             self.result.loaded_mib = max(self.result.loaded_mib, self.process.rss_mib())
@@ -86,21 +86,20 @@ async def contest(
 ) -> list[Result]:
     entrants = [Entrant(contender, scratch) for contender in contenders]
     try:
-        _announce("Starting and warming up")
+        announce("Starting and warming up")
         for entrant in entrants * min(STARTS, options.rounds):
             await entrant.start()
         for entrant in entrants:
             await entrant.warm_up()
         for number in range(options.rounds):
-            _announce(f"Round {number + 1} of {options.rounds}")
+            announce(f"Round {number + 1} of {options.rounds}")
             for case in CASES:
                 for entrant in _in_turn(entrants, number):
                     await entrant.throughput(case, options.seconds)
-        if options.rate:
-            _announce("Latency")
-            for number in range(min(LATENCY_ROUNDS, options.rounds)):
-                for entrant in _in_turn(entrants, number):
-                    await entrant.latency(options.rate)
+        announce("Latency")
+        for number in range(min(LATENCY_ROUNDS, options.rounds)):
+            for entrant in _in_turn(entrants, number):
+                await entrant.latency(options.rate, min(LATENCY_S, 2 * options.seconds))
     finally:
         for entrant in entrants:
             entrant.process.stop()
@@ -115,5 +114,5 @@ def _in_turn(entrants: list[Entrant], round_number: int) -> Iterator[Entrant]:
             yield entrant
 
 
-def _announce(stage: str) -> None:
+def announce(stage: str) -> None:
     print(stage, file=sys.stderr, flush=True)

@@ -85,6 +85,11 @@ class Process:
     def cpu_s(self) -> float:
         return sum(times.user + times.system for times in (p.cpu_times() for p in self._family()))
 
+    def exact_cpu_s(self) -> float:
+        """Of the first process, on Linux, where `cpu_s` counts in ticks of 10 ms."""
+        clock_id = ~self._process.pid << 3 | 2  # What clock_getcpuclockid(3) returns.
+        return time.clock_gettime(clock_id)
+
     def rss_mib(self) -> float:
         return sum(process.memory_info().rss for process in self._family()) / MIB
 
@@ -92,7 +97,7 @@ class Process:
         return [*self._process.children(recursive=True), self._process]
 
     async def _answers(self) -> bool:
-        connection = Connection(self.url)
+        connection = Connection(self.url, self._contender.key)
         try:
             await asyncio.wait_for(connection.call("ListQueues", {}), START_LIMIT_S)
         except (OSError, RequestFailed):

@@ -18,11 +18,12 @@ class Case(NamedTuple):
         return f"{'FIFO' if self.kind == 'fifo' else 'Standard'}, batch {self.batch}"
 
 
-CASES = [Case(kind, batch) for kind in ("standard", "fifo") for batch in (1, 10)]
+KINDS = ("standard", "fifo")
+BATCHES = (1, 10)
+CASES = [Case(kind, batch) for kind in KINDS for batch in BATCHES]
 
 # By batch size.
-OVER_SYNCED = {1: 3, 10: 7}
-OVER_IN_MEMORY = {1: 0.8, 10: 0.75}
+OVER_PEER = {"fauxqs": {1: 1.0, 10: 0.7}, "fauxqs-disk": {1: 3, 10: 7}, "rustack": {}}
 FIFO_OVER_STANDARD = {1: 0.75, 10: 0.7}
 AWS_FIFO_PER_S = {1: 3000, 10: 30_000}
 
@@ -58,31 +59,52 @@ class Result:
     generator_share: float = 0
     """The most of a core that the load generator used in a round."""
 
-
-class Comparison(NamedTuple):
-    case: Case
-    against: str
-    ratio: float
-    target: float
+    @property
+    def failed(self) -> bool:
+        return bool(self.latency_failure) or any(each.failure for each in self.cases.values())
 
 
-def comparisons(keepq: Result, peers: list[Result]) -> Iterator[Comparison]:
-    """keepq's median over that of the fastest peer of each sort that passed, and over its own."""
-    for syncs, sort, targets in (
-        (True, "Fastest peer that syncs", OVER_SYNCED),
-        (False, "Fastest in-memory peer", OVER_IN_MEMORY),
-    ):
-        for case in CASES:
-            rates = {
-                peer.contender.label: peer.cases[case].rate
-                for peer in peers
-                if peer.contender.syncs == syncs and peer.cases[case].rate
-            }
-            if fastest := max(rates, key=rates.get, default=None):
-                ratio = keepq.cases[case].rate / rates[fastest]
-                yield Comparison(case, f"{sort}: {fastest}", ratio, targets[case.batch])
+@dataclass(frozen=True)
+class Comparison:
+    """Two servers' figures from the same rounds. A ratio above 1 is in keepq's favour."""
+
+    what: str
+    workload: str
+    ours: list[float]
+    theirs: list[float]
+    target: float | None = None
+    is_cost: bool = False
+
+    @property
+    def ratios(self) -> list[float]:
+        pairs = zip(self.ours, self.theirs, strict=True)
+        return [theirs / ours if self.is_cost else ours / theirs for ours, theirs in pairs]
+
+    @property
+    def missed(self) -> bool:
+        return self.target is not None and statistics.median(self.ratios) < self.target
+
+
+def against_peers(keepq: Result, peers: list[Result]) -> Iterator[Comparison]:
+    for peer in peers:
+        if (targets := OVER_PEER.get(peer.contender.name)) is not None:
+            what = f"Messages/s, against {peer.contender.label}"
+            for case in CASES:
+                yield from _rates(what, case, keepq, peer.cases[case], targets.get(case.batch))
     for batch, target in FIFO_OVER_STANDARD.items():
-        fifo = Case("fifo", batch)
-        standard_rate = keepq.cases[Case("standard", batch)].rate
-        ratio = keepq.cases[fifo].rate / standard_rate if standard_rate else 0
-        yield Comparison(fifo, "Its own standard rate", ratio, target)
+        what, standard = "Messages/s, against its own standard queue", Case("standard", batch)
+        yield from _rates(what, Case("fifo", batch), keepq, keepq.cases[standard], target)
+
+
+def against_keys(plain: Result, keyed: Result) -> Iterator[Comparison]:
+    for case in CASES:
+        yield from _rates("Messages/s with keys, against none", case, keyed, plain.cases[case])
+
+
+def _rates(
+    what: str, case: Case, result: Result, theirs: Rounds, target: float | None = None
+) -> Iterator[Comparison]:
+    """Nothing if either side failed, which the table of servers says."""
+    ours = result.cases[case]
+    if not ours.failure and not theirs.failure:
+        yield Comparison(what, str(case), ours.messages_per_s, theirs.messages_per_s, target)

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from statistics import median
 
-from benchmarks.peers.results import AWS_FIFO_PER_S, CASES, Case, Result, Rounds, comparisons
+from benchmarks.peers.results import AWS_FIFO_PER_S, CASES, Case, Comparison, Result, Rounds
 from benchmarks.support import percentile
 
 
-def markdown(results: list[Result], latency_per_s: int) -> str:
-    keepq, *peers = results
+def servers_tables(results: list[Result], latency_per_s: int) -> str:
+    keepq = results[0]
     sections = [
         "Messages a second: the median round, with the slowest and the fastest.",
         _table(
@@ -28,24 +28,25 @@ def markdown(results: list[Result], latency_per_s: int) -> str:
             for case, rounds in each.cases.items()
             if rounds.failure
         ),
-        _table(["keepq against", "Workload", "Ratio", "Target"], _ratios(keepq, peers), words=2),
         _table(["High-throughput FIFO, a second", "keepq", "AWS's quota"], _quotas(keepq)),
         "Server CPU for each message, in µs, then resident memory and time to the first reply.",
         _table(
             ["Server", *map(str, CASES), "Idle, MiB", "Loaded, MiB", "Start, s"],
             map(_costs, results),
         ),
+        f"Latency in ms at {latency_per_s} messages a second (standard, batch 1, open loop).",
+        _table(
+            ["Server", "Send p50", "Send p99", "Cycle p50", "Cycle p99"], map(_latency, results)
+        ),
     ]
-    if latency_per_s:
-        sections += [
-            f"Latency in ms at {latency_per_s} messages a second (standard, batch 1, open loop).",
-            _table(
-                ["Server", "Send p50", "Send p99", "Cycle p50", "Cycle p99"], map(_latency, results)
-            ),
-        ]
     busiest = max(each.generator_share for each in results)
     sections.append(f"The load generator used at most {busiest:.0%} of a core.")
-    return "\n\n".join(filter(None, sections)) + "\n"
+    return "\n\n".join(filter(None, sections))
+
+
+def ratios_table(comparisons: list[Comparison]) -> str:
+    head = ["Measured", "Workload", "keepq", "The other", "Ratio (rounds)", "Target"]
+    return _table(head, map(_ratio, comparisons), words=2)
 
 
 def _table(head: list[str], rows: Iterable[list[str]], words: int = 1) -> str:
@@ -62,10 +63,17 @@ def _rate(rounds: Rounds) -> str:
     return f"{rounds.rate:,.0f}{spread}"
 
 
-def _ratios(keepq: Result, peers: list[Result]) -> Iterable[list[str]]:
-    for case, against, ratio, target in comparisons(keepq, peers):
-        figure = f"{ratio:.2f}" if ratio >= target else f"**{ratio:.2f}**"
-        yield [against, str(case), figure, f"{target:g}"]
+def _ratio(comparison: Comparison) -> list[str]:
+    ratios = comparison.ratios
+    ratio = f"**{median(ratios):.2f}**" if comparison.missed else f"{median(ratios):.2f}"
+    figures = median(comparison.ours), median(comparison.theirs)
+    return [
+        comparison.what,
+        comparison.workload,
+        *(f"{figure:,.0f}" if figure >= 100 else f"{figure:.3g}" for figure in figures),
+        f"{ratio} ({min(ratios):.2f} to {max(ratios):.2f})",
+        "" if comparison.target is None else f"{comparison.target:g}",
+    ]
 
 
 def _quotas(keepq: Result) -> Iterable[list[str]]:

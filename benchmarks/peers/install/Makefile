@@ -41,3 +41,18 @@ PIP := .venv/bin/pip --disable-pip-version-check
 	@command -v go >/dev/null || { echo "Install Go, which builds the load generator" >&2; exit 1; }
 	cd benchmarks/generator && CGO_ENABLED=0 go build -buildvcs=false -o $(abspath $@)
 	@touch $@
+
+# keepq on the Python that PYTHON names, in a folder for that Python: this checkout, or a commit.
+.peers/%/checkout/.installed: pyproject.toml constraints.txt
+	@echo "Installing $(@D)" >&2
+	"$(PYTHON)" -m venv --clear --without-pip $(@D)
+	$(PIP) --python $(@D)/bin/python install --quiet -c constraints.txt --editable .
+	@touch $@
+
+.peers/%/$(COMMIT)/.installed:
+	@echo "Installing $(@D)" >&2
+	"$(PYTHON)" -m venv --clear --without-pip $(@D)
+	git archive --prefix source/ --output $(@D)/source.tar $(COMMIT)
+	tar -xf $(@D)/source.tar -C $(@D)
+	$(PIP) --python $(@D)/bin/python install --quiet -c $(@D)/source/constraints.txt $(@D)/source
+	@touch $@
