@@ -175,14 +175,18 @@ def install(target: str, *variables: str) -> None:
         sys.exit(f"{INSTALLED / target} could not be made.")
 
 
+def postgres_in(scratch: Path) -> Postgres:
+    scratch.chmod(0o711)  # When this runs as root, the database runs as somebody else.
+    return Postgres(parent_directory=scratch)
+
+
 @contextmanager
 def database_if(wanted: bool, scratch: Path) -> Iterator[str | None]:
     """The URL of a throw-away PostgreSQL."""
     if not wanted:
         yield None
         return
-    scratch.chmod(0o711)  # When this runs as root, the database runs as somebody else.
-    with Postgres(parent_directory=scratch) as postgres:
+    with postgres_in(scratch) as postgres:
         yield postgres.url()
 
 

@@ -15,9 +15,8 @@ from benchmarks.peers.contenders import Contender
 from benchmarks.peers.contest import LATENCY_S, announce
 from benchmarks.peers.process import Process
 from benchmarks.peers.results import BATCHES, CONNECTIONS, KINDS, Case, Comparison
-from benchmarks.support import percentile
+from benchmarks.support import percentile, postgres_in
 from keepq.testing.server import throwaway_master_key_file
-from tests.support.postgres import Postgres
 
 OVER_EARLIER = {1: 1.2, 10: 1.1}
 """By batch size, for the rate under a backlog and for a node's CPU time."""
@@ -45,8 +44,7 @@ async def backlog(builds: Builds, options: argparse.Namespace, scratch: Path) ->
 
 async def postgres(builds: Builds, options: argparse.Namespace, scratch: Path) -> list[Comparison]:
     announce("On PostgreSQL")
-    scratch.chmod(0o711)  # When this runs as root, the database runs as somebody else.
-    with Postgres(parent_directory=scratch) as database:
+    with postgres_in(scratch) as database:
         key_flag = f"--master-key-file={throwaway_master_key_file()}"
         nodes = [
             replace(
