@@ -1,11 +1,12 @@
-FROM python:3.11-slim AS build
+# The newest Python for which every dependency has a wheel.
+FROM python:3.14-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY src src
 RUN python -m venv /opt/keepq \
     && /opt/keepq/bin/pip install --no-cache-dir -c constraints.txt '.[sam]'
 
-FROM python:3.11-slim
+FROM python:3.14-slim
 # tini reaps the processes that handlers leave behind.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends tini \

@@ -24,7 +24,7 @@ $(TOFU_PREFIX)/bin/tofu: | $(BIN)/pip
 
 test-clients: .venv/.installed-dev .venv/.compiled
 	@$(MAKE) --silent --jobs 2 --file tests/clients/Makefile
-	$(BIN)/pytest -n 3 --dist worksteal tests/clients $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal tests/clients tests/benchmarks $(ARGS)
 
 # CDK, SAM, Serverless and the AWS CLI. Name another folder to share them between clones.
 DEPLOY_TOOLS ?= $(CURDIR)/.venv/deploy-tools
@@ -53,7 +53,7 @@ torture: torture-slice
 torture-slice: .venv/.installed-dev .venv/.compiled
 	$(BIN)/python -m torture slice $(ARGS)
 
-# keepq beside other SQS servers, which are installed in .peers: docs/performance.md.
+# keepq beside other SQS servers and an earlier keepq, which are installed in .peers: docs/performance.md.
 bench: .venv/.installed-dev .venv/.compiled
 	$(BIN)/python -m benchmarks.peers $(ARGS)
 
