@@ -5,6 +5,7 @@ closed the output, and which differ between event loops.
 """
 
 import asyncio
+import ctypes
 import marshal
 import os
 import signal
@@ -26,6 +27,7 @@ _READ_BYTES = 256 * 1024  # More than a pipe holds, so one read empties it.
 _TRICKLE_BYTES_MAX = 4096
 _TRICKLE_PAUSE_S = 0.01
 _MEMORY_READING_AGE_S_MAX = 0.05
+_MFD_CLOEXEC = 1
 
 
 class Reaper:
@@ -196,7 +198,7 @@ class ProcessGroup:
             "directory": str(launch.directory),
             "environment": launch.environment,
         }
-        with ExitStack() as ours, FileIO(os.memfd_create("settings"), "r+") as settings:
+        with ExitStack() as ours, _file_in_memory() as settings:
             settings.write(marshal.dumps(launch.confinement | command))
             settings.seek(0)
             reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -244,6 +246,15 @@ class ProcessGroup:
 def confines_variables() -> dict[str, str]:
     """All that the server's interpreter may need to start."""
     return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+
+
+def _file_in_memory() -> FileIO:
+    """Pythons that are built for an old glibc, as conda's are, lack `os.memfd_create`."""
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"settings", _MFD_CLOEXEC)
+    if descriptor < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number))
+    return FileIO(descriptor, "r+")
 
 
 def _popen(
