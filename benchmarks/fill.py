@@ -94,6 +94,7 @@ async def _fill_and_close(
                     for n in numbers
                 ]
             )
+        clock.shift_ms = 0  # While the store is open, since messages do not age during downtime.
     finally:
         await store.close()
 

@@ -5,10 +5,15 @@ import (
 	"bytes"
 	"crypto/hmac"
 	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
+	"hash"
+	"io"
 	"math/rand/v2"
 	"net"
-	"net/http"
+	"net/http/httputil"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -21,15 +26,16 @@ const (
 )
 
 // A client is one connection, which sends signed requests with the headers that boto3 sends.
-// It writes them itself, since net/http's client would cost as much as a fast server.
+// It speaks HTTP itself, since net/http's client would cost as much as a fast server.
 type client struct {
-	settings   *settings
-	socket     net.Conn
-	reader     *bufio.Reader
-	request    []byte
-	reply      bytes.Buffer
-	scope      string
-	signingKey []byte
+	settings *settings
+	socket   net.Conn
+	reader   *bufio.Reader
+	request  []byte
+	reply    bytes.Buffer
+	scope    string
+	signer   hash.Hash
+	signed   []byte
 }
 
 // call returns the body of the reply, which is valid until the next call.
@@ -44,31 +50,72 @@ func (c *client) call(action string, body []byte) ([]byte, error) {
 	now := time.Now()
 	c.socket.SetDeadline(now.Add(callLimit))
 	date, target := now.UTC().Format("20060102T150405Z"), "AmazonSQS."+action
-	c.request = fmt.Appendf(c.request[:0],
-		"POST %s HTTP/1.1\r\nHost: %s\r\nAccept-Encoding: identity\r\nX-Amz-Target: %s\r\n"+
-			"Content-Type: "+contentType+"\r\nx-amzn-query-mode: true\r\n"+
-			"User-Agent: "+userAgent+"\r\nX-Amz-Date: %s\r\nAuthorization: %s\r\n"+
-			"amz-sdk-invocation-id: %s\r\namz-sdk-request: attempt=1\r\nContent-Length: %d\r\n\r\n%s",
-		c.settings.Path, c.settings.Host, target, date, c.authorization(date, target, body),
-		randomUUID(), len(body), body)
+	c.request = appendAll(c.request[:0],
+		"POST ", c.settings.Path, " HTTP/1.1\r\nHost: ", c.settings.Host,
+		"\r\nAccept-Encoding: identity\r\nX-Amz-Target: ", target,
+		"\r\nContent-Type: ", contentType, "\r\nx-amzn-query-mode: true\r\nUser-Agent: ", userAgent,
+		"\r\nX-Amz-Date: ", date, "\r\nAuthorization: AWS4-HMAC-SHA256 Credential=",
+		c.settings.AccessKeyID, "/", c.scopeOn(date[:8]), ", SignedHeaders=", signedHeaders,
+		", Signature=", c.signature(date, target, body), "\r\namz-sdk-invocation-id: ", randomUUID(),
+		"\r\namz-sdk-request: attempt=1\r\nContent-Length: ", strconv.Itoa(len(body)), "\r\n\r\n")
+	c.request = append(c.request, body...)
 	if _, err := c.socket.Write(c.request); err != nil {
 		return nil, fmt.Errorf("%s: %w", action, err)
 	}
-	response, err := http.ReadResponse(c.reader, nil)
-	if err == nil {
-		c.reply.Reset()
-		_, err = c.reply.ReadFrom(response.Body)
-	}
+	status, err := c.readReply()
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", action, err)
 	}
-	if response.Close {
-		c.close()
-	}
-	if response.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%s: HTTP %d: %.300s", action, response.StatusCode, c.reply.Bytes())
+	if status != 200 {
+		return nil, fmt.Errorf("%s: HTTP %d: %.300s", action, status, c.reply.Bytes())
 	}
 	return c.reply.Bytes(), nil
+}
+
+func (c *client) readReply() (status int, err error) {
+	line, err := c.reader.ReadSlice('\n')
+	if err != nil {
+		return 0, err
+	}
+	if len(line) < 12 || !bytes.HasPrefix(line, []byte("HTTP/1.")) {
+		return 0, fmt.Errorf("the reply is not HTTP: %q", line)
+	}
+	status, _ = strconv.Atoi(string(line[9:12]))
+	length, chunked, closes := -1, false, line[7] == '0'
+	for len(line) > 2 {
+		if line, err = c.reader.ReadSlice('\n'); err != nil {
+			return 0, err
+		}
+		name, value, _ := bytes.Cut(line, []byte(":"))
+		switch value = bytes.TrimSpace(value); {
+		case is(name, "content-length"):
+			length, _ = strconv.Atoi(string(value))
+		case is(name, "transfer-encoding"):
+			chunked = is(value, "chunked")
+		case is(name, "connection"):
+			closes = is(value, "close")
+		}
+	}
+	c.reply.Reset()
+	switch {
+	case chunked:
+		if _, err = c.reply.ReadFrom(httputil.NewChunkedReader(c.reader)); err == nil {
+			_, err = c.reader.ReadSlice('\n') // The empty trailer.
+		}
+	case length >= 0:
+		_, err = io.CopyN(&c.reply, c.reader, int64(length))
+	default:
+		closes = true
+		_, err = c.reply.ReadFrom(c.reader)
+	}
+	if closes {
+		c.close()
+	}
+	return status, err
+}
+
+func is(word []byte, wanted string) bool {
+	return len(word) == len(wanted) && bytes.EqualFold(word, []byte(wanted))
 }
 
 func (c *client) close() {
@@ -78,32 +125,41 @@ func (c *client) close() {
 	}
 }
 
-func (c *client) authorization(date, target string, body []byte) string {
-	if c.scope == "" || c.scope[:8] != date[:8] {
-		c.scope = date[:8] + "/us-east-1/sqs/aws4_request"
-		c.signingKey = []byte("AWS4" + c.settings.Secret)
-		for _, part := range bytes.Split([]byte(c.scope), []byte("/")) {
-			c.signingKey = mac(c.signingKey, part)
+// scopeOn also derives the day's signing key.
+func (c *client) scopeOn(day string) string {
+	if !strings.HasPrefix(c.scope, day) {
+		c.scope = day + "/us-east-1/sqs/aws4_request"
+		c.signer = hmac.New(sha256.New, []byte("AWS4"+c.settings.Secret))
+		for _, part := range strings.Split(c.scope, "/") {
+			c.signer.Write([]byte(part))
+			c.signer = hmac.New(sha256.New, c.signer.Sum(nil))
 		}
 	}
-	canonical := fmt.Appendf(nil,
-		"POST\n%s\n\ncontent-type:"+contentType+"\nhost:%s\nx-amz-date:%s\nx-amz-target:%s\n"+
-			"x-amzn-query-mode:true\n\n"+signedHeaders+"\n%x",
-		c.settings.Path, c.settings.Host, date, target, digest(body))
-	signed := fmt.Appendf(nil, "AWS4-HMAC-SHA256\n%s\n%s\n%x", date, c.scope, digest(canonical))
-	return fmt.Sprintf("AWS4-HMAC-SHA256 Credential=%s/%s, SignedHeaders=%s, Signature=%x",
-		c.settings.AccessKeyID, c.scope, signedHeaders, mac(c.signingKey, signed))
+	return c.scope
 }
 
-func digest(data []byte) []byte {
+func (c *client) signature(date, target string, body []byte) string {
+	c.signed = appendAll(c.signed[:0],
+		"POST\n", c.settings.Path, "\n\ncontent-type:", contentType, "\nhost:", c.settings.Host,
+		"\nx-amz-date:", date, "\nx-amz-target:", target, "\nx-amzn-query-mode:true\n\n",
+		signedHeaders, "\n", digest(body))
+	c.signed = appendAll(c.signed[:0],
+		"AWS4-HMAC-SHA256\n", date, "\n", c.scopeOn(date[:8]), "\n", digest(c.signed))
+	c.signer.Reset()
+	c.signer.Write(c.signed)
+	return hex.EncodeToString(c.signer.Sum(nil))
+}
+
+func digest(data []byte) string {
 	sum := sha256.Sum256(data)
-	return sum[:]
+	return hex.EncodeToString(sum[:])
 }
 
-func mac(key, data []byte) []byte {
-	hash := hmac.New(sha256.New, key)
-	hash.Write(data)
-	return hash.Sum(nil)
+func appendAll(to []byte, parts ...string) []byte {
+	for _, part := range parts {
+		to = append(to, part...)
+	}
+	return to
 }
 
 func randomUUID() string {
@@ -114,10 +170,15 @@ func randomUUID() string {
 // values finds the string of each member with this name, still escaped. Decoding whole replies
 // would double the generator's cost, and no body or handle holds a quotation mark.
 func values(reply []byte, name string) (found [][]byte) {
-	parts := bytes.Split(reply, []byte(`"`))
-	for i := 1; i+2 < len(parts); i += 2 {
-		if string(parts[i]) == name && string(bytes.TrimSpace(parts[i+1])) == ":" {
-			found = append(found, parts[i+2])
+	quote := []byte(`"`)
+	key := []byte(`"` + name + `"`)
+	for len(reply) > 0 {
+		var between, value []byte
+		_, reply, _ = bytes.Cut(reply, key)
+		between, reply, _ = bytes.Cut(reply, quote)
+		value, reply, _ = bytes.Cut(reply, quote)
+		if string(bytes.TrimSpace(between)) == ":" {
+			found = append(found, value)
 		}
 	}
 	return found

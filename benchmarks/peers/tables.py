@@ -39,8 +39,8 @@ def servers_tables(results: list[Result], latency_per_s: int) -> str:
             ["Server", "Send p50", "Send p99", "Cycle p50", "Cycle p99"], map(_latency, results)
         ),
     ]
-    busiest = max(each.generator_share for each in results)
-    sections.append(f"The load generator used at most {busiest:.0%} of a core.")
+    shares = "; ".join(f"{each.generator_share:.0%} for {each.contender.label}" for each in results)
+    sections.append(f"The most of a core that the load generator used: {shares}.")
     return "\n\n".join(filter(None, sections))
 
 
