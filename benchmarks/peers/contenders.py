@@ -7,7 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from benchmarks.connection import ANY_KEY, Key
-from benchmarks.support import INSTALLED, install
+from benchmarks.support import INSTALLED, ROOT, install
 
 HOST = "127.0.0.1"
 
@@ -53,7 +53,8 @@ def _keepq(name: str, python: str | Path) -> Contender:
 
 
 def _environment(python: Path, name: str, *variables: str) -> Path:
-    folder = f"{python.name}-{sha256(bytes(python)).hexdigest()[:8]}/{name}"
+    # An editable install names its checkout, so clones that share INSTALLED must not share it.
+    folder = f"{python.name}-{sha256(bytes(python) + bytes(ROOT)).hexdigest()[:8]}/{name}"
     install(f"{folder}/.installed", f"PYTHON={python}", *variables)
     return INSTALLED / folder / "bin/python"
 
