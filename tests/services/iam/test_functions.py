@@ -111,13 +111,19 @@ def test_a_declared_function_is_bound_by_its_policy_until_that_is_dropped(start_
     (tmp_path / "app.py").write_text(TELLS_ITS_CREDENTIALS)
     file, function = tmp_path / "keepq.toml", '[functions.f]\nhandler = "app.handler"\n'
     statement = '{ Effect = "Allow", Action = "sqs:ListQueues", Resource = "*" }'
-    file.write_text(function + f"policy = {{ Statement = [{statement}] }}")
+    mapped = '[queues.in]\n[queues.other]\n[[mappings]]\nqueue = "in"\nfunction = "f"\n'
+    file.write_text(function + f"policy = {{ Statement = [{statement}] }}\n" + mapped)
     server = start_server(config=file, admin_key=ADMIN_KEY)
 
     def handler():
         return server.client("sqs", **invoke(server.client("lambda"))["Payload"])
 
-    handler().list_queues()
+    mapped_url, other_url = sorted(handler().list_queues()["QueueUrls"])
+    server.client("sqs").send_message(QueueUrl=mapped_url, MessageBody="{}")
+    server.wait_until_idle()
+    counts = handler().get_queue_attributes(QueueUrl=mapped_url, AttributeNames=["All"])
+    assert counts["Attributes"]["ApproximateNumberOfMessages"] == "0"
+    assert "not authorized" in refusal(handler().receive_message, QueueUrl=other_url)
     assert "assumed-role/keepq-f/f" in refusal(handler().create_queue, QueueName="a")
     assert not any("role" in line for line in server.reload())
 

@@ -59,12 +59,12 @@ def read_specs(config: Config) -> Specs | None:
 
             functions = tables.get("functions", {})
             specs.by_kind["function"] = read_functions(functions, config.file.parent)
+            mappings = tables.get("mappings", [])
+            specs.by_kind["mapping"] = read_mappings(mappings, owner, queues, functions)
             if any("policy" in table for table in functions.values()):
                 from keepq.declarations.toml.roles import read_function_policies
 
                 read_function_policies(specs, functions, owner)
-            mappings = tables.get("mappings", [])
-            specs.by_kind["mapping"] = read_mappings(mappings, owner, queues, functions)
         plurals = {"queue": "queues", "function": "functions", "topic": "topics", "bus": "buses"}
         names = {kind: check_table(key, tables.get(key, {})) for kind, key in plurals.items()}
         if tables.keys() & {"topics", "buses"}:
