@@ -8,7 +8,7 @@ from pathlib import Path
 
 FINDINGS = Path(".venv/fuzz")
 _HANG_S = 5
-_NOT_PARSERS = ["keepq.http", "keepq.auth", "keepq.services.lambda_", "keepq.telemetry"]
+_NOT_PARSERS = ["keepq.auth", "keepq.services.lambda_", "keepq.telemetry"]
 
 
 def fuzz_here(name: str, seconds: int) -> None:

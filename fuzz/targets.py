@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from fuzz import http_heads
 from keepq.auth import policies
 from keepq.auth.authorizer import AccessRequest, Resource, decide
 from keepq.base.address import Address, Caller
@@ -179,6 +180,7 @@ pattern = { source = ["shop"] }
 targets = ["jobs", { queue = "dead", input_template = '"<v>"', input_paths = { v = "$.id" } }]
 """
 TARGETS = {
+    "http": FuzzTarget(http_heads.compare, http_heads.SEEDS),
     "query": FuzzTarget(
         query,
         [

@@ -38,13 +38,23 @@ def store():
 
 
 @pytest.fixture
+def keep_alive_s():
+    return HttpSettings().keep_alive_s
+
+
+@pytest.fixture
 def listener():
     return socket.create_server(("127.0.0.1", 0))
 
 
 @pytest.fixture
-async def http_server(store, listener):
-    settings = HttpSettings(head_timeout_s=SHORT_S, body_timeout_s=SHORT_S, stop_timeout_s=0.5)
+async def http_server(store, listener, keep_alive_s):
+    settings = HttpSettings(
+        head_timeout_s=SHORT_S,
+        body_timeout_s=SHORT_S,
+        stop_timeout_s=0.5,
+        keep_alive_s=keep_alive_s,
+    )
     keys = Mock(required=False)
     no_actions = Registration("sqs", lambda: Service([QueryProtocol({}, xml_namespace="")]))
     http_server = HttpServer(settings, [no_actions], keys=keys, store=store)
@@ -111,9 +121,9 @@ async def test_slow_reply_and_idle_time_are_not_stalls(client, store):
     assert await dropped(reader)
 
 
-@pytest.mark.parametrize("sent", [HEALTH, SMALL_POST + b"a="], ids=["ASGI", "fast path"])
+@pytest.mark.parametrize("sent", [HEALTH, SMALL_POST + b"a="], ids=["httptools", "plain"])
+@pytest.mark.parametrize("keep_alive_s", [SHORT_S])
 async def test_idle_connection_is_closed_in_the_end(http_server, listener, store, sent):
-    http_server._config.timeout_keep_alive = SHORT_S
     store.answers.put_nowait(True)
     reader, writer = await asyncio.open_connection(*listener.getsockname())
     writer.write(sent)

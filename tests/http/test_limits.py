@@ -4,7 +4,8 @@ from base64 import b64encode
 
 import pytest
 
-from keepq.http.connection import BODY_BYTES_MAX, HEAD_BYTES_MAX
+from keepq.http.connection import BODY_BYTES_MAX
+from keepq.http.parser import HEAD_BYTES_MAX
 from tests.support.http import ACCOUNT, call_json, call_query, connect, read_reply, request
 
 MIB = 1024 * 1024

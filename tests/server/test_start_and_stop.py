@@ -49,7 +49,7 @@ def test_the_command_loads_neither_the_server_nor_boto3_until_needed():
         command = [sys.executable, "-c", f"{code}; keepq.cli.main()", *arguments]
         return set(subprocess.check_output(command, text=True).splitlines()[-1].split())
 
-    assert not loaded_by("--help") & {"keepq.server", "boto3", "uvicorn"}
+    assert not loaded_by("--help") & {"keepq.server", "boto3", "httptools"}
     assert not loaded_by("peek", "--help") & {"keepq.config", "keepq.cli.backup", "asyncio"}
 
 

@@ -15,7 +15,7 @@ def test_an_unused_plugin_imports_nothing_of_weight(pytester):
         def test_imports():
             ours = {name for name in sys.modules if name.startswith("keepq")}
             assert ours == {"keepq", "keepq.testing", "keepq.testing.plugin"}
-            assert not {"botocore", "uvicorn", "apsw", "msgspec"} & set(sys.modules)
+            assert not {"botocore", "httptools", "apsw", "msgspec"} & set(sys.modules)
     """
     run(pytester, source).assert_outcomes(passed=1)
 

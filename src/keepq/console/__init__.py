@@ -3,9 +3,7 @@
 import asyncio
 from importlib import import_module
 
-from uvicorn._types import ASGIReceiveCallable, ASGISendCallable, HTTPScope
-
-from keepq.http.app import Pages
+from keepq.http.asgi import AsgiApp, Event, Receive, Send
 from keepq.http.settings import HttpSettings
 from keepq.services.registry import Services
 
@@ -14,11 +12,9 @@ class Console:
     def __init__(self, services: Services, settings: HttpSettings) -> None:
         self._services = services
         self._settings = settings
-        self._pages: Pages | None = None
+        self._pages: AsgiApp | None = None
 
-    async def __call__(
-        self, scope: HTTPScope, receive: ASGIReceiveCallable, send: ASGISendCallable
-    ) -> None:
+    async def __call__(self, scope: Event, receive: Receive, send: Send) -> None:
         if self._pages is None:
             # In a thread, so that queues are served meanwhile.
             app = await asyncio.to_thread(import_module, "keepq.console.app")

@@ -15,7 +15,6 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
-from uvicorn._types import HTTPScope
 
 from keepq.base.errors import (
     AccessDenied,
@@ -99,7 +98,7 @@ def build(services: Services, settings: HttpSettings) -> ASGIApp:
 async def _answer(
     services: Services, settings: HttpSettings, sessions: Sessions, page: Page, http: Request
 ) -> Response:
-    head = messages.Request(cast(HTTPScope, http.scope), b"")
+    head = messages.Request(cast(messages.Scope, http.scope), b"")
     origin = origin_of(head, settings.trusted_proxies)
     cookie = http.cookies.get(COOKIE)
     request = PageRequest(http, services, settings, sessions, origin, cookie or anonymous_cookie())

@@ -1,34 +1,23 @@
-"""uvicorn's HTTP connection, with limits on the size of a request and the time that it takes."""
+"""One HTTP connection: its requests in order, and the limits on their size and their time."""
 
 import asyncio
 import math
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
 
-from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
-from uvicorn import Config
-from uvicorn._types import ASGI3Application, HTTPScope
-from uvicorn.protocols.http.httptools_impl import (
-    STATUS_LINE,
-    HttpToolsProtocol,
-    RequestResponseCycle,
-)
-from uvicorn.server import ServerState
+from msgspec import Struct
 
 from keepq.base.clock import on_next_tick
-from keepq.base.errors import AccessDenied, AwsError
-from keepq.http.dispatch import Dispatcher
-from keepq.http.fast_path import FastCycle, fits_fast_path
-from keepq.http.messages import Request
+from keepq.base.errors import AwsError, ServiceUnavailable
+from keepq.http.dispatch import Dispatcher, as_aws_error
+from keepq.http.exchange import Exchange, Flow
+from keepq.http.messages import Request, Scope, head_bytes
 from keepq.http.other_services import HTTP2_PREFACE, http2_refusal
+from keepq.http.parser import RequestParser
 from keepq.http.settings import HttpSettings
-from keepq.wire.errors import (
-    MalformedHttpRequest,
-    RequestEntityTooLarge,
-    RequestHeaderSectionTooLarge,
-)
+from keepq.wire.errors import MalformedHttpRequest, RequestEntityTooLarge
 
-# httptools can parse no longer URL than this.
-HEAD_BYTES_MAX = 64 * 1024
-HEADERS_MAX = 128
 # The worst case is 8 MiB: 1 MiB of binary attributes as base64, each character written \u00XX.
 BODY_BYTES_MAX = 9 * 1024 * 1024
 # Lambda's figure: a zip of 50 MiB as base64, and the settings beside it.
@@ -40,64 +29,37 @@ PIPELINED_REQUESTS_MAX = 128
 _TLS_GOODBYE_S = 0.5
 
 
-class Connection(HttpToolsProtocol):
-    """The app finds `disconnected` and `for_handlers` in its scope's state."""
+class Shared(Struct):
+    """What the connections of one server have in common."""
 
-    # With uvicorn's there are too many attributes for CPython's quick lookup in an instance.
-    __slots__ = (
-        "_body_bytes",
-        "_dispatcher",
-        "_due_s",
-        "_fast_cycle",
-        "_fast_request",
-        "_idle",
-        "_in_body",
-        "_in_head",
-        "_refused",
-        "_running",
-        "_settings",
-        "_task",
-        "_timer",
-        "_timer_due_s",
-        "_unparsed_bytes",
-        "_waits_for_server",
-        "cycle",
-        "disconnected",
-        "flow",
-        "headers",
-        "loop",
-        "parser",
-        "pipeline",
-        "scope",
-        "transport",
-        "url",
-    )
+    settings: HttpSettings
+    dispatcher: Dispatcher
+    serve: Callable[[Exchange], Awaitable[None]]
+    connections: set["Connection"] = set()
+    tasks: set[asyncio.Task[None]] = set()
 
-    def __init__(
-        self,
-        config: Config,
-        server_state: ServerState,
-        settings: HttpSettings,
-        dispatcher: Dispatcher,
-        for_handlers: bool,
-    ) -> None:
-        self.disconnected: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        state = {"disconnected": self.disconnected, "for_handlers": for_handlers}
-        super().__init__(config, server_state, state)
-        self._settings = settings
-        self._dispatcher = dispatcher
-        self._refused = False
-        self._task: asyncio.Task[None] | None = None
-        self._running: RequestResponseCycle | None = None
-        self._fast_cycle: FastCycle | None = None
-        # A request that will take the fast path once its body is here.
-        self._fast_request: Request | None = None
-        self._idle = False
-        self._in_head = self._in_body = False
-        self._waits_for_server = False
-        self._body_bytes = 0
-        # Read since the parser last finished a head or gave some body. It buffers them unseen.
-        self._unparsed_bytes = 0
+
+class Connection(asyncio.Protocol):
+    """A request is `_reading` until its body has come, and `_running` until it is answered.
+
+    It may be both at once. One that comes while another runs waits in `_pipeline`.
+    """
+
+    flow: Flow
+    transport: asyncio.Transport
+    _parser: RequestParser
+
+    def __init__(self, shared: Shared, state: dict[str, Any]) -> None:
+        """Handlers find `state` in each request's scope, with `disconnected` added."""
+        self._shared = shared
+        self._settings = shared.settings
+        self._loop = asyncio.get_running_loop()
+        self.disconnected: asyncio.Future[None] = self._loop.create_future()
+        self._state = state | {"disconnected": self.disconnected}
+        self._reading: Exchange | None = None
+        self._running: Exchange | None = None
+        self._pipeline: deque[Exchange] = deque()
+        self._idle = self._refused = False
         # When the client must have sent more. Infinite while it owes us nothing.
         self._due_s = math.inf
         self._timer: asyncio.TimerHandle | None = None
@@ -108,16 +70,22 @@ class Connection(HttpToolsProtocol):
         """Between requests."""
         return self._idle and not self.transport.is_closing()
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self.flow = Flow(self.transport)
+        self._parser = RequestParser(self, _root_scope(transport, self._state))
+        self._shared.connections.add(self)
         self._expect_head()
         self._arm_timer()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self._fast_request = self._fast_cycle = None
+        self._shared.connections.discard(self)
         if self._running is not None:
-            self._running.disconnected = True  # uvicorn tells only the last of a pipeline.
+            self._running.abandon()
+        self._reading = self._running = None
+        self._pipeline.clear()
+        self._parser.close()
+        self.flow.resume_writing()
         if self._timer is not None:
             self._timer.cancel()
         if not self.disconnected.done():
@@ -126,209 +94,132 @@ class Connection(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         if self._refused:
             return
-        self._unparsed_bytes += len(data)
+        parser = self._parser
         try:
-            self.parser.feed_data(data)
-        except HttpParserUpgrade as upgrade:
-            self._ignore_upgrade(data[upgrade.args[0] :])
-        except HttpParserError:
-            if data.startswith(HTTP2_PREFACE):
+            parser.feed(data)
+        except AwsError as error:
+            if isinstance(error, MalformedHttpRequest) and data.startswith(HTTP2_PREFACE):
                 self._refused = True
                 self.transport.write(http2_refusal())
-            self._refuse(MalformedHttpRequest("The request is not valid HTTP/1.1."))
-        if self._unparsed_bytes or self._in_head:
+            self._refuse(error)
+        if parser.unparsed_bytes or parser.in_head:
             self._expect_head()
-            if self._unparsed_bytes > HEAD_BYTES_MAX:
-                self._refuse(_head_too_large())
-            elif self.headers and len(self.headers) > HEADERS_MAX:
-                self._refuse(_too_many_headers())
         if self._due_s < self._timer_due_s:
             self._arm_timer()
 
+    def pause_writing(self) -> None:
+        self.flow.pause_writing()
+
+    def resume_writing(self) -> None:
+        self.flow.resume_writing()
+
     def shutdown(self) -> None:
-        if self._refused:
-            self.transport.close()
-        else:
-            super().shutdown()
-        if self.scheme == "https" and self.transport.is_closing():
+        """Close, once the requests that have begun are answered."""
+        if self._running is not None and not self._refused:
+            (self._pipeline[-1] if self._pipeline else self._running).keep_alive = False
+            return
+        self.transport.close()
+        if self.transport.get_extra_info("sslcontext"):
             # TLS waits for the client's goodbye, which an idle one never sends.
-            self.loop.call_later(_TLS_GOODBYE_S, self.transport.abort)
+            self._loop.call_later(_TLS_GOODBYE_S, self.transport.abort)
 
-    def on_message_begin(self) -> None:
-        """In place of uvicorn's, which makes a scope that the fast path has no need of."""
-        self._in_head = True
-        self.url = b""
-        self.headers = []
+    def on_whole(self, head: Request, body: bytes) -> None:
+        self._due_s = math.inf
+        self._accept(Exchange(self, head, body, len(body)))
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self.headers.append((name.lower(), value.rstrip(b" \t")))
+    def on_head(self, head: Request, keep_alive: bool) -> None:
+        length_bytes = int(head.headers.get(b"content-length", 0))
+        if length_bytes > BODY_BYTES_MAX:
+            self._check_large_body(head, length_bytes)
+        exchange = Exchange(self, head, more_body=True, keep_alive=keep_alive)
+        exchange.expects_continue = head.headers.get(b"expect", b"").lower() == b"100-continue"
+        self._accept(exchange)
+        self._reading = exchange
+        self._due_s = self._loop.time() + self._settings.body_timeout_s
 
-    def on_headers_complete(self) -> None:
-        if self._refused or self.parser.should_upgrade():
-            return
-        headers = dict(self.headers)
-        length_bytes = int(headers.get(b"content-length", 0))
-        if self._unparsed_bytes > HEAD_BYTES_MAX and self._head_bytes() > HEAD_BYTES_MAX:
-            self._refuse(_head_too_large())
-        elif len(self.headers) > HEADERS_MAX:
-            self._refuse(_too_many_headers())
-        elif length_bytes > BODY_BYTES_MAX and (error := self._size_error(length_bytes)):
-            self._refuse(error)
-        elif len(self.pipeline) >= PIPELINED_REQUESTS_MAX:
-            self._drop()
-        else:
-            if self._is_free() and fits_fast_path(self, headers, length_bytes):
-                self._begin_fast(headers)
-            else:
-                self.scope = self._new_scope()
-                self.expect_100_continue = headers.get(b"expect", b"").lower() == b"100-continue"
-                super().on_headers_complete()
-            self._in_head = self._idle = False
-            self._in_body = True
-            self._body_bytes = self._unparsed_bytes = 0
-            self._due_s = self.loop.time() + self._settings.body_timeout_s
-
-    def on_body(self, body: bytes) -> None:
-        if self._refused:
-            return
-        self._unparsed_bytes = 0
-        self._body_bytes += len(body)
-        fast = self._fast_request
-        if fast is not None and len(body) == self._body_bytes:
-            fast.body = body  # Nearly always the whole, so the deadline need not move.
-            return
-        if self._body_bytes > BODY_BYTES_MAX and (error := self._size_error(self._body_bytes)):
-            self._refuse(error)
-            return
+    def on_body(self, part: bytes) -> None:
+        exchange = self._reading
+        assert exchange is not None
+        exchange.add_body(part)
+        if exchange.body_bytes > BODY_BYTES_MAX:
+            self._check_large_body(exchange.request, exchange.body_bytes)
         # Bytes earn time, so a trickle cannot hold the connection for ever.
         self._due_s = min(
-            self._due_s + len(body) / BODY_BYTES_PER_SECOND_MIN,
-            self.loop.time() + self._settings.body_timeout_s,
+            self._due_s + len(part) / BODY_BYTES_PER_SECOND_MIN,
+            self._loop.time() + self._settings.body_timeout_s,
         )
-        super().on_body(body)
 
-    def on_message_complete(self) -> None:
-        if self._refused or not self._in_body:
-            return
-        self._in_body = False
-        self._unparsed_bytes = 0
-        self._due_s = math.inf
-        request, cycle = self._fast_request, self._fast_cycle
-        if request is not None and cycle is not None:
-            self._fast_request = None
-            if cycle.body:
-                request.body += cycle.body
-                cycle.body.clear()
-            self._task = cycle.start(request)
-        elif self.cycle.response_complete:
+    def on_end(self) -> None:
+        assert self._reading is not None
+        self._reading.end_body()
+        self._reading, self._due_s = None, math.inf
+        if self._running is None:
             self._rest()
-        else:
-            super().on_message_complete()
 
-    def on_response_complete(self) -> None:
-        """In place of uvicorn's, which makes a timer for every request."""
-        if self.transport.is_closing():
-            self._limit_closing()
+    def on_replied(self, exchange: Exchange) -> None:
+        self._running = None
+        if not exchange.keep_alive or self.transport.is_closing():
+            self._close()
             return
         if self.flow.read_paused:
             self.flow.resume_reading()
-        if self.pipeline:
-            self._start_asgi_task(*self.pipeline.pop())
+        if self._pipeline:
+            self._accept(self._pipeline.popleft())
         elif self._due_s == math.inf:
             self._rest()
 
+    def hold_reply(self, size_bytes: int) -> None:
+        """Told how much of a reply is in memory while it is written in slices."""
+
+    def _accept(self, exchange: Exchange) -> None:
+        self._idle = False
+        if self._running is None:
+            self._running = exchange
+            exchange.task = task = self._loop.create_task(self._run(exchange))
+            self._shared.tasks.add(task)
+        elif len(self._pipeline) < PIPELINED_REQUESTS_MAX:
+            self._pipeline.append(exchange)
+            self.flow.pause_reading()
+        else:
+            raise ServiceUnavailable("Too many requests wait on this connection.")
+
+    async def _run(self, exchange: Exchange) -> None:
+        flow, shared = self.flow, self._shared
+        try:
+            if flow.write_paused:  # A client that is behind gets no more messages to sit on.
+                await flow.drain()
+            if flow.read_paused and not exchange.more_body:  # To notice if the client leaves.
+                flow.resume_reading()
+            if not (exchange.is_abandoned or self.transport.is_closing()):
+                await shared.serve(exchange)
+        except Exception as error:
+            failure = as_aws_error(error)
+            if not exchange.reply_started:
+                exchange.keep_alive = False
+                await exchange.reply(shared.dispatcher.refusal(exchange.request, failure))
+        finally:
+            shared.tasks.discard(exchange.task)  # A done callback costs an iteration of the loop.
+            if not (exchange.reply_ended or exchange.is_abandoned):
+                self._close()
+
+    def _check_large_body(self, head: Request, body_bytes: int) -> None:
+        dispatcher = self._shared.dispatcher
+        limit = STREAM_BODY_BYTES_MAX if dispatcher.streams(head) else BODY_BYTES_MAX
+        if dispatcher.admits_zip(head):
+            limit = ZIP_BODY_BYTES_MAX
+        if body_bytes > limit:
+            raise RequestEntityTooLarge(f"The request's body is longer than {limit} bytes.")
+
     def _rest(self) -> None:
         self._idle = True
-        self._due_s = self.loop.time() + self.timeout_keep_alive
-        self._arm_timer()
-
-    def _is_free(self) -> bool:
-        """Whether every earlier request is answered, and the client keeps up with the replies."""
-        return (self.cycle is None or self.cycle.response_complete) and not self.flow.write_paused
-
-    def _begin_fast(self, headers: dict[bytes, bytes]) -> None:
-        cycle = self._fast_cycle
-        if cycle is None or cycle.is_spent:
-            cycle = self._fast_cycle = FastCycle(self, self._new_scope(), self._dispatcher)
-        cycle.begin(self.headers)
-        self.cycle = self._running = cycle
-        self._fast_request = Request(cycle.scope, b"", headers)
-
-    def _new_scope(self) -> HTTPScope:
-        """uvicorn fills in the method and path once it has let the request in."""
-        return {  # type: ignore[typeddict-item]
-            "type": "http",
-            "asgi": {"version": self.asgi_version, "spec_version": "2.3"},
-            "http_version": "1.1",
-            "server": self.server,
-            "client": self.client,
-            "scheme": self.scheme or "http",
-            "root_path": "",
-            "headers": self.headers,
-            "state": self.app_state.copy(),
-        }
-
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: ASGI3Application) -> None:
-        self._running = cycle
-        work = self._run_when_read(cycle, app) if self.flow.write_paused else cycle.run_asgi(app)
-        self._task = self.loop.create_task(work)
-        self._task.add_done_callback(self.tasks.discard)
-        self.tasks.add(self._task)
-
-    async def _run_when_read(self, cycle: RequestResponseCycle, app: ASGI3Application) -> None:
-        """A client that is behind with its replies gets no more messages to sit on."""
-        await self.flow.drain()
-        await cycle.run_asgi(app)
-
-    def _limit_closing(self) -> None:
-        """A transport stays open until the client has taken all that was written."""
-        if not self.disconnected.done():
-            self._due_s = self.loop.time() + self._settings.reply_timeout_s
+        self._due_s = self._loop.time() + self._settings.keep_alive_s
+        if self._due_s < self._timer_due_s:
             self._arm_timer()
-
-    def _ignore_upgrade(self, rest: bytes) -> None:
-        """Parse the request again without the offer, which makes httptools skip its body.
-
-        Java's HttpClient offers HTTP/2 in this way by default.
-        """
-        method = self.parser.get_method()
-        if method == b"CONNECT":
-            self._drop()
-            return
-        version = self.parser.get_http_version().encode()
-        lines = [b"%s %s HTTP/%s" % (method, self.url, version)]
-        lines += [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
-        self.parser = HttpRequestParser(self)
-        self._unparsed_bytes = 0
-        self.data_received(b"\r\n".join([*lines, b"", rest]))
-
-    def _size_error(self, body_bytes: int) -> AwsError | None:
-        """For a body past the usual limit."""
-        head = self._head()
-        limit = STREAM_BODY_BYTES_MAX if self._dispatcher.streams(head) else BODY_BYTES_MAX
-        try:
-            if self._dispatcher.admits_zip(head):
-                limit = ZIP_BODY_BYTES_MAX
-        except AccessDenied as error:
-            return error
-        if body_bytes <= limit:
-            return None
-        return RequestEntityTooLarge(f"The request's body is longer than {limit} bytes.")
-
-    def _head(self) -> Request:
-        """The request so far."""
-        scope = self._new_scope()
-        scope["method"] = self.parser.get_method().decode("latin-1")
-        scope["raw_path"], _, scope["query_string"] = self.url.partition(b"?")
-        return Request(scope, b"")
-
-    def _head_bytes(self) -> int:
-        return len(self.url) + sum(len(name + b": \r\n" + value) for name, value in self.headers)
 
     def _expect_head(self) -> None:
         if self._idle or self._due_s == math.inf:
             self._idle = False
-            self._due_s = self.loop.time() + self._settings.head_timeout_s
+            self._due_s = self._loop.time() + self._settings.head_timeout_s
 
     def _arm_timer(self) -> None:
         """The timer is left alone when the deadline moves back, which it does on every request."""
@@ -336,28 +227,30 @@ class Connection(HttpToolsProtocol):
             if self._timer is not None:
                 self._timer.cancel()
             self._timer_due_s = self._due_s
-            self._timer = self.loop.call_at(on_next_tick(self._due_s), self._check_deadline)
+            self._timer = self._loop.call_at(on_next_tick(self._due_s), self._check_deadline)
 
     def _check_deadline(self) -> None:
         self._timer_due_s = math.inf
-        if self._due_s <= self.loop.time():
+        if self._due_s <= self._loop.time():
             if self.is_idle:
-                self.transport.close()
-                self._limit_closing()
+                self._close()
                 return
-            if self.transport.is_closing() or not (
-                self._waits_for_server or self._owes_earlier_reply()
-            ):
+            if self.transport.is_closing() or not (self.flow.held or self._owes_earlier_reply()):
                 self._drop()
                 return
-            self._due_s = self.loop.time() + self._settings.body_timeout_s
+            self._due_s = self._loop.time() + self._settings.body_timeout_s
         self._arm_timer()
 
     def _owes_earlier_reply(self) -> bool:
         """Whether a request before the one being read is still unanswered."""
-        if self._in_body:
-            return bool(self.pipeline)
-        return self.cycle is not None and not self.cycle.response_complete
+        return self._running is not None and self._running is not self._reading
+
+    def _close(self) -> None:
+        """A transport stays open until the client has taken all that was written."""
+        self.transport.close()
+        if not self.disconnected.done():
+            self._due_s = self._loop.time() + self._settings.reply_timeout_s
+            self._arm_timer()
 
     def _drop(self) -> None:
         self._refused = True
@@ -366,31 +259,39 @@ class Connection(HttpToolsProtocol):
     def _refuse(self, error: AwsError) -> None:
         if self._refused:
             return
-        if self.headers is None or self.transport.is_closing() or self._owes_earlier_reply():
+        exchange = self._reading
+        is_mid_reply = exchange is not None and exchange.reply_started and not exchange.reply_ended
+        if is_mid_reply or self.transport.is_closing() or self._owes_earlier_reply():
             self._drop()
             return
         self._refused = True
-        if self._in_body:
-            self.cycle.disconnected = True
-            self.cycle.message_event.set()
-        response = self._dispatcher.refusal(self._head(), error)
-        response.extra_headers.append((b"connection", b"close"))
-        self.transport.write(STATUS_LINE[response.status] + response.head() + response.body)
+        if exchange is None or not exchange.reply_ended:
+            head = self._parser.head_so_far() if exchange is None else exchange.request
+            response = self._shared.dispatcher.refusal(head, error)
+            headers = [*response.headers(), (b"connection", b"close")]
+            self.transport.write(head_bytes(response.status, headers) + response.body)
+        if exchange is not None:
+            exchange.abandon()
+        self._reading = self._running = None
+        self._parser.close()
         # Closing with input unread would reset the connection and lose the reply. So what still
         # comes is thrown away, until the client hangs up or its time runs out.
         if self.transport.can_write_eof():
             self.transport.write_eof()
         self.flow.resume_reading()
-        self._fast_request = None
-        self.headers.clear()
-        self.url = b""
 
 
-def _too_many_headers() -> AwsError:
-    return RequestHeaderSectionTooLarge(f"The request has more than {HEADERS_MAX} headers.")
-
-
-def _head_too_large() -> AwsError:
-    return RequestHeaderSectionTooLarge(
-        f"The request's URL and headers are longer than {HEAD_BYTES_MAX} bytes."
+def _root_scope(transport: asyncio.BaseTransport, state: dict[str, Any]) -> Scope:
+    server, client = transport.get_extra_info("sockname"), transport.get_extra_info("peername")
+    return Scope(
+        http_version="1.1",
+        method="POST",
+        scheme="https" if transport.get_extra_info("sslcontext") else "http",
+        path="/",
+        raw_path=b"/",
+        query_string=b"",
+        headers=[],
+        server=server[:2] if server else None,
+        client=client[:2] if client else None,
+        state=state,
     )

@@ -166,7 +166,7 @@ class Dispatcher:
             else:
                 response = await protocol.answer(call, action, scope.request_id)
         except Exception as error:
-            response = protocol.encode_error(request, _as_aws_error(error), scope.request_id)
+            response = protocol.encode_error(request, as_aws_error(error), scope.request_id)
         response.request_id = scope.request_id
         duration_s = time.monotonic() - scope.started_s
         self._requests.observe(scope.service, scope.action, response.status, duration_s)
@@ -180,7 +180,7 @@ class Dispatcher:
         return response
 
     def streams(self, head: Request) -> bool:
-        """Whether to `answer` it at once, with its `stream` set, and without `check_head`."""
+        """Whether to `answer` it at once, with its `stream` set. Its service checks the head."""
         return self._services.streaming(head) is not None
 
     def admits_zip(self, head: Request) -> bool:
@@ -191,9 +191,8 @@ class Dispatcher:
         check_code_upload(self._settings)
         return True
 
-    async def check_head(self, head: Request) -> None:
+    async def check_uploader(self, head: Request) -> None:
         """Raises AwsError for a request whose body is not worth reading."""
-        self.check_host_and_origin(head)
         length_bytes = int(head.headers.get(b"content-length", 0))
         if length_bytes > _LARGE_BODY_BYTES or b"transfer-encoding" in head.headers:
             await self._authenticator.check_uploader(head, of_code=self.body_kind(head) == "zip")
@@ -215,7 +214,7 @@ def _scope_of(request: Request) -> str:
     return credential.service if credential else ""
 
 
-def _as_aws_error(error: Exception) -> AwsError:
+def as_aws_error(error: Exception) -> AwsError:
     if isinstance(error, AwsError):
         return error
     # The exception's own text is left out, because it may quote a message.

@@ -4,14 +4,32 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from email.utils import formatdate
 from functools import lru_cache
+from http import HTTPStatus
+from typing import Any, TypedDict
 
 from msgspec import Struct
-from uvicorn._types import HTTPScope
 
 from keepq.wire.errors import MalformedQueryString
 from keepq.wire.query_protocol import Form, parse_form
 
 Headers = list[tuple[bytes, bytes]]
+
+_PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
+
+
+class Scope(TypedDict):
+    """A request's head and its connection, by ASGI's names."""
+
+    http_version: str
+    method: str
+    scheme: str
+    path: str
+    raw_path: bytes
+    query_string: bytes
+    headers: Headers
+    server: tuple[str, int] | None
+    client: tuple[str, int] | None
+    state: dict[str, Any]
 
 
 class Request:
@@ -20,10 +38,10 @@ class Request:
     """Of a request that was found to be S3's: its path as in path style, still encoded."""
 
     def __init__(
-        self, scope: HTTPScope, body: bytes, headers: dict[bytes, bytes] | None = None
+        self, scope: Scope, body: bytes, headers: dict[bytes, bytes] | None = None
     ) -> None:
         self.scope = scope
-        self.header_lines: Headers = scope["headers"]  # type: ignore[assignment]
+        self.header_lines = scope["headers"]
         """With any repeats, of which `headers` keeps only the last."""
         self.headers = dict(self.header_lines) if headers is None else headers
         self.body = body
@@ -33,6 +51,9 @@ class Request:
         It raises `IncompleteBody` if the client leaves.
         """
         self._form: Form | None = None
+
+    def set_body(self, body: bytes) -> None:
+        self.body, self._form = body, None
 
     def header(self, name: bytes) -> str:
         """By its name in lower case. Empty if it was not sent."""
@@ -93,15 +114,19 @@ class Response(Struct):
             headers.append((b"x-amzn-requestid", self.request_id.encode()))
         return headers
 
-    def head(self) -> bytes:
-        """The headers as they are sent, with the empty line that ends them."""
-        if self.extra_headers or self.stream or not self.request_id:
-            return _lines(self.headers()) + b"\r\n"
-        return b"%bcontent-length: %d\r\nx-amzn-requestid: %b\r\n\r\n" % (
-            _common_lines(self.content_type, int(time.time())),
+    def encode(self) -> bytes:
+        """As it is sent, if it has no stream, no stated length and no extra headers."""
+        return b"%bcontent-length: %d\r\nx-amzn-requestid: %b\r\n\r\n%b" % (
+            _common_lines(self.status, self.content_type, int(time.time())),
             len(self.body),
             self.request_id.encode(),
+            self.body,
         )
+
+
+def head_bytes(status: int, headers: Headers) -> bytes:
+    lines = b"".join(b"%b: %b\r\n" % header for header in headers)
+    return b"HTTP/1.1 %d %b\r\n%b\r\n" % (status, _PHRASES.get(status, b""), lines)
 
 
 @lru_cache(maxsize=8)
@@ -115,9 +140,5 @@ def _common_headers(content_type: bytes, epoch_s: int) -> Headers:
 
 
 @lru_cache(maxsize=8)
-def _common_lines(content_type: bytes, epoch_s: int) -> bytes:
-    return _lines(_common_headers(content_type, epoch_s))
-
-
-def _lines(headers: Headers) -> bytes:
-    return b"".join(b"%b: %b\r\n" % header for header in headers)
+def _common_lines(status: int, content_type: bytes, epoch_s: int) -> bytes:
+    return head_bytes(status, _common_headers(content_type, epoch_s)).removesuffix(b"\r\n")

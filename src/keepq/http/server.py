@@ -1,7 +1,4 @@
-"""Starts and stops the HTTP server.
-
-uvicorn's own Server is left out: it takes over signals, and wakes ten times a second.
-"""
+"""Starts and stops the HTTP server."""
 
 import asyncio
 import socket
@@ -10,24 +7,20 @@ from functools import partial
 from itertools import islice
 from ssl import SSLContext
 
-from uvicorn import Config
-from uvicorn.server import ServerState
-
 from keepq.auth.keys import AccessKeys
 from keepq.http.acceptor import Acceptor
-from keepq.http.app import App, Pages
+from keepq.http.app import App
+from keepq.http.asgi import AsgiApp
 from keepq.http.authenticator import Authenticator
 from keepq.http.budgeted_connection import BudgetedConnection
 from keepq.http.budgets import Budgets
-from keepq.http.connection import Connection
+from keepq.http.connection import Connection, Shared
 from keepq.http.dispatch import Dispatcher
 from keepq.http.service import Registration
 from keepq.http.settings import HttpSettings
 from keepq.store.protocol import Store
 from keepq.telemetry.counters import Requests
 
-# Longer than a long poll, and than the 60 s for which load balancers keep a connection.
-KEEP_ALIVE_S = 75
 _IDLE_CLOSED_AT_ONCE = 32
 
 
@@ -40,7 +33,7 @@ class HttpServer:
         keys: AccessKeys,
         store: Store,
         requests: Requests | None = None,
-        console: Pages | None = None,
+        console: AsgiApp | None = None,
     ) -> None:
         self._settings = settings
         self._dispatcher = Dispatcher(
@@ -48,30 +41,17 @@ class HttpServer:
         )
         self._budgets = Budgets(settings)
         self._listeners: list[Acceptor] = []
-        self._state = ServerState()
         self._app = App(self._dispatcher, store, console)
-        self._config = Config(
-            self._app,
-            http=Connection,
-            interface="asgi3",
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,  # The URL of a GET carries the message.
-            proxy_headers=False,
-            timeout_keep_alive=KEEP_ALIVE_S,
-        )
+        self._shared = Shared(settings, self._dispatcher, self._app.serve)
 
     async def start(
         self, sock: socket.socket, tls: SSLContext | None = None, *, for_handlers: bool = False
     ) -> None:
         """Serve on a bound socket, which `stop` will close. Returns once it is accepting."""
-        if not self._config.loaded:
-            self._config.load()
         listener = Acceptor(
             sock,
             partial(self._connection, for_handlers),
-            connections=self._state.connections,
+            connections=self._shared.connections,
             make_room=self._close_some_idle,
             tls=tls,
             handshake_timeout_s=self._settings.head_timeout_s,
@@ -86,7 +66,7 @@ class HttpServer:
         keys: AccessKeys,
         store: Store,
         requests: Requests,
-        console: Pages | None,
+        console: AsgiApp | None,
     ) -> None:
         """Answer from these instead, also on the connections that are open."""
         self._dispatcher.use(Authenticator(settings, keys), services, requests)
@@ -109,15 +89,13 @@ class HttpServer:
         await self._settled(self._settings.stop_timeout_s)
         for connection in self._connections():
             connection.transport.abort()
-        for task in self._state.tasks:
+        for task in self._shared.tasks:
             task.cancel()
         await self._settled(self._settings.stop_timeout_s)
         self._budgets.close()
 
     def _connection(self, for_handlers: bool) -> Connection:
-        return BudgetedConnection(
-            self._config, self._state, self._settings, self._dispatcher, self._budgets, for_handlers
-        )
+        return BudgetedConnection(self._shared, self._budgets, for_handlers)
 
     def _close_some_idle(self) -> None:
         idle = (each for each in self._connections() if each.is_idle)
@@ -125,9 +103,9 @@ class HttpServer:
             connection.shutdown()
 
     def _connections(self) -> list[Connection]:
-        return [each for each in self._state.connections if isinstance(each, Connection)]
+        return list(self._shared.connections)
 
     async def _settled(self, timeout_s: float) -> None:
-        pending = [*self._state.tasks, *(each.disconnected for each in self._connections())]
+        pending = [*self._shared.tasks, *(each.disconnected for each in self._connections())]
         if pending:
             await asyncio.wait(pending, timeout=timeout_s)

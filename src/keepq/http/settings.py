@@ -28,6 +28,8 @@ class HttpSettings(Struct, frozen=True, kw_only=True):
     """The longest pause in the middle of a body."""
     reply_timeout_s: float = 60
     """The longest that a client may leave a reply unread."""
+    keep_alive_s: float = 75
+    """Longer than a long poll, and than the 60 s for which load balancers keep a connection."""
     room_timeout_s: float = 50
     """The longest wait for room in a budget. SDKs give up after 60 s."""
     pace_check_s: float = 1

@@ -1,4 +1,4 @@
-"""A small POST to the root skips ASGI. A client must not be able to tell."""
+"""A plain POST to the root skips httptools. A client must not be able to tell."""
 
 import json
 import re
@@ -47,7 +47,7 @@ def test_body_may_come_after_a_pause(server, queue):
     assert message["Body"] == "in parts"
 
 
-def test_requests_behind_a_fast_one_are_answered_in_order(server):
+def test_requests_behind_a_plain_one_are_answered_in_order(server):
     first, second = (post("CreateQueue", {"QueueName": name}) for name in ("a", "b"))
     last = post("CreateQueue", {"QueueName": "c"}, more="Connection: close\r\n")
     with connect(server) as connection:
