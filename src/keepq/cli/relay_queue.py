@@ -1,4 +1,4 @@
-"""A queue on any SQS endpoint. Every call goes to the host of its URL, and to no other."""
+"""A queue on any SQS endpoint. Every call goes to the host of its URL."""
 
 import re
 import socket
@@ -9,7 +9,7 @@ import botocore.session
 from botocore import exceptions
 from botocore.config import Config
 
-from keepq.cli.client import load_profile
+from keepq.cli.client import Profile, load_profile
 from keepq.cli.output import fail
 
 CALLS_AT_ONCE = 8
@@ -18,6 +18,7 @@ _PASSING_CODE = re.compile(r"Throttl|OverLimit|RequestTimeout|RequestLimit|Unava
 _UNUSABLE_CODE = re.compile(
     r"NonExistentQueue|QueueDoesNotExist|AccessDenied|Token|Signature|Kms|KMS"
 )
+_KEY_SOURCES = {"role_arn", "sso_session", "sso_start_url", "login_session", "credential_process"}
 
 
 class QueueError(Exception):
@@ -54,6 +55,23 @@ def region_in(url: str) -> str | None:
     return next(filter(_REGION.fullmatch, [*parts.path.split("/")[:-1], *labels[::-1]]), None)
 
 
+def _session(profile_name: str | None, profile: Profile) -> botocore.session.Session:
+    """Only a profile that the command names may fetch its keys, which it renews as they expire."""
+    session = botocore.session.Session(profile=profile_name)
+    if profile_name and _KEY_SOURCES & session.get_scoped_config().keys():
+        for fallback in ("container-role", "iam-role"):  # They would ask a metadata service.
+            session.get_component("credential_provider").remove(fallback)
+        credentials = session.get_credentials()
+        if credentials is None:
+            raise ValueError(f"the profile {profile_name} gives no key.")
+        credentials.get_frozen_credentials()  # A lapsed sign-in is no outage to wait for.
+    else:
+        # Servers without keys still read the service and region from a signature.
+        key = profile.access_key_id or "anonymous", profile.secret or "anonymous"
+        session.set_credentials(*key, profile.session_token or None)
+    return session
+
+
 class RemoteQueue:
     def __init__(self, role: str, url: str, profile_name: str | None) -> None:
         self.role = role
@@ -72,14 +90,10 @@ class RemoteQueue:
         """Known after the first reply."""
         profile = load_profile(profile_name)
         try:
-            self._client = botocore.session.Session(profile=profile_name).create_client(
+            self._client = _session(profile_name, profile).create_client(
                 "sqs",
                 endpoint_url=f"{parts.scheme}://{parts.netloc}",
                 region_name=region_in(url) or profile.region,
-                # Servers without keys still read the service and region from a signature.
-                aws_access_key_id=profile.access_key_id or "anonymous",
-                aws_secret_access_key=profile.secret or "anonymous",
-                aws_session_token=profile.session_token or None,
                 verify=profile.ca_bundle,
                 config=Config(
                     proxies={},
@@ -93,7 +107,7 @@ class RemoteQueue:
                     parameter_validation=False,
                 ),
             )
-        except (exceptions.BotoCoreError, ValueError) as error:
+        except (exceptions.BotoCoreError, exceptions.ClientError, OSError, ValueError) as error:
             fail(f"cannot use the {role}: {error}")
 
     def call(self, action: str, **request: object) -> Any:
