@@ -47,6 +47,9 @@ BARELY_SAFE = CheckedQueue(
         ({"largest_group": LargestGroup("g", 101)}, ["dominant-group"]),
         ({"counts": MessageCounts(99, 0, 0, 0), "largest_group": LargestGroup("g", 99)}, []),
         ({"counts": MessageCounts(200, 0, 0, 80_000)}, ["near-expiry"]),
+        ({"settings": replace(BARELY_SAFE.settings, delay_s=79)}, []),
+        ({"settings": replace(BARELY_SAFE.settings, delay_s=80)}, ["delay-spends-retention"]),
+        ({"settings": replace(BARELY_SAFE.settings, delay_s=901)}, []),
     ],
 )
 def test_each_rule_begins_at_its_threshold(change, rules):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from keepq.base.address import Address
+from keepq.base.limits import SQS_DELAY_S_MAX
 from keepq.base.text import duration
 from keepq.services.sqs.documents import QueueSettings
 from keepq.store.records import VISIBILITY_S_MAX, MessageCounts
@@ -127,8 +128,20 @@ def _near_expiry(queue: CheckedQueue) -> Risks:
         )
 
 
+def _delay_spends_retention(queue: CheckedQueue) -> Risks:
+    delay_s, retention_s = queue.settings.delay_s, queue.settings.retention_s
+    ages_meanwhile = queue.settings.fifo or delay_s <= SQS_DELAY_S_MAX
+    if ages_meanwhile and delay_s >= _EXPIRING_SHARE * retention_s:
+        yield (
+            f"Its delay of {duration(delay_s)} counts towards its retention of"
+            f" {duration(retention_s)}, so messages may expire before anyone can receive them.",
+            "Raise MessageRetentionPeriod, or shorten DelaySeconds.",
+        )
+
+
 RULES: dict[str, Callable[[CheckedQueue], Risks]] = {
     "near-expiry": _near_expiry,
+    "delay-spends-retention": _delay_spends_retention,
     "dominant-group": _dominant_group,
     "short-visibility": _short_visibility,
     "no-dead-letter-queue": _no_dead_letter_queue,
