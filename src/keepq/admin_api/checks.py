@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from keepq.admin_api.names import queue_address
 from keepq.admin_api.queue_checks import (
     DOMINATED_MESSAGES_MIN,
@@ -21,6 +23,7 @@ from keepq.services.fanout.routes import Refusal, Route, Source, parse_target
 from keepq.services.fanout.targets import ACTIONS, Targets
 from keepq.services.lambda_.mappings.registry import function_of
 from keepq.services.registry import Services
+from keepq.services.scheduler.documents import group_arn, group_of
 from keepq.services.sqs.directory import Directory
 from keepq.services.sqs.drops import source_arn, why_discarded
 from keepq.services.sqs.errors import QueueDoesNotExist
@@ -121,12 +124,23 @@ async def _discard_findings(services: Services, caller: Caller) -> list[Finding]
     counts = await sqs.discards.counts(caller)
     counts += [count for _, own in await services.sources_with_drops(caller) for count in own]
     distinct = {(count.source, count.discard): count for count in counts}
-    return [_finding(sqs.directory, count) for count in distinct.values()]
+    # There may be a schedule for each reminder, so those of a group that fail alike count as one.
+    alike: defaultdict[object, list[DiscardCount]] = defaultdict(list)
+    for (source, discard), count in distinct.items():
+        alike[group_of(source.address) if source.kind == "schedule" else source, discard].append(
+            count
+        )
+    return [_finding(sqs.directory, each) for each in alike.values()]
 
 
-def _finding(directory: Directory, count: DiscardCount) -> Finding:
-    (kind, address), total = count.source, count.kept + count.lost
-    why, fix = why_discarded(count.discard), " ".join(_advice(count))
+def _finding(directory: Directory, counts: list[DiscardCount]) -> Finding:
+    kept, lost = sum(each.kept for each in counts), sum(each.lost for each in counts)
+    count, total = replace(counts[0], kept=kept, lost=lost), kept + lost
+    (kind, address), arn = count.source, source_arn(count.source)
+    if len(counts) > 1:
+        kind, address = "schedule group", group_of(address)
+        arn = group_arn(address)
+    why, fix = why_discarded(count.discard), " ".join(_advice(count, arn))
     if target := parse_arn(count.discard.target_arn or "", "sqs"):
         queue = directory.get(target) if target.account == address.account else None
         copies = "1 copy" if total == 1 else f"{total:,} copies"
@@ -134,13 +148,11 @@ def _finding(directory: Directory, count: DiscardCount) -> Finding:
         return Finding("dropped-copies", queue.address if queue else target, cause, fix)
     messages = "1 message" if total == 1 else f"{total:,} messages"
     cause = f"The {kind} {address.name} discarded {messages} ({count.discard.reason}): {why}."
-    arn = None if kind == "queue" else source_arn(count.source)
     rule = "filtered-messages" if count.discard.reason == "filtered" else "discarded-messages"
-    return Finding(rule, address, cause, fix, arn)
+    return Finding(rule, address, cause, fix, None if kind == "queue" else arn)
 
 
-def _advice(count: DiscardCount) -> Iterator[str]:
-    arn = source_arn(count.source)
+def _advice(count: DiscardCount, arn: str) -> Iterator[str]:
     if count.kept:
         target = parse_target(count.discard.target_arn or "")
         is_stray = target.kind in ("topic", "bus") if target else count.source.kind == "bus"
@@ -157,14 +169,16 @@ def _advice(count: DiscardCount) -> Iterator[str]:
 
 
 async def _route_findings(services: Services, sources: list[Source]) -> list[Finding]:
-    found: list[Finding] = []
+    found: dict[object, Finding] = {}
     for source in sources:
         for route in source.routes:
-            if route.enabled:
-                found += _broken(services.fanout.targets, source, route)
+            for each in _broken(services.fanout.targets, source, route) if route.enabled else ():
+                # One schedule stands for all that need the same fix.
+                key = (each.queue, each.arn, each.fix) if source.kind == "schedule" else len(found)
+                found.setdefault(key, each)
         if len(source.routes) > _ROUTES_WITHOUT_PAUSE:
             await yield_to_requests()
-    return found
+    return list(found.values())
 
 
 def _broken(targets: Targets, source: Source, route: Route) -> Iterator[Finding]:

@@ -1,10 +1,13 @@
 """The routes that send, browse, search and repair a queue's messages."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from msgspec import field
 
-from keepq.admin_api.names import queue_named, source_named
+from keepq.admin_api.in_turn import repair_in_turn, search_in_turn
+from keepq.admin_api.names import queue_named, sources_named
 from keepq.admin_api.streams import json_lines
 from keepq.base.address import Caller
 from keepq.base.errors import AwsError, InvalidParameterValue
@@ -178,28 +181,39 @@ def routes(services: Services) -> list[Route]:
         return MessagePage([_message(each) for each in found], next_after)
 
     async def search(call: Call, request: Search) -> Response:
-        caller = call.caller
-        place = await _place(sqs, caller, request)
-        steps = sqs.inspection.search(caller, place, _criteria(request), limit=request.limit)
+        caller, criteria = call.caller, _criteria(request)
+        steps = search_in_turn(
+            await _places(sqs, caller, request),
+            lambda place, limit: sqs.inspection.search(caller, place, criteria, limit=limit),
+            request.limit,
+        )
         return await json_lines(call, steps, _found)
 
     async def redrive(call: Call, request: Redrive) -> Response:
         caller, to = call.caller, None
-        place = await _place(sqs, caller, request)
+        places = await _places(sqs, caller, request)
         if request.to is not None:
             to = await queue_named(sqs, caller, request.to, "SendMessage")
-        steps = sqs.repairs.redrive(
-            caller, place, _criteria(request), to=to, even_in_flight=request.even_in_flight
+        repair = partial(
+            sqs.repairs.redrive,
+            caller,
+            criteria=_criteria(request),
+            to=to,
+            even_in_flight=request.even_in_flight,
         )
+        steps = repair_in_turn(places, repair)
         return await json_lines(
             call, steps, lambda step: Redriven(**_figures(step), moved=step.done)
         )
 
     async def delete(call: Call, request: Removal) -> Response:
-        place = await _place(sqs, call.caller, request)
-        steps = sqs.repairs.delete(
-            call.caller, place, _criteria(request), even_in_flight=request.even_in_flight
+        repair = partial(
+            sqs.repairs.delete,
+            call.caller,
+            criteria=_criteria(request),
+            even_in_flight=request.even_in_flight,
         )
+        steps = repair_in_turn(await _places(sqs, call.caller, request), repair)
         return await json_lines(
             call, steps, lambda step: Deleted(**_figures(step), deleted=step.done)
         )
@@ -254,10 +268,10 @@ def routes(services: Services) -> list[Route]:
     ]
 
 
-async def _place(sqs: Sqs, caller: Caller, selection: Selection) -> Place:
+async def _places(sqs: Sqs, caller: Caller, selection: Selection) -> Sequence[Place]:
     if selection.discarded:
-        return await source_named(sqs, caller, selection.queue)
-    return await queue_named(sqs, caller, selection.queue, "ReceiveMessage")
+        return await sources_named(sqs, caller, selection.queue)
+    return [await queue_named(sqs, caller, selection.queue, "ReceiveMessage")]
 
 
 def _criteria(selection: Selection) -> Criteria:

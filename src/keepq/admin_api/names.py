@@ -15,6 +15,8 @@ from keepq.services.s3.documents import Bucket
 from keepq.services.scheduler.documents import (
     DeclaredSchedule,
     Group,
+    group_arn,
+    group_of,
     item_place,
     name_of,
     schedule_address,
@@ -119,6 +121,19 @@ async def _schedules_named(core: Core, account: str, name: str) -> dict[Document
         if address.account == account and await core.items.get(*item_place(address)):
             found[DocumentKey("schedule", address)] = False
     return found
+
+
+async def sources_named(sqs: Sqs, caller: Caller, text: str) -> list[DocumentKey]:
+    """The ARN of a schedule group names those of its schedules that have discarded something."""
+    if ":schedule-group/" not in text:
+        return [await source_named(sqs, caller, text)]
+    kept = {each.source for each in await sqs.discards.counts(caller) if each.kept}
+    schedules = [each for each in sorted(kept) if each.kind == "schedule"]
+    if found := [each for each in schedules if group_arn(group_of(each.address)) == text]:
+        return found
+    raise ResourceNotFoundException(
+        f"No schedule of {excerpt(text)} has a discarded message that this key may read."
+    )
 
 
 async def source_named(sqs: Sqs, caller: Caller, text: str) -> DocumentKey:

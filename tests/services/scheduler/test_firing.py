@@ -6,6 +6,7 @@ import pytest
 
 from tests.services.events.support import fails
 from tests.support.accounts import HOME, arn
+from tests.support.commands import Commands
 from tests.support.schedules import Scheduled, at
 from tests.support.waiting import eventually
 
@@ -140,6 +141,28 @@ def test_every_kind_of_target(start_site, endpoint, tmp_path):
     site.create("f", daily, {"Arn": f"arn:aws:lambda:us-east-1:{HOME}:function:f", "Input": "[1]"})
     site.server.wait_until_idle()
     assert [each.event for each in site.server.invocations("f")] == [[1]]
+
+
+def test_reminders_to_a_missing_queue_are_reported_and_redriven_together(site, tmp_path, caplog):
+    keepq, names = Commands(site.server.url, tmp_path), ["r1", "r2", "r3"]
+    site.scheduler.create_schedule_group(Name="other")
+    for name, group in [*((name, "default") for name in names), ("apart", "other")]:
+        site.create(name, at(site.now_s + 60), {"Arn": arn("late")}, GroupName=group)
+    site.after(60)
+    group = f"arn:aws:scheduler:us-east-1:{HOME}:schedule-group/default"
+    report, _ = keepq.run("check", status=1)
+    assert (report.count("dropped-copies"), report.count("route-to-missing-queue")) == (2, 1)
+    assert "dropped 3 copies" in report and f"keepq redrive {group} --discarded" in report
+    assert caplog.text.count("Discarded 1 message") == 1
+    rows = keepq.rows("peek", group, "--discarded", "--limit", "2")
+    assert [row["Body"] for row in rows] == names[:2]
+    assert "Left 3" in keepq.complaint("redrive", group, "--discarded")
+    site.queue("late")
+    assert (
+        "Redrove 1 " in keepq.run("redrive", group, "--discarded", "--id", rows[1]["MessageId"])[1]
+    )
+    assert "Redrove 2 " in keepq.run("redrive", group, "--discarded")[1]
+    assert sorted(site.bodies("late")) == names
 
 
 def test_a_scheduled_rule(site):

@@ -92,7 +92,7 @@ class Scheduler:
         stays_at_home = all(each.address.account == address.account for each in targets if each)
         return Route(
             name=name_of(address),
-            description=f"schedule {name_of(address)}",
+            description="the schedule's target",
             source_arn=schedule_arn(address),
             target_arn=schedule.target_arn,
             dead_letter_arn=schedule.dead_letter_arn,

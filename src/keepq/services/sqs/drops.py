@@ -74,7 +74,9 @@ class Drops:
         if not count:
             return
         self.totals[source.kind, discard.reason] += count
-        if not self._throttles[discard.reason].take((source, discard)):
+        # There may be a schedule for each reminder, and they would crowd out all other lines.
+        subject = source.kind if source.kind == "schedule" else source
+        if not self._throttles[discard.reason].take((subject, discard)):
             return
         arn = source_arn(source)
         logger.log(
