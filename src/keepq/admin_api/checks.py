@@ -154,8 +154,7 @@ def _finding(directory: Directory, counts: list[DiscardCount]) -> Finding:
 
 def _advice(count: DiscardCount, arn: str) -> Iterator[str]:
     if count.kept:
-        target = parse_target(count.discard.target_arn or "")
-        is_stray = target.kind in ("topic", "bus") if target else count.source.kind == "bus"
+        is_stray = count.source.kind == "bus" and count.discard.target_arn is None
         yield (
             f"See them with `keepq peek {arn} --discarded`. Mend the cause, and replay them with"
             f" `keepq redrive {arn} --discarded{' --to QUEUE' if is_stray else ''}`, or delete"

@@ -91,7 +91,9 @@ class Services:
     def sqs(self) -> "Sqs":
         from keepq.services.sqs.service import Sqs
 
-        return Sqs(self.core)
+        sqs = Sqs(self.core)
+        sqs.repairs.pass_on = lambda *copy: self.fanout.redrive(*copy)
+        return sqs
 
     @_service(
         Row(

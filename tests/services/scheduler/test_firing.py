@@ -165,6 +165,30 @@ def test_reminders_to_a_missing_queue_are_reported_and_redriven_together(site, t
     assert sorted(site.bodies("late")) == names
 
 
+@pytest.mark.parametrize("store_kind", ["sqlite", "postgres"])
+def test_a_redrive_tries_a_topic_or_bus_again(site, tmp_path):
+    keepq, once = Commands(site.server.url, tmp_path), at(site.now_s)
+    bus = {"Arn": f"arn:aws:events:us-east-1:{HOME}:event-bus/late", "Input": '{"a":1}'}
+    fields = {"EventBridgeParameters": {"Source": "shop", "DetailType": "Due"}}
+    schedule = site.create("to-bus", once, bus | fields)
+    site.create("to-topic", once, {"Arn": f"arn:aws:sns:us-east-1:{HOME}:late"})
+    site.after(0)
+    assert "that is missing" in keepq.complaint("redrive", "to-bus", "--discarded")
+    site.events.create_event_bus(Name="late")
+    site.rule("all", "jobs", bus="late")
+    keepq.run("redrive", "to-bus", "--discarded")
+    [event] = map(json.loads, site.bodies("jobs"))
+    assert (event["detail-type"], event["detail"]) == ("Due", {"a": 1})
+    assert event["resources"] == [schedule] and keepq.rows("peek", "to-bus", "--discarded") == []
+
+    site.topic("late", "jobs", site.queue("gone"))
+    site.sqs.delete_queue(QueueUrl="gone")
+    assert "would discard a copy" in keepq.complaint("redrive", "to-topic", "--discarded")
+    site.queue("gone")
+    keepq.run("redrive", "to-topic", "--discarded")
+    assert site.bodies("jobs") == site.bodies("gone") == ["to-topic"]
+
+
 def test_a_scheduled_rule(site):
     events = site.events
     rule = put_rule(site, "tick", "rate(5 minutes)")

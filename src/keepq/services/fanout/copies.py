@@ -13,6 +13,7 @@ from keepq.base.errors import AwsError, KmsDisabled
 from keepq.base.ids import new_id
 from keepq.base.messages import Content, OutgoingMessage
 from keepq.resources.core import Core
+from keepq.services.fanout.redrives import kept_message
 from keepq.services.fanout.routes import (
     Copy,
     Publication,
@@ -133,6 +134,8 @@ class CopyBuilder:
         key_id = await self._key_for_discard(route)
         if (target := parse_target(route.target_arn)) and target.kind == "function":
             message = _as_event(message, target)
+        elif target:
+            message = kept_message(copy, target.kind)
         kept = self._encrypted(new_id(), message, route.principal, key_id)
         return NewDiscard(path[-1], kept, _undeliverable(copy, outcome.code, dead_letter_code))
 

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from keepq.base.errors import InvalidParameterValue
-from keepq.base.messages import Sent
+from keepq.base.messages import Content, Sent
 from keepq.base.tasks import TimeSlice
 from keepq.resources.core import Core
 from keepq.services.fanout.copies import (
@@ -18,6 +19,7 @@ from keepq.services.fanout.copies import (
     Path,
     PreparedCopy,
 )
+from keepq.services.fanout.redrives import copy_again
 from keepq.services.fanout.routes import (
     Copy,
     Delivery,
@@ -35,7 +37,10 @@ from keepq.store.catalog import Collection
 from keepq.store.items import Change
 from keepq.store.records import (
     Accepted,
+    Conflict,
+    DocumentKey,
     NewDiscard,
+    NewMessage,
     PublishedMessage,
     QueueStorage,
     Receipt,
@@ -188,20 +193,48 @@ class Fanout:
             messages = await self._prepare(self._builder(), [first], until_stored)
             if only_if_taken and not first.prepared and not first.forwarded_count:
                 return False
-            copies = [copy for each in messages for copy in each.published().copies]
             discards = [discard for each in messages for discard in each.discards]
-
-            async def write() -> list[Accepted]:
-                replacing = self._core.store.replace(
-                    storage, [receipt], copies, even_in_flight=True, discards=discards
-                )
-                await asyncio.create_task(replacing)  # Its timeouts must run in another task.
-                for each in messages:
-                    self._count(each)
-                return [Accepted(message.message_id, 0, False) for _, message in copies]
-
-            await self._sqs.writer.enqueue(copies, write)
+            store = self._core.store
+            await self._store_by(
+                partial(store.replace, storage, [receipt], even_in_flight=True, discards=discards),
+                messages,
+            )
         return True
+
+    async def redrive(
+        self, source: DocumentKey, receipt: Receipt, target_arn: str, kept: Content
+    ) -> bool:
+        """Offer a discarded copy to its topic or bus again.
+
+        Unless every copy that this makes has a place, it changes nothing, and returns False.
+        """
+        await self._core.catalog.refresh()
+        first = _Message((source,), [copy_again(source, target_arn, kept)])
+        try:
+            async with AsyncExitStack() as until_stored:
+                messages = await self._prepare(self._builder(), [first], until_stored)
+                if any(each.discards for each in messages):
+                    return False
+                replace = partial(self._core.store.replace_discarded, source, [receipt])
+                await self._store_by(replace, messages)
+        except (TooManyCopies, Conflict):
+            return False
+        return True
+
+    async def _store_by(
+        self,
+        replace: Callable[[Sequence[tuple[QueueStorage, NewMessage]]], Coroutine[Any, Any, None]],
+        messages: Sequence[_Message],
+    ) -> None:
+        copies = [copy for each in messages for copy in each.published().copies]
+
+        async def write() -> list[Accepted]:
+            await asyncio.create_task(replace(copies))  # Its timeouts must run in another task.
+            for each in messages:
+                self._count(each)
+            return [Accepted(message.message_id, 0, False) for _, message in copies]
+
+        await self._sqs.writer.enqueue(copies, write)
 
     def _builder(self) -> CopyBuilder:
         return CopyBuilder(self._core, self._sqs, self.targets, self._destinations)

@@ -33,6 +33,7 @@ Skip = Literal[
     "no-target",
     "target-gone",
     "target-forbidden",
+    "not-passed-on",
     "too-large",
     "refused",
     "no-group",
@@ -51,6 +52,8 @@ SKIP_REASONS: dict[Skip, str] = {
     "target-gone": "meant for a queue or function that does not exist, so one must be made or a"
     " destination named",
     "target-forbidden": "meant for a queue that this key may not send to",
+    "not-passed-on": "meant for a topic or bus that is missing, or that would discard a copy of"
+    " them, so that must be mended or a destination named",
     "too-large": "larger than the MaximumMessageSize of the destination",
     "refused": "too large for the queue, or not valid as its messages",
     "no-group": "without the group id that a FIFO queue needs",

@@ -16,6 +16,7 @@ from msgspec import Meta, Struct, field, structs
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied, AwsError, InvalidParameterValue
 from keepq.base.messages import Content, OutgoingMessage
+from keepq.base.targets import parse_target
 from keepq.base.tasks import yield_to_requests
 from keepq.resources.core import Core
 from keepq.services.sqs.directory import Directory, QueueEntry, storage_of
@@ -69,6 +70,8 @@ class Progress(Struct, frozen=True, kw_only=True):
 
 _Slice = Callable[[Source, Sequence[Inspected]], Awaitable[list[Skip]]]
 """Deals with messages in one transaction, and says why it left each of those that it left."""
+PassOn = Callable[[DocumentKey, Receipt, str, Content], Awaitable[bool]]
+"""Offers a discarded copy to the topic or bus with this ARN, and says whether it was taken."""
 
 
 class Repairs:
@@ -80,6 +83,8 @@ class Repairs:
         writer: Writer,
         inspection: Inspection,
     ) -> None:
+        self.pass_on: PassOn | None = None
+        """The registry sets it, since the fan-out is built on SQS."""
         self.catalog = core.catalog
         self.destinations = Destinations(directory, payloads, core.limits)
         self._limits = core.limits
@@ -100,7 +105,7 @@ class Repairs:
     ) -> AsyncGenerator[Progress, None]:
         """Without `to`, each message goes back to the queue that it was dead-lettered from.
 
-        A discarded one goes to the queue or function that it was in or was meant for.
+        A discarded one goes to where it was or was meant for.
         """
         cursor = cursor or Cursor()
         move = partial(self._redrive_slice, caller, to, even_in_flight, cursor.stopped_groups)
@@ -266,6 +271,8 @@ class Repairs:
         messages: Sequence[Inspected],
     ) -> list[Skip]:
         """A FIFO group stops at a message that must wait, so that a second redrive keeps order."""
+        for_others = _for_topics_and_buses(messages) if self.pass_on and to is None else {}
+        messages = [each for each in messages if each.stored.receipt not in for_others]
         outcomes = await self.destinations.route(caller, source, messages, to)
         keeps_order = isinstance(source, DocumentKey) or source.value.settings.fifo
         moves: list[Move] = []
@@ -285,6 +292,11 @@ class Repairs:
                 moves.append(outcome)
         await self._commit(source, moves, even_in_flight=even_in_flight)
         stopped_groups.update(newly_stopped)
+        # Each has a transaction of its own, since it may become thousands of copies.
+        for receipt, (arn, content) in for_others.items():
+            assert self.pass_on and isinstance(source, DocumentKey)
+            if not await self.pass_on(source, receipt, arn, content):
+                skips.append("not-passed-on")
         return skips
 
     async def _commit(
@@ -300,6 +312,16 @@ class Repairs:
             await self._writer.transfer(
                 origin, moves, deleted=deleted, unless_in_flight=not even_in_flight
             )
+
+
+def _for_topics_and_buses(messages: Sequence[Inspected]) -> dict[Receipt, tuple[str, Content]]:
+    found = {}
+    for each in messages:
+        discarded = each.stored.discarded
+        target = parse_target(discarded.discard.target_arn or "") if discarded else None
+        if target and target.kind in ("topic", "bus") and each.content:
+            found[each.stored.receipt] = target.arn, each.content
+    return found
 
 
 def _left_alone(skip: Skip) -> AwsError:
