@@ -23,6 +23,8 @@ OVER_EARLIER = {1: 1.2, 10: 1.1}
 WARM_UP_S = 0.3
 IDLE_TURNS = 4
 """How many turns long a measurement of idle CPU is."""
+IDLE_MS_MIN = 0.01
+"""A server may not run at all in that time, and a ratio needs a figure above zero."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ async def quiet(builds: Builds, options: argparse.Namespace, scratch: Path) -> l
             await asyncio.sleep(idle_s)
             for side, server in enumerate(servers):
                 used_ms = (server.exact_cpu_s() - before_s[side]) * 1000
-                figures["Idle CPU, ms a second"][side].append(used_ms / idle_s)
+                figures["Idle CPU, ms a second"][side].append(max(used_ms / idle_s, IDLE_MS_MIN))
                 figures["Idle memory, MiB"][side].append(server.rss_mib())
             for side in _sides(number):
                 for name, figure in await _use(servers[side], options):
