@@ -196,6 +196,8 @@ def _broken(targets: Targets, source: Source, route: Route) -> Iterator[Finding]
         else:
             code = "route-not-admitted"
             cause = f"Its policy does not admit the {what} of the {sender}."
+            if route.caller is not None:
+                cause = f"The role of the {sender} may not send {what} to it."
             fix = f"Allow {ACTIONS[kind]} to {_admitted(source, route, kind)}."
         yield Finding(code, address, cause, fix, None if kind == "queue" else target.arn)
 

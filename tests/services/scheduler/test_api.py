@@ -97,7 +97,7 @@ def keyed(start_site):
     return start_site(admin_key=ADMIN_KEY)
 
 
-def test_the_author_needs_the_target_and_the_role_and_the_role_binds_each_delivery(keyed):
+def test_the_author_needs_the_target_and_the_role_and_the_role_binds_each_delivery(keyed, caplog):
     site, iam = keyed, keyed.server.client("iam")
     rights = ["scheduler:*"]
 
@@ -119,3 +119,4 @@ def test_the_author_needs_the_target_and_the_role_and_the_role_binds_each_delive
     [name] = iam.list_role_policies(RoleName="scheduler")["PolicyNames"]
     iam.delete_role_policy(RoleName="scheduler", PolicyName=name)
     assert site.after(3600) == []
+    assert "the sender's role may not use the target" in caplog.text

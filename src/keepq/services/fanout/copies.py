@@ -289,6 +289,8 @@ def _undeliverable(copy: Copy, code: RefusalCode, dead_letter_code: RefusalCode 
     route = copy.route
     target = parse_target(route.target_arn)
     first = f"the {target.kind if target else 'target'} {_CAUSES[code]}"
+    if code == "NO_PERMISSIONS" and route.caller is not None:
+        first = "the sender's role may not use the target"
     if copy.refusal is not None:
         first = "its filter or input transformer could not be applied"
     second = "the route has no dead-letter queue"
