@@ -29,7 +29,7 @@ SEEDS = [
         "Transfer-Encoding: chunked\r\n",
         "Content-Length: 2\r\n",
         "X: 1\r\nx: 2 \r\n",
-        "a: b\r\n" * 126,
+        "".join(f"{n}: b\r\n" for n in range(126)),
     )
 ] + ["POST / HTTP/1.1\r\nContent-Length: 51\r\n\r\n|" + _PLAIN.format("") + "|\r\n|GET /?a"]
 

@@ -1,3 +1,5 @@
+from http.client import HTTPConnection
+
 import pytest
 
 from tests.support.http import call_json, call_query, request, signed
@@ -58,3 +60,26 @@ def test_browser_must_sign_aws_calls_but_may_see_health(server):
 def test_presigned_url_counts_only_if_the_browser_says_where_it_came_from(server):
     assert admitted(server, BROWSER | {"Sec-Fetch-Site": "none"}, PRESIGNED)
     assert not admitted(server, BROWSER, PRESIGNED)
+
+
+def test_verdict_on_one_request_does_not_admit_a_different_one(server, cleanup):
+    connection = HTTPConnection("127.0.0.1", server.port)
+    cleanup.callback(connection.close)
+    call_json(server, "CreateQueue", {"QueueName": "jobs"})
+
+    def list_queues(headers):
+        connection.request("POST", "/", b"{}", {"X-Amz-Target": "AmazonSQS.ListQueues"} | headers)
+        reply = connection.getresponse()
+        return reply.status, b"jobs" in reply.read()
+
+    usual = BROWSER | signed()
+    elsewhere = {name: value.replace("us-east-1", "eu-west-1") for name, value in usual.items()}
+    for headers, expected in [
+        (usual | {"Host": "example.com"}, (403, False)),
+        (usual | {"Origin": "https://example.com"}, (403, False)),
+        (usual | {"X-Forwarded-For": "192.0.2.1"}, (403, False)),
+        (BROWSER, (403, False)),
+        (elsewhere, (200, False)),
+    ]:
+        assert [list_queues(usual), list_queues(usual)] == [(200, True)] * 2
+        assert [list_queues(headers), list_queues(headers)] == [expected] * 2

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from fuzz.http_heads import compare
 from tests.support.http import call_json, connect, read_reply
 
 
@@ -86,3 +87,20 @@ def test_nothing_of_one_request_is_left_for_the_next(server, queue):
         ("x" * 20_000, None),
         ("plain", None),
     ]
+
+
+def test_any_one_byte_in_a_head_is_read_as_httptools_reads_it():
+    sent = b"POST / HTTP/1.1\r\nA-b: c d\r\nContent-Length: 1\r\n\r\nx"
+    for place in range(len(sent)):
+        compare(sent[:place])
+        for byte in b"\0\t\n\r -:0aA\x7f\xff":
+            for rest in (sent[place:], sent[place + 1 :]):
+                compare(sent[:place] + bytes([byte]) + rest + b"|" + sent)
+
+
+@pytest.mark.parametrize(("count", "status"), [(125, 200), (126, 431)])
+def test_plain_request_has_the_same_limit_on_headers(server, count, status):
+    more = "".join(f"X-{number}: a\r\n" for number in range(count))
+    with connect(server) as connection:
+        connection.sendall(post("ListQueues", {}, more=more))
+        assert read_reply(connection).status == status

@@ -32,6 +32,8 @@ class _Match(Struct):
     service: Service
     protocol: WireProtocol
     action: Action | None
+    is_certain: bool = False
+    """Whether the request's target names both the service and the action."""
 
 
 class _ServiceTable:
@@ -55,6 +57,7 @@ class _ServiceTable:
         if match is None:
             match = self._search(request)
             if match.action and match.registration is self._named_by_head(request):
+                match.is_certain = True
                 self._by_target[target] = match
         return match
 
@@ -70,6 +73,8 @@ class _ServiceTable:
         return scope if scope and scope not in self._names else None
 
     def streaming(self, head: Request) -> Registration | None:
+        if b"x-amz-target" in head.headers:
+            return None
         for streams, row in self._streaming:
             if streams(head):
                 return row
@@ -140,7 +145,7 @@ class Dispatcher:
 
     async def answer(self, request: Request, scope: RequestScope) -> Response:
         match = self._services.match(request)
-        if lacked := self._services.lacked(request, match):
+        if not match.is_certain and (lacked := self._services.lacked(request, match)):
             response = refusal_for(lacked, request)
             response.request_id = scope.request_id
             self._requests.observe(scope.service, scope.action, response.status, 0)

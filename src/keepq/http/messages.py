@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 
 from msgspec import Struct
 
+from keepq.base.address import Caller, Origin
 from keepq.wire.errors import MalformedQueryString
 from keepq.wire.query_protocol import Form, parse_form
 
@@ -32,8 +33,29 @@ class Scope(TypedDict):
     state: dict[str, Any]
 
 
+class Verdict(Struct):
+    """What the guards made of a head, which holds for like heads on the same connection."""
+
+    headers: dict[bytes, bytes]
+    """With those blanked that differ from call to call."""
+    authenticator: object
+    keys_required: bool
+    origin: Origin
+    caller: Caller | None = None
+    """Only without access keys, when there is no signature to verify."""
+
+
 class Request:
-    __slots__ = ("_form", "body", "header_lines", "headers", "s3_path", "scope", "stream")
+    __slots__ = (
+        "_form",
+        "body",
+        "header_lines",
+        "headers",
+        "s3_path",
+        "scope",
+        "stream",
+        "verdict",
+    )
     s3_path: bytes
     """Of a request that was found to be S3's: its path as in path style, still encoded."""
 
@@ -50,6 +72,7 @@ class Request:
 
         It raises `IncompleteBody` if the client leaves.
         """
+        self.verdict: Verdict | None = None
         self._form: Form | None = None
 
     def set_body(self, body: bytes) -> None:

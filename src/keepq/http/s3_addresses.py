@@ -27,7 +27,7 @@ def _bucket_in_host(request: Request, settings: HttpSettings) -> str | None:
 
 
 def is_for_s3(settings: HttpSettings, bucket_exists: Callable[[str], bool], head: Request) -> bool:
-    """It also sets the request's `s3_path`."""
+    """For a head without X-Amz-Target. It also sets the request's `s3_path`."""
     scope, headers = head.scope, head.headers
     if scope["method"] == "POST":
         is_upload_form = headers.get(b"content-type", b"").startswith(b"multipart/form-data")
@@ -35,7 +35,7 @@ def is_for_s3(settings: HttpSettings, bucket_exists: Callable[[str], bool], head
             return False
     bucket = _bucket_in_host(head, settings)
     path = head.s3_path = (b"/" + bucket.encode("latin-1") if bucket else b"") + scope["raw_path"]
-    if b"x-amz-target" in headers or path.startswith(b"/_keepq"):
+    if path.startswith(b"/_keepq"):
         return False
     try:
         parameters = head.url_parameters

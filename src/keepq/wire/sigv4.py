@@ -342,7 +342,9 @@ def _hex_digest(secret: str, credential: Credential, timestamp: str, canonical: 
 
 
 def sign(secret: str, credential: Credential, to_sign: bytes) -> bytes:
-    return hmac.digest(_signing_key(secret, credential), to_sign, "sha256").hex().encode()
+    mac = _keyed_hmac(secret, credential).copy()  # Keying it anew takes longer than the hashing.
+    mac.update(to_sign)
+    return mac.hexdigest().encode()
 
 
 def _hex_hash(data: bytes) -> bytes:
@@ -350,8 +352,8 @@ def _hex_hash(data: bytes) -> bytes:
 
 
 @lru_cache(maxsize=1024)
-def _signing_key(secret: str, credential: Credential) -> bytes:
+def _keyed_hmac(secret: str, credential: Credential) -> hmac.HMAC:
     key = f"AWS4{secret}".encode()
     for part in credential.scope.split("/"):
         key = hmac.digest(key, part.encode(), "sha256")
-    return key
+    return hmac.new(key, digestmod="sha256")
