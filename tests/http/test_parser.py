@@ -104,3 +104,29 @@ def test_plain_request_has_the_same_limit_on_headers(server, count, status):
     with connect(server) as connection:
         connection.sendall(post("ListQueues", {}, more=more))
         assert read_reply(connection).status == status
+
+
+def test_trailer_is_not_taken_for_a_header(server, queue):
+    body = json.dumps({"QueueUrl": queue, "MessageBody": "x"}).encode()
+    with connect(server) as connection:
+        connection.sendall(
+            b"POST / HTTP/1.1\r\nHost: localhost\r\nX-Amz-Target: AmazonSQS.SendMessage\r\n"
+            b"Expect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n"
+        )
+        assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        connection.sendall(b"%x\r\n%b\r\n0\r\nX-Amzn-Trace-Id: Root=1\r\n\r\n" % (len(body), body))
+        assert read_reply(connection).status == 200
+    asked = {"QueueUrl": queue, "AttributeNames": ["AWSTraceHeader"]}
+    [message] = call_json(server, "ReceiveMessage", asked).json["Messages"]
+    assert "Attributes" not in message
+
+
+@pytest.mark.parametrize("path", ["/_keepq/health", "/_keepq/console/"])
+def test_reply_to_head_has_no_body_and_http_1_0_closes(server, path):
+    with connect(server) as connection:
+        connection.sendall(f"HEAD {path} HTTP/1.1\r\n\r\nGET {path} HTTP/1.0\r\n\r\n".encode())
+        first, second, body = read_to_end(connection).split(b"\r\n\r\n", 2)
+    assert first.startswith(b"HTTP/1.1 200")
+    assert second.startswith(b"HTTP/1.1 200")
+    assert b"connection: close" in second
+    assert b"content-length: %d\r\n" % len(body) in second
