@@ -5,6 +5,7 @@ from keepq.http.messages import Request, Scope
 from keepq.http.parser import RequestParser
 
 NEXT_READ = b"|"
+_NEVER = 2**62
 _ROOT = Scope(
     http_version="1.1",
     method="POST",
@@ -19,7 +20,7 @@ _ROOT = Scope(
 )
 _PLAIN = "POST / HTTP/1.1\r\nHost: h\r\n{}Content-Length: 2\r\n\r\n{{}}"
 SEEDS = [
-    "|".join(_PLAIN.format(line) for line in (first, ""))
+    "|".join(_PLAIN.format(line) for line in (first, first, ""))
     for first in (
         "X-Amz-Target: AmazonSQS.SendMessage\r\nAuthorization: a b, c=d\r\n",
         "Connection: keep-alive\r\n",
@@ -39,7 +40,8 @@ class _Transcript:
         self.events: list[object] = []
 
     def on_head(self, head: Request, keep_alive: bool) -> None:
-        self.events.append((head.scope, head.headers, keep_alive))
+        scope = {**head.scope, "headers": list(head.header_lines)}
+        self.events.append((scope, head.headers, keep_alive))
 
     def on_body(self, part: bytes) -> None:
         self.events.append(part)
@@ -47,22 +49,22 @@ class _Transcript:
     def on_end(self) -> None:
         self.events.append("end")
 
-    def on_whole(self, head: Request, body: bytes) -> None:
-        self.on_head(head, True)
-        if body:
-            self.on_body(body)
+    def on_whole(self, request: Request) -> None:
+        self.on_head(request, True)
+        if request.body:
+            self.on_body(request.body)
         self.on_end()
 
 
 def compare(data: bytes) -> None:
     """`NEXT_READ` divides the bytes into the reads in which they arrive."""
     transcripts = []
-    for feed in (RequestParser.feed, RequestParser.feed_httptools):
+    for heads_before_layout in (1, _NEVER):
         transcript = _Transcript()
-        parser = RequestParser(transcript, _ROOT)
+        parser = RequestParser(transcript, _ROOT, heads_before_layout)
         try:
             for read in data.split(NEXT_READ):
-                feed(parser, read)
+                parser.feed(read)
                 transcript.events.append((parser.in_head, parser.unparsed_bytes))
         except AwsError as error:
             transcript.events.append(error.message)

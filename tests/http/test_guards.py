@@ -2,6 +2,7 @@ from http.client import HTTPConnection
 
 import pytest
 
+from keepq.http.parser import HEADS_BEFORE_LAYOUT
 from tests.support.http import call_json, call_query, request, signed
 
 BROWSER = {"User-Agent": "Mozilla/5.0 (X11; Linux x86_64) Firefox/140.0"}
@@ -74,6 +75,8 @@ def test_verdict_on_one_request_does_not_admit_a_different_one(server, cleanup):
 
     usual = BROWSER | signed()
     elsewhere = {name: value.replace("us-east-1", "eu-west-1") for name, value in usual.items()}
+    for _ in range(HEADS_BEFORE_LAYOUT):
+        list_queues(usual)
     for headers, expected in [
         (usual | {"Host": "example.com"}, (403, False)),
         (usual | {"Origin": "https://example.com"}, (403, False)),

@@ -1,4 +1,4 @@
-"""A plain POST to the root skips httptools. A client must not be able to tell."""
+"""A request with its connection's layout skips httptools. A client must not be able to tell."""
 
 import json
 import re
@@ -6,6 +6,8 @@ import re
 import pytest
 
 from fuzz.http_heads import compare
+from keepq.http.layout import layout_of
+from keepq.http.parser import HEADS_BEFORE_LAYOUT
 from tests.support.http import call_json, connect, read_reply
 
 
@@ -29,11 +31,11 @@ def read_to_end(connection):
 def test_both_ways_give_the_same_reply(server, queue, name, more, status):
     replies = []
     with connect(server) as connection:
-        for path in ("/", "/?"):
+        for path in ["/"] * (HEADS_BEFORE_LAYOUT + 2):
             connection.sendall(post("GetQueueUrl", {"QueueName": name}, path=path, more=more))
             reply = read_reply(connection)
             replies.append((reply.status, reply.headers.keys(), reply.body))
-    assert replies[0] == replies[1]
+    assert replies[0] == replies[-1]
     assert replies[0][0] == status
 
 
@@ -48,7 +50,7 @@ def test_body_may_come_after_a_pause(server, queue):
     assert message["Body"] == "in parts"
 
 
-def test_requests_behind_a_plain_one_are_answered_in_order(server):
+def test_requests_that_come_together_are_answered_in_order(server):
     first, second = (post("CreateQueue", {"QueueName": name}) for name in ("a", "b"))
     last = post("CreateQueue", {"QueueName": "c"}, more="Connection: close\r\n")
     with connect(server) as connection:
@@ -90,16 +92,20 @@ def test_nothing_of_one_request_is_left_for_the_next(server, queue):
 
 
 def test_any_one_byte_in_a_head_is_read_as_httptools_reads_it():
-    sent = b"POST / HTTP/1.1\r\nA-b: c d\r\nContent-Length: 1\r\n\r\nx"
+    lines = [(b"A-b", b"c d"), (b"Authorization", b"e, f"), (b"Content-Length", b"1")]
+    sent = b"POST / HTTP/1.1\r\n%b\r\nx" % b"".join(b"%b: %b\r\n" % line for line in lines)
+    assert layout_of({}, lines).read(sent).body == b"x"
     for place in range(len(sent)):
-        compare(sent[:place])
-        for byte in b"\0\t\n\r -:0aA\x7f\xff":
+        compare(sent + b"|" + sent[:place])
+        for byte in b"\0\t\n\r -:,0aA\x7f\xff":
             for rest in (sent[place:], sent[place + 1 :]):
-                compare(sent[:place] + bytes([byte]) + rest + b"|" + sent)
+                changed = sent[:place] + bytes([byte]) + rest
+                compare(b"|".join([sent, changed, sent]))
+                compare(b"|".join([changed, changed, sent]))
 
 
 @pytest.mark.parametrize(("count", "status"), [(125, 200), (126, 431)])
-def test_plain_request_has_the_same_limit_on_headers(server, count, status):
+def test_headers_are_limited_in_number(server, count, status):
     more = "".join(f"X-{number}: a\r\n" for number in range(count))
     with connect(server) as connection:
         connection.sendall(post("ListQueues", {}, more=more))

@@ -21,7 +21,7 @@ from keepq.http.guards import (
     check_host,
     check_host_and_origin,
 )
-from keepq.http.messages import Request, Verdict
+from keepq.http.messages import Request
 from keepq.http.service import Call
 from keepq.http.settings import HttpSettings
 from keepq.wire import s3_signatures, sigv4
@@ -43,23 +43,6 @@ _HANDLERS_ONLY = (
 _HOP = re.compile(r"\[([0-9A-Fa-f:.]{2,45})\](?::[0-9]+)?|([0-9.]{7,15}):[0-9]+|(.{2,64})")
 _HOPS_MAX = 32
 
-# Neither a guard nor `origin_of` may depend on these. A change in any other header is judged anew.
-_CHANGING_HEADERS = dict.fromkeys(
-    (
-        b"amz-sdk-invocation-id",
-        b"amz-sdk-request",
-        b"content-length",
-        b"traceparent",
-        b"x-amz-content-sha256",
-        b"x-amz-date",
-        b"x-amz-target",
-        b"x-amzn-trace-id",
-    ),
-    b"",
-)
-_VERDICT_BYTES_MAX = 4096
-"""An idle connection keeps its verdict, and no budget counts it."""
-
 
 class Authenticator:
     """The mode is read for each request, because a server's first key changes it."""
@@ -69,28 +52,16 @@ class Authenticator:
         self._keys = keys
 
     def check_host_and_origin(self, request: Request) -> None:
-        """It also sets the request's `verdict`, if the head is one that is worth remembering."""
-        headers, state, required = request.headers, request.scope["state"], self._keys.required
-        steady = headers | _CHANGING_HEADERS
-        steady[b"authorization"] = headers.get(b"authorization", b"").partition(b",")[0]
-        has_repeats = len(headers) < len(request.header_lines)
-        verdict: Verdict | None = state.get("verdict")
-        if (
-            verdict is not None
-            and verdict.headers == steady
-            and verdict.authenticator is self
-            and verdict.keys_required == required
-            and not has_repeats
-        ):
-            request.verdict = verdict
+        verdict, required = request.verdict, self._keys.required
+        if verdict and verdict.authenticator is self and verdict.keys_required == required:
             return
         if required:
             check_host(request)
         else:
             check_host_and_origin(request, self._settings)
-        if not has_repeats and sum(map(len, [*steady, *steady.values()])) <= _VERDICT_BYTES_MAX:
-            origin = origin_of(request, self._settings.trusted_proxies)
-            request.verdict = state["verdict"] = Verdict(steady, self, required, origin)
+        if verdict:
+            verdict.authenticator, verdict.keys_required, verdict.caller = self, required, None
+            verdict.origin = origin_of(request, self._settings.trusted_proxies)
 
     async def check_uploader(self, head: Request, *, of_code: bool) -> None:
         """Before a large body is read. Its signature can be checked only if it states its hash."""
@@ -116,14 +87,14 @@ class Authenticator:
         settings, verdict = self._settings, request.verdict
         if not self._keys.required:
             # A parameter may hold a credential, and a token's role may change or expire.
-            if verdict is None or form or b"x-amz-security-token" in request.headers:
+            is_steady = not form and b"x-amz-security-token" not in request.headers
+            if not (verdict and verdict.origin and is_steady):
                 return self._admit_unchecked(request, form)
             if verdict.caller is None:
                 verdict.caller = self._admit_unchecked(request, form).caller
-            return Call(
-                verdict.caller, request, settings, "https" if verdict.origin.secure else "http"
-            )
-        origin = verdict.origin if verdict else origin_of(request, settings.trusted_proxies)
+            scheme = "https" if verdict.origin.secure else "http"
+            return Call(verdict.caller, request, settings, scheme)
+        origin = (verdict and verdict.origin) or origin_of(request, settings.trusted_proxies)
         signature = _signature_of(request)
         if signature is None:
             if request.scope["state"]["for_handlers"]:

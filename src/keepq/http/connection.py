@@ -123,9 +123,9 @@ class Connection(asyncio.Protocol):
             # TLS waits for the client's goodbye, which an idle one never sends.
             self._loop.call_later(_TLS_GOODBYE_S, self.transport.abort)
 
-    def on_whole(self, head: Request, body: bytes) -> None:
+    def on_whole(self, request: Request) -> None:
         self._due_s = math.inf
-        self._accept(Exchange(self, head, body, len(body)))
+        self._accept(Exchange(self, request, request.body, len(request.body)))
 
     def on_head(self, head: Request, keep_alive: bool) -> None:
         length_bytes = int(head.headers.get(b"content-length", 0))

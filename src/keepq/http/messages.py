@@ -1,7 +1,7 @@
 """A request and a response. The body of each is held whole, or is a stream."""
 
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from email.utils import formatdate
 from functools import lru_cache
 from http import HTTPStatus
@@ -27,20 +27,19 @@ class Scope(TypedDict):
     path: str
     raw_path: bytes
     query_string: bytes
-    headers: Headers
+    headers: Collection[tuple[bytes, bytes]]
     server: tuple[str, int] | None
     client: tuple[str, int] | None
     state: dict[str, Any]
 
 
 class Verdict(Struct):
-    """What the guards made of a head, which holds for like heads on the same connection."""
+    """What the guards made of a head, which holds for all heads of its layout."""
 
-    headers: dict[bytes, bytes]
-    """With those blanked that differ from call to call."""
-    authenticator: object
-    keys_required: bool
-    origin: Origin
+    authenticator: object = None
+    """The one that admitted the head. None until then."""
+    keys_required: bool = False
+    origin: Origin | None = None
     caller: Caller | None = None
     """Only without access keys, when there is no signature to verify."""
 
@@ -60,7 +59,11 @@ class Request:
     """Of a request that was found to be S3's: its path as in path style, still encoded."""
 
     def __init__(
-        self, scope: Scope, body: bytes, headers: dict[bytes, bytes] | None = None
+        self,
+        scope: Scope,
+        body: bytes,
+        headers: dict[bytes, bytes] | None = None,
+        verdict: Verdict | None = None,
     ) -> None:
         self.scope = scope
         self.header_lines = scope["headers"]
@@ -72,7 +75,7 @@ class Request:
 
         It raises `IncompleteBody` if the client leaves.
         """
-        self.verdict: Verdict | None = None
+        self.verdict = verdict
         self._form: Form | None = None
 
     def set_body(self, body: bytes) -> None:

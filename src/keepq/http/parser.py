@@ -1,6 +1,5 @@
 """Turns a connection's bytes into requests, within the limits on a head. It does no I/O."""
 
-from io import BytesIO
 from typing import Protocol
 from urllib.parse import unquote
 
@@ -14,6 +13,7 @@ from httptools import (
 )
 
 from keepq.base.errors import AwsError
+from keepq.http.layout import Layout, layout_of
 from keepq.http.messages import Headers, Request, Scope
 from keepq.wire.errors import MalformedHttpRequest, RequestHeaderSectionTooLarge
 
@@ -21,15 +21,8 @@ from keepq.wire.errors import MalformedHttpRequest, RequestHeaderSectionTooLarge
 HEAD_BYTES_MAX = 64 * 1024
 HEADERS_MAX = 128
 
-_PLAIN_START = b"POST / HTTP/1.1\r\n"
-_PLAIN_BYTES_MAX = 64 * 1024
-# It changes any byte that is not printable ASCII, in a fifth of the time of a regular expression.
-_MASK_UNPRINTABLE = bytes(byte if 0x20 <= byte < 0x7F else ord("?") for byte in range(256))
-# These change where a request ends, or what becomes of its connection.
-_NEVER_PLAIN = {b"connection", b"expect", b"proxy-connection", b"transfer-encoding", b"upgrade"}
-_SECRET_OR_UNIQUE = {b"amz-sdk-invocation-id", b"authorization", b"cookie", b"x-amz-security-token"}
-_KNOWN_LINES_MAX = 1024
-_KNOWN_LINE_BYTES_MAX = 512
+HEADS_BEFORE_LAYOUT = 16
+"""A layout costs as much as that many requests. So each further one waits twice as long."""
 
 
 class Listener(Protocol):
@@ -40,48 +33,19 @@ class Listener(Protocol):
 
     def on_end(self) -> None: ...
 
-    def on_whole(self, head: Request, body: bytes) -> None:
+    def on_whole(self, request: Request) -> None:
         """In place of the three above, for a small request that keeps its connection open."""
 
 
-class _NotPlain(Exception):
-    pass
-
-
-class _HeaderLines(dict[bytes, tuple[bytes, bytes]]):
-    """The name and value of each plain line. An SDK repeats most of its lines in every request."""
-
-    def __missing__(self, line: bytes) -> tuple[bytes, bytes]:
-        name, _, value = line.removesuffix(b"\r\n").partition(b": ")
-        if not (
-            name.replace(b"-", b"").isalnum()
-            and value
-            and value.translate(_MASK_UNPRINTABLE).strip() == value
-        ):
-            raise _NotPlain
-        name = name.lower()
-        header = name, value
-        if name in _SECRET_OR_UNIQUE:
-            return header
-        if name in _NEVER_PLAIN and (name, value.lower()) != (b"connection", b"keep-alive"):
-            raise _NotPlain
-        if len(line) <= _KNOWN_LINE_BYTES_MAX:
-            if len(self) >= _KNOWN_LINES_MAX:
-                self.clear()
-            self[line] = header
-        return header
-
-
-_read_line = _HeaderLines().__getitem__
-
-
 class RequestParser:
-    """httptools reads everything but a plain `POST /` that comes whole, as SDKs' calls mostly do.
+    """httptools reads every request but one that comes whole, and has the connection's layout.
 
-    Splitting that here spares a callback for each header. The fuzzer holds the two to one result.
+    The fuzzer holds the two ways to one result.
     """
 
-    def __init__(self, listener: Listener, scope: Scope) -> None:
+    def __init__(
+        self, listener: Listener, scope: Scope, heads_before_layout: int = HEADS_BEFORE_LAYOUT
+    ) -> None:
         """`scope` is that of a `POST /` on this connection."""
         self.in_head = False
         self.unparsed_bytes = 0
@@ -91,14 +55,17 @@ class RequestParser:
         self._between_requests = True
         self._url = b""
         self._header_lines: Headers = []
+        self._names_as_sent: list[bytes] = []
+        self._layout: Layout | None = None
+        self._heads, self._next_layout_at = 0, heads_before_layout
         self._httptools = self._new_httptools()
 
     def feed(self, data: bytes) -> None:
         """Raises AwsError, after which it must be fed no more."""
-        if not (self._between_requests and self._read_plain(data)):
-            self.feed_httptools(data)
-
-    def feed_httptools(self, data: bytes) -> None:
+        if self._between_requests and self._layout and (request := self._layout.read(data)):
+            self.unparsed_bytes = 0
+            self._listener.on_whole(request)
+            return
         while data:
             self.unparsed_bytes += len(data)
             try:
@@ -124,18 +91,19 @@ class RequestParser:
 
     def close(self) -> None:
         """Frees what was read at once, which the cycles of references would put off."""
-        self._url, self._header_lines = b"", []
+        self._url, self._header_lines, self._names_as_sent = b"", [], []
         self._httptools = HttpRequestParser(None)
 
     def on_message_begin(self) -> None:
         self.in_head, self._between_requests = True, False
-        self._url, self._header_lines = b"", []
+        self._url, self._header_lines, self._names_as_sent = b"", [], []
 
     def on_url(self, part: bytes) -> None:
         self._url += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self.in_head:  # Else it is a trailer, which no guard has seen.
+            self._names_as_sent.append(name)
             self._header_lines.append((name.lower(), value.rstrip(b" \t")))
             if len(self._header_lines) > HEADERS_MAX:
                 raise RequestHeaderSectionTooLarge(
@@ -156,8 +124,10 @@ class RequestParser:
             scope["path"], scope["raw_path"], scope["query_string"] = _split_url(self._url)
         keep_alive = version == "1.1" and httptools.should_keep_alive()
         self._listener.on_head(Request(scope, b""), keep_alive)
+        if keep_alive and self._url == b"/" and scope["method"] == "POST":
+            self._learn_layout()
         self.in_head, self.unparsed_bytes = False, 0
-        self._url, self._header_lines = b"", []
+        self._url, self._header_lines, self._names_as_sent = b"", [], []
 
     def on_body(self, part: bytes) -> None:
         self.unparsed_bytes = 0
@@ -169,27 +139,12 @@ class RequestParser:
             self._between_requests = self._httptools.should_keep_alive()
             self._listener.on_end()
 
-    def _read_plain(self, data: bytes) -> bool:
-        """Whether `data` was exactly one plain request."""
-        if len(data) > _PLAIN_BYTES_MAX:
-            return False
-        stream = BytesIO(data)
-        if stream.readline() != _PLAIN_START:
-            return False
-        try:  # A head that is cut short ends in an empty line without its CRLF, which is not plain.
-            header_lines = list(map(_read_line, iter(stream.readline, b"\r\n")))
-        except _NotPlain:
-            return False
-        headers, body = dict(header_lines), stream.read()
-        if headers.get(b"content-length") != b"%d" % len(body):
-            return False
-        if not len(header_lines) == len(headers) <= HEADERS_MAX:
-            return False
-        scope = self._scope.copy()
-        scope["headers"] = header_lines
-        self.unparsed_bytes = 0
-        self._listener.on_whole(Request(scope, b"", headers), body)
-        return True
+    def _learn_layout(self) -> None:
+        self._heads += 1
+        if self._heads == self._next_layout_at:
+            self._next_layout_at *= 2
+            values = (value for _, value in self._header_lines)
+            self._layout = layout_of(self._scope, [*zip(self._names_as_sent, values, strict=True)])
 
     def _new_httptools(self) -> HttpRequestParser:
         httptools = HttpRequestParser(self)
