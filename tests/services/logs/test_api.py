@@ -143,7 +143,50 @@ def test_terms(pattern, matched):
     assert "".join(key for key, text in lines.items() if compile_pattern(pattern)(text)) == matched
 
 
-@pytest.mark.parametrize("pattern", ['{ $.level = "a" }', "[ip, user]", "%a+%", '"open'])
+@pytest.mark.parametrize(
+    ("condition", "matched"),
+    [
+        ('$.level = "ERROR"', "a"),
+        ("$.level=*R*", "ab"),
+        ("$.level != ERROR", "b"),
+        ('$.level = "W?RN"', ""),
+        ("$.ms >= 1e2", "a"),
+        ("$.ms = 9007199254740992", ""),
+        ("$.ok = 1", ""),
+        ("$.ok IS TRUE", "b"),
+        ("$.user.id IS NULL", "a"),
+        ("$.user NOT EXISTS", "b"),
+        ("$.tags[1] = y && $.tags[*] = x", "a"),
+        ("$.['a.b'] = 1", "b"),
+        ("$.* = WARN", "b"),
+        ("$.ms < 6 || $.ms > 6 && $.level = ERROR", "ab"),
+        ("($.ms < 6 || $.ms > 6) && ($.level = ERROR)", "a"),
+    ],
+)
+def test_json_patterns(condition, matched):
+    lines = {
+        "a": '{"level": "ERROR", "ms": 9007199254740993, "user": {"id": null}, "tags": ["x", "y"]}',
+        "b": 'time\tid\tINFO\t{"level": "WARN", "ms": 5, "ok": true, "a.b": 1}\n',
+        "c": "ERROR {",
+        "d": "",
+    }
+    matches = compile_pattern(f"{{ {condition} }}")
+    assert "".join(key for key, text in lines.items() if matches(text)) == matched
+
+
+def test_a_call_takes_ten_thousand_events(start_server, now):
+    logs = start_server().client("logs")
+    logs.create_log_group(**GROUP)
+    logs.create_log_stream(**STREAM)
+    put(logs, [(now, f'{{"n": {number}}}') for number in range(10_000)])
+    found = logs.filter_log_events(**GROUP, filterPattern="{ $.n > 9998 }")
+    assert texts(found) == ['{"n": 9999}']
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["[ip, user]", "%a+%", '"open', "{ $.a = %b% }", "{ $.a > b }", "{ $.a = 1", "{" + "(" * 999],
+)
 def test_other_patterns_are_refused_and_not_misread(pattern):
     with pytest.raises(InvalidParameterException):
         compile_pattern(pattern)

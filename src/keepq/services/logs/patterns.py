@@ -4,20 +4,23 @@ import re
 from collections.abc import Callable
 
 from keepq.services.logs.groups import InvalidParameterException
+from keepq.services.logs.json_patterns import compile_json_pattern
 
 _TERM = re.compile(r'\s*([?-]?)\s*(?:"((?:[^"\\]|\\.)*)"|([^\s"]+))')
 _ESCAPE = re.compile(r'\\(["\\])')
-_ONLY_TERMS = (
-    'keepq matches only terms, such as ERROR, "two words", ?this ?that and -unwanted. It has no'
-    " JSON, space-delimited or regular expression patterns. Put a term with symbols in quotes."
+_UNSUPPORTED = (
+    'keepq matches JSON, and terms such as ERROR, "two words", ?this ?that and -unwanted. It has'
+    " no space-delimited or regular expression patterns. Put a term with symbols in quotes."
 )
 
 
 def compile_pattern(pattern: str) -> Callable[[str], bool] | None:
     """None if it matches everything."""
     pattern = pattern.strip()
-    if pattern.startswith(("{", "[")):
-        raise InvalidParameterException(_ONLY_TERMS)
+    if pattern.startswith("{"):
+        return compile_json_pattern(pattern)
+    if pattern.startswith("["):
+        raise InvalidParameterException(_UNSUPPORTED)
     terms: dict[str, list[str]] = {"": [], "?": [], "-": []}
     at = 0
     while at < len(pattern):
@@ -26,7 +29,7 @@ def compile_pattern(pattern: str) -> Callable[[str], bool] | None:
             raise InvalidParameterException("Invalid filter pattern: a quote is not closed.")
         sign, quoted, bare = found.groups()
         if bare and bare.startswith("%"):
-            raise InvalidParameterException(_ONLY_TERMS)
+            raise InvalidParameterException(_UNSUPPORTED)
         if (term := bare or _ESCAPE.sub(r"\1", quoted)).strip():
             terms[sign].append(term)
         at = found.end()

@@ -42,6 +42,7 @@ def service(logs: Logs) -> Service:
         " CreateLogStream, DescribeLogStreams, PutLogEvents, GetLogEvents and FilterLogEvents."
         " To ship output elsewhere, start it with --log-function-output.",
         reword=_reword,
+        values_max=40_000,  # 10,000 events count as three values each.
     )
     return Service([json])
 
