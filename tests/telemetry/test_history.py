@@ -1,5 +1,6 @@
 """The stored history, as CloudWatch's API and the console read it."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -171,6 +172,15 @@ def test_an_invocation_counts_where_it_began_and_runs_in_each_of_its_minutes(nod
     assert node.points("Duration", "p100", **OF_F) == node.points("Duration", "Maximum", **OF_F)
 
 
+def test_duration_is_that_of_the_report_line_without_the_cold_start(node):
+    create(node.lambda_)
+    invoke(node.lambda_)
+    logs = node.server.client("logs")
+    [line] = logs.filter_log_events(logGroupName="/aws/lambda/f", filterPattern="REPORT")["events"]
+    reported_ms = float(re.search(r"\tDuration: ([\d.]+)", line["message"])[1])
+    assert node.points("Duration", **OF_F) == [reported_ms]
+
+
 def test_an_event_that_its_dead_letter_queue_cannot_take_is_counted(node):
     node.sqs.create_queue(QueueName="dead")
     create(node.lambda_, DeadLetterConfig={"TargetArn": arn("dead")})
@@ -206,3 +216,8 @@ def test_a_cluster_adds_its_counts_and_finds_its_true_peak(start_watched, databa
         assert node.points("Invocations", **OF_F) == [4, 3]
         assert node.points(SENT, QueueName="q") == [6]
         assert node.points(VISIBLE, QueueName="q") == [6, 6]
+
+    # The clocks stand still, so no regular save comes between the answer and the read.
+    one.cloudwatch.put_metric_data(Namespace="Shop", MetricData=[{"MetricName": "n", "Value": 7}])
+    assert other.points("n", namespace="Shop") == [7]
+    assert len(other.cloudwatch.list_metrics(Namespace="Shop")["Metrics"]) == 1

@@ -25,6 +25,7 @@ from keepq.telemetry.time_series import (
     KEPT_MS,
     MINUTE_MS,
     Activities,
+    Rows,
     Subject,
     floor_ms,
 )
@@ -124,6 +125,13 @@ class History:
             async with asyncio.timeout(_STOP_S_MAX), self._saving:
                 await self._save(self._clock.now_ms(), everything=True)
 
+    async def save_activities(self) -> None:
+        """Before a client is answered. Callers who wait together share a write."""
+        # What the store refuses waits in memory. After an error, a retry would count it twice.
+        with suppress(ServiceUnavailable, Conflict):
+            async with self._saving:
+                await self._write(self.activities, len(self.activities.unsaved))
+
     async def _save(self, at_ms: int, *, everything: bool) -> None:
         self._collect()
         # The store has logged its trouble, and what is unsaved waits for the next time.
@@ -134,9 +142,12 @@ class History:
                 count = len(rows.unsaved)
                 if not everything:
                     count = min(count, max(_ROWS_PER_WRITE, count // _SAVES_PER_ROW_MAX))
-                for _ in range(0, count, _ROWS_PER_WRITE):
-                    with rows.saving(_ROWS_PER_WRITE) as puts:
-                        await self._store.write(puts)
+                await self._write(rows, count)
+
+    async def _write(self, rows: Rows[Any], count: int) -> None:
+        for _ in range(0, count, _ROWS_PER_WRITE):
+            with rows.saving(_ROWS_PER_WRITE) as puts:
+                await self._store.write(puts)
 
     def _collect(self) -> None:
         # One comes as each minute begins, so all that has happened is in the last one's minute.

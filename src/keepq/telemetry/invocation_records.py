@@ -36,6 +36,8 @@ class InvocationRecord:
     """It failed before the handler took the event."""
     duration_ms: float = 0
     """With the start of its process, if it needed one."""
+    handler_ms: float | None = None
+    """Without that start, as in its REPORT line. None if it has no such line."""
     output: bytearray = field(default_factory=bytearray)
     """The end of what it printed. It is kept only while there is an observer."""
 

@@ -144,6 +144,8 @@ class Capture:
             memory_used_mb=memory_used_mb,
         )
         self._is_cold = False
+        if self._record is not None:
+            self._record.handler_ms = round(report.duration_ms, 2)
         self._output.tell(report)
 
     def _heading(self) -> tuple[Stream, int, str, tuple[EventSource, ...]]:

@@ -11,6 +11,7 @@ from keepq.services.logs.groups import InvalidParameterException
 from keepq.services.logs.patterns import compile_pattern
 from keepq.services.reconciler import Reconciler
 from tests.support.functions import create, invoke, refusal
+from tests.support.waiting import eventually
 
 GROUP = {"logGroupName": "app"}
 STREAM = GROUP | {"logStreamName": "s"}
@@ -190,3 +191,22 @@ def test_a_call_takes_ten_thousand_events(start_server, now):
 def test_other_patterns_are_refused_and_not_misread(pattern):
     with pytest.raises(InvalidParameterException):
         compile_pattern(pattern)
+
+
+def test_a_cluster_shares_its_events_their_retention_and_the_cap(start_server, database_url, now):
+    options = {"database": database_url, "limits": {"max_log_bytes": 100_000}}
+    one, other = [start_server(**options).client("logs") for _ in range(2)]
+    one.create_log_group(**GROUP)
+    other.create_log_stream(**STREAM)
+    put(one, [(now - 2 * DAY_MS, "old")])
+    page = other.get_log_events(**STREAM)
+    assert texts(page) == ["old"]
+    put(one, [(now, "new")])
+    assert texts(other.get_log_events(**STREAM, nextToken=page["nextForwardToken"])) == ["new"]
+
+    one.put_retention_policy(**GROUP, retentionInDays=1)
+    eventually(lambda: texts(other.filter_log_events(**GROUP)) == ["new"])
+
+    for number, logs in enumerate([one, other, one, other]):
+        put(logs, [(now + 1000 * (number + 1), str(number) * 40_000)])
+    eventually(lambda: [text[0] for text in texts(one.filter_log_events(**GROUP))] == ["2", "3"])

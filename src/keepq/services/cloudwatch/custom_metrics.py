@@ -55,6 +55,7 @@ class CustomMetrics:
                 self._history.activities.add(subject, at_ms, {unit: summary})
             if time_slice.is_over():
                 await time_slice.pause()
+        await self._history.save_activities()
 
     async def _make_room(self) -> None:
         """A caller who makes rows faster than they are saved has to wait for that."""
