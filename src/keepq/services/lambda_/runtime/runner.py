@@ -145,10 +145,10 @@ class Runner:
             counters = self._counters.of(function.function_id)
             counters.end(run, status)
             record.duration_ms = run.duration_ms
-            if record.handler_ms is not None:  # As on AWS, metrics leave out a cold start.
+            if record.handler_ms is not None:  # AWS's Duration leaves out a cold start.
                 run.duration_ms = record.handler_ms
             if status != "throttled":
-                counters.duration_ms += round(run.duration_ms)
+                counters.duration_ms += round(record.duration_ms)
             for observer in self.output.observers:
                 observer.ended(record)
 
