@@ -3,6 +3,8 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -124,6 +126,29 @@ def test_a_queue_at_rest_has_figures_for_days_and_costs_no_write(node, monkeypat
     assert (depth.lines[0].readings[0], age.lines[0].readings[-1]) == ("0", "3 d")
 
 
+def test_the_history_rests_until_there_is_something_to_save(node, monkeypatch):
+    node.sqs.create_queue(QueueName="q")
+    node.step()
+    written = spy(monkeypatch, node.store, "write")
+    monkeypatch.setattr(
+        node.history, "catch_up", catch_up := AsyncMock(wraps=node.history.catch_up)
+    )
+    for _ in range(5):
+        node.step()
+    catch_up.assert_not_called()
+
+    for change in (partial(node.send, "q", "x"), partial(node.sqs.purge_queue, QueueUrl="q")):
+        change()
+        node.server.wait_until_idle()
+        assert written == []
+        # Unlike `step`, this saves nothing itself.
+        node.server._run.loop.call_soon_threadsafe(node.clock.advance, 2_000)
+        node.server.wait_until_idle()
+        assert written
+        written.clear()
+    assert catch_up.call_count == 2
+
+
 def test_idle_queues_are_counted_a_few_at_a_time(node, monkeypatch):
     monkeypatch.setattr(queue_history, "_RECOUNTS_PER_STEP_MAX", 2)
     for name in "abcde":
@@ -167,7 +192,7 @@ def test_an_invocation_counts_where_it_began_and_runs_in_each_of_its_minutes(nod
     assert node.points("Invocations", **OF_F) == [2, 2]
     assert node.points("Invocations", Resource="f", **OF_F) == [2, 2]
     assert node.points("Invocations", namespace="AWS/Lambda") == [2, 2]
-    assert node.points("Errors", "Average", **OF_F) == [0, 0, 0.5]
+    assert node.points("Errors", "Average", **OF_F) == [0, 0.5]
     assert node.points("AsyncEventAge", "SampleCount", **OF_F) == [1]
     assert node.points("Duration", "p100", **OF_F) == node.points("Duration", "Maximum", **OF_F)
 

@@ -121,6 +121,8 @@ class CounterTable(Generic[T]):
         self._last_taken: dict[int, T] = {}
         self.before_forgetting: Callable[[], None] = lambda: None
         """The last chance to take the changes of a resource that was deleted."""
+        self.before_first_change: Callable[[], None] = lambda: None
+        """Of those that `take_changes` gives next."""
 
     def follow(self, before: _Resource | None, after: _Resource | None) -> None:
         """Give this to the `watch` of the resources' collection."""
@@ -141,8 +143,13 @@ class CounterTable(Generic[T]):
             if resource_id not in self._records:
                 return record
             self._records[resource_id] = record
+        if not self._touched:
+            self.before_first_change()
         self._touched.add(resource_id)
         return record
+
+    def has_changes(self) -> bool:
+        return bool(self._touched)
 
     def read(self, resource_id: int) -> T:
         return self._records.get(resource_id) or self._unused

@@ -1,7 +1,8 @@
 """What queues, functions and custom metrics have done on all the nodes. It checks no rights.
 
 Services only add to their counters. Every two seconds, and before each read, the history collects
-what has changed. The console and CloudWatch's API both read it.
+what has changed. With nothing to record, it wakes only as each minute begins. The console and
+CloudWatch's API both read it.
 """
 
 import asyncio
@@ -56,6 +57,9 @@ class History:
         self._collected_at_ms = now_ms = clock.now_ms()
         self._saved_until_ms = floor_ms(now_ms, SAVE_EVERY_MS)
         self._saving = asyncio.Lock()
+        self._tables: list[CounterTable[Any]] = []
+        self._is_resting = False
+        self._woken = asyncio.Event()
 
     def follow_queues(
         self,
@@ -63,15 +67,16 @@ class History:
         counters: CounterTable[QueueCounters],
         storage_of: Callable[[Entry[Any]], QueueStorage],
     ) -> None:
-        counters.before_forgetting = self._collect
+        self._follow(counters)
         self.queues.follow(queues, counters, storage_of)
+        queues.watch(lambda before, after: self._wake())
 
     def follow_functions(self, functions: Collection[Any], counters: CounterTable[Any]) -> None:
-        counters.before_forgetting = self._collect
+        self._follow(counters)
         self._runs.follow_functions(functions, counters)
 
     def follow_mappings(self, mappings: Collection[Any], counters: CounterTable[Any]) -> None:
-        counters.before_forgetting = self._collect
+        self._follow(counters)
         self._runs.follow_mappings(mappings, counters)
 
     async def figures(
@@ -96,8 +101,11 @@ class History:
 
     async def run(self) -> None:
         while True:
-            await self._clock.sleep(SAVE_EVERY_MS - self._clock.now_ms() % SAVE_EVERY_MS)
-            await self.catch_up()
+            if self._has_work():
+                await self._clock.sleep(SAVE_EVERY_MS - self._clock.now_ms() % SAVE_EVERY_MS)
+                await self.catch_up()
+            else:
+                await self._rest()
 
     async def catch_up(self) -> None:
         """Do the regular save, if it is due."""
@@ -131,6 +139,37 @@ class History:
         with suppress(ServiceUnavailable, Conflict):
             async with self._saving:
                 await self._write(self.activities, len(self.activities.unsaved))
+        if self.activities.unsaved:
+            self._wake()
+
+    def _follow(self, counters: CounterTable[Any]) -> None:
+        counters.before_forgetting = self._collect
+        counters.before_first_change = self._wake
+        self._tables.append(counters)
+
+    def _has_work(self) -> bool:
+        return (
+            any(table.has_changes() for table in self._tables)
+            or bool(self.activities.unsaved or self.queues.depths.unsaved)
+            or self.queues.has_work()
+            or self._runs.has_work()
+        )
+
+    async def _rest(self) -> None:
+        """Until there is something to record, or the minute ends."""
+        began_ms = self._clock.now_ms()
+        self._is_resting = True
+        await self._clock.wait(self._woken, MINUTE_MS - began_ms % MINUTE_MS)
+        self._is_resting = False
+        # Within the minute, the request that woke it need not share the loop with a save.
+        if floor_ms(self._clock.now_ms()) != floor_ms(began_ms):
+            await self.catch_up()
+
+    def _wake(self) -> None:
+        if self._is_resting:
+            self._is_resting = False
+            self._collected_at_ms = self._clock.now_ms()  # The machine may have slept.
+            self._woken.set()
 
     async def _save(self, at_ms: int, *, everything: bool) -> None:
         self._collect()

@@ -189,6 +189,9 @@ class QueueHistory:
             if figures.keys() - {"empty_receives"}:
                 self._due[queue_id] = None
 
+    def has_work(self) -> bool:
+        return bool(self._due or self._unsure or (self._queues and self._is_survey_due()))
+
     def recount_all(self) -> None:
         self._due = dict.fromkeys(self._queues)
 
@@ -230,10 +233,9 @@ class QueueHistory:
 
     def _survey(self) -> None:
         """Makes a few queues due, in the room that those which have changed leave."""
-        now_ms = self._clock.steady_ms()
-        if not self._unsure and now_ms >= self._surveyed_at_ms + _SURVEY_EVERY_MS:
+        if not self._unsure and self._is_survey_due():
             self._unsure.extend(self._queues)
-            self._surveyed_at_ms = now_ms
+            self._surveyed_at_ms = self._clock.steady_ms()
         room = max(_COUNTS_PER_STEP_MAX - len(self._due), _RECOUNTS_PER_STEP_MAX)
         for _ in range(min(len(self._unsure), self._unsure_per_step, room)):
             if (queue_id := self._unsure.popleft()) in self._queues:
@@ -241,6 +243,9 @@ class QueueHistory:
         if not self._unsure:
             # Only the first survey hurries, since a crash may have lost the latest depths.
             self._unsure_per_step = _RECOUNTS_PER_STEP_MAX
+
+    def _is_survey_due(self) -> bool:
+        return self._clock.steady_ms() >= self._surveyed_at_ms + _SURVEY_EVERY_MS
 
     def _reused_count(self, queue_id: int) -> MessageCounts | None:
         costly = self._costly.get(queue_id)

@@ -79,6 +79,9 @@ class RunHistory:
         self._tables.append((counters, lambda address, run: [mapping_subject(address)]))
         mappings.watch(self._note_address)
 
+    def has_work(self) -> bool:
+        return bool(self._under_way or self._unposted)
+
     def collect(self, at_ms: int) -> None:
         """Add what this node has done since the last call to the minute of `at_ms`."""
         for table, subjects_of in self._tables:

@@ -58,7 +58,7 @@ _FIFO_QUEUE = _QUEUE | {
 }
 _FUNCTION = {
     "Invocations": AwsMetric("invocations", "values"),
-    "Errors": AwsMetric("errors"),
+    "Errors": AwsMetric("errors", "values"),
     "Throttles": AwsMetric("throttles"),
     "Duration": AwsMetric("duration_ms", "values", "Milliseconds", has_percentiles=True),
     "ConcurrentExecutions": AwsMetric("concurrency", "peak"),
