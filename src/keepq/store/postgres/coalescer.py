@@ -16,9 +16,10 @@ Result = TypeVar("Result")
 
 STATEMENT_BYTES_MAX = 4 * 1024 * 1024
 _STATEMENT_ITEMS_MAX = 500
-_GATHERING_ITERATIONS = 4
-"""Of the loop, between shared statements. They cost an idle node microseconds, and let a busy one
-read the calls that have reached it. That makes statements a third larger, and so fewer."""
+# A statement costs a node as much as several calls. Waiting until no call has joined for a few
+# iterations of the loop gathers those under way, and costs a lone call only microseconds.
+_QUIET_ITERATIONS = 4
+_ITERATIONS_MAX = 32
 
 
 class _Call(Struct, Generic[Item, Result]):
@@ -64,14 +65,24 @@ class Coalescer(Generic[Key, Item, Result]):
             await asyncio.wait(self._runners)
 
     async def _run_until_idle(self, key: Key) -> None:
+        waiting = self._waiting[key]
         try:
-            while calls := self._take(self._waiting[key]):
-                await self._answer(key, calls)
-                for _ in range(_GATHERING_ITERATIONS if len(calls) > 1 else 0):
-                    await asyncio.sleep(0)
+            while waiting:
+                await self._gather(waiting)
+                if calls := self._take(waiting):
+                    await self._answer(key, calls)
         finally:
             for call in self._waiting.pop(key):
                 call.answer.cancel()
+
+    async def _gather(self, waiting: deque[_Call[Item, Result]]) -> None:
+        quiet_iterations = 0
+        for _ in range(_ITERATIONS_MAX):
+            calls_before = len(waiting)
+            await asyncio.sleep(0)
+            quiet_iterations = quiet_iterations + 1 if len(waiting) == calls_before else 0
+            if quiet_iterations == _QUIET_ITERATIONS:
+                return
 
     def _take(self, waiting: deque[_Call[Item, Result]]) -> list[_Call[Item, Result]]:
         calls: list[_Call[Item, Result]] = []
