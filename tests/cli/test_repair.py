@@ -58,6 +58,7 @@ def test_the_cause_of_a_dead_letter_is_shown_and_output_is_followed(
     invocation = [line["Text"].partition(" ")[0] for line in keepq.rows(*command)]
     assert invocation[:2] + invocation[-2:] == ["START", "got", "END", "REPORT"]
     assert invocation.count("START") == 1
+    assert '    File "' in keepq.run(*command)[0]
     assert "  work  " in keepq.run("logs", "--since", "1H 30m", "--contains", "GOT")[0]
     assert keepq.rows("logs", "--since", "2999-01-01") == []
     if server_options:

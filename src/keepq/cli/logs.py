@@ -86,5 +86,6 @@ def _show(lines: list[Row], *, as_json: bool, with_function: bool) -> None:
     for line in lines:
         name = f"{line['Function']}  " if with_function else ""
         heading = f"{timestamp(line['Timestamp'])}  {name}{line['RequestId'][:8]:8}  "
-        for text in line["Text"].split("\n"):
+        # Lambda indents a Python traceback with no-break spaces.
+        for text in line["Text"].replace("\xa0", " ").split("\n"):
             print(printable((heading + text).expandtabs(4)), flush=True)

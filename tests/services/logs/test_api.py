@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -52,6 +53,10 @@ def test_events_come_in_the_order_of_their_times_whatever_the_pages(logs, now):
     put(logs, [(now, "b"), (now + 1, "d")])
     pages = list(logs.get_paginator("filter_log_events").paginate(**GROUP, limit=2))
     assert list(map(texts, pages)) == [["a", "b"], ["c\nc", "d"], ["other", "e"]]
+    newest_first = logs.get_paginator("filter_log_events").paginate(
+        **GROUP, limit=2, startFromHead=False, startTime=now
+    )
+    assert list(map(texts, newest_first)) == [["e", "other"], ["d", "c\nc"], ["b"]]
     assert texts(logs.filter_log_events(**GROUP, startTime=now, endTime=now)) == ["b"]
     assert texts(logs.filter_log_events(**GROUP, logStreamNames=["t"])) == ["other"]
     assert texts(logs.get_log_events(**STREAM, startTime=now, endTime=now + 1)) == ["b"]
@@ -68,6 +73,15 @@ def test_events_come_in_the_order_of_their_times_whatever_the_pages(logs, now):
     order = {"orderBy": "LastEventTime", "descending": True, "limit": 1}
     pages = logs.get_paginator("describe_log_streams").paginate(**GROUP, **order)
     assert [page["logStreams"][0]["logStreamName"] for page in pages] == ["s", "t"]
+
+
+@pytest.mark.parametrize("store_kind", ["sqlite", "postgres"])
+def test_puts_that_overlap_hide_none_of_each_others_events(logs, now):
+    with ThreadPoolExecutor(8) as pool:
+        for first in range(0, 32, 8):
+            numbers = range(first + 7, first - 1, -1)
+            list(pool.map(lambda number: put(logs, [(now + number, str(number))]), numbers))
+            assert texts(logs.get_log_events(**STREAM)) == [*map(str, range(first + 8))]
 
 
 def test_what_cannot_be_done_is_refused_by_name(logs, now):

@@ -75,7 +75,7 @@ def test_a_logging_config_chooses_group_and_format(start):
 def test_an_option_copies_output_to_the_servers_log_as_harmless_text(serve):
     server = serve("--ephemeral", "--allow-code-upload", "--log-function-output")
     create(server.client("lambda"), Code={"ZipFile": OBEYS})
-    reply = invoke(server.client("lambda"), r"print('said \x1b[2J')")
+    reply = invoke(server.client("lambda"), r"print('said\xa0\x1b[2J')")
     assert rf"INFO f {reply['ResponseMetadata']['RequestId']} said \x1b[2J" in server.log()
 
 

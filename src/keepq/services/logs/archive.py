@@ -15,7 +15,8 @@ from keepq.services.logs import chunks
 from keepq.services.logs.chunks import Chunk, ChunkKeys, Form, Run, StreamInfo, Writer
 from keepq.services.logs.groups import DAY_MS, GroupEntry, LogGroup
 from keepq.store.catalog import retried
-from keepq.store.items import Change, ExpirePartition, KeyRange, RemoveItem
+from keepq.store.items import ABSENT, ExpirePartition, KeyRange, PutItem, RemoveItem
+from keepq.store.records import Conflict
 
 _CHUNK_BYTES = 256 * 1024
 _SWEEP_EVERY_MS = 3_600_000
@@ -73,37 +74,42 @@ class Archive:
         """Raises `DiskLow`."""
         items = self._core.items
         events, streams = chunks.events_of(group.id), chunks.streams_of(group.id)
-        changes: list[Change] = []
-        for key, chunk in packed.items():
-            encoded = chunks.encode(chunk)
-            self._unswept_bytes += len(encoded)
-            changes.append(items.put(events, key, encoded, expendable=True))
-        for name, info in (await self._streams_after(streams, packed)).items():
-            is_expendable = info.made_by_output
-            changes.append(
-                items.put(streams, name.encode(), chunks.encode(info), expendable=is_expendable)
-            )
-        await self._core.store.write(changes)
+        puts = [
+            items.put(events, key, chunks.encode(chunk), expendable=True)
+            for key, chunk in packed.items()
+        ]
+        await self._core.store.write(puts + await self._stream_updates(streams, packed))
+        self._unswept_bytes += sum(put.size_bytes for put in puts)
         if self._unswept_bytes * _SWEEPS_FOR_A_CAP > self._core.limits.max_log_bytes:
             self._sweep_is_due.set()
 
-    async def _streams_after(
-        self, partition: str, packed: dict[bytes, Chunk]
-    ) -> dict[str, StreamInfo]:
-        names = {writer.stream.encode() for chunk in packed.values() for writer in chunk.writers}
-        infos = {}
+    async def _stream_updates(self, partition: str, packed: dict[bytes, Chunk]) -> list[PutItem]:
+        """Each names the version it read, since a stream's times bound what is read from it."""
+        items = self._core.items
+        keys = {writer.stream.encode() for chunk in packed.values() for writer in chunk.writers}
+        infos, versions = {}, {}
         with suppress(Unreadable):  # They are written anew.
-            found = await self._core.items.get_many(partition, list(names))
-            infos = {key.decode(): chunks.decode_stream(item.data) for key, item in found.items()}
+            found = await items.get_many(partition, list(keys))
+            infos = {key: chunks.decode_stream(item.data) for key, item in found.items()}
+            versions = {key: found[key].version if key in found else ABSENT for key in keys}
         for chunk in packed.values():
             for run in chunk.runs:
-                name = chunk.writers[run.writer].stream
-                if (info := infos.get(name)) is None:
-                    info = infos[name] = StreamInfo(run.at_ms, made_by_output=True)
+                key = chunk.writers[run.writer].stream.encode()
+                if (info := infos.get(key)) is None:
+                    info = infos[key] = StreamInfo(run.at_ms, made_by_output=True)
                 info.first_event_ms = min(info.first_event_ms or run.at_ms, run.at_ms)
                 info.last_event_ms = max(info.last_event_ms or run.at_ms, run.at_ms)
                 info.last_ingested_ms = chunk.ingested_at_ms
-        return infos
+        return [
+            items.put(
+                partition,
+                key,
+                chunks.encode(info),
+                expected_version=versions.get(key),
+                expendable=info.made_by_output,
+            )
+            for key, info in infos.items()
+        ]
 
     def _follow_group(self, before: GroupEntry | None, after: GroupEntry | None) -> None:
         if before is not None:
@@ -167,9 +173,10 @@ class Archive:
             async for item in items.scan(KeyRange(partition)):
                 info = chunks.decode_stream(item.data)
                 if info.made_by_output and (info.last_event_ms or 0) < oldest_ms:
-                    removals.append(RemoveItem(partition, item.key))
+                    removals.append(RemoveItem(partition, item.key, item.version))
         for start in range(0, len(removals), _REMOVALS_AT_ONCE):
-            await self._core.store.write(removals[start : start + _REMOVALS_AT_ONCE])
+            with suppress(Conflict):  # One is in use again. The next sweep takes the others.
+                await self._core.store.write(removals[start : start + _REMOVALS_AT_ONCE])
 
 
 def _fair_share(sizes: list[int], total_max: int) -> int:

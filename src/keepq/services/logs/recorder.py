@@ -97,7 +97,7 @@ class Recorder:
         if data is not None and self._core.output.to_server_log:
             name, request_id = record.stream.function.name, record.request_id
             for line in data.split(b"\n"):
-                _server_log.info("%s %s %s", name, request_id, text_of(line))
+                _server_log.info("%s %s %s", name, request_id, text_of(line).replace("\xa0", " "))
 
     def _add(self, record: Started | Printed | Report, form: Form, data: bytes | None) -> None:
         stream = record.stream

@@ -186,6 +186,7 @@ class FilterLogEvents(OnNameOrArn):
     start_time: Timestamp = None
     end_time: Timestamp = None
     filter_pattern: Annotated[str | None, Rule(most=1024)] = None
+    start_from_head: bool = True
     next_token: Token = None
     limit: EventCount = None
 

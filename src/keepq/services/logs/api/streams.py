@@ -151,19 +151,23 @@ class StreamActions:
                 "logStreamNames and logStreamNamePrefix are mutually exclusive parameters."
             )
         start = chunks.position_at(request.start_time or 0)
+        end = chunks.position_at(TIME_MS_MAX if request.end_time is None else request.end_time + 1)
+        descending = not request.start_from_head
         if request.next_token:
-            start = max(start, _parse_token(request.next_token)[1])
+            descending, boundary = _parse_token(request.next_token)
+            start, end = (start, min(end, boundary)) if descending else (max(start, boundary), end)
         query = Query(
             start=start,
-            end=chunks.position_at(
-                TIME_MS_MAX if request.end_time is None else request.end_time + 1
-            ),
+            end=end,
+            descending=descending,
             limit=request.limit or EVENTS_MAX,
             from_writer=lambda by: by.stream in names if names else by.stream.startswith(prefix),
             matches=compile_pattern(request.filter_pattern or ""),
         )
         events, reached = await self._logs.reader.read(call.caller, group, query)
-        token = None if reached is None else f"f/{reached + 1:056}"
+        token = None
+        if reached is not None:
+            token = f"b/{reached:056}" if descending else f"f/{reached + 1:056}"
         return shapes.FilteredEvents(list(map(_filtered, events)), [], token)
 
     async def _find(self, call: Call, request: shapes.OnNameOrArn, action: str) -> GroupEntry:
