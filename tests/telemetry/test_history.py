@@ -12,6 +12,8 @@ from keepq.console import history
 from keepq.telemetry import queue_history
 from tests.support.accounts import arn
 from tests.support.functions import calls, create, create_reaching, invoke
+from tests.support.mappings import write_config
+from tests.support.metrics import Watched
 from tests.support.waiting import eventually
 
 DAY_S = 86_400
@@ -130,9 +132,8 @@ def test_the_history_rests_until_there_is_something_to_save(node, monkeypatch):
     node.sqs.create_queue(QueueName="q")
     node.step()
     written = spy(monkeypatch, node.store, "write")
-    monkeypatch.setattr(
-        node.history, "catch_up", catch_up := AsyncMock(wraps=node.history.catch_up)
-    )
+    catch_up = AsyncMock(wraps=node.history.catch_up)
+    monkeypatch.setattr(node.history, "catch_up", catch_up)
     for _ in range(5):
         node.step()
     catch_up.assert_not_called()
@@ -246,3 +247,34 @@ def test_a_cluster_adds_its_counts_and_finds_its_true_peak(start_watched, databa
     one.cloudwatch.put_metric_data(Namespace="Shop", MetricData=[{"MetricName": "n", "Value": 7}])
     assert other.points("n", namespace="Shop") == [7]
     assert len(other.cloudwatch.list_metrics(Namespace="Shop")["Metrics"]) == 1
+
+
+def test_three_fifo_groups_on_two_nodes_peak_at_three(
+    start_server, borrow_database, endpoint, tmp_path
+):
+    config = write_config(tmp_path, endpoint, "batch_size = 1", name="jobs.fifo")
+    database = borrow_database()
+    nodes = [Watched(start_server(database=database, config=config)) for _ in range(2)]
+
+    def work(name, stat):
+        return [n.points(name, stat, namespace="AWS/Lambda", FunctionName="work") for n in nodes]
+
+    def have_both_invoked():
+        return all(node.scrape().of("function", "work").get("invocations_total") for node in nodes)
+
+    sent = 0
+    while sent < 6 or not have_both_invoked():
+        busy = []
+        for group in "abc":
+            # The node that takes a message is mostly the first to see it.
+            message = {"MessageBody": str(sent), "MessageGroupId": group}
+            nodes[sent % 2].sqs.send_message(QueueUrl="jobs.fifo", **message)
+            busy.append(endpoint.next())
+            sent += 1
+        for invocation in busy:
+            invocation.reply()
+        assert endpoint.is_quiet()
+    for node in nodes:
+        node.step(0)  # It saves.
+    assert [*map(sum, work("Invocations", "Sum"))] == [sent, sent]
+    assert [*map(max, work("ConcurrentExecutions", "Maximum"))] == [3, 3]

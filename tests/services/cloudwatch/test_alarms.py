@@ -119,12 +119,19 @@ def test_a_state_that_is_set_acts_and_lasts_until_the_next_evaluation(start_watc
     metric = {key: NOT_EMPTY[key] for key in ("Namespace", "MetricName", "Dimensions")}
     assert len(client.describe_alarms_for_metric(**metric)["MetricAlarms"]) == 1
     assert refusal(client.set_alarm_state, **by_hand | {"AlarmName": "x"}).startswith("404 Resou")
+    query = {"Id": "m", "MetricStat": {"Metric": metric, "Period": 60, "Stat": "Sum"}}
+    rules = ("EvaluationPeriods", "Threshold", "ComparisonOperator")
+    queried = {"AlarmName": "q", "Metrics": [query]} | {key: NOT_EMPTY[key] for key in rules}
+    client.put_metric_alarm(**queried)
     for wrong, expected in [
         (MATH, "does not evaluate metric math"),
         (NOT_EMPTY | {"Period": 10}, "at least 60"),
         (NOT_EMPTY | {"DatapointsToAlarm": 2}, "at most EvaluationPeriods"),
         (NOT_EMPTY | {"AlarmActions": ["pager"]}, "not the ARN of a standard topic"),
         (NOT_EMPTY | {"EvaluationInterval": 10}, "do not have EvaluationInterval"),
+        (NOT_EMPTY | {"AlarmName": " "}, "must not be blank"),
+        (queried | {"Dimensions": NOT_EMPTY["Dimensions"]}, "either in Metrics"),
+        (queried | {"Metrics": [query | {"ReturnData": False}]}, "should return data"),
         ({"AlarmName": "x"}, "MissingParameter"),
     ]:
         assert expected in refusal(client.put_metric_alarm, **wrong)

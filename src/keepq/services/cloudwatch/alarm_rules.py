@@ -67,8 +67,8 @@ def configured(
 
 def _check(alarm: Alarm, account: str) -> None:
     settings = alarm.settings
-    if not settings.alarm_name.isprintable():
-        raise ValidationError("AlarmName must not hold control characters.")
+    if not settings.alarm_name.isprintable() or settings.alarm_name.isspace():
+        raise ValidationError("AlarmName must not be blank, or hold control characters.")
     required: dict[str, object] = {
         "EvaluationPeriods": settings.evaluation_periods,
         "Threshold": settings.threshold,
@@ -80,13 +80,21 @@ def _check(alarm: Alarm, account: str) -> None:
         "Period": settings.period,
         "Statistic": settings.statistic or settings.extended_statistic,
     }
-    if len(settings.metrics) > 1 or (settings.metrics and any(own.values())):
-        raise ValidationError("An alarm watches one metric: in Metrics, or else by MetricName.")
+    has_own = any(own.values()) or settings.dimensions or settings.unit
+    if len(settings.metrics) > 1 or (settings.metrics and has_own):
+        raise ValidationError(
+            "An alarm watches one metric. Describe it either in Metrics,"
+            " or by MetricName, Dimensions and the like."
+        )
+    if settings.metrics and settings.metrics[0].return_data is False:
+        raise ValidationError("Exactly one element of the metrics list should return data.")
     for name, value in (required if settings.metrics else required | own).items():
         if value is None:
             raise MissingParameter(name)
     if settings.statistic and settings.extended_statistic:
         raise ValidationError("Give either Statistic or ExtendedStatistic, not both.")
+    if settings.extended_statistic in shapes.STATISTICS:
+        raise ValidationError(f"Give {settings.extended_statistic} as the Statistic.")
     if settings.comparison_operator not in _COMPARISONS:
         raise ValidationError(f"ComparisonOperator must be one of {', '.join(_COMPARISONS)}.")
     query = settings.metrics[0] if settings.metrics else shapes.MetricDataQuery("m", alarm.stat)
