@@ -1,6 +1,8 @@
 """Each type of resource, deployed over the API to a server with keys."""
 
+import io
 import json
+import zipfile
 from functools import cache
 from pathlib import Path
 
@@ -59,6 +61,7 @@ def account(start_server):
     return Account(start_server(allow_code_upload=True, admin_key=ADMIN_KEY))
 
 
+@pytest.mark.parametrize("store_kind", ["sqlite", "postgres"])
 def test_an_app_with_every_type_runs_changes_and_goes(account):
     reasons, ids, client = account.deploy(SHOP), account.ids(), account.client
     outputs = {each["OutputKey"]: each["OutputValue"] for each in account.stack["Outputs"]}
@@ -305,3 +308,32 @@ def test_what_concerns_only_other_services_does_not_stop_a_deploy(account):
     own_folder["Effect"] = "Deny"
     assert "Policy variables are not supported" in account.deploy(template)
     assert account.stack["StackStatus"] == "UPDATE_ROLLBACK_COMPLETE"
+
+
+def test_one_node_runs_and_deletes_what_another_deployed_from_a_bucket(start_server, database_url):
+    first, second = (
+        Account(start_server(database=database_url, allow_code_upload=True, admin_key=ADMIN_KEY))
+        for _ in range(2)
+    )
+    code = io.BytesIO()
+    with zipfile.ZipFile(code, "w") as archive:
+        archive.writestr("index.py", "def handler(event, context): return 'zipped'")
+    s3 = first.client("s3")
+    s3.create_bucket(Bucket="artifacts")
+    s3.put_object(Bucket="artifacts", Key="code.zip", Body=code.getvalue())
+    s3.put_object(Bucket="artifacts", Key="queue.yaml", Body=b"QueueName: included")
+    include = {"Name": "AWS::Include", "Parameters": {"Location": "s3://artifacts/queue.yaml"}}
+    zipped = FUNCTION | {"Code": {"S3Bucket": "artifacts", "S3Key": "code.zip"}}
+    template = {
+        "Queue": resource("SQS::Queue", **{"Fn::Transform": include}),
+        "Function": resource("Lambda::Function", **zipped),
+    }
+    first.deploy(template)
+    ids = first.ids()
+
+    assert ids["Queue"].endswith("/included")
+    reply = second.client("lambda").invoke(FunctionName=ids["Function"])
+    assert json.load(reply["Payload"]) == "zipped"
+    second.api.delete_stack(StackName="shop")
+    assert second.client("lambda").list_functions()["Functions"] == []
+    assert "QueueUrls" not in second.sqs.list_queues()
