@@ -54,3 +54,34 @@ def test_a_day_of_edits(start_dev, tmp_path):
     dev.shows("create queue more")
     assert dev.terminate() == 0
     assert "\x1b" not in dev.log()
+
+
+LAYERED = """
+Resources:
+  Shared:
+    Type: AWS::Lambda::LayerVersion
+    Properties: {Content: layer}
+  Work:
+    Type: AWS::Lambda::Function
+    Properties:
+      Code: src
+      Handler: app.handler
+      Runtime: python3.12
+      Role: arn:aws:iam::000000000000:role/none
+      Layers: [!Ref Shared]
+"""
+
+
+def test_a_save_in_a_layer_reloads(start_dev, tmp_path):
+    (tmp_path / "template.yaml").write_text(LAYERED)
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src" / "app.py").write_text("from shared import handler")
+    shared = tmp_path / "layer" / "python" / "shared.py"
+    shared.parent.mkdir(parents=True)
+    shared.write_text("raise ValueError('first')")
+    (tmp_path / "app.py").write_text("handler = print")
+    dev = start_dev("--template", "template.yaml")
+    dev.shows("ValueError: first")
+    shared.write_text("raise ValueError('second')")
+    dev.shows("layer/python/shared.py changed")
+    dev.shows("ValueError: second")

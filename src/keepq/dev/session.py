@@ -161,6 +161,10 @@ class _Session:
             folders.add(Path(code.directory))
             if isinstance(code, Command) and "/" in code.arguments[0]:
                 files.add(Path(code.directory, code.arguments[0]))
+        for function in self._local_functions():
+            folders.update(
+                Path(each.directory) for each in function.program.layers if each.directory
+            )
         if self._is_broken:  # What the file lacks may be about to appear beside it.
             folders.add(
                 config.templates[0].project_folder if config.templates else main_file.parent
