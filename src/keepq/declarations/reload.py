@@ -149,6 +149,8 @@ class Reloader:
         of_stacks = [
             path for each in self.config.templates for path in (each.path, *each.other_files)
         ]
+        if of_stacks:
+            of_stacks += sorted(self._services.cloudformation.included_files)
         if file is None:
             return of_stacks
         names = []

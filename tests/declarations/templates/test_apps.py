@@ -119,6 +119,78 @@ def test_a_sam_app_runs_its_queue_half_and_names_the_rest(project, monkeypatch):
         project.update(SAM_APP.replace("Handler: app", "Handlr: app"))
 
 
+PARENT = """
+    Transform: AWS::Serverless-2016-10-31
+    Resources:
+      Jobs: {Type: AWS::SQS::Queue}
+      Red:
+        Type: AWS::Serverless::Application
+        Properties: {Location: team/template.yaml, Parameters: {Source: !GetAtt Jobs.Arn}}
+      Blue:
+        Type: AWS::CloudFormation::Stack
+        Properties: {TemplateURL: team/template.yaml, Parameters: {Source: !GetAtt Red.Outputs.Arn}}
+    Outputs:
+      Jobs: {Value: !Ref Jobs}
+      Done: {Value: !GetAtt Blue.Outputs.Url}
+"""
+NESTED = """
+    Transform: AWS::Serverless-2016-10-31
+    Parameters: {Source: {Type: String}}
+    Resources:
+      Done: {Type: AWS::SQS::Queue, Properties: {QueueName: !Ref AWS::StackName, DelaySeconds: 0}}
+      Table: {Type: AWS::Serverless::SimpleTable}
+      Worker:
+        Type: AWS::Serverless::Function
+        Properties:
+          Runtime: python3.12
+          Handler: app.handler
+          Environment: {Variables: {DONE: !Ref Done}}
+          Events: {Job: {Type: SQS, Properties: {Queue: !Ref Source}}}
+    Outputs:
+      Arn: {Value: !GetAtt Done.Arn}
+      Url: {Value: !Ref Done}
+"""
+FORWARDER = """
+    import os, boto3
+    def handler(event, context):
+        body = event["Records"][0]["body"] + "!"
+        boto3.client("sqs").send_message(QueueUrl=os.environ["DONE"], MessageBody=body)
+"""
+
+
+def test_nested_stacks_run_as_part_of_their_parent(project):
+    server = project.start(PARENT, {"team/template.yaml": NESTED, "team/app.py": FORWARDER})
+    project.sqs.send_message(QueueUrl=server.outputs["Jobs"], MessageBody="go")
+    server.wait_until_idle()
+    assert project.folder / "team/template.yaml" in server._run.server.reloader.files()
+
+    for old, new, cause in (
+        (
+            "Seconds: 0",
+            "Seconds: x",
+            "Resources.Red: in team/template.yaml, line 5: .*Done",
+        ),
+        ("Seconds: 0", "Seconds: 901", "line 7: Resources.Red/Done.Properties.DelaySeconds"),
+        ("{Source:", "{Origin:", "Resources.Red: in .* no parameter Source"),
+        (
+            "Serverless::SimpleTable",
+            "CloudFormation::Stack, Properties: {TemplateURL: template.yml}",
+            "line 6: Resources.Table.Properties.TemplateURL: the file cannot be read",
+        ),
+    ):
+        write(project.folder, {"team/template.yaml": NESTED.replace(old, new)})
+        with pytest.raises(StartupError, match=cause):
+            server.reload()
+    endless = "Resources: {A: {Type: AWS::CloudFormation::Stack, Properties: {TemplateURL: %s}}}"
+    with pytest.raises(StartupError, match="can have 50 nested stacks"):
+        project.update(endless % "template.yaml")
+
+    done = server.outputs["Done"]
+    project.update("Resources: {Jobs: {Type: AWS::SQS::Queue}}")
+    assert server.client("lambda").list_functions()["Functions"] == []
+    assert project.bodies(done) == ["go!!"]
+
+
 def test_without_the_extra_the_error_gives_the_install_command(project, monkeypatch):
     monkeypatch.setitem(sys.modules, "samtranslator.parser.parser", None)
     with pytest.raises(StartupError, match=re.escape("pip install 'keepq[sam]'")):

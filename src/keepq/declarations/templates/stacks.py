@@ -26,7 +26,9 @@ async def apply_with_templates(
 ) -> Report:
     """Raises `StartupError`, or `Conflict` to be called again."""
     owner = Owner(config.server.account_id, config.server.region)
-    requests = [_request(each, owner, config.server.public_url or url) for each in config.templates]
+    requests = [
+        _request(stacks, each, owner, config.server.public_url or url) for each in config.templates
+    ]
     addresses = {each.address for each in requests}
     transaction = await stacks.begin(is_preview=dry_run)
     extra_writes = list(extra())
@@ -55,7 +57,7 @@ async def apply_with_templates(
     return Report(changes, notes)
 
 
-def _request(file: TemplateFile, owner: Owner, url: str) -> StackRequest:
+def _request(stacks: Stacks, file: TemplateFile, owner: Owner, url: str) -> StackRequest:
     account, region = owner.account, file.region or owner.region
     root = Address(account, "", "root").arn("iam")
     return StackRequest(
@@ -67,4 +69,5 @@ def _request(file: TemplateFile, owner: Owner, url: str) -> StackRequest:
         caller=Caller(account=account, region=region, principal_id=account, arn=root),
         file=file.path,
         project_folder=file.project_folder,
+        included_files=stacks.included_files,
     )

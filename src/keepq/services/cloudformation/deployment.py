@@ -24,6 +24,8 @@ class StackRequest:
     """Given only for a template of the server's own, whose code runs where it lies."""
     project_folder: Path | None = None
     """Where such code finds its virtualenv or its node_modules."""
+    included_files: set[Path] = field(default_factory=set)
+    """Is told of each snippet and nested template that is looked for, even if the deploy fails."""
 
 
 class PropertyChange(NamedTuple):

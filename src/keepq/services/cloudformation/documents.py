@@ -10,6 +10,8 @@ from keepq.base.address import Address
 from keepq.encryption.master_key import MasterKey
 from keepq.resources.plans import Owner
 
+STACK_TYPE = "AWS::CloudFormation::Stack"
+
 
 class StackResource(Struct, frozen=True, kw_only=True, omit_defaults=True):
     type: str

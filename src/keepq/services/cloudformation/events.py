@@ -9,10 +9,9 @@ from msgspec import Struct, structs
 
 from keepq.encryption.items import Items
 from keepq.services.cloudformation.deployment import Deployment
-from keepq.services.cloudformation.documents import Stack
+from keepq.services.cloudformation.documents import STACK_TYPE, Stack
 from keepq.store.items import KeyRange, PutItem
 
-STACK_TYPE = "AWS::CloudFormation::Stack"
 KEEP_MS = 90 * 24 * 3_600_000
 _PAGE_EVENTS_MIN = 100
 _VERBS = {"Add": "CREATE", "Modify": "UPDATE", "Remove": "DELETE"}

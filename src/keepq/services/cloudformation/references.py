@@ -1,78 +1,55 @@
 """Answers a template's references, and puts its resources in the order that those need."""
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from keepq.services.cloudformation.errors import Place, TemplateError, Warn, shown, suggestion
-from keepq.services.cloudformation.neighbours import Neighbours, exported, look_up
+from keepq.services.cloudformation.lookups import Lookups
 from keepq.services.cloudformation.resource_types.base import Identity
 from keepq.services.cloudformation.resource_types.placeholders import attribute_of
 from keepq.services.cloudformation.templates.intrinsics import Evaluator, StandIn, Unknown
 
-CDK_BOOTSTRAP_PARAMETER = re.compile(r"/cdk-bootstrap/[^/]+/version")
-CDK_BOOTSTRAP_VERSION = "99"
-"""keepq needs no bootstrap, so it passes for one that is newer than any app asks for."""
-
 
 class References:
-    def __init__(self, name: str, region: str, neighbours: Neighbours, warn: Warn) -> None:
+    def __init__(self, region: str, lookups: Lookups, warn: Warn) -> None:
         self.names: Mapping[str, Any] = {}
         """All the template's resources, whether their conditions hold or not."""
-        self.identities: dict[str, Identity] = {}
-        self.placeholders: set[str] = set()
-        self.imports: set[str] = set()
-        self.secrets: set[str] = set()
-        self._name, self._region, self._neighbours, self._warn = name, region, neighbours, warn
+        self.export, self.output = lookups.export, lookups.output
+        self._identities: dict[str, Identity] = {}
+        self._placeholders: set[str] = set()
+        self._region, self._lookups, self._warn = region, lookups, warn
 
-    @cached_property
-    def exporters(self) -> dict[str, str]:
-        return self._neighbours.exporters(but=self._name)
-
-    @cached_property
-    def stored_values(self) -> dict[tuple[str, str], str]:
-        return self._neighbours.stored_values(but=self._name)
+    def add(self, logical_id: str, identity: Identity, *, is_placeholder: bool) -> None:
+        self._identities[logical_id] = identity
+        if is_placeholder:
+            self._placeholders.add(logical_id)
 
     def resource(self, logical_id: str, attribute: str | None, place: Place) -> Any:
-        if (identity := self.identities.get(logical_id)) is None:
+        if (identity := self._identities.get(logical_id)) is None:
             raise TemplateError(place, self._why_missing(logical_id, place))
-        if logical_id in self.placeholders:
+        if logical_id in self._placeholders:
             if attribute is None:
                 return StandIn(identity.ref)
             return attribute_of(identity, attribute, self._region)
         if attribute is not None and attribute not in identity.attributes:
-            known = ", ".join(identity.attributes) or "none"
+            known = shown(", ".join(identity.attributes)) or "none"
             problem = f"{logical_id} has no attribute {shown(attribute)}. It has {known}."
             raise TemplateError(place, problem)
         return identity.ref if attribute is None else identity.attributes[attribute]
 
-    def export(self, name: str, place: Place) -> str:
-        if name not in self.exporters:
-            advice = suggestion(name, self.exporters) or " Deploy the stack that has it first."
-            raise TemplateError(place, f"No export named {shown(name)} found.{advice}")
-        self.imports.add(name)
-        return exported(self._neighbours.contents(self.exporters[name]))[name]
-
     def stored_value(self, service: str, key: str, place: Place) -> str | None:
-        if service == "ssm" and CDK_BOOTSTRAP_PARAMETER.fullmatch(key):
-            return CDK_BOOTSTRAP_VERSION
-        value = look_up(self.stored_values, service, key)
-        if value is None:
+        if (value := self._lookups.stored_value(service, key)) is None:
             store = "a secret" if service == "secretsmanager" else "an SSM parameter"
-            self._warn(
-                place, f"no stack declares {store} {shown(key)}, so the text stays as it is."
-            )
-        elif service != "ssm":
-            self.secrets.add(value)
+            problem = f"no stack declares {store} {shown(key)}, so the text stays as it is."
+            self._warn(place, problem)
         return value
 
     def _why_missing(self, name: str, place: Place) -> str:
         if name not in self.names:
             return f"there is no parameter or resource {shown(name)}.{suggestion(name, self.names)}"
-        if place[0] in ("Conditions", "Rules") or not self.identities:
+        if place[0] in ("Conditions", "Rules") or not self._identities:
             return f"the resource {name} cannot be used here, or its condition is false."
         return f"{name} is left out, since its condition is false. Guard this with the same one."
 
@@ -82,7 +59,7 @@ class _Recorder:
 
     def __init__(self, references: References) -> None:
         self.found: dict[str, None] = {}
-        self.export = references.export
+        self.export, self.output = references.export, references.output
 
     def resource(self, logical_id: str, attribute: str | None, place: Place) -> Any:
         self.found[logical_id] = None
@@ -116,6 +93,10 @@ def in_order(
                 raise TemplateError((*place, "DependsOn"), problem)
             recorder.found[name] = None
         graph.add(logical_id, *(name for name in recorder.found if name in resources))
+    return ordered(graph)
+
+
+def ordered(graph: TopologicalSorter[str]) -> list[str]:
     try:
         return list(graph.static_order())
     except CycleError as error:

@@ -6,7 +6,7 @@ from keepq.base.errors import AwsError
 from keepq.http.rpc import JsonProtocol
 from keepq.http.service import Call, Service, actions
 from keepq.services.cloudformation.errors import shown
-from keepq.services.cloudformation.references import CDK_BOOTSTRAP_PARAMETER, CDK_BOOTSTRAP_VERSION
+from keepq.services.cloudformation.lookups import CDK_BOOTSTRAP_PARAMETER, CDK_BOOTSTRAP_VERSION
 from keepq.wire.shapes import Shape
 
 _ADVICE = (

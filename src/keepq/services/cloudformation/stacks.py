@@ -1,11 +1,13 @@
-"""Previews, deploys and deletes stacks. Each deploy is one transaction. Rights are the API's."""
+"""Plans and commits changes to stacks, each in one transaction. Rights are the API's."""
 
 import asyncio
 import logging
 import re
 import uuid
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import structs
@@ -27,9 +29,9 @@ from keepq.services.cloudformation.documents import (
 from keepq.services.cloudformation.errors import Place, TemplateError, ValidationError, shown
 from keepq.services.cloudformation.neighbours import Neighbours, exported
 from keepq.services.cloudformation.resolution import Resolution, removals
+from keepq.services.cloudformation.resource_types.base import NESTING
 from keepq.services.cloudformation.templates.template import Template
 from keepq.services.reconciler import Plan, Reconciler, Refusal, Report
-from keepq.store.catalog import retried
 from keepq.store.items import Change
 
 if TYPE_CHECKING:
@@ -43,9 +45,6 @@ STACK = Kind(
     not_found=lambda address: ValidationError(f"Stack with id {address.name} does not exist"),
 )
 STACK_NAME = re.compile(r"[A-Za-z][A-Za-z0-9-]{0,127}")
-
-Extra = Callable[[Deployment], Iterable[Change]]
-"""What else to commit. It is called on each try, and may refuse by raising."""
 
 _GUARD = Address("", "", "stacks")
 _EXAMPLE_IN_TOML = re.compile(r" Use [\w ,]+ such as .* = .*")
@@ -76,6 +75,8 @@ class Stacks(Resources[Stack]):
         super().__init__(services.core, STACK)
         self.services = services
         self.core = services.core
+        self.included_files: set[Path] = set()
+        """Those that the server's own templates have named. `keepq dev` watches them."""
         self._reconciler = Reconciler(services.core, services.sqs.drops)
         self._guards = self.catalog.collection("guard", bool)
         self._logged: dict[Owner, tuple[Notice, ...]] = {}
@@ -105,41 +106,7 @@ class Stacks(Resources[Stack]):
             for name, each in contents.outputs.items()
         }
 
-    def exports(self, account: str, region: str) -> dict[str, tuple[Stack, str]]:
-        """Each one's stack and value, by its name."""
-        stacks = (each.value for each in self.seen_from(account, region) if each.value.exports)
-        return {k: (each, v) for each in stacks for k, v in exported(self.contents(each)).items()}
-
-    async def preview(self, request: StackRequest) -> Deployment:
-        """What `deploy` would do now. It reads no artifact."""
-        transaction = await self.begin(is_preview=True)
-        await self.add(transaction, request)
-        await self.plan(transaction)
-        return transaction.deployments[0]
-
-    @retried
-    async def deploy(self, request: StackRequest, extra: Extra = lambda _: ()) -> Deployment:
-        """Create the stack, or update it."""
-        transaction = await self.begin()
-        await self.add(transaction, request)
-        plan = await self.plan(transaction)
-        await self.commit(transaction, plan, extra(transaction.deployments[0]))
-        return transaction.deployments[0]
-
-    @retried
-    async def delete(
-        self, address: Address, extra: Extra = lambda _: (), retain: Collection[str] = ()
-    ) -> Deployment | None:
-        """With its queues and their messages. None if there is no such stack."""
-        transaction = await self.begin()
-        if self.get(address) is None:
-            return None
-        self.remove(transaction, address, retain, erases_messages=True)
-        plan = await self.plan(transaction)
-        await self.commit(transaction, plan, extra(transaction.deployments[0]))
-        return transaction.deployments[0]
-
-    # The steps, for whoever changes several stacks at once. Start again after a `Conflict`.
+    # The steps of a deploy or a deletion. Start again after a `Conflict`.
 
     async def begin(self, *, is_preview: bool = False) -> Transaction:
         await self.catalog.refresh()
@@ -151,22 +118,17 @@ class Stacks(Resources[Stack]):
 
     async def add(self, transaction: Transaction, request: StackRequest) -> None:
         address, file = request.address, str(request.file or "")
-        if not STACK_NAME.fullmatch(address.name):
-            raise ValidationError(
-                f"The stack's name {shown(address.name)} is not valid. Use up to 128 letters,"
-                " digits and hyphens, and start with a letter."
-            )
-        neighbours = self._neighbours(transaction, address)
-        earlier = neighbours.stacks.get(address.name)
+        check_name(address.name)
+        earlier = self._neighbours(transaction, address).stacks.get(address.name)
         if earlier is not None:
-            _check_source(address, earlier, file)
+            check_source(earlier, file)
         template = await asyncio.to_thread(Template, request.template, file)
         resolution = Resolution(
             self.services,
             request,
             template,
             earlier or self._new_stack(address, is_file=bool(file)),
-            neighbours,
+            partial(self._neighbours, transaction),
             is_preview=transaction.is_preview,
         )
         deployment = (await resolution.run())._replace(earlier=earlier)
@@ -185,7 +147,9 @@ class Stacks(Resources[Stack]):
     ) -> None:
         earlier = self._neighbours(transaction, address).stacks[address.name]
         changes = [
-            each._replace(is_retained=each.is_retained or each.logical_id in retain)
+            each._replace(is_retained=True)
+            if each.logical_id.partition(NESTING)[0] in retain
+            else each
             for each in removals(earlier, kept={})
         ]
         retained = {each.logical_id for each in changes if each.is_retained}
@@ -203,7 +167,7 @@ class Stacks(Resources[Stack]):
             plan = await self._reconciler.plan(*first, *transaction.declared)
         except Refusal as refusal:
             if refusal.owner in transaction.resolutions:
-                with transaction.resolutions[refusal.owner].explaining():
+                with transaction.resolutions[refusal.owner].scope.explaining():
                     advice = _EXAMPLE_IN_TOML.sub("", refusal.advice)
                     raise TemplateError(_place_of(refusal.label), advice) from None
             if refusal.owner.is_config_file:
@@ -296,15 +260,24 @@ class Stacks(Resources[Stack]):
         return deployment._replace(stack=stack)
 
 
-def _check_source(address: Address, earlier: Stack, file: str) -> None:
+def check_name(name: str) -> None:
+    if not STACK_NAME.fullmatch(name):
+        raise ValidationError(
+            f"The stack's name {shown(name)} is not valid. Use up to 128 letters, digits and"
+            " hyphens, and start with a letter."
+        )
+
+
+def check_source(earlier: Stack, file: str = "") -> None:
+    """A stack comes either from a file or from the API."""
     if earlier.file and not file:
         raise ValidationError(
-            f"The stack {address.name} comes from the server's own --template, so it cannot be"
+            f"The stack {earlier.name} comes from the server's own --template, so it cannot be"
             " updated over the API. Edit that file and run `keepq reload`, or use another name."
         )
     if file and not earlier.file:
         raise ValidationError(
-            f"{file}: the stack {address.name} already exists, and was deployed over the API."
+            f"{file}: the stack {earlier.name} already exists, and was deployed over the API."
             " Start without --template and delete it, or use another --data."
         )
 

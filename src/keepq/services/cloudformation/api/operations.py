@@ -24,7 +24,13 @@ from keepq.services.cloudformation.documents import (
     stack_arn,
 )
 from keepq.services.cloudformation.errors import TemplateError, ValidationError, shown
-from keepq.services.cloudformation.stacks import STACK_NAME, Stacks, Transaction
+from keepq.services.cloudformation.stacks import (
+    STACK_NAME,
+    Stacks,
+    Transaction,
+    check_name,
+    check_source,
+)
 from keepq.services.cloudformation.templates.parameters import checked_values
 from keepq.services.reconciler import Plan
 from keepq.store.items import Change, ExpirePartition, KeyRange
@@ -113,11 +119,7 @@ class Operations:
         return [msgspec.json.decode(item.data, type=Stack) async for item in items]
 
     def new(self, caller: Caller, name: str) -> Stack:
-        if not STACK_NAME.fullmatch(name):
-            raise ValidationError(
-                f"The stack's name {shown(name)} is not valid. Use up to 128 letters, digits and"
-                " hyphens, and start with a letter."
-            )
+        check_name(name)
         stack_id = stack_arn(caller.address(name), uuid.uuid4())
         return Stack(id=stack_id, status=IN_REVIEW, created_at_ms=self.core.clock.now_ms())
 
@@ -274,11 +276,7 @@ def check_updatable(stack: Stack) -> None:
         raise ValidationError(
             f"Stack:{stack.id} is in {stack.status} state and can not be updated."
         )
-    if stack.file:
-        raise ValidationError(
-            f"The stack {stack.name} comes from the server's own --template, so it cannot be"
-            " updated over the API. Edit that file and run `keepq reload`, or use another name."
-        )
+    check_source(stack)
 
 
 def _value(given: shapes.Parameter, before: Contents) -> str:

@@ -3,12 +3,10 @@
 import asyncio
 import re
 from collections.abc import Iterator
-from graphlib import CycleError, TopologicalSorter
+from graphlib import TopologicalSorter
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from keepq.base.address import Caller
-from keepq.base.errors import AwsError
 from keepq.services.cloudformation.api import shapes
 from keepq.services.cloudformation.errors import (
     Place,
@@ -17,46 +15,21 @@ from keepq.services.cloudformation.errors import (
     shown,
     suggestion,
 )
+from keepq.services.cloudformation.locations import read_url
+from keepq.services.cloudformation.references import ordered
 from keepq.services.cloudformation.templates.parameters import Declaration, declarations
-from keepq.services.cloudformation.templates.parsing import TEMPLATE_BYTES_MAX
 from keepq.services.cloudformation.templates.template import Template, check_resources
 from keepq.services.registry import Services
 
-_BUCKET_IN_HOST = re.compile(
-    r"(.+?)\.(s3([.-][a-z0-9.-]+)?\.amazonaws\.com(\.cn)?|(s3(\.[a-z0-9-]+)?\.)?localhost)"
-)
 _VARIABLE = re.compile(r"\$\{([A-Za-z0-9]+)[.}]")
 
 
 async def text_of(services: Services, caller: Caller, request: shapes.WithTemplate) -> str:
-    """A URL only names an object in one of this server's buckets, whatever its host."""
     if (request.template_body is None) == (request.template_url is None):
         raise ValidationError("Exactly one of TemplateBody or TemplateUrl must be specified.")
     if request.template_url is None:
         return request.template_body or ""
-    try:
-        bucket, key = _object_at(request.template_url)
-        return (await services.s3.read(caller, bucket, key, TEMPLATE_BYTES_MAX)).decode()
-    except UnicodeDecodeError:
-        raise ValidationError("The template is not UTF-8 text. Save it as that.") from None
-    except (AwsError, ValueError) as error:
-        if isinstance(error, AwsError) and error.status >= 500:
-            raise
-        raise ValidationError(
-            "TemplateURL must name an object in one of this server's buckets, since keepq fetches"
-            f" no URL. {shown(error)}"
-        ) from None
-
-
-def _object_at(url: str) -> tuple[str, str]:
-    parts = urlsplit(url)
-    path = unquote(parts.path).removeprefix("/")
-    if parts.scheme == "s3":
-        return parts.netloc, path
-    if found := _BUCKET_IN_HOST.fullmatch(parts.hostname or ""):
-        return found[1], path
-    bucket, _, key = path.partition("/")
-    return bucket, key
+    return await read_url(services, caller, request.template_url)
 
 
 async def validated(text: str) -> tuple[Template, dict[str, Declaration]]:
@@ -95,12 +68,7 @@ def _check_references(sections: dict[str, Any]) -> None:
                     raise TemplateError(place, problem + suggestion(name, known))
             if section == "Resources":
                 graph.add(logical_id, *(name for name, _ in found))
-    try:
-        graph.prepare()
-    except CycleError as error:
-        cycle = error.args[1][:0:-1]
-        problem = f"Circular dependency between resources: [{shown(', '.join(cycle))}]"
-        raise TemplateError(("Resources", cycle[0]), problem) from None
+    ordered(graph)
 
 
 def _references(value: object, place: Place) -> Iterator[tuple[str, Place]]:

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 S = TypeVar("S", bound=Struct)
 
+NESTING = "/"
+"""Joins the logical ids of a nested stack and of a resource in it."""
 _SUFFIX_LENGTH = 12
 
 
@@ -76,6 +78,7 @@ class StackContext:
     folder: Path | None
     """That of the template, if it is the server's own file. Only then may local files be read."""
     project_folder: Path | None
+    included_files: set[Path]
     is_preview: bool
     """Nothing will be committed, and artifacts may not have been uploaded yet."""
     specs: Specs
@@ -84,7 +87,6 @@ class StackContext:
     resources: dict[str, "Resource"] = field(default_factory=dict)
     """Those that have been translated, by logical id."""
     notices: list[Notice] = field(default_factory=list)
-    deferred: list[tuple["Resource", Callable[[], None]]] = field(default_factory=list)
     labels: dict[tuple[str, str], str] = field(default_factory=dict)
 
     def arn(self, service: str, name: str) -> str:
@@ -119,8 +121,12 @@ class Resource:
     _used: set[str] = field(default_factory=set)
 
     @property
+    def id_in_template(self) -> str:
+        return self.logical_id.rpartition(NESTING)[2]
+
+    @property
     def place(self) -> Place:
-        return "Resources", self.logical_id, "Properties"
+        return "Resources", self.id_in_template, "Properties"
 
     @property
     def name(self) -> str:
@@ -188,10 +194,6 @@ class Resource:
         for key, name in keys.items():
             self.stack.specs.spellings[f"{label}.{key}"] = f"{self.logical_id}.{name}"
 
-    def defer(self, step: Callable[[], None]) -> None:
-        """Run it once every resource has its specs, to add to that of another."""
-        self.stack.deferred.append((self, step))
-
     def error(self, key: str | None, problem: str) -> TemplateError:
         """`key` may lead into a property, as in `Targets[0].Arn`."""
         steps = [int(n) if n else name for n, name in re.findall(r"\[(\d+)]|([^.[]+)", key or "")]
@@ -228,8 +230,8 @@ class Resource:
         digest = base64.b32encode(hashlib.sha256(self.seed.encode()).digest()).decode()
         ending = f"-{digest[:_SUFFIX_LENGTH]}{self.naming.suffix(self)}"
         room, stack = self.naming.length_max - len(ending) - 1, self.stack.address.name
-        stack = stack[: max(room // 2, room - len(self.logical_id))].rstrip("-")
-        name = f"{stack}-{self.logical_id[: room - len(stack)]}{ending}"
+        stack = stack[: max(room // 2, room - len(self.id_in_template))].rstrip("-")
+        name = f"{stack}-{self.id_in_template[: room - len(stack)]}{ending}"
         return name.lower() if self.naming.lower_case else name
 
 

@@ -177,7 +177,7 @@ async def layer_version(resource: Resource) -> Identity:
     stack = resource.stack
     request = resource.read(
         layer_shapes.PublishLayerVersion,
-        layer_name=resource.get("LayerName", default=resource.logical_id),
+        layer_name=resource.get("LayerName", default=resource.id_in_template),
         content=None,
     )
     with resource.blaming("LayerName"):
@@ -223,7 +223,11 @@ async def mapping(resource: Resource) -> Identity:
     if source_arn.startswith(("http://", "https://")):
         raise resource.error("EventSourceArn", "it is a queue's URL. Use its attribute Arn.")
     if (queue := parse_arn(source_arn, "sqs")) is None:
-        raise Unsupported("keepq's mappings read only queues")
+        if (placeholder := stack.placeholders.get(source_arn)) is not None:
+            raise Unsupported(f"its source comes from the placeholder {placeholder}")
+        if source_arn and not source_arn.startswith("arn:"):
+            targets.check_real(resource, "EventSourceArn")
+        raise Unsupported("its source is not a queue")
     with resource.blaming("FunctionName"):
         target_arn = parse_reference(stack.caller, name).arn
     if reason := targets.why_out_of_reach(resource, "FunctionName", target_arn):

@@ -30,8 +30,6 @@ _FORMS = {
 
 
 def reason_for(type_name: str) -> str:
-    if type_name == "AWS::CloudFormation::Stack":
-        return "keepq has no nested stacks. Deploy its template as a stack of its own"
     if type_name == "AWS::SSM::Parameter":
         return "keepq has no Parameter Store, so only templates can read its value"
     if type_name.startswith("Custom::") or type_name.endswith("::CustomResource"):

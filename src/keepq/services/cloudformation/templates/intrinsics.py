@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from keepq.base.address import Address, partition
 from keepq.services.cloudformation.errors import Place, TemplateError, shown, suggestion
 from keepq.services.cloudformation.templates.parsing import EXPANDED_SIZE_MAX, VALUE_SIZE
+from keepq.services.cloudformation.templates.template import check_keys
 from keepq.services.cloudformation.templates.values import (
     as_boolean,
     as_integer,
@@ -26,6 +27,7 @@ EVALUATED_SIZE_MAX = 4 * EXPANDED_SIZE_MAX
 _VARIABLE = re.compile(r"\$\{([^${}]*)\}")
 _DYNAMIC_REFERENCE = re.compile(r"\{\{resolve:(ssm|ssm-secure|secretsmanager):([^{}]+)\}\}")
 _CIDR_COUNT_MAX = 256
+_OUTPUT_KEYS = ("StackName", "OutputName", "Region", "RoleArn")
 
 
 class Surroundings(Protocol):
@@ -33,6 +35,7 @@ class Surroundings(Protocol):
 
     def resource(self, logical_id: str, attribute: str | None, place: Place) -> Any: ...
     def export(self, name: str, place: Place) -> str: ...
+    def output(self, stack: str, name: str, region: str, role_arn: str, place: Place) -> str: ...
     def stored_value(self, service: str, key: str, place: Place) -> str | None: ...
 
 
@@ -252,6 +255,14 @@ class Evaluator:
     def _import_value(self, place: Place, name: Any) -> Any:
         return self._counted(self._surroundings.export(self.text(name, place), place), place)
 
+    def _get_stack_output(self, place: Place, argument: Any) -> Any:
+        given = as_map(self.evaluate(argument, place), place)
+        check_keys(given, _OUTPUT_KEYS, place)
+        stack, name, region, role_arn = (as_text(given.get(k) or "", place) for k in _OUTPUT_KEYS)
+        if not (stack and name):
+            raise TemplateError(place, "Fn::GetStackOutput needs StackName and OutputName.")
+        return self._counted(self._surroundings.output(stack, name, region, role_arn, place), place)
+
     def _length(self, place: Place, items: Any) -> int:
         return len(self._list(items, place))
 
@@ -304,6 +315,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], range | None]] = {
     "Fn::FindInMap": (Evaluator._find_in_map, range(3, 5)),
     "Fn::GetAtt": (Evaluator._get_att, range(2, 5)),
     "Fn::GetAZs": (Evaluator._get_azs, None),
+    "Fn::GetStackOutput": (Evaluator._get_stack_output, None),
     "Fn::If": (Evaluator._if, range(3, 4)),
     "Fn::ImportValue": (Evaluator._import_value, None),
     "Fn::Join": (Evaluator._join, range(2, 3)),

@@ -64,8 +64,9 @@ def _prepare(
 ) -> None:
     kind, properties = str(resource.get("Type")), resource["Properties"]
     if kind == "AWS::Serverless::Application":
-        # The translator would ask Amazon's repository for it. It ends as a placeholder anyway.
+        # The translator would refuse a local path, and ask Amazon's repository for an id.
         resource["Type"] = "AWS::CloudFormation::Stack"
+        properties["TemplateURL"] = properties.pop("Location", None)
     if evaluate is None or kind not in _ARTIFACTS:
         return
     key, shared = _ARTIFACTS[kind], globals_.get(kind.rpartition(":")[2])
