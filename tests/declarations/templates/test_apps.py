@@ -64,6 +64,9 @@ SAM_APP = """
             Clicks:
               Type: Kinesis
               Properties: {Stream: !GetAtt Stream.Arn, StartingPosition: LATEST}
+      Theirs:
+        Type: AWS::Lambda::EventSourceMapping
+        Properties: {FunctionName: !Ref Worker, EventSourceArn: !GetAtt Nested.Outputs.QueueArn}
     Outputs:
       Orders: {Value: !Ref Orders}
       Worker: {Value: !Ref Worker}
@@ -107,6 +110,7 @@ def test_a_sam_app_runs_its_queue_half_and_names_the_rest(project, monkeypatch):
     assert invoke(server, worker) == "edited"
     for name in ("Table", "Nested", "Legacy", "LegacyRetry", "WorkerClicks", "ServerlessRestApi"):
         assert f" {name}: it is a placeholder" in lines
+    assert re.search("Theirs: .* its EventSourceArn comes from a placeholder", lines)
     assert "Worker: VpcConfig is ignored" in lines
     assert "update" not in lines
 

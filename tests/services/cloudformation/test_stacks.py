@@ -159,10 +159,16 @@ def test_a_nested_stack_is_read_from_a_bucket_and_never_lost_with_its_object(sta
     assert "placeholder, and does nothing: its template is not" in stacks.deploy(
         nesting(f"{{{url}}}")
     )
+    inner = OTHER + "\nOutputs: {Name: {Value: exported, Export: {Name: shared}}}"
     s3.create_bucket(Bucket="builds")
-    s3.put_object(Bucket="builds", Key="inner", Body=OTHER)
+    s3.put_object(Bucket="builds", Key="inner", Body=inner)
     stacks.deploy(nesting(f"{{{url}}}"))
-    assert stacks.ids()["Inner/Other"].endswith("/other")
+    [inner_id] = stacks.ids().values()
+    assert stacks.ids(inner_id)["Other"].endswith("/other")
+    assert stacks.api.get_template(StackName=inner_id)["TemplateBody"] == inner
+    assert stacks.api.list_exports()["Exports"] == [
+        {"ExportingStackId": inner_id, "Name": "shared", "Value": "exported"}
+    ]
 
     s3.delete_object(Bucket="builds", Key="inner")
     assert "TemplateURL must name an object" in stacks.deploy(nesting(f"{{{url}, Tags: []}}"))

@@ -11,6 +11,8 @@ from keepq.encryption.master_key import MasterKey
 from keepq.resources.plans import Owner
 
 STACK_TYPE = "AWS::CloudFormation::Stack"
+NESTING = "/"
+"""Joins the logical ids of a nested stack and of a resource in it."""
 
 
 class StackResource(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -84,6 +86,11 @@ class Stack(Struct, frozen=True, kw_only=True):
     def uuid(self) -> str:
         return self.id.split("/")[2]
 
+    def resources_in(self, nested_stack: str = "") -> dict[str, StackResource]:
+        """Those of its own template, or of a nested stack's, by the ids that they have there."""
+        paths = ((key.rpartition(NESTING), each) for key, each in self.resources.items())
+        return {name: each for (parent, _, name), each in paths if parent == nested_stack}
+
 
 class Parameter(Struct, frozen=True):
     value: str
@@ -109,6 +116,8 @@ class Contents(Struct, frozen=True, kw_only=True):
     outputs: dict[str, Output] = {}
     properties: dict[str, dict[str, Any]] = {}
     """Each resource's, with their intrinsic functions evaluated."""
+    nested: dict[str, "Contents"] = {}
+    """The template, parameters and outputs of each nested stack, at any depth, by logical id."""
 
 
 def encrypt_contents(master_key: MasterKey, stack_id: str, contents: Contents) -> bytes:

@@ -95,4 +95,5 @@ def look_up(values: Mapping[tuple[str, str], str], service: str, key: str) -> st
 
 
 def exported(contents: Contents) -> dict[str, str]:
-    return {each.export_name: each.value for each in contents.outputs.values() if each.export_name}
+    outputs = (v for each in (contents, *contents.nested.values()) for v in each.outputs.values())
+    return {each.export_name: each.value for each in outputs if each.export_name}

@@ -41,8 +41,10 @@ class References:
 
     def stored_value(self, service: str, key: str, place: Place) -> str | None:
         if (value := self._lookups.stored_value(service, key)) is None:
-            store = "a secret" if service == "secretsmanager" else "an SSM parameter"
-            problem = f"no stack declares {store} {shown(key)}, so the text stays as it is."
+            store = "the secret" if service == "secretsmanager" else "the SSM parameter"
+            problem = (
+                f"no stack gives the value of {store} {shown(key)}, so the text stays as it is."
+            )
             self._warn(place, problem)
         return value
 

@@ -94,7 +94,7 @@ class Resolution:
         self._properties: dict[str, dict[str, Any]] = {}
         self._changes: list[ResourceChange] = []
         self._nested_stacks = 0
-        self._nested_exports: dict[str, Output] = {}
+        self._nested: dict[str, Contents] = {}
         self._time_slice = TimeSlice()
 
     async def run(self) -> Deployment:
@@ -104,7 +104,7 @@ class Resolution:
             for logical_id, resource in self._context.resources.items():
                 if not self._resources[logical_id].placeholder:
                     resource.report_unused()
-            return self._deployment(given, self.scope.outputs() | self._nested_exports)
+            return self._deployment(given, self.scope.outputs())
 
     async def _add_all(self, scope: Scope) -> None:
         for name, given in (await scope.resources()).items():
@@ -207,12 +207,13 @@ class Resolution:
             template = await asyncio.to_thread(Template, text, file)
             scope = Scope(template, context, self._lookups, pseudo, resource)
             with scope.explaining():
-                scope.take_parameters(given)
+                parameters = scope.take_parameters(given)
                 await self._add_all(scope)
                 outputs = scope.outputs()
         except TemplateError as error:
             raise resource.error(None, f"in {error.message}") from None
-        self._nested_exports |= {scope.in_stack(k): v for k, v in outputs.items() if v.export_name}
+        contents = Contents(template=text, parameters=parameters, outputs=outputs)
+        self._nested[resource.logical_id] = contents
         return Identity(stack_id, {f"Outputs.{k}": each.value for k, each in outputs.items()})
 
     def _deployment(self, given: dict[str, Parameter], outputs: dict[str, Output]) -> Deployment:
@@ -226,6 +227,7 @@ class Resolution:
             parameters=given,
             outputs=outputs,
             properties=self._properties,
+            nested=self._nested,
         )
         masked = self._lookups.masked
         notices = (Notice(each.logical_id, masked(each.text)) for each in self._context.notices)

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from keepq.services.cloudformation import locations
-from keepq.services.cloudformation.documents import Notice, Output, Parameter
+from keepq.services.cloudformation.documents import NESTING, Notice, Output, Parameter
 from keepq.services.cloudformation.errors import Place, TemplateError, dotted, shown
 from keepq.services.cloudformation.lookups import Lookups
 from keepq.services.cloudformation.references import References, in_order
-from keepq.services.cloudformation.resource_types.base import NESTING, Resource, StackContext
+from keepq.services.cloudformation.resource_types.base import Resource, StackContext
 from keepq.services.cloudformation.templates import parameters, sam
 from keepq.services.cloudformation.templates.expansion import Loops, include_snippets
 from keepq.services.cloudformation.templates.intrinsics import Evaluator, Unknown
@@ -45,7 +45,7 @@ class Scope:
         self._evaluator = Evaluator(self.sections, self._values, self.references)
 
     def in_stack(self, name: str) -> str:
-        """What the whole stack calls one of this template's resources or outputs."""
+        """What the whole stack calls one of this template's resources."""
         return f"{self.parent.logical_id}{NESTING}{name}" if self.parent else name
 
     @contextmanager
@@ -74,7 +74,8 @@ class Scope:
             if declaration.no_echo:
                 self._lookups.secrets.update([text, resolved or text])
             self._values[name] = declaration.typed(resolved or text)
-            taken[name] = Parameter(text, declaration.no_echo, resolved)
+            is_passed_secret = bool(self.parent) and self._lookups.masked(text) != text
+            taken[name] = Parameter(text, declaration.no_echo or is_passed_secret, resolved)
         self._check_rules()
         return taken
 

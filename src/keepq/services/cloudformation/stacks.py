@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 import uuid
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,8 @@ from keepq.resources.kinds import Kind, Resources
 from keepq.resources.plans import RETAINED, Owner, Specs
 from keepq.services.cloudformation.deployment import Deployment, StackRequest
 from keepq.services.cloudformation.documents import (
+    NESTING,
+    STACK_TYPE,
     Contents,
     Notice,
     Output,
@@ -29,7 +31,6 @@ from keepq.services.cloudformation.documents import (
 from keepq.services.cloudformation.errors import Place, TemplateError, ValidationError, shown
 from keepq.services.cloudformation.neighbours import Neighbours, exported
 from keepq.services.cloudformation.resolution import Resolution, removals
-from keepq.services.cloudformation.resource_types.base import NESTING
 from keepq.services.cloudformation.templates.template import Template
 from keepq.services.reconciler import Plan, Reconciler, Refusal, Report
 from keepq.store.items import Change
@@ -83,6 +84,21 @@ class Stacks(Resources[Stack]):
 
     def contents(self, stack: Stack) -> Contents:
         return decrypt_contents(self.core.master_key, stack)
+
+    def nested_in(self, stack: Stack) -> Iterator[Stack]:
+        """Each as the record that it would have on its own. They are only for reading."""
+        if not any(each.type == STACK_TYPE for each in stack.resources.values()):
+            return
+        for logical_id, contents in self.contents(stack).nested.items():
+            stack_id = stack.resources[logical_id].physical_id
+            yield Stack(
+                id=stack_id,
+                status=stack.status,
+                created_at_ms=stack.resources[logical_id].created_at_ms,
+                updated_at_ms=stack.updated_at_ms,
+                resources=stack.resources_in(logical_id),
+                ciphertext=encrypt_contents(self.core.master_key, stack_id, contents),
+            )
 
     async def seen_by(self, caller: Caller) -> list[Stack]:
         """In all regions, by name."""

@@ -125,4 +125,4 @@ def test_dynamic_references_and_ignored_properties_are_named(project):
     lines = project.update(TEMPLATE + stored + queue, dry_run=True)
     assert "create queue stored" in lines
     assert "Q: Visibilitytimeout is ignored. Did you mean VisibilityTimeout?" in lines
-    assert "Q: KmsMasterKeyId: no stack declares a secret key" in lines
+    assert "Q: KmsMasterKeyId: no stack gives the value of the secret key" in lines

@@ -98,7 +98,7 @@ class Descriptions:
         self, call: Call, request: shapes.ListStackResources
     ) -> shapes.ResourceSummaries:
         stack = await self._operations.find(call.caller, request.stack_name, "ListStackResources")
-        names, token = paged(stack.resources, str, request)
+        names, token = paged(stack.resources_in(), str, request)
         summaries = [
             shapes.ResourceSummary(**_resource(stack, name, "last_updated_timestamp"))
             for name in names
@@ -123,28 +123,25 @@ class Descriptions:
         if request.stack_name:
             stack = await self._operations.find(call.caller, request.stack_name, action)
         elif physical_id:
-            for stack in await self._permitted(call.caller, action):
-                if any(each.physical_id == physical_id for each in stack.resources.values()):
-                    break
-            else:
-                raise ValidationError(f"Stack for {shown(physical_id)} does not exist")
+            stack = await self._owner_of(call.caller, physical_id, action)
         else:
             raise ValidationError("Either StackName or PhysicalResourceId must be specified.")
         described = [
             shapes.StackResource(
                 **_resource(stack, name, "timestamp"), stack_id=stack.id, stack_name=stack.name
             )
-            for name in sorted(stack.resources)
+            for name in sorted(stack.resources_in())
             if request.logical_resource_id in (None, name)
         ]
         return shapes.StackResources(described)
 
     async def exports(self, call: Call, request: shapes.ListExports) -> shapes.Exports:
         exports = [
-            shapes.Export(entry.value.id, output.export_name, output.value)
+            shapes.Export(stack.id, output.export_name, output.value)
             for entry in await self._stacks.find_all(call.caller, "ListExports")
             if entry.value.exports
-            for output in self._stacks.outputs(call.caller, entry.value).values()
+            for stack in (entry.value, *self._stacks.nested_in(entry.value))
+            for output in self._stacks.outputs(call.caller, stack).values()
             if output.export_name
         ]
         exports, token = paged(exports, lambda each: each.name, request)
@@ -158,6 +155,13 @@ class Descriptions:
             raise ValidationError(f"Export '{export}' is not imported by any stack.")
         names, token = paged(names, str, request)
         return shapes.Imports(names, next_token=token)
+
+    async def _owner_of(self, caller: Caller, physical_id: str, action: str) -> Stack:
+        for root in await self._permitted(caller, action):
+            for stack in (root, *self._stacks.nested_in(root)):
+                if any(each.physical_id == physical_id for each in stack.resources_in().values()):
+                    return stack
+        raise ValidationError(f"Stack for {shown(physical_id)} does not exist")
 
     async def _permitted(self, caller: Caller, action: str) -> list[Stack]:
         found = await self._stacks.find_all(caller, action)

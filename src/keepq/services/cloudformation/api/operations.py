@@ -104,10 +104,14 @@ class Operations:
         return entry.value if entry and name_or_id in (address.name, entry.value.id) else None
 
     async def find(self, caller: Caller, name_or_id: str, action: str) -> Stack:
-        """A deleted stack still answers to its id."""
+        """For reading. A nested stack answers too, and a deleted one to its id."""
         await self.core.catalog.refresh()
         if stack := self.live(caller, name_or_id, action):
             return stack
+        for entry in self.stacks.seen_from(caller.account, caller.region):
+            for nested in self.stacks.nested_in(entry.value):
+                if name_or_id in (nested.name, nested.id):
+                    return nested
         if STACK_NAME.fullmatch(_address(caller, name_or_id).name) and ":" in name_or_id:
             key = name_or_id.encode()[:512]
             if item := await self.core.items.get(_deleted_stacks(caller), key):

@@ -22,7 +22,7 @@ from msgspec import Struct
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AwsError
 from keepq.resources.plans import Specs
-from keepq.services.cloudformation.documents import Notice, StackResource
+from keepq.services.cloudformation.documents import NESTING, Notice, StackResource
 from keepq.services.cloudformation.errors import Place, TemplateError, dotted, shown, suggestion
 from keepq.services.cloudformation.resource_types import properties
 
@@ -31,8 +31,6 @@ if TYPE_CHECKING:
 
 S = TypeVar("S", bound=Struct)
 
-NESTING = "/"
-"""Joins the logical ids of a nested stack and of a resource in it."""
 _SUFFIX_LENGTH = 12
 
 

@@ -223,10 +223,7 @@ async def mapping(resource: Resource) -> Identity:
     if source_arn.startswith(("http://", "https://")):
         raise resource.error("EventSourceArn", "it is a queue's URL. Use its attribute Arn.")
     if (queue := parse_arn(source_arn, "sqs")) is None:
-        if (placeholder := stack.placeholders.get(source_arn)) is not None:
-            raise Unsupported(f"its source comes from the placeholder {placeholder}")
-        if source_arn and not source_arn.startswith("arn:"):
-            targets.check_real(resource, "EventSourceArn")
+        targets.check_real(resource, "EventSourceArn")
         raise Unsupported("its source is not a queue")
     with resource.blaming("FunctionName"):
         target_arn = parse_reference(stack.caller, name).arn
