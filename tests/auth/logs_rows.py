@@ -15,6 +15,7 @@ _ROWS = {
     "DescribeLogGroups": ({}, 200),
     "PutRetentionPolicy": (NAME | {"retentionInDays": 1}, 404),
     "DeleteRetentionPolicy": (NAME, 404),
+    "DescribeSubscriptionFilters": (NAME, 404),
     "TagResource": (TAGGED | {"tags": {"a": "b"}},),
     "ListTagsForResource": (TAGGED,),
     "UntagResource": (TAGGED | {"tagKeys": ["a"]},),

@@ -16,6 +16,7 @@ PROJECT = {
               - schedule: rate(1 day)
               - eventBridge: {eventBus: sales, pattern: {source: [till]}}
               - httpApi: GET /
+              - cloudwatchLog: /aws/lambda/other
         resources:
           Resources:
             Orders: {Type: AWS::SQS::Queue}

@@ -111,6 +111,14 @@ class TagList(_Shape):
     tags: dict[str, str]
 
 
+class DescribeSubscriptionFilters(_OnGroup):
+    pass
+
+
+class SubscriptionFilters(_Shape):
+    subscription_filters: list[_Shape]
+
+
 class CreateLogStream(_OnGroup):
     log_stream_name: StreamName
 

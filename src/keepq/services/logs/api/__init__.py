@@ -22,6 +22,7 @@ def service(logs: Logs) -> Service:
         groups.delete,
         groups.put_retention,
         groups.delete_retention,
+        groups.describe_subscription_filters,
         groups.tag,
         groups.untag,
         groups.list_tags,

@@ -104,6 +104,13 @@ class GroupActions:
         group = await self._find(call, request.log_group_name, "DeleteRetentionPolicy")
         await self._groups.save(group, retention_days=None)
 
+    async def describe_subscription_filters(
+        self, call: Call, request: shapes.DescribeSubscriptionFilters
+    ) -> shapes.SubscriptionFilters:
+        """There are none, but Serverless asks before it deploys a `cloudwatchLog` event."""
+        await self._find(call, request.log_group_name, "DescribeSubscriptionFilters")
+        return shapes.SubscriptionFilters([])
+
     async def tag(self, call: Call, request: shapes.TagResource) -> None:
         await self._groups.tag(call.caller, _of_arn(request.resource_arn), request.tags)
 
