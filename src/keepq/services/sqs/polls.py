@@ -135,6 +135,8 @@ class Polls:
                     woken = await watch.sleep(poll.limit, remaining_ms, poll.abandoned)
                     if not woken or self._ending:
                         return result
+                    if poll.is_abandoned():  # Its rights may have gone too, which is no denial.
+                        return await self._take(queue, poll)
 
     async def _take(self, queue: QueueEntry, poll: Poll) -> PollResult:
         """One claim. A client's first waits until its limiter lets it."""
