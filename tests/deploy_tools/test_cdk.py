@@ -33,9 +33,11 @@ TWO_STACKS = {
         shared, shop = cdk.Stack(app, "Shared"), cdk.Stack(app, "Shop")
         topic = aws_sns.Topic(shared, "Topic")
         bus = aws_events.EventBus(shared, "Bus")
+        cdk.CrossStackReferences.of(bus).produce(cdk.ReferenceStrength.WEAK)
 
         key = aws_kms.Key(shop, "Key", alias="orders", removal_policy=gone)
         dead = aws_sqs.Queue(shop, "Dead", enforce_ssl=True)
+        aws_sqs.Queue(cdk.NestedStack(shop, "Nested"), "Inner")
         orders = aws_sqs.Queue(
             shop, "Orders", encryption_master_key=key,
             dead_letter_queue=aws_sqs.DeadLetterQueue(queue=dead, max_receive_count=3),
@@ -158,7 +160,8 @@ def test_an_app_of_two_stacks_runs_with_only_its_grants(tools):
     sns.publish(TopicArn=outputs["Topic"], Message="coffee")
     tools.wait_for_log(outputs, "poured coffee")
 
-    tools.run(f"cdk destroy --all --force {SYNTHESIZED}")
+    assert "Could not" not in tools.run(f"cdk destroy --all --force {SYNTHESIZED}")
+    assert "its role has been deleted" not in tools.server.log()
     tools.assert_nothing_is_left(but_stacks=["CDKToolkit"])
     buckets = [each["Name"] for each in tools.client("s3").list_buckets()["Buckets"]]
     assert [name for name in buckets if not name.startswith("cdk-")] == []

@@ -137,6 +137,9 @@ class AccessKeys:
             return False
         return key_id not in self._unwrapped and self._stored.get(_address(key_id)) is None
 
+    def has_account(self, account: str) -> bool:
+        return any(each.account == account for each in self._all())
+
     def require_admin(self, caller: Caller) -> None:
         if self.required and not caller.admin:
             raise AccessDenied(

@@ -46,7 +46,9 @@ def of_deployment(deployment: Deployment, verb: str) -> Iterator[Event]:
             yield Event(*resource, "DELETE_SKIPPED")
             continue
         reason = " ".join(notices.pop(change.logical_id, ())) or None
-        yield Event(*resource, f"{_VERBS[change.action]}_IN_PROGRESS")
+        started = Event(*resource, f"{_VERBS[change.action]}_IN_PROGRESS")
+        # Given a nested stack's id, CDK would ask for its events, which are among these.
+        yield structs.replace(started, physical_id="") if change.type == STACK_TYPE else started
         yield Event(*resource, f"{_VERBS[change.action]}_COMPLETE", reason)
     for logical_id, texts in notices.items():
         for text in texts:

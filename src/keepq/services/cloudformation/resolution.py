@@ -117,7 +117,7 @@ class Resolution:
 
     async def _add(self, scope: Scope, name: str, given: dict[str, Any]) -> None:
         logical_id, place = scope.in_stack(name), ("Resources", name)
-        kind = find_type(given["Type"])
+        kind = find_type(given["Type"], (*place, "Type"))
         if given["Type"] == STACK_TYPE:
             kind = ResourceType(partial(self._add_nested, scope))
         properties = scope.properties(given, place, is_needed=kind is not None)

@@ -12,7 +12,7 @@ from keepq.services.cloudformation.lookups import Lookups
 from keepq.services.cloudformation.references import References, in_order
 from keepq.services.cloudformation.resource_types.base import Resource, StackContext
 from keepq.services.cloudformation.templates import parameters, sam
-from keepq.services.cloudformation.templates.expansion import Loops, include_snippets
+from keepq.services.cloudformation.templates.expansion import Loops, include_snippets, simplified
 from keepq.services.cloudformation.templates.intrinsics import Evaluator, Unknown
 from keepq.services.cloudformation.templates.template import (
     LANGUAGE_EXTENSIONS,
@@ -158,6 +158,8 @@ class Scope:
         elif loop := next((key for key in sections["Resources"] if "Fn::ForEach" in key), None):
             problem = f"it needs `Transform: {LANGUAGE_EXTENSIONS}`."
             raise TemplateError(("Resources", loop), problem)
+        if SAM in transforms and LANGUAGE_EXTENSIONS in transforms:
+            await asyncio.to_thread(self._simplify_for_sam)
         if SAM in transforms:
             known = {key: each for key, each in self._values.items() if key != "AWS::NoValue"}
             region = self.context.address.region
@@ -165,6 +167,13 @@ class Scope:
             sections |= await asyncio.to_thread(sam.translate, sections, known, region, evaluate)
         sections["Transform"] = sections["Globals"] = None
         self.references.names = sections["Resources"]
+
+    def _simplify_for_sam(self) -> None:
+        sections, evaluator = self.sections, self._evaluator
+        sections["Globals"] = simplified(sections["Globals"], evaluator, ("Globals",))
+        for name, given in sections["Resources"].items():
+            if isinstance(given, dict) and str(given.get("Type")).startswith("AWS::Serverless::"):
+                sections["Resources"][name] = simplified(given, evaluator, ("Resources", name))
 
     async def _read_snippet(self, location: str) -> str | None:
         try:

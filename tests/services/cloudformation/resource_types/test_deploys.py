@@ -194,6 +194,11 @@ def test_a_stack_gets_no_right_that_its_author_lacks(account):
         assert "is not authorized" in account.deploy({"It": each}, f"s{number}"), each["Type"]
         assert account.stack["StackStatus"] == "ROLLBACK_COMPLETE"
 
+    abroad = json.loads(json.dumps([uses[1], uses[2], uses[5]]).replace(OTHER, "222222222222"))
+    reasons = account.deploy({f"It{n}": each for n, each in enumerate(abroad)}, "abroad")
+    assert account.stack["StackStatus"] == "CREATE_COMPLETE"
+    assert reasons.count("is not on this server") == len(abroad)
+
     mine = HOME_ARN("sqs", "mine")
     reasons = account.deploy(
         {

@@ -1,5 +1,6 @@
 """Parameters, conditions and intrinsic functions, seen through a stack's outputs."""
 
+import re
 from contextlib import closing
 
 import pytest
@@ -82,6 +83,7 @@ MISTAKES = {
     r"Circular dependency between resources: \[Q\]": QUEUE % "DependsOn: Q",
     "DependsOn: there is no resource Nope": QUEUE % "DependsOn: [Jobs, Nope]",
     "DeletionPolicy: use one of": QUEUE % "DeletionPolicy: Keep",
+    "Q.Type: .* Did you mean AWS::SQS::Queue": "  Q: {Type: AWS::Sqs::queue}",
     "Did you mean Properties": QUEUE % "properties: {}",
     "ends in .fifo": QUEUE % "Properties: {QueueName: q, FifoQueue: yes}",
     "Jobs is the same queue|Q is the same queue": QUEUE % "Properties: {QueueName: jobs}",
@@ -108,6 +110,25 @@ def test_a_mistake_is_named(project, cause):
     edit = MISTAKES[cause]
     with pytest.raises(StartupError, match=cause):
         project.update(TEMPLATE + edit if isinstance(edit, str) else TEMPLATE.replace(*edit))
+
+
+def test_sam_is_given_what_the_language_extensions_can_evaluate(project):
+    function = """
+  Worker:
+    Type: AWS::Serverless::Function
+    Properties:
+      InlineCode: handler = print
+      Runtime: python3.12
+      Handler: index.handler
+      AutoPublishAlias: !Sub "live-${Stage}"
+      Events:
+        Audit: !If [IsProd, {Type: SQS, Properties: {Queue: !GetAtt Audit.Arn}}, !Ref AWS::NoValue]
+        Job: !If [IsSmall, {Type: SQS, Properties: {Queue: !GetAtt Jobs.Arn}}, !Ref AWS::NoValue]
+"""
+    both = "[AWS::LanguageExtensions, AWS::Serverless-2016-10-31]"
+    template = TEMPLATE.replace("AWS::LanguageExtensions", both) + function
+    lines = project.update(template, dry_run=True)
+    assert re.findall(r"create mapping from (\w+) to \S+:(\S+)", lines) == [("jobs", "live-dev")]
 
 
 def test_a_snippet_is_included(project):

@@ -90,12 +90,16 @@ async def _targets(resource: Resource) -> tuple[Target, ...]:
     kept = []
     for number, given in enumerate(resource.get("Targets", list[shapes.Target], [])):
         key = f"Targets[{number}]"
-        if reason := targets.why_out_of_reach(resource, f"{key}.Arn", given.arn):
-            resource.ignore(key, reason)
+        named = parse_target(given.arn)
+        try:
+            if reason := targets.why_out_of_reach(resource, f"{key}.Arn", given.arn):
+                raise Unsupported(reason)
+            # As in PutTargets, a queue's own policy decides, at each delivery.
+            if named and named.kind != "queue":
+                await targets.check_may_use(resource, key, given.arn)
+        except Unsupported as error:
+            resource.ignore(key, str(error))
             continue
-        # As in PutTargets, a queue's own policy decides, at each delivery.
-        if (named := parse_target(given.arn)) and named.kind != "queue":
-            await targets.check_may_use(resource, key, given.arn)
         with resource.blaming(key):
             kept.append(target_of(given))
     return tuple(kept)

@@ -22,7 +22,8 @@ async def log_group(resource: Resource) -> Identity:
         group_class=resource.get("LogGroupClass", default="STANDARD"),
     )
     resource.declare("log-group", spec, name="LogGroupName", retention_days="RetentionInDays")
-    return Identity(spec.name, {"Arn": resource.stack.arn("logs", f"log-group:{spec.name}:*")})
+    arn = resource.stack.arn("logs", f"log-group:{spec.name}")
+    return Identity(spec.name, {"Arn": f"{arn}:*", "LogGroupArn": arn})
 
 
 async def log_retention(resource: Resource) -> Identity:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from keepq.base.address import Address, Caller
+from keepq.base.errors import AccessDenied
 from keepq.base.targets import TargetKind, parse_target
 from keepq.services.cloudformation.errors import shown
 from keepq.services.cloudformation.resource_types.base import Resource, StackContext, Unsupported
@@ -36,19 +37,28 @@ async def is_usable(
     resource: Resource, key: str, arn: str, kinds: Collection[TargetKind] = ALL_KINDS
 ) -> bool:
     """If it is not, `key` has been reported as ignored."""
-    if reason := why_out_of_reach(resource, key, arn, kinds):
-        resource.ignore(key, reason)
+    try:
+        if reason := why_out_of_reach(resource, key, arn, kinds):
+            raise Unsupported(reason)
+        await check_may_use(resource, key, arn)
+    except Unsupported as error:
+        resource.ignore(key, str(error))
         return False
-    await check_may_use(resource, key, arn)
     return True
 
 
 async def check_may_use(resource: Resource, key: str, arn: str) -> None:
     """As through the API. Who may deploy a stack may use what is in it."""
     stack, target = resource.stack, parse_target(arn)
-    if target is None or not is_own(stack, target.kind, Reference.of(target.address).address):
-        with resource.blaming(key):
+    if target and is_own(stack, target.kind, Reference.of(target.address).address):
+        return
+    with resource.blaming(key):
+        try:
             await stack.services.fanout.check_may_use(deployer(stack), arn)
+        except AccessDenied:
+            if target and not stack.services.core.keys.has_account(target.address.account):
+                raise Unsupported(f"the account of {shown(arn)} is not on this server") from None
+            raise
 
 
 def check_pass_role(resource: Resource, key: str, role_arn: str, service: str) -> None:

@@ -1,11 +1,12 @@
-"""Writes out what stands for other parts of a template: `Fn::ForEach` and `AWS::Include`."""
+"""Writes out what stands for other parts of a template, before SAM's translator sees it."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from keepq.services.cloudformation.errors import Place, TemplateError, shown
-from keepq.services.cloudformation.templates.intrinsics import Evaluator
+from keepq.services.cloudformation.templates.intrinsics import Evaluator, Unknown
 from keepq.services.cloudformation.templates.parsing import EXPANDED_SIZE_MAX, VALUE_SIZE, parse
 from keepq.services.cloudformation.templates.values import as_list, as_map, as_text
 
@@ -41,6 +42,24 @@ def _includes(holder: Any, place: Place) -> Iterator[tuple[Any, Any, Place]]:
         macro = value.get("Fn::Transform") if isinstance(value, dict) else None
         if isinstance(macro, dict) and macro.get("Name") == "AWS::Include":
             yield holder, key, (*place, key)
+
+
+def simplified(value: Any, evaluator: Evaluator, place: Place) -> Any:
+    """With each function that needs no resource evaluated, since SAM's translator knows few."""
+    match value:
+        case {"Fn::If": [str(name), if_true, if_false]}:
+            branch = if_true if evaluator.condition(name, place) else if_false
+            return simplified(branch, evaluator, place)
+        case dict() if any(key == "Ref" or key.startswith("Fn::") for key in value):
+            with suppress(TemplateError, Unknown):
+                return evaluator.evaluate(value, place)
+        case dict():
+            members = ((k, simplified(each, evaluator, (*place, k))) for k, each in value.items())
+            return {key: each for key, each in members if each is not None or value[key] is None}
+        case list():
+            items = ((v, simplified(v, evaluator, (*place, n))) for n, v in enumerate(value))
+            return [result for given, result in items if result is not None or given is None]
+    return value
 
 
 class Loops:
