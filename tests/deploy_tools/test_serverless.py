@@ -5,7 +5,7 @@ from tests.support.stacks import write
 PROJECT = {
     "serverless.yml": """
         service: shop
-        provider: {name: aws, runtime: nodejs22.x}
+        provider: {name: aws, runtime: nodejs22.x, stackTags: {team: checkout}}
         functions:
           fulfil:
             handler: app.handler
@@ -16,6 +16,7 @@ PROJECT = {
               - schedule: rate(1 day)
               - eventBridge: {eventBus: sales, pattern: {source: [till]}}
               - httpApi: GET /
+              - http: POST /orders
               - cloudwatchLog: /aws/lambda/other
         resources:
           Resources:

@@ -20,6 +20,8 @@ _STATUS_400 = b"\x8c"  # In HPACK's static table.
 
 def refusal_for(service: str, request: Request) -> Response:
     """`service` is the name that the request was signed for. No SDK retries this."""
+    if service == "apigateway" and _is_search_of_serverless(request):
+        return Response(200, b"application/json", b'{"item":[]}')
     message = error_text(
         f"keepq does not have the service {service[:_NAME_CHARACTERS_MAX]}. {_ADVICE}"
     )
@@ -38,6 +40,14 @@ def refusal_for(service: str, request: Request) -> Response:
     if not content_type.startswith(b"application/x-amz-json"):
         content_type = b"application/json"
     return Response(400, content_type, body, [(b"x-amzn-errortype", _CODE.encode())])
+
+
+def _is_search_of_serverless(request: Request) -> bool:
+    """After a deploy it looks for its API, to tag it. It goes on if there is none, but not if it
+    is refused. Anyone else who lists APIs should learn that keepq lacks them.
+    """
+    asked = request.scope["method"], request.scope["path"], request.scope["query_string"]
+    return asked == ("GET", "/restapis", b"limit=500")
 
 
 def http2_refusal() -> bytes:

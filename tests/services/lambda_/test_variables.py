@@ -102,7 +102,9 @@ def test_a_service_that_keepq_lacks_is_refused_in_its_own_format(start_server):
         "ses": "list_identities",
         "sesv2": "list_email_identities",
         "route53": "list_hosted_zones",
+        "apigateway": "get_rest_apis",
     }
+    assert server.client("apigateway").get_rest_apis(limit=500)["items"] == []  # For Serverless.
     for service, call in calls.items():
         with pytest.raises(ClientError, match=r"\(UnsupportedService\).*\[endpoints\]"):
             getattr(server.client(service), call)()
