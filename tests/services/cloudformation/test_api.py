@@ -166,7 +166,12 @@ def test_a_url_names_an_object_of_this_server(server, api):
 def test_only_admins_deploy_and_read_secrets(start_server):
     server = start_server(admin_key=ADMIN_KEY, allow_code_upload=True)
     admin, user = server.client("cloudformation"), Key(server).client("cloudformation")
+    inner = template(Parameters={"P": {"Type": "String"}}, Outputs={"P": {"Value": {"Ref": "P"}}})
+    server.client("s3").create_bucket(Bucket="builds")
+    server.client("s3").put_object(Bucket="builds", Key="inner", Body=inner)
+    nested = {"TemplateURL": "s3://builds/inner", "Parameters": {"P": {"Ref": "Password"}}}
     body = template(
+        more={"Inner": {"Type": "AWS::CloudFormation::Stack", "Properties": nested}},
         Parameters={"Password": {"Type": "String", "NoEcho": True}},
         Outputs={"Dsn": {"Value": {"Fn::Sub": "db:${Password}"}}, "Plain": {"Value": "plain"}},
     )
@@ -178,6 +183,9 @@ def test_only_admins_deploy_and_read_secrets(start_server):
     assert describe(admin)["Parameters"][0]["ParameterValue"] == "****"
     assert "Parameters" not in describe(user)
     assert [each["OutputValue"] for each in describe(user)["Outputs"]] == ["****", "plain"]
+    found = user.describe_stack_resource(StackName="shop", LogicalResourceId="Inner")
+    inner_id = found["StackResourceDetail"]["PhysicalResourceId"]
+    assert describe(user, inner_id)["Outputs"][0]["OutputValue"] == "****"
     named = {"ChangeSetName": "next"}
     for action, more in [
         *((each, {}) for each in (user.create_stack, user.update_stack, user.delete_stack)),
