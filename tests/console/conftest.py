@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support.console import CONSOLE
+from tests.support.console import CONSOLE, log_in
 
 _PATIENCE_MS = 15_000
 _QUIET = [
@@ -71,10 +71,7 @@ def open_console(browser):
         page.on("request", note_request)
         if key:
             page.goto("login")
-            page.get_by_label("Access key id").fill(key[0])
-            page.get_by_label("Secret access key").fill(key[1])
-            page.get_by_role("button", name="Log in").click()
-            page.get_by_role("button", name="Log out").wait_for()
+            log_in(page, key)
         return page
 
     yield open_

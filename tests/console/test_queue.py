@@ -4,8 +4,10 @@ import time
 import pytest
 from playwright.sync_api import expect
 
+from keepq.testing import Server
 from tests.console.queues import attributes, confirm, fill, path, ready, take_all
 from tests.support.accounts import arn
+from tests.support.console import Visitor
 
 
 @pytest.fixture(autouse=True)
@@ -251,3 +253,47 @@ def test_deleting_a_queue_names_its_region_and_what_depends_on_it(start_server, 
     page.goto(path("owned", "/settings"))
     page.get_by_role("button", name="Delete queue").click()
     assert "the stack shop, which declares it" in confirm(page)
+
+
+def test_a_name_that_is_taken_or_too_long_makes_no_queue(page, sqs):
+    page.goto("queues/new")
+    field = page.get_by_label("Name")
+    for name, answer in [("a" * 78 + ".fifo", "has 83 characters"), ("jobs", "already exists")]:
+        field.clear()
+        page.keyboard.insert_text(name)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text(answer)
+        expect(field).to_have_value(name)
+        expect(field).to_have_attribute("aria-invalid", "true")
+    page.get_by_role("link", name="Open it").click()
+    expect(page.get_by_role("heading", name="jobs")).to_be_visible()
+    assert len(sqs.list_queues()["QueueUrls"]) == 1
+
+
+def test_every_open_tab_learns_that_its_queue_or_server_is_gone(page, server, sqs):
+    message_id = sqs.send_message(QueueUrl="jobs", MessageBody="the last copy")["MessageId"]
+    rests = ["/messages", f"/messages/{message_id}", "/dead-letters", "/groups", "/settings"]
+    paths = [path("jobs", rest) for rest in rests]
+    paths.append("discarded/queue/000000000000/us-east-1/jobs/messages")
+    tabs = [page.context.new_page() for _ in paths]
+    for tab, each in zip(tabs, paths, strict=True):
+        tab.goto(each)
+    page.goto(path("jobs", "/send"))
+    page.get_by_label("Body").fill("typed")
+    sqs.delete_queue(QueueUrl="jobs")
+    for tab in [page, *tabs]:
+        expect(tab.locator("#gone")).to_contain_text("does not exist")
+        expect(tab.locator("[data-repair]:visible, #results:visible")).to_have_count(0)
+    expect(page.get_by_label("Body")).to_have_value("typed")
+    expect(tabs[1].locator("#raw")).to_be_visible()
+    server.stop()
+    expect(page.locator("#live-state")).to_contain_text("the server does not answer")
+
+
+def test_a_queue_that_was_dropped_from_the_file_is_not_called_declared(tmp_path):
+    config = tmp_path / "keepq.toml"
+    for text, is_declared in [("[queues.old]", True), ("[queues.new]", False)]:
+        config.write_text(text)
+        with Server(data=tmp_path / "data", config=config) as server:
+            reply = Visitor(server).get(path("old", "/settings"))
+            assert (reply.status, "is declared in" in reply.text) == (200, is_declared)

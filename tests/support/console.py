@@ -1,4 +1,4 @@
-"""The console over plain HTTP, for what needs no browser."""
+"""Visits the console, mostly over plain HTTP, for what needs no browser."""
 
 import re
 from http.client import HTTPConnection
@@ -7,6 +7,14 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 CONSOLE = "/_keepq/console/"
+
+
+def log_in(page, key):
+    """On a browser's page that shows the form."""
+    page.get_by_label("Access key id").fill(key[0])
+    page.get_by_label("Secret access key").fill(key[1])
+    page.get_by_role("button", name="Log in").click()
+    page.get_by_role("button", name="Log out").wait_for()
 
 
 class Reply(NamedTuple):

@@ -240,7 +240,7 @@ def _log_in_and_out(url):
         browser.open(f"{url}/_keepq/console/{path}", urlencode(fields | {"csrf": token}).encode())
 
     post("login", "login", access_key_id=ADMIN_KEY[0], secret=ADMIN_KEY[1])
-    [cookie] = [f"{each.name}={each.value}" for each in jar]
+    cookie = "; ".join(f"{each.name}={each.value}" for each in jar)
     post("", "logout")
     return cookie
 

@@ -35,7 +35,7 @@ from keepq.console import (
     stacks,
 )
 from keepq.console.page_requests import Page, PageRequest
-from keepq.console.sessions import COOKIE, Sessions, anonymous_cookie
+from keepq.console.sessions import Sessions
 from keepq.http import messages
 from keepq.http.app import CONSOLE
 from keepq.http.authenticator import account_root, origin_of
@@ -100,8 +100,7 @@ async def _answer(
 ) -> Response:
     head = messages.Request(cast(messages.Scope, http.scope), b"")
     origin = origin_of(head, settings.trusted_proxies)
-    cookie = http.cookies.get(COOKIE)
-    request = PageRequest(http, services, settings, sessions, origin, cookie or anonymous_cookie())
+    request = PageRequest(http, services, settings, sessions, origin)
     try:
         response = await _admit_and_handle(page, request)
     except AwsError as error:
@@ -113,8 +112,7 @@ async def _answer(
         where = "".join(traceback.format_tb(error.__traceback__))
         logger.error("A page failed with %s:\n%s", type(error).__name__, where)
         response = _error_page(request, InternalFailure("The server's log says where it failed."))
-    if not cookie:
-        request.set_cookie(response, request.cookie)
+    request.name_browser(response)
     return response
 
 
@@ -133,7 +131,7 @@ async def _admit_and_handle(page: Page, request: PageRequest) -> Response:
         return request.redirect(f"{CONSOLE}login?{query}")
     if page.method == "POST":
         request.form = _parse_form(await http.body())
-        _check_own_form(request)
+        _check_own_form(page, request)
     return await page.handler(request)
 
 
@@ -149,12 +147,13 @@ def _parse_form(body: bytes) -> FormData:
     return FormData([*fields])
 
 
-def _check_own_form(request: PageRequest) -> None:
+def _check_own_form(page: Page, request: PageRequest) -> None:
     headers = request.http.headers
     token = request.field("csrf") or headers.get("x-csrf-token", "")
     # A neighbouring host or port can plant a cookie, and so know a token that matches it.
     is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
-    if is_foreign or not request.sessions.is_form_token(token, request.cookie):
+    cookies = [request.cookie, *([request.browser_cookie] if page.takes_browser_token else [])]
+    if is_foreign or not any(request.sessions.is_form_token(token, each) for each in cookies):
         raise AccessDenied(
             "This form is out of date or came from another site, so nothing was done. "
             "Load the page again and repeat it."

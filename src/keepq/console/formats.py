@@ -63,12 +63,16 @@ def function_path(address: Address) -> str:
     return _path("functions", address)
 
 
+def failed_function(failure: Failure) -> Address | None:
+    named = parse_arn(failure.function_arn, "lambda")
+    return named._replace(name=named.name.split(":")[1]) if named else None
+
+
 def output_path(failure: Failure) -> str | None:
     """Of the invocation that failed a message."""
-    named = parse_arn(failure.function_arn, "lambda")
-    if named is None or not failure.request_id:
+    function = failed_function(failure)
+    if function is None or not failure.request_id:
         return None
-    function = named._replace(name=named.name.split(":")[1])
     query = urlencode({"request": failure.request_id, "at": failure.failed_at_ms})
     return f"{function_path(function)}?{query}#output"
 

@@ -4,7 +4,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from keepq.auth.wrong_secrets import Client
 from keepq.console.page_requests import Page, PageRequest
-from keepq.console.sessions import LIFETIME_S, anonymous_cookie
+from keepq.console.sessions import LIFETIME_S
 from keepq.http.app import CONSOLE
 
 
@@ -25,14 +25,14 @@ async def log_in(request: PageRequest) -> Response:
     if cookie is None:
         return request.render("login.html", 403, error="No key has that id and secret.")
     response = request.redirect(_destination(request))
-    request.set_cookie(response, cookie, lifetime_s=LIFETIME_S)
+    request.set_cookie(response, request.sessions.login_cookie_name, cookie, lifetime_s=LIFETIME_S)
     return response
 
 
 async def log_out(request: PageRequest) -> Response:
     await request.sessions.log_out(request.cookie)
     response = request.redirect(CONSOLE + "login")
-    request.set_cookie(response, anonymous_cookie())
+    request.set_cookie(response, request.sessions.login_cookie_name, "", lifetime_s=0)
     return response
 
 
@@ -50,7 +50,7 @@ def _destination(request: PageRequest) -> str:
 
 PAGES = [
     Page("GET", "login", show, needs_login=False),
-    Page("POST", "login", log_in, needs_login=False),
+    Page("POST", "login", log_in, needs_login=False, takes_browser_token=True),
     Page("GET", "form-token", form_token),
-    Page("POST", "logout", log_out),
+    Page("POST", "logout", log_out, takes_browser_token=True),
 ]

@@ -9,7 +9,6 @@ from keepq.base.address import Address
 from keepq.base.errors import AwsError
 from keepq.console import history
 from keepq.console.discarded import kept_by_source
-from keepq.console.formats import queue_path
 from keepq.console.page_requests import Page, PageRequest, listing
 from keepq.services.sqs.overview import QueueSummary
 from keepq.services.sqs.repair.reports import FailureReport
@@ -102,22 +101,4 @@ async def _alarm(request: PageRequest, summary: QueueSummary) -> Alarm:
     return Alarm(summary, report)
 
 
-async def show_form(request: PageRequest) -> Response:
-    return request.render("overview_new.html")
-
-
-async def create(request: PageRequest) -> Response:
-    name = request.field("name").strip()
-    attributes = {"FifoQueue": "true"} if name.endswith(".fifo") else {}
-    try:
-        address = await request.sqs.queues.create(request.caller, name, attributes, {})
-    except AwsError as error:
-        return request.render("overview_new.html", error.status, error=error.message)
-    return request.redirect(queue_path(address), f"The queue {name} is ready.")
-
-
-PAGES = [
-    Page("GET", "", show),
-    Page("GET", "queues/new", show_form),
-    Page("POST", "queues/new", create),
-]
+PAGES = [Page("GET", "", show)]

@@ -15,7 +15,8 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from keepq.base.address import Address, Caller, Origin
 from keepq.base.errors import AccessDenied
 from keepq.console import charts, formats
-from keepq.console.sessions import COOKIE, Sessions
+from keepq.console.rights import Rights
+from keepq.console.sessions import COOKIE, Sessions, anonymous_cookie
 from keepq.http.app import CONSOLE
 from keepq.http.settings import HttpSettings
 from keepq.resources.core import Core
@@ -23,7 +24,7 @@ from keepq.services.registry import Services
 from keepq.services.sqs.drops import why_discarded
 from keepq.services.sqs.service import Sqs
 
-NOTICE_COOKIE = "keepq_notice"
+_NOTICE_COOKIE = "keepq_notice"
 _NOTICE_CHARACTERS_MAX = 500
 ROWS_PER_PAGE = 50
 
@@ -37,7 +38,6 @@ class PageRequest:
     settings: HttpSettings
     sessions: Sessions
     origin: Origin
-    cookie: str
     visitor: Caller | None = None
     """None until a login, on a server with keys."""
     form: FormData = field(default_factory=FormData)
@@ -66,12 +66,30 @@ class PageRequest:
         return Address(found["account"], region, found["name"])
 
     @cached_property
+    def rights(self) -> Rights:
+        return Rights(self.services, self.caller)
+
+    @cached_property
+    def browser_cookie(self) -> str:
+        return self.http.cookies.get(self._shared_name(COOKIE)) or anonymous_cookie()
+
+    @property
+    def cookie(self) -> str:
+        """The login's, if there is one."""
+        return self.http.cookies.get(self.sessions.login_cookie_name) or self.browser_cookie
+
+    @cached_property
     def csrf_token(self) -> str:
         return self.sessions.form_token(self.cookie)
 
     @property
+    def browser_token(self) -> str:
+        """For the forms that log in and out."""
+        return self.sessions.form_token(self.browser_cookie)
+
+    @property
     def notice(self) -> str:
-        encrypted = self.http.cookies.get(NOTICE_COOKIE, "")
+        encrypted = self.http.cookies.get(self._shared_name(_NOTICE_COOKIE), "")
         return (self.sessions.decrypt(encrypted, "notice") or b"").decode()
 
     def field(self, name: str, default: str = "") -> str:
@@ -91,8 +109,8 @@ class PageRequest:
 
     def render(self, template: str, status: int = 200, /, **values: object) -> Response:
         response = HTMLResponse(self.html(template, **values), status)
-        if NOTICE_COOKIE in self.http.cookies and "x-live" not in self.http.headers:
-            response.delete_cookie(NOTICE_COOKIE, path=CONSOLE)
+        if self.notice and "x-live" not in self.http.headers:
+            self.set_cookie(response, self._shared_name(_NOTICE_COOKIE), "", lifetime_s=0)
         return response
 
     def redirect(self, path: str, notice: str = "") -> Response:
@@ -100,11 +118,16 @@ class PageRequest:
         response = RedirectResponse(path, 303)
         if notice:
             encrypted = self.sessions.encrypt(notice[:_NOTICE_CHARACTERS_MAX].encode(), "notice")
-            self.set_cookie(response, encrypted, name=NOTICE_COOKIE, lifetime_s=60)
+            self.set_cookie(response, self._shared_name(_NOTICE_COOKIE), encrypted, lifetime_s=60)
         return response
 
+    def name_browser(self, response: Response) -> None:
+        name = self._shared_name(COOKIE)
+        if not self.http.cookies.get(name):
+            self.set_cookie(response, name, self.browser_cookie)
+
     def set_cookie(
-        self, response: Response, value: str, *, name: str = COOKIE, lifetime_s: int | None = None
+        self, response: Response, name: str, value: str, *, lifetime_s: int | None = None
     ) -> None:
         # Lax, so that a link in an alert opens the page. No GET changes anything.
         response.set_cookie(
@@ -117,6 +140,10 @@ class PageRequest:
             samesite="lax",
         )
 
+    def _shared_name(self, name: str) -> str:
+        """All servers of a host share these cookies, and plain HTTP cannot replace a Secure one."""
+        return f"{name}_tls" if self.origin.secure else name
+
 
 class Page(NamedTuple):
     method: Literal["GET", "POST"]
@@ -125,6 +152,8 @@ class Page(NamedTuple):
     handler: Callable[[PageRequest], Awaitable[Response]]
     """An `AwsError` that it raises becomes an error page with that status."""
     needs_login: bool = True
+    takes_browser_token: bool = False
+    """Its form then works in a tab that was loaded before the present login."""
 
 
 @dataclass(frozen=True)
@@ -167,6 +196,7 @@ templates.globals.update(
     console=CONSOLE,
     queue_path=formats.queue_path,
     function_path=formats.function_path,
+    failed_function=formats.failed_function,
     output_path=formats.output_path,
     mapping_path=formats.mapping_path,
     discarded_path=formats.discarded_path,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from keepq.base.address import Address
+from keepq.base.errors import AccessDenied
 from keepq.console.page_requests import ROWS_PER_PAGE, Page, PageRequest
 from keepq.services.events.documents import split_rule_address
 from keepq.services.fanout.declarations import target_name
@@ -49,7 +50,10 @@ async def _schedules(
     if not request.core.catalog.holds_any("schedule-group"):
         return
     scheduler, caller = request.services.scheduler, request.caller
-    scheduler.groups.check_account(caller, "ListSchedules")
+    try:
+        scheduler.groups.check_account(caller, "ListSchedules")
+    except AccessDenied:
+        return  # The key may still see rules.
     after_group, _, after_name = after.rpartition("/")
     groups = {
         f"{each.address.region}/{each.address.name}": each.address

@@ -1,4 +1,4 @@
-"""The console's cookie, and the tokens that tie a form to it. Any node can check both."""
+"""The cookie of a login, and the tokens that tie a form to a cookie. Any node can check both."""
 
 import hashlib
 import hmac
@@ -15,6 +15,7 @@ from keepq.resources.core import Core
 from keepq.store.catalog import retried
 
 COOKIE = "keepq_console"
+"""Holds a random name for the browser, to which forms are tied while it has no login."""
 LIFETIME_S = 12 * 3600
 
 
@@ -33,14 +34,21 @@ class _EndedLogin(msgspec.Struct, frozen=True):
 
 
 class Sessions:
-    """Before a login, and without keys, the cookie is only a random name for the browser."""
-
     def __init__(self, core: Core) -> None:
         self._keys = core.keys
         self._clock = core.clock
         self._master_key = core.master_key
         self.catalog = core.catalog
         self._ended = self.catalog.collection("ended-login", _EndedLogin)
+
+    @property
+    def login_cookie_name(self) -> str:
+        """A browser sends a host's cookies to all its ports, so each store has a name of its own.
+
+        The first root key is the same on every node, and outlasts rotations.
+        """
+        store = hmac.digest(self._master_key.root(0), b"console cookie", "sha256")
+        return f"{COOKIE}_{store[:4].hex()}"
 
     async def log_in(self, access_key_id: str, secret: str, client: Client) -> str | None:
         """The cookie's new value, or None if there is no such key and secret."""

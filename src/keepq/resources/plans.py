@@ -374,7 +374,7 @@ class View(Generic[T]):
         return None if value is None else self._declarable.from_config_file(value)
 
     def _ownership_address(self, address: Address) -> Address:
-        return Address(address.account, address.region, f"{self._declarable.kind}/{address.name}")
+        return _ownership_address(self._declarable.kind, address)
 
     def _set_ownership(self, address: Address, ownership: Ownership | None) -> None:
         self._ownerships.set(self._ownership_address(address), ownership)
@@ -382,6 +382,17 @@ class View(Generic[T]):
     def _report(self, action: Any, address: Address, value: T, detail: str = "") -> None:
         title = self._declarable.title(address, value)
         self._change_set.changes.append(Change(action, self._declarable.kind, title, detail))
+
+
+def stored_ownership(core: Core, key: DocumentKey) -> Ownership | None:
+    """None for a resource that was never declared, and for one that the config file has."""
+    ownerships = core.catalog.collection("ownership", Ownership)
+    entry = ownerships.get(_ownership_address(key.kind, key.address))
+    return entry.value if entry else None
+
+
+def _ownership_address(kind: str, address: Address) -> Address:
+    return address._replace(name=f"{kind}/{address.name}")
 
 
 def merged_tags(present: Tags, earlier: Any, declared: Tags) -> Tags:

@@ -1,12 +1,15 @@
 """The pages of one queue."""
 
 from keepq.console.page_requests import Page
-from keepq.console.queue import message, search, settings, summary
+from keepq.console.queue import creation, message, search, settings, summary
 
 _QUEUE = "queues/{account}/{region}/{name}"
 
 PAGES = [
+    Page("GET", "queues/new", creation.show_form),
+    Page("POST", "queues/new", creation.create),
     Page("GET", _QUEUE, summary.show),
+    Page("GET", _QUEUE + "/presence", summary.show_presence),
     Page("GET", _QUEUE + "/groups", summary.show_groups),
     Page("GET", _QUEUE + "/messages", search.show),
     Page("GET", _QUEUE + "/matches", search.stream),

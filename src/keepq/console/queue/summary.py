@@ -34,6 +34,14 @@ async def show(request: PageRequest) -> Response:
     )
 
 
+async def show_presence(request: PageRequest) -> Response:
+    """Polled by the tabs that have no live figures. Whoever may open any of them may ask."""
+    actions = ("GetQueueAttributes", "ReceiveMessage", "SendMessage")
+    allowed = (each for each in actions if request.rights.on_queue(request.address, each))
+    await open_queue(request, next(allowed, actions[0]))
+    return Response(status_code=204)
+
+
 async def show_groups(request: PageRequest) -> Response:
     queue = await open_queue(request, "ReceiveMessage")
     page = whole_number(request.query("page"), "The page") or 1

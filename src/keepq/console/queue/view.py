@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import Literal
 from urllib.parse import parse_qsl, urlencode
 
 from keepq.admin_api.names import QUEUE_URL
@@ -11,6 +12,7 @@ from keepq.base.address import Address, parse_arn
 from keepq.base.errors import ResourceNotFoundException
 from keepq.console.formats import discarded_path, queue_path
 from keepq.console.page_requests import PageRequest
+from keepq.resources.plans import stored_ownership
 from keepq.services.sqs.directory import QueueEntry
 from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.drops import SOURCE_KINDS, source_arn
@@ -115,6 +117,13 @@ class QueueView(_View):
         account, region, name = self.address
         has_namesake = len(self.request.sqs.directory.namesakes(account, name)) > 1
         return f"{name} in {region}" if has_namesake else name
+
+    @property
+    def declared_by(self) -> Literal["file", "stack"] | None:
+        """A queue that was dropped from the file keeps its last declaration, but has no owner."""
+        if ownership := stored_ownership(self.request.core, self.entry.key):
+            return "stack" if ownership.owner else None
+        return "file" if self.entry.value.declaration else None
 
     @property
     def is_dead_letter(self) -> bool:

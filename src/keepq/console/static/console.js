@@ -97,7 +97,8 @@ function showLiveState(text, tone) {
 const loadAgain = () => location.replace(location.pathname + location.search);
 
 let newestRefresh = 0;
-let hasTyped = false; // Into a form that is yet to be posted.
+// Into a form that is yet to be posted, or that the server has handed back.
+let hasTyped = document.querySelector("form [role=alert]") !== null;
 
 document.addEventListener("input", ({ target }) => (hasTyped ||= target.form?.method === "post"));
 
@@ -123,9 +124,27 @@ export async function refresh() {
     showLiveState("Live", "good");
   } catch (error) {
     if (error.message === LOGIN_ENDED && !hasTyped) return loadAgain();
-    if (error.status === 404) return showGone(error.message);
-    showLiveState("Not updating", "bad");
+    showFailure(error);
   }
+}
+
+/** A page without live regions still learns that what it shows has been deleted. */
+async function checkPresence(url) {
+  try {
+    await reach(url, { signal: AbortSignal.timeout(LIVE_TIMEOUT_MS) });
+    // One of the same name has been made, so this page's figures are another's.
+    if (document.getElementById("gone") && !hasTyped) return loadAgain();
+    if (!document.getElementById("gone")) showLiveState("", "");
+  } catch (error) {
+    showFailure(error);
+  }
+}
+
+function showFailure(error) {
+  if (error.status === 404) return showGone(error.message);
+  const causes = { [NO_ANSWER]: "the server does not answer", [LOGIN_ENDED]: "your login has ended" };
+  const cause = causes[error.message] ?? (error.status === 403 ? "this key may not see it" : "the server failed");
+  showLiveState(`Not updating: ${cause}`, "bad");
 }
 
 function showGone(reason) {
@@ -139,7 +158,11 @@ const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 4
 const scrollToEnd = (box) => (box.scrollTop = box.scrollHeight);
 
 async function stayLive() {
-  if (!document.hidden && document.querySelector("[data-live]")) await refresh();
+  const presence = document.querySelector("[data-presence]")?.dataset.presence;
+  if (!document.hidden) {
+    if (document.querySelector("[data-live]")) await refresh();
+    else if (presence) await checkPresence(presence);
+  }
   setTimeout(stayLive, LIVE_INTERVAL_MS);
 }
 

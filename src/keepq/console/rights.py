@@ -1,0 +1,29 @@
+"""What a visitor may open or do, so that no link or button ends in a refusal."""
+
+from keepq.auth.policies import parse_identity_policy
+from keepq.base.address import Address, Caller
+from keepq.services.registry import Services
+
+
+class Rights:
+    def __init__(self, services: Services, caller: Caller) -> None:
+        self._services = services
+        self._caller = caller
+
+    def on_queue(self, address: Address, action: str = "GetQueueAttributes") -> bool:
+        return self._services.sqs.directory.permits(self._caller, address, action)
+
+    def on_function(self, address: Address, action: str = "GetFunctionConfiguration") -> bool:
+        return self._services.lambda_.registry.permits(self._caller, address, action)
+
+    def on_mapping(self, address: Address, action: str = "GetEventSourceMapping") -> bool:
+        return self._services.lambda_.mappings.permits(self._caller, address, action)
+
+    @property
+    def may_create_queues(self) -> bool:
+        """Under any name. A pattern in the key's policy matches itself, so it serves as one."""
+        names = {"*"}
+        if self._caller.policy:
+            statements = parse_identity_policy(self._caller.policy).statements
+            names |= {arn.rpartition(":")[2] for each in statements for arn in each.resources}
+        return any(self.on_queue(self._caller.address(name), "CreateQueue") for name in names)
