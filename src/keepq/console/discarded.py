@@ -45,7 +45,7 @@ def kept_by_source(counts: Iterable[DiscardCount]) -> list[SourceTotal]:
 
 async def show_all(request: PageRequest) -> Response:
     counts = await request.sqs.discards.counts(request.caller)
-    wanted = request.query("q").strip().casefold()
+    wanted = request.wanted_name
     found = [each for each in counts if wanted in _names_in(each).casefold()]
     return request.render("discarded/all.html", counts=listing(request, _largest_first(found)))
 

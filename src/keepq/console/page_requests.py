@@ -12,7 +12,8 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from keepq.base.address import Address, Caller, Origin
+from keepq.admin_api.names import QUEUE_URL
+from keepq.base.address import Address, Caller, Origin, parse_arn
 from keepq.base.errors import AccessDenied
 from keepq.console import charts, formats
 from keepq.console.rights import Rights
@@ -91,6 +92,16 @@ class PageRequest:
     def notice(self) -> str:
         encrypted = self.http.cookies.get(self._shared_name(_NOTICE_COOKIE), "")
         return (self.sessions.decrypt(encrypted, "notice") or b"").decode()
+
+    @property
+    def wanted_name(self) -> str:
+        """What the filter box holds, in lower case. A queue's URL or ARN stands for its name."""
+        text = self.query("q").strip()
+        if url := QUEUE_URL.fullmatch(text):
+            text = url["name"]
+        elif address := parse_arn(text, "sqs"):
+            text = address.name
+        return text.casefold()
 
     def field(self, name: str, default: str = "") -> str:
         return str(self.form.get(name, default))
