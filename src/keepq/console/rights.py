@@ -1,8 +1,13 @@
 """What a visitor may open or do, so that no link or button ends in a refusal."""
 
+from keepq.auth.conditions import ConditionContext
 from keepq.auth.policies import parse_identity_policy
 from keepq.base.address import Address, Caller
 from keepq.services.registry import Services
+
+
+def folder_context(prefix: str) -> ConditionContext:
+    return {"s3:prefix": [prefix], "s3:delimiter": ["/"]}
 
 
 class Rights:
@@ -18,6 +23,14 @@ class Rights:
 
     def on_mapping(self, address: Address, action: str = "GetEventSourceMapping") -> bool:
         return self._services.lambda_.mappings.permits(self._caller, address, action)
+
+    def on_bucket(self, name: str, prefix: str = "") -> bool:
+        """To list that folder."""
+        buckets = self._services.s3.buckets
+        bucket, context = buckets.named(name), folder_context(prefix)
+        return bucket is not None and not buckets.refusal(
+            self._caller, bucket.address, "ListBucket", context
+        )
 
     @property
     def may_create_queues(self) -> bool:
