@@ -45,7 +45,7 @@ fuzz: .venv/.installed-dev
 	@$(INSTALL) atheris
 	$(BIN)/python -m fuzz $(ARGS)
 
-# Real servers under faults, judged by a history checker: docs/reliability.md.
+# Real servers under faults, judged by a history checker: docs/contributing/faults.md.
 torture: torture-slice
 	$(BIN)/python -m torture kills --at-once 2 $(ARGS)
 	$(BIN)/python -m torture soak $(ARGS)
