@@ -28,6 +28,7 @@ ROUTES = {
     ("GET", "buckets/{name}"): 403,
     ("GET", "stacks"): 200,
     ("GET", "stacks/{account}/{region}/{name}"): 403,
+    ("GET", "alarms"): 200,
     ("GET", "schedules"): 200,
     ("GET", "map"): 200,
     ("GET", QUEUE): 403,

@@ -24,6 +24,7 @@ from keepq.base.errors import (
     ResourceNotFoundException,
 )
 from keepq.console import (
+    alarms,
     buckets,
     discarded,
     flow_map,
@@ -49,6 +50,7 @@ PAGES: list[Page] = [
     *overview.PAGES,
     *functions.PAGES,
     *flow_map.PAGES,
+    *alarms.PAGES,
     *buckets.PAGES,
     *schedules.PAGES,
     *stacks.PAGES,

@@ -12,6 +12,7 @@ from keepq.console.formats import discarded_path, function_path, number, queue_p
 from keepq.console.functions import Trigger, functions_seen, triggers_seen
 from keepq.console.overview import holds_dead_letters
 from keepq.console.page_requests import Page, PageRequest, listing
+from keepq.console.rights import Rights
 from keepq.services.fanout.routes import Refusal, Route, Source, parse_target
 from keepq.services.lambda_.documents import FunctionEntry
 from keepq.services.lambda_.names import Reference
@@ -30,13 +31,13 @@ async def show(request: PageRequest) -> Response:
     triggers = await triggers_seen(services, request.caller)
     nodes, edges = await _routing_graph(services, request.caller)
     nodes += [
-        *map(_queue_node, queues),
+        *(_queue_node(request.rights, each) for each in queues),
         *[await _function_node(services, each) for each in functions],
     ]
     edges += [*_trigger_edges(services, triggers), *_dead_letter_edges(services, queues)]
     flows = flows_of(nodes, edges)
     unconnected = len({node.key for node in nodes}) - sum(len(flow.nodes) for flow in flows)
-    wanted = request.query("q").strip().casefold()
+    wanted = request.wanted_name
     flows = [flow for flow in flows if any(wanted in node.name.casefold() for node in flow.nodes)]
     flows.sort(key=lambda flow: not any(node.tone == "red" for node in flow.nodes))
     return request.render(
@@ -49,12 +50,14 @@ async def show(request: PageRequest) -> Response:
     )
 
 
-def _queue_node(summary: QueueSummary) -> Node:
+def _queue_node(rights: Rights, summary: QueueSummary) -> Node:
     address, counts = summary.queue.address, summary.counts
     key, path = address.arn("sqs"), queue_path(address)
     if holds_dead_letters(summary):
         detail = f"{number(counts.total)} dead"
-        return Node(key, "Dead-letter queue", address.name, detail, "red", f"{path}/dead-letters")
+        if rights.on_queue(address, "ReceiveMessage"):
+            path += "/dead-letters"
+        return Node(key, "Dead-letter queue", address.name, detail, "red", path)
     if summary.is_dead_letter:
         return Node(key, "Dead-letter queue", address.name, "empty", "grey", path)
     return Node(key, "Queue", address.name, f"{number(counts.ready)} ready", "blue", path)
@@ -92,12 +95,14 @@ def _dead_letter_edges(services: Services, queues: Sequence[QueueSummary]) -> It
 async def _routing_graph(services: Services, caller: Caller) -> tuple[list[Node], list[Edge]]:
     nodes: dict[str, Node] = {}
     edges: list[Edge] = []
+    readable = {count.source for count in await services.sqs.discards.counts(caller)}
     for source, drops in await services.sources_with_drops(caller):
         names = {route.name for route in source.routes}
         key, name = _key(source.kind, source.entry.address), source.entry.address.name
         kind = _title(source.kind)
         if dropped := sum(drop.kept + drop.lost for drop in drops):
-            path = f"{discarded_path(source.entry.key)}/messages"
+            place = source.entry.key
+            path = f"{discarded_path(place)}/messages" if place in readable else ""
             nodes[key] = Node(key, kind, name, f"{number(dropped)} dropped", "red", path)
         else:
             detail = "1 route" if len(names) == 1 else f"{number(len(names))} routes"

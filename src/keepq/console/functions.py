@@ -49,7 +49,7 @@ class Trigger(NamedTuple):
 
 
 async def show_all(request: PageRequest) -> Response:
-    wanted = request.query("q").strip().casefold()
+    wanted = request.wanted_name
     functions = await functions_seen(request.services, request.caller)
     triggers = await triggers_seen(request.services, request.caller)
     found_functions = [each for each in functions if wanted in each.address.name.casefold()]

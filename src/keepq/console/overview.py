@@ -1,20 +1,18 @@
 """The first page: dead letters, then every queue."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from starlette.responses import Response
 
 from keepq.base.address import Address
 from keepq.base.errors import AwsError
 from keepq.console import history
+from keepq.console.alarms import alarms_seen
 from keepq.console.discarded import kept_by_source
 from keepq.console.page_requests import Page, PageRequest, listing
 from keepq.services.sqs.overview import QueueSummary
 from keepq.services.sqs.repair.reports import FailureReport
-
-if TYPE_CHECKING:
-    from keepq.services.cloudwatch.documents import AlarmEntry
 
 _ALARMS_MAX = 4
 
@@ -39,7 +37,7 @@ async def show(request: PageRequest) -> Response:
     core = request.core
     summaries = await request.sqs.overview.seen_by(request.caller, core.history.queues.count)
     discarded = kept_by_source(await request.sqs.discards.counts(request.caller))
-    firing = _firing(request)
+    firing = [each for each in alarms_seen(request) if each.value.state.value == "ALARM"]
     if not summaries:
         return request.render("overview_empty.html", discarded=discarded, firing=firing)
     figures: dict[str, Callable[[QueueSummary], float]] = {
@@ -50,7 +48,7 @@ async def show(request: PageRequest) -> Response:
         "sent": lambda each: rates[each.queue.id]["sent"],
         "deleted": lambda each: rates[each.queue.id]["deleted"],
     }
-    wanted = request.query("q").strip().casefold()
+    wanted = request.wanted_name
     shown = [each for each in summaries if _is_named(each.queue.address, wanted)]
     if keeps := _FILTERS.get(request.query("show")):
         shown = [each for each in shown if keeps(each)]
@@ -78,13 +76,6 @@ async def show(request: PageRequest) -> Response:
         queue_count=len(summaries),
         dead_count=sum(each.counts.total for each in dead),
     )
-
-
-def _firing(request: PageRequest) -> "list[AlarmEntry]":
-    if not request.core.catalog.holds_any("alarm"):
-        return []
-    alarms = request.services.cloudwatch.alarms.seen_by(request.caller)
-    return [each for each in alarms if each.value.state.value == "ALARM"]
 
 
 def _is_named(address: Address, wanted: str) -> bool:

@@ -3,6 +3,8 @@
 from keepq.auth.conditions import ConditionContext
 from keepq.auth.policies import parse_identity_policy
 from keepq.base.address import Address, Caller
+from keepq.base.errors import AccessDenied
+from keepq.services.lambda_.documents import MappingEntry
 from keepq.services.registry import Services
 
 
@@ -23,6 +25,15 @@ class Rights:
 
     def on_mapping(self, address: Address, action: str = "GetEventSourceMapping") -> bool:
         return self._services.lambda_.mappings.permits(self._caller, address, action)
+
+    def may_switch(self, mapping: MappingEntry) -> bool:
+        """To enable a mapping also takes the rights to its queues."""
+        if not mapping.value.enabled:
+            try:
+                self._services.lambda_.mappings.check_queue_rights(self._caller, mapping.value)
+            except AccessDenied:
+                return False
+        return self.on_mapping(mapping.address, "UpdateEventSourceMapping")
 
     def on_bucket(self, name: str, prefix: str = "") -> bool:
         """To list that folder."""
