@@ -116,6 +116,14 @@ def test_a_key_that_only_reads_is_offered_no_button(furnished):
         assert "data-repair" not in reply.text and "queues/new" not in reply.text, path
 
 
+def test_a_key_that_may_send_nowhere_is_offered_no_redrive_or_resend(furnished):
+    key = Key(furnished, allow("sqs:*"), deny("sqs:SendMessage"))
+    pages = crawl(Visitor(furnished, key.pair))
+    text = "".join(reply.text for path, _, reply in pages if "/queues/" in path)
+    assert 'data-repair="delete"' in text
+    assert 'data-repair="redrive"' not in text and "Edit and resend" not in text
+
+
 def test_a_key_for_some_names_is_offered_a_new_queue(furnished):
     key = Key(furnished, allow("sqs:CreateQueue", Resource=arn("team-*")))
     assert "Create queue" in Visitor(furnished, key.pair).get("").text

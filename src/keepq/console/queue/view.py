@@ -108,6 +108,14 @@ class QueueView(_View):
         return self.request.services.core.limits.max_delay_seconds
 
     @property
+    def may_redrive(self) -> bool:
+        return super().may_redrive and self._may_send_somewhere
+
+    @property
+    def may_resend(self) -> bool:
+        return self.may("DeleteMessage") and self._may_send_somewhere
+
+    @property
     def may_release(self) -> bool:
         return self.may(*RELEASE_ACTIONS)
 
@@ -155,6 +163,11 @@ class QueueView(_View):
     def _suits(self, destination: QueueEntry) -> bool:
         is_alike = destination.value.settings.fifo == self.settings.fifo
         return is_alike and destination.id != self.entry.id
+
+    @cached_property
+    def _may_send_somewhere(self) -> bool:
+        rights, queues = self.request.rights, self.request.sqs.directory
+        return any(rights.on_queue(each.address, "SendMessage") for each in queues)
 
     @cached_property
     def _all_sources(self) -> list[QueueEntry]:
