@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import signal
 from collections import Counter
 from contextlib import ExitStack, closing
@@ -13,6 +14,8 @@ from tests.support.metrics import Watched
 from tests.support.postgres import NOT_DURABLE, PgBouncer, Postgres, find_program
 from tests.support.processes import ServerProcess
 from tests.support.waiting import findable
+
+TEST_PACKAGES = "postgresql pgbouncer nodejs curl chromium-headless-shell firefox-esr"
 
 # The default of 700 spends a tenth of the run on searching botocore's models for cycles.
 gc.set_threshold(50_000)
@@ -43,6 +46,8 @@ def pytest_terminal_summary(terminalreporter):
     reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
     for reason, count in reasons.items():
         terminalreporter.line(f"{count} tests: {reason}", yellow=True)
+    if any(re.search("not installed|needs Node", reason) for reason in reasons):
+        terminalreporter.line(f"To run them on Debian: sudo apt install {TEST_PACKAGES}", bold=True)
 
 
 def pytest_sessionfinish(session):
@@ -53,7 +58,7 @@ def pytest_sessionfinish(session):
 
 def _skip_without(program, package):
     if find_program(program) is None:
-        pytest.skip(f"{package} is not installed (on Debian: apt install {package.lower()})")
+        pytest.skip(f"{package} is not installed")
 
 
 @pytest.fixture(scope="session", autouse=True)

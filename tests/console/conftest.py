@@ -26,7 +26,7 @@ def _chromium():
     # The whole browser draws a window for each test, which triples its cost.
     path = shutil.which("chromium-headless-shell") or shutil.which("chromium")
     if path is None:
-        pytest.skip("Chromium is not installed (on Debian: apt install chromium-headless-shell)")
+        pytest.skip("Chromium is not installed")
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=_PATIENCE_MS)

@@ -15,7 +15,7 @@ from tests.support.waiting import eventually
 def firefox(tmp_path):
     program = shutil.which("firefox-esr")
     if program is None:
-        pytest.skip("Firefox is not installed (on Debian: apt install firefox-esr)")
+        pytest.skip("Firefox is not installed")
     with start_firefox(program, tmp_path / "profile") as firefox:
         yield firefox
 
