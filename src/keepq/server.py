@@ -267,7 +267,7 @@ def _served(
         "services": [*aws, Registration("keepq", load_admin_api, path_pattern="/_keepq/")],
         "keys": core.keys,
         "store": core.store,
-        "console": Console(services, http_settings),
+        "console": Console(services, reloader, http_settings),
         "requests": core.requests,
     }
 

@@ -36,6 +36,13 @@ def test_a_failure_shows_in_the_overview_figures_and_output_as_text(server, sqs,
     expect(page.locator(".stat", has_text="Errors").locator("dd")).to_have_text("1")
     peaks = page.locator(".chart", has_text="Concurrent executions").locator("[data-readings]")
     assert "1" in peaks.get_attribute("data-readings").split("|")
+    server.advance(180)
+    page.reload()
+    expect(peaks).to_have_text("1")
+    page.locator(".chart svg").first.hover()
+    expect(peaks).to_have_text("0")
+    page.get_by_role("heading", name="ship").hover()
+    expect(peaks).to_have_text("1")
     page.get_by_role("link", name="14 d").click()
     expect(page.locator(".stat", has_text="Invocations, 14 d").locator("dd")).to_have_text("1")
 
@@ -92,3 +99,61 @@ def test_a_mapping_that_cannot_run_says_why(server, sqs):
     [mapping] = server.client("lambda").list_event_source_mappings()["EventSourceMappings"]
     reply = Visitor(server, ADMIN_KEY).get(f"mappings/000000000000/us-east-1/{mapping['UUID']}")
     assert "Waiting" in reply.text and ":orders does not exist" in reply.text
+
+
+def test_a_fix_is_noticed_reloaded_and_tried(server, sqs, open_console, tmp_path):
+    def invoke(event):
+        page.get_by_label("Test event").fill(event)
+        page.get_by_role("button", name="Invoke").click()
+
+    fail_once(server, sqs)
+    page = open_console(server, ADMIN_KEY)
+    page.goto(SHIP)
+    expect(page.locator(".code-state")).to_contain_text("files have not changed")
+    page.get_by_role("button", name="Invoke").click()
+    expect(page.get_by_text("The invocation failed.")).to_be_visible()
+    expect(page.locator("#test-output")).to_contain_text("handling {}")
+
+    (tmp_path / "app.py").write_text("def handler(event, context):\n    return event['say']\n")
+    reader = Visitor(server, Key(server, allow(["lambda:Get*"])).pair)
+    text = reader.get(SHIP).text
+    assert (
+        "app.py has changed" in text
+        and "<button" not in text.partition("<main")[2].partition("</main")[0]
+    )
+    assert reader.post(SHIP, event="{}").status == 403
+    page.goto("queues/000000000000/us-east-1/orders-dead/dead-letters")
+    expect(page.locator(".code-state")).to_contain_text("ship still runs old code")
+    page.get_by_role("button", name="Reload").click()
+    page.get_by_role("dialog").get_by_role("button", name="Reload").click()
+    expect(page.get_by_text("Reloaded.")).to_be_visible()
+    assert page.url.endswith("/dead-letters") and not page.locator(".code-state").count()
+
+    page.goto(SHIP)
+    invoke("{'say': 1}")
+    expect(page.get_by_role("alert")).to_contain_text("must be JSON")
+    expect(page.get_by_label("Test event")).to_have_value("{'say': 1}")
+    invoke(json.dumps({"say": HOSTILE}))
+    expect(page.locator("#test-reply")).to_have_text(json.dumps(HOSTILE))
+
+    (tmp_path / "keepq.toml").write_text("[queues")
+    assert "Nothing was changed" in Visitor(server, ADMIN_KEY).post("reload").text
+
+
+def test_pages_say_why_a_mapping_waits_and_when_it_is_gone(start_server, open_console, tmp_path):
+    config = failing_config(tmp_path)
+    declared = config.read_text()
+    config.write_text(declared.replace("runtime =", "reserved_concurrency = 0\nruntime ="))
+    server = start_server(config=config)
+    function = open_console(server)
+    function.goto(SHIP)
+    expect(function.get_by_role("row", name="Waiting")).to_contain_text("concurrency of ship is 0")
+    mapping = function.context.new_page()
+    mapping.goto(function.get_by_role("link", name="orders → ship").get_attribute("href"))
+    expect(mapping.locator("#blocked-reason")).to_contain_text("concurrency of ship is 0")
+
+    config.write_text(declared.partition("[functions.ship]")[0])
+    assert Visitor(server).post("reload").status == 303
+    for page in (mapping, function):
+        expect(page.get_by_role("alert")).to_contain_text("is gone")
+        expect(page.get_by_text("Running now")).to_be_hidden()

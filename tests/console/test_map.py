@@ -47,6 +47,7 @@ def test_the_map_shows_topics_buses_and_their_broken_routes(server, page):
     expect(page.locator(".node", has_text="Topic")).to_contain_text("1 dropped")
     expect(page.locator(".node", has_text="gone")).to_contain_text("missing")
     expect(page.locator(".node", has_text="Event bus")).to_contain_text("1 route")
+    assert "/discarded/topic/" in page.locator(".node", has_text="Topic").get_attribute("href")
     for label in ("placed", "undeliverable"):
         expect(page.locator(".edge text", has_text=label)).to_be_visible()
 
@@ -71,3 +72,31 @@ def test_the_map_shows_functions_topics_and_buses_as_targets(start_server, open_
         "news",
         "ship",
     }
+
+
+_BOXES_CROSSED = """() => [...document.querySelectorAll(".edge path")].flatMap((path) => {
+  const points = Array.from({ length: path.getTotalLength() / 4 }, (_, step) =>
+    path.getPointAtLength(step * 4).matrixTransform(path.getScreenCTM()));
+  return [...document.querySelectorAll(".node")].filter((node) => {
+    const box = node.querySelector("rect").getBoundingClientRect();
+    return points.some(({ x, y }) =>
+      x > box.left + 2 && x < box.right - 2 && y > box.top && y < box.bottom);
+  }).map((node) => node.textContent);
+})"""
+
+
+def test_no_line_passes_behind_a_box_and_names_are_whole(start_server, open_console, tmp_path):
+    names = [f"customer-notifications-for-orders-{each}" for each in ("eu", "us")]
+    queues = ["welcome", "resets", *names]
+    config = tmp_path / "keepq.toml"
+    config.write_text(
+        '[functions.mailer]\ncommand = ["true"]\n'
+        '[topics.news]\nsubscriptions = [{ queue = "welcome" }, { function = "mailer" }]\n'
+        + "".join(
+            f'[queues.{q}]\n[[mappings]]\nqueue = "{q}"\nfunction = "mailer"\n' for q in queues
+        )
+    )
+    page = open_console(start_server(config=config))
+    page.goto("map")
+    assert set(page.locator(".node .name").all_text_contents()) == {"mailer", "news", *queues}
+    assert page.evaluate(_BOXES_CROSSED) == []

@@ -1,9 +1,14 @@
 import json
+import re
 
 from playwright.sync_api import expect
 
+from tests.console.handlers import failing_config
+from tests.console.queues import ready
 from tests.support.accounts import ADMIN_KEY, Key, allow, arn
 from tests.support.console import CONSOLE, Visitor
+from tests.support.routing import Site
+from tests.support.waiting import eventually
 
 
 def create(sqs, name, messages=0, **attributes):
@@ -88,3 +93,37 @@ def test_a_key_sees_only_its_queues(start_server):
     create(server.client("sqs"), "withheld")
     text = Visitor(server, Key(server, allow(Resource=arn("granted"))).pair).get("").text
     assert "granted" in text and "withheld" not in text
+
+
+def test_dead_letters_of_a_subscription_or_a_deleted_queue_stand_out(server, sqs, page):
+    site = Site(server)
+    topic = site.topic("news", "gone", dead_letter=site.queue("undelivered"))
+    site.sns.publish(TopicArn=topic, Message="hello")
+    site.rule("placed", "gone", dead_letter=site.queue("unplaced"))
+    site.put()
+    redrive = {"deadLetterTargetArn": arn(site.queue("orphans")), "maxReceiveCount": 1}
+    url = create(sqs, "orders", 1, RedrivePolicy=json.dumps(redrive))
+    for _ in range(2):
+        sqs.receive_message(QueueUrl=url, VisibilityTimeout=0)
+    sqs.delete_queue(QueueUrl=url)
+    create(sqs, "ordinary", 1)
+    page.goto("")
+    expect(page.locator(".alarm")).to_contain_text(
+        [
+            "orphans from orders, which is deleted",
+            re.compile(r"from the topic news.*Not delivered.*not exist", re.DOTALL),
+            re.compile(r"from the bus default.*Not delivered.*not exist", re.DOTALL),
+        ]
+    )
+    expect(page.locator(".alarm")).to_have_count(3)
+
+
+def test_failures_with_differing_texts_say_so(start_server, open_console, tmp_path):
+    server = start_server(config=failing_config(tmp_path))
+    sqs = server.client("sqs")
+    for count, body in enumerate(["order 1", "order 2"], start=1):
+        sqs.send_message(QueueUrl="orders", MessageBody=body)
+        eventually(lambda n=count: ready(sqs, "orders-dead") == n, lambda: server.advance(1))
+    page = open_console(server)
+    page.goto("")
+    expect(page.locator(".alarm")).to_contain_text("ValueError with 2 different texts")

@@ -22,6 +22,8 @@ ROUTES = {
     ("POST", "queues/new"): 403,
     ("GET", "functions"): 200,
     ("GET", FUNCTION): 403,
+    ("POST", FUNCTION): 403,
+    ("POST", "reload"): 403,
     ("GET", MAPPING): 403,
     ("POST", MAPPING): 403,
     ("GET", "buckets"): 200,

@@ -28,6 +28,7 @@ from keepq.console import (
     buckets,
     discarded,
     flow_map,
+    function_code,
     functions,
     login,
     overview,
@@ -37,6 +38,7 @@ from keepq.console import (
 )
 from keepq.console.page_requests import Page, PageRequest
 from keepq.console.sessions import Sessions
+from keepq.declarations.reload import Reloader
 from keepq.http import messages
 from keepq.http.app import CONSOLE
 from keepq.http.authenticator import account_root, origin_of
@@ -49,6 +51,7 @@ PAGES: list[Page] = [
     *queue.PAGES,
     *overview.PAGES,
     *functions.PAGES,
+    *function_code.PAGES,
     *flow_map.PAGES,
     *alarms.PAGES,
     *buckets.PAGES,
@@ -72,8 +75,8 @@ _HEADERS = {
 logger = logging.getLogger(__name__)
 
 
-def build(services: Services, settings: HttpSettings) -> ASGIApp:
-    answer = partial(_answer, services, settings, Sessions(services.core))
+def build(services: Services, reloader: Reloader, settings: HttpSettings) -> ASGIApp:
+    answer = partial(_answer, services, reloader, settings, Sessions(services.core))
     app = Starlette(
         routes=[
             Mount(CONSOLE + "static", StaticFiles(directory=Path(__file__).parent / "static")),
@@ -98,11 +101,16 @@ def build(services: Services, settings: HttpSettings) -> ASGIApp:
 
 
 async def _answer(
-    services: Services, settings: HttpSettings, sessions: Sessions, page: Page, http: Request
+    services: Services,
+    reloader: Reloader,
+    settings: HttpSettings,
+    sessions: Sessions,
+    page: Page,
+    http: Request,
 ) -> Response:
     head = messages.Request(cast(messages.Scope, http.scope), b"")
     origin = origin_of(head, settings.trusted_proxies)
-    request = PageRequest(http, services, settings, sessions, origin)
+    request = PageRequest(http, services, reloader, settings, sessions, origin)
     try:
         response = await _admit_and_handle(page, request)
     except AwsError as error:

@@ -16,6 +16,7 @@ _ROUND_SECONDS = (2, 10, 30, 60, 120, 600, 1200, 3600, 7200, 21_600, 43_200)
 _DAY_MS = 86_400_000
 
 Tone = Literal["blue", "green", "amber", "red", "violet", "grey"]
+Headline = Literal["latest", "peak", "total"]
 
 
 class Series(NamedTuple):
@@ -31,6 +32,8 @@ class Line(NamedTuple):
     stroke: str
     fill: str
     readings: list[str]
+    headline: str
+    """What the legend shows while no time is pointed at."""
 
 
 class Chart(NamedTuple):
@@ -39,6 +42,7 @@ class Chart(NamedTuple):
     times_ms: Sequence[int]
     scale: list[str]
     """From the top down."""
+    headline: Headline
 
 
 def chart(
@@ -46,16 +50,23 @@ def chart(
     times_ms: Sequence[int],
     series: Sequence[Series],
     unit: Literal["number", "ms"] = "number",
+    headline: Headline = "latest",
 ) -> Chart:
     """The times are evenly spaced, oldest first."""
     peak = max((value or 0 for each in series for value in each.values), default=0)
     top = _round_duration(peak) if unit == "ms" else _round_number(peak)
     write: Callable[[float | None], str] = formats.duration if unit == "ms" else formats.number
     lines = [
-        Line(each.label, each.tone, *_paths(each.values, top), [*map(write, each.values)])
+        Line(
+            each.label,
+            each.tone,
+            *_paths(each.values, top),
+            [*map(write, each.values)],
+            write(_headline(each.values, headline)),
+        )
         for each in series
     ]
-    return Chart(title, lines, times_ms, [write(top), write(top / 2), write(0)])
+    return Chart(title, lines, times_ms, [write(top), write(top / 2), write(0)], headline)
 
 
 def sparkline(values: Sequence[float | None], tone: Tone = "blue") -> Markup:
@@ -65,6 +76,13 @@ def sparkline(values: Sequence[float | None], tone: Tone = "blue") -> Markup:
         '<svg class="spark {}" viewBox="0 0 600 100" preserveAspectRatio="none" aria-hidden="true">'
         '<path class="fill" d="{}"/><path class="stroke" d="{}"/></svg>'
     ).format(tone if peak else "grey", fill, stroke)
+
+
+def _headline(values: Sequence[float | None], kind: Headline) -> float | None:
+    if kind == "latest":
+        return values[-1] if values else None
+    known = [value or 0 for value in values]
+    return max(known, default=0) if kind == "peak" else sum(known)
 
 
 def _paths(values: Sequence[float | None], top: float) -> tuple[str, str]:

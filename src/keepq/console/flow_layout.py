@@ -1,14 +1,17 @@
 """Lays out a directed graph from left to right. It knows nothing of what the nodes stand for."""
 
+import textwrap
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
 NODE_WIDTH = 230
-NODE_HEIGHT = 52
+_NODE_HEIGHT = 52
+LINE_HEIGHT = 16
+_LINE_CHARACTERS_MAX = 26
 _LABEL_WIDTH = 100
 _COLUMN_STEP = NODE_WIDTH + 2 * _LABEL_WIDTH + 40
-_ROW_STEP = NODE_HEIGHT + 14
+_ROW_GAP = 14
 
 
 class Node(NamedTuple):
@@ -18,6 +21,11 @@ class Node(NamedTuple):
     detail: str
     tone: str
     href: str
+
+    @property
+    def lines(self) -> list[str]:
+        """The whole name, since similar ones often differ only at their ends."""
+        return textwrap.wrap(self.name, _LINE_CHARACTERS_MAX, drop_whitespace=False)
 
 
 class Edge(NamedTuple):
@@ -37,6 +45,7 @@ class Flow(NamedTuple):
 class Drawing(NamedTuple):
     width: int
     height: int
+    node_height: int
     boxes: list[tuple[Node, int, int]]
     arrows: list[tuple[Edge, str, int, int]]
     """Each with its path, and the place of its label."""
@@ -68,9 +77,11 @@ def flows_of(nodes: Sequence[Node], edges: Sequence[Edge]) -> list[Flow]:
 
 
 def draw(flow: Flow) -> Drawing:
-    corners = {
-        key: (column * _COLUMN_STEP, row * _ROW_STEP) for key, (column, row) in _cells(flow).items()
-    }
+    node_height = _NODE_HEIGHT + LINE_HEIGHT * (max(len(node.lines) for node in flow.nodes) - 1)
+    row_step = node_height + _ROW_GAP
+    cells = _cells(flow)
+    passing_rows = _passing_rows(flow, cells)
+    corners = {key: (column * _COLUMN_STEP, row * row_step) for key, (column, row) in cells.items()}
     arriving = Counter(edge.target for edge in flow.edges)
     leaving = Counter(edge.source for edge in flow.edges)
     left: Counter[str] = Counter()
@@ -81,13 +92,16 @@ def draw(flow: Flow) -> Drawing:
         is_first = not left[edge.source]
         left[edge.source] += 1
         from_x += NODE_WIDTH
-        from_y += NODE_HEIGHT // 2 + (0 if is_first else 12)
-        to_y += NODE_HEIGHT // 2
-        drop = to_y - from_y
-        path = f"M{from_x},{from_y}h{_LABEL_WIDTH}c24,0 16,{drop} 40,{drop}H{to_x - 2}"
+        from_y += node_height // 2 + (0 if is_first else 12)
+        to_y += node_height // 2
+        path, y = f"M{from_x},{from_y}", from_y
+        if edge in passing_rows:
+            y = passing_rows[edge] * row_step + node_height // 2
+            path += f"{_bend(y - from_y)}H{to_x - _COLUMN_STEP + NODE_WIDTH}"
+        path += f"{_bend(to_y - y)}H{to_x - 2}"
         if to_x < from_x:
             # Back round a cycle, through the gap below the row.
-            gap_y = to_y + _ROW_STEP // 2
+            gap_y = to_y + row_step // 2
             path = f"M{from_x},{from_y}h{_LABEL_WIDTH}V{gap_y}H{to_x - 14}V{to_y}H{to_x - 2}"
         # A label beside the source would seem to be about all the edges that share that stretch.
         is_clearer_at_target = arriving[edge.target] == 1 or leaving[edge.source] > 2
@@ -99,12 +113,34 @@ def draw(flow: Flow) -> Drawing:
             label = to_x - _LABEL_WIDTH // 2, to_y + 14
         arrows.append((edge._replace(label="") if label in labelled else edge, path, *label))
         labelled.add(label)
+    last_row = max([*(row for _, row in cells.values()), *passing_rows.values()])
     return Drawing(
         width=max(x for x, _ in corners.values()) + NODE_WIDTH,
-        height=max(y for _, y in corners.values()) + NODE_HEIGHT,
+        height=last_row * row_step + node_height,
+        node_height=node_height,
         boxes=[(node, *corners[node.key]) for node in flow.nodes],
         arrows=arrows,
     )
+
+
+def _bend(drop: int) -> str:
+    """From the right side of one column to the middle of the gap before the next."""
+    return f"h{_LABEL_WIDTH}c24,0 16,{drop} 40,{drop}"
+
+
+def _passing_rows(flow: Flow, cells: dict[str, tuple[int, int]]) -> dict[Edge, int]:
+    """For each edge that skips columns, a row in which it meets no box and no other's line."""
+    taken: dict[tuple[int, int], str | None] = dict.fromkeys(cells.values())
+    rows = {}
+    for edge in flow.edges:
+        column, row = cells[edge.source]
+        if skipped := range(column + 1, cells[edge.target][0]):
+            # Lines to the same target may merge.
+            while any(taken.get((each, row), edge.target) != edge.target for each in skipped):
+                row += 1
+            taken.update({(each, row): edge.target for each in skipped})
+            rows[edge] = row
+    return rows
 
 
 def _cells(flow: Flow) -> dict[str, tuple[int, int]]:

@@ -7,10 +7,10 @@ from starlette.responses import Response
 
 from keepq.admin_api.names import queue_address
 from keepq.base.address import Address, Caller
-from keepq.console.flow_layout import NODE_HEIGHT, NODE_WIDTH, Edge, Node, draw, flows_of
+from keepq.console.dead_letters import DeadLetters, holds_dead_letters
+from keepq.console.flow_layout import LINE_HEIGHT, NODE_WIDTH, Edge, Node, draw, flows_of
 from keepq.console.formats import discarded_path, function_path, number, queue_path
 from keepq.console.functions import Trigger, functions_seen, triggers_seen
-from keepq.console.overview import holds_dead_letters
 from keepq.console.page_requests import Page, PageRequest, listing
 from keepq.console.rights import Rights
 from keepq.services.fanout.routes import Refusal, Route, Source, parse_target
@@ -26,7 +26,7 @@ _LABELS = {"schedule": "when due", "alarm": "on a change", "function": "outcomes
 
 async def show(request: PageRequest) -> Response:
     services = request.services
-    queues = await services.sqs.overview.seen_by(request.caller, services.core.history.queues.count)
+    queues = await DeadLetters(request).summaries()
     functions = await functions_seen(services, request.caller)
     triggers = await triggers_seen(services, request.caller)
     nodes, edges = await _routing_graph(services, request.caller)
@@ -34,6 +34,7 @@ async def show(request: PageRequest) -> Response:
         *(_queue_node(request.rights, each) for each in queues),
         *[await _function_node(services, each) for each in functions],
     ]
+    nodes = [_with_region(node, request.settings.region) for node in nodes]
     edges += [*_trigger_edges(services, triggers), *_dead_letter_edges(services, queues)]
     flows = flows_of(nodes, edges)
     unconnected = len({node.key for node in nodes}) - sum(len(flow.nodes) for flow in flows)
@@ -46,8 +47,14 @@ async def show(request: PageRequest) -> Response:
         unconnected=unconnected,
         draw=draw,
         node_width=NODE_WIDTH,
-        node_height=NODE_HEIGHT,
+        line_height=LINE_HEIGHT,
     )
+
+
+def _with_region(node: Node, home_region: str) -> Node:
+    """It tells namesakes apart. A node's key is an ARN."""
+    region = node.key.split(":")[3]
+    return node if region in ("", home_region) else node._replace(name=f"{node.name} ({region})")
 
 
 def _queue_node(rights: Rights, summary: QueueSummary) -> Node:

@@ -11,9 +11,10 @@ from starlette.responses import Response
 from keepq.admin_api.names import queue_address
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied, InvalidParameterValue
-from keepq.console import history
+from keepq.console import history, invocation
 from keepq.console.discarded import kept_by_source
 from keepq.console.formats import mapping_path
+from keepq.console.function_code import running_code
 from keepq.console.page_requests import Page, PageRequest, listing
 from keepq.http.app import CONSOLE
 from keepq.services.lambda_.documents import (
@@ -71,18 +72,29 @@ async def show_all(request: PageRequest) -> Response:
 
 
 async def show_function(request: PageRequest) -> Response:
+    """A POST also invokes it with a test event."""
     services, caller = request.services, request.caller
     registry = services.lambda_.registry
     reference = parse_reference(caller, Reference(request.address).arn)
     found = await registry.find_version(caller, reference, SEE_FUNCTION)
     entry = found.entry
+    outcome = None
+    if request.http.method == "POST":
+        outcome = await invocation.invoke(request, request.field("event"))
     output = None
     with suppress(AccessDenied):
         output = await _output(request, entry)
     triggers = await triggers_seen(services, caller)
     triggers = [each for each in triggers if each.function == entry.address]
+    is_on_disk = isinstance(found.version.program.code, Handler | Command)
     return request.render(
         "function.html",
+        outcome.refusal.status if outcome and outcome.refusal else 200,
+        outcome=outcome,
+        event=request.field(
+            "event", invocation.sample_event(triggers[0].queue if triggers else None)
+        ),
+        running_code=await running_code(request, entry.address) if is_on_disk else None,
         discarded=kept_by_source(await services.sqs.discards.counts(caller, entry.key)),
         function=entry,
         program=found.version.program,
@@ -198,6 +210,7 @@ def trigger_of(services: Services, entry: MappingEntry) -> Trigger:
 PAGES = [
     Page("GET", "functions", show_all),
     Page("GET", "functions/{account}/{region}/{name}", show_function),
+    Page("POST", "functions/{account}/{region}/{name}", show_function),
     Page("GET", "mappings/{account}/{region}/{name}", show_mapping),
     Page("POST", "mappings/{account}/{region}/{name}", switch_mapping),
 ]

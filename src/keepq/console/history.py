@@ -75,9 +75,16 @@ def run_charts(found: Runs) -> list[Chart]:
         Series("Filtered messages", found.sums("filtered"), "violet"),
     ]
     return [
-        chart("Concurrent executions", found.times_ms, [Series("Peak", found.peaks())]),
-        chart("Invocations in each interval", found.times_ms, outcomes),
-        chart("Throttled and filtered in each interval", found.times_ms, held_back),
+        chart(
+            "Concurrent executions",
+            found.times_ms,
+            [Series("Peak", found.peaks())],
+            headline="peak",
+        ),
+        chart("Invocations in each interval", found.times_ms, outcomes, headline="total"),
+        chart(
+            "Throttled and filtered in each interval", found.times_ms, held_back, headline="total"
+        ),
     ]
 
 

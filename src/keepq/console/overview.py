@@ -1,30 +1,19 @@
 """The first page: dead letters, then every queue."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from starlette.responses import Response
 
 from keepq.base.address import Address
-from keepq.base.errors import AwsError
 from keepq.console import history
 from keepq.console.alarms import alarms_seen
+from keepq.console.dead_letters import DeadLetters, holds_dead_letters
 from keepq.console.discarded import kept_by_source
 from keepq.console.page_requests import Page, PageRequest, listing
 from keepq.services.sqs.overview import QueueSummary
-from keepq.services.sqs.repair.reports import FailureReport
+from keepq.services.sqs.repair.reports import TEXTS_MAX
 
 _ALARMS_MAX = 4
-
-
-class Alarm(NamedTuple):
-    summary: QueueSummary
-    failures: FailureReport | None
-    """Of its oldest messages. None if the caller may not read them."""
-
-
-def holds_dead_letters(summary: QueueSummary) -> bool:
-    return summary.is_dead_letter and summary.counts.total > 0
 
 
 _FILTERS: dict[str, Callable[[QueueSummary], object]] = {
@@ -35,7 +24,8 @@ _FILTERS: dict[str, Callable[[QueueSummary], object]] = {
 
 async def show(request: PageRequest) -> Response:
     core = request.core
-    summaries = await request.sqs.overview.seen_by(request.caller, core.history.queues.count)
+    dead_letters = DeadLetters(request)
+    summaries = await dead_letters.summaries()
     discarded = kept_by_source(await request.sqs.discards.counts(request.caller))
     firing = [each for each in alarms_seen(request) if each.value.state.value == "ALARM"]
     if not summaries:
@@ -67,7 +57,8 @@ async def show(request: PageRequest) -> Response:
         queue_rates=rates or {each.id: await history.rates(core, each) for each in queues},
         trends={each.id: await history.trend(core, each) for each in queues},
         sort=sort if sort in figures else None,
-        alarms=[await _alarm(request, each) for each in dead[:_ALARMS_MAX]],
+        alarms=[await dead_letters.alarm(each) for each in dead[:_ALARMS_MAX]],
+        texts_max=TEXTS_MAX,
         dead=dead,
         firing=firing,
         discarded=discarded,
@@ -80,16 +71,6 @@ async def show(request: PageRequest) -> Response:
 
 def _is_named(address: Address, wanted: str) -> bool:
     return wanted in address.name.casefold() or wanted in (address.region, address.account)
-
-
-async def _alarm(request: PageRequest, summary: QueueSummary) -> Alarm:
-    """It reads one slice of the queue, since the page is asked for again and again."""
-    failures = request.sqs.failures
-    try:
-        report = await failures.grouped(request.caller, summary.queue.address, scanned_max=1)
-    except AwsError:
-        return Alarm(summary, None)
-    return Alarm(summary, report)
 
 
 PAGES = [Page("GET", "", show)]

@@ -18,6 +18,7 @@ from keepq.base.errors import AccessDenied
 from keepq.console import charts, formats
 from keepq.console.rights import Rights
 from keepq.console.sessions import COOKIE, Sessions, anonymous_cookie
+from keepq.declarations.reload import Reloader
 from keepq.http.app import CONSOLE
 from keepq.http.settings import HttpSettings
 from keepq.resources.core import Core
@@ -36,6 +37,7 @@ T = TypeVar("T")
 class PageRequest:
     http: Request
     services: Services
+    reloader: Reloader
     settings: HttpSettings
     sessions: Sessions
     origin: Origin

@@ -44,6 +44,10 @@ class Rights:
         )
 
     @property
+    def may_reload(self) -> bool:
+        return self._services.core.authorizer.administers(self._caller)
+
+    @property
     def may_create_queues(self) -> bool:
         """Under any name. A pattern in the key's policy matches itself, so it serves as one."""
         names = {"*"}

@@ -13,6 +13,7 @@ from msgspec import structs
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from keepq.base.errors import AwsError, InvalidParameterValue
+from keepq.console.function_code import outdated_code
 from keepq.console.page_requests import PageRequest
 from keepq.console.queue.fields import scope_of, whole_number
 from keepq.console.queue.view import DiscardedView, QueueView, open_messages, open_queue
@@ -91,6 +92,7 @@ async def show_failures(request: PageRequest) -> Response:
         groups=report.groups[:_GROUPS_SHOWN],
         last=extent.last_sequence,
         texts_max=TEXTS_MAX,
+        outdated_code=await outdated_code(request, (each.sample for each in report.groups)),
     )
 
 

@@ -259,7 +259,9 @@ function showReadings(plot, fraction) {
   const x = (plot.viewBox.baseVal.width * index) / Math.max(1, last);
   plot.querySelector(".cursor").setAttribute("d", fraction === null ? "" : `M${x},0V100`);
   const when = localTime(new Date(Number(times[index])), "second");
-  chart.querySelector(".pointed").textContent = fraction === null ? "" : `at ${when}`;
+  chart.querySelector(".pointed").textContent = `at ${when}`;
+  if (fraction !== null) return;
+  for (const each of chart.querySelectorAll("[data-resting]")) each.textContent = each.dataset.resting;
 }
 
 document.addEventListener("pointermove", ({ target, clientX }) => {

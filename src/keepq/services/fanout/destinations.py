@@ -33,7 +33,7 @@ from keepq.store.records import Receipt
 from keepq.wire.errors import representable
 
 _ERROR_MESSAGE_BYTES_MAX = 1024
-_DEAD_LETTERS = "DeadLetterConfig"
+DEAD_LETTERS = "DeadLetterConfig"
 
 
 class FunctionDestinations:
@@ -71,13 +71,13 @@ class FunctionDestinations:
             found = self._fanout.targets.find(copy.route, copy.route.target_arn)
             if not is_sent or copy.refusal or isinstance(found, Refusal):
                 counters = self._fanout.functions.registry.counters.of(entry.id)
-                counters.dead_letter_errors += copy.route.name == _DEAD_LETTERS
-                counters.destination_failures += copy.route.name != _DEAD_LETTERS
+                counters.dead_letter_errors += copy.route.name == DEAD_LETTERS
+                counters.destination_failures += copy.route.name != DEAD_LETTERS
         return is_sent
 
     def source(self, entry: FunctionEntry) -> Source:
         function = entry.value
-        named = [(_DEAD_LETTERS, each.dead_letter_arn) for each in function.versions.values()]
+        named = [(DEAD_LETTERS, each.dead_letter_arn) for each in function.versions.values()]
         for config in function.invoke_configs.values():
             named += [("OnSuccess", config.on_success_arn), ("OnFailure", config.on_failure_arn)]
         route = partial(self._route, entry.address, function.versions[LATEST].role)
@@ -104,7 +104,7 @@ class FunctionDestinations:
             letter = OutgoingMessage(
                 ending.content.body or "{}", attributes, trace_header=trace_header
             )
-            yield Copy(route(_DEAD_LETTERS, arn), letter)
+            yield Copy(route(DEAD_LETTERS, arn), letter)
 
     def _route(self, function: Address, role_arn: str, name: str, arn: str) -> Route:
         return Route(
