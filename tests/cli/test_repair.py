@@ -106,12 +106,18 @@ def test_ctrl_c_stops_a_redrive_on_the_server_too(keepq, sqs):
         os.close(terminal)
         assert b"of 10,000, moved" in os.read(screen, 1024)
         process.send_signal(signal.SIGINT)
+        said = b""
+        while b"for the rest" not in said:
+            said += os.read(screen, 1024)
     os.close(screen)
     assert process.returncode == 130
 
     left = [row["Ready"] for row in keepq.rows("queues")]
     assert left == [depth(sqs, "dead"), depth(sqs, "jobs")]
     assert sum(left) == 10_000 and left[0] > 0
+    assert f"Redrove {left[1]:,}. Run it again".encode() in said
+    [report] = keepq.rows("redrive", "dead", "--to", "jobs")
+    assert report["Moved"] == report["Scanned"] == report["Total"] == left[0]
 
 
 @only_on("sqlite-with-keys")

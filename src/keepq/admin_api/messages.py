@@ -1,9 +1,12 @@
 """The routes that send, browse, search and repair a queue's messages."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing
 from functools import partial
 from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import field
 
 from keepq.admin_api.in_turn import repair_in_turn, search_in_turn
@@ -21,13 +24,16 @@ from keepq.services.sqs.message_rules import check_outgoing, message_size_bytes
 from keepq.services.sqs.repair.criteria import Criteria, Inspected
 from keepq.services.sqs.repair.destinations import SKIP_REASONS
 from keepq.services.sqs.repair.inspection import Place, SearchStep
-from keepq.services.sqs.repair.repairs import Progress
+from keepq.services.sqs.repair.repairs import Cursor, Progress
 from keepq.services.sqs.service import Sqs
 from keepq.wire.constraints import Rule
 from keepq.wire.shapes import Int32, Shape
 
 _MESSAGES_MAX = 100
 _BYTES_MAX = 1024 * 1024
+_PIECE_S_MIN = 0.1
+_PIECE_FIRST_STEPS = 5
+"""A piece lasts so many times its first step, which also counts the queue."""
 
 
 class ListMessages(Shape):
@@ -50,7 +56,12 @@ class Search(Selection):
     limit: Annotated[int | None, Rule(least=1, most=2**62)] = None
 
 
-class Removal(Selection):
+class Repair(Selection):
+    cursor: str | None = None
+    """With one, which is empty at first, the reply may end early with the next."""
+
+
+class Removal(Repair):
     even_in_flight: bool = False
 
 
@@ -120,6 +131,9 @@ class Repaired(Shape):
     unreadable: int
     unmatched_ids: list[str]
     withheld: int = 0
+    in_pieces: bool | None = None
+    """Then the figures are this call's own, and it ends soon."""
+    cursor: str | None = None
 
 
 class Redriven(Repaired):
@@ -201,9 +215,8 @@ def routes(services: Services) -> list[Route]:
             to=to,
             even_in_flight=request.even_in_flight,
         )
-        steps = repair_in_turn(places, repair)
-        return await json_lines(
-            call, steps, lambda step: Redriven(**_figures(step), moved=step.done)
+        return await _repair(
+            call, request, places, repair, lambda step: Redriven(**_figures(step), moved=step.done)
         )
 
     async def delete(call: Call, request: Removal) -> Response:
@@ -213,18 +226,22 @@ def routes(services: Services) -> list[Route]:
             criteria=_criteria(request),
             even_in_flight=request.even_in_flight,
         )
-        steps = repair_in_turn(await _places(sqs, call.caller, request), repair)
-        return await json_lines(
-            call, steps, lambda step: Deleted(**_figures(step), deleted=step.done)
+        places = await _places(sqs, call.caller, request)
+        return await _repair(
+            call, request, places, repair, lambda step: Deleted(**_figures(step), deleted=step.done)
         )
 
-    async def release(call: Call, request: Selection) -> Response:
+    async def release(call: Call, request: Repair) -> Response:
         if request.discarded:
             raise InvalidParameterValue("No discarded message is in flight. Redrive them instead.")
         address = await queue_named(sqs, call.caller, request.queue, "ReceiveMessage")
-        steps = sqs.repairs.release(call.caller, address, _criteria(request))
-        return await json_lines(
-            call, steps, lambda step: Released(**_figures(step), released=step.done)
+        repair = partial(sqs.repairs.release, call.caller, criteria=_criteria(request))
+        return await _repair(
+            call,
+            request,
+            [address],
+            repair,
+            lambda step: Released(**_figures(step), released=step.done),
         )
 
     async def find(call: Call, text: str) -> QueueEntry:
@@ -266,6 +283,38 @@ def routes(services: Services) -> list[Route]:
         Route("GET", "/_keepq/api/queues/{Queue}/send-rules", send_rules),
         Route("POST", "/_keepq/api/queues/{Queue}/messages", send),
     ]
+
+
+async def _repair(
+    call: Call,
+    request: Repair,
+    places: Sequence[Place],
+    repair: Callable[..., AsyncGenerator[Progress, None]],
+    shown: Callable[[Progress], Repaired],
+) -> Response:
+    """A client that asks for one piece after another knows just what was done when it stops."""
+    if request.cursor is None or len(places) != 1 or request.message_ids is not None:
+        return await json_lines(call, repair_in_turn(places, repair), shown)
+    try:
+        cursor = msgspec.json.decode(request.cursor or "{}", type=Cursor)
+    except msgspec.DecodeError:
+        raise InvalidParameterValue("The Cursor is not one that the server gave.") from None
+
+    async def piece() -> AsyncGenerator[Repaired, None]:
+        started_s, length_s = time.monotonic(), 0.0
+        async with aclosing(repair(places[0], cursor=cursor)) as steps:
+            async for step in steps:
+                elapsed_s = time.monotonic() - started_s
+                length_s = length_s or max(_PIECE_S_MIN, elapsed_s * _PIECE_FIRST_STEPS)
+                line = shown(step)
+                line.in_pieces = True
+                if elapsed_s >= length_s and not step.finished:
+                    line.cursor = msgspec.json.encode(cursor).decode()
+                yield line
+                if line.cursor:
+                    return
+
+    return await json_lines(call, piece(), lambda line: line)
 
 
 async def _places(sqs: Sqs, caller: Caller, selection: Selection) -> Sequence[Place]:

@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import click
@@ -21,6 +22,7 @@ from keepq.cli.output import (
     telling_how_far,
     timestamp,
 )
+from keepq.cli.repair_run import RepairRun
 from keepq.telemetry.logs import printable
 
 _IDS_NAMED_MAX = 5
@@ -284,8 +286,8 @@ def redrive(
     `keepq peek` with the same options shows which would move.
     """
     request = _criteria(**choice) | {"To": to, "EvenInFlight": even_in_flight}
-    events = Client(endpoint).events("POST", "queues", queue, "redrive", body=request)
-    _follow_repair(events, "Moved", "Redrove", as_json=as_json)
+    call = partial(Client(endpoint).events, "POST", "queues", queue, "redrive")
+    _follow_repair(RepairRun(call, request), "Moved", "Redrove", as_json=as_json)
 
 
 @_choosing_command
@@ -302,8 +304,8 @@ def delete(
     request = _criteria(**choice) | {"EvenInFlight": even_in_flight}
     if not (choice["ids"] or choice["contains"] or choice["group"]):
         fail("choose the messages to delete, with --id, --group or --contains.")
-    events = Client(endpoint).events("POST", "queues", queue, "delete-messages", body=request)
-    _follow_repair(events, "Deleted", "Deleted", as_json=as_json)
+    call = partial(Client(endpoint).events, "POST", "queues", queue, "delete-messages")
+    _follow_repair(RepairRun(call, request), "Deleted", "Deleted", as_json=as_json)
 
 
 @_choosing_command
@@ -317,19 +319,22 @@ def release(queue: str, endpoint: str | None, as_json: bool, **choice: Any) -> N
     request = _criteria(**choice) | {"State": None if choice["ids"] else "in-flight"}
     if not (choice["ids"] or choice["contains"] or choice["group"]):
         fail("choose the messages to release, with --id, --group or --contains.")
-    events = Client(endpoint).events("POST", "queues", queue, "release", body=request)
-    _follow_repair(events, "Released", "Released", as_json=as_json)
+    call = partial(Client(endpoint).events, "POST", "queues", queue, "release")
+    _follow_repair(RepairRun(call, request), "Released", "Released", as_json=as_json)
 
 
-def _follow_repair(events: Iterator[Row], member: str, verb: str, *, as_json: bool) -> None:
+def _follow_repair(run: RepairRun, member: str, verb: str, *, as_json: bool) -> None:
     """`member` is the one that counts the messages that were dealt with."""
     report: dict[str, Any] = {}
 
     def how_far() -> str:
-        return f"{verb} at least {report[member]:,}. Run it again for the rest." if report else ""
+        if not report:
+            return ""
+        count = f"{report[member]:,}" if run.is_exact else f"at least {report[member]:,}"
+        return f"{verb} {count}. Run it again for the rest."
 
     with telling_how_far(how_far), Progress() as progress:
-        for event in events:
+        for event in run.reports():
             report |= event
             scanned, total = report["Scanned"], report["Total"]
             text = f"Read {scanned:,} of {total:,}, {member.lower()} {report[member]:,}"
