@@ -116,6 +116,11 @@ def test_dead_letters_of_a_subscription_or_a_deleted_queue_stand_out(server, sqs
         ]
     )
     expect(page.locator(".alarm")).to_have_count(3)
+    fields = {"scope": "all", "to": site.queue("repaired")}
+    moved = Visitor(server).post("queues/000000000000/us-east-1/orphans/redrive", **fields)
+    assert json.loads(moved.text)["done"] == 1
+    page.reload()
+    expect(page.locator(".alarm")).to_have_count(2)
 
 
 def test_failures_with_differing_texts_say_so(start_server, open_console, tmp_path):
