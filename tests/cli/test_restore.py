@@ -22,7 +22,11 @@ def test_a_restore_after_a_crash_says_what_comes_back_and_keeps_what_it_replaces
     send(sqs, create(sqs, "jobs"), "deleted since")
     [key] = keepq.rows("access-key", "create")
     server.client("scheduler").create_schedule(**request("reminder", at(time.time() + 3600)))
+    s3, photo, content = server.client("s3"), {"Bucket": "photos", "Key": "a"}, os.urandom(600_000)
+    s3.create_bucket(Bucket="photos")
+    s3.put_object(**photo, Body=content)
     keepq.run("backup", "saved.db")
+    s3.put_object(**photo, Body=b"replaced since")
     keepq.run("access-key", "revoke", key["AccessKeyId"])
     drain(sqs, "jobs")
     send(sqs, "jobs", "sent since")
@@ -40,11 +44,15 @@ def test_a_restore_after_a_crash_says_what_comes_back_and_keeps_what_it_replaces
 
     [replaced] = data.glob("replaced-*")
     assert replaced.name in said
-    for directory, body in ((data, "deleted since"), (replaced, "sent since")):
+    for directory, body, stored in (
+        (data, "deleted since", content),
+        (replaced, "sent since", b"replaced since"),
+    ):
         server = start_server(directory, master_key_file=data / "master.key", **server_options)
         assert drain(server.client("sqs"), "jobs") == [body]
         server.advance(3600)
         assert drain(server.client("sqs"), "jobs") == ["reminder"]
+        assert server.client("s3").get_object(**photo)["Body"].read() == stored
 
 
 def test_a_backup_of_format_1_and_its_key_are_verified_before_anything_is_written(tmp_path):

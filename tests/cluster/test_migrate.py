@@ -1,6 +1,7 @@
 """`keepq migrate`, from the directory of a real server to a real database."""
 
 import json
+import os
 import time
 from contextlib import closing
 from urllib.request import urlopen
@@ -113,6 +114,12 @@ def test_clients_go_on_where_they_were(start_server, data, database_url, pgbounc
     old.client("scheduler").create_schedule(
         **request("reminder", at(time.time() + 3600), {"Arn": arn("due")})
     )
+    s3, content = old.client("s3"), os.urandom(600_000)
+    whole, begun = {"Bucket": "files", "Key": "whole"}, {"Bucket": "files", "Key": "begun"}
+    s3.create_bucket(Bucket="files")
+    s3.put_object(**whole, Body=content)
+    upload = {**begun, "UploadId": s3.create_multipart_upload(**begun)["UploadId"]}
+    part = {"PartNumber": 1, "ETag": s3.upload_part(**upload, PartNumber=1, Body=b"part")["ETag"]}
     old.stop()
 
     done = migrate(data, pgbouncer.in_front_of(database_url))
@@ -140,6 +147,11 @@ def test_clients_go_on_where_they_were(start_server, data, database_url, pgbounc
     eventually(lambda: new.advance(1) or source.counts() == (10, 0, 0))
     new.advance(3600)
     assert bodies(Queue(sqs, "due").receive()) == ["reminder"]
+
+    s3 = new.client("s3")
+    s3.complete_multipart_upload(**upload, MultipartUpload={"Parts": [part]})
+    assert s3.get_object(**begun)["Body"].read() == b"part"
+    assert s3.get_object(**whole)["Body"].read() == content
 
 
 def test_a_failure_note_arrives_with_its_message(
