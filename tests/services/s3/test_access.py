@@ -215,3 +215,15 @@ def test_over_tls_boto3_sends_unsigned_chunks_with_a_trailer(start_server, tmp_p
     got = s3.get_object(Bucket="photos", Key="a")
     assert (got["Body"].read(), got["ContentEncoding"]) == (body, "br")
     assert hashes == [b"STREAMING-UNSIGNED-PAYLOAD-TRAILER"]
+
+
+@pytest.mark.parametrize("lacking", ["s3:GetObjectTagging", "s3:PutObjectTagging"])
+def test_a_copy_needs_the_rights_to_the_tags_that_it_carries(shared, s3, bucket, lacking):
+    s3.put_object(Bucket=bucket, Key="a", Body=b"1", Tagging="class=secret")
+    copy = {"Bucket": bucket, "Key": "b", "CopySource": f"{bucket}/a"}
+    rights = {"s3:GetObject", "s3:PutObject", "s3:GetObjectTagging", "s3:PutObjectTagging"}
+    limited = Key(shared[0], allow(sorted(rights - {lacking}), Resource="*")).client("s3")
+    with pytest.raises(limited.exceptions.ClientError, match=f"AccessDenied.*{lacking}"):
+        limited.copy_object(**copy)
+    limited.copy_object(**copy, TaggingDirective="REPLACE")
+    assert s3.get_object_tagging(Bucket=bucket, Key="b")["TagSet"] == []

@@ -89,6 +89,9 @@ class ObjectHandlers:
             (given if new_headers else source.description).headers,
             (given if new_tags else source.description).tags,
         )
+        if description.tags and not new_tags:
+            await self._s3.buckets.open(request.caller, name, "GetObjectTagging", key)
+            await open_for_put(self._s3, request, description.tags)
         algorithm = algorithm or (source.checksum.algorithm if source.checksum else None)
         md5 = Digest("MD5")
         digest = Digest(checksums.known_algorithm(algorithm)) if algorithm else None
