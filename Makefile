@@ -53,7 +53,7 @@ torture: torture-slice
 torture-slice: .venv/.installed-dev .venv/.compiled
 	$(BIN)/python -m torture slice $(ARGS)
 
-# keepq beside other SQS servers and an earlier keepq, which are installed in .peers: docs/performance.md.
+# keepq beside other SQS servers and an earlier keepq, which are installed in .peers: docs/contributing/benchmarks.md.
 bench: .venv/.installed-dev .venv/.compiled
 	$(BIN)/python -m benchmarks.peers $(ARGS)
 

@@ -1,1 +1,1 @@
-"""Measurements of a real server process. docs/performance.md says how to run them."""
+"""Measurements of a real server process. docs/contributing/benchmarks.md says how to run them."""

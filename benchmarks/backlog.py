@@ -112,6 +112,8 @@ async def measure_clearing(
     report.at_most(f"{name}: memory", peak_mib, MEMORY_MIB_MAX, "MiB")
     report.exactly(f"{name}: most messages still seen", max(counts), 0)
     report.exactly(f"{name}: finished", not await has_leftovers(data), True)
+    if clear is not purge:
+        return  # Expired messages are kept as discarded, and so keep their space.
 
     # If no space were reused, half as many again would bring the files to 1.5 times their size.
     emptied_mib = disk_mib(data)

@@ -11,6 +11,8 @@ from keepq.store.sqlite import ready
 from keepq.store.sqlite.store import SqliteStore
 
 _COMMIT_LAG_S = 0.3
+_SECOND_COMMIT_LAG_S = 2
+"""Uploads and occurrences are few, and a kill has to fall between the commits of one."""
 
 
 def reply_before_commit() -> None:
@@ -34,7 +36,7 @@ def notify_after_commit() -> None:
 
     async def deliver_later(fanout, deliveries, writes=(), **options):
         await deliver(fanout, [], writes, **options)
-        await asyncio.sleep(_COMMIT_LAG_S)
+        await asyncio.sleep(_SECOND_COMMIT_LAG_S)
         return await deliver(fanout, deliveries)
 
     Fanout.deliver = deliver_later
@@ -45,7 +47,7 @@ def record_after_firing() -> None:
 
     async def commit_in_two(timetable, firings):
         await timetable._fanout.deliver([each.delivery for each in firings])
-        await asyncio.sleep(_COMMIT_LAG_S)
+        await asyncio.sleep(_SECOND_COMMIT_LAG_S)
         await timetable._fanout.deliver([], [write for each in firings for write in each.writes])
 
     Timetable._commit = commit_in_two

@@ -1,4 +1,4 @@
-"""The results as Markdown, in the form that docs/performance.md has them."""
+"""The results as Markdown tables."""
 
 from collections.abc import Iterable
 from statistics import median

@@ -87,7 +87,7 @@ class Evaluator:
     async def _evaluate(self, address: Address, at_ms: int) -> None:
         alarm = self._alarms.get(address)
         if alarm is None:
-            return None
+            return
         stat, range_ms = alarm.value.stat, alarm_rules.range_ms(alarm.value)
         # After a jump of the clock or a stall, what happened just before it must still be seen.
         since_ms = max(self._evaluated_ms, alarm.value.state.since_ms, alarm.value.modified_at_ms)
@@ -108,7 +108,7 @@ class Evaluator:
                 await self.change(alarm, state)
                 changed = self._alarms.get(address)
                 if changed is None or changed.value.settings != alarm.value.settings:
-                    return None
+                    return
                 alarm = changed
                 if alarm.value.state != state:  # Another node has gone further.
                     await self._evaluate(address, at_ms)

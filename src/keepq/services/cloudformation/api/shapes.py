@@ -1,5 +1,8 @@
 """The requests and replies of CloudFormation's actions."""
 
+# msgspec copies an empty default for each instance.
+# ruff: noqa: RUF012
+
 from typing import Annotated
 
 from msgspec import field
