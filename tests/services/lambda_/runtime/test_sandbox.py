@@ -67,12 +67,13 @@ async def test_emptying_tmp_spares_the_code_and_what_variables_name(runner, mean
 import os, shutil
 def handler(event, context):
     open("/tmp/own", "w").close()
-    assert set(os.listdir("/tmp")) == {"own", event}, "This may be the machine's /tmp"
+    assert not os.path.exists(f"/tmp/{event}/unnamed"), "This is the machine's /tmp"
     shutil.rmtree("/tmp", ignore_errors=True)
     import late
     return [os.listdir("/tmp"), open(os.environ["DATA"]).read(), os.getcwd()]
 """
     write_files(in_tmp, {"code/app.py": source, "code/late.py": "", "named/data": "kept"})
+    (in_tmp / "unnamed").touch()
     code = Handler("python", "app.handler", f"{in_tmp}/code")
     function = function_of(code, environment={"DATA": f"{in_tmp}/named/data"})
     assert await reply(runner, function, in_tmp.name) == [[in_tmp.name], "kept", code.directory]
