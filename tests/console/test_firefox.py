@@ -35,7 +35,7 @@ def test_dead_letters_are_found_searched_and_redriven(start_server, firefox, tmp
     firefox.click("#alarms a.alarm")
     assert "in charge" in firefox.text(".failure-group .trace")
     firefox.click(".failure-group a[href*='failure=']")
-    firefox.type("[type=search]", "CHF")
+    firefox.type(".search:has([name=failure]) [type=search]", "CHF")  # Not the last page's.
     firefox.click(".search button")
     firefox.click("#chosen[data-count='2'] [data-repair=redrive]")
     assert "Redrive 2 messages from orders-dead" in firefox.text("#confirm[open]")

@@ -145,7 +145,8 @@ async def test_a_process_is_reused_until_it_has_been_idle_too_long(runner, writt
 
 
 async def test_at_the_cap_the_longest_idle_process_makes_room(runner, written):
-    pids = [await reply(runner, written(OBEY, name=name)) for name in "abc"]
+    functions = [written(OBEY, name=name) for name in "abc"]  # A later write would be an edit.
+    pids = [await reply(runner, function) for function in functions]
     assert [is_alive(pid) for pid in pids] == [False, True, True]
 
 
