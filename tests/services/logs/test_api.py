@@ -1,6 +1,7 @@
 """Groups, streams and events through boto3."""
 
 import asyncio
+import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -224,3 +225,26 @@ def test_a_cluster_shares_its_events_their_retention_and_the_cap(start_server, d
     for number, logs in enumerate([one, other, one, other]):
         put(logs, [(now + 1000 * (number + 1), str(number) * 40_000)])
     eventually(lambda: [text[0] for text in texts(one.filter_log_events(**GROUP))] == ["2", "3"])
+
+
+@pytest.mark.parametrize("reads_before", range(3))
+def test_two_nodes_that_sweep_at_once_erase_no_more_than_one(
+    server, logs, now, monkeypatch, reads_before
+):
+    running = server._run.server
+    store, sweep = running.core.store, running.services.logs.archive._sweep
+    server.wait_until_idle()
+    with monkeypatch.context() as patch:
+        patch.setattr("keepq.services.logs.archive._SWEEPS_FOR_A_CAP", 0)
+        put(logs, [(now + 1000 * number, str(number) * 40_000) for number in range(4)])
+    read_sizes, reads = store.partition_sizes, itertools.count()
+
+    async def overtaken(prefix):
+        sizes = await read_sizes(prefix)
+        if next(reads) == reads_before:
+            await sweep()
+        return sizes
+
+    monkeypatch.setattr(store, "partition_sizes", overtaken)
+    asyncio.run_coroutine_threadsafe(sweep(), server._run.loop).result()
+    assert [text[0] for text in texts(logs.filter_log_events(**GROUP))] == ["2", "3"]

@@ -127,41 +127,57 @@ class Archive:
         partitions = await store.partition_sizes(chunks.PARTITIONS)
         await self._core.catalog.refresh()
         groups = {group.id: group for group in self._groups}
-        sizes = {}
-        for partition, size in partitions.items():
+        for partition in partitions:
             group = groups.get(chunks.group_id_of(partition))
             if group is None:
                 await store.write([ExpirePartition(partition)])
             elif partition == chunks.events_of(group.id):
                 expired = KeyRange(partition, end=chunks.second_key(self.kept_from_ms(group)))
-                sizes[group.id] = size.size_bytes - await self._erase(expired, size.size_bytes)
+                await self._erase(expired, down_to_bytes=0)
+        await self._keep_to_cap(groups)
+        for group_id, group in groups.items():
+            if chunks.streams_of(group_id) in partitions:
+                await self._erase_empty_streams(group)
+
+    async def _keep_to_cap(self, groups: dict[int, GroupEntry]) -> None:
+        partitions = await self._core.store.partition_sizes(chunks.PARTITIONS)
+        sizes = {
+            group_id: size.size_bytes
+            for group_id in groups
+            if (size := partitions.get(chunks.events_of(group_id)))
+        }
         share_bytes = _fair_share(list(sizes.values()), self._core.limits.max_log_bytes)
         for group_id, size_bytes in sizes.items():
             if size_bytes > share_bytes:
-                await self._erase(KeyRange(chunks.events_of(group_id)), size_bytes - share_bytes)
+                await self._erase(KeyRange(chunks.events_of(group_id)), down_to_bytes=share_bytes)
                 if self._log_throttle.take(group_id):
                     logger.warning(
                         "Logs passed max_log_bytes, so the oldest of %s were erased",
                         groups[group_id].address.name,
                     )
-        for group_id, group in groups.items():
-            if chunks.streams_of(group_id) in partitions:
-                await self._erase_empty_streams(group)
 
-    async def _erase(self, keys: KeyRange, wanted_bytes: int) -> int:
-        """From the oldest. Returns how many bytes went."""
-        erased_bytes = 0
-        while erased_bytes < wanted_bytes:
+    async def _erase(self, keys: KeyRange, *, down_to_bytes: int) -> None:
+        """From the oldest, until the range is empty or its partition is that small.
+
+        Another node may be doing the same. So the size is read after the items, and a removal
+        conflicts if its item has gone since.
+        """
+        items, store = self._core.items, self._core.store
+        while oldest := [
+            item async for item in items.scan(keys, limit=_REMOVALS_AT_ONCE, values=False)
+        ]:
+            size = (await store.partition_sizes(keys.partition)).get(keys.partition)
+            excess_bytes = size.size_bytes - down_to_bytes if size else 0
+            if excess_bytes <= 0:
+                return
             removals = []
-            async for item in self._core.items.scan(keys, limit=_REMOVALS_AT_ONCE, values=False):
-                if erased_bytes < wanted_bytes:
-                    removals.append(RemoveItem(keys.partition, item.key))
-                    erased_bytes += item.size_bytes
-            if not removals:
-                break
-            await self._core.store.write(removals)
+            for item in oldest:
+                if excess_bytes > 0:
+                    removals.append(RemoveItem(keys.partition, item.key, item.version))
+                    excess_bytes -= item.size_bytes
+            with suppress(Conflict):
+                await store.write(removals)
             await yield_to_requests()
-        return erased_bytes
 
     async def _erase_empty_streams(self, group: GroupEntry) -> None:
         items, partition = self._core.items, chunks.streams_of(group.id)
