@@ -246,6 +246,7 @@ def test_deleting_a_queue_names_its_region_and_what_depends_on_it(start_server, 
     assert "the queue jobs in us-east-1?" in question
     for name in ("queue work,", "topic news,", "alarm deep,", "bucket uploads,"):
         assert name in question
+    expect(page.locator(".notice.good")).to_have_text("Deleted jobs.")
 
     queue = {"Type": "AWS::SQS::Queue", "Properties": {"QueueName": "owned"}}
     template = json.dumps({"Resources": {"Owned": queue}})
