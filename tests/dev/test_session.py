@@ -6,6 +6,7 @@ from lib import words
 def handler(event, context):
     pathlib.Path("result.json").write_text("{}")
     pathlib.Path("out").mkdir(exist_ok=True)
+    pathlib.Path("out/__init__.py").write_text("")
     pathlib.Path("generated.py").write_text(f"# {context.aws_request_id}")
     body = event["Records"][0]["body"]
     if body == "5":
@@ -45,7 +46,7 @@ def test_a_day_of_edits(start_dev, tmp_path):
     dev.shows("Its messages wait until then")
     late.write_text("")
     dev.shows("  | v2 5\n")  # At once, so it was not hidden as a failed message is.
-    assert "generated.py changed" not in dev.log()
+    assert not re.search(r"(generated|__init__)\.py.* changed", dev.log())
 
     config = (tmp_path / "keepq.toml").read_text()
     (tmp_path / "keepq.toml").write_text(config + "[queues.more")

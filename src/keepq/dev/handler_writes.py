@@ -12,10 +12,12 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from keepq.services.lambda_.runtime.sources import is_source
 from keepq.telemetry.invocation_records import InvocationRecord, Observer
 
 _NODE_ENDINGS = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
 _IMPORTED_BY_FOLDER = ("__init__", "index")
+_OWN_OR_OUTER_FOLDER = re.compile(r"""["'`][./]+$|\bfrom\s+\.""", re.MULTILINE)
 _STAMP_LAG_S = 0.02
 """Files are stamped by a coarse clock."""
 _PERIODS_MAX = 10_000
@@ -48,9 +50,9 @@ class HandlerWrites(Observer):
         changed: list[Path],
         busy_periods_s: list[tuple[float, float]],
         sources: Collection[Path],
-        declared: str,
+        declared: Collection[tuple[str, str]],
     ) -> set[Path]:
-        """`declared` has the functions' handlers and commands. This reads files: use a thread."""
+        """`declared` has each function's folder, and its handler or command. Use a thread."""
         found = set()
         for file in changed:
             try:
@@ -60,7 +62,9 @@ class HandlerWrites(Observer):
                 continue
             if any(start - _STAMP_LAG_S <= at_s <= end for start, end in busy_periods_s):
                 found.add(file)
-        found = {file for file in found if _is_module(file) and not _mentions(declared, file.stem)}
+        found = set(filter(_is_module, found))
+        for folder, entry_point in declared:
+            found -= _named_by(entry_point, Path(os.path.realpath(folder)), found)
         for source in sources:
             if found:
                 found -= _imported_by(source, found)
@@ -69,7 +73,21 @@ class HandlerWrites(Observer):
 
 
 def _is_module(file: Path) -> bool:
-    return file.suffix in (".py", *_NODE_ENDINGS) and file.stem not in _IMPORTED_BY_FOLDER
+    return is_source(file.name) and file.suffix != ".json"
+
+
+def _named_by(text: str, folder: Path, files: set[Path]) -> set[Path]:
+    """`folder` is where the text's relative names start."""
+
+    def is_named(file: Path) -> bool:
+        if file.stem not in _IMPORTED_BY_FOLDER:
+            return _mentions(text, file.stem)
+        is_named_from_inside = folder.is_relative_to(file.parent) and (
+            _mentions(text, file.stem) or bool(_OWN_OR_OUTER_FOLDER.search(text))
+        )
+        return is_named_from_inside or _mentions(text, file.parent.name)
+
+    return set(filter(is_named, files))
 
 
 def _mentions(text: str, word: str) -> bool:
@@ -87,4 +105,4 @@ def _imported_by(source: Path, files: set[Path]) -> set[Path]:
     else:
         pattern = r".+"
     imports = "\n".join(re.findall(pattern, text))
-    return {file for file in files if file != source and _mentions(imports, file.stem)}
+    return _named_by(imports, source.parent, files - {source})

@@ -83,10 +83,13 @@ class _Session:
 
     async def _without_handlers_writes(self, changed: list[Path]) -> list[Path]:
         writes, known = self._handler_writes, set(self._handler_writes.files)
-        declared = " ".join(
-            code.handler if isinstance(code, Handler) else " ".join(code.arguments)
+        declared = [
+            (
+                code.directory,
+                code.handler if isinstance(code, Handler) else " ".join(code.arguments),
+            )
             for code in self._local_code()
-        )
+        ]
         sources = [file for file in self._watcher.files() if is_source(file.name)]
         theirs = await asyncio.to_thread(
             writes.among, changed, writes.busy_periods_s(), sources, declared
