@@ -25,7 +25,7 @@ from keepq.services.fanout.routes import (
     parse_target,
 )
 from keepq.services.fanout.targets import Targets
-from keepq.services.lambda_ import async_invocations
+from keepq.services.lambda_ import async_events
 from keepq.services.lambda_.documents import PAYLOAD_BYTES_MAX
 from keepq.services.lambda_.names import Reference
 from keepq.services.sqs.directory import Directory, storage_of
@@ -179,7 +179,7 @@ class CopyBuilder:
         event = self._encrypted(new_id(), _as_event(copy.message, target), sender_id, key_id)
         if event.size_bytes > PAYLOAD_BYTES_MAX:
             return Refusal("INVALID_PARAMETER", f"The event is over {PAYLOAD_BYTES_MAX} bytes.")
-        return PreparedCopy(async_invocations.storage_of(function), event, function_id=function.id)
+        return PreparedCopy(async_events.storage_of(function), event, function_id=function.id)
 
     async def _forward(self, path: Path, copy: Copy, target: TargetAddress) -> Forwarded | Refusal:
         found = self._targets.find(copy.route, target.arn)
@@ -269,7 +269,7 @@ class CopyBuilder:
 
 
 def _as_event(message: OutgoingMessage, function: TargetAddress) -> OutgoingMessage:
-    attributes = async_invocations.event_attributes(Reference.of(function.address).qualifier)
+    attributes = async_events.event_attributes(Reference.of(function.address).qualifier)
     return OutgoingMessage(message.body, attributes, trace_header=message.trace_header)
 
 

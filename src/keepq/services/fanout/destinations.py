@@ -24,7 +24,7 @@ from keepq.services.fanout.routes import (
 )
 from keepq.services.fanout.service import Fanout, TooManyCopies
 from keepq.services.fanout.targets import ACTIONS
-from keepq.services.lambda_.async_invocations import storage_of
+from keepq.services.lambda_.async_events import storage_of
 from keepq.services.lambda_.documents import LATEST, FunctionEntry, FunctionVersion
 from keepq.services.lambda_.event_settings import Ending, invalid_destination
 from keepq.services.lambda_.mappings.batches import failure_in

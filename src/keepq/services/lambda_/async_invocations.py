@@ -4,16 +4,30 @@ import asyncio
 import logging
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 from msgspec import structs
 
 from keepq.base.address import Address, Caller
 from keepq.base.errors import AwsError
 from keepq.base.log_throttle import LogThrottle
-from keepq.base.messages import Content, MessageAttribute
+from keepq.base.messages import Content
 from keepq.base.tasks import Background, yield_to_requests
 from keepq.resources.core import Core
+from keepq.services.lambda_.async_events import (
+    AGE_MAX_MS,
+    FUNCTION_DELETED,
+    IN_A_LOOP,
+    NO_CONCURRENCY,
+    TOO_OLD,
+    VERSION_DELETED,
+    Ended,
+    event_attributes,
+    has_destination,
+    max_age_ms,
+    storage_of,
+    too_old,
+    version_for,
+)
 from keepq.services.lambda_.documents import FunctionEntry, FunctionVersion
 from keepq.services.lambda_.event_settings import Destinations, Ending
 from keepq.services.lambda_.invocations import Invocations
@@ -37,9 +51,6 @@ from keepq.store.records import (
     StoredMessage,
 )
 
-_AGE_MAX_MS = 6 * 3600 * 1000
-_RETENTION_WITH_SETTINGS_MS = 14 * 24 * 3600 * 1000
-"""The store must not expire an event before it can be sent to its destination."""
 _OVERDUE_PAGE_EVENTS = 100
 _OVERDUE_PAGE_BYTES = 4 * 1024 * 1024
 _RETRY_WAITS_MS = (60_000, 120_000)
@@ -48,68 +59,8 @@ _THROTTLED_WAIT_LONGEST_MS = 300_000
 _START_MARGIN_MS = 30_000
 """An event stays hidden for this beyond the timeout, to cover a cold start."""
 _EXPIRY_CHECK_MS = 60_000
-_QUALIFIER = "qualifier"
-
-FUNCTION_DELETED = Discard("failed", "the function was deleted")
-_VERSION_DELETED = Discard("failed", "the function's version was deleted")
-_NO_CONCURRENCY = Discard("failed", "the function's reserved concurrency is 0")
-_LOOP = Discard("failed", "the function was stopped in a recursive loop")
-_TOO_OLD = Discard("failed", "the event waited for 6 hours")
 
 logger = logging.getLogger(__name__)
-
-
-class _Ended(NamedTuple):
-    ending: Ending | None
-    """None if its version, and so its destinations, are gone."""
-    discard: Discard | None = None
-    """Why it failed, for when no destination takes it."""
-    failure: Payload | None = None
-
-
-def storage_of(function: FunctionEntry) -> QueueStorage:
-    if function.storage_id is None:
-        raise LookupError(f"the function {function.address.name} has no storage")
-    return QueueStorage(
-        id=function.storage_id,
-        version=function.version,
-        fifo=False,
-        retention_ms=_RETENTION_WITH_SETTINGS_MS
-        if function.value.has_event_settings
-        else _AGE_MAX_MS,
-        expiry=_TOO_OLD,
-    )
-
-
-def event_attributes(qualifier: str | None) -> dict[str, MessageAttribute]:
-    """What a stored event has beside its payload."""
-    return {_QUALIFIER: MessageAttribute("String", qualifier)}
-
-
-def _version_for(function: FunctionEntry, event: Content) -> FunctionVersion | None:
-    qualifier = event.attributes[_QUALIFIER].string_value
-    exists = function.value.version_named(qualifier) is not None
-    return FunctionVersion(function, qualifier) if exists else None
-
-
-def _max_age_ms(version: FunctionVersion) -> int:
-    max_age_s = version.invoke_config.max_age_s
-    return max_age_s * 1000 if max_age_s else _AGE_MAX_MS
-
-
-def _too_old(
-    version: FunctionVersion, content: Content, invoke_count: int, response: bytes | None = None
-) -> _Ended:
-    cause = f"the event could not run within {_max_age_ms(version) // 1000} seconds"
-    ending = Ending("EventAgeExceeded", content, invoke_count, response)
-    return _Ended(ending, Discard("failed", cause))
-
-
-def _has_destination(version: FunctionVersion, *, succeeded: bool) -> bool:
-    config = version.invoke_config
-    if succeeded:
-        return bool(config.on_success_arn)
-    return bool(config.on_failure_arn or version.version.dead_letter_arn)
 
 
 class AsyncInvocations:
@@ -212,7 +163,7 @@ class AsyncInvocations:
         """Returns how long there will be nothing to do, unless an event arrives."""
         storage = storage_of(function)
         if not await self._store.last_sequence(storage):
-            return _AGE_MAX_MS
+            return AGE_MAX_MS
         runnable = FunctionVersion(function).runnable()
         if missing_folder(runnable.program):
             await self._expire(function)
@@ -237,7 +188,7 @@ class AsyncInvocations:
         except BaseException:
             self._slots.release(slot)
             raise
-        self._note_discarded(function, _TOO_OLD, claim.expired)
+        self._note_discarded(function, TOO_OLD, claim.expired)
         if claim.messages:
             name = f"Running {function.address.name} on an event"
             self._invocations.spawn(self._attempt(function, claim.messages[0], slot), name)
@@ -260,17 +211,17 @@ class AsyncInvocations:
         except AwsError as error:
             logger.warning("Event %s will run again: %s", event.receipt.message_id, error.message)
 
-    async def _run(self, function: FunctionEntry, event: StoredMessage) -> Release | _Ended:
+    async def _run(self, function: FunctionEntry, event: StoredMessage) -> Release | Ended:
         """Returns what is to become of the event."""
         request_id = event.receipt.message_id
         content = await self._payloads.content(event, FunctionVersion(function).runnable().arn)
         if content is None:
             return Release(receipt=event.receipt, hide_ms=DAMAGED_HIDE_MS)
-        version = _version_for(function, content)
+        version = version_for(function, content)
         if version is None:
-            return _Ended(None, _VERSION_DELETED)
+            return Ended(None, VERSION_DELETED)
         if self._is_too_old(version, event):
-            return _too_old(version, content, event.receive_count - 1)
+            return too_old(version, content, event.receive_count - 1)
         runnable = version.runnable().drawn()
         # After a debugger's pause and a failure, this is also the wait for the next attempt.
         hide_ms = runnable.program.timeout_s * 1000 + _START_MARGIN_MS
@@ -290,7 +241,7 @@ class AsyncInvocations:
             return self._unspent(event, ran_ms)
         if result.status == "succeeded":
             count = event.receive_count
-            return _Ended(Ending("Success", content, count, result.payload, runnable.version))
+            return Ended(Ending("Success", content, count, result.payload, runnable.version))
         failure = structs.replace(
             failure_in(result.payload),
             function_arn=runnable.arn,
@@ -307,19 +258,19 @@ class AsyncInvocations:
         attempts_max = 1 + (len(_RETRY_WAITS_MS) if retries is None else retries)
         ending = Ending("RetriesExhausted", content, count, result.payload, runnable.version)
         if result.is_stopped_loop:
-            return _Ended(ending, _LOOP, note)
+            return Ended(ending, IN_A_LOOP, note)
         if count >= attempts_max:
             times = "once" if attempts_max == 1 else f"{attempts_max} times"
-            return _Ended(ending, Discard("failed", f"the function failed {times}"), note)
+            return Ended(ending, Discard("failed", f"the function failed {times}"), note)
         wait_ms = _RETRY_WAITS_MS[count - 1]
         if self._is_too_old(version, event, in_ms=wait_ms):
-            return _too_old(version, content, count, result.payload)._replace(failure=note)
+            return too_old(version, content, count, result.payload)._replace(failure=note)
         return Release(receipt=event.receipt, hide_ms=ran_ms + wait_ms, failure=note)
 
     def _is_too_old(self, version: FunctionVersion, event: StoredMessage, in_ms: int = 0) -> bool:
         """Without settings, the store's retention is the only limit."""
         age_ms = self._clock.now_ms() + in_ms - event.sent_at_ms
-        return version.entry.value.has_event_settings and age_ms >= _max_age_ms(version)
+        return version.entry.value.has_event_settings and age_ms >= max_age_ms(version)
 
     def _unspent(self, event: StoredMessage, ran_ms: int, note: Payload | None = None) -> Release:
         # Waiting for as long as the event is old doubles the wait each time.
@@ -329,7 +280,7 @@ class AsyncInvocations:
 
     @retried
     async def _settle(
-        self, function: FunctionEntry, event: StoredMessage, outcome: Release | _Ended
+        self, function: FunctionEntry, event: StoredMessage, outcome: Release | Ended
     ) -> None:
         current = self._current(function)
         if current is None:
@@ -339,8 +290,8 @@ class AsyncInvocations:
             await self._sqs.writer.release(storage, [outcome])
             return
         ending, discard, failure = outcome
-        version = _version_for(current, ending.content) if ending else None
-        if ending and version and _has_destination(version, succeeded=discard is None):
+        version = version_for(current, ending.content) if ending else None
+        if ending and version and has_destination(version, succeeded=discard is None):
             if await self._send(version, event, ending):
                 return
             if discard:
@@ -372,7 +323,7 @@ class AsyncInvocations:
 
     async def _expire(self, function: FunctionEntry) -> None:
         while expired := await self._store.expire(storage_of(function)):
-            self._note_discarded(function, _TOO_OLD, expired)
+            self._note_discarded(function, TOO_OLD, expired)
             await yield_to_requests()
         while function.value.has_event_settings and await self._end_overdue(function):
             await yield_to_requests()
@@ -385,15 +336,15 @@ class AsyncInvocations:
         any_ended = False
         for event in (each for each in page.messages if each.state == "ready"):
             content = await self._payloads.content(event, FunctionVersion(function).arn)
-            if content is None or (version := _version_for(function, content)) is None:
+            if content is None or (version := version_for(function, content)) is None:
                 continue
-            if function.value.reserved_concurrency == 0 and _has_destination(
+            if function.value.reserved_concurrency == 0 and has_destination(
                 version, succeeded=False
             ):
                 ending = Ending("ZeroReservedConcurrency", content, event.receive_count)
-                outcome = _Ended(ending, _NO_CONCURRENCY)
+                outcome = Ended(ending, NO_CONCURRENCY)
             elif self._is_too_old(version, event):
-                outcome = _too_old(version, content, event.receive_count)
+                outcome = too_old(version, content, event.receive_count)
             else:
                 continue
             await self._settle(function, event, outcome)

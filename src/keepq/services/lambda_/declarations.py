@@ -17,7 +17,7 @@ from keepq.resources.plans import (
     blaming,
     merged_tags,
 )
-from keepq.services.lambda_.async_invocations import FUNCTION_DELETED, storage_of
+from keepq.services.lambda_.async_events import FUNCTION_DELETED, storage_of
 from keepq.services.lambda_.documents import (
     LATEST,
     Command,
