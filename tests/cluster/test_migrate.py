@@ -152,6 +152,8 @@ def test_clients_go_on_where_they_were(start_server, data, database_url, pgbounc
     s3.complete_multipart_upload(**upload, MultipartUpload={"Parts": [part]})
     assert s3.get_object(**begun)["Body"].read() == b"part"
     assert s3.get_object(**whole)["Body"].read() == content
+    [(counted_bytes,)] = sql(database_url, "SELECT sum(size_bytes) FROM keepq.bucket_counter")
+    assert len(content) < counted_bytes < len(content) + 10_000
 
 
 def test_a_failure_note_arrives_with_its_message(

@@ -38,6 +38,8 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_log_bytes: Annotated[int, Meta(ge=65_536, le=2**62)] = 268_435_456
     max_log_bytes_per_second: Positive = 4_194_304
     """Of each function, on each node."""
+    max_postgres_bucket_bytes: Annotated[int, Meta(ge=1_048_576, le=2**62)] = 10_737_418_240
+    """Of all buckets together. On SQLite, keepq watches the disk instead."""
 
     fifo_failure_holds_group: bool = True
     """When a handler reports a FIFO message as failed, its group's later ones are kept too."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from keepq.base.errors import ServiceUnavailable
+from keepq.base.errors import AwsError, ServiceUnavailable
 from keepq.store.records import DocumentKey, Payload, PublishOutcome, Put, Remove
 
 ABSENT = 0
@@ -18,6 +18,7 @@ KEY_BYTES_MAX = 2_048
 """PostgreSQL cannot index much more."""
 ITEM_ROW_BYTES = 64
 """What an item counts for besides its key and value."""
+BUCKET_PARTITIONS = "s3/"
 
 
 class DiskLow(ServiceUnavailable):
@@ -25,6 +26,16 @@ class DiskLow(ServiceUnavailable):
 
     def __init__(self) -> None:
         super().__init__("The server's disk is low, and what is left of it is kept for messages.")
+
+
+class QuotaExceeded(AwsError):
+    """Not a 503, since an SDK would then send the whole upload again."""
+
+    def __init__(self, max_bytes: int) -> None:
+        super().__init__(
+            f"All buckets together may hold {max_bytes:,} bytes. Raise max_postgres_bucket_bytes"
+            " under [limits], or delete objects, which frees their room in about ten minutes."
+        )
 
 
 class PutItem(Struct, frozen=True):

@@ -94,6 +94,7 @@ class Store(Protocol):
 
         A `bulk` write raises `DiskLow` long before a send would be refused. Such writes, and those
         of expendable items, take turns, so that sends get in between. Keep each to a few MiB.
+        On PostgreSQL it raises `QuotaExceeded` past `Limits.max_postgres_bucket_bytes`.
         """
 
     async def get_items(self, partition: str, keys: Sequence[bytes]) -> list[StoredItem]:

@@ -10,6 +10,7 @@ from keepq.services.s3.documents import BucketSpec
 from tests.support.accounts import HOME, arn
 from tests.support.console import Visitor
 from tests.support.http import request
+from tests.support.postgres import sql
 from tests.support.s3 import MIB, declare, fails, keys, read, take
 from tests.support.samples import commands_client, peek
 from tests.support.waiting import eventually
@@ -203,6 +204,36 @@ def test_a_low_disk_refuses_uploads_but_not_sends_or_deletes(start_server, confi
             s3.put_object(Bucket="photos", Key="new.jpg", Body=bytes(size))
     s3.delete_object(Bucket="photos", Key="old")
     assert (keys(s3, "photos"), take(sqs, "uploads")) == ([], [1])
+
+
+def test_on_postgres_full_buckets_refuse_uploads_until_objects_are_deleted(
+    start_server, config, database_url, caplog
+):
+    limits = {"max_postgres_bucket_bytes": 2 * MIB}
+    server = start_server(config=config, database=database_url, limits=limits, frozen=True)
+    s3, sqs = server.client("s3"), server.client("sqs")
+    named = {"Bucket": "photos", "Key": "new.jpg"}
+    part = {"PartNumber": 1, "UploadId": s3.create_multipart_upload(**named)["UploadId"]}
+    s3.put_object(Bucket="photos", Key="old", Body=bytes(2 * MIB - 10_000))
+    for upload in (
+        lambda: s3.put_object(**named, Body=bytes(10_000)),
+        lambda: s3.put_object(**named, Body=bytes(20 * MIB)),
+        lambda: s3.upload_part(**named, **part, Body=bytes(10_000)),
+        lambda: s3.copy_object(**named, CopySource="photos/old"),
+    ):
+        with fails("QuotaExceeded", 400) as caught:
+            upload()
+        assert "max_postgres_bucket_bytes" in str(caught.value)
+    assert caplog.text.count("Raise max_postgres_bucket_bytes") == 1
+    sqs.send_message(QueueUrl="uploads", MessageBody="1")
+    assert (keys(s3, "photos"), take(sqs, "uploads")) == (["old"], [1])
+
+    s3.delete_object(Bucket="photos", Key="old")
+    s3.abort_multipart_upload(**named, UploadId=part["UploadId"])
+    held = "SELECT sum(size_bytes) FROM keepq.bucket_counter"
+    server.advance(600)
+    eventually(lambda: sql(database_url, held)[0][0] == 0, lambda: server.advance(30))
+    s3.put_object(**named, Body=bytes(2 * MIB - 10_000))
 
 
 def test_a_reset_returns_to_the_declared_buckets(start_server, config):

@@ -1,10 +1,14 @@
-"""The item table's records, to and from `functions/items.sql`."""
+"""The item table's records, to and from `functions/items.sql`, and the bound on buckets."""
 
+import logging
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
+from keepq.base.clock import Clock
+from keepq.base.log_throttle import LogThrottle
 from keepq.store.items import (
+    BUCKET_PARTITIONS,
     CheckCount,
     CheckDocument,
     ExpirePartition,
@@ -12,13 +16,44 @@ from keepq.store.items import (
     ItemPage,
     KeyRange,
     PutItem,
+    QuotaExceeded,
     RemoveItem,
     RemoveRange,
     StoredItem,
     end_of,
 )
+from keepq.store.postgres.database import Database
 from keepq.store.postgres.rows import Row
 from keepq.store.records import Payload
+
+_BUCKET_BYTES = "SELECT coalesce(sum(size_bytes), 0)::bigint FROM keepq.bucket_counter"
+
+logger = logging.getLogger(__name__)
+
+
+class BucketQuota:
+    """keepq cannot see the database's free space, so this keeps uploads from filling it."""
+
+    def __init__(self, database: Database, max_bytes: int) -> None:
+        self._database = database
+        self._max_bytes = max_bytes
+        self._log_throttle = LogThrottle(Clock())
+
+    async def check(self, changes: Sequence[ItemChange]) -> None:
+        """It takes no lock, so writes that are under way can pass the bound by their size."""
+        added_bytes = sum(
+            each.size_bytes
+            for each in changes
+            if isinstance(each, PutItem) and each.partition.startswith(BUCKET_PARTITIONS)
+        )
+        if not added_bytes:
+            return
+        [(held_bytes,)] = await self._database.fetch(_BUCKET_BYTES)
+        if held_bytes + added_bytes > self._max_bytes:
+            refusal = QuotaExceeded(self._max_bytes)
+            if self._log_throttle.take("refused"):
+                logger.warning("An upload was refused. %s", refusal.message)
+            raise refusal
 
 
 def item_changes(changes: Sequence[ItemChange]) -> list[Row]:

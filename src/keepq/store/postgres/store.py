@@ -105,6 +105,7 @@ class PostgresStore:
         statements = SharedStatements(database, notifications, store_clock, self._discard_limits)
         self._statements = statements
         self._bulk_turn = asyncio.Semaphore(_BULK_WRITES_MAX)
+        self._bucket_quota = items.BucketQuota(database, limits.max_postgres_bucket_bytes)
         self.commit_latency = statements.latency
         self._sends = Coalescer(statements.send)
         self._publishes = Coalescer(statements.publish, _PUBLISHES_PER_STATEMENT_MAX)
@@ -181,6 +182,8 @@ class PostgresStore:
         )
         revision = self.database.revision
         async with self._bulk_turn if gives_way else nullcontext():
+            if bulk:
+                await self._bucket_quota.check(item_changes)
             [(version, *answer)] = await self.database.fetch_guarded(
                 *statement, extra_s=len(changes) * _CHANGE_S_MAX, revision=revision
             )

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import apsw
 import msgspec
 
+from keepq.store.items import BUCKET_PARTITIONS
 from keepq.store.records import DISCARDED_ROW_BYTES, LOSS_SHOWN_MS
 
 _LEAD_MS = "(SELECT coalesce(saved_at - saved_wall_ms, 0) FROM store)"
@@ -77,6 +78,7 @@ _OUTAGES = """(
     SELECT running_at + downtime_ms AS ends_at,
         downtime_ms - lag(downtime_ms, 1, 0) OVER (ORDER BY running_at) AS length_ms
     FROM outage ORDER BY running_at DESC)"""
+_OF_BUCKET = f"name GLOB '{BUCKET_PARTITIONS}*'"
 _FAILURE = {"failure_key_id": "note.key_id", "failure_data": "note.data"}
 _WITH_FAILURE = "LEFT JOIN payload AS note ON note.id = failure_id"
 
@@ -91,8 +93,15 @@ TABLES = (
     Table("blob_need", _same("document_id key"), "blob_need"),
     Table(
         "item_partition",
-        _same("id name item_count size_bytes") | _times("expires_at"),
+        _same("id name item_count size_bytes") | _times("expires_at") | {"of_bucket": _OF_BUCKET},
         "item_partition",
+        converters=(("of_bucket", bool),),
+    ),
+    Table(
+        "bucket_counter",
+        _same("size_bytes"),
+        f"(SELECT total(size_bytes) AS size_bytes FROM item_partition WHERE {_OF_BUCKET})",
+        converters=(("size_bytes", int),),
     ),
     Table(
         "item",

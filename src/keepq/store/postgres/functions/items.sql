@@ -37,7 +37,8 @@ DECLARE
     opened bigint;
 BEGIN
     LOOP
-        INSERT INTO keepq.item_partition AS p (id, name) VALUES (keepq.next_sequence(), of_name)
+        INSERT INTO keepq.item_partition AS p (id, name, of_bucket)
+        VALUES (keepq.next_sequence(), of_name, starts_with(of_name, 's3/'))
         ON CONFLICT (name) DO UPDATE SET name = NULL WHERE p.expires_at <= now_ms;
         SELECT id INTO opened FROM keepq.item_partition WHERE name = of_name FOR UPDATE;
         IF FOUND AND keepq.find_partition(of_name, now_ms) = opened THEN
@@ -46,11 +47,30 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Never waits: when every stripe is taken, it adds one.
+CREATE FUNCTION keepq.add_to_buckets(added_bytes bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    free_row tid;
+BEGIN
+    SELECT ctid INTO free_row FROM keepq.bucket_counter LIMIT 1 FOR UPDATE SKIP LOCKED;
+    IF FOUND THEN
+        UPDATE keepq.bucket_counter SET size_bytes = size_bytes + added_bytes WHERE ctid = free_row;
+    ELSE
+        INSERT INTO keepq.bucket_counter (size_bytes) VALUES (added_bytes);
+    END IF;
+END $$;
+
 CREATE FUNCTION keepq.add_to_partition(of_id bigint, added bigint, added_bytes bigint) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    is_of_bucket boolean;
 BEGIN
     UPDATE keepq.item_partition
-    SET item_count = item_count + added, size_bytes = size_bytes + added_bytes WHERE id = of_id;
+    SET item_count = item_count + added, size_bytes = size_bytes + added_bytes WHERE id = of_id
+    RETURNING of_bucket INTO is_of_bucket;
+    IF is_of_bucket AND added_bytes <> 0 THEN
+        PERFORM keepq.add_to_buckets(added_bytes);
+    END IF;
     DELETE FROM keepq.item_partition WHERE id = of_id AND item_count = 0 AND expires_at IS NULL;
 END $$;
 

@@ -4,11 +4,18 @@ CREATE TABLE keepq.item_partition (
     name text COLLATE "C" UNIQUE,  -- NULL once it has expired, until it is swept.
     item_count bigint NOT NULL DEFAULT 0,
     size_bytes bigint NOT NULL DEFAULT 0,
-    expires_at bigint
+    expires_at bigint,
+    of_bucket boolean NOT NULL
 ) WITH (fillfactor = 70, autovacuum_vacuum_scale_factor = 0.01);
 
 CREATE INDEX item_partition_by_expiry ON keepq.item_partition (expires_at)
     WHERE expires_at IS NOT NULL;
+
+-- Its rows add up to the size of the buckets' partitions.
+CREATE TABLE keepq.bucket_counter (
+    stripe bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    size_bytes bigint NOT NULL
+) WITH (fillfactor = 20);
 
 CREATE TABLE keepq.item (
     partition_id bigint NOT NULL,
