@@ -11,7 +11,7 @@ import pytest
 from keepq.services.lambda_.documents import Handler
 from keepq.services.lambda_.runtime import sandbox
 from keepq.services.lambda_.runtime.sandbox import Means, means_here
-from tests.services.lambda_.runtime.support import error, function_of, reply, write_files
+from tests.services.lambda_.runtime.support import error, function_of, invoke, reply, write_files
 
 EVALUATE = """
 import os, socket, time
@@ -77,6 +77,14 @@ def handler(event, context):
     code = Handler("python", "app.handler", f"{in_tmp}/code")
     function = function_of(code, environment={"DATA": f"{in_tmp}/named/data"})
     assert await reply(runner, function, in_tmp.name) == [[in_tmp.name], "kept", code.directory]
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+async def test_node_traces_have_the_paths_that_the_developer_knows(runner, in_tmp):
+    write_files(in_tmp, {"app.js": "exports.handler = async () => null.x"})
+    result = await invoke(runner, function_of(Handler("node", "app.handler", str(in_tmp))))
+    for text in (result.payload, result.output_tail):
+        assert f"({in_tmp.resolve()}/app.js:1:" in text.decode()
 
 
 @pytest.mark.parametrize("way", ["namespaces", "landlock"])

@@ -1,18 +1,31 @@
 // Log records and error documents in the formats of Lambda's Node runtime.
 "use strict";
 
+const { realpathSync } = require("node:fs");
 const { format, types } = require("node:util");
 
 const { stringify } = JSON;
 const LEVELS = ["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL"];
 const REQUEST_ID = Symbol.for("aws.lambda.runtime.requestId");
 const isJson = process.env.AWS_LAMBDA_LOG_FORMAT?.toUpperCase() === "JSON";
+const withOwnPaths = undoLinkInTmp();
+
+// In a private /tmp, the code's folder is a link to a mount, whose path Node would put in traces.
+function undoLinkInTmp() {
+  const [link] = /^\/tmp\/[^/]+/.exec(process.cwd()) ?? [];
+  const mount = link && realpathSync(link);
+  return mount === link ? (text) => text : (text) => text.replaceAll(mount, () => link);
+}
 
 // A failure that Lambda names itself. It keeps the stack of its cause, which is the useful one.
 function fault(name, cause) {
-  const error = new Error(cause);
-  Object.defineProperty(error, "name", { value: `Runtime.${name}` });
-  error.stack = `${error.name}: ${cause?.stack ?? error.message}`;
+  const { [name]: Fault } = { [name]: class extends Error {} }; // JSON logs show the class's name.
+  Fault.prototype.name = `Runtime.${name}`;
+  const error = new Fault(cause);
+  const stack = String(cause?.stack ?? "");
+  // A syntax error's stack begins with its place instead of its message.
+  const rest = stack.startsWith(error.message) ? stack.slice(error.message.length) : `\n${stack}`;
+  error.stack = `${error}${rest}`.trimEnd();
   return error;
 }
 
@@ -70,7 +83,8 @@ function patchConsole() {
   const lowest = LEVELS.indexOf(process.env.AWS_LAMBDA_LOG_LEVEL?.toUpperCase());
   for (const [rank, level] of LEVELS.entries()) {
     console[level.toLowerCase()] = (first, ...rest) => {
-      if (rank >= lowest) process.stdout.write(record(level, [first, ...rest]) + "\n");
+      if (rank < lowest) return;
+      process.stdout.write(withOwnPaths(record(level, [first, ...rest])) + "\n");
     };
   }
   console.log = console.info;
@@ -85,8 +99,16 @@ function textFields(error) {
   return { errorType: name, errorMessage: message, code, ...error, stack: stackLines(error) };
 }
 
+function asError(thrown) {
+  try {
+    return thrown instanceof Error ? thrown : new Error(thrown);
+  } catch {
+    return new Error(errorDocument(thrown).errorMessage);
+  }
+}
+
 function logError(heading, thrown) {
-  const error = thrown instanceof Error ? thrown : new Error(errorDocument(thrown).errorMessage);
+  const error = asError(thrown);
   if (isJson) return console.error(error);
   let text;
   try {
@@ -97,4 +119,4 @@ function logError(heading, thrown) {
   console.error(heading, `\t${text}`);
 }
 
-module.exports = { errorDocument, fault, logError, patchConsole, setRequestId };
+module.exports = { errorDocument, fault, logError, patchConsole, setRequestId, withOwnPaths };

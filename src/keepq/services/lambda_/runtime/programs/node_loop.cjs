@@ -5,7 +5,14 @@ const fs = require("node:fs");
 const http = require("node:http");
 const { beginInvocation, defineGlobal, isStreaming, runStreaming } = require("./node_global.cjs");
 const { explainMissingSdk, loadHandler } = require("./node_imports.cjs");
-const { errorDocument, fault, logError, patchConsole, setRequestId } = require("./node_logs.cjs");
+const {
+  errorDocument,
+  fault,
+  logError,
+  patchConsole,
+  setRequestId,
+  withOwnPaths,
+} = require("./node_logs.cjs");
 
 const env = { ...process.env };
 const [host, port] = env.AWS_LAMBDA_RUNTIME_API.split(":");
@@ -50,7 +57,7 @@ function callApi(method, route, body) {
 function report(heading, error) {
   explainMissingSdk(error);
   logError(heading, error);
-  return stringify(errorDocument(error));
+  return withOwnPaths(stringify(errorDocument(error)));
 }
 
 // Node tells of a rejection that nothing handles only once the promises in hand have run.
@@ -97,11 +104,16 @@ function runHandler(handler, event, context) {
       if (error != null || !context.callbackWaitsForEmptyEventLoop) context.done(error, reply);
       else end(() => replyOnEmptyLoop(reply));
     };
-    const returned = handler(event, context, callback);
-    if (typeof returned?.then === "function") {
-      // A promise that can never settle must not pass for success, so the process just ends.
-      if (!hasEnded) onEmptyLoop = null;
-      returned.then(context.succeed, (error) => reject(error ?? "handled"));
+    const { succeed, fail } = context;
+    try {
+      const returned = handler(event, context, callback);
+      if (typeof returned?.then === "function") {
+        // A promise that can never settle must not pass for success, so the process just ends.
+        if (!hasEnded) onEmptyLoop = null;
+        returned.then(succeed, fail);
+      }
+    } catch (error) {
+      fail(error);
     }
   }).finally(() => (onEmptyLoop = null));
 }
