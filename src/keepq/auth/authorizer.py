@@ -310,7 +310,7 @@ class _Matcher:
             self._context = {
                 **caller_context(request.caller, self._caller_arns[0], self._now_ms),
                 **self._role_keys(),
-                "aws:requestedregion": [self._region],
+                "aws:requestedregion": [self._region or request.caller.region],
                 "aws:resourceaccount": [resource.account],
                 **tag_context("aws:resourcetag/", resource.tags),
                 **request.context,

@@ -57,8 +57,8 @@ class Kind(Generic[T]):
 class Resources(Generic[T]):
     """The resources of one kind. One that is global to its account has "" as its region.
 
-    Where AWS departs from the rule, a subclass overrides `get`, `policy_of`, `arn_of`, `refusal`,
-    `missing` or `save`, and all else follows.
+    Where AWS departs from the rule, a subclass overrides `get`, `policy_of`, `arn_of`,
+    `arn_of_all`, `refusal`, `missing` or `save`, and all else follows.
     """
 
     def __init__(self, core: Core, kind: Kind[T]) -> None:
@@ -103,6 +103,9 @@ class Resources(Generic[T]):
         """Policies know a declared resource by its own region, wherever it is called from."""
         region = address.region if entry is None else entry.address.region
         return self.kind.arn(address._replace(region=region))
+
+    def arn_of_all(self, caller: Caller) -> str:
+        return caller.address("*").arn(self.kind.action_prefix.lower())
 
     def refusal(
         self, caller: Caller, address: Address, action: str, context: ConditionContext | None = None
@@ -152,7 +155,7 @@ class Resources(Generic[T]):
     ) -> None:
         """For an action on no resource in particular, such as a listing."""
         prefix = self.kind.action_prefix
-        everything = Resource(caller.address("*").arn(prefix.lower()), caller.account)
+        everything = Resource(self.arn_of_all(caller), caller.account)
         request = AccessRequest(caller, f"{prefix}:{action}", everything, context=context or {})
         if refusal := self.authorizer.refusal(request):
             raise self.kind.denied(refusal)

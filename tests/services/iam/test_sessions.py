@@ -180,3 +180,13 @@ def test_a_session_holds_on_every_node_and_follows_its_role_there(start_server, 
     url = sqs.create_queue(QueueName="jobs")["QueueUrl"]
     grant(here.client("iam"), "r", deny())
     assert "explicit deny" in refusal(sqs.list_queue_tags, QueueUrl=url)
+
+
+def test_roles_are_in_the_callers_region_and_listed_under_an_arn_without_one(server, iam):
+    role = make_role(iam, "visitor", ACCOUNT)
+    here = {"StringEquals": {"aws:RequestedRegion": "us-east-1"}}
+    key = Key(server, allow(Resource=f"arn:aws:iam::{HOME}:role/*", Condition=here))
+    assume(key.client("sts"), role)
+    assert [each["Arn"] for each in key.client("iam").list_roles()["Roles"]] == [role]
+    with refused():
+        key.client("iam").list_policies()

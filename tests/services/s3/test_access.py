@@ -227,3 +227,17 @@ def test_a_copy_needs_the_rights_to_the_tags_that_it_carries(shared, s3, bucket,
         limited.copy_object(**copy)
     limited.copy_object(**copy, TaggingDirective="REPLACE")
     assert s3.get_object_tagging(Bucket=bucket, Key="b")["TagSet"] == []
+
+
+def test_policies_know_a_buckets_region_and_the_arn_of_all_buckets(shared, s3, bucket):
+    far = {"Bucket": "far", "CreateBucketConfiguration": {"LocationConstraint": "eu-west-1"}}
+    elsewhere = {"StringNotEquals": {"aws:RequestedRegion": "us-east-1"}}
+    key = Key(shared[0], allow("s3:*", Resource="arn:aws:s3:::*"), deny(Condition=elsewhere))
+    client = key.client("s3")
+    assert bucket in [each["Name"] for each in client.list_buckets()["Buckets"]]
+    client.put_object(Bucket=bucket, Key="a")
+    with refused():
+        client.create_bucket(**far)
+    s3.create_bucket(**far)
+    with refused():
+        client.put_object(Bucket="far", Key="a")

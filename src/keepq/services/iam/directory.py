@@ -48,6 +48,9 @@ class Entities(Resources[Entity]):
     def arn_of(self, address: Address, entry: Entry[Entity] | None) -> str:
         return entry.value.arn if entry else self.kind.arn(address)
 
+    def arn_of_all(self, caller: Caller) -> str:
+        return self.kind.arn(caller.address("*"))
+
     def refusal(
         self, caller: Caller, address: Address, action: str, context: ConditionContext | None = None
     ) -> str | None:

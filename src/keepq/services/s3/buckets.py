@@ -64,6 +64,9 @@ class Buckets(Resources[Bucket]):
     def arn_of(self, address: Address, entry: BucketEntry | None) -> str:
         return bucket_arn(address.name, entry.value.region if entry else self._core.region)
 
+    def arn_of_all(self, caller: Caller) -> str:
+        return bucket_arn("*", self._core.region)
+
     def refusal(
         self, caller: Caller, address: Address, action: str, context: ConditionContext | None = None
     ) -> str | None:
@@ -79,6 +82,8 @@ class Buckets(Resources[Bucket]):
         if holds_code and caller.stems_from_admin:
             # The tools' own bucket policies deny plain HTTP, and users cannot edit them.
             caller = structs.replace(caller, origin=structs.replace(caller.origin, secure=True))
+        if entry:
+            context = {**(context or {}), **_in_region(entry.value.region)}
         return super().refusal(caller, address, action, context)
 
     async def open(
@@ -105,7 +110,7 @@ class Buckets(Resources[Bucket]):
     async def create(self, caller: Caller, name: str, region: str, tags: Tags) -> None:
         rules.check_name(name)
         address = Address(caller.account, "", name)
-        self.check_create(caller, address, "CreateBucket", tags)
+        self.check_create(caller, address, "CreateBucket", tags, _in_region(region))
         if (assets := rules.CDK_ASSETS.fullmatch(name)) and assets["account"] != caller.account:
             raise AccessDenied(f"The name {name} is kept for the account {assets['account']}.")
         self.kind.tags.check(tags)
@@ -145,6 +150,11 @@ class Buckets(Resources[Bucket]):
             self.check(caller, address, "CreateBucket")
             bucket = Bucket(region=assets["region"], created_at_ms=self._core.clock.now_ms())
             await self.catalog.write(self.collection.put(address, bucket))
+
+
+def _in_region(region: str) -> ConditionContext:
+    """A bucket's ARN does not tell it."""
+    return {"aws:requestedregion": [region]}
 
 
 def with_key(bucket: Address, key: str | None) -> Address:
