@@ -138,18 +138,19 @@ class PostgresStore:
 
     async def catalog_read(self, since_revision: int) -> CatalogUpdate:
         [row] = await self.database.fetch(_CATALOG_SINCE, since_revision)
-        if row["rewound"]:
+        if was_rewound := row["rewound"]:
             while (await self.database.fetch(_RENEW_VERSIONS, row["revision"]))[0][0]:
                 pass
             [(self.secret,)] = await self.database.fetch(_SECRET)
             [row] = await self.database.fetch(_CATALOG_SINCE, since_revision)
+        if row["revision"] != since_revision:
+            # A change can be visible although the standby lacks it, and must not be relied on yet.
+            await self.database.fetch(_AWAIT_STANDBY)
+        if was_rewound:  # Only now, since a read that fails is made again.
             logger.error(
                 "the database was rewound, and has lost changes to queues, keys or other"
                 " resources. Make them again, and revoke again what was revoked"
             )
-        if row["revision"] != since_revision:
-            # A change can be visible although the standby lacks it, and must not be relied on yet.
-            await self.database.fetch(_AWAIT_STANDBY)
         self.database.revision = row["revision"]
         return rows.catalog_update(row)
 
