@@ -228,7 +228,6 @@ class AsyncInvocations:
         keep_hidden = partial(self._hide, function, event, hide_ms)
         age_ms = max(0, self._clock.now_ms() - event.sent_at_ms)
         self._registry.counters.of(function.id).event_ages_ms.append(age_ms)
-        started_ms = self._clock.steady_ms()
         result = await self._invocations.runner.invoke(
             runnable,
             content.body.encode(),
@@ -236,9 +235,8 @@ class AsyncInvocations:
             keep_hidden=keep_hidden,
             trace_headers=[content.trace_header],
         )
-        ran_ms = int(self._clock.steady_ms() - started_ms)
         if result.status == "throttled":
-            return self._unspent(event, ran_ms)
+            return self._unspent(event)
         if result.status == "succeeded":
             count = event.receive_count
             return Ended(Ending("Success", content, count, result.payload, runnable.version))
@@ -253,7 +251,7 @@ class AsyncInvocations:
             if self._log_throttle.take(function.id):
                 _, cause, fix = cannot_start(function.address.name, failure)
                 logger.warning("Asynchronous events wait, because %s. %s", cause, fix)
-            return self._unspent(event, ran_ms, note)
+            return self._unspent(event, note)
         count, retries = event.receive_count, version.invoke_config.retries
         attempts_max = 1 + (len(_RETRY_WAITS_MS) if retries is None else retries)
         ending = Ending("RetriesExhausted", content, count, result.payload, runnable.version)
@@ -265,18 +263,18 @@ class AsyncInvocations:
         wait_ms = _RETRY_WAITS_MS[count - 1]
         if self._is_too_old(version, event, in_ms=wait_ms):
             return too_old(version, content, count, result.payload)._replace(failure=note)
-        return Release(receipt=event.receipt, hide_ms=ran_ms + wait_ms, failure=note)
+        return Release(receipt=event.receipt, hide_ms=wait_ms, failure=note)
 
     def _is_too_old(self, version: FunctionVersion, event: StoredMessage, in_ms: int = 0) -> bool:
         """Without settings, the store's retention is the only limit."""
         age_ms = self._clock.now_ms() + in_ms - event.sent_at_ms
         return version.entry.value.has_event_settings and age_ms >= max_age_ms(version)
 
-    def _unspent(self, event: StoredMessage, ran_ms: int, note: Payload | None = None) -> Release:
+    def _unspent(self, event: StoredMessage, note: Payload | None = None) -> Release:
         # Waiting for as long as the event is old doubles the wait each time.
         age_ms = self._clock.now_ms() - event.sent_at_ms
         wait_ms = min(max(age_ms, _THROTTLED_WAIT_SHORTEST_MS), _THROTTLED_WAIT_LONGEST_MS)
-        return Release(receipt=event.receipt, hide_ms=ran_ms + wait_ms, unclaim=True, failure=note)
+        return Release(receipt=event.receipt, hide_ms=wait_ms, unclaim=True, failure=note)
 
     @retried
     async def _settle(

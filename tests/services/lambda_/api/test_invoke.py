@@ -56,10 +56,14 @@ def test_calls_beyond_the_cap_on_handler_processes_wait(start_server):
 
 def test_a_failing_event_is_retried_after_one_and_two_minutes(server, client, tmp_path, caplog):
     create_reaching(client, tmp_path)
-    log = tmp_path / "log"
-    reply = invoke(client, {"log": str(log), "fail": True}, InvocationType="Event")
+    log, gate = tmp_path / "log", tmp_path / "gate"
+    event = {"log": str(log), "until": str(gate), "fail": True}
+    reply = invoke(client, event, InvocationType="Event")
     request_id = reply["ResponseMetadata"]["RequestId"]
     assert reply["StatusCode"] == 202
+    eventually(lambda: calls(log))
+    server.advance(25)  # The wait counts from the failure, however long the attempt took.
+    gate.touch()
     for seconds, attempts in [(0, 1), (50, 1), (11, 2), (110, 2), (11, 3), (3600, 3)]:
         server.advance(seconds)
         server.wait_until_idle()
