@@ -1,6 +1,6 @@
 """The JSON API under /_keepq/api/, which the commands use, and Prometheus's endpoint."""
 
-from keepq.admin_api import backup, keys, messages, metrics, output, reports, stacks
+from keepq.admin_api import backup, keys, messages, metrics, output, reports, sending, stacks
 from keepq.base.errors import AwsError, ResourceNotFoundException
 from keepq.declarations.reload import Reloader
 from keepq.http.rest import RestJsonProtocol, Route
@@ -16,6 +16,7 @@ def service(
         *stacks.routes(services),
         *output.routes(services),
         *messages.routes(services),
+        *sending.routes(services),
         *backup.routes(services.sqs),
         *keys.access_key_routes(services.core.keys),
         *keys.encryption_key_routes(services.core.keyring, services.core.keys),
