@@ -231,11 +231,12 @@ def test_a_cdk_assembly_applies_whole_beside_the_config_file(project):
                 "properties": {"templateFile": f"{name}.template.json"},
                 "dependencies": needs,
             }
-            for name, needs in (names | {"Queues": []}).items()
+            for name, needs in (names | {"Queues": [], "Empty": []}).items()
         }
         files = {
             "cdk.out/manifest.json": json.dumps({"artifacts": artifacts}),
             "cdk.out/Queues.template.json": json.dumps(queues),
+            "cdk.out/Empty.template.json": json.dumps({"Parameters": queues["Parameters"]}),
             "cdk.out/Workers.template.json": json.dumps(workers),
             "cdk.out/asset.abc/app.py": "def handler(event, context): pass",
             "keepq.toml": toml,

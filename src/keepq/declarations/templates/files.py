@@ -43,7 +43,7 @@ def read_templates(path: Path, assignments: tuple[str, ...]) -> tuple[TemplateFi
         path = found
     stacks = list(_cdk_stacks(path)) if path.name == _MANIFEST else [_single_stack(path)]
     if not stacks:
-        raise StartupError(f"{path}: it lists no stack. Run `cdk synth`.")
+        raise StartupError(f"{path}: it lists no stack that has resources. Run `cdk synth`.")
     return _with_parameters(stacks, assignments)
 
 
@@ -97,17 +97,27 @@ def _cdk_stacks(manifest: Path, depth: int = 0) -> Iterator[TemplateFile]:
                     yield replace(each, other_files=(*each.other_files, manifest))
             elif kind == "aws:cloudformation:stack":
                 path = manifest.parent / given["templateFile"]
+                if _is_empty(text := _read_text(path, TEMPLATE_BYTES_MAX)):
+                    continue  # As `cdk deploy` does.
                 region = artifact.get("environment", "").rpartition("/")[2]
                 yield TemplateFile(
                     stack_name=str(given.get("stackName", key)),
                     path=path,
-                    text=_read_text(path, TEMPLATE_BYTES_MAX),
+                    text=text,
                     project_folder=_project_of(manifest),
                     region=region if region and region != "unknown-region" else None,
                     parameters={k: str(v) for k, v in given.get("parameters", {}).items()},
                     tags={k: str(v) for k, v in given.get("tags", {}).items()},
                     other_files=(manifest,),
                 )
+
+
+def _is_empty(cdk_template: str) -> bool:
+    """One that cannot be read is left for the parser, which names the line."""
+    try:
+        return not json.loads(cdk_template).get("Resources")
+    except (AttributeError, RecursionError, ValueError):
+        return False
 
 
 def _with_parameters(
