@@ -33,11 +33,13 @@ class References:
             if attribute is None:
                 return StandIn(identity.ref)
             return attribute_of(identity, attribute, self._region)
-        if attribute is not None and attribute not in identity.attributes:
+        if attribute is None:
+            return identity.ref
+        if (value := {**identity.rare_attributes, **identity.attributes}.get(attribute)) is None:
             known = shown(", ".join(identity.attributes)) or "none"
             problem = f"{logical_id} has no attribute {shown(attribute)}. It has {known}."
             raise TemplateError(place, problem)
-        return identity.ref if attribute is None else identity.attributes[attribute]
+        return value
 
     def stored_value(self, service: str, key: str, place: Place) -> str | None:
         if (value := self._lookups.stored_value(service, key)) is None:

@@ -137,6 +137,7 @@ class Resolution:
             metadata=as_map(given.get("Metadata"), (*place, "Metadata")),
             naming=kind.naming if kind else Naming(),
             seed=f"{self._earlier.id} {logical_id} {deploys}",
+            created_at_ms=earlier.created_at_ms if earlier else self._now_ms,
             earlier=None if is_replaced else earlier,
             is_retained=scope.retains(given, place, "DeletionPolicy")
             or bool(scope.parent and scope.parent.is_retained),
@@ -153,7 +154,7 @@ class Resolution:
             generated_name=resource.generated_name,
             placeholder=reason,
             retain_on_delete=resource.is_retained,
-            created_at_ms=earlier.created_at_ms if earlier else self._now_ms,
+            created_at_ms=resource.created_at_ms,
             updated_at_ms=earlier.updated_at_ms if earlier and not is_modified else self._now_ms,
             state=resource.state,
         )

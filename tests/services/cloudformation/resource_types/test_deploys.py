@@ -2,11 +2,13 @@
 
 import io
 import json
+import re
 import zipfile
 from functools import cache
 from pathlib import Path
 
 import pytest
+from botocore.exceptions import ClientError
 
 from tests.support.accounts import ADMIN_KEY, OTHER, Key, allow, set_policy
 
@@ -128,6 +130,46 @@ def test_an_app_with_every_type_runs_changes_and_goes(account):
         client("scheduler").list_schedules()["Schedules"],
     ):
         assert listing == []
+
+
+def test_rare_attributes_have_values_that_last(account):
+    redrive = {"deadLetterTargetArn": {"Fn::GetAtt": "Dead.Arn"}, "maxReceiveCount": 4}
+    document = {"Statement": allow(Resource="*")}
+    resources = {
+        "Dead": resource("SQS::Queue"),
+        "Jobs": resource("SQS::Queue", DelaySeconds=5, RedrivePolicy=redrive),
+        "Topic": resource("SNS::Topic", DisplayName="news"),
+        "Bus": resource("Events::EventBus", Name="shop", Description="sales"),
+        "Group": resource("Scheduler::ScheduleGroup"),
+        "Policy": resource("IAM::ManagedPolicy", PolicyDocument=document),
+        "Bucket": resource("S3::Bucket"),
+    }
+    patterns = {
+        "Jobs.DelaySeconds": "5",
+        "Jobs.VisibilityTimeout": "30",
+        "Jobs.FifoQueue": "false",
+        "Jobs.RedrivePolicy.maxReceiveCount": "4",
+        "Topic.DisplayName": "news",
+        "Bus.Description": "sales",
+        "Group.CreationDate": r"20..-..-..T.*Z",
+        "Policy.PolicyId": r"ANPA\w{17}",
+        "Policy.AttachmentCount": "0",
+        "Policy.UpdateDate": r"20..-..-..T.*Z",
+        "Bucket.MetadataConfiguration.JournalTableConfiguration.TableName": "placeholder",
+    }
+
+    def template(names):
+        outputs = {f"O{n}": {"Value": {"Fn::GetAtt": name}} for n, name in enumerate(names)}
+        return json.dumps({"Resources": resources, "Outputs": outputs})
+
+    account.deploy(template(patterns))
+    for pattern, output in zip(patterns.values(), account.stack["Outputs"], strict=True):
+        assert re.fullmatch(pattern, output["OutputValue"])
+    account.server.advance(5)
+    with pytest.raises(ClientError, match="No updates"):
+        account.deploy(template(patterns))
+    reasons = account.deploy(template(["Jobs.Url"]))
+    assert "Jobs has no attribute Url. It has Arn, QueueName, QueueUrl." in reasons
 
 
 def test_a_stack_amends_what_is_not_its_own_and_undoes_only_that(account):

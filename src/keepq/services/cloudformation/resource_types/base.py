@@ -39,6 +39,8 @@ class Identity(NamedTuple):
     attributes: Mapping[str, Any] = {}
     physical_id: str | None = None
     """If it is not `ref`."""
+    rare_attributes: Mapping[str, Any] = {}
+    """`Fn::GetAtt` gives these too, but an error does not list them."""
 
 
 class Unsupported(Exception):
@@ -108,6 +110,7 @@ class Resource:
     metadata: dict[str, Any]
     naming: Naming
     seed: str
+    created_at_ms: int
     earlier: StackResource | None
     """None if the resource is new, or is being replaced."""
     earlier_properties: dict[str, Any]
@@ -181,6 +184,12 @@ class Resource:
         if isinstance(self.properties.get(key), dict):
             return self.stack.tags | dict(self.get(key, dict[str, str]))
         return self.stack.tags | {tag.key: tag.value for tag in self.get(key, list[_Tag], [])}
+
+    def given_values(self) -> dict[str, Any]:
+        """The properties, and the members of their maps by dotted names, for `Fn::GetAtt`."""
+        maps = ((key, each) for key, each in self.properties.items() if isinstance(each, dict))
+        members = {f"{key}.{name}": value for key, each in maps for name, value in each.items()}
+        return self.properties | members
 
     def declare(self, kind: str, spec: object, *, part: str = "", **keys: str) -> None:
         """`part` tells several specs of a kind apart. `keys` gives, for each key that the plan may

@@ -42,7 +42,8 @@ async def bus(resource: Resource) -> Identity:
     if resource.get("Policy", Any):
         policy = amendments.BusPolicy(address, "", _object(resource, "Policy"))
         resource.declare("amendment", policy, part="Policy")
-    return Identity(address.name, {"Arn": bus_arn(address), "Name": address.name})
+    names = {"Arn": bus_arn(address), "Name": address.name}
+    return Identity(address.name, names, rare_attributes=resource.given_values())
 
 
 async def bus_policy(resource: Resource) -> Identity:

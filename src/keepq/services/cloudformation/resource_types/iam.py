@@ -11,6 +11,7 @@ from keepq.services.cloudformation.resource_types.base import (
     ResourceType,
     Unsupported,
 )
+from keepq.services.fanout.routes import time_in_milliseconds
 from keepq.services.iam import rules
 from keepq.services.iam.declarations import InlinePolicySpec, ManagedPolicySpec, RoleSpec
 from keepq.wire.shapes import Shape
@@ -82,8 +83,17 @@ async def managed_policy(resource: Resource) -> Identity:
         role_names=resource.get("Roles", tuple[str, ...], ()),
     )
     resource.declare("managed-policy", spec)
-    arn = _arn(resource, "policy")
-    return Identity(arn, {"PolicyArn": arn, "IsAttachable": "true"})
+    arn, created = _arn(resource, "policy"), time_in_milliseconds(resource.created_at_ms)
+    plausible = {
+        "AttachmentCount": len(spec.role_names),
+        "CreateDate": created,
+        "DefaultVersionId": "v1",
+        "IsAttachable": "true",
+        "PermissionsBoundaryUsageCount": 0,
+        "PolicyId": "ANPA" + resource.uuid.replace("-", "")[:17].upper(),
+        "UpdateDate": created,
+    }
+    return Identity(arn, {"PolicyArn": arn}, rare_attributes=plausible)
 
 
 def _document(resource: Resource, key: str = "PolicyDocument", given: Any = None) -> str:

@@ -15,6 +15,7 @@ from keepq.services.cloudformation.resource_types.base import (
     ResourceType,
     Unsupported,
 )
+from keepq.services.cloudformation.templates.intrinsics import StandIn
 from keepq.services.s3 import rules
 from keepq.services.s3.documents import BucketSpec, CorsRule, Notification, bucket_arn
 from keepq.wire import rest_xml
@@ -22,6 +23,15 @@ from keepq.wire.shapes import Shape
 
 _NAME_LENGTH_MAX = 63
 _NOTIFICATIONS = "NotificationConfiguration"
+_OF_METADATA_TABLES = (
+    "MetadataTableConfiguration.S3TablesDestination.TableArn",
+    "MetadataTableConfiguration.S3TablesDestination.TableNamespace",
+    *(
+        f"MetadataConfiguration.{table}TableConfiguration.Table{member}"
+        for table in ("Annotation", "Inventory", "Journal")
+        for member in ("Arn", "Name")
+    ),
+)
 
 
 class _CorsRule(Shape):
@@ -131,7 +141,8 @@ async def bucket(resource: Resource) -> Identity:
         "RegionalDomainName": f"{name}.s3.{address.region}.amazonaws.com",
         "WebsiteURL": f"http://{name}.s3-website-{address.region}.amazonaws.com",
     }
-    return Identity(name, attributes)
+    tables = dict.fromkeys(_OF_METADATA_TABLES, StandIn("placeholder"))
+    return Identity(name, attributes, rare_attributes=tables)
 
 
 async def _notifications(

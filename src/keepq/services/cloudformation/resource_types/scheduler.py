@@ -11,6 +11,7 @@ from keepq.services.cloudformation.resource_types.base import (
     ResourceType,
     Unsupported,
 )
+from keepq.services.fanout.routes import time_in_milliseconds
 from keepq.services.scheduler import shapes
 from keepq.services.scheduler.checks import configured
 from keepq.services.scheduler.documents import group_arn, schedule_address, schedule_arn
@@ -49,7 +50,9 @@ async def group(resource: Resource) -> Identity:
     tags = [shapes.Tag(key, value) for key, value in resource.tags().items()]
     resource.declare("schedule-group", shapes.CreateScheduleGroup(name=resource.name, tags=tags))
     arn = group_arn(resource.stack.address._replace(name=resource.name))
-    return Identity(resource.name, {"Arn": arn, "State": "ACTIVE"})
+    created = time_in_milliseconds(resource.created_at_ms)
+    dates = {"CreationDate": created, "LastModificationDate": created}
+    return Identity(resource.name, {"Arn": arn, "State": "ACTIVE", **dates})
 
 
 def _epoch_s(resource: Resource, key: str) -> float | None:

@@ -72,7 +72,8 @@ async def topic(resource: Resource) -> Identity:
             continue
         subscribed = SubscriptionSpec(topic_arn=arn, target_arn=each.endpoint)
         resource.declare("subscription", subscribed, part=key)
-    return Identity(arn, {"TopicArn": arn, "TopicName": address.name})
+    names = {"TopicArn": arn, "TopicName": address.name}
+    return Identity(arn, names, rare_attributes=resource.given_values())
 
 
 async def subscription(resource: Resource) -> Identity:

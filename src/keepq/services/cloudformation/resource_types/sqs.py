@@ -12,6 +12,7 @@ from keepq.services.cloudformation.resource_types.base import (
     ResourceType,
 )
 from keepq.services.sqs.documents import QueueDeclaration
+from keepq.services.sqs.queue_attributes import default_attribute
 
 _ATTRIBUTES = {
     "ContentBasedDeduplication": bool,
@@ -42,7 +43,13 @@ async def queue(resource: Resource) -> Identity:
     spec = QueueDeclaration(name=name, attributes=attributes, tags=resource.tags())
     resource.declare("queue", spec)
     url = f"{stack.base_url}/{stack.address.account}/{name}"
-    return Identity(url, {"Arn": stack.arn("sqs", name), "QueueName": name, "QueueUrl": url})
+    limits = stack.services.core.limits
+    defaults = {key: default_attribute(key, limits) for key in (*_ATTRIBUTES, "FifoQueue")}
+    return Identity(
+        url,
+        {"Arn": stack.arn("sqs", name), "QueueName": name, "QueueUrl": url},
+        rare_attributes=defaults | resource.given_values(),
+    )
 
 
 async def queue_policy(resource: Resource) -> Identity:
