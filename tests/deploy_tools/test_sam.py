@@ -41,10 +41,14 @@ PROJECT = {
           Uploads: {Type: AWS::S3::Bucket}
           Table:
             Type: AWS::Serverless::SimpleTable
+          Audit:
+            Type: AWS::Serverless::Application
+            Properties: {Location: audit/template.yaml}
         Outputs:
           QueueUrl: {Value: !Ref Orders}
           FunctionName: {Value: !Ref Fulfil}
     """,
+    "audit/template.yaml": "Resources: {Trail: {Type: AWS::SQS::Queue}}",
     "src/app.py": """
         import os
         from news import publish

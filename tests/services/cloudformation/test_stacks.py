@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from botocore.config import Config
 from botocore.exceptions import ClientError
 
 OTHER = "Resources: {Other: {Type: AWS::SQS::Queue, Properties: {QueueName: other}}}"
@@ -150,7 +151,7 @@ def test_a_stack_reads_an_output_without_holding_on_to_it(stacks):
     assert stacks.names() == {"other", "far"}
 
 
-@pytest.mark.sqlite_only
+@pytest.mark.parametrize("store_kind", ["sqlite", "postgres"])
 def test_a_nested_stack_is_read_from_a_bucket_and_never_lost_with_its_object(stacks):
     def nesting(url):
         return f"Resources: {{Inner: {{Type: AWS::CloudFormation::Stack, Properties: {url}}}}}"
@@ -174,6 +175,18 @@ def test_a_nested_stack_is_read_from_a_bucket_and_never_lost_with_its_object(sta
     assert "TemplateURL must name an object" in stacks.deploy(nesting(f"{{{url}, Tags: []}}"))
     stacks.api.delete_stack(StackName="shop", RetainResources=["Inner"])
     assert stacks.names() == {"other"}
+
+
+@pytest.mark.sqlite_only
+def test_only_sam_is_shown_a_nested_url_with_amazons_host(stacks):
+    template = "Resources: {A: {Type: AWS::CloudFormation::Stack, Properties: {TemplateURL: %s}}}"
+    path = f"/builds/{'a1' * 16}.template"
+    sent = template % f"'{stacks.server.url}{path}'"
+    stacks.deploy(sent)
+    sam = stacks.server.client("cloudformation", config=Config(user_agent_extra="aws-sam-cli/1.1"))
+    shown = sam.get_template(StackName="shop")["TemplateBody"]
+    assert shown == template % f"'https://s3.amazonaws.com{path}'"
+    assert stacks.api.get_template(StackName="shop")["TemplateBody"] == sent
 
 
 def test_templates_and_parameters_are_not_stored_in_the_clear(stacks):

@@ -1,5 +1,7 @@
 """CloudFormation's actions, over the Query protocol."""
 
+import re
+
 from keepq.http.rpc import QueryProtocol
 from keepq.http.service import Call, Service, actions
 from keepq.services.cloudformation.api import shapes, templates
@@ -11,6 +13,9 @@ from keepq.services.cloudformation.errors import ValidationError
 from keepq.services.cloudformation.stacks import Stacks
 
 _STAGES = ["Original", "Processed"]
+_HOST_OF_UPLOADED_TEMPLATE = re.compile(
+    r"https?://[^/\s]{1,300}(?=/\S{1,1100}?/[0-9a-f]{32}\.template\b)"
+)
 
 
 class TemplateActions:
@@ -34,6 +39,10 @@ class TemplateActions:
             text, processed = contents.template, contents.processed_template
         if processed and request.template_stage == "Processed":
             text = processed
+        if "aws-sam-cli/" in call.request.header(b"user-agent"):
+            # SAM writes the endpoint into nested stacks' URLs, but `sam delete` fails on any host
+            # that is not Amazon's. It only takes the bucket and the key from them.
+            text = _HOST_OF_UPLOADED_TEMPLATE.sub("https://s3.amazonaws.com", text)
         return shapes.TemplateText(text or "{}", _STAGES)
 
     async def validate(self, call: Call, request: shapes.ValidateTemplate) -> shapes.Validation:
