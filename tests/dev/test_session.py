@@ -58,7 +58,15 @@ def test_a_day_of_edits(start_dev, tmp_path):
 
 
 LAYERED = """
+Metadata: {Role: &role "arn:aws:iam::000000000000:role/none"}
 Resources:
+  Seed: {Type: Custom::Seed, Properties: {ServiceToken: !GetAtt Seeder.Arn}}
+  Seeder:
+    Type: AWS::Lambda::Function
+    Properties: &missing {Code: src, Handler: missing.handler, Runtime: python3.12, Role: *role}
+  Provider:
+    Type: AWS::Lambda::Function
+    Properties: {<<: *missing, Description: AWS CDK resource provider framework - onTimeout}
   Shared:
     Type: AWS::Lambda::LayerVersion
     Properties: {Content: layer}
@@ -68,12 +76,12 @@ Resources:
       Code: src
       Handler: app.handler
       Runtime: python3.12
-      Role: arn:aws:iam::000000000000:role/none
+      Role: *role
       Layers: [!Ref Shared]
 """
 
 
-def test_a_save_in_a_layer_reloads(start_dev, tmp_path):
+def test_a_save_in_a_layer_reloads_all_but_custom_resources_handlers(start_dev, tmp_path):
     (tmp_path / "template.yaml").write_text(LAYERED)
     (tmp_path / "src").mkdir()
     (tmp_path / "src" / "app.py").write_text("from shared import handler")
@@ -86,3 +94,4 @@ def test_a_save_in_a_layer_reloads(start_dev, tmp_path):
     shared.write_text("raise ValueError('second')")
     dev.shows("layer/python/shared.py changed")
     dev.shows("ValueError: second")
+    assert "missing" not in dev.log()

@@ -17,6 +17,7 @@ from keepq.dev.terminal import Terminal
 from keepq.dev.watcher import Watched, Watcher
 from keepq.server import Running
 from keepq.services.lambda_.documents import Command, FunctionVersion, Handler, Runnable
+from keepq.services.lambda_.names import function_arn
 from keepq.services.lambda_.runtime.sources import is_source
 from keepq.telemetry.invocation_records import InvocationRecord
 from keepq.telemetry.logs import printable
@@ -114,9 +115,11 @@ class _Session:
 
     async def _preload(self, saved: list[Path]) -> None:
         """Loading shows a mistake before any message meets it, and makes the next one quick."""
-        all_loaded = True
+        all_loaded, never_run = True, set()
+        if self._server.reloader.config.templates:
+            never_run = self._server.services.cloudformation.custom_resource_handlers()
         for function in list(self._local_functions()):
-            if function.reserved_concurrency == 0:
+            if function.reserved_concurrency == 0 or function_arn(function.address) in never_run:
                 continue
             record = InvocationRecord(
                 function=function.address,

@@ -48,6 +48,7 @@ STACK = Kind(
 STACK_NAME = re.compile(r"[A-Za-z][A-Za-z0-9-]{0,127}")
 
 _GUARD = Address("", "", "stacks")
+_CDK_PROVIDER = "AWS CDK resource provider framework"
 _EXAMPLE_IN_TOML = re.compile(r" Use [\w ,]+ such as .* = .*")
 
 logger = logging.getLogger(__name__)
@@ -99,6 +100,17 @@ class Stacks(Resources[Stack]):
                 resources=stack.resources_in(logical_id),
                 ciphertext=encrypt_contents(self.core.master_key, stack_id, contents),
             )
+
+    def custom_resource_handlers(self) -> set[str]:
+        """The ARNs of the functions behind custom resources, in the server's own templates."""
+        arns = set()
+        for stack in (each.value for each in self if each.value.file):
+            for logical_id, properties in self.contents(stack).properties.items():
+                if "ServiceToken" in properties:
+                    arns.add(str(properties["ServiceToken"]))
+                if str(properties.get("Description")).startswith(_CDK_PROVIDER):
+                    arns.add(str(stack.resources[logical_id].arn))
+        return arns
 
     async def seen_by(self, caller: Caller) -> list[Stack]:
         """In all regions, by name."""
