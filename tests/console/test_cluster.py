@@ -3,9 +3,11 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.queues import account, confirm, fill, path, take_all
+from tests.console.handlers import failing_config
+from tests.console.queues import account, confirm, fill, path, ready, take_all
 from tests.support.accounts import ADMIN_KEY
-from tests.support.console import CONSOLE
+from tests.support.console import CONSOLE, Visitor
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -32,6 +34,24 @@ def test_one_login_shows_and_repairs_what_the_other_node_did(nodes, open_console
     assert "A consumer may still be working on it" in confirm(page)
     assert "Redrove 1 message" in account(page)
     assert [each["Body"] for each in take_all(sqs, "aside")] == [held["Body"]]
+
+
+def test_a_node_that_never_ran_a_function_warns_of_the_others_and_reloads_them(
+    start_server, database_url, tmp_path
+):
+    config = failing_config(tmp_path)
+    there = start_server(database=database_url, config=config)
+    sqs = there.client("sqs")
+    fill(sqs, "orders", ["a"])
+    eventually(lambda: ready(sqs, "orders-dead"), lambda: there.advance(1))
+    visitor = Visitor(start_server(database=database_url, config=config))
+    (tmp_path / "app.py").write_text("def handler(event, context):\n    return 'mended'\n")
+
+    for page in (path("orders-dead", "/dead-letters"), "functions/000000000000/us-east-1/ship"):
+        assert "Other nodes may still run older code" in visitor.get(page).text
+    visitor.post("reload")
+    assert "Each node runs the code on its own disk" in visitor.get("").text
+    assert there.client("lambda").invoke(FunctionName="ship")["Payload"].read() == b'"mended"'
 
 
 def test_a_logout_on_one_node_ends_the_login_on_both_and_loses_no_edit(nodes, open_console):

@@ -16,7 +16,7 @@ from tests.console.queues import (
     take_all,
     write_shop,
 )
-from tests.support.accounts import ADMIN_KEY, arn
+from tests.support.accounts import ADMIN_KEY, Key, allow, arn
 from tests.support.waiting import eventually
 
 
@@ -194,7 +194,7 @@ def test_a_redrive_to_a_missing_queue_says_so_and_moves_nothing(page, sqs, dead)
     page.get_by_label("Redrive to").fill("typo")
     page.get_by_role("button", name="Redrive it").click()
     confirm(page)
-    assert "does not exist" in account(page)
+    assert account(page) == "The queue typo does not exist in us-east-1."
     assert ready(sqs, "jobs-dead") == 1
 
 
@@ -216,6 +216,33 @@ def test_an_edit_changes_only_what_was_typed(page, sqs, dead):
         kept,
     )
     assert ready(sqs, "jobs-dead") == 0
+
+
+def test_a_key_that_may_not_send_back_is_asked_for_a_queue(start_server, open_console):
+    server = start_server(admin_key=ADMIN_KEY)
+    sqs = server.client("sqs")
+    for name in ("jobs-dead", "aside"):
+        sqs.create_queue(QueueName=name)
+    policy = json.dumps({"deadLetterTargetArn": arn("jobs-dead"), "maxReceiveCount": 1})
+    sqs.create_queue(QueueName="jobs", Attributes={"RedrivePolicy": policy})
+    message_id = sqs.send_message(QueueUrl="jobs", MessageBody="a")["MessageId"]
+    for _ in range(2):
+        sqs.receive_message(QueueUrl="jobs", VisibilityTimeout=0)
+    key = Key(server, allow("sqs:*", Resource=[arn("jobs-dead"), arn("aside")]))
+    page = open_console(server, key=key.pair)
+    destination, redrive = page.get_by_label("Redrive to"), page.locator("[data-repair=redrive]")
+
+    for rest in ("/messages", f"/messages/{message_id}", "/dead-letters"):
+        page.goto(path("jobs-dead", rest))
+        redrive.first.click()
+        expect(destination).to_be_focused()
+        assert "Name a queue" in destination.evaluate("field => field.validationMessage")
+    for name, told in [("jobs", "This key may not send to jobs."), ("aside", "Redrove 1 message")]:
+        destination.fill(name)
+        redrive.first.click()
+        confirm(page)
+        assert told in account(page)
+        page.get_by_role("button", name="Close").click()
 
 
 def test_a_key_is_offered_only_what_it_may_do(start_server, open_console):

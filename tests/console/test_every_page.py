@@ -9,6 +9,7 @@ import pytest
 
 from keepq.testing import Server
 from tests.console.handlers import failing_config
+from tests.console.queues import path as queue_path
 from tests.console.queues import ready
 from tests.support.accounts import ADMIN_KEY, Key, allow, arn, deny, set_policy
 from tests.support.console import CONSOLE, Visitor
@@ -25,6 +26,8 @@ TEMPLATE = {
     },
     "Outputs": {"InvoicesUrl": {"Value": {"Ref": "InvoicesQueue4A7E3555"}}},
 }
+OVERFLOWING = """selector => [...document.querySelectorAll(selector)]
+    .filter(each => each.scrollWidth > each.clientWidth).map(each => each.innerText)"""
 POLICIES = {
     "no rights": [allow("sns:Publish")],
     "sees queues": [allow("sqs:GetQueueAttributes")],
@@ -119,9 +122,15 @@ def test_a_key_that_only_reads_is_offered_no_button(furnished):
 def test_a_key_that_may_send_nowhere_is_offered_no_redrive_or_resend(furnished):
     key = Key(furnished, allow("sqs:*"), deny("sqs:SendMessage"))
     pages = crawl(Visitor(furnished, key.pair))
-    text = "".join(reply.text for path, _, reply in pages if "/queues/" in path)
+    text = "".join(reply.text for path, _, reply in pages)
     assert 'data-repair="delete"' in text
     assert 'data-repair="redrive"' not in text and "Edit and resend" not in text
+
+
+def test_a_key_for_one_queue_is_offered_no_redrive(furnished):
+    key = Key(furnished, *POLICIES["one queue"])
+    text = "".join(reply.text for _, _, reply in crawl(Visitor(furnished, key.pair)))
+    assert 'data-repair="delete"' in text and 'data-repair="redrive"' not in text
 
 
 def test_a_key_for_some_names_is_offered_a_new_queue(furnished):
@@ -132,6 +141,7 @@ def test_a_key_for_some_names_is_offered_a_new_queue(furnished):
 def test_every_page_fits_a_phone_and_hides_no_state(furnished, open_console):
     paths = [path for path, _, _ in crawl(Visitor(furnished, ADMIN_KEY)) if "/body" not in path]
     paths = [each for each in paths if "queues/0" not in each or "orders-dead" in each]
+    furnished.advance(5 * 60 + 20)  # Two units make the widest age.
     page = open_console(furnished, key=ADMIN_KEY, viewport={"width": 360, "height": 700})
     too_wide = []
     for path in paths:
@@ -140,8 +150,25 @@ def test_every_page_fits_a_phone_and_hides_no_state(furnished, open_console):
             too_wide.append(path)
     assert not too_wide
     page.goto("")
+    assert not page.evaluate(OVERFLOWING, ".alarm :is(.where, .why) > *, .stat dd")
     assert page.locator("td[data-label=Delayed]", has_text="1").is_visible()
     assert page.get_by_role("row", name=LONG).get_by_text("eu-west-1").is_visible()
+
+
+def test_a_long_group_and_age_fit_their_cells(server, sqs, page):
+    sqs.create_queue(QueueName="jobs")
+    sqs.send_message(QueueUrl="jobs", MessageBody="a", MessageGroupId=LONG)
+    server.advance(8 * 3600 + 48 * 60)
+    page.goto(queue_path("jobs", "/messages"))
+    page.get_by_text("8 h 48 min").wait_for()
+    assert not page.evaluate(OVERFLOWING, "tbody td, tbody td > div")
+
+
+def test_labels_say_what_a_figure_covers(furnished):
+    visitor = Visitor(furnished, ADMIN_KEY)
+    assert "Running, 6 h" in visitor.get("functions?span=6h").text
+    assert "Next, in your time zone" in visitor.get("schedules").text
+    assert "<dt>In groups</dt><dd>0</dd>" in visitor.get(queue_path("jobs", "/groups")).text
 
 
 @pytest.mark.parametrize("path", ["", "functions", "map", "discarded"])

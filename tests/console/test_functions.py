@@ -11,6 +11,7 @@ from tests.support.console import Visitor
 from tests.support.waiting import eventually
 
 SHIP = "functions/000000000000/us-east-1/ship"
+DISCARDED_BY_SHIP = "discarded/function/000000000000/us-east-1/ship/messages"
 
 
 @pytest.fixture
@@ -76,7 +77,7 @@ def test_disabling_a_mapping_asks_first(server, open_console):
         ]
 
     page = open_console(server, ADMIN_KEY)
-    page.goto("functions")
+    page.goto("functions?q=ship&span=6h")
     page.get_by_role("button", name="Disable").click()
     expect(page.get_by_role("dialog")).to_contain_text("Stop feeding ship from orders?")
     page.keyboard.press("Enter")
@@ -86,7 +87,7 @@ def test_disabling_a_mapping_asks_first(server, open_console):
     page.get_by_role("button", name="Disable").click()
     page.get_by_role("dialog").get_by_role("button", name="Disable").click()
     expect(page.get_by_text("from orders to ship is disabled")).to_be_visible()
-    assert state() == "Disabled"
+    assert state() == "Disabled" and page.url.endswith("functions?q=ship&span=6h")
 
     page.get_by_role("link", name="orders → ship").click()
     page.get_by_role("button", name="Enable").click()
@@ -99,6 +100,13 @@ def test_a_mapping_that_cannot_run_says_why(server, sqs):
     [mapping] = server.client("lambda").list_event_source_mappings()["EventSourceMappings"]
     reply = Visitor(server, ADMIN_KEY).get(f"mappings/000000000000/us-east-1/{mapping['UUID']}")
     assert "Waiting" in reply.text and ":orders does not exist" in reply.text
+
+
+def test_a_mapping_says_what_a_failure_retries_under_like_aws(start_server, tmp_path):
+    server = start_server(config=failing_config(tmp_path), like_aws=True)
+    [mapping] = server.client("lambda").list_event_source_mappings()["EventSourceMappings"]
+    reply = Visitor(server).get(f"mappings/000000000000/us-east-1/{mapping['UUID']}")
+    assert "<dd>The whole batch</dd>" in reply.text
 
 
 def test_a_fix_is_noticed_reloaded_and_tried(server, sqs, open_console, tmp_path):
@@ -122,6 +130,15 @@ def test_a_fix_is_noticed_reloaded_and_tried(server, sqs, open_console, tmp_path
         and "<button" not in text.partition("<main")[2].partition("</main")[0]
     )
     assert reader.post(SHIP, event="{}").status == 403
+    page.goto("queues/000000000000/us-east-1/orders-dead/messages")
+    expect(page.locator(".code-state")).to_contain_text("ship still runs old code")
+    page.locator("tbody a").click()
+    page.get_by_text("Edit and resend").click()
+    page.get_by_label("New body").fill("mended")
+    page.get_by_role("button", name="Reload").click()
+    expect(page.get_by_role("dialog")).to_contain_text("that you have edited here will be lost")
+    discarded = Visitor(server, ADMIN_KEY).get(DISCARDED_BY_SHIP)
+    assert "ship still runs old code" in discarded.text
     page.goto("queues/000000000000/us-east-1/orders-dead/dead-letters")
     expect(page.locator(".code-state")).to_contain_text("ship still runs old code")
     page.get_by_role("button", name="Reload").click()
@@ -149,6 +166,7 @@ def test_pages_say_why_a_mapping_waits_and_when_it_is_gone(start_server, open_co
     function.goto(SHIP)
     expect(function.get_by_role("row", name="Waiting")).to_be_visible()
     expect(function.locator(".why-waiting")).to_contain_text("concurrency of ship is 0")
+    assert "Its reserved concurrency is 0." in Visitor(server).post(SHIP, event="{}").text
     mapping = function.context.new_page()
     mapping.goto(function.get_by_role("link", name="orders → ship").get_attribute("href"))
     expect(mapping.locator("#blocked-reason")).to_contain_text("concurrency of ship is 0")

@@ -116,6 +116,8 @@ def test_dead_letters_of_a_subscription_or_a_deleted_queue_stand_out(server, sqs
         ]
     )
     expect(page.locator(".alarm")).to_have_count(3)
+    why = Visitor(server).get("queues/000000000000/us-east-1/undelivered/dead-letters").text
+    assert "Not delivered</b> For gone: The specified queue does not exist." in why
     fields = {"scope": "all", "to": site.queue("repaired")}
     moved = Visitor(server).post("queues/000000000000/us-east-1/orphans/redrive", **fields)
     assert json.loads(moved.text)["done"] == 1

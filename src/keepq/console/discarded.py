@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
+from keepq.console.function_code import outdated_code
 from keepq.console.page_requests import Page, PageRequest, listing
 from keepq.console.queue import message, search
 from keepq.console.queue.fields import scope_of
@@ -58,11 +59,13 @@ async def show_source(request: PageRequest) -> Response:
         for each in await discards.counts(request.caller)
         if each.source == view.place or each.discard.target_arn == arn
     ]
+    functions = [view.address] if view.place.kind == "function" else []
     return request.render(
         "discarded/source.html",
         queue=view,
         counts=listing(request, _largest_first(counts)),
         is_search=scope_of(request.http.query_params) != Criteria(),
+        outdated_code=await outdated_code(request, functions),
     )
 
 

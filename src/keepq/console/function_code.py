@@ -11,7 +11,7 @@ from keepq.base.errors import AccessDenied, InvalidParameterValue, StartupError
 from keepq.base.messages import Failure
 from keepq.console.formats import failed_function
 from keepq.console.page_requests import Page, PageRequest
-from keepq.http.app import CONSOLE
+from keepq.services.lambda_.documents import LATEST, Command, Handler, Version
 
 
 class RunningCode(NamedTuple):
@@ -29,14 +29,28 @@ async def running_code(request: PageRequest, function: Address) -> RunningCode:
     return RunningCode(function, loaded.at_ms, [Path(each).name for each in loaded.changed_files])
 
 
-async def outdated_code(
+def is_on_disk(version: Version) -> bool:
+    return isinstance(version.program.code, Handler | Command)
+
+
+async def outdated_code(request: PageRequest, functions: Iterable[Address]) -> list[RunningCode]:
+    """Of those that may fail a redriven message the same way, though their files were mended."""
+    found = []
+    for address in sorted(set(functions)):
+        entry = request.services.lambda_.registry.get(address)
+        if entry and request.rights.on_function(address):
+            code = await running_code(request, entry.address)
+            is_unknown = request.in_cluster and is_on_disk(entry.value.versions[LATEST])
+            if code.changed_files or is_unknown:
+                found.append(code)
+    return found
+
+
+async def outdated_code_behind(
     request: PageRequest, failures: Iterable[Failure | None]
 ) -> list[RunningCode]:
-    """Of the functions behind these failures, which would fail a redriven message the same way."""
-    functions = {failed_function(each) for each in failures if each}
-    seen = sorted(each for each in functions if each and request.rights.on_function(each))
-    found = [await running_code(request, each) for each in seen]
-    return [each for each in found if each.changed_files]
+    functions = (failed_function(each) for each in failures if each)
+    return await outdated_code(request, filter(None, functions))
 
 
 async def reload(request: PageRequest) -> Response:
@@ -46,11 +60,12 @@ async def reload(request: PageRequest) -> Response:
         changes, notes = await request.reloader.reload()
     except StartupError as error:
         raise InvalidParameterValue(f"{error} Nothing was changed.") from None
-    said = ["Reloaded. The next invocation runs the code on disk.", *notes]
+    said = ["Reloaded.", *notes]
+    if request.in_cluster:
+        said.insert(1, "Each node runs the code on its own disk.")
     if changes:
         said.append(f"The declarations changed too: {'; '.join(changes)}")
-    back = request.field("back")
-    return request.redirect(back if back.startswith(CONSOLE) else CONSOLE, " ".join(said))
+    return request.redirect_back(" ".join(said))
 
 
 PAGES = [Page("POST", "reload", reload)]

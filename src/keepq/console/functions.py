@@ -13,10 +13,8 @@ from keepq.base.address import Address, Caller
 from keepq.base.errors import AccessDenied, InvalidParameterValue
 from keepq.console import history, invocation
 from keepq.console.discarded import kept_by_source
-from keepq.console.formats import mapping_path
-from keepq.console.function_code import running_code
+from keepq.console.function_code import is_on_disk, running_code
 from keepq.console.page_requests import Page, PageRequest, listing
-from keepq.http.app import CONSOLE
 from keepq.services.lambda_.documents import (
     Code,
     Command,
@@ -86,7 +84,7 @@ async def show_function(request: PageRequest) -> Response:
         output = await _output(request, entry)
     triggers = await triggers_seen(services, caller)
     triggers = [each for each in triggers if each.function == entry.address]
-    is_on_disk = isinstance(found.version.program.code, Handler | Command)
+    loaded = await running_code(request, entry.address) if is_on_disk(found.version) else None
     return request.render(
         "function.html",
         outcome.refusal.status if outcome and outcome.refusal else 200,
@@ -94,7 +92,7 @@ async def show_function(request: PageRequest) -> Response:
         event=request.field(
             "event", invocation.sample_event(triggers[0].queue if triggers else None)
         ),
-        running_code=await running_code(request, entry.address) if is_on_disk else None,
+        running_code=loaded,
         discarded=kept_by_source(await services.sqs.discards.counts(caller, entry.key)),
         function=entry,
         program=found.version.program,
@@ -140,8 +138,7 @@ async def switch_mapping(request: PageRequest) -> Response:
         request.caller, request.address.name, None, {"enabled": enabled}
     )
     trigger = trigger_of(request.services, entry)
-    return request.redirect(
-        CONSOLE + "functions" if request.field("from") == "list" else mapping_path(entry.address),
+    return request.redirect_back(
         f"The mapping from {trigger.queue.name} to {trigger.function.name}"
         f" is {'enabled' if enabled else 'disabled'}.",
     )

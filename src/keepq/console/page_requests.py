@@ -55,6 +55,10 @@ class PageRequest:
         return self.services.sqs
 
     @property
+    def in_cluster(self) -> bool:
+        return self.core.leases is not None
+
+    @property
     def caller(self) -> Caller:
         """In the region that the path names, else the server's."""
         if self.visitor is None:
@@ -133,6 +137,11 @@ class PageRequest:
             encrypted = self.sessions.encrypt(notice[:_NOTICE_CHARACTERS_MAX].encode(), "notice")
             self.set_cookie(response, self._shared_name(_NOTICE_COOKIE), encrypted, lifetime_s=60)
         return response
+
+    def redirect_back(self, notice: str) -> Response:
+        """To the page that the form's macro `back` names."""
+        back = self.field("back")
+        return self.redirect(back if back.startswith(CONSOLE) else CONSOLE, notice)
 
     def name_browser(self, response: Response) -> None:
         name = self._shared_name(COOKIE)

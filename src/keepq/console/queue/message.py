@@ -12,6 +12,7 @@ from starlette.responses import PlainTextResponse, Response
 from keepq.base.errors import AwsError, InvalidParameterValue, ResourceNotFoundException
 from keepq.base.messages import MessageAttribute, OutgoingMessage
 from keepq.base.text import excerpt
+from keepq.console.function_code import outdated_code_behind
 from keepq.console.page_requests import PageRequest
 from keepq.console.queue.fields import edited_text, typed_text, whole_number
 from keepq.console.queue.view import DiscardedView, QueueView, open_messages, open_queue
@@ -21,7 +22,7 @@ from keepq.services.sqs.repair.criteria import Inspected
 
 async def show(request: PageRequest) -> Response:
     queue = await open_messages(request, "ReceiveMessage")
-    return _page(queue, await _find(queue))
+    return await _page(queue, await _find(queue))
 
 
 async def download(request: PageRequest) -> Response:
@@ -46,11 +47,11 @@ async def resend(request: PageRequest) -> Response:
             request.address,
             receipt.message_id,
             body,
-            to=queue.named(request.field("to")),
+            to=await queue.destination(request.field("to")),
             sequence=receipt.sequence,
         )
     except AwsError as error:
-        return _page(queue, message, error)
+        return await _page(queue, message, error)
     notice = f"Sent the edited message to {target.name} as {message_id}, and deleted the original."
     return request.redirect(queue.return_path, notice)
 
@@ -70,7 +71,7 @@ async def _find(queue: QueueView | DiscardedView) -> Inspected:
     )
 
 
-def _page(
+async def _page(
     queue: QueueView | DiscardedView, message: Inspected, problem: AwsError | None = None
 ) -> Response:
     content = message.content
@@ -82,6 +83,7 @@ def _page(
         message=message,
         formatted=formatted_json(content.body) if content else None,
         attributes=[(name, each.data_type, _text(each)) for name, each in attributes.items()],
+        outdated_code=await outdated_code_behind(queue.request, [message.failure]),
         problem=problem,
     )
 

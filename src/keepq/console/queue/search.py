@@ -13,7 +13,8 @@ from msgspec import structs
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from keepq.base.errors import AwsError, InvalidParameterValue
-from keepq.console.function_code import outdated_code
+from keepq.console.dead_letters import DeadLetters
+from keepq.console.function_code import outdated_code_behind
 from keepq.console.page_requests import PageRequest
 from keepq.console.queue.fields import scope_of, whole_number
 from keepq.console.queue.view import DiscardedView, QueueView, open_messages, open_queue
@@ -33,7 +34,13 @@ Update = dict[str, object]
 async def show(request: PageRequest) -> Response:
     queue = await open_queue(request, "ReceiveMessage")
     is_search = scope_of(request.http.query_params) != Criteria()
-    return request.render("queue/messages.html", queue=queue, is_search=is_search)
+    outdated = []
+    if queue.is_dead_letter:
+        oldest = await request.sqs.failures.grouped(request.caller, request.address, scanned_max=1)
+        outdated = await outdated_code_behind(request, (each.sample for each in oldest.groups))
+    return request.render(
+        "queue/messages.html", queue=queue, is_search=is_search, outdated_code=outdated
+    )
 
 
 async def stream(request: PageRequest) -> Response:
@@ -85,6 +92,7 @@ async def show_failures(request: PageRequest) -> Response:
     sqs = request.sqs
     extent = await sqs.inspection.extent(request.caller, request.address, "ReceiveMessage")
     report = await sqs.failures.grouped(request.caller, request.address)
+    source_arns = {arn for each in report.groups for arn in each.source_arns}
     return request.render(
         "queue/dead_letters.html",
         queue=queue,
@@ -92,7 +100,9 @@ async def show_failures(request: PageRequest) -> Response:
         groups=report.groups[:_GROUPS_SHOWN],
         last=extent.last_sequence,
         texts_max=TEXTS_MAX,
-        outdated_code=await outdated_code(request, (each.sample for each in report.groups)),
+        needs_destination=report.complete and not queue.may_send_back(source_arns),
+        undelivered=await DeadLetters(request).why_undelivered(queue.entry),
+        outdated_code=await outdated_code_behind(request, (each.sample for each in report.groups)),
     )
 
 
@@ -102,7 +112,7 @@ async def redrive(request: PageRequest) -> Response:
         request.caller,
         queue.place,
         scope_of(request.form),
-        to=queue.named(request.field("to")),
+        to=await queue.destination(request.field("to")),
         even_in_flight="held" in request.form,
         cursor=cursor,
     )

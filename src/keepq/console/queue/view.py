@@ -1,6 +1,7 @@
 """A queue, or what was discarded, as one visitor may see it. That decides what pages offer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -9,13 +10,15 @@ from urllib.parse import parse_qsl, urlencode
 
 from keepq.admin_api.names import QUEUE_URL
 from keepq.base.address import Address, parse_arn
-from keepq.base.errors import ResourceNotFoundException
+from keepq.base.errors import AccessDenied, InvalidParameterValue, ResourceNotFoundException
+from keepq.base.text import excerpt
 from keepq.console.formats import discarded_path, queue_path
 from keepq.console.page_requests import PageRequest
 from keepq.resources.plans import stored_ownership
 from keepq.services.sqs.directory import QueueEntry
 from keepq.services.sqs.documents import QueueSettings
 from keepq.services.sqs.drops import SOURCE_KINDS, source_arn
+from keepq.services.sqs.errors import QueueDoesNotExist
 from keepq.services.sqs.move_tasks import SOURCE_ACTIONS
 from keepq.services.sqs.repair.repairs import RELEASE_ACTIONS
 from keepq.store.records import Discard, DocumentKey, MessageCounts
@@ -45,10 +48,6 @@ class _View(ABC):
         return self.address.name
 
     @property
-    def may_redrive(self) -> bool:
-        return self.may(*SOURCE_ACTIONS)
-
-    @property
     def return_path(self) -> str:
         """The list that led to a message's page, with its search."""
         tab, _, query = self.request.query("from").partition("?")
@@ -70,6 +69,19 @@ class _View(ABC):
         account = self.address.account or self.request.caller.account
         return (parse_arn(name, "sqs") or Address(account, region, name)) if name else None
 
+    async def destination(self, name: str) -> Address | None:
+        """As `named`. The API's refusals would not say which of the two queues is at fault."""
+        if address := self.named(name):
+            shown = excerpt(address.name)
+            try:
+                await self.request.sqs.directory.find(self.request.caller, address, "SendMessage")
+            except QueueDoesNotExist:
+                missing = f"The queue {shown} does not exist in {address.region}."
+                raise InvalidParameterValue(missing) from None
+            except AccessDenied:
+                raise AccessDenied(f"This key may not send to {shown}.") from None
+        return address
+
     def suggested_destinations(self) -> list[str]:
         account, region, _ = self.address
         if account != self.request.caller.account:
@@ -80,6 +92,9 @@ class _View(ABC):
 
     def _suits(self, destination: QueueEntry) -> bool:
         return True
+
+    def _may_send_to_any(self, queues: Iterable[QueueEntry]) -> bool:
+        return any(self.request.rights.on_queue(each.address, "SendMessage") for each in queues)
 
 
 @dataclass
@@ -107,13 +122,15 @@ class QueueView(_View):
     def max_delay_s(self) -> int:
         return self.request.services.core.limits.max_delay_seconds
 
-    @property
+    @cached_property
     def may_redrive(self) -> bool:
-        return super().may_redrive and self._may_send_somewhere
+        """With no other queue yet, a key that may send to this one is taken to have the right."""
+        others = [each for each in self.request.sqs.directory if each.id != self.entry.id]
+        return self.may(*SOURCE_ACTIONS) and self._may_send_to_any(others or [self.entry])
 
     @property
     def may_resend(self) -> bool:
-        return self.may("DeleteMessage") and self._may_send_somewhere
+        return self.may("DeleteMessage") and self._may_send_to_any(self.request.sqs.directory)
 
     @property
     def may_release(self) -> bool:
@@ -143,6 +160,11 @@ class QueueView(_View):
         return [each for each in views if each.may("GetQueueAttributes")]
 
     @property
+    def needs_destination(self) -> bool:
+        """As far as can be told without reading its messages."""
+        return self.is_dead_letter and not self._may_send_to_any(self._all_sources)
+
+    @property
     def dead_letter_queue(self) -> "QueueView | None":
         redrive = self.settings.redrive
         return self.neighbour(redrive.target_arn) if redrive else None
@@ -150,6 +172,11 @@ class QueueView(_View):
     def may(self, *actions: str) -> bool:
         directory = self.request.sqs.directory
         return directory.permits(self.request.caller, self.entry.address, *actions)
+
+    def may_send_back(self, source_arns: Iterable[str | None]) -> bool:
+        """To any of them. If not, a redrive must name a destination."""
+        sources = map(self.request.sqs.directory.get_by_arn, source_arns)
+        return self._may_send_to_any(filter(None, sources))
 
     async def counts(self) -> MessageCounts:
         services, entry = self.request.services, self.entry
@@ -165,11 +192,6 @@ class QueueView(_View):
         return is_alike and destination.id != self.entry.id
 
     @cached_property
-    def _may_send_somewhere(self) -> bool:
-        rights, queues = self.request.rights, self.request.sqs.directory
-        return any(rights.on_queue(each.address, "SendMessage") for each in queues)
-
-    @cached_property
     def _all_sources(self) -> list[QueueEntry]:
         return list(self.request.sqs.directory.dead_letter_sources(self.entry))
 
@@ -182,6 +204,7 @@ class DiscardedView(_View):
     shows_discarded = True
     is_dead_letter = False
     may_release = False
+    needs_destination = False
 
     @property
     def address(self) -> Address:
@@ -194,6 +217,13 @@ class DiscardedView(_View):
     @property
     def path(self) -> str:
         return discarded_path(self.place)
+
+    @cached_property
+    def may_redrive(self) -> bool:
+        """An admin key needs no queue, since it also redrives to functions, topics and buses."""
+        sqs = self.request.sqs
+        is_admin = sqs.discards.is_admin(self.request.caller)
+        return self.may(*SOURCE_ACTIONS) and (is_admin or self._may_send_to_any(sqs.directory))
 
     @property
     def own_queue(self) -> QueueView | None:

@@ -124,9 +124,9 @@ async function repair(button) {
   if (moves && isEdited()) return edit.requestSubmit(edit.querySelector("button"));
   const destination = byId("destination");
   const to = moves ? destination.value.trim() : "";
-  if (verb === VERBS.move && !to) {
-    destination.required = true;
-    destination.value = "";
+  if (moves && !to && destination.required) {
+    destination.setCustomValidity("Name a queue, since there is none that you can send them back to.");
+    destination.addEventListener("input", () => destination.setCustomValidity(""), { once: true });
     return destination.reportValidity();
   }
   const [from, home] = showsDiscarded ? ["discarded by", "where each was meant to go"] : ["from", "where each came from"];
@@ -155,6 +155,13 @@ if (edit && byId("destination")) {
   const twins = [byId("destination"), edit.elements.to];
   for (const [index, field] of twins.entries()) field.oninput = () => (twins[1 - index].value = field.value);
 }
+
+const reload = document.querySelector(".code-state button");
+const reloadQuestion = reload?.dataset.confirm;
+
+reload?.addEventListener("click", () => {
+  reload.dataset.confirm = reloadQuestion + (isEdited() ? " The body that you have edited here will be lost." : "");
+});
 
 // Browse and search
 
