@@ -209,6 +209,20 @@ class LogRetention(Amendment, frozen=True):
         return None if self.deletes_group and document.made_by_output else document
 
 
+class LogStream(Amendment, frozen=True):
+    """`key` is its name. One that is dropped stays for as long as it has events."""
+
+    declarable = LOG_GROUPS
+
+    def applied(self, document: LogGroup, change_set: ChangeSet) -> LogGroup:
+        names = sorted({*document.declared_streams, self.key})
+        return replace(document, declared_streams=tuple(names))
+
+    def undone(self, document: LogGroup) -> LogGroup:
+        kept = (name for name in document.declared_streams if name != self.key)
+        return replace(document, declared_streams=tuple(kept))
+
+
 _Stored = (
     QueuePolicy
     | TopicPolicy
@@ -219,6 +233,7 @@ _Stored = (
     | BucketNotifications
     | BucketEvents
     | LogRetention
+    | LogStream
 )
 
 

@@ -50,6 +50,8 @@ class LogGroup(Struct, frozen=True, kw_only=True):
     """Nobody asked for it, so a stack may take it over."""
     of_declared_function: bool = False
     """Like its function, it is found from every region."""
+    declared_streams: tuple[str, ...] = ()
+    """Those of stacks. They have no item in the store until they have an event."""
 
 
 GroupEntry = Entry[LogGroup]

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import time
 import zipfile
 from functools import cache
 from pathlib import Path
@@ -170,6 +171,37 @@ def test_rare_attributes_have_values_that_last(account):
         account.deploy(template(patterns))
     reasons = account.deploy(template(["Jobs.Url"]))
     assert "Jobs has no attribute Url. It has Arn, QueueName, QueueUrl." in reasons
+
+
+def test_a_declared_log_stream_takes_events(account):
+    logs, group = account.client("logs"), {"logGroupName": "audit"}
+    template = {
+        "Group": resource("Logs::LogGroup", LogGroupName="audit"),
+        "Used": resource("Logs::LogStream", LogGroupName={"Ref": "Group"}, LogStreamName="used"),
+        "Idle": resource("Logs::LogStream", LogGroupName="audit"),
+    }
+
+    def names(**options):
+        found = logs.describe_log_streams(**group, **options)["logStreams"]
+        return [each["logStreamName"] for each in found]
+
+    assert "placeholder" not in account.deploy(template)
+    idle, used = account.ids()["Idle"], group | {"logStreamName": "used"}
+    assert logs.get_log_events(**used)["events"] == []
+    assert names(logStreamNamePrefix="u") == ["used"]
+    with pytest.raises(logs.exceptions.ResourceAlreadyExistsException):
+        logs.create_log_stream(**used)
+    logs.put_log_events(**used, logEvents=[{"timestamp": int(time.time() * 1000), "message": "a"}])
+    assert [each["message"] for each in logs.get_log_events(**used)["events"]] == ["a"]
+    assert names() == [idle, "used"]
+
+    del template["Idle"]
+    account.deploy(template)
+    assert names() == ["used"]
+    template["Lost"] = resource("Logs::LogStream", LogGroupName="other")
+    assert "Lost.Properties.LogGroupName: there is no log-group other" in account.deploy(template)
+    account.api.delete_stack(StackName="shop")
+    assert logs.describe_log_groups()["logGroups"] == []
 
 
 def test_a_stack_amends_what_is_not_its_own_and_undoes_only_that(account):

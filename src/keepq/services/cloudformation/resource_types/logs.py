@@ -1,8 +1,9 @@
-"""Log groups, and CDK's custom resource for their retention."""
+"""Log groups, their streams, and CDK's custom resource for their retention."""
 
-from typing import Annotated, Any
+from typing import Any
 
 from keepq.services.cloudformation import amendments
+from keepq.services.cloudformation.resource_types import targets
 from keepq.services.cloudformation.resource_types.base import (
     Identity,
     Naming,
@@ -10,8 +11,8 @@ from keepq.services.cloudformation.resource_types.base import (
     ResourceType,
 )
 from keepq.services.logs.declarations import LogGroupSpec
-from keepq.services.logs.groups import NAME, NAME_LENGTH_MAX, check_retention
-from keepq.wire.constraints import Rule
+from keepq.services.logs.groups import NAME_LENGTH_MAX, check_retention
+from keepq.services.logs.shapes import GroupName, StreamName
 
 
 async def log_group(resource: Resource) -> Identity:
@@ -26,11 +27,17 @@ async def log_group(resource: Resource) -> Identity:
     return Identity(spec.name, {"Arn": f"{arn}:*", "LogGroupArn": arn})
 
 
+async def log_stream(resource: Resource) -> Identity:
+    targets.check_real(resource, "LogGroupName")
+    group = resource.stack.address._replace(name=resource.require("LogGroupName", GroupName))
+    name = resource.get("LogStreamName", StreamName) or resource.name
+    resource.declare("amendment", amendments.LogStream(group, name), part="LogGroupName")
+    return Identity(name)
+
+
 async def log_retention(resource: Resource) -> Identity:
     home = resource.stack.address
-    name = resource.require(
-        "LogGroupName", Annotated[str, Rule(most=NAME_LENGTH_MAX, pattern=NAME)]
-    )
+    name = resource.require("LogGroupName", GroupName)
     for key in ("ServiceToken", "SdkRetry"):
         resource.get(key, Any)  # They are for CDK's own handler.
     if (days := resource.get("RetentionInDays", int)) is not None:
@@ -44,5 +51,8 @@ async def log_retention(resource: Resource) -> Identity:
 
 TYPES = {
     "AWS::Logs::LogGroup": ResourceType(log_group, Naming("LogGroupName", NAME_LENGTH_MAX)),
+    "AWS::Logs::LogStream": ResourceType(
+        log_stream, Naming("LogStreamName", NAME_LENGTH_MAX), replaced_by=("LogGroupName",)
+    ),
     "Custom::LogRetention": ResourceType(log_retention),
 }

@@ -44,7 +44,8 @@ class StreamActions:
         core, address = self._core, call.caller.address(request.log_group_name)
         group = await self._logs.groups.find(call.caller, address, "CreateLogStream")
         partition, key = chunks.streams_of(group.id), request.log_stream_name.encode()
-        if await core.items.get(partition, key) is not None:
+        is_declared = request.log_stream_name in group.value.declared_streams
+        if is_declared or await core.items.get(partition, key) is not None:
             raise ResourceAlreadyExistsException("The specified log stream already exists")
         size = (await core.store.partition_sizes(partition)).get(partition)
         if size and size.item_count >= _STREAMS_MAX:
@@ -61,10 +62,11 @@ class StreamActions:
                 "Cannot order by LastEventTime with a logStreamNamePrefix."
             )
         keys = KeyRange.of_prefix(chunks.streams_of(group.id), prefix.encode())
-        streams = [
-            _described(group, item.key.decode(), chunks.decode_stream(item.data))
-            async for item in self._core.items.scan(keys)
-        ]
+        declared = (name for name in group.value.declared_streams if name.startswith(prefix))
+        infos = dict.fromkeys(declared, StreamInfo(group.value.created_at_ms))
+        async for item in self._core.items.scan(keys):
+            infos[item.key.decode()] = chunks.decode_stream(item.data)
+        streams = [_described(group, name, info) for name, info in infos.items()]
 
         def order(stream: shapes.Stream) -> str:
             at_ms = (stream.last_event_timestamp or 0) if by_time else 0
@@ -181,6 +183,8 @@ class StreamActions:
 
     async def _stream(self, group: GroupEntry, name: str) -> StreamInfo:
         item = await self._core.items.get(chunks.streams_of(group.id), name.encode())
+        if item is None and name in group.value.declared_streams:
+            return StreamInfo(group.value.created_at_ms)
         if item is None:
             raise ResourceNotFoundException("The specified log stream does not exist.")
         return chunks.decode_stream(item.data)
