@@ -92,7 +92,9 @@ def test_output_stays_bound_to_the_queues_that_fed_it(server, sqs, admin_key, en
         admin.update_event_source_mapping(UUID=mapping["UUID"], FunctionName="g")
 
     tail = b64decode(invoke(no_receiver.client("lambda"), LogType="Tail")["LogResult"])
-    assert tail.startswith(b"[keepq withheld output")
+    _, withheld, end, _ = tail.splitlines()
+    assert withheld.startswith(b"[keepq withheld output")
+    assert end.startswith(b"END ")
     assert b"now" in b64decode(invoke(reader.client("lambda"), LogType="Tail")["LogResult"])
     assert output(server, reader.pair).count("private") == 2
     for key in (no_receiver, shut_out):

@@ -1,6 +1,6 @@
 """Endpoints' URLs and commands' arguments are in no file, backup or dump, even after 0.1.0."""
 
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from contextlib import closing
 
 import apsw
@@ -55,7 +55,7 @@ def test_they_are_stored_encrypted_and_used_whole(
         with_file = start_keyed_server(data=data, config=config)
         client = with_file.client("lambda")
         revisions.append([each["RevisionId"] for each in client.list_functions()["Functions"]])
-        assert invoke(client, LogType="Tail")["LogResult"] == b64encode(b"hunter2\n").decode()
+        assert b"\nhunter2\n" in b64decode(invoke(client, LogType="Tail")["LogResult"])
         client.invoke(FunctionName="hook", InvocationType="Event", Payload='{"Records": []}')
         endpoint.next().reply()
         url = store_options(data).get("database")

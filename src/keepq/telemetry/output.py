@@ -8,7 +8,7 @@ from keepq.base.address import Address
 from keepq.base.clock import Clock
 from keepq.telemetry.invocation_records import EventSource, InvocationRecord, Observer
 
-_TAIL_BYTES = 4096
+TAIL_BYTES = 4096
 _UNFINISHED_LINE_BYTES_MAX = 256 * 1024
 
 
@@ -115,7 +115,7 @@ class Capture:
         self._output.tell(Started(*self._heading()))
 
     def write(self, printed: bytes) -> None:
-        self.tail = (self.tail + printed)[-_TAIL_BYTES:]
+        self.tail = (self.tail + printed)[-TAIL_BYTES:]
         if self._record is not None and self._output.observers:
             self._record.add_output(printed)
             for observer in self._output.observers:
@@ -133,7 +133,7 @@ class Capture:
             self._output.tell(Printed(*self._heading(), bytes(self._unfinished)))
             self._unfinished.clear()
 
-    def end(self, failure: bytes | None, *, memory_used_mb: int = 0) -> None:
+    def end(self, failure: bytes | None, *, memory_used_mb: int = 0) -> Report:
         now_s = time.monotonic()
         started_s = now_s if self._started_s is None else self._started_s
         report = Report(
@@ -147,6 +147,7 @@ class Capture:
         if self._record is not None:
             self._record.handler_ms = round(report.duration_ms, 2)
         self._output.tell(report)
+        return report
 
     def _heading(self) -> tuple[Stream, int, str, tuple[EventSource, ...]]:
         request_id = self._record.request_id if self._record else ""

@@ -12,7 +12,7 @@ from keepq.services.lambda_.errors import PreconditionFailedException
 from keepq.services.lambda_.names import Reference
 from keepq.store.catalog import Entry
 from keepq.telemetry.invocation_records import EventSource
-from keepq.telemetry.output import Stream
+from keepq.telemetry.output import Report, Stream
 
 PAYLOAD_BYTES_MAX = 6 * 1024 * 1024
 LATEST = "$LATEST"
@@ -230,6 +230,8 @@ class Result(Struct, frozen=True, kw_only=True):
     """The last 4 KiB that it printed."""
     output_sources: tuple[EventSource, ...] = ()
     """The queues whose messages that output may quote."""
+    report: Report | None = None
+    """Its duration and memory, for a caller who waits."""
     never_ran: bool = False
     """It failed before its runtime or endpoint took the event, so the event is not to blame."""
     is_stopped_loop: bool = False

@@ -14,12 +14,12 @@ from keepq.resources.core import Core
 from keepq.resources.kinds import Resources
 from keepq.services.lambda_.documents import FunctionEntry
 from keepq.services.lambda_.registry import Registry
-from keepq.services.logs import platform_lines
 from keepq.services.logs.archive import Archive, NewRun
 from keepq.services.logs.chunks import EVENT_OVERHEAD_BYTES, Chunk, Form, Writer
 from keepq.services.logs.groups import GroupEntry, LogGroup
 from keepq.store.catalog import retried
 from keepq.store.items import DiskLow
+from keepq.telemetry import platform_lines
 from keepq.telemetry.output import Printed, Report, Started, Stream, text_of
 
 _WRITE_AFTER_MS = 500

@@ -1,4 +1,5 @@
 import base64
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.functions import calls, create, create_reaching, invoke, refusal
@@ -11,7 +12,10 @@ def test_a_call_gives_the_result_the_output_and_the_client_context(client):
     reply = invoke(client, {"n": 1}, LogType="Tail", ClientContext=context)
     assert reply["Payload"] == {"event": {"n": 1}, "version": "$LATEST", "custom": {"who": "é"}}
     assert "FunctionError" not in reply
-    assert b"handling" in base64.b64decode(reply["LogResult"])
+    request = f"RequestId: {reply['ResponseMetadata']['RequestId']}"
+    *lines, report = base64.b64decode(reply["LogResult"]).decode().splitlines()
+    assert lines == [f"START {request} Version: $LATEST", "handling", f"END {request}"]
+    assert re.match(rf"REPORT {request}\tDuration: .*\tMax Memory Used: \d+ MB\t", report)
 
 
 def test_a_handler_that_raises_is_a_200_with_a_function_error(client):

@@ -20,6 +20,7 @@ from keepq.services.lambda_.runtime.traces import usable_header
 from keepq.services.lambda_.service import Functions
 from keepq.services.lambda_.shapes import Named
 from keepq.telemetry import logs
+from keepq.telemetry.platform_lines import log_tail
 from keepq.wire import constraints
 from keepq.wire.constraints import Rule
 from keepq.wire.shapes import Shape
@@ -80,6 +81,8 @@ class InvokeHandler:
             headers.append((b"x-amz-function-error", b"Unhandled"))
         if options.log_type == "Tail":
             tail = functions.output_rights.tail(call.caller, result)
+            if result.report is not None:
+                tail = log_tail(tail, result.report)
             headers.append((b"x-amz-log-result", b64encode(tail)))
         return Response(200, _JSON, result.payload, headers)
 

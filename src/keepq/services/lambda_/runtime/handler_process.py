@@ -19,7 +19,7 @@ from keepq.services.lambda_.runtime.launch import Launch, launch_of
 from keepq.services.lambda_.runtime.process import ProcessGroup, Reaper
 from keepq.services.lambda_.runtime.runtime_api import Invocation, RuntimeApi
 from keepq.services.lambda_.runtime.sources import Sources
-from keepq.telemetry.output import Capture, Output
+from keepq.telemetry.output import Capture, Output, Report
 
 START_UP_S_MAX = 10
 _RETURN_S_MAX = 2
@@ -188,10 +188,10 @@ class HandlerProcess:
             result = failures.out_of_memory(invocation.request_id)
         return self._with_output(result)
 
-    def report(self, invocation: Invocation, result: Result) -> None:
+    def report(self, invocation: Invocation, result: Result) -> Report:
         if self._group is None:
             self._capture.begin(invocation.record)
-        self._capture.end(
+        return self._capture.end(
             result.payload if result.status == "failed" else None,
             memory_used_mb=self._peak_memory_mb(
                 exact=time.monotonic() > self._sent_at_s + _SHORT_S

@@ -271,10 +271,10 @@ class Runner:
                         result = failures.with_advice(result, missing_layers_advice(program.layers))
                     if self.developer and failures.is_syntax_error_in_code(result):
                         result = failures.never_ran(result)  # Its messages wait for the fix.
-                    process.report(current, result)
+                    report = process.report(current, result)
                     if result.status == "failed" and isinstance(program.code, Upload):
                         await self._check_unpacked(program.code)
-                    return result
+                    return structs.replace(result, report=report) if has_caller else result
         except (TimeoutError, ChildProcessError, ServiceUnavailable):
             pass  # No room, or the code cannot be read now, by no fault of the function or event.
         except Exception as error:
@@ -286,8 +286,8 @@ class Runner:
         capture.begin(invocation.record)
         capture.start()
         result = await endpoints.post(url, invocation)
-        capture.end(result.payload if result.status == "failed" else None)
-        return result
+        report = capture.end(result.payload if result.status == "failed" else None)
+        return structs.replace(result, report=report)
 
     async def _run(
         self, process: HandlerProcess, invocation: Invocation, ready_by: float

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from keepq.telemetry.logs import printable
-from keepq.telemetry.output import Report, Started
+from keepq.telemetry.output import TAIL_BYTES, Report, Started
 
 _TIMED_OUT = "Sandbox.Timedout"
 _TEXT_LENGTH_MAX = 1_000
@@ -83,6 +83,19 @@ def report_lines(report: Report, abort: Abort | None) -> bytes | None:
         if abort.status == "error":
             text += f"\tError Type: {abort.error_type}"
     return text.encode()
+
+
+def log_tail(printed: bytes, report: Report) -> bytes:
+    """The end of one invocation's log, as Invoke returns it."""
+    started_at_ms = report.at_ms - round(report.duration_ms)
+    abort = abort_of(report)
+    lines = (
+        start_line(Started(report.stream, started_at_ms, report.request_id, report.sources)),
+        printed.removesuffix(b"\n"),
+        abort and abort.message.encode(),
+        report_lines(report, abort),
+    )
+    return b"".join(line + b"\n" for line in lines if line)[-TAIL_BYTES:]
 
 
 def _json(at_ms: int, kind: str, record: object) -> bytes:
