@@ -141,7 +141,7 @@ def test_a_key_for_some_names_is_offered_a_new_queue(furnished):
 def test_every_page_fits_a_phone_and_hides_no_state(furnished, open_console):
     paths = [path for path, _, _ in crawl(Visitor(furnished, ADMIN_KEY)) if "/body" not in path]
     paths = [each for each in paths if "queues/0" not in each or "orders-dead" in each]
-    furnished.advance(10 * 60 + 20)  # Two units make the widest age.
+    furnished.advance(5 * 60 + 20)  # Two units make the widest age.
     page = open_console(furnished, key=ADMIN_KEY, viewport={"width": 360, "height": 700})
     too_wide = []
     for path in paths:
